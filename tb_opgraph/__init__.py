@@ -1,0 +1,1 @@
+"""See every op of a TensorFlow training step."""

@@ -1,0 +1,1 @@
+"""Pure functions from raw graphs and op events to a snapshot. No I/O."""

@@ -1,0 +1,129 @@
+"""Sums of ops by phase, layer, type or device. Every view and report adds up through here."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.profile import Microseconds
+from tb_opgraph.model.snapshot import Op, Snapshot
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True, slots=True)
+class StepStatistics:
+    mean_us: float
+    median_us: float
+    min_us: float
+    max_us: float
+    # The sample standard deviation; None with a single step.
+    stdev_us: float | None
+
+
+def step_statistics(step_us: Microseconds) -> StepStatistics:
+    ordered = np.sort(step_us)
+    count = len(ordered)
+    mean = float(ordered.sum()) / count
+    deviations = ordered - mean
+    return StepStatistics(
+        mean_us=mean,
+        median_us=float(ordered[(count - 1) // 2] + ordered[count // 2]) / 2,
+        min_us=float(ordered[0]),
+        max_us=float(ordered[-1]),
+        stdev_us=(float(deviations @ deviations) / (count - 1)) ** 0.5 if count > 1 else None,
+    )
+
+
+@dataclass(slots=True, eq=False)
+class Total:
+    """Times and FLOPs stay None until an op that has them is added."""
+
+    op_count: int = 0
+    step_self_us: Microseconds | None = None
+    flops: int | None = None
+
+    @property
+    def self_us(self) -> float | None:
+        """Over all profiled steps."""
+        return None if self.step_self_us is None else float(self.step_self_us.sum())
+
+    @property
+    def mean_us(self) -> float | None:
+        """Per step."""
+        return None if self.step_self_us is None else float(self.step_self_us.mean())
+
+    def add(self, op_count: int, step_self_us: Microseconds | None, flops: int | None) -> None:
+        self.op_count += op_count
+        if step_self_us is not None:
+            known = self.step_self_us
+            self.step_self_us = step_self_us if known is None else known + step_self_us
+        if flops is not None:
+            self.flops = (self.flops or 0) + flops
+
+    def include(self, other: "Total") -> None:
+        self.add(other.op_count, other.step_self_us, other.flops)
+
+
+def totals_by(ops: Iterable[Op], key: Callable[[Op], Key]) -> dict[Key, Total]:
+    totals: dict[Key, Total] = {}
+    for op in ops:
+        group = key(op)
+        total = totals.get(group)
+        if total is None:
+            total = totals[group] = Total()
+        total.add(1, None if op.timing is None else op.timing.step_self_us, op.flops)
+    return totals
+
+
+def total_of(ops: Iterable[Op]) -> Total:
+    return totals_by(ops, lambda _: None).get(None, Total())
+
+
+@dataclass(slots=True, eq=False)
+class Layer:
+    """A node of the layer tree. `total`, `phases` and `parameters` include the layers inside."""
+
+    # "" for the root, whose own ops are those without a layer.
+    name: str
+    children: list["Layer"] = field(default_factory=list)
+    own: Total = field(default_factory=Total)
+    total: Total = field(default_factory=Total)
+    phases: dict[Phase, Total] = field(default_factory=dict)
+    parameters: int | None = None
+
+
+def enclosing_layers(name: str | None) -> Iterator[str]:
+    """The layer itself, then each one around it, ending with the root."""
+    while name:
+        yield name
+        name = name.rpartition("/")[0]
+    yield ""
+
+
+def layer_tree(snapshot: Snapshot) -> dict[str, Layer]:
+    """Every layer by name, parents before children, in the order of the ops. The root is ""."""
+    layers = {"": Layer("")}
+
+    def path_to(name: str | None) -> list[Layer]:
+        path = [layers[""]]
+        for scope in list(enclosing_layers(name))[-2::-1]:
+            if scope not in layers:
+                layers[scope] = Layer(scope)
+                path[-1].children.append(layers[scope])
+            path.append(layers[scope])
+        return path
+
+    for (name, phase), total in totals_by(snapshot.ops, lambda op: (op.layer, op.phase)).items():
+        path = path_to(name)
+        path[-1].own.include(total)
+        for layer in path:
+            layer.total.include(total)
+            layer.phases.setdefault(phase, Total()).include(total)
+    for variable in snapshot.variables:
+        if variable.parameters is not None:
+            for layer in path_to(variable.layer):
+                layer.parameters = (layer.parameters or 0) + variable.parameters
+    return layers

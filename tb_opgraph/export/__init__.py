@@ -1,0 +1,1 @@
+"""Writers of snapshots and comparisons, and their JSON Schemas."""

@@ -1,0 +1,17 @@
+"""Something the user should know about the model or the log."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["info", "warning"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    code: str
+    message: str
+    # What to do about it. Lines indented by four spaces are code.
+    fix: str
+    severity: Severity = "warning"
+    # The names of the ops behind it.
+    ops: tuple[str, ...] = ()

@@ -1,0 +1,44 @@
+"""Bounds on what is read, each adjustable through an environment variable."""
+
+import os
+from dataclasses import dataclass
+
+from tb_opgraph.model.errors import LimitError, LogError
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Limit:
+    variable: str
+    default: int
+    what: str
+    # Input is measured in bytes or items; the variable counts this many of them.
+    scale: int = 1
+
+    @property
+    def setting(self) -> int:
+        text = os.environ.get(self.variable)
+        if not text:
+            return self.default
+        if not text.isdecimal():
+            raise LogError(f"{self.variable} must be a whole number, not {text!r}")
+        return int(text)
+
+    @property
+    def value(self) -> int:
+        return self.setting * self.scale
+
+    def check(self, amount: int, subject: str) -> None:
+        if amount > self.value:
+            raise LimitError(
+                f"{subject}: over the limit of {self.setting:,} {self.what}. "
+                f"Set {self.variable} to raise it."
+            )
+
+
+FILE_SIZE = Limit("TB_OPGRAPH_MAX_FILE_MIB", 1024, "MiB for one file or record", MIB)
+EXPANDED_SIZE = Limit("TB_OPGRAPH_MAX_EXPANDED_MIB", 512, "MiB of JSON text, once expanded", MIB)
+JSON_DEPTH = Limit("TB_OPGRAPH_MAX_JSON_DEPTH", 200, "levels of JSON nesting")
+OP_COUNT = Limit("TB_OPGRAPH_MAX_OPS", 1_000_000, "ops with all calls opened")
+CACHE_SIZE = Limit("TB_OPGRAPH_CACHE_MIB", 1024, "MiB of cached snapshots", MIB)

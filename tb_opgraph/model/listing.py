@@ -1,0 +1,29 @@
+"""What a run holds, known without analysing any graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tb_opgraph.model.finding import Finding
+
+
+@dataclass(frozen=True, slots=True)
+class SnapshotInfo:
+    name: str
+    has_graph: bool
+    has_timing: bool
+    has_backward: bool
+    # Top-level nodes of the logged graph; None without one.
+    node_count: int | None
+    # Seconds since the epoch.
+    wall_time: float | None
+    # A set-up or one-op graph: reachable, and folded away in pickers.
+    trivial: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class RunListing:
+    run: str
+    # The best first: the first one is the default.
+    snapshots: Sequence[SnapshotInfo]
+    # Damage, kinds that are not read and, without snapshots, why there are none.
+    findings: Sequence[Finding]

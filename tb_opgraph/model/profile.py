@@ -1,0 +1,78 @@
+"""The one table of op events that every timing format becomes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tb_opgraph.model.finding import Finding
+
+Indices = NDArray[np.int32]
+Microseconds = NDArray[np.float64]
+
+# "op": work on a host thread. "kernel" and "copy": work on an accelerator.
+# "launch": the host's time to start accelerator work, which is never op time.
+EventKind = Literal["op", "kernel", "copy", "launch"]
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """What an event measures. All runs of one op, or of one of its kernels, share a label."""
+
+    # The op's name and type as the runtime gave them. The type is "" where the log has none.
+    name: str
+    type: str
+    kind: EventKind = "op"
+    # The kernel, copy or HLO instruction.
+    kernel: str | None = None
+    # Name and type of the other ops that an XLA fusion computes.
+    members: tuple[tuple[str, str], ...] = ()
+    # The tf.function or XLA module that was running, where the profile tells.
+    function: str | None = None
+    # An eager op has no name in a profile: `name` is made from its type.
+    eager: bool = False
+    # Of a copy: the devices at its two ends.
+    route: tuple[str | None, str | None] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    """A thread or a stream."""
+
+    device: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    name: str
+    # On the clock of the events. None in a snapshot that was read from an export.
+    start_us: float | None
+    wall_us: float | None
+
+
+@dataclass(slots=True)
+class Profile:
+    """Columns of equal length, one row per event. Times count from the start of the profile."""
+
+    labels: Sequence[Label]
+    lanes: Sequence[Lane]
+    steps: Sequence[Step]
+    label: Indices
+    lane: Indices
+    # Every event is in exactly one step, so that no time is dropped.
+    step: Indices
+    start_us: Microseconds
+    duration_us: Microseconds
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class ProfileOutline:
+    """What pairing needs to know of a profile; found without decoding its events."""
+
+    op_names: frozenset[str]
+    # Seconds since the epoch, where the files say.
+    wall_time: float | None

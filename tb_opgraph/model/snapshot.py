@@ -1,0 +1,187 @@
+"""The analysed step that the page, the command line and the Python API all show."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tb_opgraph.model.capture import Source
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.graph import NO_DETAILS, Details, Output
+from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.profile import Indices, Lane, Microseconds, Step
+
+Origin = Literal["graph", "runtime", "profile"]
+# "inlined": a call, loop or branch that ran as the ops inside it.
+Fate = Literal["ran", "ran_as", "fused", "inlined", "optimized_away"]
+# What an op's phase and layer rest on. "name" is the weakest.
+Evidence = Literal["graph", "name"]
+VariableStatus = Literal["updated", "no_gradient", "state"]
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    name: str
+    count: int
+    total_us: float
+
+
+@dataclass(slots=True, eq=False)
+class Timing:
+    """Sums over all profiled steps."""
+
+    count: int
+    total_us: float
+    self_us: float
+    # `self_us` split by step: one entry per profiled step.
+    step_self_us: Microseconds
+    launch_us: float | None = None
+    kernels: Sequence[Kernel] = ()
+
+
+@dataclass(slots=True, eq=False)
+class Op:
+    name: str
+    type: str
+    parent: str | None = None
+    origin: Origin = "graph"
+    phase: Phase = "other"
+    evidence: Evidence = "graph"
+    layer: str | None = None
+    forward_op: str | None = None
+    # "<op name>:<output index>". Inside a call, an argument's input is the caller's input.
+    inputs: Sequence[str] = ()
+    control_inputs: Sequence[str] = ()
+    details: Details = NO_DETAILS
+    requested_device: str | None = None
+    device: str | None = None
+    fate: Fate | None = None
+    ran_as: str | None = None
+    fused_into: str | None = None
+    timing: Timing | None = None
+    # The variable that the op stands for, reads or updates. For an optimizer's slot
+    # or arithmetic: the model's variable that it serves.
+    variable: str | None = None
+    source: Source | None = None
+    # Of one run of the op.
+    flops: int | None = None
+    output_bytes: int | None = None
+    peak_memory_bytes: int | None = None
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        return self.details.attrs
+
+    @property
+    def outputs(self) -> Sequence[Output] | None:
+        return self.details.outputs
+
+
+@dataclass(slots=True)
+class Variable:
+    name: str
+    layer: str | None
+    status: VariableStatus
+    # The op that stands for it; None if the step never touches it.
+    op: str | None = None
+    trainable: bool | None = None
+    dtype: str | None = None
+    shape: tuple[int | None, ...] | None = None
+    # Its number of elements. None for an optimizer's or a metric's state, and without a shape.
+    parameters: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    name: str
+    # Per step: the time in which at least one op ran on it. None without timing.
+    step_busy_us: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """A tensor that moves between two devices. Figures are sums over all profiled steps."""
+
+    source: str | None
+    destination: str | None
+    # The tensor, as "<op name>:<output index>", and the op that holds the time of its move.
+    tensor: str | None = None
+    op: str | None = None
+    count: int | None = None
+    total_bytes: int | None = None
+    total_us: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class KerasLayer:
+    """One layer of the model JSON that Keras' TensorBoard callback logs."""
+
+    # Model and layer names joined by "/", as in a name scope.
+    path: str
+    type: str
+    inputs: tuple[str, ...] = ()
+    output_shape: tuple[int | None, ...] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Timeline:
+    """The profile's events, each joined to an op. Columns of equal length."""
+
+    lanes: Sequence[Lane]
+    # An index into `Snapshot.ops`.
+    op: Indices
+    lane: Indices
+    step: Indices
+    start_us: Microseconds
+    duration_us: Microseconds
+    is_launch: NDArray[np.bool_]
+
+
+@dataclass(eq=False, repr=False)
+class Snapshot:
+    """A graph with its timing, a graph alone, or a profile alone. Read-only once built."""
+
+    run: str
+    name: str
+    ops: Sequence[Op]
+    variables: Sequence[Variable] = ()
+    findings: Sequence[Finding] = ()
+    steps: Sequence[Step] = ()
+    devices: Sequence[Device] = ()
+    transfers: Sequence[Transfer] = ()
+    keras_layers: Sequence[KerasLayer] = ()
+    # The share of op time that is on ops of the logged graph, or on the runtime's rewrites of them.
+    joined_share: float | None = None
+    # None without timing, and in a snapshot that was read from an export.
+    timeline: Timeline | None = field(default=None)
+
+    @property
+    def profiled_steps(self) -> int:
+        return len(self.steps)
+
+    @cached_property
+    def ops_by_name(self) -> Mapping[str, Op]:
+        return {op.name: op for op in self.ops}
+
+    @cached_property
+    def backward_ops(self) -> Mapping[str, Sequence[str]]:
+        """For each forward op, the ops that differentiate it."""
+        partners: dict[str, list[str]] = {}
+        for op in self.ops:
+            if op.forward_op is not None:
+                partners.setdefault(op.forward_op, []).append(op.name)
+        return partners
+
+    def __repr__(self) -> str:
+        return (
+            f"<Snapshot {self.name!r} of run {self.run!r}: "
+            f"{len(self.ops)} ops, {self.profiled_steps} profiled steps>"
+        )
+
+
+def producer(tensor: str) -> str:
+    """The op name in an entry of `Op.inputs`."""
+    return tensor.rpartition(":")[0]

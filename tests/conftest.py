@@ -1,0 +1,38 @@
+import os
+import pathlib
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+REAL_LOGS = pathlib.Path(__file__).resolve().parents[2] / "shared" / "real_logs"
+
+
+@pytest.fixture(scope="session")
+def real_logs():
+    """Logdirs that other people made, which the project does not ship."""
+    if not REAL_LOGS.is_dir():
+        pytest.skip("needs third-party logdirs in ../shared/real_logs")
+    return REAL_LOGS
+
+
+@pytest.fixture(scope="session")
+def tf():
+    """TensorFlow with two logical CPUs, which must be set before its first op."""
+    import tensorflow
+
+    cpu = tensorflow.config.list_physical_devices("CPU")[0]
+    logical = [tensorflow.config.LogicalDeviceConfiguration()] * 2
+    tensorflow.config.set_logical_device_configuration(cpu, logical)
+    return tensorflow
