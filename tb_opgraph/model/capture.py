@@ -5,6 +5,10 @@ from dataclasses import dataclass, field
 
 from tb_opgraph.model.phase import Phase
 
+# The plugin name of the summary that holds the notes, and the newest version of its format.
+NOTES_PLUGIN = "opgraph"
+NOTES_VERSION = 1
+
 # The key of `CaptureNotes.nodes` for the nodes that are in no function.
 TOP_LEVEL = ""
 

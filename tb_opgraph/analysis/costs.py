@@ -1,0 +1,153 @@
+"""Output bytes and FLOPs of one run of an op, from shapes. A multiply-add is two FLOPs."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tb_opgraph.model.graph import Output
+from tb_opgraph.model.snapshot import Op
+
+Shape = tuple[int | None, ...]
+
+# Strings, resources and variants have no size that a shape tells.
+_BITS_IN_NAME = re.compile(r"(?:b?float|q?u?int|complex)(\d+)(?:_.*)?")
+_BITS = {"bool": 8, "half": 16, "float": 32, "double": 64}
+
+
+@dataclass(frozen=True, slots=True)
+class _Operands:
+    """The shapes around one op."""
+
+    op: Op
+    ops_by_name: Mapping[str, Op]
+
+    def input(self, index: int) -> Shape | None:
+        if index >= len(self.op.inputs):
+            return None
+        name, _, slot = self.op.inputs[index].rpartition(":")
+        source = self.ops_by_name.get(name)
+        return _output_shape(source, int(slot)) if source and slot.isdecimal() else None
+
+    @property
+    def output(self) -> Shape | None:
+        return _output_shape(self.op, 0)
+
+    def attr(self, name: str) -> object:
+        return self.op.details.attr(name)
+
+
+def add_costs(ops: Sequence[Op]) -> None:
+    """Set `output_bytes` and `flops` wherever every size that they depend on is known."""
+    ops_by_name = {op.name: op for op in ops}
+    for op in ops:
+        op.output_bytes = _output_bytes(op.outputs)
+        if rule := _MULTIPLY_ADDS.get(op.type):
+            count = rule(_Operands(op, ops_by_name))
+            op.flops = None if count is None else 2 * count
+
+
+def _output_shape(op: Op, slot: int) -> Shape | None:
+    outputs = op.outputs
+    return outputs[slot].shape if outputs and slot < len(outputs) else None
+
+
+def _product(*shapes: Sequence[int | None] | None) -> int | None:
+    sizes = [size for shape in shapes for size in ((None,) if shape is None else shape)]
+    known = [size for size in sizes if size is not None]
+    return math.prod(known) if len(known) == len(sizes) else None
+
+
+def _element_bytes(dtype: str | None) -> int | None:
+    if dtype is None:
+        return None
+    match = _BITS_IN_NAME.fullmatch(dtype)
+    bits = int(match[1]) if match else _BITS.get(dtype)
+    # Outside XLA, a type narrower than a byte takes a whole one.
+    return None if bits is None else max(bits // 8, 1)
+
+
+def _output_bytes(outputs: Sequence[Output] | None) -> int | None:
+    if outputs is None:
+        return None
+    sizes = [_product(output.shape, [_element_bytes(output.dtype)]) for output in outputs]
+    known = [size for size in sizes if size is not None]
+    return sum(known) if len(known) == len(sizes) else None
+
+
+def _matmul(operands: _Operands) -> int | None:
+    """Each element of the result sums over the inner axis, whose size either side may tell."""
+
+    def inner_size(index: int, axis: int, *transposes: str) -> int | None:
+        shape = operands.input(index)
+        if shape is None or len(shape) < 2:
+            return None
+        return shape[-3 - axis if any(map(operands.attr, transposes)) else axis]
+
+    inner = inner_size(0, -1, "transpose_a", "adj_x")
+    if inner is None:
+        inner = inner_size(1, -2, "transpose_b", "adj_y")
+    return _product(operands.output, [inner])
+
+
+def _einsum(operands: _Operands) -> int | None:
+    """One multiply-add per element of the result and value of the axes that both sides lose."""
+    equation = operands.attr("equation")
+    if not isinstance(equation, str):
+        return None
+    terms, _, result = equation.partition("->")
+    sides = [_axis_sizes(term, operands.input(i)) for i, term in enumerate(terms.split(","))]
+    if len(sides) != 2:
+        return None
+    left, right = sides
+    contracted = [axis for axis in left if axis in right and axis not in result]
+    sizes = [right[axis] if left[axis] is None else left[axis] for axis in contracted]
+    return _product(operands.output, sizes)
+
+
+def _axis_sizes(term: str, shape: Shape | None) -> dict[str, int | None]:
+    before, _, after = term.partition("...")
+    if shape is None or len(shape) < len(before + after):
+        return dict.fromkeys(before + after)
+    sizes = shape[: len(before)] + shape[len(shape) - len(after) :]
+    return dict(zip(before + after, sizes, strict=True))
+
+
+def _convolution(
+    *, result: int | None, kernel: int | None, depthwise: bool = False
+) -> Callable[[_Operands], int | None]:
+    """A convolution and its two gradients all make the same products.
+
+    `result` and `kernel` say which input has the shape of the forward op's result and of its
+    kernel. None is the op's own output.
+    """
+
+    def count(operands: _Operands) -> int | None:
+        result_shape = operands.output if result is None else operands.input(result)
+        kernel_shape = operands.output if kernel is None else operands.input(kernel)
+        if kernel_shape is None:
+            return None
+        # A depthwise kernel reads one input channel for each element of the result.
+        return _product(result_shape, kernel_shape[: -2 if depthwise else -1])
+
+    return count
+
+
+_MULTIPLY_ADDS: dict[str, Callable[[_Operands], int | None]] = {
+    **dict.fromkeys(
+        ["MatMul", "SparseMatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"], _matmul
+    ),
+    **dict.fromkeys(["Einsum", "XlaEinsum"], _einsum),
+    **dict.fromkeys(["Conv", "Conv2D", "Conv3D"], _convolution(result=None, kernel=1)),
+    **dict.fromkeys(
+        [f"Conv{rank}DBackpropInput{version}" for rank in "23" for version in ("", "V2")],
+        _convolution(result=2, kernel=1),
+    ),
+    **dict.fromkeys(
+        [f"Conv{rank}DBackpropFilter{version}" for rank in "23" for version in ("", "V2")],
+        _convolution(result=2, kernel=None),
+    ),
+    "DepthwiseConv2dNative": _convolution(result=None, kernel=1, depthwise=True),
+    "DepthwiseConv2dNativeBackpropInput": _convolution(result=2, kernel=1, depthwise=True),
+    "DepthwiseConv2dNativeBackpropFilter": _convolution(result=2, kernel=None, depthwise=True),
+}
