@@ -1,0 +1,45 @@
+/** How values are written. What a log does not say is a dash, never a zero. */
+
+export const UNKNOWN = "–";
+type Maybe = number | null | undefined;
+
+function threeDigits(value: number): string {
+  const rounded = Math.abs(Number(value.toPrecision(3)));
+  return value.toFixed(rounded >= 100 || value === 0 ? 0 : rounded >= 10 ? 1 : 2);
+}
+
+function scaled(value: Maybe, base: number, units: string[], wholeBase: boolean): string {
+  if (value == null) return UNKNOWN;
+  let rest = value;
+  let unit = 0;
+  for (; Math.abs(rest) >= base - 0.5 && unit < units.length - 1; unit++) rest /= base;
+  const whole = wholeBase && unit === 0 && Number.isInteger(rest);
+  return `${whole ? rest : threeDigits(rest)} ${units[unit]}`.trim();
+}
+
+export const formatTime = (us: Maybe) => scaled(us, 1000, ["µs", "ms", "s"], false);
+export const formatBytes = (bytes: Maybe) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB"], true);
+/** For parameters and FLOPs: "25.6 M". */
+export const formatLarge = (count: Maybe) => scaled(count, 1000, ["", "k", "M", "G", "T"], true);
+
+export function formatCount(count: Maybe): string {
+  return count == null ? UNKNOWN : count.toLocaleString("en-US", { maximumFractionDigits: 2 });
+}
+
+export function formatShare(share: Maybe): string {
+  if (share == null) return UNKNOWN;
+  return share > 0 && share < 0.0005 ? "<0.1%" : `${(share * 100).toFixed(1)}%`;
+}
+
+export function formatShape(shape: readonly (number | null)[] | null | undefined): string {
+  if (shape == null) return "?";
+  return shape.length === 0 ? "scalar" : shape.map((size) => size ?? "?").join("×");
+}
+
+export function plural(count: number, noun: string): string {
+  return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function capitalize(word: string): string {
+  return word.charAt(0).toUpperCase() + word.slice(1);
+}

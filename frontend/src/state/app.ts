@@ -1,0 +1,36 @@
+/** The state that all views share. An empty string means "none" or "the default". */
+import { batch, computed, signal } from "@preact/signals";
+import type { OpenedSnapshot } from "../api/types";
+import { hashParam } from "./hash";
+
+export const run = hashParam("run");
+export const snapshot = hashParam("snapshot");
+/** The index of one profiled step; empty for the mean of all. */
+export const step = hashParam("step");
+export const view = hashParam("view", "overview");
+export const selectedOp = hashParam("op");
+export const selectedLayer = hashParam("layer");
+export const search = hashParam("q");
+export const searchIsRegex = hashParam("regex");
+
+/** The loaded snapshot. Views are only shown while there is one, and start anew for each. */
+export const opened = signal<OpenedSnapshot | null>(null);
+/** Counts presses of TensorBoard's reload button. */
+export const reloads = signal(0);
+
+export const snapshotParams = computed(() => ({
+  run: opened.value?.run,
+  snapshot: opened.value?.name,
+  step: step.value || null,
+}));
+
+export const searchParams = computed(() =>
+  search.value ? { q: search.value, regex: searchIsRegex.value === "1" } : {},
+);
+
+export function showLayer(layer: string, inView = "layers"): void {
+  batch(() => {
+    selectedLayer.value = layer;
+    view.value = inView;
+  });
+}

@@ -1,0 +1,37 @@
+/** State that lives in TensorBoard's URL, as `p.opgraph.<key>` entries of its hash. */
+import { type Signal, signal } from "@preact/signals";
+
+const PREFIX = "p.opgraph.";
+const params = new Map<string, { value: Signal<string>; fallback: string }>();
+
+function entries(): string[] {
+  return parent.location.hash.slice(1).split("&");
+}
+
+function read(key: string): string | null {
+  return new URLSearchParams(entries().join("&")).get(PREFIX + key);
+}
+
+/** Leaves the entries of TensorBoard and of other plugins exactly as they are. */
+function write(): void {
+  const others = entries().filter((entry) => entry && !entry.startsWith(PREFIX));
+  const ours = [...params]
+    .filter(([, { value, fallback }]) => value.peek() !== fallback)
+    .map(([key, { value }]) => `${PREFIX}${key}=${encodeURIComponent(value.peek())}`);
+  const url = new URL(parent.location.href);
+  url.hash = [...others, ...ours].join("&");
+  if (url.href !== parent.location.href) parent.history.replaceState(parent.history.state, "", url);
+}
+
+let pendingWrite = 0;
+
+/** A signal that is kept in the URL unless it equals `fallback`. Call it at module level. */
+export function hashParam(key: string, fallback = ""): Signal<string> {
+  const value = signal(read(key) ?? fallback);
+  params.set(key, { value, fallback });
+  value.subscribe(() => {
+    clearTimeout(pendingWrite);
+    pendingWrite = setTimeout(write);
+  });
+  return value;
+}

@@ -1,0 +1,21 @@
+import { signal } from "@preact/signals";
+
+/** Read it where colours are drawn by hand, as on a canvas, so as to redraw on a change. */
+export const dark = signal(false);
+
+/** TensorBoard sends no message about its theme: it only sets a class on its body. */
+export function followHostTheme(): void {
+  const host = parent.document.body;
+  const apply = () => {
+    const isDark = host.classList.contains("dark-mode");
+    document.documentElement.classList.toggle("dark", isDark);
+    dark.value = isDark;
+  };
+  new MutationObserver(apply).observe(host, { attributeFilter: ["class"] });
+  apply();
+}
+
+/** The current value of a variable of styles/theme.css, such as "--phase-forward". */
+export function themeColor(variable: string): string {
+  return getComputedStyle(document.documentElement).getPropertyValue(variable).trim();
+}
