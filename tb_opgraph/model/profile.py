@@ -1,6 +1,6 @@
 """The one table of op events that every timing format becomes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -33,13 +33,16 @@ class Label:
     function: str | None = None
     # An eager op has no name in a profile: `name` is made from its type.
     eager: bool = False
-    # Of a copy: the devices at its two ends.
+    # A tf.data stage, or an op of a function that a dataset runs. No step's graph holds it.
+    in_dataset: bool = False
+    # Of a copy between two devices: its source and its destination.
     route: tuple[str | None, str | None] | None = None
+    size_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Lane:
-    """A thread or a stream."""
+    """A thread or a stream. Launches have lanes of their own, under the device that they feed."""
 
     device: str
     name: str
@@ -66,7 +69,13 @@ class Profile:
     step: Indices
     start_us: Microseconds
     duration_us: Microseconds
+    # Without the events nested in it.
+    self_us: Microseconds
     findings: list[Finding] = field(default_factory=list)
+    # Step stats name each op's device. Other profiles only know that it ran on a host thread.
+    places_host_ops: bool = False
+    # By label.
+    peak_memory_bytes: Mapping[int, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

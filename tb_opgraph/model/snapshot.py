@@ -12,7 +12,7 @@ from tb_opgraph.model.capture import Source
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
 from tb_opgraph.model.phase import Phase
-from tb_opgraph.model.profile import Indices, Lane, Microseconds, Step
+from tb_opgraph.model.profile import Indices, Lane, Microseconds, Profile, Step
 
 Origin = Literal["graph", "runtime", "profile"]
 # "inlined": a call, loop or branch that ran as the ops inside it.
@@ -33,8 +33,9 @@ class Kernel:
 class Timing:
     """Sums over all profiled steps."""
 
-    count: int
-    total_us: float
+    # Both are None only for one step of an export, which keeps just `self_us` by step.
+    count: int | None
+    total_us: float | None
     self_us: float
     # `self_us` split by step: one entry per profiled step.
     step_self_us: Microseconds
@@ -138,6 +139,13 @@ class Timeline:
     start_us: Microseconds
     duration_us: Microseconds
     is_launch: NDArray[np.bool_]
+    # The table behind these rows, from which a single step is summed up.
+    profile: Profile | None = None
+
+    @staticmethod
+    def of(profile: Profile, op: Indices, is_launch: NDArray[np.bool_]) -> "Timeline":
+        columns = profile.lane, profile.step, profile.start_us, profile.duration_us
+        return Timeline(profile.lanes, op, *columns, is_launch, profile)
 
 
 @dataclass(eq=False, repr=False)

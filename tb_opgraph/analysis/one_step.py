@@ -1,0 +1,102 @@
+"""A snapshot narrowed to one of its profiled steps."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from operator import attrgetter
+
+import numpy as np
+
+from tb_opgraph.analysis.event_sums import find_sources, sum_timings, sum_transfers
+from tb_opgraph.model.device_names import may_be_same_device
+from tb_opgraph.model.errors import NotFoundError
+from tb_opgraph.model.profile import Profile
+from tb_opgraph.model.snapshot import Device, Op, Snapshot, Timeline, Timing, Transfer
+
+# Five times as fast as `dataclasses.replace`, which counts with 50,000 ops.
+_fields_of_op = attrgetter(*(field.name for field in fields(Op)))
+
+
+def one_step(snapshot: Snapshot, index: int) -> Snapshot:
+    """The same snapshot with only that step's figures. An op that did not run in it has 0."""
+    if not 0 <= index < snapshot.profiled_steps:
+        raise NotFoundError(
+            f"There is no step {index}: the snapshot has {snapshot.profiled_steps} profiled steps."
+        )
+    timeline, timings, copies = None, None, []
+    if snapshot.timeline is not None and snapshot.timeline.profile is not None:
+        timeline, profile = _narrow(snapshot.timeline, snapshot.timeline.profile, index)
+        sources, samples, source = find_sources(profile, timeline.op, timeline.is_launch.view("i1"))
+        owners = zip(
+            timeline.op[samples].tolist(), timeline.is_launch[samples].tolist(), strict=True
+        )
+        for each, (op, is_launch) in zip(sources, owners, strict=True):
+            each.op, each.is_launch = op, is_launch
+        timings = sum_timings(profile, sources, source)
+        copies = sum_transfers(sources, snapshot.ops)
+
+    ops = list(snapshot.ops)
+    for row, whole in enumerate(snapshot.ops):
+        if whole.timing is not None:
+            ops[row] = Op(*_fields_of_op(whole))
+            ops[row].timing = _timing(whole.timing, index, timings, row)
+    narrowed = replace(
+        snapshot,
+        ops=ops,
+        steps=[snapshot.steps[index]],
+        devices=[
+            Device(each.name, each.step_busy_us and (each.step_busy_us[index],))
+            for each in snapshot.devices
+        ],
+        timeline=timeline,
+    )
+    copies_by_op: dict[str | None, list[Transfer]] = {}
+    for copy in copies:
+        copies_by_op.setdefault(copy.op, []).append(copy)
+    narrowed.transfers = [
+        _transfer(each, copies_by_op.get(each.op, ()), narrowed) for each in snapshot.transfers
+    ]
+    return narrowed
+
+
+def _narrow(timeline: Timeline, whole: Profile, index: int) -> tuple[Timeline, Profile]:
+    rows = np.flatnonzero(timeline.step == index)
+    profile = replace(
+        whole,
+        steps=[whole.steps[index]],
+        label=whole.label[rows],
+        lane=whole.lane[rows],
+        step=np.zeros(len(rows), np.int32),
+        start_us=whole.start_us[rows],
+        duration_us=whole.duration_us[rows],
+        self_us=whole.self_us[rows],
+    )
+    return Timeline.of(profile, timeline.op[rows], timeline.is_launch[rows]), profile
+
+
+def _timing(whole: Timing, index: int, measured: dict[int, Timing] | None, row: int) -> Timing:
+    if measured is not None and row in measured:
+        return measured[row]
+    own = whole.step_self_us[index : index + 1]
+    if measured is None:
+        return Timing(None, None, float(own[0]), own)
+    return Timing(0, 0.0, 0.0, own, None if whole.launch_us is None else 0.0)
+
+
+def _transfer(whole: Transfer, copies: Sequence[Transfer], step: Snapshot) -> Transfer:
+    """A measured copy has figures of its own; any other transfer has those of its op."""
+    for copy in copies:
+        ends = (copy.source, whole.source), (copy.destination, whole.destination)
+        if all(may_be_same_device(a or "", b or "") for a, b in ends):
+            size = _bytes_in(whole, copy.count) if copy.total_bytes is None else copy.total_bytes
+            return replace(whole, count=copy.count, total_bytes=size, total_us=copy.total_us)
+    op = step.ops_by_name.get(whole.op or "")
+    if op is None or op.timing is None or whole.count is None:
+        return replace(whole, count=None, total_bytes=None, total_us=None)
+    count, total_us = (0, 0.0) if copies else (op.timing.count, op.timing.total_us)
+    return replace(whole, count=count, total_bytes=_bytes_in(whole, count), total_us=total_us)
+
+
+def _bytes_in(whole: Transfer, count: int | None) -> int | None:
+    if whole.total_bytes is None or not whole.count or count is None:
+        return None
+    return whole.total_bytes * count // whole.count

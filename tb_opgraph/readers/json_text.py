@@ -1,0 +1,100 @@
+"""JSON in the forms that files come in: gzipped, with a byte-order mark, in UTF-16."""
+
+import codecs
+import gzip
+import io
+import json
+import zlib
+from typing import Any
+
+import numpy as np
+import orjson
+
+from tb_opgraph.model.errors import LogError
+from tb_opgraph.model.limits import EXPANDED_SIZE, JSON_DEPTH, MIB, Limit
+
+JSON_VALUES = Limit("TB_OPGRAPH_MAX_JSON_VALUES", 25_000_000, "keys and values in one JSON file")
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},:'))
+_DEPTH_CHANGE = np.zeros(256, np.int8)
+_DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
+
+
+def parse_json(path: str, data: bytes) -> Any:
+    """The value in a file. Limits are checked before anything is built."""
+    if data.startswith(_GZIP_MAGIC):
+        data = _expand(path, data)
+    EXPANDED_SIZE.check(len(data), path)
+    data = _as_utf8(data)
+    _check_structure(path, data)
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        pass
+    try:
+        # The slower parser also takes NaN, which Python writes, and names that are not UTF-8.
+        return json.loads(data.decode(errors="replace"), object_hook=_without_surrogates)
+    except (ValueError, RecursionError) as error:
+        raise LogError(f"{path}: not valid JSON, or cut short ({error})") from None
+
+
+def json_head(head: bytes) -> bytes:
+    """The first bytes of a JSON file as UTF-8, to tell its kind by. Empty if they are damaged."""
+    if head.startswith(_GZIP_MAGIC):
+        try:
+            head = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, MIB)
+        except zlib.error:
+            return b""
+    return _as_utf8(head).lstrip()
+
+
+def _expand(path: str, data: bytes) -> bytes:
+    expanded = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+            while chunk := file.read(4 * MIB):
+                expanded.write(chunk)
+                EXPANDED_SIZE.check(expanded.tell(), path)
+    except (OSError, EOFError, zlib.error) as error:
+        raise LogError(f"{path}: the gzip data is damaged or cut short ({error})") from None
+    return expanded.getvalue()
+
+
+def _as_utf8(data: bytes) -> bytes:
+    encoding = json.detect_encoding(data)
+    if encoding.startswith("utf-8"):
+        return data.removeprefix(codecs.BOM_UTF8)
+    return data.decode(encoding, errors="replace").encode()
+
+
+def _check_structure(path: str, data: bytes) -> None:
+    """A parsed value takes up to 70 times the memory of its text, so size alone is no bound."""
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    depth = values = 0
+    in_string = False
+    for offset in range(0, len(data), 4 * MIB):
+        text = data[offset : offset + 4 * MIB].translate(None, _NOT_STRUCTURE)
+        if not text:
+            continue
+        marks = np.frombuffer(text, np.uint8)
+        is_quote = marks == ord('"')
+        quoted = np.logical_xor.accumulate(is_quote) ^ in_string
+        in_string = bool(quoted[-1])
+        changes = _DEPTH_CHANGE[marks[~(quoted | is_quote)]]
+        JSON_DEPTH.check(depth + int(np.cumsum(changes).max(initial=0)), path)
+        depth += int(changes.sum())
+        values += int(np.count_nonzero(changes >= 0))
+        JSON_VALUES.check(values, path)
+
+
+def _without_surrogates(members: dict[str, Any]) -> dict[str, Any]:
+    """An escape such as \\ud800 is valid JSON, and yet no text that could be written out."""
+    return {key: _writable(value) for key, value in members.items()}
+
+
+def _writable(value: Any) -> Any:
+    if isinstance(value, str) and not value.isascii():
+        return value.encode(errors="replace").decode()
+    return value

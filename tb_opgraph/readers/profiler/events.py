@@ -1,0 +1,73 @@
+"""The timed events of one host, while they are being worked out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tb_opgraph.model.columns import Integers, Mask, Numbering, Times, distinct_rows
+from tb_opgraph.model.profile import Indices, Label, Lane
+from tb_opgraph.readers.profiler.spans import Spans
+
+
+@dataclass(slots=True)
+class Events:
+    """Columns of equal length. Times are picoseconds."""
+
+    labels: Sequence[Label]
+    lanes: Sequence[Lane]
+    label: Indices
+    lane: Indices
+    start: Times
+    duration: Times
+    own: Times
+    # When the host asked for it, which decides its step and function: an accelerator runs behind.
+    issued: Times
+
+    def where(self, test: Callable[[Label], object]) -> Mask:
+        return np.array([bool(test(label)) for label in self.labels], np.bool_)[self.label]
+
+    def relabel(self, change: Callable[[Label, int], Label], by: Integers) -> None:
+        """Give each event the label `change(label, value)`, and drop the labels that are unused."""
+        samples, group = distinct_rows(self.label, by)
+        numbering: Numbering[Label] = Numbering()
+        pairs = zip(self.label[samples].tolist(), by[samples].tolist(), strict=True)
+        numbers = [numbering(change(self.labels[label], value)) for label, value in pairs]
+        self.labels, self.label = numbering.items(), np.array(numbers, np.int32)[group]
+
+
+def concatenate(parts: Sequence[Events]) -> Events:
+    if len(parts) == 1:
+        return parts[0]
+    labels: Numbering[Label] = Numbering()
+    lanes: Numbering[Lane] = Numbering()
+    label = [np.array([labels(x) for x in part.labels], np.int32)[part.label] for part in parts]
+    lane = [np.array([lanes(x) for x in part.lanes], np.int32)[part.lane] for part in parts]
+    return Events(
+        labels.items(),
+        lanes.items(),
+        np.concatenate(label),
+        np.concatenate(lane),
+        np.concatenate([part.start for part in parts]),
+        np.concatenate([part.duration for part in parts]),
+        np.concatenate([part.own for part in parts]),
+        np.concatenate([part.issued for part in parts]),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class NamedSpans:
+    """Spans whose items index `names`."""
+
+    spans: Spans
+    names: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Marker:
+    """A stretch that the user or Keras declared to be a step."""
+
+    name: str
+    number: str
+    start: float
+    end: float

@@ -1,0 +1,89 @@
+"""What a user should know about how a profile was recorded."""
+
+from collections.abc import Iterator
+
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.readers.profiler.events import Events
+from tb_opgraph.readers.profiler.labels import UNNAMED_INSTRUCTION, is_cluster
+from tb_opgraph.readers.profiler.steps import Steps
+from tb_opgraph.readers.profiler.trace import Trace
+
+_NOTABLE_SHARE = 0.05
+_MARK_STEPS = (
+    "Mark each step:\n"
+    '    with tf.profiler.experimental.Trace("train", step_num=step, _r=1):\n'
+    "        train_step(batch)"
+)
+
+EMPTY_PROFILE = Finding(
+    "empty_profile",
+    "The profile holds no op: nothing ran while it was recorded, or its host tracer was off.",
+    "Start the profiler before the steps and stop it after them, with host_tracer_level at 2.",
+)
+NO_KERNEL_TIMES = Finding(
+    "no_kernel_times",
+    "The profile lists an accelerator, and no work on it. If ops ran there, their times are only "
+    "what the host took to launch them.",
+    "On an NVIDIA GPU the profiler needs CUPTI: look for CUPTI errors in the training's output, "
+    "put libcupti on LD_LIBRARY_PATH, and allow access to the GPU's performance counters.",
+)
+_NO_STEPS = Finding(
+    "no_steps",
+    "The profile has no step markers and no function that runs the step, so all of it counts as "
+    "one step.",
+    _MARK_STEPS,
+    "info",
+)
+
+
+def findings_of(trace: Trace, events: Events, steps: Steps) -> Iterator[Finding]:
+    if trace.accelerators and not any(len(plane.type) for plane in trace.accelerators):
+        yield NO_KERNEL_TIMES
+    for error in trace.errors:
+        yield Finding(
+            "profiler_error",
+            f"The profiler reported: {error}",
+            "Times may be missing. Remove the cause and profile again.",
+        )
+    if steps.source == "none":
+        yield _NO_STEPS
+    if steps.outside_share >= _NOTABLE_SHARE:
+        yield Finding(
+            "work_between_steps",
+            f"{steps.outside_share:.0%} of the op time is in functions that ran between steps, such "
+            "as validation. It counts to the step before it, and is not in that step's wall time.",
+            "Use the median of the steps, or profile a range of training steps only.",
+            "info",
+        )
+    yield from _untimed_clusters(events)
+    yield from _unnamed_instructions(events)
+
+
+def _untimed_clusters(events: Events) -> Iterator[Finding]:
+    opened = {label.function for label in events.labels if label.kernel}
+    closed = [x.name for x in events.labels if is_cluster(x) and x.function not in opened]
+    if closed:
+        yield Finding(
+            "xla_cluster_only",
+            "XLA compiled these ops into one program, and the profile times only the whole of it.",
+            "Profile with a newer TensorFlow (2.15 times no XLA instruction on a CPU), or with "
+            "jit_compile=False.",
+            ops=tuple(dict.fromkeys(closed)),
+        )
+
+
+def _unnamed_instructions(events: Events) -> Iterator[Finding]:
+    names = [label.name for label in events.labels if label.type == UNNAMED_INSTRUCTION]
+    if not names:
+        return
+    unnamed = events.own[events.where(lambda x: x.type == UNNAMED_INSTRUCTION)].sum()
+    total = events.own[events.where(lambda x: x.kernel)].sum()
+    if unnamed > _NOTABLE_SHARE * total:
+        yield Finding(
+            "xla_unnamed_time",
+            f"{unnamed / total:.0%} of the compiled time is on XLA instructions that the profile "
+            "ties to no op. They are listed under their own names.",
+            "Open the .xplane.pb file, which holds the compiled program; a trace.json.gz does not. "
+            "Or profile with jit_compile=False.",
+            ops=tuple(dict.fromkeys(names)),
+        )

@@ -1,0 +1,102 @@
+"""A GPU's kernels and copies, and the host ops that only launch them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tb_opgraph.model.columns import Integers, Numbering, distinct_rows, runs_of
+from tb_opgraph.model.profile import Label, Lane
+from tb_opgraph.readers.profiler.events import Events
+from tb_opgraph.readers.profiler.host import first_seen
+from tb_opgraph.readers.profiler.labels import gpu_label, is_cluster
+from tb_opgraph.readers.profiler.spans import Spans
+from tb_opgraph.readers.profiler.trace import Plane, Trace
+
+
+@dataclass(slots=True)
+class DeviceWork:
+    device: str
+    events: Events
+    # For each event, the host op that launched it, or -1.
+    launcher: Integers
+
+
+def read_gpu(plane: Plane, trace: Trace, host: Events, device: str, host_device: str) -> DeviceWork:
+    correlations = plane.links["correlation_id"]
+    api_call = np.full(len(plane.type), -1)
+    api_call[correlations.rows] = first_seen(trace.host, "correlation_id", correlations.values)
+    known = np.flatnonzero(api_call >= 0)
+    issued = plane.start.copy()
+    issued[known] = trace.host.start[api_call[known]]
+    launcher = np.full(len(plane.type), -1)
+    launcher[known] = _running_ops(host, trace.host.line[api_call[known]], issued[known])
+
+    samples, used = distinct_rows(plane.type)
+    types = [plane.types[index] for index in plane.type[samples].tolist()]
+    events = Events(
+        labels=[gpu_label(event, trace.programs, device, host_device) for event in types],
+        lanes=[Lane(device, name) for name in plane.lines],
+        label=used,
+        lane=plane.line,
+        start=plane.start,
+        duration=plane.duration,
+        own=plane.duration,
+        issued=issued,
+    )
+
+    def inherit(label: Label, index: int) -> Label:
+        """A kernel need not name its op, and does not say that it was an eager one."""
+        source = host.labels[index] if index >= 0 else None
+        if source is None or label.function or (label.type and not source.eager):
+            return label
+        return replace(label, name=source.name, type=source.type, eager=source.eager)
+
+    events.relabel(inherit, np.append(host.label, -1)[launcher])
+    return DeviceWork(device, events, launcher)
+
+
+def _running_ops(host: Events, thread: Integers, moment: np.typing.NDArray[np.float64]) -> Integers:
+    """The host op that was running on each thread at each moment, or -1."""
+    found = np.full(len(thread), -1)
+    for lane, rows in runs_of(host.lane):
+        asked = np.flatnonzero(thread == lane)
+        if len(asked):
+            order = np.argsort(host.start[rows], kind="stable") + rows.start
+            # Looking only at the op that started last gives the innermost.
+            latest = Spans(host.start[order], host.start[order] + host.duration[order], order)
+            found[asked] = latest.item_at(moment[asked])
+    return found
+
+
+def mark_launches(host: Events, accelerators: Sequence[DeviceWork]) -> None:
+    """The host event of an op that works on an accelerator only measures the launch."""
+
+    def identity(label: Label) -> tuple[object, ...]:
+        return label.name, label.type, label.function, label.eager, label.in_dataset
+
+    first_device: dict[tuple[object, ...], int] = {}
+    for index, work in enumerate(accelerators):
+        for label in work.events.labels:
+            first_device.setdefault(identity(label), index)
+    by_label = [first_device.get(identity(label), -1) for label in host.labels]
+    target = np.array(by_label, np.int32)[host.label]
+    clusters = np.flatnonzero(host.where(is_cluster))
+    running = Spans.outermost(
+        host.start[clusters], host.start[clusters] + host.duration[clusters], clusters
+    )
+    for index, work in enumerate(accelerators):
+        launchers = work.launcher[work.launcher >= 0]
+        target[launchers[target[launchers] >= 0]] = index
+        cluster = running.item_at(work.events.issued)
+        target[cluster[cluster >= 0]] = index
+
+    host.relabel(lambda label, at: replace(label, kind="launch") if at >= 0 else label, target)
+    samples, group = distinct_rows(host.lane, target)
+    lanes: Numbering[Lane] = Numbering()
+    numbers = []
+    for lane, index in zip(host.lane[samples].tolist(), target[samples].tolist(), strict=True):
+        thread = host.lanes[lane]
+        launches = Lane(accelerators[index].device, f"Launches from {thread.name}")
+        numbers.append(lanes(launches if index >= 0 else thread))
+    host.lanes, host.lane = lanes.items(), np.array(numbers, np.int32)[group]

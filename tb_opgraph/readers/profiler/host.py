@@ -1,0 +1,156 @@
+"""The ops, function calls and step markers on a host's threads."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tb_opgraph.model.columns import Integers, Mask, Numbering, runs_of
+from tb_opgraph.model.profile import Lane
+from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
+from tb_opgraph.readers.profiler.hlo import Programs
+from tb_opgraph.readers.profiler.labels import Meaning, Role, host_meaning, is_cluster
+from tb_opgraph.readers.profiler.spans import Spans, self_times, time_covered
+from tb_opgraph.readers.profiler.trace import Plane, positions_in
+
+_DATASET_THREAD = "tf_data_private_threadpool"
+
+
+@dataclass(slots=True)
+class HostActivity:
+    # Sorted by lane; lanes are the plane's lines.
+    events: Events
+    # The outermost function calls.
+    calls: NamedSpans
+    markers: list[Marker]
+
+
+def read_host(plane: Plane, programs: Programs, device: str) -> HostActivity:
+    meanings = [host_meaning(event, programs) for event in plane.types]
+    role = np.array([meaning.role for meaning in meanings], np.int8)[plane.type]
+    in_dataset = _is_dataset_work(plane, role)
+    is_named_eager, is_duplicate = _match_eager_ops(plane, meanings, role, in_dataset)
+    is_timed = (role <= Role.EAGER) & ~is_duplicate
+    line, start, duration = plane.line[is_timed], plane.start[is_timed], plane.duration[is_timed]
+    events = Events(
+        labels=[meaning.label for meaning in meanings],
+        lanes=[Lane(device, name) for name in _distinct(plane)],
+        label=plane.type[is_timed],
+        lane=line,
+        start=start,
+        duration=duration,
+        own=self_times(line, start, duration),
+        issued=start,
+    )
+    is_api_call = np.zeros(len(role), np.bool_)
+    is_api_call[plane.links["correlation_id"].rows] = True
+    is_launch = is_api_call & (role == Role.INSTRUCTION)
+    changes = [{}, {"in_dataset": True}, {"eager": True}, {"kind": "launch"}]
+    change = np.zeros(len(role), np.int8)
+    change[in_dataset], change[is_named_eager], change[is_launch] = 1, 2, 3
+    events.relabel(
+        lambda label, index: replace(label, **changes[index]) if index else label, change[is_timed]
+    )
+    _subtract_instructions_from_clusters(events)
+    _issue_programs_as_one(events, plane, role, is_timed)
+    calls = _calls(plane, meanings, np.flatnonzero((role == Role.CALL) & ~in_dataset))
+    return HostActivity(events, calls, _markers(plane, meanings, role))
+
+
+def _distinct(plane: Plane) -> list[str]:
+    """The threads of a pool can all have one name."""
+    seen: dict[str, int] = {}
+    names = []
+    for name in plane.lines:
+        seen[name] = seen.get(name, 0) + 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
+
+
+def _spans(plane: Plane, rows: Integers, items: Integers) -> Spans:
+    return Spans.outermost(plane.start[rows], plane.start[rows] + plane.duration[rows], items)
+
+
+def _is_dataset_work(plane: Plane, role: Integers) -> Mask:
+    """A dataset's functions run beside the step, on the same threads, and reuse its op names."""
+    on_own_threads = [name.startswith(_DATASET_THREAD) for name in plane.lines]
+    inside: Mask = np.array(on_own_threads, np.bool_)[plane.line]
+    is_scope = (role == Role.STAGE) | (role == Role.DATASET_CALL)
+    ids = plane.links["id"]
+    from_dataset = np.isin(ids.values, ids.values[role[ids.rows] == Role.DATASET_CALL])
+    is_scope[ids.rows[from_dataset & (role[ids.rows] == Role.EXECUTOR)]] = True
+    for _, rows in runs_of(plane.line):
+        scopes = np.flatnonzero(is_scope[rows]) + rows.start
+        if len(scopes):
+            inside[rows] |= _spans(plane, scopes, scopes).index_at(plane.start[rows]) >= 0
+    return inside
+
+
+def _match_eager_ops(
+    plane: Plane, meanings: list[Meaning], role: Integers, in_dataset: Mask
+) -> tuple[Mask, Mask]:
+    """Some versions record an eager op twice: as `EagerExecute`, and inside it as "Mul:Mul".
+
+    Returns those inner events, which are the more exact, and the outer ones that they replace.
+    """
+    is_inner, is_outer = np.zeros(len(role), np.bool_), np.zeros(len(role), np.bool_)
+    eager = np.flatnonzero(role == Role.EAGER)
+    if len(eager):
+        numbering: Numbering[str] = Numbering()
+        name = np.array([numbering(meaning.label.name) for meaning in meanings])[plane.type]
+        ops = np.flatnonzero((role == Role.OP) & np.isin(name, name[eager]))
+        for number in np.unique(name[ops]).tolist():
+            outers, inners = eager[name[eager] == number], ops[name[ops] == number]
+            outer = _spans(plane, outers, outers).item_at(plane.start[inners])
+            fits = (outer >= 0) & (in_dataset[outer] == in_dataset[inners])
+            matched, first = np.unique(outer[fits], return_index=True)
+            is_outer[matched] = is_inner[inners[fits][first]] = True
+    return is_inner & ~in_dataset, is_outer
+
+
+def _subtract_instructions_from_clusters(events: Events) -> None:
+    """An XLA cluster waits while other threads run its instructions: that is their time."""
+    clusters = np.flatnonzero(events.where(is_cluster))
+    if not len(clusters):
+        return
+    instructions = np.flatnonzero(events.where(lambda label: label.kernel))
+    if len(instructions):
+        start, end = events.start, events.start + events.duration
+        busy = time_covered(start[clusters], end[clusters], start[instructions], end[instructions])
+        idle = np.maximum(events.duration[clusters] - busy, 0.0)
+        events.own[clusters] = np.minimum(events.own[clusters], idle)
+
+
+def first_seen(plane: Plane, stat: str, values: Integers) -> Integers:
+    """For each value of a linking stat, the plane's earliest event that has it, or -1."""
+    links = plane.links[stat]
+    order = np.lexsort((plane.start[links.rows], links.values))
+    return np.append(links.rows[order], -1)[positions_in(links.values[order], values)]
+
+
+def _issue_programs_as_one(events: Events, plane: Plane, role: Integers, is_timed: Mask) -> None:
+    """JAX returns before a program has run, so the program belongs to the step that started it."""
+    runs = plane.links["run_id"]
+    # TensorFlow gives all runs the id -1.
+    chosen = (role[runs.rows] == Role.INSTRUCTION) & (runs.values != -1) & (runs.values != 0)
+    if chosen.any():
+        issued = plane.start.copy()
+        issued[runs.rows[chosen]] = plane.start[first_seen(plane, "run_id", runs.values[chosen])]
+        events.issued = issued[is_timed]
+
+
+def _calls(plane: Plane, meanings: list[Meaning], rows: Integers) -> NamedSpans:
+    names: Numbering[str] = Numbering()
+    items = [names(meanings[index].label.name) for index in plane.type[rows].tolist()]
+    return NamedSpans(_spans(plane, rows, np.array(items, np.int32)), names.items())
+
+
+def _markers(plane: Plane, meanings: list[Meaning], role: Integers) -> list[Marker]:
+    return [
+        Marker(
+            meanings[plane.type[row]].label.name,
+            plane.types[plane.type[row]].stats["step_num"],
+            float(plane.start[row]),
+            float(plane.start[row] + plane.duration[row]),
+        )
+        for row in np.flatnonzero(role == Role.MARKER).tolist()
+    ]

@@ -1,0 +1,149 @@
+"""What each type of event stands for."""
+
+import re
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from tb_opgraph.model.profile import EventKind, Label
+from tb_opgraph.readers.profiler.hlo import (
+    Attribution,
+    NamedOp,
+    Programs,
+    framework_op,
+    kernel_spelling,
+)
+from tb_opgraph.readers.profiler.trace import (
+    DATASET_CALL_PREFIX,
+    EAGER_PREFIX,
+    EXECUTOR,
+    LOCAL_EAGER_PREFIX,
+    OP_EVENT,
+    STAGE_PREFIX,
+    EventType,
+)
+
+# The type of an XLA instruction that no op is known for.
+UNNAMED_INSTRUCTION = "XlaInstruction"
+_FUNCTION_PREFIXES = ("__inference_", "__forward_", "__backward_")
+_CLUSTER_TYPES = (
+    "XlaLaunch",
+    "XlaLaunchV2",
+    "_XlaRun",
+    "TPUExecute",
+    "TPUExecuteAndUpdateVariables",
+)
+_JAX_CALL = re.compile(r"(?:PjitFunction|JaxCompiledFunction|JaxPmapFunction)\((.*)\)")
+_COPY = re.compile(r"memcpy_?(H|D|P)(?:2|to)(H|D|P)|memcpy", re.IGNORECASE)
+_COPY_SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,18})\b")
+_COPY_DESTINATION = re.compile(r"\bdest:(\d+)")
+
+
+class Role(IntEnum):
+    OP = 0
+    INSTRUCTION = 1
+    STAGE = 2
+    EAGER = 3
+    # The roles above are timed; those below give context.
+    CALL = 4
+    MARKER = 5
+    DATASET_CALL = 6
+    EXECUTOR = 7
+    OTHER = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Meaning:
+    role: Role
+    # Only its name is set unless the role is timed: the function's, or the marker's.
+    label: Label = Label("", "")  # noqa: RUF009
+
+
+def host_meaning(event: EventType, programs: Programs) -> Meaning:
+    name, stats = event.name, event.stats
+    if match := OP_EVENT.fullmatch(name):
+        return Meaning(Role.OP, Label(match[1], match[2]))
+    if name.startswith(STAGE_PREFIX):
+        return Meaning(Role.STAGE, Label(name, "Dataset", in_dataset=True))
+    if "hlo_op" in stats:
+        return Meaning(Role.INSTRUCTION, instruction_label(event, programs, "op"))
+    if name.startswith((EAGER_PREFIX, LOCAL_EAGER_PREFIX)):
+        # The op is a stat, or part of the event's name.
+        op = stats.get("eager_op") or name.partition(": ")[2]
+        if stats.get("is_func") in ("1", "true") or op.startswith(_FUNCTION_PREFIXES):
+            return Meaning(Role.CALL, Label(op, ""))
+        return Meaning(Role.EAGER, Label(op, op, eager=True)) if op else Meaning(Role.OTHER)
+    if "step_num" in stats:
+        # Trace JSON shows a marker as "train 3".
+        return Meaning(Role.MARKER, Label(name.removesuffix(f" {stats['step_num']}"), ""))
+    if match := _JAX_CALL.fullmatch(name):
+        return Meaning(Role.CALL, Label(match[1], ""))
+    if name == "SessionRun" or (name == "FunctionRun" and "name" in stats):
+        return Meaning(Role.CALL, Label(stats.get("name", ""), ""))
+    if name.startswith(DATASET_CALL_PREFIX):
+        return Meaning(Role.DATASET_CALL)
+    return Meaning(Role.EXECUTOR if name == EXECUTOR else Role.OTHER)
+
+
+def is_cluster(label: Label) -> bool:
+    """An op that runs a whole XLA program. A `jit_compile` function is its own op type."""
+    return label.type in _CLUSTER_TYPES or label.type.startswith(_FUNCTION_PREFIXES)
+
+
+def instruction_label(event: EventType, programs: Programs, kind: EventKind) -> Label:
+    stats = event.stats
+    module, instruction = stats.get("hlo_module", ""), stats["hlo_op"]
+    program = programs.find(module, stats.get("program_id", ""))
+    # All kernels of a CUDA graph are booked to it, and only their own names tell them apart.
+    in_graph = instruction.startswith("command_buffer")
+    if in_graph and kind == "kernel":
+        instruction = (program and program.instruction_of_kernel(event.name)) or event.name
+    found = program.attribute(instruction) if program else None
+    if found is None:
+        op = None if in_graph else _op_in_instruction_stats(event)
+        found = Attribution(op or (instruction, UNNAMED_INSTRUCTION))
+    kernel = instruction
+    if kind == "kernel" and kernel_spelling(event.name) != kernel_spelling(instruction):
+        kernel = f"{instruction}: {event.name}"
+    return Label(*found.owner, kind, kernel, found.members, function=module or None)
+
+
+def _op_in_instruction_stats(event: EventType) -> NamedOp | None:
+    """Without the module, an event may still name one op. `tf_op` can also be the whole cluster."""
+    if name := event.stats.get("name"):
+        return framework_op(name)
+    name, _, op_type = event.stats.get("tf_op", "").rpartition(":")
+    is_whole = is_cluster(Label(name, op_type)) or op_type.endswith("PartitionedCall")
+    return None if is_whole or name in ("", "XlaModule") else framework_op(name, op_type)
+
+
+def gpu_label(event: EventType, programs: Programs, gpu: str, host: str) -> Label:
+    """`gpu` and `host` are the devices that a copy may run between."""
+    stats = event.stats
+    is_copy = "memcpy_details" in stats or event.name.lower().startswith("memcpy")
+    kind: EventKind = "copy" if is_copy else "kernel"
+    annotation = stats.get("tf_op") or stats.get("level 0") or stats.get("annotation", "")
+    annotation = annotation.partition("#")[0].partition("::")[0]
+    if "hlo_op" in stats:
+        label = instruction_label(event, programs, kind)
+    elif match := OP_EVENT.fullmatch(annotation):
+        label = Label(match[1], match[2], kind, event.name)
+    elif is_copy:
+        label = Label(annotation.rstrip(":") or event.name, event.name, kind, event.name)
+    else:
+        label = Label(event.name, "", kind, event.name)
+    if not is_copy:
+        return label
+    details = stats.get("memcpy_details", "")
+    size = _COPY_SIZE.search(details)
+    route = copy_route(event.name, gpu, host)
+    if route and route[1] is None and (peer := _COPY_DESTINATION.search(details)):
+        other = f"{gpu.rpartition(':')[0]}:{peer[1]}"
+        route = (gpu, other if other != gpu else None)
+    return replace(label, route=route, size_bytes=int(size[1]) if size else None)
+
+
+def copy_route(name: str, gpu: str, host: str) -> tuple[str | None, str | None] | None:
+    """From a name such as "MemcpyH2D" or "MEMCPYHtoD". None for a copy within one device."""
+    match = _COPY.search(name)
+    direction = (match[1] + match[2]).upper() if match and match[1] else ""
+    return {"HD": (host, gpu), "DH": (gpu, host), "PP": (gpu, None)}.get(direction)

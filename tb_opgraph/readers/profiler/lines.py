@@ -1,0 +1,190 @@
+"""The events of one XLine as columns: by NumPy, or by the protobuf library if anything is unusual."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from tb_opgraph.model.columns import Integers, Numbering
+from tb_opgraph.readers.profiler.schema import XLine
+from tb_opgraph.readers.profiler.trace import Need
+from tb_opgraph.readers.profiler.wire import Numbers, UnusualEncodingError, Window, field_at
+
+# Small enough for every temporary array to stay in the processor's cache.
+WINDOW_BYTES = 1 << 19
+_MAX_PRUNING_ROUNDS = 16
+_EVENT_TAG = _STAT_TAG = 0x22
+_ID_TAG, _OFFSET_TAG, _DURATION_TAG = 0x08, 0x10, 0x18
+_DOUBLE_TAG, _UINT_TAG, _INT_TAG, _TEXT_TAG, _BYTES_TAG, _REF_TAG = 17, 24, 32, 42, 50, 56
+
+
+class Form(IntEnum):
+    """What a stat's value is: the number itself, the id of a stat name, or a number in `texts`."""
+
+    NUMBER = 0
+    REFERENCE = 1
+    TEXT = 2
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to decode."""
+
+    # The `Need` of each event metadata id.
+    need: Callable[[Numbers], Integers]
+    stat_ids: Sequence[int]
+    texts: Numbering[bytes]
+
+
+@dataclass(frozen=True)
+class Batch:
+    metadata_id: Numbers
+    offset_ps: Numbers
+    duration_ps: Numbers
+    # One column per stat, with four rows: its event, its id, its `Form` and its value.
+    stats: Numbers
+
+
+def line_header(data: memoryview) -> Any:
+    """The XLine's name and start, which precede its events."""
+    try:
+        header = XLine.FromString(bytes(data[: _first_event(data)]))
+    except UnusualEncodingError:
+        return XLine.FromString(bytes(data))
+    return header
+
+
+def decode_quickly(data: memoryview, selection: Selection) -> Iterator[Batch]:
+    """Raises UnusualEncodingError unless the line is laid out as the profiler writes it."""
+    position = _first_event(data)
+    while position < len(data) and data[position] == _EVENT_TAG:
+        window = Window(data[position : position + WINDOW_BYTES])
+        start, end = _event_bounds(window)
+        position += int(end[-1])
+        yield _decode_events(window, start, end, selection)
+    rest = XLine.FromString(bytes(data[position:]))
+    if rest.events or rest.name or rest.timestamp_ns:
+        raise UnusualEncodingError
+
+
+def decode_with_protobuf(line: Any, selection: Selection) -> Batch:
+    events = line.events
+    needs = selection.need(np.array([event.metadata_id for event in events], np.int64))
+    stat_ids = set(selection.stat_ids)
+    rows: list[tuple[int, int, int]] = []
+    stats = []
+    for event, need in zip(events, needs.tolist(), strict=True):
+        # An event with `num_occurrences` is a sum, with no place in time.
+        if need == Need.NOTHING or event.HasField("num_occurrences"):
+            continue
+        for stat in event.stats if need == Need.STATS else ():
+            if stat.metadata_id in stat_ids and (value := stat_value(stat, selection.texts)):
+                stats.append((len(rows), stat.metadata_id, *value))
+        rows.append((event.metadata_id, event.offset_ps, event.duration_ps))
+    ids, offsets, durations = np.array(rows, np.int64).reshape(-1, 3).T
+    return Batch(ids, offsets, durations, np.array(stats, np.int64).reshape(-1, 4).T)
+
+
+def stat_value(stat: Any, texts: Numbering[bytes]) -> tuple[Form, int] | None:
+    match stat.WhichOneof("choice"):
+        case "int64_value" | "uint64_value" as field:
+            return Form.NUMBER, getattr(stat, field)
+        case "ref_value":
+            return Form.REFERENCE, stat.ref_value
+        case "str_value":
+            return Form.TEXT, texts(stat.str_value)
+    return None
+
+
+def _first_event(data: memoryview) -> int:
+    position = 0
+    while position < len(data) and data[position] != _EVENT_TAG:
+        position = field_at(data, position)[2]
+    return position
+
+
+def _event_bounds(window: Window) -> tuple[Numbers, Numbers]:
+    """Where each whole event in the window starts and ends; the first is at its very start.
+
+    Each event's size leads to the next, which is a sequential walk. Instead, every byte that looks
+    like the start of an event is a candidate, and those to which no other one leads are dropped
+    until none is. Stats look like events, so all that remain are checked to form one chain.
+    """
+    data = window.bytes
+    tag = np.flatnonzero(data[: window.size] == _EVENT_TAG)
+    size = data[1:][tag].astype(np.int64)
+    start = tag + 2
+    long = np.flatnonzero(size >= 0x80)
+    size[long] += (data[start[long]].astype(np.int64) - 1) << 7
+    start[long] += 1
+    end = start + size
+    fits = (end <= window.size) & (data[start] == _ID_TAG) & (data[start - 1] < 0x80)
+    # An event's second field tells it from most stats.
+    id_size = 1 + (data[1:][start] >> 7) + (data[1:][start] & data[2:][start]) // 0x80
+    fits &= data[1:][start + id_size] == _OFFSET_TAG
+    tag, start, end = tag[fits], start[fits], end[fits]
+    for _ in range(_MAX_PRUNING_ROUNDS):
+        if not len(tag) or tag[0]:
+            break
+        if (tag[1:] == end[:-1]).all():
+            return start, end
+        is_reached = np.zeros(window.size + 1, np.bool_)
+        is_reached[0] = is_reached[end] = True
+        keep = is_reached[tag]
+        tag, start, end = tag[keep], start[keep], end[keep]
+    raise UnusualEncodingError
+
+
+def _decode_events(window: Window, start: Numbers, end: Numbers, selection: Selection) -> Batch:
+    ids, position = window.varints(start + 1)
+    needs = selection.need(ids)
+    kept = np.flatnonzero(needs != Need.NOTHING)
+    ids, position, end, needs = ids[kept], position[kept], end[kept], needs[kept]
+    offsets, position = window.varints(position + 1)
+    durations, position = window.optional_varints(_DURATION_TAG, position, end)
+    _require(position <= end)
+    rows = np.flatnonzero(position < end)
+    stats = _decode_stats(window, rows, position[rows], end[rows], needs, selection)
+    return Batch(ids, offsets, durations, stats)
+
+
+def _decode_stats(
+    window: Window,
+    rows: Numbers,
+    position: Numbers,
+    end: Numbers,
+    needs: Integers,
+    selection: Selection,
+) -> Numbers:
+    """Steps through the stats of all events side by side. Nothing but stats may follow a stat."""
+    found = [np.empty((3, 0), np.int64)]
+    while len(rows):
+        _require(window.bytes[position] == _STAT_TAG)
+        size, start = window.varints(position + 1)
+        _require((size >= 0) & (size <= end - start))
+        position = start + size
+        found.append(np.stack((rows, start, position))[:, needs[rows] == Need.STATS])
+        more = position < end
+        rows, position, end = rows[more], position[more], end[more]
+    rows, start, end = np.concatenate(found, axis=1)
+    ids, start = window.optional_varints(_ID_TAG, start, end)
+    _require(start <= end)
+    tags = window.bytes[start]
+    kept = np.isin(ids, selection.stat_ids) & (start < end)
+    kept &= (tags != _DOUBLE_TAG) & (tags != _BYTES_TAG)
+    rows, ids, tags, start, end = rows[kept], ids[kept], tags[kept], start[kept], end[kept]
+    _require(np.isin(tags, (_UINT_TAG, _INT_TAG, _TEXT_TAG, _REF_TAG)))
+    values, start = window.varints(start + 1)
+    is_text = tags == _TEXT_TAG
+    _require((start <= end) & (end - start == values * is_text))
+    bounds = zip(start[is_text].tolist(), end[is_text].tolist(), strict=True)
+    values[is_text] = [selection.texts(window.raw[first:last]) for first, last in bounds]
+    forms = np.select([is_text, tags == _REF_TAG], [Form.TEXT, Form.REFERENCE], Form.NUMBER)
+    return np.stack((rows, ids, forms, values))
+
+
+def _require(holds: Any) -> None:
+    if not holds.all():
+        raise UnusualEncodingError

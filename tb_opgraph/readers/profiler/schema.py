@@ -1,0 +1,77 @@
+"""The fields of XSpace and HloProto that are read. TensorBoard ships neither schema.
+
+They live in a private pool, because the default one clashes with TensorFlow's own. Text is
+declared as bytes, so that a name that is not UTF-8 does not fail the whole file.
+"""
+
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+# "<type> <name> <number>". A type with "*" is repeated; fields with "|" form the message's oneof.
+_MESSAGES = {
+    "XSpace": "bytes* planes 1, bytes* errors 2, bytes* hostnames 4",
+    "XPlane": "int64 id 1, bytes name 2, bytes* lines 3, EventEntry* event_metadata 4,"
+    "StatEntry* stat_metadata 5, XStat* stats 6",
+    "EventEntry": "int64 key 1, XEventMetadata value 2",
+    "StatEntry": "int64 key 1, XStatMetadata value 2",
+    "XEventMetadata": "bytes name 2, bytes display_name 4, XStat* stats 5",
+    "XStatMetadata": "bytes name 2",
+    "XLine": "int64 id 1, bytes name 2, int64 timestamp_ns 3, XEvent* events 4,"
+    "bytes display_name 11",
+    "XEvent": "int64 metadata_id 1, int64| offset_ps 2, int64| num_occurrences 5,"
+    "int64 duration_ps 3, XStat* stats 4",
+    # Unsigned values are read as signed: one stat can be written both ways in one file.
+    "XStat": "int64 metadata_id 1, double| double_value 2, int64| uint64_value 3,"
+    "int64| int64_value 4, bytes| str_value 5, bytes| bytes_value 6, int64| ref_value 7",
+    "HloProto": "HloModule module 1",
+    "HloModule": "bytes name 1, HloComputation* computations 3",
+    "HloComputation": "HloInstruction* instructions 2, int64 id 5",
+    "HloInstruction": "bytes name 1, bytes opcode 2, OpMetadata metadata 7, int64 id 35,"
+    "int64* operand_ids 36, int64* called_computation_ids 38",
+    "OpMetadata": "bytes op_type 1, bytes op_name 2",
+}
+
+
+def _build_pool() -> descriptor_pool.DescriptorPool:
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="profiler.proto", syntax="proto3")
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        if "|" in fields:
+            message.oneof_decl.add(name="choice")
+        for declaration in fields.split(","):
+            kind, name, number = declaration.split()
+            field = message.field.add(name=name, number=int(number))
+            field.label = kinds.LABEL_REPEATED if "*" in kind else kinds.LABEL_OPTIONAL
+            if "|" in kind:
+                field.oneof_index = 0
+            kind = kind.rstrip("*|")
+            if kind in _MESSAGES:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(file.SerializeToString())
+    return pool
+
+
+_POOL = _build_pool()
+
+
+def _message_class(name: str) -> Any:
+    descriptor = _POOL.FindMessageTypeByName(name)
+    if hasattr(message_factory, "GetMessageClass"):
+        return message_factory.GetMessageClass(descriptor)
+    factory: Any = message_factory.MessageFactory(_POOL)  # before protobuf 4.22
+    return factory.GetPrototype(descriptor)
+
+
+XSpace = _message_class("XSpace")
+XPlane = _message_class("XPlane")
+XLine = _message_class("XLine")
+HloProto = _message_class("HloProto")
+
+
+def text(raw: bytes) -> str:
+    return raw.decode(errors="replace")

@@ -1,0 +1,175 @@
+"""Where the steps of one host begin and end: by markers, else by function runs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tb_opgraph.model.columns import Integers, Mask, Numbering, Times
+from tb_opgraph.model.profile import Indices
+from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
+from tb_opgraph.readers.profiler.spans import Spans
+
+# Only used to tell the training step from a validation step; phases are decided elsewhere.
+_GRADIENT_NAME = re.compile(r"gradient_tape/|(?:^|/)gradients(?:_\d+)?/|transpose\(jvp\(")
+_TRACE_NUMBER = re.compile(r"(_\d+)+$")
+
+
+@dataclass(slots=True)
+class Steps:
+    source: Literal["markers", "functions", "none"]
+    # The marker's or the function's name.
+    title: str
+    # Empty where a step has no number.
+    numbers: list[str]
+    start: Times
+    end: Times
+    # Each event's step.
+    of_event: Indices
+    # The share of op time in functions that ran between steps, such as validation.
+    outside_share: float = 0.0
+
+
+def find_steps(events: Events, calls: NamedSpans, markers: Sequence[Marker]) -> Steps:
+    work = _Work(events)
+    runs = _main_runs(work, calls)
+    if markers:
+        steps = _from_markers(work, markers, runs)
+    elif len(runs):
+        start, end = _with_surrounding_calls(runs, _top_level(events, calls))
+        steps = _steps(events, "functions", calls.names[runs.item[0]], [""] * len(runs), start, end)
+    else:
+        start, end = (
+            events.start.min(keepdims=True),
+            (events.start + events.duration).max(keepdims=True),
+        )
+        return _steps(events, "none", "", [""], start, end)
+    between = Spans(steps.start, steps.end, steps.of_event).index_at(calls.spans.start) < 0
+    if between.any() and (total := work.time.sum()):
+        strays = calls.spans.take(np.flatnonzero(between))
+        steps.outside_share = float(work.within(strays)[0].sum() / total)
+    _wait_for_accelerators(steps, events)
+    return steps
+
+
+class _Work:
+    """The op time of the model, to weigh the candidates for a step by."""
+
+    def __init__(self, events: Events) -> None:
+        self.events = events
+        self.time = events.own * events.where(lambda label: not label.in_dataset)
+        self._gradients = events.issued[events.where(lambda x: _GRADIENT_NAME.search(x.name))]
+
+    def within(self, spans: Spans) -> tuple[Times, Mask]:
+        """For each span its op time, and whether it computes gradients."""
+        size = len(spans) + 1
+        time = np.bincount(spans.index_at(self.events.issued) + 1, self.time, size)[1:]
+        trains = np.bincount(spans.index_at(self._gradients) + 1, minlength=size)[1:] > 0
+        return time.astype(np.float64), trains
+
+
+def _main_runs(work: _Work, calls: NamedSpans) -> Spans:
+    """The runs of the function that trains, or else of the one that does the most work."""
+    time, trains = work.within(calls.spans)
+    item = calls.spans.item
+    function_trains = np.bincount(item, trains, len(calls.names)) > 0
+    # Retracing, as for a last and smaller batch, only changes the number in a function's name.
+    families: Numbering[tuple[bool, str]] = Numbering()
+    pairs = zip(function_trains.tolist(), calls.names, strict=True)
+    family = np.array([families((t, _TRACE_NUMBER.sub("", name))) for t, name in pairs], int)[item]
+    totals = np.bincount(family, time, len(families.items()))
+    ranks = [(key[0], total) for key, total in zip(families.items(), totals, strict=True)]
+    # In an eager step, small functions run many times: Keras 2 has one for each variable's update.
+    is_mostly_eager = 2 * work.time[work.events.where(lambda x: x.eager)].sum() > work.time.sum()
+    if not ranks or (is_mostly_eager and not max(ranks)[0]):
+        return calls.spans.take(np.empty(0, np.intp))
+    return calls.spans.take(np.flatnonzero(family == ranks.index(max(ranks))))
+
+
+def _from_markers(work: _Work, markers: Sequence[Marker], runs: Spans) -> Steps:
+    """Of several kinds of markers, those that train count; of nested ones, the inner."""
+    kinds: dict[str, list[int]] = {}
+    for index, marker in enumerate(markers):
+        kinds.setdefault(marker.name, []).append(index)
+    starts, ends = np.array([(marker.start, marker.end) for marker in markers]).T
+    options = [Spans.outermost(starts[rows], ends[rows], np.array(rows)) for rows in kinds.values()]
+
+    def rank(spans: Spans) -> tuple[bool, int, float]:
+        time, trains = work.within(spans)
+        return bool(trains.any()), int(trains.sum()), float(time.sum())
+
+    marked = max(options, key=rank) if len(options) > 1 else options[0]
+    # Keras 2 starts the profiler inside the marker of the first step, which so goes unrecorded.
+    holder = marked.index_at(runs.start)
+    is_one_per_step = np.bincount(holder[holder >= 0]).max(initial=0) == 1
+    unmarked = np.flatnonzero((holder < 0) & is_one_per_step)
+    start = np.concatenate((marked.start, runs.start[unmarked]))
+    end = np.concatenate((marked.end, runs.end[unmarked]))
+    numbers = [markers[index].number for index in marked.item.tolist()] + [""] * len(unmarked)
+    order = np.argsort(start, kind="stable")
+    numbers = _fill_in_numbers([numbers[index] for index in order.tolist()])
+    title = markers[marked.item[0]].name
+    return _steps(work.events, "markers", title, numbers, start[order], end[order])
+
+
+def _fill_in_numbers(numbers: list[str]) -> list[str]:
+    """An unmarked first or last step continues the count of its neighbour."""
+    for end, neighbour, change in ((0, 1, -1), (-1, -2, 1)) if len(numbers) > 1 else ():
+        if not numbers[end] and re.fullmatch(r"[1-9][0-9]{0,17}", numbers[neighbour]):
+            numbers[end] = str(int(numbers[neighbour]) + change)
+    return numbers
+
+
+def _top_level(events: Events, calls: NamedSpans) -> Spans:
+    """What the user's program asked for, in order: function calls and eager ops."""
+    eager = np.flatnonzero(
+        events.where(lambda label: label.eager and not label.in_dataset and not label.kernel)
+    )
+    return Spans.outermost(
+        np.concatenate((calls.spans.start, events.start[eager])),
+        np.concatenate((calls.spans.end, events.start[eager] + events.duration[eager])),
+        np.concatenate((calls.spans.item, events.label[eager] + len(calls.names))),
+    )
+
+
+def _with_surrounding_calls(runs: Spans, calls: Spans) -> tuple[Times, Times]:
+    """A step is a run of the main function with the calls that always precede and follow it."""
+    start, end = runs.start.copy(), runs.end.copy()
+    at = calls.index_at(runs.start)
+    if len(runs) < 2 or (np.diff(at) < 1).any():
+        return start, end
+    gaps = [calls.item[a + 1 : b] for a, b in zip([-1, *at], [*at, len(calls)], strict=True)]
+    before = min(_common_start(gaps[0][::-1], gap[::-1]) for gap in gaps[1:-1])
+    after = min(_common_start(gaps[-1], gap[: len(gap) - before]) for gap in gaps[1:-1])
+    return calls.start[at - before], calls.end[at + after]
+
+
+def _common_start(first: Integers, second: Integers) -> int:
+    size = min(len(first), len(second))
+    return int(np.append(first[:size] != second[:size], True).argmax())
+
+
+def _steps(
+    events: Events,
+    source: Literal["markers", "functions", "none"],
+    title: str,
+    numbers: list[str],
+    start: Times,
+    end: Times,
+) -> Steps:
+    """An event between two steps counts to the earlier one, so that no time is dropped."""
+    of_event = np.searchsorted(start[1:], events.issued, side="right").astype(np.int32)
+    return Steps(source, title, numbers, start, end, of_event)
+
+
+def _wait_for_accelerators(steps: Steps, events: Events) -> None:
+    """A step lasts until its last kernel ends, and the next one is not charged for that wait."""
+    rows = np.flatnonzero(events.where(lambda label: label.kernel and label.kind != "launch"))
+    rows = rows[events.issued[rows] <= steps.end[steps.of_event[rows]]]
+    if len(rows):
+        end = steps.end.copy()
+        np.maximum.at(end, steps.of_event[rows], events.start[rows] + events.duration[rows])
+        waited = np.minimum(np.maximum(steps.start[1:], end[:-1]), end[1:])
+        steps.start, steps.end = np.concatenate((steps.start[:1], waited)), end

@@ -1,0 +1,117 @@
+"""The event table of a profile's hosts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tb_opgraph.model.columns import distinct_rows
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.profile import Indices, Label, Profile, Step
+from tb_opgraph.readers.profiler.events import Events, NamedSpans, concatenate
+from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, findings_of
+from tb_opgraph.readers.profiler.gpu import mark_launches, read_gpu
+from tb_opgraph.readers.profiler.host import read_host
+from tb_opgraph.readers.profiler.steps import Steps, find_steps
+from tb_opgraph.readers.profiler.tpu import read_tpus
+from tb_opgraph.readers.profiler.trace import HOST_DEVICE, PS_PER_US, Trace
+
+
+def profile_of(traces: list[Trace]) -> Profile:
+    """Empties `traces`, so that each one's memory is freed as soon as it is read."""
+    several = len(traces) > 1
+    parts, host_steps = [], []
+    findings: list[Finding] = []
+    while traces:
+        trace = traces.pop(0)
+        events, steps = _read_trace(trace, f"{trace.host_name if several else ''}/device:")
+        parts.append(events)
+        if steps:
+            host_steps.append(steps)
+            findings += findings_of(trace, events, steps)
+        del trace
+    events = concatenate(parts)
+    origin = min((min(events.start.min(), s.start[0]) for s in host_steps), default=0.0)
+    merged_steps, step = _merge_steps(host_steps, origin)
+    samples, lane = distinct_rows(events.lane)
+    return Profile(
+        labels=events.labels,
+        lanes=[events.lanes[index] for index in events.lane[samples].tolist()],
+        steps=merged_steps,
+        label=events.label,
+        lane=lane,
+        step=step,
+        start_us=(events.start - origin) / PS_PER_US,
+        duration_us=events.duration / PS_PER_US,
+        self_us=events.own / PS_PER_US,
+        findings=list(dict.fromkeys(findings)) if host_steps else [EMPTY_PROFILE],
+    )
+
+
+def _read_trace(trace: Trace, prefix: str) -> tuple[Events, Steps | None]:
+    host_device = prefix + HOST_DEVICE
+    host = read_host(trace.host, trace.programs, host_device)
+    busy = [plane for plane in trace.accelerators if len(plane.type)]
+    tpus = read_tpus([plane for plane in busy if plane.device.startswith("TPU")], trace, prefix)
+    accelerators = tpus.cores + [
+        read_gpu(plane, trace, host.events, prefix + plane.device, host_device)
+        for plane in busy
+        if plane.device.startswith("GPU")
+    ]
+    parts = [host.events, *(work.events for work in accelerators)]
+    for part in parts:
+        _name_functions(part, host.calls)
+    if accelerators:
+        mark_launches(host.events, accelerators)
+    events = concatenate(parts)
+    if not len(events.label):
+        return events, None
+    return events, find_steps(events, host.calls, tpus.markers or host.markers)
+
+
+def _name_functions(events: Events, calls: NamedSpans) -> None:
+    def name(label: Label, call: int) -> Label:
+        function = calls.names[call] if call >= 0 else ""
+        # JAX does not wait for a program, so its module says more than the call that is running.
+        keeps_module = label.function and not function.startswith("__")
+        if label.in_dataset or keeps_module or not function:
+            return label
+        return replace(label, function=function)
+
+    events.relabel(name, calls.spans.item_at(events.issued))
+
+
+def _merge_steps(hosts: Sequence[Steps], origin: float) -> tuple[list[Step], Indices]:
+    """Hosts' steps are the same if their markers have the same number, else by their order."""
+    by_number = all(number for host in hosts for number in host.numbers)
+    indices: dict[tuple[str, int], int] = {}
+    steps: list[Step] = []
+    columns = [np.empty(0, np.int32)]
+    # A host that only serves the others, such as a parameter server, has no steps of its own.
+    for host in hosts:
+        seen: Counter[str] = Counter()
+        numbers = []
+        for order, number in enumerate(host.numbers):
+            key = (number, seen[number]) if by_number else ("", order)
+            seen[number] += 1
+            start = float(host.start[order] - origin) / PS_PER_US
+            wall = float(host.end[order] - host.start[order]) / PS_PER_US
+            index = indices.setdefault(key, len(steps))
+            if index == len(steps):
+                steps.append(Step(_step_name(host, order, seen[number]), start, wall))
+            elif host.source != "none" and wall > (steps[index].wall_us or 0.0):
+                steps[index] = replace(steps[index], wall_us=wall)
+            numbers.append(index)
+        columns.append(np.array(numbers, np.int32)[host.of_event])
+    return steps, np.concatenate(columns)
+
+
+def _step_name(steps: Steps, order: int, occurrence: int) -> str:
+    if steps.source == "none":
+        return "whole profile"
+    if not steps.numbers[order]:
+        return f"step {order + 1}"
+    # Keras counts from 0 again in each epoch.
+    repeat = f" ({occurrence})" if occurrence > 1 else ""
+    return f"{steps.title} {steps.numbers[order]}{repeat}"

@@ -1,0 +1,113 @@
+"""A TPU's instructions, and the program runs and steps that it records itself."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tb_opgraph.model.columns import Integers, Numbering, distinct_rows
+from tb_opgraph.model.profile import Label, Lane
+from tb_opgraph.readers.profiler.events import Events, Marker
+from tb_opgraph.readers.profiler.gpu import DeviceWork
+from tb_opgraph.readers.profiler.hlo import split_program_title
+from tb_opgraph.readers.profiler.host import first_seen
+from tb_opgraph.readers.profiler.labels import instruction_label
+from tb_opgraph.readers.profiler.spans import Spans, self_times
+from tb_opgraph.readers.profiler.trace import (
+    TPU_MODULES,
+    TPU_OPS,
+    TPU_STEPS,
+    EventType,
+    Plane,
+    Trace,
+)
+
+
+@dataclass(slots=True)
+class TpuActivity:
+    cores: list[DeviceWork]
+    # The cores' own steps. Empty if the host's steps can be used instead.
+    markers: list[Marker]
+
+
+def read_tpus(planes: Sequence[Plane], trace: Trace, prefix: str) -> TpuActivity:
+    cores = [_read_core(plane, trace, prefix + plane.device) for plane in planes]
+    if all(_issue_with_host(core, plane, trace) for core, plane in zip(cores, planes, strict=True)):
+        return TpuActivity(cores, [])
+    return TpuActivity(cores, _issue_with_own_steps(cores, planes))
+
+
+def _line(plane: Plane, name: str) -> Integers:
+    return np.flatnonzero(np.array([line == name for line in plane.lines], np.bool_)[plane.line])
+
+
+def _spans(plane: Plane, name: str) -> Spans:
+    rows = _line(plane, name)
+    return Spans.outermost(plane.start[rows], plane.start[rows] + plane.duration[rows], rows)
+
+
+def _read_core(plane: Plane, trace: Trace, device: str) -> DeviceWork:
+    rows = _line(plane, TPU_OPS)
+    start, duration, types = plane.start[rows], plane.duration[rows], plane.type[rows]
+    module = np.append(plane.type, -1)[_spans(plane, TPU_MODULES).item_at(start)]
+
+    def label(event: EventType, module_type: int) -> Label:
+        title = plane.types[module_type].name if module_type >= 0 else ""
+        module_name, program_id = split_program_title(title)
+        # The event's name can be the instruction's whole text: "%fusion.3 = f32[8] fusion(...)".
+        name = event.name.partition(" = ")[0].lstrip("%")
+        stats = {"hlo_op": name, "hlo_module": module_name, "program_id": program_id}
+        return instruction_label(
+            EventType(name, {**stats, **event.stats}), trace.programs, "kernel"
+        )
+
+    samples, group = distinct_rows(types, module)
+    lane = np.zeros(len(rows), np.int32)
+    events = Events(
+        labels=[label(plane.types[types[row]], int(module[row])) for row in samples.tolist()],
+        lanes=[Lane(device, TPU_OPS)],
+        label=group,
+        lane=lane,
+        start=start,
+        duration=duration,
+        # A loop's event spans the instructions of its body.
+        own=self_times(lane, start, duration),
+        issued=start.copy(),
+    )
+    return DeviceWork(device, events, np.full(len(rows), -1))
+
+
+def _issue_with_host(core: DeviceWork, plane: Plane, trace: Trace) -> bool:
+    """Date each program run by the host event that enqueued it; False if there is none."""
+    runs = plane.links["run_id"]
+    enqueued = np.full(len(plane.type) + 1, -1)
+    enqueued[runs.rows] = first_seen(trace.host, "run_id", runs.values)
+    source = enqueued[_spans(plane, TPU_MODULES).item_at(core.events.start)]
+    core.events.issued[source >= 0] = trace.host.start[source[source >= 0]]
+    return bool((source >= 0).any())
+
+
+def _issue_with_own_steps(cores: Sequence[DeviceWork], planes: Sequence[Plane]) -> list[Marker]:
+    """Cores start a step at slightly different times: date its events by the earliest."""
+    line = TPU_STEPS if all(len(_line(plane, TPU_STEPS)) for plane in planes) else TPU_MODULES
+    keys: Numbering[tuple[str, int]] = Numbering()
+    spans = []
+    for plane in planes:
+        found = _spans(plane, line)
+        seen: Counter[str] = Counter()
+        numbers = []
+        for index in plane.type[found.item].tolist():
+            name = plane.types[index].name
+            numbers.append(keys((name, seen[name])))
+            seen[name] += 1
+        spans.append(Spans(found.start, found.end, np.array(numbers, np.int32)))
+    first, last = np.full(len(keys.items()), np.inf), np.full(len(keys.items()), -np.inf)
+    for each in spans:
+        np.minimum.at(first, each.item, each.start)
+        np.maximum.at(last, each.item, each.end)
+    for core, each in zip(cores, spans, strict=True):
+        step = each.item_at(core.events.start)
+        core.events.issued[step >= 0] = first[step[step >= 0]]
+    titles = [("step", name) if line == TPU_STEPS else (name, str(n)) for name, n in keys.items()]
+    return [Marker(*title, a, b) for title, a, b in zip(titles, first, last, strict=True)]

@@ -1,0 +1,99 @@
+"""Protobuf's wire format, read in place: a profile can be too large to copy or to parse at once."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.int64]
+_VARINT, _SIZED = 0, 2
+# Reading a field may look this far past its start.
+_PADDING = 64
+
+
+class UnusualEncodingError(Exception):
+    """Bytes that are left to the protobuf library, which either reads or rejects them."""
+
+
+def _varint(data: memoryview, position: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(data[position : position + 10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, position + index + 1
+    raise UnusualEncodingError
+
+
+def field_at(data: memoryview, position: int) -> tuple[int, int, int]:
+    """The field's tag, and where its value starts and ends."""
+    tag, start = _varint(data, position)
+    size, end = _varint(data, start)
+    if tag & 7 == _SIZED:
+        start, end = end, end + size
+    if tag & 7 not in (_VARINT, _SIZED) or end > len(data):
+        raise UnusualEncodingError
+    return tag, start, end
+
+
+def parse_around(message_class: Any, data: memoryview, name: str) -> tuple[Any, list[memoryview]]:
+    """A message, and the values of its repeated bytes field `name` as views that copy nothing."""
+    number = message_class.DESCRIPTOR.fields_by_name[name].number
+    views, others, position = [], [], 0
+    try:
+        while position < len(data):
+            tag, start, end = field_at(data, position)
+            if tag >> 3 > number:
+                break
+            if tag == number << 3 | _SIZED:
+                views.append(data[start:end])
+            else:
+                others.append(data[position:end])
+            position = end
+    except UnusualEncodingError:
+        pass
+    message = message_class.FromString(b"".join([*others, data[position:]]))
+    return message, views + [memoryview(value) for value in getattr(message, name)]
+
+
+class Window:
+    """A stretch of bytes in which a field is read at many positions at once."""
+
+    def __init__(self, data: memoryview) -> None:
+        self.size = len(data)
+        self.raw = b"".join((data, bytes(_PADDING)))
+        self.bytes = np.frombuffer(self.raw, np.uint8)
+        # Overlapping: the eight bytes from each position on.
+        self._words: Numbers = np.ndarray((len(self.raw) - 7,), "<i8", self.raw, strides=(1,))
+
+    def varints(self, position: Numbers) -> tuple[Numbers, Numbers]:
+        """The values, as signed 64-bit numbers, and the positions after them."""
+        words = self._words[position]
+        stops = ~words & np.int64(-0x7F7F7F7F7F7F7F80)  # the top bit of each byte
+        own_bits = stops ^ (stops - 1)
+        size = ((own_bits & 0x0101010101010101) * 0x0101010101010101) >> 56
+        value = words & own_bits
+        value = (value & 0x007F007F007F007F) | (value & 0x7F007F007F007F00) >> 1
+        value = (value & 0x00003FFF00003FFF) | (value & 0x3FFF00003FFF0000) >> 2
+        value = (value & 0x000000000FFFFFFF) | (value & 0x0FFFFFFF00000000) >> 4
+        if not stops.all():
+            long = np.flatnonzero(stops == 0)
+            tail = self._words[position[long] + 8]
+            has_tenth = tail >> 7 & 1
+            tenth = (tail >> 8 & 0xFF) * has_tenth
+            if (tenth > 1).any():
+                raise UnusualEncodingError
+            value[long] |= (tail & 0x7F) << 56 | tenth << 63
+            size[long] = 9 + has_tenth
+        return value, position + size
+
+    def optional_varints(
+        self, tag: int, position: Numbers, end: Numbers
+    ) -> tuple[Numbers, Numbers]:
+        """Like `varints` for a field with its tag. Where it is absent: 0, and the same position."""
+        present = (self.bytes[position] == tag) & (position < end)
+        if present.all():
+            return self.varints(position + 1)
+        value, after = np.zeros_like(position), position.copy()
+        rows = np.flatnonzero(present)
+        value[rows], after[rows] = self.varints(position[rows] + 1)
+        return value, after

@@ -1,0 +1,208 @@
+"""`*.xplane.pb`: the XSpace that the profiler of TensorFlow 2 and JAX writes for each host."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from tb_opgraph.model.columns import Integers, Numbering, distinct_rows
+from tb_opgraph.model.errors import LogError
+from tb_opgraph.model.profile import Indices, ProfileOutline
+from tb_opgraph.readers.profiler import lines, trace
+from tb_opgraph.readers.profiler.hlo import Programs, framework_op
+from tb_opgraph.readers.profiler.lines import Batch, Form, Selection
+from tb_opgraph.readers.profiler.schema import XLine, XPlane, XSpace, text
+from tb_opgraph.readers.profiler.trace import EventType, Need, Plane, PlaneBuilder, Trace
+from tb_opgraph.readers.profiler.wire import Numbers, UnusualEncodingError, parse_around
+
+_PS_PER_NS = 1000.0
+# A line's start counts from the epoch in some versions, and from the profile's start in others.
+_EPOCH_NS = 10**18
+
+
+def read_xplane(path: str, data: bytes, host_name: str) -> Trace:
+    with _reporting_damage(path):
+        space, planes = _open(path, data)
+        origin_ns = min((start for plane in planes for start in plane.starts_ns()), default=0)
+        builders: dict[str, PlaneBuilder] = {trace.HOST_DEVICE: PlaneBuilder(trace.HOST_DEVICE)}
+        for plane in planes:
+            if plane.device:
+                builder = builders.setdefault(plane.device, PlaneBuilder(plane.device))
+                _EventReader(plane, builder, origin_ns).read()
+    built: list[Plane] = [builder.build() for builder in builders.values()]
+    errors = [text(error) for error in space.errors]
+    return Trace(host_name, built[0], built[1:], _programs(planes), errors)
+
+
+def outline_xplane(path: str, data: bytes) -> ProfileOutline:
+    with _reporting_damage(path):
+        _, planes = _open(path, data)
+        starts = [start for plane in planes for start in plane.starts_ns()]
+    names, mentioned = set(), set()
+    for plane in planes:
+        starts += [
+            stat.uint64_value or stat.int64_value
+            for stat in plane.message.stats
+            if plane.stat_names.get(stat.metadata_id) == "profile_start_time"
+        ]
+        if plane.device:
+            mentioned.update(plane.stat_names.values())
+            mentioned.update(text(entry.value.name) for entry in plane.message.event_metadata)
+    for candidate in mentioned:
+        if match := trace.OP_EVENT.fullmatch(candidate.partition("#")[0]):
+            names.add(framework_op(match[1])[0])
+    programs = _programs(planes)
+    for module, program_id in programs.keys():  # noqa: SIM118
+        has_run = module in mentioned or f"{module}({program_id})" in mentioned
+        if has_run and (program := programs.find(module, program_id)):
+            names |= program.op_names()
+    start_ns = min((start for start in starts if start > _EPOCH_NS), default=None)
+    return ProfileOutline(frozenset(names), start_ns / 1e9 if start_ns else None)
+
+
+@contextmanager
+def _reporting_damage(path: str) -> Iterator[None]:
+    try:
+        yield
+    except DecodeError:
+        raise LogError(f"{path}: the profile is damaged, or not yet written in full") from None
+
+
+class _OpenPlane:
+    """An XPlane with its tables parsed, and its lines still as bytes."""
+
+    def __init__(self, data: memoryview) -> None:
+        self.message, self.lines = parse_around(XPlane, data, "lines")
+        self.device = trace.device_of_plane(text(self.message.name))
+        self.stat_names: dict[int, str] = {
+            entry.key: text(entry.value.name) for entry in self.message.stat_metadata
+        }
+
+    def starts_ns(self) -> Iterator[int]:
+        if self.device:
+            yield from (lines.line_header(line).timestamp_ns for line in self.lines)
+
+
+def _open(path: str, data: bytes) -> tuple[Any, list[_OpenPlane]]:
+    space, planes = parse_around(XSpace, memoryview(data), "planes")
+    if not data:
+        raise LogError(f"{path}: the profile is empty, or not yet written")
+    return space, [_OpenPlane(plane) for plane in planes]
+
+
+def _programs(planes: Iterable[_OpenPlane]) -> Programs:
+    programs = Programs()
+    for plane in planes:
+        if plane.message.name == b"/host:metadata":
+            for entry in plane.message.event_metadata:
+                for stat in entry.value.stats:
+                    if stat.bytes_value:
+                        programs.add(text(entry.value.name), stat.bytes_value)
+    return programs
+
+
+class _EventReader:
+    """Adds the events of one XPlane to a builder."""
+
+    def __init__(self, plane: _OpenPlane, builder: PlaneBuilder, origin_ns: int) -> None:
+        self._plane, self._builder, self._origin_ns = plane, builder, origin_ns
+        self._texts: Numbering[bytes] = Numbering()
+        names = plane.stat_names.items()
+        self._describing = [key for key, name in names if name in trace.DESCRIBING_STATS]
+        self._linking = {key: name for key, name in names if name in trace.LINKING_STATS}
+        metadata = {entry.key: entry.value for entry in plane.message.event_metadata}
+        self._ids = np.array(sorted(metadata), np.int64)
+        self._bare_types = [self._bare_type(metadata[key]) for key in self._ids.tolist()]
+        self._first_type = builder.add_types(self._bare_types)
+        self._detailed_types: dict[tuple[Any, ...], int] = {}
+        needs = trace.needs_of(builder.device, [event.name for event in self._bare_types])
+        self._needs = np.array([*needs, Need.NOTHING], np.int8)
+
+    def read(self) -> None:
+        stat_ids = [*self._describing, *self._linking]
+        selection = Selection(lambda ids: self._needs[self._index(ids)], stat_ids, self._texts)
+        for data in self._plane.lines:
+            try:
+                line = lines.line_header(data)
+                if line.name and not self._is_measured(line):
+                    continue
+                batches = list(lines.decode_quickly(data, selection))
+            except UnusualEncodingError:
+                line = XLine.FromString(bytes(data))
+                batches = [lines.decode_with_protobuf(line, selection)]
+            if self._is_measured(line):
+                self._add_line(line, batches)
+
+    def _is_measured(self, line: Any) -> bool:
+        return trace.is_measured_line(self._builder.device, text(line.name))
+
+    def _add_line(self, line: Any, batches: list[Batch]) -> None:
+        self._builder.add_line(text(line.name) or f"thread {line.id}")
+        line_start = (line.timestamp_ns - self._origin_ns) * _PS_PER_NS
+        texts = self._texts.items()
+        while batches:
+            batch = batches.pop(0)
+            rows, ids, forms, values = batch.stats
+            for key, name in self._linking.items():
+                chosen = (ids == key) & (forms == Form.NUMBER)
+                self._builder.add_links(name, rows[chosen], values[chosen])
+            types = self._types(batch, texts)
+            self._builder.add_events(types, batch.offset_ps + line_start, batch.duration_ps)
+
+    def _index(self, ids: Numbers) -> Integers:
+        """Each metadata id's place in `_ids`, or -1."""
+        known = self._ids
+        if len(known) and int(known[-1]) - int(known[0]) == len(known) - 1:
+            index = ids - known[0]
+            return np.where((index >= 0) & (index < len(known)), index, -1)
+        return trace.positions_in(known, ids)
+
+    def _bare_type(self, metadata: Any) -> EventType:
+        name, stats = trace.split_encoded_stats(text(metadata.name))
+        for stat in metadata.stats:
+            if stat.metadata_id in self._describing:
+                texts: Numbering[bytes] = Numbering()
+                if value := lines.stat_value(stat, texts):
+                    stat_name = self._plane.stat_names[stat.metadata_id]
+                    stats[stat_name] = self._stat_text(*value, texts.items())
+        return EventType(name, stats)
+
+    def _stat_text(self, form: int, value: int, texts: list[bytes]) -> str:
+        if form == Form.REFERENCE:
+            return self._plane.stat_names.get(value, "")
+        return text(texts[value]) if form == Form.TEXT else str(value)
+
+    def _types(self, batch: Batch, texts: list[bytes]) -> Indices:
+        """Events that agree in their metadata and their describing stats share a type."""
+        bare = self._index(batch.metadata_id)
+        types = (bare + self._first_type).astype(np.int32)
+        stats = batch.stats[:, np.isin(batch.stats[1], self._describing)]
+        if not stats.size:
+            return types
+        rows, ids, forms, values = stats
+        described, rows = np.unique(rows, return_inverse=True)
+        samples, codes = distinct_rows(ids, forms, np.unique(values, return_inverse=True)[1])
+        distinct = [tuple(stat) for stat in stats[1:, samples].T.tolist()]
+        present, columns = np.unique(ids, return_inverse=True)
+        table = np.full((len(present), len(described)), -1)
+        table[columns, rows] = codes
+        samples, groups = distinct_rows(bare[described], *table)
+        numbers = [
+            self._detailed_type((index, *(distinct[code] for code in row if code >= 0)), texts)
+            for index, row in zip(
+                bare[described[samples]].tolist(), table[:, samples].T.tolist(), strict=True
+            )
+        ]
+        types[described] = np.array(numbers)[groups]
+        return types
+
+    def _detailed_type(self, key: tuple[Any, ...], texts: list[bytes]) -> int:
+        if key not in self._detailed_types:
+            bare = self._bare_types[key[0]]
+            stats = dict(bare.stats)
+            for stat_id, form, value in key[1:]:
+                stats[self._plane.stat_names[stat_id]] = self._stat_text(form, value, texts)
+            self._detailed_types[key] = self._builder.add_types([EventType(bare.name, stats)])
+        return self._detailed_types[key]
