@@ -1,9 +1,71 @@
 """Names for the events of eager ops, which a profile knows only by type."""
 
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from tb_opgraph.analysis.alignment import certain_pairs
+from tb_opgraph.model.capture import EAGER_ATTR
 from tb_opgraph.model.graph import Graph
-from tb_opgraph.model.profile import Profile
+from tb_opgraph.model.profile import Indices, Label, Profile
 
 
 def name_eager_events(profile: Profile, graph: Graph) -> Profile:
-    """The profile, with eager events labelled by the top-level nodes that they ran."""
-    return profile
+    """The profile, with eager events labelled by the top-level nodes that they ran.
+
+    Each step's order of op types is aligned with the graph's. An event whose node is in doubt
+    keeps its label.
+    """
+    nodes = [node for node in graph.nodes if node.details.attr(EAGER_ATTR)]
+    node_of = _nodes_of_host_events(profile, tuple(node.type for node in nodes))
+    rows = np.flatnonzero(node_of >= 0)
+    if not len(rows):
+        return profile
+    numbers: dict[Label, int] = {}
+    label = np.empty_like(profile.label)
+    pairs, pair_of_row = np.unique(
+        np.stack([profile.label, node_of], axis=1), axis=0, return_inverse=True
+    )
+    renumbered = []
+    for old, node in pairs.tolist():
+        named = profile.labels[old]
+        if node >= 0:
+            named = replace(named, name=nodes[node].name, eager=False)
+        renumbered.append(numbers.setdefault(named, len(numbers)))
+    label[:] = np.array(renumbered)[pair_of_row.ravel()]
+    peaks = {
+        numbers[profile.labels[old]]: peak
+        for old, peak in profile.peak_memory_bytes.items()
+        if profile.labels[old] in numbers
+    }
+    return replace(profile, labels=list(numbers), label=label, peak_memory_bytes=peaks)
+
+
+def _nodes_of_host_events(profile: Profile, types: tuple[str, ...]) -> Indices:
+    """For each event, an index into `types`, or -1."""
+    # Types that no node has are not watched, such as the making of a tensor from a Python value.
+    known = set(types)
+    is_candidate = np.array(
+        [
+            label.eager
+            and label.kind in ("op", "launch")
+            and not label.in_dataset
+            and label.type in known
+            for label in profile.labels
+        ],
+        np.bool_,
+    )
+
+    @functools.cache
+    def align(labels: tuple[int, ...]) -> Indices:
+        pairs = certain_pairs(tuple(profile.labels[label].type for label in labels), types)
+        return np.array(pairs, np.int32).reshape(-1, 2)
+
+    node_of = np.full(len(profile.label), -1, np.int32)
+    rows = np.flatnonzero(is_candidate[profile.label])
+    rows = rows[np.lexsort((profile.start_us[rows], profile.step[rows]))]
+    for in_step in np.split(rows, np.flatnonzero(np.diff(profile.step[rows])) + 1):
+        events, nodes = align(tuple(profile.label[in_step].tolist())).T
+        node_of[in_step[events]] = nodes
+    return node_of

@@ -9,6 +9,9 @@ from tb_opgraph.model.phase import Phase
 NOTES_PLUGIN = "opgraph"
 NOTES_VERSION = 1
 
+# The attribute that marks a top-level node as an op that ran eagerly.
+EAGER_ATTR = "_opgraph_eager"
+
 # The key of `CaptureNotes.nodes` for the nodes that are in no function.
 TOP_LEVEL = ""
 
@@ -31,6 +34,8 @@ class NodeNote:
     layer: str | None = None
     # A node of the same function.
     forward_op: str | None = None
+    # Where an eager op really ran.
+    device: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +46,8 @@ class VariableNote:
     trainable: bool | None
     dtype: str | None
     shape: tuple[int | None, ...] | None
+    # The second or a later copy of a mirrored variable: it adds no parameters.
+    is_replica: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,5 +57,7 @@ class CaptureNotes:
     variables: Sequence[VariableNote] = ()
     # The folder under plugins/profile that holds this capture's timing, if it has any.
     profile: str | None = None
-    # True if the top-level nodes stand for ops that ran eagerly, in this order.
+    # True if top-level nodes stand for ops that ran eagerly, in this order: see EAGER_ATTR.
     eager: bool = False
+    # Of a step that calls one function: that function. Its body is at the top level.
+    function: str | None = None

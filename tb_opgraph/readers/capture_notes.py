@@ -53,6 +53,7 @@ def _notes(notes: dict[str, Any]) -> CaptureNotes:
         variables=tuple(_variable(entry) for entry in _optional(notes, "variables", list) or ()),
         profile=_optional(notes, "profile", str),
         eager=bool(_optional(notes, "eager", bool)),
+        function=_optional(notes, "function", str),
     )
 
 
@@ -77,6 +78,7 @@ def _node(entry: Any, sources: list[Source]) -> NodeNote:
         phase=next((known for known in PHASES if known == phase), None),
         layer=_optional(node, "layer", str),
         forward_op=_optional(node, "forward_op", str),
+        device=_optional(node, "device", str),
     )
 
 
@@ -89,6 +91,7 @@ def _variable(entry: Any) -> VariableNote:
         trainable=_optional(variable, "trainable", bool),
         dtype=_optional(variable, "dtype", str),
         shape=None if shape is None else tuple(_size(size) for size in shape),
+        is_replica=bool(_optional(variable, "is_replica", bool)),
     )
 
 

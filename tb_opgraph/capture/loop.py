@@ -1,0 +1,106 @@
+"""`record`, for a loop of any kind."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sized
+from types import CodeType
+from typing import Generic, TypeVar, cast
+
+import tensorflow as tf
+
+from tb_opgraph.capture.recorder import DEFAULT_SKIP, DEFAULT_STEPS, Logdir, Options, Recorder
+from tb_opgraph.capture.report import Report
+from tb_opgraph.capture.watcher import SeenStep
+
+Item = TypeVar("Item")
+
+# A call of `record`: where it is in the user's code, the working folder, and its options.
+_Call = tuple[CodeType, int, str, Options]
+# The fingerprint of the step that each call logged last, and its event file.
+_logged: dict[_Call, tuple[int, str]] = {}
+
+
+def record(
+    iterable: Iterable[Item],
+    logdir: Logdir,
+    *,
+    skip: int = DEFAULT_SKIP,
+    steps: int = DEFAULT_STEPS,
+    sources: bool = True,
+) -> Iterable[Item]:
+    """Yields the items of `iterable`, and logs the graph and the timing of the loop's body.
+
+        for x, y in tb_opgraph.record(dataset, "logs/loop"):
+            train_step(x, y)
+
+    Args:
+        iterable: What the loop runs over. Each item is one step.
+        logdir: The folder of the run.
+        skip: How many warm-up steps come before the timed ones.
+        steps: How many steps are timed; 0 logs the graph alone.
+        sources: False leaves the file and line of each op out of the log.
+    """
+    if not isinstance(iterable, Iterable) and not hasattr(iterable, "__getitem__"):
+        raise TypeError(f"record takes what the loop runs over first, not {iterable!r}")
+    options = Options.checked(logdir, skip, steps, sources)
+    if not tf.executing_eagerly():
+        Report(options.logdir).warn(
+            "record logs nothing inside a tf.function or in graph mode. Put it around the Python "
+            "loop that calls the function, or use log_graph"
+        )
+        return iterable
+    caller = sys._getframe(1)
+    call = (caller.f_code, caller.f_lasti, os.path.realpath(os.curdir), options)
+    return _RecordedLoop(iterable, call)
+
+
+class _RecordedLoop(Generic[Item]):
+    def __init__(self, iterable: Iterable[Item], call: _Call) -> None:
+        self._iterable = iterable
+        self._call = call
+
+    def __len__(self) -> int:
+        return len(cast(Sized, self._iterable))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Item]:
+        """A generator, because Python closes one as soon as its loop is left in any way."""
+        items = iter(self._iterable)
+        recorder = Recorder(self._call[-1], self._is_logged)
+        try:
+            while not recorder.is_done:
+                recorder.begin_step(fetching=True)
+                try:
+                    item = next(items)
+                except StopIteration:
+                    recorder.cancel_step()
+                    recorder.close()
+                    self._remember(recorder)
+                    return
+                recorder.end_fetching()
+                yield item
+                del item
+                recorder.end_step()
+        finally:
+            recorder.close()
+        self._remember(recorder)
+        del recorder
+        # Not `yield from`, which would close the user's generator at a `break`.
+        for item in items:
+            yield item
+
+    def _remember(self, recorder: Recorder) -> None:
+        if recorder.seen is not None and recorder.event_file is not None:
+            _logged[self._call] = (recorder.seen.fingerprint(), recorder.event_file)
+
+    def _is_logged(self, step: SeenStep) -> bool:
+        """Inside a loop over epochs, the same line meets the same step again and again."""
+        if self._call not in _logged:
+            return False
+        fingerprint, event_file = _logged[self._call]
+        try:
+            return fingerprint == step.fingerprint() and bool(tf.io.gfile.exists(event_file))
+        except tf.errors.OpError:
+            return False

@@ -1,0 +1,218 @@
+"""One capture: which steps are watched, which are timed, and when the log is written."""
+
+import atexit
+import dataclasses
+import operator
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from tb_opgraph.capture.log_files import write_graph, write_profile
+from tb_opgraph.capture.report import Report, counted
+from tb_opgraph.capture.step_graph import build_step_graph
+from tb_opgraph.capture.timer import Timer
+from tb_opgraph.capture.trimming import TrimmedProfile, trim_profile
+from tb_opgraph.capture.watcher import SeenStep, Watcher
+
+DEFAULT_SKIP = 2
+DEFAULT_STEPS = 10
+# For how many steps a busy profiler is waited for.
+_PATIENCE = 20
+
+Logdir = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    logdir: str
+    skip: int = 0
+    steps: int = 0
+    sources: bool = True
+
+    @classmethod
+    def checked(cls, logdir: Logdir, skip: int, steps: int, sources: bool) -> "Options":
+        """A mistake in the call is raised at once, before any training."""
+        if not isinstance(logdir, str | os.PathLike):
+            raise TypeError(f"logdir must be the path of a folder, not {type(logdir).__name__}")
+        if not os.fspath(logdir):
+            raise ValueError("logdir must be the path of a folder, not empty")
+        return cls(os.fsdecode(logdir), _count("skip", skip), _count("steps", steps), sources)
+
+
+def _count(name: str, value: int) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}") from None
+    if count < 0:
+        raise ValueError(f"{name} must be 0 or more, not {count}")
+    return count
+
+
+class Recorder:
+    """Is told where steps begin and end. No method raises.
+
+    The structure comes from the last warm-up step, so that watching does not slow a timed one.
+    The first step is watched too, in case the loop ends early.
+    """
+
+    def __init__(
+        self, options: Options, is_logged: Callable[[SeenStep], bool] = lambda _: False
+    ) -> None:
+        """`is_logged` may end the capture after its first step, with nothing written."""
+        self.is_done = False
+        # The step that the log shows, and the event file, once there are such.
+        self.seen: SeenStep | None = None
+        self.event_file: str | None = None
+        self._options = options
+        self._is_logged = is_logged
+        self._report = Report(options.logdir)
+        self._watcher: Watcher | None = None
+        self._timer: Timer | None = None
+        self._profile: TrimmedProfile | None = None
+        self._can_watch = True
+        self._in_step = False
+        self._step = 0
+        self._seen_at = 0
+        self._steps_to_time = options.steps
+        # For a loop that is left in a way that nothing reports.
+        atexit.register(self.close)
+
+    def begin_step(self, *, fetching: bool = False) -> None:
+        if self.is_done:
+            return
+        self._in_step = True
+        is_warm = self._step >= self._options.skip
+        if is_warm and self._steps_to_time:
+            self._time_step()
+        is_due = self._step in (0, self._options.skip - 1) or (is_warm and not self._steps_to_time)
+        if is_due and self._can_watch:
+            self._can_watch = False
+            with self._report.attempting("record the graph"):
+                self._watcher = Watcher(sources=self._options.sources)
+                self._watcher.is_fetching = fetching
+                self._can_watch = True
+
+    def end_fetching(self) -> None:
+        if self._watcher is not None:
+            self._watcher.is_fetching = False
+
+    def end_step(self) -> None:
+        if self.is_done:
+            return
+        self._in_step = False
+        was_watched = self._watcher is not None
+        self._stop_watching(keep=True)
+        if self._step == 0 and self.seen is not None and self._is_logged(self.seen):
+            self._abandon()
+            return
+        was_timed = self._timer is not None
+        if self._timer is not None:
+            self._timer.end_marker()
+            self._steps_to_time -= 1
+            if not self._steps_to_time:
+                self._stop_timing()
+        self._step += 1
+        if self._step >= self._options.skip and not self._steps_to_time:
+            # A step that traced or built the model is not typical: one more is watched, once.
+            had_last_look = was_watched and not was_timed and self._step > self._options.skip
+            if had_last_look or not self._can_watch or (self.seen and not self.seen.has_set_up):
+                self.close()
+
+    def cancel_step(self) -> None:
+        """The step that began found no batch, so it is none."""
+        self._in_step = False
+        self._stop_watching(keep=False)
+        if self._timer is not None:
+            self._timer.cancel_step()
+
+    def begin_aside(self) -> None:
+        """What runs from here to the next step, such as validation, is left out of the timing."""
+        if self._timer is not None:
+            self._timer.begin_aside()
+
+    def end_timing(self) -> None:
+        """Makes do with the steps that were timed so far, if there are any."""
+        if self._timer is not None:
+            self.close()
+
+    def close(self) -> None:
+        """Stops all that runs, and writes what there is."""
+        if self.is_done:
+            return
+        # A step that was broken off may lack its end, so it serves only for want of another.
+        self._stop_watching(keep=self.seen is None)
+        self._stop_timing()
+        self._finish()
+        self._write()
+
+    def _abandon(self) -> None:
+        self._stop_timing()
+        self._finish()
+        self.seen = self._profile = None
+
+    def _finish(self) -> None:
+        self.is_done = True
+        atexit.unregister(self.close)
+
+    def _time_step(self) -> None:
+        if self._timer is None:
+            wanted, self._steps_to_time = self._steps_to_time, 0
+            with self._report.attempting("start the profiler"):
+                try:
+                    self._timer = Timer()
+                except tf.errors.AlreadyExistsError:
+                    self._report.warn(
+                        "another profiler is running. Steps are timed if it stops within "
+                        f"{_PATIENCE} steps; otherwise the graph is logged without timing"
+                    )
+                    if self._step - self._options.skip >= _PATIENCE:
+                        return
+                self._steps_to_time = wanted
+        if self._timer is not None:
+            self._timer.begin_step(self._step)
+
+    def _stop_watching(self, *, keep: bool) -> None:
+        watcher, self._watcher = self._watcher, None
+        if watcher is not None:
+            self._can_watch = False
+            with self._report.attempting("record the graph"):
+                seen = watcher.stop()
+                self._can_watch = True
+                if keep and seen.ops:
+                    self.seen, self._seen_at = seen, self._step
+
+    def _stop_timing(self) -> None:
+        timer, self._timer = self._timer, None
+        if timer is not None:
+            with self._report.attempting("save the timing"):
+                profile = trim_profile(timer.stop(in_step=self._in_step))
+                self._profile = profile if profile.step_count else None
+
+    def _write(self) -> None:
+        logdir, profile = self._options.logdir, self._profile
+        self._profile = None
+        logged, session = [], None
+        if profile is not None:
+            with self._report.attempting("write the timing"):
+                session = write_profile(logdir, profile.data)
+                logged.append(counted(profile.step_count, "timed step"))
+        if self.seen is not None:
+            with self._report.attempting("log the graph"):
+                batch_bytes = () if profile is None else profile.batch_bytes
+                graph = build_step_graph(self.seen, batch_bytes, sources=self._options.sources)
+                notes = dataclasses.replace(graph.notes, profile=session)
+                self.event_file = write_graph(logdir, graph.graph_def, notes, self._seen_at)
+                logged.insert(0, f"a graph of {counted(graph.op_count, 'op')}")
+        else:
+            self._report.warn("no step of the loop ran a TensorFlow op, so there is no graph")
+        if logged:
+            self._report.announce(" and ".join(logged) + self._shortfall(profile))
+
+    def _shortfall(self, profile: TrimmedProfile | None) -> str:
+        options = self._options
+        if profile is None and options.steps and self._step <= options.skip:
+            return f", without timing: the loop ended within the warm-up (skip={options.skip})"
+        return ""

@@ -1,0 +1,95 @@
+"""`log_graph`: the graph alone, traced and never run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tb_opgraph.capture import tf_private
+from tb_opgraph.capture.log_files import write_graph
+from tb_opgraph.capture.recorder import Logdir, Options
+from tb_opgraph.capture.report import Report, counted
+from tb_opgraph.capture.step_graph import build_step_graph
+from tb_opgraph.capture.watcher import SeenOp, SeenStep, SeenTensor
+
+
+def log_graph(
+    model_or_function: Callable[..., Any],
+    /,
+    *examples: Any,
+    logdir: Logdir,
+    sources: bool = True,
+    **keywords: Any,
+) -> None:
+    """Logs the graph of a model or a function without running it.
+
+        tb_opgraph.log_graph(model, example, logdir="logs/model")
+
+    Args:
+        model_or_function: A Keras model or layer, a tf.function, or any function that TensorFlow
+            can trace. The graph of a training step includes the backward pass.
+        examples: Its arguments: tensors, arrays or tf.TensorSpecs, also nested. Only their shapes
+            and types are used. A model or function that knows its inputs needs none.
+        logdir: The folder of the run.
+        sources: False leaves the file and line of each op out of the log.
+        keywords: Its keyword arguments, such as `training=True`.
+    """
+    options = Options.checked(logdir, 0, 0, sources)
+    if not callable(model_or_function):
+        raise TypeError(
+            f"log_graph takes a model or a function first, not {type(model_or_function).__name__}"
+        )
+    function = _trace(model_or_function, examples, keywords)
+    report = Report(options.logdir)
+    with report.attempting("log the graph"):
+        graph = build_step_graph(_as_step(function), (), sources=sources)
+        write_graph(options.logdir, graph.graph_def, graph.notes, step=0)
+        report.announce(f"a graph of {counted(graph.op_count, 'op')}")
+
+
+def _trace(traced: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    if isinstance(traced, tf.types.experimental.ConcreteFunction):
+        return traced
+    is_layer = hasattr(traced, "trainable_weights")
+    if is_layer and not examples and not keywords.keys() - {"training"}:
+        examples = [_declared_inputs(traced)]
+    args, kwargs = tf.nest.map_structure(_as_spec, (tuple(examples), dict(keywords)))
+    if hasattr(traced, "get_concrete_function"):
+        return traced.get_concrete_function(*args, **kwargs)
+
+    def call(*inputs: Any, **named: Any) -> Any:
+        return traced(*inputs, **named)
+
+    return tf.function(call if is_layer else traced).get_concrete_function(*args, **kwargs)
+
+
+def _declared_inputs(model: Any) -> Any:
+    try:
+        inputs = model.input if len(model.inputs) > 1 else model.inputs[0]
+        return tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), inputs)
+    except (AttributeError, TypeError, ValueError):
+        raise TypeError(
+            f"log_graph needs an example of the input of {model.name!r}, which does not declare "
+            "one: log_graph(model, tf.TensorSpec([32, 28, 28]), logdir=...)"
+        ) from None
+
+
+def _as_spec(example: Any) -> Any:
+    if isinstance(example, np.ndarray | np.generic):
+        dtype = tf.string if example.dtype.kind in "OSU" else example.dtype
+        return tf.TensorSpec(example.shape, dtype)
+    return (
+        tf.TensorSpec(example.shape, example.dtype) if isinstance(example, tf.Tensor) else example
+    )
+
+
+def _as_step(function: Any) -> SeenStep:
+    """The step that one call of it would be."""
+    captured = function.captured_inputs
+    given = function.inputs[: len(function.inputs) - len(captured)]
+    inputs = [SeenTensor(None, tf.TensorSpec(tensor.shape, tensor.dtype)) for tensor in given]
+    inputs += map(SeenTensor.of, captured)
+    runtime_function = tf_private.runtime_function(function)
+    name = tf.compat.as_str(runtime_function.name)
+    return SeenStep([SeenOp(name, inputs, (), function=runtime_function)])

@@ -1,0 +1,192 @@
+"""Notes each op and function that one step runs eagerly. Keeps no tensor alive."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import tensorflow as tf
+
+from tb_opgraph.capture import tf_private
+from tb_opgraph.capture.sources import outwards, users_line
+from tb_opgraph.model.capture import Source
+from tb_opgraph.model.phase import Phase
+
+
+@dataclass(frozen=True, slots=True)
+class SeenTensor:
+    id: int | None
+    spec: tf.TensorSpec
+
+    @classmethod
+    def of(cls, tensor: Any) -> "SeenTensor":
+        tensor_id = tf_private.tensor_id(tensor)
+        if tensor_id is None:
+            raise TypeError(f"an op took {type(tensor).__name__}, which is no eager tensor")
+        return cls(tensor_id, tf.TensorSpec(tensor.shape, tensor.dtype))
+
+
+@dataclass(slots=True, eq=False)
+class SeenOp:
+    # For a call, the name of the function.
+    type: str
+    inputs: Sequence[SeenTensor]
+    outputs: Sequence[SeenTensor]
+    # Names and values in turn.
+    attrs: Sequence[Any] = ()
+    scope: str = ""
+    name: str | None = None
+    requested_device: str = ""
+    device: str | None = None
+    phase: Phase | None = None
+    forward_op: "SeenOp | None" = None
+    source: Source | None = None
+    # Of a call: the runtime's function, and the object that keeps its graph alive.
+    function: Any = None
+    function_owner: Any = None
+
+
+@dataclass(slots=True)
+class SeenStep:
+    ops: list[SeenOp] = field(default_factory=list)
+    # It traced a function or made a variable, so it is not like the steps that follow.
+    has_set_up: bool = False
+
+    @property
+    def handle_ids(self) -> set[int]:
+        tensors = (tensor for op in self.ops for tensor in op.inputs)
+        return {t.id for t in tensors if t.id is not None and t.spec.dtype == tf.resource}
+
+    def fingerprint(self) -> int:
+        """Equal for steps that run the same ops, with the same shapes, on the same variables."""
+        work = [op for op in self.ops if not op.type.startswith("Iterator")]
+        return hash(
+            (
+                tuple((op.type, *(tensor.spec for tensor in op.outputs)) for op in work),
+                frozenset(SeenStep(work).handle_ids),
+            )
+        )
+
+
+class Watcher:
+    """Watches the calling thread, and the replica threads that it starts, until `stop`."""
+
+    def __init__(self, *, sources: bool) -> None:
+        # Set while the loop fetches its batch.
+        self.is_fetching = False
+        self._sources = sources
+        self._step = SeenStep()
+        self._by_gradient_key: dict[int, SeenOp | None] = {}
+        self._produced: set[int | None] = set()
+        self._failure: Exception | None = None
+        self._is_stopped = False
+        tf_private.add_op_callback(self._on_op)
+
+    def stop(self) -> SeenStep:
+        self._is_stopped = True
+        tf_private.remove_op_callback(self._on_op)
+        if self._failure is not None:
+            raise self._failure
+        return self._step
+
+    def _on_op(
+        self,
+        op_type: str | bytes,
+        inputs: Sequence[Any],
+        attrs: Sequence[Any] | None,
+        outputs: Sequence[Any] | None,
+        op_name: str | None = None,
+        graph: Any = None,
+    ) -> list[Any] | None:
+        if graph is not None:
+            self._step.has_set_up = True
+        elif self._failure is None and not self._is_stopped:
+            try:
+                frames = list(outwards(sys._getframe(1)))
+                self._note(tf.compat.as_str(op_type), inputs, attrs, outputs or (), op_name, frames)
+            except Exception as error:  # It would surface in the user's op.
+                self._failure = error
+        # In a graph the result replaces the op's outputs, which another callback may have set.
+        return None if outputs is None else list(outputs)
+
+    def _note(
+        self,
+        op_type: str,
+        inputs: Sequence[Any],
+        attrs: Sequence[Any] | None,
+        outputs: Sequence[Any],
+        op_name: str | None,
+        frames: Sequence[FrameType],
+    ) -> None:
+        facts = tf_private.read_stack(frames)
+        scope, name = _scope_and_name(op_name)
+        placed = next(iter((*outputs, *inputs)), None)
+        op = SeenOp(
+            op_type,
+            [SeenTensor.of(tensor) for tensor in inputs],
+            [SeenTensor.of(tensor) for tensor in outputs],
+            attrs or (),
+            scope,
+            name,
+            tf_private.requested_device(),
+            None if placed is None else placed.device,
+            "input" if self.is_fetching else facts.phase,
+            self._by_gradient_key.get(facts.differentiates or 0),
+        )
+        if self._sources:
+            op.source = users_line(
+                (f.f_code.co_filename, f.f_lineno, f.f_code.co_name) for f in frames
+            )
+        if tf_private.op_definition(op_type) is None:
+            if facts.function is None:
+                raise LookupError(f"the function {op_type} was called in a way that is not known")
+            op.function, op.function_owner, op.device = facts.function, facts.function_owner, None
+        else:
+            self._note_hidden_reads(op, frames[0])
+            self._remember_for_gradient(op, facts.custom_gradient)
+        self._step.has_set_up |= op_type == "VarHandleOp"
+        self._add(op)
+
+    def _add(self, op: SeenOp) -> None:
+        self._step.ops.append(op)
+        self._produced.update(tensor.id for tensor in op.outputs)
+
+    def _note_hidden_reads(self, op: SeenOp, frame: FrameType) -> None:
+        if all(t.id in self._produced or t.spec.dtype == tf.resource for t in op.inputs):
+            return
+        variables = tf_private.variables_read_in_passing(frame, op.type, len(op.inputs))
+        for value, variable in zip(op.inputs, variables, strict=True):
+            if variable is None or value.id in self._produced or value.spec.dtype == tf.resource:
+                continue
+            self._add(
+                SeenOp(
+                    "ReadVariableOp",
+                    [SeenTensor.of(variable.handle)],
+                    [value],
+                    ("dtype", value.spec.dtype),
+                    op.scope,
+                    device=variable.device,
+                    phase=op.phase,
+                    forward_op=op.forward_op,
+                    source=op.source,
+                )
+            )
+
+    def _remember_for_gradient(self, op: SeenOp, custom_gradient: int | None) -> None:
+        if custom_gradient is not None and op.type == "Identity":
+            self._by_gradient_key[custom_gradient] = op
+        if op.attrs:
+            key = tf_private.gradient_key(op.attrs)
+            known = self._by_gradient_key.get(key, op)
+            # Ops that share one tuple cannot be told apart.
+            is_shared = known is None or (known is not op and known.attrs is op.attrs)
+            self._by_gradient_key[key] = None if is_shared else op
+
+
+def _scope_and_name(op_name: str | None) -> tuple[str, str | None]:
+    """Some ops open a scope of their own, and give it as their name: that is no layer."""
+    scope = tf.get_current_name_scope()
+    if op_name and op_name.endswith("/") and op_name[:-1] == scope:
+        scope, _, op_name = scope.rpartition("/")
+    return scope, (op_name or "").rstrip("/").rpartition("/")[2] or None
