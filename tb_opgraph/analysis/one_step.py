@@ -69,6 +69,7 @@ def _narrow(timeline: Timeline, whole: Profile, index: int) -> tuple[Timeline, P
         start_us=whole.start_us[rows],
         duration_us=whole.duration_us[rows],
         self_us=whole.self_us[rows],
+        launcher=None,
     )
     return Timeline.of(profile, timeline.op[rows], timeline.is_launch[rows]), profile
 

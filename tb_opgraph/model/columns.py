@@ -1,6 +1,7 @@
 """Operations on columns of events that readers and analysis share."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -55,11 +56,24 @@ def distinct_rows(*columns: Integers) -> tuple[Integers, Indices]:
     return samples, group
 
 
+def positions_in(ordered: Integers, values: Integers) -> Integers:
+    """Where each value first occurs in a sorted array, or -1."""
+    if not len(ordered):
+        return np.full(len(values), -1)
+    index = np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)
+    return np.where(ordered[index] == values, index, -1)
+
+
+def is_among(values: Integers, choices: Sequence[int] | Integers) -> Mask:
+    """As `np.isin`, whose first call spends 50 ms on importing masked arrays."""
+    return positions_in(np.sort(np.asarray(choices, np.int64)), values) >= 0
+
+
 def runs_of(column: Integers) -> Iterator[tuple[int, slice]]:
     """Each stretch of equal values, with its value."""
     if len(column):
         edges = [0, *(np.flatnonzero(column[1:] != column[:-1]) + 1).tolist(), len(column)]
-        for first, last in zip(edges, edges[1:], strict=False):
+        for first, last in pairwise(edges):
             yield int(column[first]), slice(first, last)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,8 @@ Microseconds = NDArray[np.float64]
 EventKind = Literal["op", "kernel", "copy", "launch"]
 
 
-@dataclass(frozen=True, slots=True)
-class Label:
+# A tuple, because profiles have tens of thousands, each built and hashed several times.
+class Label(NamedTuple):
     """What an event measures. All runs of one op, or of one of its kernels, share a label."""
 
     # The op's name and type as the runtime gave them. The type is "" where the log has none.
@@ -74,6 +74,9 @@ class Profile:
     findings: list[Finding] = field(default_factory=list)
     # Step stats name each op's device. Other profiles only know that it ran on a host thread.
     places_host_ops: bool = False
+    # For a kernel or a copy, the row of the host event that launched it; else -1.
+    # None if nothing ran on a GPU, or the format does not tell.
+    launcher: Indices | None = None
     # By label.
     peak_memory_bytes: Mapping[int, int] = field(default_factory=dict)
 

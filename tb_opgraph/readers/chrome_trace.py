@@ -10,6 +10,7 @@ import numpy as np
 from tb_opgraph.model.columns import Numbering
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.readers.json_text import json_head, parse_json
+from tb_opgraph.readers.merged_timeline import split_merged
 from tb_opgraph.readers.profiler import trace
 from tb_opgraph.readers.profiler.trace import EventType, Need, Plane, PlaneBuilder, Trace
 from tb_opgraph.readers.step_stats import NodeRun, split_op
@@ -62,7 +63,7 @@ def read_chrome_trace(path: str, data: bytes, host_name: str) -> Trace | Tf1Time
         raise _pytorch_error(path)
     threads = _threads(path, events)
     if any(thread.process.endswith(_TIMELINE_SUFFIX) for thread in threads):
-        return Tf1Timeline(_split_into_steps(list(_node_runs(threads))))
+        return Tf1Timeline(split_merged(list(_node_runs(threads))))
     if threads and not any(trace.device_of_plane(thread.process) for thread in threads):
         raise UnsupportedError(
             f"{path} is a Chrome trace that neither TensorFlow nor JAX wrote, and is not read. "
@@ -136,33 +137,6 @@ def _node_runs(threads: Sequence[_Thread]) -> Iterator[NodeRun]:
                 op_type = str(args.get("op", name)).partition("#")[0]
                 op_type = "" if op_type == "unknown" else op_type
                 yield NodeRun(source, thread.name, op, op_type, start, duration)
-
-
-def _split_into_steps(runs: list[NodeRun]) -> list[list[NodeRun]]:
-    """Timelines get merged. A step starts with `_SOURCE` while nothing runs, and repeats ops."""
-    pieces: list[list[NodeRun]] = []
-    busy_until = -np.inf
-    for run in sorted(runs, key=lambda run: (run.start_us, run.name != "_SOURCE")):
-        if not pieces or (run.name == "_SOURCE" and run.start_us >= busy_until):
-            pieces.append([])
-        pieces[-1].append(run)
-        busy_until = max(busy_until, run.start_us + run.duration_us)
-    steps: list[list[NodeRun]] = []
-    seen: set[str] = set()
-    waiting: list[NodeRun] = []
-    for piece in pieces:
-        waiting += piece
-        # Each device has a `_SOURCE` of its own, so a piece may hold nothing else.
-        names = {run.name for run in piece} - {"_SOURCE"}
-        if not names and piece is not pieces[-1]:
-            continue
-        if not steps or 2 * len(names & seen) > len(names):
-            steps.append([])
-            seen = set()
-        steps[-1] += waiting
-        seen |= names
-        waiting = []
-    return steps
 
 
 def _trace(threads: Sequence[_Thread], host_name: str) -> Trace:

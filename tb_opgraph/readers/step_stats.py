@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -149,7 +149,7 @@ def _measurements(runs: Sequence[NodeRun]) -> Iterator[tuple[NodeRun, Label, Lan
             label = Label(run.name, run.type or types.get(run.name, ""), "kernel", run.kernel)
             if is_copy:
                 route = copy_route(f"{run.kernel} {run.type} {run.name}", gpu, host)
-                label = replace(label, kind="copy", route=route, size_bytes=run.size_bytes)
+                label = label._replace(kind="copy", route=route, size_bytes=run.size_bytes)
             yield run, label, Lane(gpu, track)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tb_opgraph.model.columns import Integers, Numbering, distinct_rows
+from tb_opgraph.model.columns import Integers, Numbering, distinct_rows, is_among, positions_in
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.profile import Indices, ProfileOutline
 from tb_opgraph.readers.profiler import lines, trace
@@ -40,7 +40,8 @@ def outline_xplane(path: str, data: bytes) -> ProfileOutline:
     with _reporting_damage(path):
         _, planes = _open(path, data)
         starts = [start for plane in planes for start in plane.starts_ns()]
-    names, mentioned = set(), set()
+    names: set[str] = set()
+    mentioned: set[str] = set()
     for plane in planes:
         starts += [
             stat.uint64_value or stat.int64_value
@@ -54,7 +55,7 @@ def outline_xplane(path: str, data: bytes) -> ProfileOutline:
         if match := trace.OP_EVENT.fullmatch(candidate.partition("#")[0]):
             names.add(framework_op(match[1])[0])
     programs = _programs(planes)
-    for module, program_id in programs.keys():  # noqa: SIM118
+    for module, program_id in programs:
         has_run = module in mentioned or f"{module}({program_id})" in mentioned
         if has_run and (program := programs.find(module, program_id)):
             names |= program.op_names()
@@ -157,7 +158,7 @@ class _EventReader:
         if len(known) and int(known[-1]) - int(known[0]) == len(known) - 1:
             index = ids - known[0]
             return np.where((index >= 0) & (index < len(known)), index, -1)
-        return trace.positions_in(known, ids)
+        return positions_in(known, ids)
 
     def _bare_type(self, metadata: Any) -> EventType:
         name, stats = trace.split_encoded_stats(text(metadata.name))
@@ -178,7 +179,7 @@ class _EventReader:
         """Events that agree in their metadata and their describing stats share a type."""
         bare = self._index(batch.metadata_id)
         types = (bare + self._first_type).astype(np.int32)
-        stats = batch.stats[:, np.isin(batch.stats[1], self._describing)]
+        stats = batch.stats[:, is_among(batch.stats[1], self._describing)]
         if not stats.size:
             return types
         rows, ids, forms, values = stats

@@ -23,6 +23,8 @@ class Events:
     own: Times
     # When the host asked for it, which decides its step and function: an accelerator runs behind.
     issued: Times
+    # For a kernel or a copy, the row of the host op that launched it; else -1.
+    launcher: Integers | None = None
 
     def where(self, test: Callable[[Label], object]) -> Mask:
         return np.array([bool(test(label)) for label in self.labels], np.bool_)[self.label]
@@ -37,6 +39,7 @@ class Events:
 
 
 def concatenate(parts: Sequence[Events]) -> Events:
+    """Launchers stay as they are, and so must count from the first part's first row."""
     if len(parts) == 1:
         return parts[0]
     labels: Numbering[Label] = Numbering()
@@ -52,6 +55,15 @@ def concatenate(parts: Sequence[Events]) -> Events:
         np.concatenate([part.duration for part in parts]),
         np.concatenate([part.own for part in parts]),
         np.concatenate([part.issued for part in parts]),
+        _launchers(parts),
+    )
+
+
+def _launchers(parts: Sequence[Events]) -> Integers | None:
+    if all(part.launcher is None for part in parts):
+        return None
+    return np.concatenate(
+        [np.full(len(part.label), -1) if part.launcher is None else part.launcher for part in parts]
     )
 
 

@@ -1,12 +1,13 @@
 """What a user should know about how a profile was recorded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.readers.profiler.events import Events
+from tb_opgraph.readers.profiler.host import HostActivity
 from tb_opgraph.readers.profiler.labels import UNNAMED_INSTRUCTION, is_cluster
 from tb_opgraph.readers.profiler.steps import Steps
-from tb_opgraph.readers.profiler.trace import Trace
+from tb_opgraph.readers.profiler.trace import PS_PER_US, Trace
 
 _NOTABLE_SHARE = 0.05
 _MARK_STEPS = (
@@ -36,7 +37,9 @@ _NO_STEPS = Finding(
 )
 
 
-def findings_of(trace: Trace, events: Events, steps: Steps) -> Iterator[Finding]:
+def findings_of(
+    trace: Trace, host: HostActivity, events: Events, steps: Steps
+) -> Iterator[Finding]:
     if trace.accelerators and not any(len(plane.type) for plane in trace.accelerators):
         yield NO_KERNEL_TIMES
     for error in trace.errors:
@@ -50,18 +53,34 @@ def findings_of(trace: Trace, events: Events, steps: Steps) -> Iterator[Finding]
     if steps.outside_share >= _NOTABLE_SHARE:
         yield Finding(
             "work_between_steps",
-            f"{steps.outside_share:.0%} of the op time is in functions that ran between steps, such "
-            "as validation. It counts to the step before it, and is not in that step's wall time.",
+            f"{steps.outside_share:.0%} of the op time is in functions that ran between steps, "
+            "such as validation. It counts to the step before it, but not to its wall time.",
             "Use the median of the steps, or profile a range of training steps only.",
             "info",
         )
-    yield from _untimed_clusters(events)
+    if steps.batches > 1:
+        yield Finding(
+            "several_batches_per_step",
+            f"Every gradient op ran a multiple of {steps.batches} times in each step, as with "
+            f"steps_per_execution={steps.batches}. Figures per step cover all of these batches.",
+            "For figures per batch, profile with steps_per_execution=1.",
+            "info",
+        )
+    yield from _untimed_clusters(events, has_programs=bool(trace.programs))
     yield from _unnamed_instructions(events)
+    yield from _handed_off_work(events, host.unrecorded, len(steps.start))
 
 
-def _untimed_clusters(events: Events) -> Iterator[Finding]:
+def _untimed_clusters(events: Events, has_programs: bool) -> Iterator[Finding]:
     opened = {label.function for label in events.labels if label.kernel}
-    closed = [x.name for x in events.labels if is_cluster(x) and x.function not in opened]
+    closed = [
+        label.name
+        for label in events.labels
+        if is_cluster(label)
+        and label.function not in opened
+        and not label.in_dataset
+        and (has_programs or not label.type.endswith("PartitionedCall"))
+    ]
     if closed:
         yield Finding(
             "xla_cluster_only",
@@ -86,4 +105,24 @@ def _unnamed_instructions(events: Events) -> Iterator[Finding]:
             "Open the .xplane.pb file, which holds the compiled program; a trace.json.gz does not. "
             "Or profile with jit_compile=False.",
             ops=tuple(dict.fromkeys(names)),
+        )
+
+
+def _handed_off_work(
+    events: Events, unrecorded: Mapping[str, float], step_count: int
+) -> Iterator[Finding]:
+    if not unrecorded:
+        return
+    recorded = events.own[events.where(lambda label: label.kernel)].sum()
+    names = [name for name, gap in unrecorded.items() if gap > _NOTABLE_SHARE * recorded]
+    if names:
+        names.sort(key=lambda name: -unrecorded[name])
+        gaps = (f"{name} {unrecorded[name] / step_count / PS_PER_US:,.0f} µs" for name in names)
+        yield Finding(
+            "xla_handed_off_work",
+            "These ops hand their work to a thread pool, and the profiler times only the handing "
+            "over, so their times are too low. Per step, their results came this much later: "
+            f"{', '.join(gaps)}.",
+            "To see their full times, profile with jit_compile=False.",
+            ops=tuple(names),
         )

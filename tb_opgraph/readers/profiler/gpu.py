@@ -1,11 +1,10 @@
 """A GPU's kernels and copies, and the host ops that only launch them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Numbering, distinct_rows, runs_of
+from tb_opgraph.model.columns import Integers, Numbering, Times, distinct_rows, runs_of
 from tb_opgraph.model.profile import Label, Lane
 from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.host import first_seen
@@ -14,15 +13,7 @@ from tb_opgraph.readers.profiler.spans import Spans
 from tb_opgraph.readers.profiler.trace import Plane, Trace
 
 
-@dataclass(slots=True)
-class DeviceWork:
-    device: str
-    events: Events
-    # For each event, the host op that launched it, or -1.
-    launcher: Integers
-
-
-def read_gpu(plane: Plane, trace: Trace, host: Events, device: str, host_device: str) -> DeviceWork:
+def read_gpu(plane: Plane, trace: Trace, host: Events, device: str, host_device: str) -> Events:
     correlations = plane.links["correlation_id"]
     api_call = np.full(len(plane.type), -1)
     api_call[correlations.rows] = first_seen(trace.host, "correlation_id", correlations.values)
@@ -43,6 +34,7 @@ def read_gpu(plane: Plane, trace: Trace, host: Events, device: str, host_device:
         duration=plane.duration,
         own=plane.duration,
         issued=issued,
+        launcher=launcher,
     )
 
     def inherit(label: Label, index: int) -> Label:
@@ -50,13 +42,13 @@ def read_gpu(plane: Plane, trace: Trace, host: Events, device: str, host_device:
         source = host.labels[index] if index >= 0 else None
         if source is None or label.function or (label.type and not source.eager):
             return label
-        return replace(label, name=source.name, type=source.type, eager=source.eager)
+        return label._replace(name=source.name, type=source.type, eager=source.eager)
 
     events.relabel(inherit, np.append(host.label, -1)[launcher])
-    return DeviceWork(device, events, launcher)
+    return events
 
 
-def _running_ops(host: Events, thread: Integers, moment: np.typing.NDArray[np.float64]) -> Integers:
+def _running_ops(host: Events, thread: Integers, moment: Times) -> Integers:
     """The host op that was running on each thread at each moment, or -1."""
     found = np.full(len(thread), -1)
     for lane, rows in runs_of(host.lane):
@@ -69,7 +61,7 @@ def _running_ops(host: Events, thread: Integers, moment: np.typing.NDArray[np.fl
     return found
 
 
-def mark_launches(host: Events, accelerators: Sequence[DeviceWork]) -> None:
+def mark_launches(host: Events, accelerators: Sequence[Events]) -> None:
     """The host event of an op that works on an accelerator only measures the launch."""
 
     def identity(label: Label) -> tuple[object, ...]:
@@ -77,7 +69,7 @@ def mark_launches(host: Events, accelerators: Sequence[DeviceWork]) -> None:
 
     first_device: dict[tuple[object, ...], int] = {}
     for index, work in enumerate(accelerators):
-        for label in work.events.labels:
+        for label in work.labels:
             first_device.setdefault(identity(label), index)
     by_label = [first_device.get(identity(label), -1) for label in host.labels]
     target = np.array(by_label, np.int32)[host.label]
@@ -86,17 +78,19 @@ def mark_launches(host: Events, accelerators: Sequence[DeviceWork]) -> None:
         host.start[clusters], host.start[clusters] + host.duration[clusters], clusters
     )
     for index, work in enumerate(accelerators):
-        launchers = work.launcher[work.launcher >= 0]
-        target[launchers[target[launchers] >= 0]] = index
-        cluster = running.item_at(work.events.issued)
+        if work.launcher is not None:
+            launchers = work.launcher[work.launcher >= 0]
+            target[launchers[target[launchers] >= 0]] = index
+        # An instruction's kernel names the op that it works for, never the cluster.
+        cluster = running.item_at(work.issued)
         target[cluster[cluster >= 0]] = index
 
-    host.relabel(lambda label, at: replace(label, kind="launch") if at >= 0 else label, target)
+    host.relabel(lambda label, at: label._replace(kind="launch") if at >= 0 else label, target)
     samples, group = distinct_rows(host.lane, target)
     lanes: Numbering[Lane] = Numbering()
     numbers = []
     for lane, index in zip(host.lane[samples].tolist(), target[samples].tolist(), strict=True):
         thread = host.lanes[lane]
-        launches = Lane(accelerators[index].device, f"Launches from {thread.name}")
+        launches = Lane(accelerators[index].lanes[0].device, f"Launches from {thread.name}")
         numbers.append(lanes(launches if index >= 0 else thread))
     host.lanes, host.lane = lanes.items(), np.array(numbers, np.int32)[group]

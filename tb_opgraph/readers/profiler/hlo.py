@@ -96,7 +96,9 @@ class Program:
 
     def _named_parts(self, instruction: Any) -> list[tuple[int, NamedOp]]:
         """Weight and op of what the instruction computes, with its own op last."""
-        parts, level, seen = [], [instruction], set()
+        parts: list[tuple[int, NamedOp]] = []
+        seen: set[int] = set()
+        level = [instruction]
         for _ in range(_MAX_NESTING):
             parts[:0] = [(_WEIGHTS.get(i.opcode, 1), op) for i in level if (op := self._op(i))]
             called = {c for i in level if i.opcode in _WRAPPERS for c in i.called_computation_ids}
@@ -105,7 +107,7 @@ class Program:
         return parts
 
     def _neighbours_ops(self, body: int, instruction: Any) -> Iterator[NamedOp]:
-        """XLA's own copies and transposes have no name: they serve their user, else their source."""
+        """XLA's own copies have no name. They serve their user, else their source."""
 
         def users(each: Any) -> list[Any]:
             return self._users.get((body, _local(each.id)), [])
@@ -141,8 +143,12 @@ class Programs:
     def add(self, title: str, serialized: bytes) -> None:
         self._serialized[split_program_title(title)] = serialized
 
-    def keys(self) -> list[tuple[str, str]]:
-        return list(self._serialized)
+    def __bool__(self) -> bool:
+        return bool(self._serialized)
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        """Each one's module name and program id."""
+        return iter(self._serialized)
 
     def find(self, module: str, program_id: str) -> Program | None:
         if (module, program_id) not in self._found:

@@ -1,18 +1,22 @@
 """The ops, function calls and step markers on a host's threads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Mask, Numbering, runs_of
+from tb_opgraph.model.columns import Integers, Mask, Numbering, is_among, positions_in, runs_of
 from tb_opgraph.model.profile import Lane
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
 from tb_opgraph.readers.profiler.hlo import Programs
 from tb_opgraph.readers.profiler.labels import Meaning, Role, host_meaning, is_cluster
 from tb_opgraph.readers.profiler.spans import Spans, self_times, time_covered
-from tb_opgraph.readers.profiler.trace import Plane, positions_in
+from tb_opgraph.readers.profiler.trace import Plane
 
 _DATASET_THREAD = "tf_data_private_threadpool"
+_CHANGES: list[dict[str, Any]] = [{"in_dataset": True}, {"eager": True}, {"kind": "launch"}]
+# Their work is done by other instructions, which have events of their own.
+_CONTROL_FLOW = ("while", "call", "cond")
 
 
 @dataclass(slots=True)
@@ -22,6 +26,8 @@ class HostActivity:
     # The outermost function calls.
     calls: NamedSpans
     markers: list[Marker]
+    # By op: the time from when its instructions' events end to when their work is done.
+    unrecorded: dict[str, float]
 
 
 def read_host(plane: Plane, programs: Programs, device: str) -> HostActivity:
@@ -44,16 +50,19 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostActivity:
     is_api_call = np.zeros(len(role), np.bool_)
     is_api_call[plane.links["correlation_id"].rows] = True
     is_launch = is_api_call & (role == Role.INSTRUCTION)
-    changes = [{}, {"in_dataset": True}, {"eager": True}, {"kind": "launch"}]
     change = np.zeros(len(role), np.int8)
-    change[in_dataset], change[is_named_eager], change[is_launch] = 1, 2, 3
+    for index, rows in enumerate((in_dataset, is_named_eager, is_launch), 1):
+        change[rows] = index
     events.relabel(
-        lambda label, index: replace(label, **changes[index]) if index else label, change[is_timed]
+        lambda label, index: label._replace(**_CHANGES[index - 1]) if index else label,
+        change[is_timed],
     )
     _subtract_instructions_from_clusters(events)
     _issue_programs_as_one(events, plane, role, is_timed)
     calls = _calls(plane, meanings, np.flatnonzero((role == Role.CALL) & ~in_dataset))
-    return HostActivity(events, calls, _markers(plane, meanings, role))
+    return HostActivity(
+        events, calls, _markers(plane, meanings, role), _unrecorded(plane, meanings, role)
+    )
 
 
 def _distinct(plane: Plane) -> list[str]:
@@ -76,7 +85,7 @@ def _is_dataset_work(plane: Plane, role: Integers) -> Mask:
     inside: Mask = np.array(on_own_threads, np.bool_)[plane.line]
     is_scope = (role == Role.STAGE) | (role == Role.DATASET_CALL)
     ids = plane.links["id"]
-    from_dataset = np.isin(ids.values, ids.values[role[ids.rows] == Role.DATASET_CALL])
+    from_dataset = is_among(ids.values, ids.values[role[ids.rows] == Role.DATASET_CALL])
     is_scope[ids.rows[from_dataset & (role[ids.rows] == Role.EXECUTOR)]] = True
     for _, rows in runs_of(plane.line):
         scopes = np.flatnonzero(is_scope[rows]) + rows.start
@@ -97,8 +106,8 @@ def _match_eager_ops(
     if len(eager):
         numbering: Numbering[str] = Numbering()
         name = np.array([numbering(meaning.label.name) for meaning in meanings])[plane.type]
-        ops = np.flatnonzero((role == Role.OP) & np.isin(name, name[eager]))
-        for number in np.unique(name[ops]).tolist():
+        ops = np.flatnonzero((role == Role.OP) & is_among(name, name[eager]))
+        for number in set(name[ops].tolist()):
             outers, inners = eager[name[eager] == number], ops[name[ops] == number]
             outer = _spans(plane, outers, outers).item_at(plane.start[inners])
             fits = (outer >= 0) & (in_dataset[outer] == in_dataset[inners])
@@ -154,3 +163,22 @@ def _markers(plane: Plane, meanings: list[Meaning], role: Integers) -> list[Mark
         )
         for row in np.flatnonzero(role == Role.MARKER).tolist()
     ]
+
+
+def _unrecorded(plane: Plane, meanings: list[Meaning], role: Integers) -> dict[str, float]:
+    """On a CPU an instruction can hand its work to a thread pool, and its event ends there."""
+    rows = np.flatnonzero((role == Role.INSTRUCTION) | (role == Role.INSTRUCTION_END))
+    counts = np.bincount(plane.type[rows])
+    ends = np.bincount(plane.type[rows], plane.start[rows] + plane.duration[rows])
+    used = np.flatnonzero(counts).tolist()
+    done = {meanings[i].label.name: i for i in used if meanings[i].role == Role.INSTRUCTION_END}
+    unrecorded: dict[str, float] = {}
+    for index in used:
+        label = meanings[index].label
+        last = done.get(label.kernel or "")
+        if last is None or counts[last] != counts[index]:
+            continue
+        if not (label.kernel or "").startswith(_CONTROL_FLOW):
+            gap = max(float(ends[last] - ends[index]), 0.0)
+            unrecorded[label.name] = unrecorded.get(label.name, 0.0) + gap
+    return unrecorded

@@ -1,8 +1,8 @@
 """What each type of event stands for."""
 
 import re
-from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import NamedTuple
 
 from tb_opgraph.model.profile import EventKind, Label
 from tb_opgraph.readers.profiler.hlo import (
@@ -13,9 +13,11 @@ from tb_opgraph.readers.profiler.hlo import (
     kernel_spelling,
 )
 from tb_opgraph.readers.profiler.trace import (
+    ASYNC_OP,
     DATASET_CALL_PREFIX,
     EAGER_PREFIX,
     EXECUTOR,
+    INSTRUCTION_END_PREFIX,
     LOCAL_EAGER_PREFIX,
     OP_EVENT,
     STAGE_PREFIX,
@@ -25,13 +27,12 @@ from tb_opgraph.readers.profiler.trace import (
 # The type of an XLA instruction that no op is known for.
 UNNAMED_INSTRUCTION = "XlaInstruction"
 _FUNCTION_PREFIXES = ("__inference_", "__forward_", "__backward_")
-_CLUSTER_TYPES = (
-    "XlaLaunch",
-    "XlaLaunchV2",
-    "_XlaRun",
-    "TPUExecute",
-    "TPUExecuteAndUpdateVariables",
-)
+_CLUSTER_TYPES = frozenset(
+    {
+        "XlaLaunch", "XlaLaunchV2", "_XlaRun", "TPUExecute", "TPUExecuteAndUpdateVariables",
+        "PartitionedCall", "StatefulPartitionedCall",
+    }
+)  # fmt: skip
 _JAX_CALL = re.compile(r"(?:PjitFunction|JaxCompiledFunction|JaxPmapFunction)\((.*)\)")
 _COPY = re.compile(r"memcpy_?(H|D|P)(?:2|to)(H|D|P)|memcpy", re.IGNORECASE)
 _COPY_SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,18})\b")
@@ -48,14 +49,14 @@ class Role(IntEnum):
     MARKER = 5
     DATASET_CALL = 6
     EXECUTOR = 7
-    OTHER = 8
+    INSTRUCTION_END = 8
+    OTHER = 9
 
 
-@dataclass(frozen=True, slots=True)
-class Meaning:
+class Meaning(NamedTuple):
     role: Role
     # Only its name is set unless the role is timed: the function's, or the marker's.
-    label: Label = Label("", "")  # noqa: RUF009
+    label: Label = Label("", "")
 
 
 def host_meaning(event: EventType, programs: Programs) -> Meaning:
@@ -64,6 +65,13 @@ def host_meaning(event: EventType, programs: Programs) -> Meaning:
         return Meaning(Role.OP, Label(match[1], match[2]))
     if name.startswith(STAGE_PREFIX):
         return Meaning(Role.STAGE, Label(name, "Dataset", in_dataset=True))
+    if name.startswith(INSTRUCTION_END_PREFIX):
+        return Meaning(Role.INSTRUCTION_END, Label(name.removeprefix(INSTRUCTION_END_PREFIX), ""))
+    if name == ASYNC_OP:
+        # In TensorFlow 2.15 this is all that times a compiled call. For others it only queues.
+        call = Label(stats.get("name", ""), stats.get("kernel_type", ""))
+        is_compiled = call.name and is_cluster(call) and programs
+        return Meaning(Role.OP, call) if is_compiled else Meaning(Role.OTHER)
     if "hlo_op" in stats:
         return Meaning(Role.INSTRUCTION, instruction_label(event, programs, "op"))
     if name.startswith((EAGER_PREFIX, LOCAL_EAGER_PREFIX)):
@@ -85,7 +93,7 @@ def host_meaning(event: EventType, programs: Programs) -> Meaning:
 
 
 def is_cluster(label: Label) -> bool:
-    """An op that runs a whole XLA program. A `jit_compile` function is its own op type."""
+    """An op that can run a whole XLA program. A `jit_compile` function is its own op type."""
     return label.type in _CLUSTER_TYPES or label.type.startswith(_FUNCTION_PREFIXES)
 
 
@@ -112,8 +120,8 @@ def _op_in_instruction_stats(event: EventType) -> NamedOp | None:
     if name := event.stats.get("name"):
         return framework_op(name)
     name, _, op_type = event.stats.get("tf_op", "").rpartition(":")
-    is_whole = is_cluster(Label(name, op_type)) or op_type.endswith("PartitionedCall")
-    return None if is_whole or name in ("", "XlaModule") else framework_op(name, op_type)
+    is_whole = name in ("", "XlaModule") or is_cluster(Label(name, op_type))
+    return None if is_whole else framework_op(name, op_type)
 
 
 def gpu_label(event: EventType, programs: Programs, gpu: str, host: str) -> Label:
@@ -139,7 +147,7 @@ def gpu_label(event: EventType, programs: Programs, gpu: str, host: str) -> Labe
     if route and route[1] is None and (peer := _COPY_DESTINATION.search(details)):
         other = f"{gpu.rpartition(':')[0]}:{peer[1]}"
         route = (gpu, other if other != gpu else None)
-    return replace(label, route=route, size_bytes=int(size[1]) if size else None)
+    return label._replace(route=route, size_bytes=int(size[1]) if size else None)
 
 
 def copy_route(name: str, gpu: str, host: str) -> tuple[str | None, str | None] | None:

@@ -1,4 +1,4 @@
-"""The events of one XLine as columns: by NumPy, or by the protobuf library if anything is unusual."""
+"""The events of one XLine as columns: by NumPy or, if anything is unusual, by protobuf."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Numbering
+from tb_opgraph.model.columns import Integers, Numbering, is_among
 from tb_opgraph.readers.profiler.schema import XLine
 from tb_opgraph.readers.profiler.trace import Need
 from tb_opgraph.readers.profiler.wire import Numbers, UnusualEncodingError, Window, field_at
@@ -110,21 +110,21 @@ def _event_bounds(window: Window) -> tuple[Numbers, Numbers]:
 
     Each event's size leads to the next, which is a sequential walk. Instead, every byte that looks
     like the start of an event is a candidate, and those to which no other one leads are dropped
-    until none is. Stats look like events, so all that remain are checked to form one chain.
+    until the rest form one unbroken chain.
     """
-    data = window.bytes
-    tag = np.flatnonzero(data[: window.size] == _EVENT_TAG)
-    size = data[1:][tag].astype(np.int64)
-    start = tag + 2
-    long = np.flatnonzero(size >= 0x80)
-    size[long] += (data[start[long]].astype(np.int64) - 1) << 7
-    start[long] += 1
+    tag = np.flatnonzero(window.bytes[: window.size] == _EVENT_TAG)
+    head = window.words[tag].view(np.uint8).reshape(-1, 8).T.copy()
+    is_long = head[1] >= 0x80
+    body = np.where(is_long, head[3:], head[2:-1])
+    # The second field tells an event from a stat. Before it is an id of one to three bytes.
+    second = np.where(body[1] < 0x80, body[2], np.where(body[2] < 0x80, body[3], body[4]))
+    fits = (body[0] == _ID_TAG) & (second == _OFFSET_TAG) & (head[1] & head[2] < 0x80)
+    fits &= body[1] & body[2] & body[3] < 0x80
+    size = (head[1] & 0x7F) | (head[2] * is_long).astype(np.uint16) << 7
+    start = tag + (is_long.view(np.uint8) + 2)
     end = start + size
-    fits = (end <= window.size) & (data[start] == _ID_TAG) & (data[start - 1] < 0x80)
-    # An event's second field tells it from most stats.
-    id_size = 1 + (data[1:][start] >> 7) + (data[1:][start] & data[2:][start]) // 0x80
-    fits &= data[1:][start + id_size] == _OFFSET_TAG
-    tag, start, end = tag[fits], start[fits], end[fits]
+    rows = np.flatnonzero(fits & (end <= window.size))
+    tag, start, end = tag[rows], start[rows], end[rows]
     for _ in range(_MAX_PRUNING_ROUNDS):
         if not len(tag) or tag[0]:
             break
@@ -139,6 +139,7 @@ def _event_bounds(window: Window) -> tuple[Numbers, Numbers]:
 
 def _decode_events(window: Window, start: Numbers, end: Numbers, selection: Selection) -> Batch:
     ids, position = window.varints(start + 1)
+    _require(position < end)
     needs = selection.need(ids)
     kept = np.flatnonzero(needs != Need.NOTHING)
     ids, position, end, needs = ids[kept], position[kept], end[kept], needs[kept]
@@ -172,10 +173,10 @@ def _decode_stats(
     ids, start = window.optional_varints(_ID_TAG, start, end)
     _require(start <= end)
     tags = window.bytes[start]
-    kept = np.isin(ids, selection.stat_ids) & (start < end)
+    kept = is_among(ids, selection.stat_ids) & (start < end)
     kept &= (tags != _DOUBLE_TAG) & (tags != _BYTES_TAG)
     rows, ids, tags, start, end = rows[kept], ids[kept], tags[kept], start[kept], end[kept]
-    _require(np.isin(tags, (_UINT_TAG, _INT_TAG, _TEXT_TAG, _REF_TAG)))
+    _require(is_among(tags, (_UINT_TAG, _INT_TAG, _TEXT_TAG, _REF_TAG)))
     values, start = window.varints(start + 1)
     is_text = tags == _TEXT_TAG
     _require((start <= end) & (end - start == values * is_text))

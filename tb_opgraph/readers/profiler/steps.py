@@ -14,6 +14,8 @@ from tb_opgraph.readers.profiler.spans import Spans
 
 # Only used to tell the training step from a validation step; phases are decided elsewhere.
 _GRADIENT_NAME = re.compile(r"gradient_tape/|(?:^|/)gradients(?:_\d+)?/|transpose\(jvp\(")
+# The share of a step's ops that an unmarked stretch must repeat to be a step too.
+_ALIKE = 0.9
 _TRACE_NUMBER = re.compile(r"(_\d+)+$")
 
 
@@ -30,6 +32,8 @@ class Steps:
     of_event: Indices
     # The share of op time in functions that ran between steps, such as validation.
     outside_share: float = 0.0
+    # How many training batches one step holds.
+    batches: int = 1
 
 
 def find_steps(events: Events, calls: NamedSpans, markers: Sequence[Marker]) -> Steps:
@@ -50,6 +54,7 @@ def find_steps(events: Events, calls: NamedSpans, markers: Sequence[Marker]) -> 
     if between.any() and (total := work.time.sum()):
         strays = calls.spans.take(np.flatnonzero(between))
         steps.outside_share = float(work.within(strays)[0].sum() / total)
+    steps.batches = work.batches_per_step(len(steps.start))
     _wait_for_accelerators(steps, events)
     return steps
 
@@ -60,7 +65,15 @@ class _Work:
     def __init__(self, events: Events) -> None:
         self.events = events
         self.time = events.own * events.where(lambda label: not label.in_dataset)
-        self._gradients = events.issued[events.where(lambda x: _GRADIENT_NAME.search(x.name))]
+        self._is_gradient = events.where(lambda label: _GRADIENT_NAME.search(label.name))
+        self._gradients = events.issued[self._is_gradient]
+
+    def batches_per_step(self, step_count: int) -> int:
+        """A loop in the model repeats some gradient ops; a loop over batches repeats all."""
+        is_whole_op = self.events.where(lambda label: label.kernel is None and not label.eager)
+        counts = np.bincount(self.events.label[self._is_gradient & is_whole_op])
+        batches, rest = divmod(int(np.gcd.reduce(counts)), step_count)
+        return batches if batches and not rest else 1
 
     def within(self, spans: Spans) -> tuple[Times, Mask]:
         """For each span its op time, and whether it computes gradients."""
@@ -101,12 +114,8 @@ def _from_markers(work: _Work, markers: Sequence[Marker], runs: Spans) -> Steps:
         return bool(trains.any()), int(trains.sum()), float(time.sum())
 
     marked = max(options, key=rank) if len(options) > 1 else options[0]
-    # Keras 2 starts the profiler inside the marker of the first step, which so goes unrecorded.
-    holder = marked.index_at(runs.start)
-    is_one_per_step = np.bincount(holder[holder >= 0]).max(initial=0) == 1
-    unmarked = np.flatnonzero((holder < 0) & is_one_per_step)
-    start = np.concatenate((marked.start, runs.start[unmarked]))
-    end = np.concatenate((marked.end, runs.end[unmarked]))
+    unmarked = _unmarked_steps(work.events, marked, runs)
+    start, end = np.append(marked.start, unmarked.start), np.append(marked.end, unmarked.end)
     numbers = [markers[index].number for index in marked.item.tolist()] + [""] * len(unmarked)
     order = np.argsort(start, kind="stable")
     numbers = _fill_in_numbers([numbers[index] for index in order.tolist()])
@@ -114,11 +123,41 @@ def _from_markers(work: _Work, markers: Sequence[Marker], runs: Spans) -> Steps:
     return _steps(work.events, "markers", title, numbers, start[order], end[order])
 
 
+def _unmarked_steps(events: Events, marked: Spans, runs: Spans) -> Spans:
+    """Keras 2 starts and stops the profiler inside a marker, which so goes unrecorded."""
+    holder = marked.index_at(runs.start)
+    if np.bincount(holder[holder >= 0]).max(initial=0) == 1:
+        return runs.take(np.flatnonzero(holder < 0))
+    # Without one function per step: whatever lies before or after the markers and is like a step.
+    size = len(events.labels)
+    in_first = (events.issued >= marked.start[0]) & (events.issued <= marked.end[0])
+    is_model = events.where(lambda label: not label.in_dataset)
+    pattern = np.bincount(events.label[in_first & is_model], minlength=size)
+    bounds = []
+    for outside in (events.issued < marked.start[0], events.issued > marked.end[-1]):
+        rows = np.flatnonzero(outside & is_model)
+        shared = np.minimum(pattern, np.bincount(events.label[rows], minlength=size))
+        if shared.sum() > _ALIKE * pattern.sum():
+            bounds.append(
+                (events.issued[rows].min(), (events.issued + events.duration)[rows].max())
+            )
+    start, end = np.array(bounds).reshape(-1, 2).T
+    return Spans(start, end, np.arange(len(bounds)))
+
+
 def _fill_in_numbers(numbers: list[str]) -> list[str]:
-    """An unmarked first or last step continues the count of its neighbour."""
-    for end, neighbour, change in ((0, 1, -1), (-1, -2, 1)) if len(numbers) > 1 else ():
-        if not numbers[end] and re.fullmatch(r"[1-9][0-9]{0,17}", numbers[neighbour]):
-            numbers[end] = str(int(numbers[neighbour]) + change)
+    """An unmarked first or last step continues the count of the marked ones."""
+    known = [int(number) for number in numbers if re.fullmatch(r"[0-9]{1,18}", number)]
+    if len(known) > 1 and known[1] > known[0]:
+        stride = known[1] - known[0]
+    elif len(known) == 1:
+        stride = 1
+    else:
+        return numbers
+    if not numbers[0] and numbers[1] and known[0] >= stride:
+        numbers[0] = str(known[0] - stride)
+    if not numbers[-1] and numbers[-2]:
+        numbers[-1] = str(known[-1] + stride)
     return numbers
 
 

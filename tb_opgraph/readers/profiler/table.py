@@ -12,7 +12,7 @@ from tb_opgraph.model.profile import Indices, Label, Profile, Step
 from tb_opgraph.readers.profiler.events import Events, NamedSpans, concatenate
 from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, findings_of
 from tb_opgraph.readers.profiler.gpu import mark_launches, read_gpu
-from tb_opgraph.readers.profiler.host import read_host
+from tb_opgraph.readers.profiler.host import HostActivity, read_host
 from tb_opgraph.readers.profiler.steps import Steps, find_steps
 from tb_opgraph.readers.profiler.tpu import read_tpus
 from tb_opgraph.readers.profiler.trace import HOST_DEVICE, PS_PER_US, Trace
@@ -21,18 +21,21 @@ from tb_opgraph.readers.profiler.trace import HOST_DEVICE, PS_PER_US, Trace
 def profile_of(traces: list[Trace]) -> Profile:
     """Empties `traces`, so that each one's memory is freed as soon as it is read."""
     several = len(traces) > 1
-    parts, host_steps = [], []
+    parts: list[Events] = []
+    host_steps: list[Steps] = []
     findings: list[Finding] = []
     while traces:
         trace = traces.pop(0)
-        events, steps = _read_trace(trace, f"{trace.host_name if several else ''}/device:")
+        host, events = _read_trace(trace, f"{trace.host_name if several else ''}/device:")
+        if events.launcher is not None:
+            events.launcher[events.launcher >= 0] += sum(len(part.label) for part in parts)
         parts.append(events)
-        if steps:
-            host_steps.append(steps)
-            findings += findings_of(trace, events, steps)
-        del trace
+        if len(events.label):
+            host_steps.append(find_steps(events, host.calls, host.markers))
+            findings += findings_of(trace, host, events, host_steps[-1])
+        del trace, host
     events = concatenate(parts)
-    origin = min((min(events.start.min(), s.start[0]) for s in host_steps), default=0.0)
+    origin = min([events.start.min(initial=np.inf), *(steps.start[0] for steps in host_steps)])
     merged_steps, step = _merge_steps(host_steps, origin)
     samples, lane = distinct_rows(events.lane)
     return Profile(
@@ -46,10 +49,11 @@ def profile_of(traces: list[Trace]) -> Profile:
         duration_us=events.duration / PS_PER_US,
         self_us=events.own / PS_PER_US,
         findings=list(dict.fromkeys(findings)) if host_steps else [EMPTY_PROFILE],
+        launcher=None if events.launcher is None else events.launcher.astype(np.int32),
     )
 
 
-def _read_trace(trace: Trace, prefix: str) -> tuple[Events, Steps | None]:
+def _read_trace(trace: Trace, prefix: str) -> tuple[HostActivity, Events]:
     host_device = prefix + HOST_DEVICE
     host = read_host(trace.host, trace.programs, host_device)
     busy = [plane for plane in trace.accelerators if len(plane.type)]
@@ -59,15 +63,13 @@ def _read_trace(trace: Trace, prefix: str) -> tuple[Events, Steps | None]:
         for plane in busy
         if plane.device.startswith("GPU")
     ]
-    parts = [host.events, *(work.events for work in accelerators)]
+    parts = [host.events, *accelerators]
     for part in parts:
         _name_functions(part, host.calls)
     if accelerators:
         mark_launches(host.events, accelerators)
-    events = concatenate(parts)
-    if not len(events.label):
-        return events, None
-    return events, find_steps(events, host.calls, tpus.markers or host.markers)
+    host.markers = tpus.markers or host.markers
+    return host, concatenate(parts)
 
 
 def _name_functions(events: Events, calls: NamedSpans) -> None:
@@ -77,7 +79,7 @@ def _name_functions(events: Events, calls: NamedSpans) -> None:
         keeps_module = label.function and not function.startswith("__")
         if label.in_dataset or keeps_module or not function:
             return label
-        return replace(label, function=function)
+        return label._replace(function=function)
 
     events.relabel(name, calls.spans.item_at(events.issued))
 
@@ -88,7 +90,6 @@ def _merge_steps(hosts: Sequence[Steps], origin: float) -> tuple[list[Step], Ind
     indices: dict[tuple[str, int], int] = {}
     steps: list[Step] = []
     columns = [np.empty(0, np.int32)]
-    # A host that only serves the others, such as a parameter server, has no steps of its own.
     for host in hosts:
         seen: Counter[str] = Counter()
         numbers = []

@@ -9,7 +9,6 @@ import numpy as np
 from tb_opgraph.model.columns import Integers, Numbering, distinct_rows
 from tb_opgraph.model.profile import Label, Lane
 from tb_opgraph.readers.profiler.events import Events, Marker
-from tb_opgraph.readers.profiler.gpu import DeviceWork
 from tb_opgraph.readers.profiler.hlo import split_program_title
 from tb_opgraph.readers.profiler.host import first_seen
 from tb_opgraph.readers.profiler.labels import instruction_label
@@ -26,7 +25,7 @@ from tb_opgraph.readers.profiler.trace import (
 
 @dataclass(slots=True)
 class TpuActivity:
-    cores: list[DeviceWork]
+    cores: list[Events]
     # The cores' own steps. Empty if the host's steps can be used instead.
     markers: list[Marker]
 
@@ -47,7 +46,7 @@ def _spans(plane: Plane, name: str) -> Spans:
     return Spans.outermost(plane.start[rows], plane.start[rows] + plane.duration[rows], rows)
 
 
-def _read_core(plane: Plane, trace: Trace, device: str) -> DeviceWork:
+def _read_core(plane: Plane, trace: Trace, device: str) -> Events:
     rows = _line(plane, TPU_OPS)
     start, duration, types = plane.start[rows], plane.duration[rows], plane.type[rows]
     module = np.append(plane.type, -1)[_spans(plane, TPU_MODULES).item_at(start)]
@@ -64,7 +63,7 @@ def _read_core(plane: Plane, trace: Trace, device: str) -> DeviceWork:
 
     samples, group = distinct_rows(types, module)
     lane = np.zeros(len(rows), np.int32)
-    events = Events(
+    return Events(
         labels=[label(plane.types[types[row]], int(module[row])) for row in samples.tolist()],
         lanes=[Lane(device, TPU_OPS)],
         label=group,
@@ -75,20 +74,19 @@ def _read_core(plane: Plane, trace: Trace, device: str) -> DeviceWork:
         own=self_times(lane, start, duration),
         issued=start.copy(),
     )
-    return DeviceWork(device, events, np.full(len(rows), -1))
 
 
-def _issue_with_host(core: DeviceWork, plane: Plane, trace: Trace) -> bool:
+def _issue_with_host(core: Events, plane: Plane, trace: Trace) -> bool:
     """Date each program run by the host event that enqueued it; False if there is none."""
     runs = plane.links["run_id"]
     enqueued = np.full(len(plane.type) + 1, -1)
     enqueued[runs.rows] = first_seen(trace.host, "run_id", runs.values)
-    source = enqueued[_spans(plane, TPU_MODULES).item_at(core.events.start)]
-    core.events.issued[source >= 0] = trace.host.start[source[source >= 0]]
+    source = enqueued[_spans(plane, TPU_MODULES).item_at(core.start)]
+    core.issued[source >= 0] = trace.host.start[source[source >= 0]]
     return bool((source >= 0).any())
 
 
-def _issue_with_own_steps(cores: Sequence[DeviceWork], planes: Sequence[Plane]) -> list[Marker]:
+def _issue_with_own_steps(cores: Sequence[Events], planes: Sequence[Plane]) -> list[Marker]:
     """Cores start a step at slightly different times: date its events by the earliest."""
     line = TPU_STEPS if all(len(_line(plane, TPU_STEPS)) for plane in planes) else TPU_MODULES
     keys: Numbering[tuple[str, int]] = Numbering()
@@ -107,7 +105,7 @@ def _issue_with_own_steps(cores: Sequence[DeviceWork], planes: Sequence[Plane]) 
         np.minimum.at(first, each.item, each.start)
         np.maximum.at(last, each.item, each.end)
     for core, each in zip(cores, spans, strict=True):
-        step = each.item_at(core.events.start)
-        core.events.issued[step >= 0] = first[step[step >= 0]]
+        step = each.item_at(core.start)
+        core.issued[step >= 0] = first[step[step >= 0]]
     titles = [("step", name) if line == TPU_STEPS else (name, str(n)) for name, n in keys.items()]
     return [Marker(*title, a, b) for title, a, b in zip(titles, first, last, strict=True)]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ HOST_DEVICE = "CPU:0"
 DESCRIBING_STATS = frozenset(
     {
         "tf_op", "level 0", "annotation", "name", "hlo_op", "hlo_module", "program_id",
-        "eager_op", "is_func", "step_num", "memcpy_details",
+        "eager_op", "is_func", "step_num", "memcpy_details", "kernel_type",
     }
 )  # fmt: skip
 # Stats that tie events together: a kernel to its launch, an executor to the call that started
@@ -31,13 +32,15 @@ STAGE_PREFIX = "Iterator::"
 DATASET_CALL_PREFIX = "InstantiatedCapturedFunction::"
 EAGER_PREFIX, LOCAL_EAGER_PREFIX = "EagerExecute", "EagerLocalExecute"
 EXECUTOR = "ExecutorState::Process"
+ASYNC_OP = "ExecutorState::ProcessAsync::Start"
+INSTRUCTION_END_PREFIX = "end: "
 TPU_OPS, TPU_MODULES, TPU_STEPS = "XLA Ops", "XLA Modules", "Steps"
 
 # The runtime's frequent bookkeeping, and with "$" the Python tracer's calls.
 _BOOKKEEPING = (
     "$", "ThreadpoolListener::", "Executor", "MemoryAllocation", "MemoryDeallocation", "TFE_",
     LOCAL_EAGER_PREFIX, "EagerKernelExecute", "EagerCopyToDevice", "KernelAndDevice",
-    "ValidateInputTypeAndPlacement", "ParallelFor", "end: ",
+    "ValidateInputTypeAndPlacement", "ParallelFor",
 )  # fmt: skip
 _ACCELERATOR_PLANE = re.compile(r"/device:(GPU|TPU):(\d+)(?!.*SparseCore)")
 
@@ -50,8 +53,7 @@ class Need(IntEnum):
     STATS = 2
 
 
-@dataclass(frozen=True, slots=True)
-class EventType:
+class EventType(NamedTuple):
     name: str
     stats: Mapping[str, str]
 
@@ -147,14 +149,6 @@ class PlaneBuilder:
         )
 
 
-def positions_in(ordered: Integers, values: Integers) -> Integers:
-    """Where each value first occurs in a sorted array, or -1."""
-    if not len(ordered):
-        return np.full(len(values), -1)
-    index = np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)
-    return np.where(ordered[index] == values, index, -1)
-
-
 def device_of_plane(name: str) -> str | None:
     """Such as "GPU:4". None for a plane that holds no measurements of ops."""
     if "/host:CPU" in name or name == "Host Threads":
@@ -174,7 +168,7 @@ def needs_of(device: str, names: Sequence[str]) -> list[Need]:
     """For all the event names of one plane."""
     if device != HOST_DEVICE:
         return [Need.STATS] * len(names)
-    wanted: tuple[str, ...] = ()
+    wanted: tuple[str, ...] = (ASYNC_OP,)
     if any(name.startswith(DATASET_CALL_PREFIX) for name in names):
         wanted += (EXECUTOR,)
     # Some versions and tracer levels record only the inner of an eager op's two events.
@@ -184,7 +178,7 @@ def needs_of(device: str, names: Sequence[str]) -> list[Need]:
 
 
 def _need_of_host_event(name: str, wanted: tuple[str, ...]) -> Need:
-    if OP_EVENT.fullmatch(name) or name.startswith(STAGE_PREFIX):
+    if OP_EVENT.fullmatch(name) or name.startswith((STAGE_PREFIX, INSTRUCTION_END_PREFIX)):
         return Need.TIMES
     if name.startswith(wanted):
         return Need.STATS
@@ -193,8 +187,8 @@ def _need_of_host_event(name: str, wanted: tuple[str, ...]) -> Need:
 
 def split_encoded_stats(encoded: str) -> tuple[str, dict[str, str]]:
     """The profiler passes stats as "name#key=value,key=value#", and some files keep that form."""
-    name, _, rest = encoded.partition("#")
-    if "=" not in rest or not rest.endswith("#"):
+    if not encoded.endswith("#") or "=" not in encoded:
         return encoded, {}
+    name, _, rest = encoded.partition("#")
     pairs = (pair.partition("=") for pair in re.split("[,#]", rest))
     return name, {key: value for key, _, value in pairs if value}

@@ -63,11 +63,11 @@ class Window:
         self.raw = b"".join((data, bytes(_PADDING)))
         self.bytes = np.frombuffer(self.raw, np.uint8)
         # Overlapping: the eight bytes from each position on.
-        self._words: Numbers = np.ndarray((len(self.raw) - 7,), "<i8", self.raw, strides=(1,))
+        self.words: Numbers = np.ndarray((len(self.raw) - 7,), "<i8", self.raw, strides=(1,))
 
     def varints(self, position: Numbers) -> tuple[Numbers, Numbers]:
         """The values, as signed 64-bit numbers, and the positions after them."""
-        words = self._words[position]
+        words = self.words[position]
         stops = ~words & np.int64(-0x7F7F7F7F7F7F7F80)  # the top bit of each byte
         own_bits = stops ^ (stops - 1)
         size = ((own_bits & 0x0101010101010101) * 0x0101010101010101) >> 56
@@ -77,7 +77,7 @@ class Window:
         value = (value & 0x000000000FFFFFFF) | (value & 0x0FFFFFFF00000000) >> 4
         if not stops.all():
             long = np.flatnonzero(stops == 0)
-            tail = self._words[position[long] + 8]
+            tail = self.words[position[long] + 8]
             has_tenth = tail >> 7 & 1
             tenth = (tail >> 8 & 0xFF) * has_tenth
             if (tenth > 1).any():
