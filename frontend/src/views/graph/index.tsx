@@ -1,3 +1,204 @@
+import "./graph.css";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useData } from "../../api/hooks";
+import { Segmented } from "../../components/Segmented";
+import {
+  opened,
+  search,
+  searchParams,
+  selectedLayer,
+  selectedOp,
+  snapshotParams,
+  view,
+} from "../../state/app";
+import { hashParam } from "../../state/hash";
+import { type ColourBy, colouring, Swatch } from "./colouring";
+import { saveDot, saveSvg } from "./exports";
+import { GraphCanvas } from "./GraphCanvas";
+import { SearchHits } from "./SearchHits";
+import type { Hits, Target } from "./types";
+import { type Graph, useGraph } from "./useGraph";
+
+const settings = {
+  scope: hashParam("graph.scope"),
+  plumbing: hashParam("graph.plumbing"),
+  open: hashParam("graph.open"),
+};
+const colourBy = hashParam("graph.colour");
+const position = hashParam("graph.at");
+
+const SCOPES = [
+  { value: "forward", label: "Forward" },
+  { value: "backward", label: "Backward" },
+  { value: "step", label: "Whole step" },
+];
+
+/** What the graph has gone to already. A reload of this view goes to its stored position instead. */
+const seen =
+  view.peek() === "graph" && position.peek()
+    ? { op: selectedOp.peek(), layer: selectedLayer.peek(), search: search.peek() }
+    : { op: "", layer: "", search: "" };
+
+function select({ op, layer }: Target): void {
+  if (op !== undefined) seen.op = selectedOp.value = op;
+  if (layer !== undefined) seen.layer = selectedLayer.value = layer;
+}
+
+/** Goes to what is selected elsewhere: in another view, or in the op panel. */
+function useFollowSelection(graph: Graph, op: string, layer: string): void {
+  useEffect(() => {
+    if (op && op !== seen.op) graph.reveal({ op });
+    else if (layer && layer !== seen.layer) graph.reveal({ layer });
+    Object.assign(seen, { op, layer });
+  }, [op, layer]);
+}
+
 export function GraphView() {
-  return <p>Graph</p>;
+  const graph = useGraph(snapshotParams.value, opened.value?.revision, settings);
+  const { drawing } = graph;
+  const root = useRef<HTMLDivElement>(null);
+  const [failure, setFailure] = useState("");
+  const [op, layer, query] = [selectedOp.value, selectedLayer.value, search.value];
+  const isNewSearch = query !== seen.search && op === seen.op;
+  useFollowSelection(graph, op, layer);
+  useEffect(() => () => void Object.assign(seen, { search: search.peek() }), []);
+  const hits = useData<Hits>(query.trim() && drawing ? "graph_search" : null, {
+    ...drawing?.params,
+    ...searchParams.value,
+  });
+
+  const ways: ColourBy[] = opened.value?.steps.length
+    ? ["time", "phase", "device"]
+    : ["phase", "device"];
+  const by = ways.find((way) => way === colourBy.value) ?? (ways[0] as ColourBy);
+  const { paint, legend } = useMemo(() => colouring(by, drawing), [by, drawing]);
+
+  async function save(format: string) {
+    const svg = root.current?.querySelector<SVGSVGElement>(".graph-drawing");
+    if (!drawing || !svg) return;
+    setFailure("");
+    if (format === "svg") saveSvg(drawing, svg);
+    else await saveDot(drawing, format === "all").catch((error) => setFailure(error.message));
+  }
+
+  return (
+    <div class="graph-view" ref={root}>
+      <div class="toolbar">
+        <Segmented
+          label="Part of the step"
+          value={settings.scope.value || (drawing?.data.scope ?? "forward")}
+          options={SCOPES}
+          onChange={(scope) => {
+            settings.scope.value = scope;
+          }}
+        />
+        <label class="field">
+          Colour by
+          <select
+            value={by}
+            onChange={(event) => {
+              colourBy.value = event.currentTarget.value;
+            }}
+          >
+            {ways.map((way) => (
+              <option key={way}>{way}</option>
+            ))}
+          </select>
+        </label>
+        <label class="check" title="Constants, variable reads, identities and control edges">
+          <input
+            type="checkbox"
+            checked={settings.plumbing.value === "1"}
+            onChange={(event) => {
+              settings.plumbing.value = event.currentTarget.checked ? "1" : "";
+            }}
+          />
+          Plumbing
+        </label>
+        {query.trim() && (
+          <SearchHits
+            graph={graph}
+            hits={hits}
+            query={JSON.stringify(searchParams.value)}
+            isNew={isNewSearch}
+          />
+        )}
+        <span class="graph-actions">
+          <button
+            type="button"
+            class="button"
+            title="Close the groups that were opened, and go to the start"
+            onClick={graph.reset}
+          >
+            Reset
+          </button>
+          <button
+            type="button"
+            class="button"
+            title="Save the graph as it is drawn"
+            onClick={() => save("svg")}
+          >
+            SVG
+          </button>
+          <button
+            type="button"
+            class="button"
+            title="Save the graph as it is drawn, for Graphviz"
+            onClick={() => save("dot")}
+          >
+            DOT
+          </button>
+          <button
+            type="button"
+            class="button"
+            title="Save the graph with every group open, for Graphviz"
+            onClick={() => save("all")}
+          >
+            DOT, all ops
+          </button>
+        </span>
+      </div>
+      {failure && (
+        <p class="graph-note" role="alert">
+          {failure}
+        </p>
+      )}
+      <Limits graph={graph} />
+      <GraphCanvas
+        label="Graph"
+        graph={graph}
+        paint={paint}
+        selection={{ op: op || undefined, layer: layer || undefined }}
+        onSelect={select}
+        hits={hits.loading ? undefined : hits.data}
+        position={position}
+      />
+      <div class="status-line graph-legend muted">
+        {legend}
+        {op ? (
+          <span class="graph-actions">
+            <Swatch color="var(--graph-feeds)">feeds the selected op</Swatch>
+            <Swatch color="var(--graph-follows)">follows it</Swatch>
+          </span>
+        ) : (
+          <span class="graph-actions">Click a group to open it. Drag to pan, scroll to zoom.</span>
+        )}
+      </div>
+    </div>
+  );
+}
+
+/** Says what the log lacks for a full drawing, and how to log it. */
+function Limits({ graph }: { graph: Graph }) {
+  const source = graph.drawing?.data.source;
+  if (!source || source === "graph") return null;
+  return (
+    <p class="graph-note">
+      {source === "keras"
+        ? "Only Keras' description of the layers was logged, so the edges join layers, not ops."
+        : "No graph was logged with this profile, so there are no edges. Its ops are grouped by layer, in the order in which they first ran."}{" "}
+      To log the graph of the step, add <code>tb_opgraph.Callback(logdir)</code> to <code>fit</code>
+      , or loop over <code>tb_opgraph.record(dataset, logdir)</code>.
+    </p>
+  );
 }

@@ -1,0 +1,91 @@
+/** The three ways to colour a graph, each with its legend. */
+import type { ComponentChildren } from "preact";
+import { PHASES } from "../../api/types";
+import { PhaseLegend } from "../../components/Phase";
+import { formatShare, formatTime } from "../../format";
+import { totalUs } from "./text";
+import type { Box, Paint } from "./types";
+import type { Drawing } from "./useGraph";
+
+export type ColourBy = "phase" | "time" | "device";
+
+export interface Colouring {
+  paint(box: Box): Paint | null;
+  legend: ComponentChildren;
+}
+
+/** Okabe-Ito. With more devices the colours repeat, and the tags still tell them apart. */
+const DEVICE_COLORS = ["#56b4e9", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#d55e00", "#0072b2"];
+const SEVERAL = "var(--phase-other)";
+
+export function Swatch({ color, children }: { color: string; children: ComponentChildren }) {
+  return (
+    <span class="graph-key">
+      <i style={{ background: color }} />
+      {children}
+    </span>
+  );
+}
+
+function byPhase(boxes: Box[]): Colouring {
+  return {
+    paint: ({ phase }) => ({ color: `var(--phase-${phase})`, tag: phase }),
+    legend: <PhaseLegend phases={PHASES.filter((p) => boxes.some((box) => box.phase === p))} />,
+  };
+}
+
+/** The scale ends at the costliest closed box, so that differences show at any depth. */
+function byTime(boxes: Box[], stepUs: number | null): Colouring {
+  const most = boxes.reduce((most, box) => Math.max(most, totalUs(box) ?? 0), 0);
+  return {
+    paint(box) {
+      const time = totalUs(box);
+      if (time === null || !stepUs) return null;
+      const strength = most ? Math.min(1, time / most) : 0;
+      return { color: "var(--graph-time)", strength, tag: formatShare(time / stepUs) };
+    },
+    legend: (
+      <span class="graph-key">
+        0 <i class="scale" /> {formatTime(most)} per step; % of all op time
+      </span>
+    ),
+  };
+}
+
+function byDevice(boxes: Box[], known: string[]): Colouring {
+  const shown = new Set(boxes.flatMap((box) => box.devices));
+  const all = [...new Set([...known, ...shown])];
+  const color = (device: string) =>
+    DEVICE_COLORS[all.indexOf(device) % DEVICE_COLORS.length] as string;
+
+  return {
+    paint({ devices }) {
+      const [first] = devices;
+      if (first === undefined) return null;
+      if (devices.length > 1) return { color: SEVERAL, tag: `${devices.length} devices` };
+      return { color: color(first), tag: first };
+    },
+    legend: [
+      ...all
+        .filter((device) => shown.has(device))
+        .map((device) => (
+          <Swatch key={device} color={color(device)}>
+            {device}
+          </Swatch>
+        )),
+      boxes.some((box) => box.devices.length > 1) && (
+        <Swatch key="" color={SEVERAL}>
+          several
+        </Swatch>
+      ),
+      shown.size === 0 && "The log does not say where these ops ran.",
+    ],
+  };
+}
+
+export function colouring(by: ColourBy, drawing: Drawing | undefined): Colouring {
+  if (!drawing) return { paint: () => null, legend: null };
+  const boxes = drawing.scene.boxes.filter((placed) => !placed.open).map((placed) => placed.box);
+  if (by === "time") return byTime(boxes, drawing.data.step_us);
+  return by === "device" ? byDevice(boxes, drawing.data.devices) : byPhase(boxes);
+}

@@ -1,0 +1,149 @@
+/** The canvas with its zoom and scroll. It repaints at most once a frame, without a render. */
+import { select } from "d3-selection";
+import { zoom, zoomIdentity } from "d3-zoom";
+import { AXIS_HEIGHT, draw, type Picture, type Viewport } from "./draw";
+import { endOf, nearest, ROW_HEIGHT, type Spot, startOf } from "./events";
+
+/** The shortest stretch of time that can fill the canvas. */
+const MIN_SPAN_NS = 100;
+/** How many pixels the pointer may miss a thin event by. */
+const REACH = 3;
+
+export class Plot {
+  private readonly behavior = zoom<HTMLCanvasElement, unknown>().clickDistance(4);
+  private readonly observer = new ResizeObserver(() => this.resize());
+  private transform = zoomIdentity;
+  private size = { width: 1, height: 1 };
+  private frame = 0;
+
+  constructor(
+    private readonly canvas: HTMLCanvasElement,
+    private readonly scroller: HTMLElement,
+    private picture: Picture,
+    onMove: () => void,
+    onRest: (rangeNs: [number, number] | null) => void,
+  ) {
+    this.behavior
+      .scaleExtent([1, Math.max(1, this.spanNs / MIN_SPAN_NS)])
+      .on("zoom", ({ transform, sourceEvent }) => {
+        this.transform = transform;
+        if (sourceEvent?.type === "mousemove") scroller.scrollTop -= sourceEvent.movementY;
+        if (sourceEvent) onMove();
+        this.repaint();
+      })
+      .on("end", () => onRest(this.transform.k > 1 ? this.range : null));
+    select(canvas).call(this.behavior).on("dblclick.zoom", null);
+    this.resize();
+    this.observer.observe(scroller);
+  }
+
+  dispose(): void {
+    this.observer.disconnect();
+    cancelAnimationFrame(this.frame);
+  }
+
+  get view(): Viewport {
+    const nsPerPixel = this.spanNs / (this.size.width * this.transform.k);
+    const startNs = -this.transform.x * nsPerPixel;
+    return { startNs, nsPerPixel, top: this.scroller.scrollTop, ...this.size };
+  }
+
+  repaint(picture = this.picture): void {
+    this.picture = picture;
+    this.frame ||= requestAnimationFrame(() => {
+      this.frame = 0;
+      this.paint();
+    });
+  }
+
+  showRange(startNs: number, endNs: number): void {
+    const { width } = this.size;
+    const k = Math.max(1, this.spanNs / Math.max(MIN_SPAN_NS, endNs - startNs));
+    const x = Math.min(0, Math.max(width - width * k, (-startNs / this.spanNs) * width * k));
+    this.behavior.transform(select(this.canvas), zoomIdentity.translate(x, 0).scale(k));
+  }
+
+  /** Around `spot` if that is in view, else around the middle. */
+  zoomBy(factor: number, spot?: Spot | null): void {
+    const [start, end] = this.range;
+    const at = spot ? middleOf(spot) : Number.NaN;
+    const pivot = at >= start && at <= end ? at : (start + end) / 2;
+    const ratio = Math.max(1 / factor, MIN_SPAN_NS / (end - start));
+    this.showRange(pivot - (pivot - start) * ratio, pivot + (end - pivot) * ratio);
+  }
+
+  /** By a share of what is in view. */
+  panBy(share: number): void {
+    const [start, end] = this.range;
+    this.showRange(start + share * (end - start), end + share * (end - start));
+  }
+
+  /** Pans and scrolls until the event is in view. `close` also zooms in on one too thin to see. */
+  show(spot: Spot, close = false): void {
+    const { row, y } = spot.track;
+    const [from, to] = [startOf(row, spot.index), endOf(row, spot.index)];
+    const [start, end] = this.range;
+    const isThin = close && to - from < 4 * this.view.nsPerPixel;
+    const half = Math.max(MIN_SPAN_NS, isThin ? 20 * (to - from) : end - start) / 2;
+    if (isThin || to <= start || from >= end)
+      this.showRange(middleOf(spot) - half, middleOf(spot) + half);
+    const lowest = y + 2 * ROW_HEIGHT + AXIS_HEIGHT - this.size.height;
+    this.scroller.scrollTop = Math.min(y - ROW_HEIGHT, Math.max(lowest, this.scroller.scrollTop));
+  }
+
+  /** The event at a point of the canvas. */
+  spotAt(x: number, y: number): Spot | null {
+    const { startNs, nsPerPixel, top } = this.view;
+    const down = y - AXIS_HEIGHT + top;
+    const track = this.picture.stack.tracks.find(
+      (track) => down >= track.y && down < track.y + ROW_HEIGHT,
+    );
+    return track && y > AXIS_HEIGHT
+      ? nearest(track, startNs + x * nsPerPixel, REACH * nsPerPixel)
+      : null;
+  }
+
+  /** The point of the canvas at the middle of an event. */
+  pointOf(spot: Spot): { x: number; y: number } {
+    const { startNs, nsPerPixel, top, width } = this.view;
+    const x = Math.min(width, Math.max(0, (middleOf(spot) - startNs) / nsPerPixel));
+    return { x, y: spot.track.y + ROW_HEIGHT / 2 - top + AXIS_HEIGHT };
+  }
+
+  /** With a little room after the last event. */
+  private get spanNs(): number {
+    return Math.max(MIN_SPAN_NS, this.picture.events.span_ns * 1.01);
+  }
+
+  private get range(): [number, number] {
+    const { startNs, nsPerPixel, width } = this.view;
+    return [startNs, startNs + width * nsPerPixel];
+  }
+
+  private resize(): void {
+    const range = this.range;
+    const width = Math.max(1, this.canvas.parentElement?.clientWidth ?? 1);
+    const height = Math.max(1, this.scroller.clientHeight);
+    this.size = { width, height };
+    Object.assign(this.canvas.style, { width: `${width}px`, height: `${height}px` });
+    this.canvas.width = Math.round(width * devicePixelRatio);
+    this.canvas.height = Math.round(height * devicePixelRatio);
+    this.behavior.translateExtent([
+      [0, -Infinity],
+      [width, Infinity],
+    ]);
+    this.showRange(...range);
+    this.paint();
+  }
+
+  private paint(): void {
+    const context = this.canvas.getContext("2d");
+    const ratio = this.canvas.width / this.size.width;
+    context?.setTransform(ratio, 0, 0, ratio, 0, 0);
+    if (context) draw(context, this.view, this.picture);
+  }
+}
+
+export function middleOf({ track, index }: Spot): number {
+  return (startOf(track.row, index) + endOf(track.row, index)) / 2;
+}

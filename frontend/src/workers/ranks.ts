@@ -1,0 +1,104 @@
+/** Puts connected boxes in ranks with dagre, and finds courses for the edges that cross no box. */
+import { graphlib, layout } from "@dagrejs/dagre";
+import type { EdgeRequest, GroupRequest, Point, Rect, Size } from "./protocol";
+
+/** Dagre's time grows with the ranks that edges pass. Past this many, it gets the shortest only. */
+const SPAN_BUDGET = 500;
+const CORNER = 14;
+
+export interface Course {
+  waypoints: Point[];
+  label: Point | null;
+}
+
+export interface Ranked extends Size {
+  /** Top left corners; undefined for a box without edges. */
+  nodes: (Point | undefined)[];
+  courses: Course[];
+  widestRank: number;
+}
+
+export function rank({ nodes, edges }: GroupRequest): Ranked {
+  const connected = new Set(edges.flatMap((edge) => [edge.source, edge.target]));
+  if (connected.size === 0) return { width: 0, height: 0, nodes: [], courses: [], widestRank: 0 };
+
+  const graph = new graphlib.Graph();
+  const isChain =
+    edges.length < connected.size && new Set(edges.map((e) => e.target)).size === edges.length;
+  graph.setGraph({ ranksep: isChain ? 20 : 36, nodesep: 20, edgesep: 14, marginx: 2 });
+  nodes.forEach((size, index) => {
+    if (connected.has(index)) graph.setNode(`n${index}`, { ...size });
+  });
+  for (const { source, target, label } of affordable(nodes.length, edges)) {
+    graph.setEdge(`n${source}`, `n${target}`, { ...label, labelpos: "c" });
+  }
+  layout(graph);
+
+  // Edges run straight through a rank, and bend only in the gaps between ranks.
+  const bands = new Map<number, { half: number; count: number }>();
+  const widen = (y: number, height: number, count: number) => {
+    const band = bands.get(Math.round(y)) ?? { half: 0, count: 0 };
+    bands.set(Math.round(y), { half: Math.max(band.half, height / 2), count: band.count + count });
+  };
+  const halfAt = (y: number) => bands.get(Math.round(y))?.half ?? 0;
+  for (const name of graph.nodes()) widen(graph.node(name).y, graph.node(name).height, 1);
+  for (const edge of graph.edges()) widen(graph.edge(edge).y, graph.edge(edge).height, 0);
+
+  const courses = edges.map(({ source, target }): Course => {
+    const [from, to]: [Rect, Rect] = [graph.node(`n${source}`), graph.node(`n${target}`)];
+    const laid = graph.edge(`n${source}`, `n${target}`);
+    const down = to.y >= from.y ? 1 : -1;
+    const inner: Point[] = laid ? laid.points.slice(1, -1) : [];
+    const start = attach(from, inner[0] ?? to);
+    const end = attach(to, inner.at(-1) ?? from);
+    return {
+      waypoints: [
+        { x: start, y: from.y + (down * from.height) / 2 },
+        { x: start, y: from.y + down * halfAt(from.y) },
+        ...inner.flatMap(({ x, y }) => [
+          { x, y: y - down * halfAt(y) },
+          { x, y: y + down * halfAt(y) },
+        ]),
+        { x: end, y: to.y - down * halfAt(to.y) },
+        { x: end, y: to.y - (down * to.height) / 2 },
+      ],
+      label: laid ? { x: laid.x, y: laid.y } : null,
+    };
+  });
+
+  return {
+    width: graph.graph().width,
+    height: graph.graph().height,
+    nodes: nodes.map(({ width, height }, index) => {
+      const centre = graph.node(`n${index}`);
+      return centre && { x: centre.x - width / 2, y: centre.y - height / 2 };
+    }),
+    courses,
+    widestRank: Math.max(...[...bands.values()].map((band) => band.count)),
+  };
+}
+
+/** Where an edge meets a box whose centre is given: as straight on as the corners allow. */
+function attach(box: Rect, toward: Point): number {
+  const reach = Math.max(0, box.width / 2 - CORNER);
+  return Math.min(box.x + reach, Math.max(box.x - reach, toward.x));
+}
+
+function affordable(count: number, edges: EdgeRequest[]): EdgeRequest[] {
+  const depths = new Array<number>(count).fill(0);
+  const depth = (node: number) => depths[node] ?? 0;
+  for (const { source, target } of edges.toSorted((a, b) => a.source - b.source)) {
+    if (source < target) depths[target] = Math.max(depth(target), depth(source) + 1);
+  }
+  const span = (edge: EdgeRequest) => Math.abs(depth(edge.target) - depth(edge.source)) || 1;
+  let spent = 0;
+  const kept = new Set(
+    edges
+      .toSorted((a, b) => span(a) - span(b))
+      .filter((edge) => {
+        spent += span(edge);
+        return spent <= SPAN_BUDGET;
+      }),
+  );
+  return edges.filter((edge) => kept.has(edge));
+}

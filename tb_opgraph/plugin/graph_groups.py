@@ -1,0 +1,81 @@
+"""The content of one group, as the page draws it: see frontend/src/views/graph/types.ts."""
+
+from collections.abc import Iterator, Mapping
+
+from tb_opgraph.analysis.hierarchy.boxes import Box
+from tb_opgraph.analysis.hierarchy.build import Scope
+from tb_opgraph.analysis.hierarchy.costs import box_times_us
+from tb_opgraph.analysis.hierarchy.edges import Port, group_edges
+from tb_opgraph.analysis.totals import Layer
+from tb_opgraph.model.device_names import short_device
+from tb_opgraph.model.snapshot import Snapshot
+
+MAX_PORT_LABELS = 12
+
+
+def describe_group(
+    group: Box, scope: Scope, snapshot: Snapshot, layers: Mapping[str, Layer]
+) -> object:
+    edges = group_edges(group)
+    inputs = list(dict.fromkeys(source for source, _ in edges if isinstance(source, Port)))
+    outputs = list(dict.fromkeys(target for _, target in edges if isinstance(target, Port)))
+    ends: list[Box | Port] = [*inputs, *group.children, *outputs]
+    places = {end: place for place, end in enumerate(ends)}
+    return {
+        "id": group.id,
+        "inputs": [_port(port) for port in inputs],
+        "boxes": [
+            {**_box(box), "times_us": box_times_us(box, scope, snapshot, layers)}
+            for box in group.children
+        ],
+        "outputs": [_port(port) for port in outputs],
+        "edges": [
+            {
+                "source": places[source],
+                "target": places[target],
+                "tensor_count": bundle.tensor_count,
+                "shapes": bundle.shapes,
+            }
+            for (source, target), bundle in edges.items()
+        ],
+    }
+
+
+def _port(port: Port) -> object:
+    return {
+        "labels": [box.label for box in port.boxes[:MAX_PORT_LABELS]],
+        "numbers": [box.number for box in port.boxes],
+        "path": [box.id for box in port.boxes[0].path()[1:]],
+    }
+
+
+def _box(box: Box) -> dict[str, object]:
+    ops = [inner.op for inner in box.walk() if inner.op is not None]
+    # The forward pass also draws the input pipeline.
+    phases = {op.phase for op in ops}
+    # A group that holds nothing but another group opens together with it.
+    opens = [box] if box.children else []
+    while opens and len(opens[-1].children) == 1 and opens[-1].children[0].children:
+        opens.append(opens[-1].children[0])
+    return {
+        "id": box.id,
+        "number": box.number,
+        "kind": box.kind,
+        "label": box.label,
+        "type": box.type,
+        "op": box.op and box.op.name,
+        "layer": box.layer,
+        "phase": phases.pop() if len(phases) == 1 else box.phase,
+        "fate": box.op and box.op.fate,
+        "op_count": len(ops),
+        "layers": [layer.layer for layer in _layers_in_part(box)],
+        "devices": sorted({short_device(op.device) for op in ops if op.device}),
+        "opens": [group.id for group in opens],
+    }
+
+
+def _layers_in_part(box: Box) -> Iterator[Box]:
+    for child in box.children if box.kind == "part" else ():
+        if child.kind == "layer":
+            yield child
+        yield from _layers_in_part(child)
