@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import json
+import re
 import zlib
 from typing import Any
 
@@ -16,6 +17,7 @@ from tb_opgraph.model.limits import EXPANDED_SIZE, JSON_DEPTH, MIB, Limit
 JSON_VALUES = Limit("TB_OPGRAPH_MAX_JSON_VALUES", 25_000_000, "keys and values in one JSON file")
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},:'))
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
@@ -34,7 +36,8 @@ def parse_json(path: str, data: bytes) -> Any:
         pass
     try:
         # The slower parser also takes NaN, which Python writes, and names that are not UTF-8.
-        return json.loads(data.decode(errors="replace"), object_hook=_without_surrogates)
+        value = json.loads(data.decode(errors="replace"))
+        return _without_surrogates(value) if _SURROGATE.search(data) else value
     except (ValueError, RecursionError) as error:
         raise LogError(f"{path}: not valid JSON, or cut short ({error})") from None
 
@@ -89,12 +92,10 @@ def _check_structure(path: str, data: bytes) -> None:
         JSON_VALUES.check(values, path)
 
 
-def _without_surrogates(members: dict[str, Any]) -> dict[str, Any]:
+def _without_surrogates(value: Any) -> Any:
     """An escape such as \\ud800 is valid JSON, and yet no text that could be written out."""
-    return {key: _writable(value) for key, value in members.items()}
-
-
-def _writable(value: Any) -> Any:
-    if isinstance(value, str) and not value.isascii():
-        return value.encode(errors="replace").decode()
-    return value
+    if isinstance(value, dict):
+        return {_without_surrogates(key): _without_surrogates(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without_surrogates(each) for each in value]
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value

@@ -28,7 +28,7 @@ NO_KERNEL_TIMES = Finding(
     "On an NVIDIA GPU the profiler needs CUPTI: look for CUPTI errors in the training's output, "
     "put libcupti on LD_LIBRARY_PATH, and allow access to the GPU's performance counters.",
 )
-_NO_STEPS = Finding(
+NO_STEPS = Finding(
     "no_steps",
     "The profile has no step markers and no function that runs the step, so all of it counts as "
     "one step.",
@@ -48,8 +48,6 @@ def findings_of(
             f"The profiler reported: {error}",
             "Times may be missing. Remove the cause and profile again.",
         )
-    if steps.source == "none":
-        yield _NO_STEPS
     if steps.outside_share >= _NOTABLE_SHARE:
         yield Finding(
             "work_between_steps",

@@ -157,7 +157,7 @@ class Programs:
 
     def _parse(self, module: str, program_id: str) -> Program | None:
         named = [key for key in self._serialized if key[0] == module or not module]
-        matches = [key for key in named if _same_id(key[1], program_id)] or named
+        matches = [key for key in named if _may_be_same_id(key[1], program_id)]
         # Two compilations of one function share their name and reuse instruction names.
         if len(matches) != 1:
             return None
@@ -173,8 +173,8 @@ def split_program_title(title: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else (title, "")
 
 
-def _same_id(first: str, second: str) -> bool:
+def _may_be_same_id(first: str, second: str) -> bool:
     try:
         return (int(first) - int(second)) % (1 << 64) == 0
     except ValueError:
-        return False
+        return True

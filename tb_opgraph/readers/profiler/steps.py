@@ -19,7 +19,7 @@ _ALIKE = 0.9
 _TRACE_NUMBER = re.compile(r"(_\d+)+$")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Steps:
     source: Literal["markers", "functions", "none"]
     # The marker's or the function's name.
@@ -28,6 +28,8 @@ class Steps:
     numbers: list[str]
     start: Times
     end: Times
+    # When the host began each one: `start` is later if an accelerator was still busy.
+    issued: Times
     # Each event's step.
     of_event: Indices
     # The share of op time in functions that ran between steps, such as validation.
@@ -198,9 +200,12 @@ def _steps(
     start: Times,
     end: Times,
 ) -> Steps:
-    """An event between two steps counts to the earlier one, so that no time is dropped."""
-    of_event = np.searchsorted(start[1:], events.issued, side="right").astype(np.int32)
-    return Steps(source, title, numbers, start, end, of_event)
+    return Steps(source, title, numbers, start, end, start, step_at(start, events.issued))
+
+
+def step_at(step_start: Times, moments: Times) -> Indices:
+    """A moment between two steps counts to the earlier one, so that no time is dropped."""
+    return np.searchsorted(step_start[1:], moments, side="right").astype(np.int32)
 
 
 def _wait_for_accelerators(steps: Steps, events: Events) -> None:

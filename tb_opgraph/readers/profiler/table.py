@@ -10,10 +10,10 @@ from tb_opgraph.model.columns import distinct_rows
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.profile import Indices, Label, Profile, Step
 from tb_opgraph.readers.profiler.events import Events, NamedSpans, concatenate
-from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, findings_of
+from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, NO_STEPS, findings_of
 from tb_opgraph.readers.profiler.gpu import mark_launches, read_gpu
 from tb_opgraph.readers.profiler.host import HostActivity, read_host
-from tb_opgraph.readers.profiler.steps import Steps, find_steps
+from tb_opgraph.readers.profiler.steps import Steps, find_steps, step_at
 from tb_opgraph.readers.profiler.tpu import read_tpus
 from tb_opgraph.readers.profiler.trace import HOST_DEVICE, PS_PER_US, Trace
 
@@ -27,16 +27,20 @@ def profile_of(traces: list[Trace]) -> Profile:
     while traces:
         trace = traces.pop(0)
         host, events = _read_trace(trace, f"{trace.host_name if several else ''}/device:")
-        if events.launcher is not None:
-            events.launcher[events.launcher >= 0] += sum(len(part.label) for part in parts)
-        parts.append(events)
         if len(events.label):
+            if events.launcher is not None:
+                events.launcher[events.launcher >= 0] += sum(len(part.label) for part in parts)
+            parts.append(events)
             host_steps.append(find_steps(events, host.calls, host.markers))
             findings += findings_of(trace, host, events, host_steps[-1])
         del trace, host
-    events = concatenate(parts)
+    if not parts:
+        findings.append(EMPTY_PROFILE)
+    elif all(steps.source == "none" for steps in host_steps):
+        findings.append(NO_STEPS)
+    events = concatenate(parts or [events])
     origin = min([events.start.min(initial=np.inf), *(steps.start[0] for steps in host_steps)])
-    merged_steps, step = _merge_steps(host_steps, origin)
+    merged_steps, step = _merge_steps(host_steps, parts, origin)
     samples, lane = distinct_rows(events.lane)
     return Profile(
         labels=events.labels,
@@ -48,7 +52,7 @@ def profile_of(traces: list[Trace]) -> Profile:
         start_us=(events.start - origin) / PS_PER_US,
         duration_us=events.duration / PS_PER_US,
         self_us=events.own / PS_PER_US,
-        findings=list(dict.fromkeys(findings)) if host_steps else [EMPTY_PROFILE],
+        findings=list(dict.fromkeys(findings)),
         launcher=None if events.launcher is None else events.launcher.astype(np.int32),
     )
 
@@ -84,13 +88,16 @@ def _name_functions(events: Events, calls: NamedSpans) -> None:
     events.relabel(name, calls.spans.item_at(events.issued))
 
 
-def _merge_steps(hosts: Sequence[Steps], origin: float) -> tuple[list[Step], Indices]:
+def _merge_steps(
+    hosts: Sequence[Steps], parts: Sequence[Events], origin: float
+) -> tuple[list[Step], Indices]:
     """Hosts' steps are the same if their markers have the same number, else by their order."""
-    by_number = all(number for host in hosts for number in host.numbers)
+    leading = [host for host in hosts if host.source != "none"] or hosts[:1]
+    by_number = all(number for host in leading for number in host.numbers)
     indices: dict[tuple[str, int], int] = {}
     steps: list[Step] = []
-    columns = [np.empty(0, np.int32)]
-    for host in hosts:
+    merged: dict[Steps, Indices] = {}
+    for host in leading:
         seen: Counter[str] = Counter()
         numbers = []
         for order, number in enumerate(host.numbers):
@@ -101,10 +108,17 @@ def _merge_steps(hosts: Sequence[Steps], origin: float) -> tuple[list[Step], Ind
             index = indices.setdefault(key, len(steps))
             if index == len(steps):
                 steps.append(Step(_step_name(host, order, seen[number]), start, wall))
-            elif host.source != "none" and wall > (steps[index].wall_us or 0.0):
+            elif wall > (steps[index].wall_us or 0.0):
                 steps[index] = replace(steps[index], wall_us=wall)
             numbers.append(index)
-        columns.append(np.array(numbers, np.int32)[host.of_event])
+        merged[host] = np.array(numbers, np.int32)
+    columns = [np.empty(0, np.int32)]
+    for host, events in zip(hosts, parts, strict=True):
+        if host in merged:
+            columns.append(merged[host][host.of_event])
+        else:
+            # A parameter server has no steps of its own, and is profiled while the workers are.
+            columns.append(merged[leading[0]][step_at(leading[0].issued, events.issued)])
     return steps, np.concatenate(columns)
 
 

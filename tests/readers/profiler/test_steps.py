@@ -1,0 +1,105 @@
+"""Arrangements of markers and calls that other versions of TensorFlow and Keras leave."""
+
+from tests.support.profiles import call, codes, eager, event, measure, self_times, xspace
+
+GRADIENT = "gradient_tape/d/MatMul:MatMul"
+
+
+def host(*events, **threads):
+    return measure(xspace({"/host:CPU": {"python": events, **threads}}))
+
+
+def names(snapshot):
+    return [step.name for step in snapshot.steps]
+
+
+def train_call(at, number=1):
+    return [call(f"__inference_train_{number}", at + 1, 8), event(GRADIENT, at + 2, 5)]
+
+
+def test_keras_2_leaves_the_first_and_last_step_unmarked():
+    markers = [event("train", 10, 10, step_num=6), event("train", 20, 10, step_num=8)]
+    snapshot = host(*markers, *(each for at in (0, 10, 20, 30) for each in train_call(at)))
+    assert names(snapshot) == ["train 4", "train 6", "train 8", "train 10"]
+    assert snapshot.ops[0].timing.step_self_us.tolist() == [5] * 4
+
+
+def test_unmarked_eager_steps():
+    ops = [eager(op, at + delay, 2) for at in (0, 10, 20) for delay, op in ((1, "Mul"), (5, "Sub"))]
+    assert names(host(event("train", 10, 9, step_num=3), *ops)) == ["train 2", "train 3", "train 4"]
+
+
+def test_set_up_before_the_first_marker_is_no_step():
+    snapshot = host(eager("Fill", 0, 5), event("train", 10, 9, step_num=0), eager("Mul", 11, 2))
+    assert (names(snapshot), self_times(snapshot)) == (["train 0"], {"Fill": 5, "Mul": 2})
+
+
+def test_training_markers_win_over_validation_and_epoch_markers():
+    snapshot = host(
+        event("epoch", 0, 99, step_num=0),
+        *(event("train", at, 10, step_num=at // 10) for at in (0, 10)),
+        *train_call(0),
+        *train_call(10),
+        event("test", 30, 60, step_num=0),
+        call("__inference_test_2", 31, 50),
+        event("d/MatMul:MatMul", 32, 40),
+    )
+    assert [(step.name, step.wall_us) for step in snapshot.steps] == [
+        ("train 0", 10),
+        ("train 1", 10),
+    ]
+    assert codes(snapshot) == ["work_between_steps"]
+
+
+def test_a_retraced_function_is_still_the_step():
+    assert len(host(*train_call(0), *train_call(10), *train_call(20, number=99)).steps) == 3
+
+
+def test_small_functions_in_an_eager_step_are_no_steps():
+    updates = [
+        e for at in (50, 60) for e in (call("__inference_update_1", at, 5), event("sub:Sub", at, 2))
+    ]
+    assert codes(host(eager("MatMul", 0, 40), *updates)) == ["no_steps"]
+
+
+def test_stats_encoded_in_names():
+    snapshot = host(event("train#step_num=4,_r=1#", 0, 9), event("d/Relu:Relu#id=1#", 1, 2))
+    assert (names(snapshot), self_times(snapshot)) == (["train 4"], {"d/Relu": 2})
+
+
+def test_jax_programs_that_run_after_their_call_returned():
+    calls = [
+        e
+        for n in (0, 1)
+        for e in (event("PjitFunction(f)", n * 3, 2), event("Execute", n * 3, 1, run_id=n + 1))
+    ]
+    stats = {"hlo_op": "dot.1", "hlo_module": "jit_f"}
+    snapshot = host(
+        *calls, pool=[event("dot.1", 10 + n * 20, 15, run_id=n + 1, **stats) for n in (0, 1)]
+    )
+    assert snapshot.ops[0].timing.step_self_us.tolist() == [15, 15]
+
+
+def test_a_cluster_is_not_charged_for_waiting_on_its_instructions():
+    instruction = event("dot.1", 10, 70, hlo_op="dot.1", hlo_module="m")
+    snapshot = host(event("c/xla_run:_XlaRun", 0, 100), pool=[instruction])
+    assert self_times(snapshot) == {"c/xla_run": 30, "dot.1": 70}
+
+
+def test_work_that_an_instruction_hands_off_is_reported():
+    instruction = event("conv", 0, 5, hlo_op="conv", hlo_module="m")
+    snapshot = host(instruction, pool=[event("end: conv", 905, 0)])
+    (finding,) = (each for each in snapshot.findings if each.code == "xla_handed_off_work")
+    assert "conv 900 µs" in finding.message
+
+
+def test_tensorflow_2_15_times_only_the_whole_cluster():
+    stats = {"name": "StatefulPartitionedCall", "kernel_type": "StatefulPartitionedCall"}
+    start = event("ExecutorState::ProcessAsync::Start", 1, 80)
+    start.stats = stats
+    lines = {"t": [call("__inference_f_1", 0, 90), start]}
+    snapshot = measure(xspace({"/host:CPU": lines}, programs={"m(1)": b"\n\0"}))
+    assert (self_times(snapshot), codes(snapshot)) == (
+        {"StatefulPartitionedCall": 80},
+        ["xla_cluster_only"],
+    )
