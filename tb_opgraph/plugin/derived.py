@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
+from tb_opgraph.analysis.totals import layer_tree
 from tb_opgraph.model.snapshot import Snapshot
 
 Arguments = ParamSpec("Arguments")
@@ -42,3 +43,6 @@ def per_snapshot(
             return value
 
     return cached
+
+
+layers_of = per_snapshot(layer_tree)

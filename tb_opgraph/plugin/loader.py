@@ -39,7 +39,7 @@ class _Job:
 
 class Loader:
     def __init__(self, logdir: Logdir, patience_seconds: float | None) -> None:
-        """A read that outlasts the patience raises StillLoading. None waits for as long as it takes."""
+        """A read that outlasts the patience raises StillLoading. None waits to the end."""
         self.logdir = logdir
         self._patience_seconds = patience_seconds
         self._jobs: dict[Hashable, _Job] = {}

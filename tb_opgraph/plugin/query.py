@@ -1,7 +1,9 @@
 """A request's parameters, checked as they are read."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import TypeVar
+
+from werkzeug.datastructures import MultiDict
 
 from tb_opgraph.analysis.one_step import one_step
 from tb_opgraph.logdir import Logdir
@@ -19,13 +21,13 @@ class BadParameterError(Exception):
 
 
 class Query:
-    def __init__(self, parameters: Mapping[str, str], loader: Loader) -> None:
+    def __init__(self, parameters: "MultiDict[str, str]", loader: Loader) -> None:
         self._parameters = parameters
-        self._loader = loader
+        self.loader = loader
 
     @property
     def logdir(self) -> Logdir:
-        return self._loader.logdir
+        return self.loader.logdir
 
     def optional(self, name: str) -> str | None:
         return self._parameters.get(name)
@@ -35,6 +37,10 @@ class Query:
         if value is None:
             raise BadParameterError(f"The parameter {name!r} is missing.")
         return value
+
+    def texts(self, name: str) -> list[str]:
+        """The values of a parameter that may be repeated."""
+        return self._parameters.getlist(name)
 
     def choice(self, name: str, choices: Collection[Choice]) -> Choice | None:
         value = self.optional(name)
@@ -61,7 +67,7 @@ class Query:
 
     def whole_snapshot(self, prefix: str = "") -> Snapshot:
         """The one that `<prefix>run` and `<prefix>snapshot` name; either has a default."""
-        return self._loader.snapshot(
+        return self.loader.snapshot(
             self.optional(f"{prefix}run") or None, self.optional(f"{prefix}snapshot") or None
         )
 

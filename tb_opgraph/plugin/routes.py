@@ -2,6 +2,36 @@
 
 from collections.abc import Callable
 
+from tb_opgraph.plugin import (
+    device_routes,
+    graph_routes,
+    layer_routes,
+    op_routes,
+    overview_routes,
+    run_routes,
+    table_routes,
+    timeline_routes,
+)
 from tb_opgraph.plugin.query import Query
 
-JSON_ROUTES: dict[str, Callable[[Query], object]] = {}
+JSON_ROUTES: dict[str, Callable[[Query], object]] = {
+    "refresh": run_routes.refresh,
+    "runs": run_routes.runs,
+    "default_run": run_routes.default_run,
+    "snapshots": run_routes.snapshots,
+    "outline": run_routes.outline,
+    "overview": overview_routes.overview,
+    "ops": table_routes.ops,
+    "op_choices": table_routes.op_choices,
+    "op": op_routes.op,
+    "layers": layer_routes.layers,
+    "layer": layer_routes.layer,
+    "devices": device_routes.devices,
+    "graph": graph_routes.graph,
+    "graph_locate": graph_routes.graph_locate,
+    "graph_search": graph_routes.graph_search,
+    "graph_trace": graph_routes.graph_trace,
+    "graph_dot": graph_routes.graph_dot,
+    "timeline": timeline_routes.timeline,
+    "timeline_search": timeline_routes.timeline_search,
+}

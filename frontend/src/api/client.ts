@@ -1,7 +1,7 @@
 /** Requests to the plugin's routes, which lie beside this script under any path prefix. */
 
-/** A parameter that is null or undefined is left out. */
-export type Params = Record<string, string | number | boolean | null | undefined>;
+/** A parameter that is null or undefined is left out; a list repeats it. */
+export type Params = Record<string, string | string[] | number | boolean | null | undefined>;
 
 export interface Progress {
   stage: string;
@@ -12,7 +12,9 @@ export function routeUrl(route: string, params: Params = {}): string {
   const url = new URL(route, import.meta.url);
   for (const [key, value] of Object.entries(params)) {
     if (value == null) continue;
-    url.searchParams.set(key, String(typeof value === "boolean" ? Number(value) : value));
+    for (const each of [value].flat()) {
+      url.searchParams.append(key, String(typeof each === "boolean" ? Number(each) : each));
+    }
   }
   return url.href;
 }

@@ -19,7 +19,40 @@ export interface OpenedSnapshot {
   op_count: number;
   steps: { name: string; wall_us: number | null }[];
   devices: string[];
+  device_labels: Record<string, string>;
   has_graph: boolean;
   has_timeline: boolean;
   findings: Finding[];
+}
+
+export interface SnapshotInfo {
+  name: string;
+  has_graph: boolean;
+  has_timing: boolean;
+  has_backward: boolean;
+  node_count: number | null;
+  trivial: boolean;
+}
+
+/** An op as it is named outside the table. */
+export interface OpSummary {
+  name: string;
+  type: string;
+  phase: Phase;
+  self: number | null;
+  fate: string | null;
+}
+
+export interface Output {
+  dtype: string | null;
+  shape: (number | null)[] | null;
+}
+
+export interface Cost {
+  op_count: number;
+  self: number | null;
+}
+
+export interface Breakdown extends Cost {
+  phases: Partial<Record<Phase, Cost>>;
 }

@@ -7,7 +7,7 @@ export const run = hashParam("run");
 export const snapshot = hashParam("snapshot");
 /** The index of one profiled step; empty for the mean of all. */
 export const step = hashParam("step");
-export const view = hashParam("view", "overview");
+export const view = hashParam("view");
 export const selectedOp = hashParam("op");
 export const selectedLayer = hashParam("layer");
 export const search = hashParam("q");
@@ -15,6 +15,8 @@ export const searchIsRegex = hashParam("regex");
 
 /** The loaded snapshot. Views are only shown while there is one, and start anew for each. */
 export const opened = signal<OpenedSnapshot | null>(null);
+/** Set by the op panel. */
+export const layerOfSelectedOp = signal<string | null>(null);
 /** Counts presses of TensorBoard's reload button. */
 export const reloads = signal(0);
 

@@ -1,5 +1,5 @@
 /** State that lives in TensorBoard's URL, as `p.opgraph.<key>` entries of its hash. */
-import { type Signal, signal } from "@preact/signals";
+import { batch, type Signal, signal } from "@preact/signals";
 
 const PREFIX = "p.opgraph.";
 const params = new Map<string, { value: Signal<string>; fallback: string }>();
@@ -21,6 +21,23 @@ function write(): void {
   const url = new URL(parent.location.href);
   url.hash = [...others, ...ours].join("&");
   if (url.href !== parent.location.href) parent.history.replaceState(parent.history.state, "", url);
+}
+
+/** Puts every entry back to its fallback, except those whose key `keep` accepts. */
+export function resetHashParams(keep: (key: string) => boolean): void {
+  for (const [key, { value, fallback }] of params) {
+    if (!keep(key)) value.value = fallback;
+  }
+}
+
+/** Follows a link that is pasted over the open page, which changes the hash and loads nothing. */
+export function followHash(): void {
+  parent.addEventListener("hashchange", () => {
+    if (!entries().some((entry) => entry.startsWith(PREFIX))) return write();
+    batch(() => {
+      for (const [key, { value, fallback }] of params) value.value = read(key) ?? fallback;
+    });
+  });
 }
 
 let pendingWrite = 0;

@@ -19,3 +19,18 @@ export function followHostTheme(): void {
 export function themeColor(variable: string): string {
   return getComputedStyle(document.documentElement).getPropertyValue(variable).trim();
 }
+
+/** An iframe inherits no fonts, so this one declares those that TensorBoard serves. */
+export function borrowHostFonts(): void {
+  // TensorBoard names them by absolute paths, which miss under a path prefix.
+  const root = new URL("../../../", import.meta.url).href;
+  const sheets = [...parent.document.styleSheets].filter((sheet) => sheet.href === null);
+  const faces = sheets
+    .flatMap((sheet) =>
+      [...sheet.cssRules].map((rule) => (rule.type === CSSRule.FONT_FACE_RULE ? rule.cssText : "")),
+    )
+    .filter((text) => text.includes("font-roboto/"));
+  const style = document.createElement("style");
+  style.textContent = faces.join("\n").replaceAll(/url\("[^"]*(?=font-roboto\/)/g, `url("${root}`);
+  document.head.append(style);
+}

@@ -1,5 +1,9 @@
 import type { ComponentType } from "preact";
+import { DevicesView } from "./devices";
 import { GraphView } from "./graph";
+import { LayersView } from "./layers";
+import { OpsView } from "./ops";
+import { OverviewView } from "./overview";
 import { TimelineView } from "./timeline";
 
 export interface View {
@@ -10,6 +14,10 @@ export interface View {
 
 /** In the order of the tabs. */
 export const VIEWS: readonly [View, ...View[]] = [
+  { id: "overview", label: "Overview", component: OverviewView },
+  { id: "ops", label: "Ops", component: OpsView },
+  { id: "layers", label: "Layers", component: LayersView },
   { id: "graph", label: "Graph", component: GraphView },
+  { id: "devices", label: "Devices", component: DevicesView },
   { id: "timeline", label: "Timeline", component: TimelineView },
 ];

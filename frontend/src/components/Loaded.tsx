@@ -1,0 +1,34 @@
+import type { ComponentChildren } from "preact";
+import type { Progress } from "../api/client";
+import type { Remote } from "../api/hooks";
+
+export function Loading({ progress }: { progress?: Progress }) {
+  const stage = progress?.stage ?? "Loading";
+  const value = progress?.fraction ? { value: progress.fraction } : {};
+  return (
+    <div class="loading" role="status">
+      <span>{stage}…</span>
+      <progress key={!progress?.fraction} aria-label={stage} {...value} />
+    </div>
+  );
+}
+
+export function Failure({ message }: { message: string }) {
+  return (
+    <p class="failure" role="alert">
+      {message}
+    </p>
+  );
+}
+
+interface Props<T> {
+  remote: Remote<T>;
+  children: (data: T) => ComponentChildren;
+}
+
+/** The data, or else the progress or the reason why there is none. */
+export function Loaded<T>({ remote, children }: Props<T>) {
+  if (remote.error !== undefined) return <Failure message={remote.error} />;
+  if (remote.data === undefined) return <Loading progress={remote.progress} />;
+  return <>{children(remote.data)}</>;
+}

@@ -1,0 +1,59 @@
+import type { OpSummary } from "../api/types";
+import { formatTime, UNKNOWN } from "../format";
+import { selectedOp } from "../state/app";
+import { deviceLabel } from "../state/devices";
+import { PhaseMark } from "./Phase";
+
+export const NO_LAYER = "(no layer)";
+
+/** A name with scopes. Where it does not fit, it loses its start, which says the least. */
+export function Path({ name }: { name: string }) {
+  const cut = name.lastIndexOf("/") + 1;
+  return (
+    <span class="path" title={name}>
+      <bdi dir="ltr">
+        <span class="scope">{name.slice(0, cut)}</span>
+        {name.slice(cut)}
+      </bdi>
+    </span>
+  );
+}
+
+export function DeviceName({ name }: { name: string | null }) {
+  return <span title={name ?? undefined}>{deviceLabel(name)}</span>;
+}
+
+/** What stands in for the time of an op that has none. */
+export function Untimed({ fate }: { fate: string | null }) {
+  return <span class="muted">{!fate || fate.startsWith("ran") ? UNKNOWN : fate}</span>;
+}
+
+/** One line that selects an op. `detail` takes the place of its time. */
+export function OpLink({
+  op,
+  suffix = "",
+  detail,
+}: {
+  op: OpSummary;
+  suffix?: string;
+  detail?: string;
+}) {
+  return (
+    <button
+      type="button"
+      class="row-button"
+      aria-current={selectedOp.value === op.name}
+      onClick={() => {
+        selectedOp.value = op.name;
+      }}
+    >
+      <span role="img" aria-label={op.phase} title={op.phase}>
+        <PhaseMark phase={op.phase} />
+      </span>
+      <Path name={op.name + suffix} />
+      <span class="amount">
+        {detail ?? (op.self === null ? <Untimed fate={op.fate} /> : formatTime(op.self))}
+      </span>
+    </button>
+  );
+}

@@ -1,0 +1,220 @@
+import { type ComponentChildren, Fragment } from "preact";
+import type { Output } from "../api/types";
+import { DeviceName, OpLink, Path } from "../components/Names";
+import { PhaseLabel } from "../components/Phase";
+import { StepChart } from "../components/StepChart";
+import {
+  capitalize,
+  formatBytes,
+  formatCount,
+  formatLarge,
+  formatShape,
+  formatShare,
+  formatTime,
+} from "../format";
+import { showLayer, step, view } from "../state/app";
+import { showOps } from "../state/opFilter";
+import type { Input, Listed, OpDetails, Relation } from "./types";
+
+const ORIGINS = {
+  graph: null,
+  runtime: "Added by TensorFlow at run time",
+  profile: "Only in the profile; no logged graph holds it",
+};
+
+/** A fact whose value is null or false is left out. */
+type Fact = [label: string, value: ComponentChildren];
+
+const known = <T,>(value: T | null, format: (value: T) => ComponentChildren) =>
+  value === null ? null : format(value);
+
+const describeOutput = ({ dtype, shape }: Output) =>
+  [dtype, formatShape(shape)].filter(Boolean).join(" ");
+
+export function OpSections({ op }: { op: OpDetails }) {
+  const related = (title: string, relation: Relation, folded = false) => (
+    <OpList title={title} list={op.related[relation]} folded={folded}>
+      {(each) => <OpLink op={each} />}
+    </OpList>
+  );
+  const attrs = Object.entries(op.attrs);
+  return (
+    <>
+      <Facts facts={identity(op)} />
+      {related("Forward op", "forward_op")}
+      {related("Backward ops", "backward_ops")}
+      {related("Fused into", "fused_into")}
+      {op.self !== null && <Timing op={op} />}
+      {related("Fusion members", "members")}
+      {op.kernels.length > 0 && <Kernels kernels={op.kernels} />}
+      <OpList title="Inputs" list={op.inputs}>
+        {(input) => <InputLink input={input} />}
+      </OpList>
+      {!!op.outputs?.length && (
+        <Section title="Outputs" count={op.outputs.length}>
+          <Facts facts={op.outputs.map((output, index) => [`:${index}`, describeOutput(output)])} />
+        </Section>
+      )}
+      {related("Consumers", "consumers")}
+      {related("Inside", "parent")}
+      {related("Holds", "children", true)}
+      {related("Runs after", "control_inputs", true)}
+      {related("Runs before", "control_consumers", true)}
+      {attrs.length > 0 && (
+        <Section title="Attributes" count={attrs.length}>
+          <Facts facts={attrs.map(([name, text]) => [name, <code key={name}>{text}</code>])} />
+        </Section>
+      )}
+    </>
+  );
+}
+
+function identity(op: OpDetails): Fact[] {
+  const link = (text: string, onClick: () => void) => (
+    <button type="button" class="link" onClick={onClick}>
+      {text}
+    </button>
+  );
+  const phase = (
+    <>
+      <PhaseLabel phase={op.phase} />
+      {op.evidence === "name" && <span class="muted"> (from its name alone)</span>}
+    </>
+  );
+  const inGraph = op.origin === "graph" && view.value !== "graph";
+  return [
+    ["Type", link(op.type, () => showOps({ type: op.type }))],
+    ["Phase", phase],
+    ["Layer", known(op.layer, (layer) => link(layer, () => showLayer(layer)))],
+    ["Device", op.device ? <DeviceName key="device" name={op.device} /> : "Not logged"],
+    ["Requested", op.requested_device],
+    ["At run time", known(op.fate, capitalize)],
+    ["Origin", ORIGINS[op.origin]],
+    ["Variable", op.variable],
+    ["FLOPs", known(op.flops, formatLarge)],
+    ["Output size", known(op.output_bytes, formatBytes)],
+    ["Peak memory", known(op.peak_memory, formatBytes)],
+    [
+      "Source",
+      known(op.source, (line) => (
+        <code>{line + (op.source_function ? ` in ${op.source_function}` : "")}</code>
+      )),
+    ],
+    [
+      "Show in",
+      inGraph &&
+        link("Graph", () => {
+          view.value = "graph";
+        }),
+    ],
+  ];
+}
+
+function Timing({ op }: { op: OpDetails }) {
+  const hasSteps = op.spread !== null;
+  const facts: Fact[] = [
+    ["Self time", `${formatTime(op.self)}, ${formatShare(op.share)} of op time`],
+    ["Total time", op.total !== op.self && formatTime(op.total)],
+    ["Launch time", known(op.launch, formatTime)],
+    [
+      "Calls",
+      formatCount(op.calls) +
+        (op.calls && op.calls !== 1 ? `, ${formatTime(op.per_call)} each` : ""),
+    ],
+    ["Median", hasSteps && formatTime(op.median)],
+    ["Range", hasSteps && `${formatTime(op.min)} to ${formatTime(op.max)}`],
+    ["Spread", known(op.spread, formatTime)],
+  ];
+  return (
+    <Section title={step.value ? "Time in this step" : "Time per step"}>
+      <Facts facts={facts} />
+      {op.step_self && op.step_self.length > 1 && (
+        <StepChart label="Self time in each step" series={{ [op.phase]: op.step_self }} />
+      )}
+    </Section>
+  );
+}
+
+function Kernels({ kernels }: Pick<OpDetails, "kernels">) {
+  return (
+    <Section title="Kernels" count={kernels.length}>
+      <ul class="kernels">
+        {kernels.map((kernel) => (
+          <li key={kernel.name}>
+            <code title={kernel.name}>{kernel.name}</code>
+            <span class="amount">
+              {kernel.calls !== 1 && <span class="muted">{formatCount(kernel.calls)} calls, </span>}
+              {formatTime(kernel.time)}
+            </span>
+          </li>
+        ))}
+      </ul>
+    </Section>
+  );
+}
+
+function InputLink({ input: { op, tensor, output } }: { input: Input }) {
+  if (!op) {
+    return (
+      <span class="row-button">
+        <Path name={tensor} />
+        <span class="amount muted">not in the graph</span>
+      </span>
+    );
+  }
+  const suffix = tensor.slice(op.name.length).replace(/^:0$/, "");
+  return <OpLink op={op} suffix={suffix} detail={output?.shape ? formatShape(output.shape) : ""} />;
+}
+
+interface SectionProps {
+  title: string;
+  count?: number;
+  folded?: boolean;
+  children: ComponentChildren;
+}
+
+function Section({ title, count = 0, folded, children }: SectionProps) {
+  return (
+    <details class="section" open={!folded} aria-label={title}>
+      <summary>
+        {title} {count > 1 && <span class="muted">{formatCount(count)}</span>}
+      </summary>
+      {children}
+    </details>
+  );
+}
+
+interface OpListProps<T> extends Pick<SectionProps, "title" | "folded"> {
+  list: Listed<T>;
+  children: (entry: T) => ComponentChildren;
+}
+
+function OpList<T>({ list, children, ...section }: OpListProps<T>) {
+  if (list.count === 0) return null;
+  const left = list.count - list.ops.length;
+  return (
+    <Section {...section} count={list.count}>
+      <ul>
+        {list.ops.map((entry, index) => (
+          <li key={index}>{children(entry)}</li>
+        ))}
+      </ul>
+      {left > 0 && <p class="muted">and {formatCount(left)} more, which the export lists</p>}
+    </Section>
+  );
+}
+
+function Facts({ facts }: { facts: Fact[] }) {
+  return (
+    <dl class="facts">
+      {facts
+        .filter(([, value]) => value !== null && value !== false)
+        .map(([label, value]) => (
+          <Fragment key={label}>
+            <dt>{label}</dt>
+            <dd>{value}</dd>
+          </Fragment>
+        ))}
+    </dl>
+  );
+}

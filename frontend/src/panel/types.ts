@@ -1,0 +1,55 @@
+import type { OpSummary, Output } from "../api/types";
+
+export interface Listed<T> {
+  /** Of all of them; a long list is cut. */
+  count: number;
+  ops: T[];
+}
+
+export interface Input {
+  tensor: string;
+  op: OpSummary | null;
+  output: Output | null;
+}
+
+export type Relation =
+  | "forward_op"
+  | "backward_ops"
+  | "fused_into"
+  | "members"
+  | "consumers"
+  | "control_inputs"
+  | "control_consumers"
+  | "parent"
+  | "children";
+
+type Figure =
+  | "share"
+  | "total"
+  | "calls"
+  | "per_call"
+  | "median"
+  | "min"
+  | "max"
+  | "spread"
+  | "launch"
+  | "flops"
+  | "output_bytes"
+  | "peak_memory";
+
+export interface OpDetails extends OpSummary, Record<Figure, number | null> {
+  layer: string | null;
+  device: string | null;
+  requested_device: string | null;
+  variable: string | null;
+  origin: "graph" | "runtime" | "profile";
+  evidence: "graph" | "name";
+  source: string | null;
+  source_function: string | null;
+  outputs: Output[] | null;
+  attrs: Record<string, string>;
+  step_self: number[] | null;
+  kernels: { name: string; calls: number; time: number }[];
+  inputs: Listed<Input>;
+  related: Record<Relation, Listed<OpSummary>>;
+}

@@ -1,0 +1,94 @@
+import "./shell.css";
+import { useErrorBoundary } from "preact/hooks";
+import { Findings } from "../components/Findings";
+import { Failure, Loading } from "../components/Loaded";
+import { Notice, NotLogged } from "../components/Notice";
+import { OpPanel } from "../panel/OpPanel";
+import { opened, run, selectedOp, snapshot, view } from "../state/app";
+import { VIEWS, type View } from "../views/registry";
+import { ExportMenu } from "./ExportMenu";
+import { Pickers } from "./Pickers";
+import { SearchBox } from "./SearchBox";
+import { Tabs, tabId, VIEW_PANEL_ID } from "./Tabs";
+import { openSnapshot, type Selection, useSelection } from "./useSelection";
+
+export function App() {
+  const selection = useSelection();
+  const shown = opened.value?.revision === selection.outline?.revision ? opened.value : null;
+  // A snapshot without ops has only Keras' layers to show, and the Graph view draws those.
+  const wanted = view.value || (shown?.op_count === 0 ? "graph" : "");
+  const current = VIEWS.find((each) => each.id === wanted) ?? VIEWS[0];
+  const snapshotKey = JSON.stringify([shown?.run, shown?.name]);
+
+  return (
+    <>
+      <header class="top">
+        <h1 class="visually-hidden">Op Graph</h1>
+        <div class="top-row">
+          <Pickers selection={selection} />
+          {shown && <ExportMenu />}
+        </div>
+        {shown && (
+          <div class="top-row">
+            <Tabs current={current} />
+            <SearchBox />
+          </div>
+        )}
+      </header>
+      {shown ? (
+        <div class="workspace" key={snapshotKey}>
+          <main>
+            <ViewPanel key={current.id} view={current} />
+          </main>
+          {selectedOp.value && <OpPanel />}
+        </div>
+      ) : (
+        <main class="view">
+          <NothingOpen selection={selection} />
+        </main>
+      )}
+    </>
+  );
+}
+
+function ViewPanel({ view }: { view: View }) {
+  const [fault] = useErrorBoundary(console.error);
+  return (
+    <div class="view" id={VIEW_PANEL_ID} role="tabpanel" aria-labelledby={tabId(view)}>
+      {fault ? (
+        <Failure message={`A fault in tb-opgraph, not in your logs: ${fault}`} />
+      ) : (
+        <view.component />
+      )}
+    </div>
+  );
+}
+
+function NothingOpen({ selection }: { selection: Selection }) {
+  const { waiting, runs, listing } = selection;
+  const findings = [...(listing?.findings ?? []), ...(runs?.findings ?? [])];
+  if (waiting.error !== undefined) {
+    return (
+      <Notice title="This could not be opened">
+        <Failure message={waiting.error} />
+        <Findings findings={findings} />
+        {(run.value || snapshot.value) && (
+          <button type="button" class="button" onClick={() => openSnapshot("")}>
+            Open the default snapshot
+          </button>
+        )}
+      </Notice>
+    );
+  }
+  const isEmpty = listing ? listing.snapshots.length === 0 : runs?.runs.length === 0;
+  if (!isEmpty) return <Loading progress={waiting.progress} />;
+  const title = listing
+    ? `Run “${listing.run}” holds no graph and no profile`
+    : "No graph or profile was found";
+  if (findings.length === 0) return <NotLogged title={title} />;
+  return (
+    <Notice title={title}>
+      <Findings findings={findings} />
+    </Notice>
+  );
+}

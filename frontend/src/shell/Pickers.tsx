@@ -1,0 +1,61 @@
+import { useState } from "preact/hooks";
+import type { SnapshotInfo } from "../api/types";
+import { Select } from "../components/Select";
+import { formatTime, plural } from "../format";
+import { step } from "../state/app";
+import { openSnapshot, type Selection } from "./useSelection";
+
+function describe(info: SnapshotInfo): string {
+  const parts = [info.has_graph && "graph", info.has_timing && "timing"].filter(Boolean);
+  return parts.length ? `${info.name}  (${parts.join(" + ")})` : info.name;
+}
+
+export function Pickers({ selection }: { selection: Selection }) {
+  const { run = "", snapshot = "", runs, listing, outline } = selection;
+  const [unfolded, setUnfolded] = useState(false);
+  const snapshots = listing?.snapshots ?? [];
+  const isFolded = (info: SnapshotInfo) => info.trivial && info.name !== snapshot;
+  const foldedCount = snapshots.filter(isFolded).length;
+  const steps = outline?.steps ?? [];
+
+  return (
+    <div class="pickers">
+      <Select
+        label="Run"
+        value={run}
+        options={(runs?.runs ?? []).map((name) => ({ value: name, label: name }))}
+        onChange={(name) => openSnapshot(name)}
+      />
+      <Select
+        label="Snapshot"
+        value={snapshot}
+        options={snapshots
+          .filter((info) => unfolded || !isFolded(info))
+          .map((info) => ({ value: info.name, label: describe(info) }))}
+        onChange={(name) => openSnapshot(run, name)}
+      />
+      {foldedCount > 0 && (
+        <label class="check muted" title="List the small graphs that only set things up, too">
+          <input type="checkbox" checked={unfolded} onChange={() => setUnfolded(!unfolded)} />
+          {plural(foldedCount, "set-up graph")}
+        </label>
+      )}
+      {steps.length > 1 && (
+        <Select
+          label="Step"
+          value={step.value}
+          options={[
+            { value: "", label: `Mean of ${steps.length} steps` },
+            ...steps.map(({ name, wall_us }, index) => ({
+              value: String(index),
+              label: wall_us === null ? name : `${name}  (${formatTime(wall_us)})`,
+            })),
+          ]}
+          onChange={(index) => {
+            step.value = index;
+          }}
+        />
+      )}
+    </div>
+  );
+}

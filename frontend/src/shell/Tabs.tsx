@@ -1,0 +1,44 @@
+import { view } from "../state/app";
+import { VIEWS, type View } from "../views/registry";
+
+export const VIEW_PANEL_ID = "view";
+export const tabId = (each: View) => `tab-${each.id}`;
+
+export function Tabs({ current }: { current: View }) {
+  function onKeyDown(event: KeyboardEvent) {
+    const at = VIEWS.indexOf(current);
+    const places: Record<string, number> = {
+      ArrowLeft: at - 1,
+      ArrowRight: at + 1,
+      Home: 0,
+      End: -1,
+    };
+    const place = places[event.key];
+    const next = place === undefined || event.altKey ? undefined : VIEWS.at(place % VIEWS.length);
+    if (!next) return;
+    event.preventDefault();
+    view.value = next.id;
+    document.getElementById(tabId(next))?.focus();
+  }
+
+  return (
+    <div class="tabs" role="tablist" aria-label="Views" onKeyDown={onKeyDown}>
+      {VIEWS.map((each) => (
+        <button
+          key={each.id}
+          type="button"
+          role="tab"
+          id={tabId(each)}
+          aria-selected={each === current}
+          aria-controls={VIEW_PANEL_ID}
+          tabIndex={each === current ? 0 : -1}
+          onClick={() => {
+            view.value = each.id;
+          }}
+        >
+          {each.label}
+        </button>
+      ))}
+    </div>
+  );
+}

@@ -1,0 +1,89 @@
+/** From the URL's run and snapshot, either of which may be left open, to a loaded snapshot. */
+import { batch } from "@preact/signals";
+import { useLayoutEffect } from "preact/hooks";
+import { type Remote, useData } from "../api/hooks";
+import type { Finding, OpenedSnapshot, SnapshotInfo } from "../api/types";
+import { opened, reloads, run, selectedOp, snapshot, step } from "../state/app";
+import { resetHashParams } from "../state/hash";
+
+interface Runs {
+  runs: string[];
+  findings: Finding[];
+}
+
+interface Listing {
+  run: string;
+  snapshots: SnapshotInfo[];
+  findings: Finding[];
+}
+
+export interface Selection {
+  runs?: Runs;
+  run?: string;
+  listing?: Listing;
+  snapshot?: string;
+  outline?: OpenedSnapshot;
+  /** The request that stands between the page and an open snapshot. */
+  waiting: Remote<unknown>;
+}
+
+export function useSelection(): Selection {
+  const version = reloads.value;
+  const runs = useData<Runs>("runs", {}, version);
+  const best = useData<{ run: string | null }>(run.value ? null : "default_run", {}, version);
+  // Without a run that holds anything, the first one explains what is missing.
+  const runName = run.value || (best.data && (best.data.run ?? runs.data?.runs[0]));
+
+  const listed = useData<Listing>(runName ? "snapshots" : null, { run: runName }, version);
+  const listing = listed.data?.run === runName ? listed.data : undefined;
+  const name = snapshot.value || listing?.snapshots[0]?.name;
+
+  const params = { run: runName, snapshot: name };
+  const loaded = useData<OpenedSnapshot>(listing && name ? "outline" : null, params, version);
+  const isCurrent = loaded.data?.run === runName && loaded.data?.name === name;
+  const outline = isCurrent ? loaded.data : undefined;
+
+  useLayoutEffect(() => {
+    batch(() => {
+      const old = opened.peek();
+      if (old?.revision !== outline?.revision) opened.value = outline ?? null;
+      if (!outline) return;
+      run.value = outline.run;
+      if (!outline.steps[Number(step.peek())]) step.value = "";
+    });
+  }, [outline]);
+
+  // A reload moves on to a newer snapshot only while nothing in this one is picked.
+  const isPicked = !!(selectedOp.value || step.value);
+  useLayoutEffect(() => {
+    if (isPicked && outline) snapshot.value = outline.name;
+  }, [isPicked, outline]);
+
+  const requests = [runs, best, listed, loaded];
+  const waiting =
+    requests.find((request) => request.error !== undefined) ??
+    requests.findLast((request) => request.loading) ??
+    loaded;
+  return { runs: runs.data, run: runName, listing, snapshot: name, outline, waiting };
+}
+
+/** How the user likes to look carries over to another snapshot; what they look at does not. */
+const KEPT = new Set([
+  "view",
+  "q",
+  "regex",
+  "ops.phase",
+  "ops.plumbing",
+  "ops.sort",
+  "ops.group",
+  "ops.columns",
+  "graph.colour",
+]);
+
+export function openSnapshot(runName: string, name = ""): void {
+  batch(() => {
+    resetHashParams((key) => KEPT.has(key));
+    run.value = runName;
+    snapshot.value = name;
+  });
+}

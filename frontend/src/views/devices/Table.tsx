@@ -1,0 +1,45 @@
+import type { ComponentChildren } from "preact";
+
+export interface TableColumn<Row> {
+  label: string;
+  help?: string;
+  class?: "numeric" | "wide";
+  cell: (row: Row) => ComponentChildren;
+}
+
+interface Props<Row> {
+  label: string;
+  columns: (TableColumn<Row> | false)[];
+  rows: Row[];
+}
+
+export function Table<Row>({ label, columns, rows }: Props<Row>) {
+  const shown = columns.filter((column) => column !== false);
+  return (
+    // biome-ignore lint/a11y/noNoninteractiveTabindex: what scrolls must be reachable by keyboard.
+    <div class="table-scroller" tabIndex={0}>
+      <table class="plain" aria-label={label}>
+        <thead>
+          <tr>
+            {shown.map((column) => (
+              <th key={column.label} scope="col" class={column.class} title={column.help}>
+                {column.label}
+              </th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {rows.map((row, index) => (
+            <tr key={index}>
+              {shown.map((column) => (
+                <td key={column.label} class={column.class}>
+                  {column.cell(row)}
+                </td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </div>
+  );
+}

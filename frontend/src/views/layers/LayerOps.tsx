@@ -1,0 +1,154 @@
+import { useSnapshotData } from "../../api/hooks";
+import { type OpSummary, PHASES } from "../../api/types";
+import { Icon } from "../../components/Icon";
+import { Loaded } from "../../components/Loaded";
+import { NO_LAYER, OpLink, Path } from "../../components/Names";
+import { capitalize, formatCount, formatShape, plural } from "../../format";
+import { selectedOp } from "../../state/app";
+import { showOps } from "../../state/opFilter";
+
+interface Variable {
+  name: string;
+  status: keyof typeof STATUSES;
+  op: string | null;
+  shape: (number | null)[] | null;
+}
+
+interface Contents {
+  name: string;
+  op_count: number;
+  unlisted_count: number;
+  pairs: { forward: OpSummary; backward: OpSummary[] }[];
+  unpaired: OpSummary[];
+  variables: Variable[];
+  variable_count: number;
+}
+
+const STATUSES = { updated: "updated", no_gradient: "no gradient", state: "state" };
+
+export function LayerOps({ name, onClose }: { name: string; onClose: () => void }) {
+  const remote = useSnapshotData<Contents>("layer", { layer: name });
+  const { data } = remote;
+  return (
+    <section class="layer-ops" aria-label="Ops of the layer" aria-busy={remote.loading}>
+      <header>
+        <h2>
+          <Path name={name || NO_LAYER} />
+        </h2>
+        {data && (
+          <span class="muted">
+            <button type="button" class="link" onClick={() => showOps({ layer: name })}>
+              {plural(data.op_count, "op")}
+            </button>
+            {data.unlisted_count > 0 &&
+              `, ${formatCount(data.unlisted_count)} plumbing or minor ones not listed`}
+          </span>
+        )}
+        <button
+          type="button"
+          class="icon-button"
+          aria-label="Close the layer's ops"
+          onClick={onClose}
+        >
+          <Icon name="close" />
+        </button>
+      </header>
+      <Loaded remote={remote}>
+        {(contents) => (
+          <div class="layer-ops-body" key={contents.name}>
+            {contents.pairs.length > 0 && <Pairs pairs={contents.pairs} />}
+            <div class="layer-ops-rest">
+              {contents.variables.length > 0 && <Variables contents={contents} />}
+              {PHASES.map((phase) => {
+                const ops = contents.unpaired.filter((op) => op.phase === phase);
+                const title =
+                  phase === "backward"
+                    ? "Backward ops without a forward op here"
+                    : `${capitalize(phase)} ops`;
+                return (
+                  ops.length > 0 && (
+                    <div key={phase}>
+                      <h3>{title}</h3>
+                      <OpLinks ops={ops} />
+                    </div>
+                  )
+                );
+              })}
+            </div>
+          </div>
+        )}
+      </Loaded>
+    </section>
+  );
+}
+
+function OpLinks({ ops }: { ops: OpSummary[] }) {
+  return (
+    <ul>
+      {ops.map((op) => (
+        <li key={op.name}>
+          <OpLink op={op} />
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+function Pairs({ pairs }: Pick<Contents, "pairs">) {
+  return (
+    <table class="plain pairs">
+      <thead>
+        <tr>
+          <th scope="col">Forward op</th>
+          <th scope="col">Its backward ops</th>
+        </tr>
+      </thead>
+      <tbody>
+        {pairs.map(({ forward, backward }) => (
+          <tr key={forward.name}>
+            <td>
+              <OpLink op={forward} />
+            </td>
+            <td>
+              {backward.length > 0 ? (
+                <OpLinks ops={backward} />
+              ) : (
+                <span class="none muted">none</span>
+              )}
+            </td>
+          </tr>
+        ))}
+      </tbody>
+    </table>
+  );
+}
+
+function Variables({ contents: { variables, variable_count } }: { contents: Contents }) {
+  return (
+    <div>
+      <h3>
+        Variables{" "}
+        {variable_count > variables.length &&
+          `(${variables.length} of ${formatCount(variable_count)})`}
+      </h3>
+      <ul>
+        {variables.map(({ name, status, shape, op }, index) => (
+          <li key={index}>
+            <button
+              type="button"
+              class="row-button"
+              disabled={op === null}
+              onClick={() => {
+                selectedOp.value = op ?? "";
+              }}
+            >
+              <Path name={name} />
+              <span class="amount muted">{shape && formatShape(shape)}</span>
+              <span class={status === "no_gradient" ? "warning" : "muted"}>{STATUSES[status]}</span>
+            </button>
+          </li>
+        ))}
+      </ul>
+    </div>
+  );
+}

@@ -1,0 +1,89 @@
+import type { ComponentChildren } from "preact";
+import type { Output } from "../../api/types";
+import { TimeBar } from "../../components/Bars";
+import type { GridColumn } from "../../components/Grid";
+import { DeviceName, NO_LAYER, Path, Untimed } from "../../components/Names";
+import { PhaseLabel } from "../../components/Phase";
+import {
+  formatBytes,
+  formatCount,
+  formatLarge,
+  formatShape,
+  formatShare,
+  plural,
+  UNKNOWN,
+} from "../../format";
+import type { Column, Group, OpRow, Unit } from "./types";
+
+type Layout = Pick<GridColumn, "width" | "grow" | "numeric">;
+
+const LAYOUTS: Record<Unit, Layout> = {
+  path: { width: 120, grow: 1.6 },
+  text: { width: 120, grow: 1.1 },
+  phase: { width: 100 },
+  device: { width: 76, grow: 0.5 },
+  outputs: { width: 130, grow: 1 },
+  time: { width: 116, grow: 0.8, numeric: true },
+  share: { width: 68, numeric: true },
+  count: { width: 64, numeric: true },
+  large: { width: 84, numeric: true },
+  bytes: { width: 112, numeric: true },
+};
+
+export function gridColumn(column: Column): GridColumn {
+  if (column.key === "name") return { ...column, width: 200, grow: 3.4 };
+  const layout = LAYOUTS[column.unit];
+  // A heading needs room for its label and the sort arrow.
+  return { ...column, ...layout, width: Math.max(layout.width, column.label.length * 7 + 36) };
+}
+
+function Clipped({ text }: { text: string }) {
+  return (
+    <span class="clipped" title={text}>
+      {text}
+    </span>
+  );
+}
+
+export function opCell(op: OpRow, { key, unit }: Column, largest = 0): ComponentChildren {
+  const value = op[key];
+  if (value == null) return <Untimed fate={key === "self" ? op.fate : null} />;
+  switch (unit) {
+    case "path":
+      return <Path name={value as string} />;
+    case "text":
+      return <Clipped text={value as string} />;
+    case "phase":
+      return <PhaseLabel phase={op.phase} />;
+    case "device":
+      return <DeviceName name={value as string} />;
+    case "outputs":
+      return (
+        <Clipped
+          text={(value as Output[]).map(({ shape }) => formatShape(shape)).join(", ") || UNKNOWN}
+        />
+      );
+    case "time":
+      return <TimeBar us={value as number} largest={largest} phase={op.phase} />;
+    case "share":
+      return formatShare(value as number);
+    case "count":
+      return formatCount(value as number);
+    case "large":
+      return formatLarge(value as number);
+    case "bytes":
+      return formatBytes(value as number);
+  }
+}
+
+export function groupCell(group: Group, { key }: Column, largest = 0): ComponentChildren {
+  if (key === "self") return <TimeBar us={group.self} largest={largest} />;
+  if (key === "share") return formatShare(group.share);
+  if (key !== "name") return null;
+  return (
+    <>
+      <Path name={group.name || NO_LAYER} />
+      <span class="group-count muted">{plural(group.op_count, "op")}</span>
+    </>
+  );
+}

@@ -1,0 +1,25 @@
+import { computed } from "@preact/signals";
+import { opened } from "../../state/app";
+import { hashParam } from "../../state/hash";
+
+export const groupBy = hashParam("ops.group");
+
+/** Each name is followed by a line break, so that the empty name can be among them. */
+const openGroupNames = hashParam("ops.open");
+export const openGroups = computed(() => openGroupNames.value.split("\n").slice(0, -1));
+
+export function setOpenGroups(names: string[]): void {
+  openGroupNames.value = names.map((name) => `${name}\n`).join("");
+}
+
+export const columnChoice = hashParam("ops.columns");
+
+export const shownColumnKeys = computed(() => {
+  if (columnChoice.value) return columnChoice.value.split(",");
+  const last = opened.value?.steps.length ? ["self", "share", "calls"] : ["outputs"];
+  return ["name", "type", "phase", "layer", "device", ...last];
+});
+
+export function toggled(list: string[], entry: string): string[] {
+  return list.includes(entry) ? list.filter((each) => each !== entry) : [...list, entry];
+}

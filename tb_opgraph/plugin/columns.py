@@ -1,0 +1,197 @@
+"""The columns of the op table. The page builds its headers, help and cells from these."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Literal
+
+import numpy as np
+
+from tb_opgraph.model.profile import Microseconds
+from tb_opgraph.model.snapshot import Op, Snapshot, Timing
+from tb_opgraph.plugin.derived import per_snapshot
+
+# Decides how the page writes a value. A "time" is in microseconds.
+Unit = Literal[
+    "text", "path", "phase", "device", "outputs", "time", "share", "count", "large", "bytes"
+]
+TEXT_UNITS = ("text", "path", "phase", "device")
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """What sums are divided by."""
+
+    steps: int
+    all_self_us: float
+
+
+@per_snapshot
+def scale_of(snapshot: Snapshot) -> Scale:
+    all_self_us = sum(op.timing.self_us for op in snapshot.ops if op.timing is not None)
+    return Scale(max(snapshot.profiled_steps, 1), all_self_us)
+
+
+Values = Callable[[Sequence[Op], Scale], Sequence[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    label: str
+    unit: Unit
+    help: str
+    values: Values
+
+    @property
+    def is_text(self) -> bool:
+        return self.unit in TEXT_UNITS
+
+    @property
+    def sortable(self) -> bool:
+        # Sorting by outputs would decode the attributes of every op.
+        return self.unit != "outputs"
+
+
+def _each(value: Callable[[Op], object]) -> Values:
+    return lambda ops, _: list(map(value, ops))
+
+
+def _field(name: str) -> Values:
+    return _each(attrgetter(name))
+
+
+def _timed(value: Callable[[Timing, Scale], float | None]) -> Values:
+    return lambda ops, scale: [None if op.timing is None else value(op.timing, scale) for op in ops]
+
+
+def _over_steps(reduce: Callable[[Microseconds], Microseconds], min_steps: int = 1) -> Values:
+    """`reduce` gets all timed ops at once, as a matrix with a column for each step."""
+
+    def values(ops: Sequence[Op], scale: Scale) -> list[float | None]:
+        rows = [op.timing.step_self_us for op in ops if op.timing is not None]
+        if not rows or scale.steps < min_steps:
+            return [None] * len(ops)
+        reduced = iter(reduce(np.array(rows)).tolist())
+        return [None if op.timing is None else next(reduced) for op in ops]
+
+    return values
+
+
+def ratio(amount: float | None, whole: float | None) -> float | None:
+    return amount / whole if amount is not None and whole else None
+
+
+def describe_fate(op: Op) -> str | None:
+    if op.fate == "ran_as":
+        return f"ran as {op.ran_as}"
+    return op.fate and op.fate.replace("_", " ")
+
+
+COLUMNS: dict[str, Column] = {
+    "name": Column(
+        "Op", "path", "Its name. An op inside a call, loop or branch is named after its holder.",
+        _field("name"),
+    ),
+    "type": Column("Type", "text", "The TensorFlow op type.", _field("type")),
+    "phase": Column(
+        "Phase", "phase", "The part of the step: input, forward, backward, optimizer or other.",
+        _field("phase"),
+    ),
+    "layer": Column(
+        "Layer", "path", "The forward name scope that the op works for, in any phase.",
+        _field("layer"),
+    ),
+    "device": Column("Device", "device", "Where it really ran.", _field("device")),
+    "self": Column(
+        "Self time", "time",
+        "Time per step on its device, without the ops nested in it. Self times add up to op time.",
+        _timed(lambda timing, scale: timing.self_us / scale.steps),
+    ),
+    "share": Column(
+        "Share", "share", "Its self time as a share of the op time of the whole step.",
+        _timed(lambda timing, scale: ratio(timing.self_us, scale.all_self_us)),
+    ),
+    "total": Column(
+        "Total time", "time", "Time per step with the ops nested in it.",
+        _timed(lambda timing, scale: ratio(timing.total_us, scale.steps)),
+    ),
+    "calls": Column(
+        "Calls", "count", "How often it ran per step.",
+        _timed(lambda timing, scale: ratio(timing.count, scale.steps)),
+    ),
+    "per_call": Column(
+        "Per call", "time", "Self time of one call, on average.",
+        _timed(lambda timing, _: ratio(timing.self_us, timing.count)),
+    ),
+    "median": Column(
+        "Median", "time", "Its self time in the median step.",
+        _over_steps(lambda steps: np.median(steps, axis=1)),
+    ),
+    "min": Column(
+        "Min", "time", "Its lowest self time in any step.",
+        _over_steps(lambda steps: steps.min(axis=1)),
+    ),
+    "max": Column(
+        "Max", "time", "Its highest self time in any step.",
+        _over_steps(lambda steps: steps.max(axis=1)),
+    ),
+    "spread": Column(
+        "Spread", "time", "The standard deviation of its self time over the steps.",
+        _over_steps(lambda steps: steps.std(axis=1, ddof=1), min_steps=2),
+    ),
+    "launch": Column(
+        "Launch time", "time",
+        "Host time per step to start its work on an accelerator. Never part of op time.",
+        _timed(lambda timing, scale: ratio(timing.launch_us, scale.steps)),
+    ),
+    "fate": Column(
+        "At run time", "text",
+        "Whether it ran, ran as another type, or was fused, inlined or optimized away.",
+        _each(describe_fate),
+    ),
+    "forward_op": Column(
+        "Forward op", "path", "For a backward op, the op that it differentiates.",
+        _field("forward_op"),
+    ),
+    "requested_device": Column(
+        "Requested device", "device", "The device that the graph asks for, if any.",
+        _field("requested_device"),
+    ),
+    "outputs": Column(
+        "Outputs", "outputs", "The shape of each output. A ? is a size that the log does not give.",
+        _field("outputs"),
+    ),
+    "flops": Column(
+        "FLOPs", "large", "Floating-point operations of one call, worked out from its shapes.",
+        _field("flops"),
+    ),
+    "output_bytes": Column(
+        "Output size", "bytes", "The bytes of its outputs in one call.", _field("output_bytes")
+    ),
+    "peak_memory": Column(
+        "Peak memory", "bytes", "The most memory that one call held, where the log measured it.",
+        _field("peak_memory_bytes"),
+    ),
+    "variable": Column(
+        "Variable", "path", "The variable that it stands for, reads or updates.", _field("variable")
+    ),
+    "origin": Column(
+        "Origin", "text",
+        "graph: in the logged graph. runtime: added by TensorFlow. profile: only in the profile.",
+        _field("origin"),
+    ),
+    "source": Column(
+        "Source", "path", "The line of your code that made it, where the log has one.",
+        _each(lambda op: op.source and f"{op.source.file}:{op.source.line}"),
+    ),
+}  # fmt: skip
+
+
+def op_rows(ops: Sequence[Op], scale: Scale, keys: Sequence[str]) -> list[dict[str, Any]]:
+    cells = zip(*(COLUMNS[key].values(ops, scale) for key in keys), strict=True)
+    return [dict(zip(keys, row, strict=True)) for row in cells]
+
+
+def op_links(ops: Sequence[Op], scale: Scale) -> list[dict[str, Any]]:
+    """What the page shows wherever it names an op outside the table."""
+    return op_rows(ops, scale, ("name", "type", "phase", "self", "fate"))

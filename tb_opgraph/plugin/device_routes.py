@@ -1,0 +1,95 @@
+"""The Devices view: what ran where, what was asked for, and what moved in between."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from tb_opgraph.analysis.totals import totals_by
+from tb_opgraph.model.device_names import may_be_same_device
+from tb_opgraph.model.snapshot import Op, Snapshot, Transfer, producer
+from tb_opgraph.plugin.breakdown import Cost, breakdowns_by, costliest_first
+from tb_opgraph.plugin.columns import ratio
+from tb_opgraph.plugin.overview_routes import wall_time
+from tb_opgraph.plugin.query import Query
+from tb_opgraph.plugin.search import search_ops
+
+MAX_LISTED = 200
+
+
+def devices(query: Query) -> object:
+    """A search narrows the layers, placements and transfers; a device's figures stay whole."""
+    snapshot = query.snapshot()
+    found = search_ops(snapshot, query)
+    ops = snapshot.ops if found is None else found
+    transfers = snapshot.transfers
+    if found is not None:
+        names = {op.name for op in found}
+        transfers = [t for t in transfers if t.op in names or producer(t.tensor or "") in names]
+    layers = _layers(ops)
+    by_cost = sorted(transfers, key=lambda each: (-(each.total_us or 0), -(each.total_bytes or 0)))
+    return {
+        "devices": _devices(snapshot),
+        "layers": layers[:MAX_LISTED],
+        "layer_count": len(layers),
+        "placements": _placements(ops),
+        "transfers": [_transfer(snapshot, each) for each in by_cost[:MAX_LISTED]],
+        "transfer_count": len(transfers),
+    }
+
+
+def _devices(snapshot: Snapshot) -> list[object]:
+    costs = breakdowns_by(snapshot.ops, lambda op: op.device or "")
+    busy = {d.name: fmean(d.step_busy_us) if d.step_busy_us else None for d in snapshot.devices}
+    wall = wall_time(snapshot)
+    names = dict.fromkeys([*busy, *sorted(costs, key=lambda name: (not name, name))])
+    return [
+        {
+            "name": name,
+            "cost": costs.get(name),
+            "busy": busy.get(name),
+            "busy_share": ratio(busy.get(name), wall.mean_us if wall else None),
+        }
+        for name in names
+    ]
+
+
+def _layers(ops: Sequence[Op]) -> list[object]:
+    """The layers that are spread over several devices come first, then the costliest."""
+    placed = (op for op in ops if op.device)
+    layers: dict[str, dict[str, Cost]] = {}
+    for (name, device), total in totals_by(placed, lambda op: (op.layer, op.device)).items():
+        layers.setdefault(name or "", {})[device or ""] = Cost(total.op_count, total.mean_us)
+
+    def rank(name: str) -> tuple[bool, tuple[float, int]]:
+        return len(layers[name]) == 1, min(map(costliest_first, layers[name].values()))
+
+    return [{"name": name, "devices": layers[name]} for name in sorted(layers, key=rank)]
+
+
+def _placements(ops: Sequence[Op]) -> list[object]:
+    counts = Counter((op.requested_device or "", op.device or "") for op in ops)
+    return [
+        {
+            "requested": requested,
+            "device": device,
+            "op_count": count,
+            "as_requested": may_be_same_device(device, requested) if requested and device else None,
+        }
+        for (requested, device), count in sorted(
+            counts.items(), key=lambda item: (not item[0][0], item[0])
+        )
+    ]
+
+
+def _transfer(snapshot: Snapshot, transfer: Transfer) -> object:
+    steps = snapshot.profiled_steps
+    ops = (transfer.op, producer(transfer.tensor or ""))
+    return {
+        "source": transfer.source,
+        "destination": transfer.destination,
+        "label": transfer.tensor or transfer.op,
+        "op": next((name for name in ops if name in snapshot.ops_by_name), None),
+        "calls": ratio(transfer.count, steps),
+        "bytes": ratio(transfer.total_bytes, steps or 1),
+        "time": ratio(transfer.total_us, steps),
+    }

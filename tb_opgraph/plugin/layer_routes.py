@@ -1,0 +1,111 @@
+"""The Layers view: the tree, and one layer's forward ops beside their backward ops."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tb_opgraph.analysis.op_types import PLUMBING
+from tb_opgraph.analysis.totals import enclosing_layers, total_of
+from tb_opgraph.model.errors import NotFoundError
+from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.plugin.breakdown import breakdown, breakdowns_by, self_us
+from tb_opgraph.plugin.columns import op_links, scale_of
+from tb_opgraph.plugin.derived import layers_of, per_snapshot
+from tb_opgraph.plugin.op_filter import is_inside
+from tb_opgraph.plugin.query import Query
+from tb_opgraph.plugin.search import search_ops
+
+MAX_LISTED = 100
+
+
+def layers(query: Query) -> object:
+    """A search leaves the layers that hold a match; their figures stay those of all their ops."""
+    snapshot = query.snapshot()
+    rows = _layer_rows(snapshot)
+    found = search_ops(snapshot, query)
+    kept = rows.keys() if found is None else _with_enclosing({op.layer for op in found})
+    loose = [op for op in snapshot.ops if not op.layer]
+    show_loose = loose and (found is None or any(not op.layer for op in found))
+    return {
+        "whole": rows[""],
+        "layers": [row for name, row in rows.items() if name and name in kept],
+        "loose": _loose_row(loose) if show_loose else None,
+    }
+
+
+def layer(query: Query) -> object:
+    snapshot = query.snapshot()
+    name = query.text("layer")
+    if name not in _layer_rows(snapshot):
+        raise NotFoundError(f"This snapshot has no layer {name!r}.")
+    inside = [op for op in snapshot.ops if is_inside(op.layer, name)]
+    scale = scale_of(snapshot)
+    pairs, unpaired = _pair_up(inside)
+    pairs = _costliest(pairs)
+    listed = _costliest([[op] for op in unpaired if op.type not in PLUMBING])
+    variables = [each for each in snapshot.variables if is_inside(each.layer, name)]
+    variables.sort(key=lambda each: each.status != "no_gradient")
+    return {
+        "name": name,
+        "op_count": len(inside),
+        "unlisted_count": len(inside) - sum(map(len, pairs)) - len(listed),
+        "pairs": [
+            {"forward": links[0], "backward": links[1:]}
+            for links in (op_links(pair, scale) for pair in pairs)
+        ],
+        "unpaired": op_links([op for (op,) in listed], scale),
+        "variables": variables[:MAX_LISTED],
+        "variable_count": len(variables),
+    }
+
+
+@per_snapshot
+def _layer_rows(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
+    tree = layers_of(snapshot)
+    parents = {child.name: name for name, layer in tree.items() for child in layer.children}
+    return {
+        name: {
+            "name": name,
+            "parent": parents.get(name, ""),
+            "cost": breakdown(layer.phases),
+            "parameters": layer.parameters,
+            "flops": None if layer.total.flops is None else float(layer.total.flops),
+        }
+        for name, layer in tree.items()
+    }
+
+
+def _loose_row(ops: Sequence[Op]) -> object:
+    flops = total_of(ops).flops
+    return {
+        "name": "",
+        "parent": "",
+        "cost": breakdowns_by(ops, lambda _: None)[None],
+        "parameters": None,
+        "flops": None if flops is None else float(flops),
+    }
+
+
+def _with_enclosing(names: set[str | None]) -> set[str]:
+    return {outer for name in names for outer in enclosing_layers(name)}
+
+
+def _pair_up(ops: Sequence[Op]) -> tuple[list[list[Op]], list[Op]]:
+    """Each forward op followed by its backward ops, without plumbing; and the other ops."""
+    pairs = {op.name: [op] for op in ops if op.phase == "forward"}
+    unpaired = []
+    for op in ops:
+        if op.phase == "forward":
+            continue
+        if op.forward_op not in pairs:
+            unpaired.append(op)
+        elif op.type not in PLUMBING:
+            pairs[op.forward_op].append(op)
+    return [
+        pair for pair in pairs.values() if len(pair) > 1 or pair[0].type not in PLUMBING
+    ], unpaired
+
+
+def _costliest(groups: list[list[Op]]) -> list[list[Op]]:
+    """At most MAX_LISTED of them, in the order in which they came."""
+    places = sorted(range(len(groups)), key=lambda place: -sum(map(self_us, groups[place])))
+    return [groups[place] for place in sorted(places[:MAX_LISTED])]

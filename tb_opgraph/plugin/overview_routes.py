@@ -1,0 +1,90 @@
+"""The Overview: where the step's time goes."""
+
+import heapq
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tb_opgraph.analysis.totals import StepStatistics, Total, step_statistics, totals_by
+from tb_opgraph.model.phase import PHASES, Phase
+from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.plugin.breakdown import breakdowns_by, costliest_first, self_us
+from tb_opgraph.plugin.columns import op_links, scale_of
+from tb_opgraph.plugin.derived import per_snapshot
+from tb_opgraph.plugin.query import Query
+from tb_opgraph.plugin.search import search_ops
+
+TOP = 8
+
+
+def overview(query: Query) -> object:
+    snapshot = query.snapshot()
+    found = search_ops(snapshot, query)
+    return {
+        **_summary(snapshot),
+        "step_phases": {
+            phase: total.step_self_us.tolist()
+            for phase, total in _phase_totals(query.whole_snapshot()).items()
+            if total.step_self_us is not None
+        },
+        "costliest": _costliest_of_all(snapshot) if found is None else _costliest(snapshot, found),
+    }
+
+
+def wall_time(snapshot: Snapshot) -> StepStatistics | None:
+    walls = [step.wall_us for step in snapshot.steps]
+    return step_statistics(np.array(walls)) if walls and None not in walls else None
+
+
+@per_snapshot
+def _phase_totals(snapshot: Snapshot) -> dict[Phase, Total]:
+    totals = totals_by(snapshot.ops, lambda op: op.phase)
+    return {phase: totals[phase] for phase in PHASES if phase in totals}
+
+
+def _statistics(total: Total) -> StepStatistics | None:
+    return None if total.step_self_us is None else step_statistics(total.step_self_us)
+
+
+@per_snapshot
+def _summary(snapshot: Snapshot) -> dict[str, Any]:
+    whole = Total()
+    for total in _phase_totals(snapshot).values():
+        whole.include(total)
+    parameters = [each.parameters for each in snapshot.variables if each.parameters is not None]
+    return {
+        "wall_time": wall_time(snapshot),
+        "op_time": _statistics(whole),
+        "op_count": whole.op_count,
+        "timed_count": sum(op.timing is not None for op in snapshot.ops),
+        "named_count": sum(op.evidence == "name" for op in snapshot.ops),
+        "joined_share": snapshot.joined_share,
+        "parameters": sum(parameters) if parameters else None,
+        "updated_variables": sum(each.status == "updated" for each in snapshot.variables),
+        "phases": [
+            {"phase": phase, "op_count": total.op_count, "time": _statistics(total)}
+            for phase, total in _phase_totals(snapshot).items()
+        ],
+    }
+
+
+@per_snapshot
+def _costliest_of_all(snapshot: Snapshot) -> object:
+    return _costliest(snapshot, snapshot.ops)
+
+
+def _costliest(snapshot: Snapshot, ops: Sequence[Op]) -> object:
+    timed = [op for op in ops if op.timing is not None]
+    return {
+        "op_count": len(ops),
+        "layers": _top(ops, lambda op: op.layer or ""),
+        "types": _top(ops, lambda op: op.type),
+        "ops": op_links(heapq.nlargest(TOP, timed, key=self_us), scale_of(snapshot)),
+    }
+
+
+def _top(ops: Sequence[Op], key: Callable[[Op], str]) -> list[object]:
+    groups = breakdowns_by(ops, key)
+    names = heapq.nsmallest(TOP, groups, key=lambda name: costliest_first(groups[name]))
+    return [{"name": name, "cost": groups[name]} for name in names]

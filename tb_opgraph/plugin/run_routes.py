@@ -1,0 +1,82 @@
+"""What the pickers show: runs, a run's snapshots, and the outline of the open one."""
+
+import secrets
+from collections.abc import Iterable
+
+from tb_opgraph.model.device_names import short_device
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.plugin.derived import per_snapshot
+from tb_opgraph.plugin.query import Query
+
+
+def refresh(query: Query) -> object:
+    query.loader.read("refresh", "Looking for new logs", lambda _: query.logdir.refresh())
+    return {}
+
+
+def runs(query: Query) -> object:
+    def read(_: object) -> object:
+        return {"runs": query.logdir.runs(), "findings": _findings(query.logdir.findings())}
+
+    return query.loader.read("runs", "Looking for runs", read)
+
+
+def default_run(query: Query) -> object:
+    stage = "Looking for a training step"
+    return {"run": query.loader.read("default_run", stage, lambda _: query.logdir.default_run())}
+
+
+def snapshots(query: Query) -> object:
+    run = query.text("run")
+    listing = query.loader.read(
+        ("listing", run), "Reading the run's logs", lambda _: query.logdir.listing(run)
+    )
+    return {
+        "run": run,
+        "snapshots": list(listing.snapshots),
+        "findings": _findings(listing.findings),
+    }
+
+
+def outline(query: Query) -> object:
+    snapshot = query.whole_snapshot()
+    return {
+        "run": snapshot.run,
+        "name": snapshot.name,
+        "revision": _revision(snapshot),
+        "op_count": len(snapshot.ops),
+        "steps": [{"name": step.name, "wall_us": step.wall_us} for step in snapshot.steps],
+        "devices": [device.name for device in snapshot.devices],
+        "device_labels": _device_labels(snapshot),
+        "has_graph": any(op.origin == "graph" for op in snapshot.ops),
+        "has_timeline": snapshot.timeline is not None,
+        "findings": _findings(snapshot.findings),
+    }
+
+
+@per_snapshot
+def _device_labels(snapshot: Snapshot) -> dict[str, str]:
+    names = {name for op in snapshot.ops for name in (op.device, op.requested_device)}
+    names.update(device.name for device in snapshot.devices)
+    names.update(end for each in snapshot.transfers for end in (each.source, each.destination))
+    return {name: short_device(name) for name in sorted(filter(None, names))}
+
+
+@per_snapshot
+def _revision(snapshot: Snapshot) -> int:
+    """Random, as a page can outlive the server that counted."""
+    return secrets.randbits(48)
+
+
+def _findings(findings: Iterable[Finding]) -> list[object]:
+    return [
+        {
+            "code": finding.code,
+            "message": finding.message,
+            "fix": finding.fix,
+            "severity": finding.severity,
+            "op_count": len(finding.ops),
+        }
+        for finding in findings
+    ]

@@ -1,0 +1,101 @@
+import statistics
+
+import pytest
+
+from tb_opgraph.plugin import layer_routes
+from tests.support.page_logs import PARAMETERS, STEPS
+
+
+@pytest.fixture(scope="module")
+def op_us(model):
+    return sum(op.timing.self_us for op in model.ops if op.timing) / STEPS
+
+
+def test_overview_adds_up_to_the_op_time(routes, model, op_us):
+    overview = routes.json("overview", run="model")
+    times = [phase["time"]["mean_us"] for phase in overview["phases"] if phase["time"]]
+    assert overview["op_time"]["mean_us"] == pytest.approx(op_us)
+    assert sum(times) == pytest.approx(op_us)
+    assert sum(map(sum, overview["step_phases"].values())) == pytest.approx(op_us * STEPS)
+    assert overview["wall_time"]["mean_us"] == pytest.approx(
+        statistics.mean(step.wall_us for step in model.steps)
+    )
+    assert overview["costliest"]["types"][0]["name"] == "MatMul"
+    assert overview["parameters"] == PARAMETERS
+
+
+def test_overview_of_one_step_still_charts_them_all(routes):
+    overview = routes.json("overview", run="model", step=1)
+    series = overview["step_phases"].values()
+    assert {len(times) for times in series} == {STEPS}
+    assert overview["op_time"]["mean_us"] == pytest.approx(sum(times[1] for times in series))
+
+
+def test_overview_without_timing_has_no_times(routes):
+    overview = routes.json("overview", run="graph_only")
+    assert (overview["wall_time"], overview["op_time"], overview["step_phases"]) == (None, None, {})
+    assert overview["costliest"]["ops"] == []
+
+
+def test_top_layers_and_loose_ops_add_up_to_the_step(routes, model, op_us):
+    tree = routes.json("layers", run="model")
+    top = [layer for layer in tree["layers"] if layer["parent"] == ""] + [tree["loose"]]
+    assert sum(layer["cost"]["self"] or 0 for layer in top) == pytest.approx(op_us)
+    assert sum(layer["cost"]["op_count"] for layer in top) == len(model.ops)
+
+
+def test_a_search_keeps_the_way_to_a_layer_and_its_figures(routes):
+    everything = routes.json("layers", run="model")["layers"]
+    found = routes.json("layers", run="model", q="block2 tanh")["layers"]
+    assert [layer["name"] for layer in found] == ["net", "net/block2", "net/block2/up"]
+    assert all(layer in everything for layer in found)
+
+
+def test_a_layer_pairs_forward_ops_with_their_backward_ops(routes):
+    layer = routes.json("layer", run="model", layer="net/block1/up")
+    pairs = {pair["forward"]["type"]: pair["backward"] for pair in layer["pairs"]}
+    assert [op["type"] for op in pairs["MatMul"]] == ["MatMul", "MatMul"]
+    assert [op["type"] for op in pairs["Tanh"]] == ["TanhGrad"]
+    assert [variable["status"] for variable in layer["variables"]].count("updated") == 2
+
+
+def test_a_large_layer_lists_its_costliest_ops_and_counts_the_rest(routes, model, monkeypatch):
+    monkeypatch.setattr(layer_routes, "MAX_LISTED", 2)
+    layer = routes.json("layer", run="model", layer="net")
+    listed = len(layer["unpaired"]) + sum(1 + len(pair["backward"]) for pair in layer["pairs"])
+    assert [pair["forward"]["type"] for pair in layer["pairs"]] == ["MatMul", "MatMul"]
+    assert listed + layer["unlisted_count"] == layer["op_count"]
+
+
+def test_devices_tell_which_layer_ran_where(routes):
+    data = routes.json("devices", run="two_devices")
+    labels = routes.json("outline", run="two_devices")["device_labels"]
+    layers = {row["name"]: {labels[name] for name in row["devices"]} for row in data["layers"]}
+    assert "CPU:1" in layers["decoder"]
+    assert "CPU:0" in layers["encoder"]
+    routes_taken = {(labels[t["source"]], labels[t["destination"]]) for t in data["transfers"]}
+    assert ("CPU:0", "CPU:1") in routes_taken
+    requested = {labels.get(row["requested"]) for row in data["placements"] if row["as_requested"]}
+    assert requested == {"CPU:0", "CPU:1"}
+
+
+def test_an_op_links_to_its_neighbours_both_ways(routes):
+    op = routes.json("op", run="model", op="net/block1/up/Tanh")
+    (backward,) = op["related"]["backward_ops"]["ops"]
+    partner = routes.json("op", run="model", op=backward["name"])
+    assert partner["related"]["forward_op"]["ops"][0]["name"] == op["name"]
+    assert [each["tensor"] for each in op["inputs"]["ops"]] == ["net/block1/up/BiasAdd:0"]
+    assert "net/block1/down/MatMul" in [each["name"] for each in op["related"]["consumers"]["ops"]]
+    assert len(op["step_self"]) == STEPS
+
+
+def test_a_fusion_lists_its_members(routes):
+    member = routes.json("op", run="model", op="net/embed/MatMul")
+    (fusion,) = member["related"]["fused_into"]["ops"]
+    members = routes.json("op", run="model", op=fusion["name"])["related"]["members"]["ops"]
+    assert member["name"] in [each["name"] for each in members]
+    assert member["self"] is None
+
+
+def test_an_int64_attribute_keeps_every_digit(routes):
+    assert str(2**62 + 1) in routes.json("op", run="graph_only", op="scale/huge")["attrs"]["value"]
