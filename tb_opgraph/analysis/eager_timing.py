@@ -1,6 +1,7 @@
 """Names for the events of eager ops, which a profile knows only by type."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,11 +20,17 @@ def name_eager_events(profile: Profile, graph: Graph) -> Profile:
     """
     nodes = [node for node in graph.nodes if node.details.attr(EAGER_ATTR)]
     node_of = _nodes_of_host_events(profile, tuple(node.type for node in nodes))
-    rows = np.flatnonzero(node_of >= 0)
-    if not len(rows):
+    if not (node_of >= 0).any():
         return profile
+    if profile.launcher is not None:
+        is_eager = np.array([label.eager for label in profile.labels], np.bool_)
+        launched = (profile.launcher >= 0) & is_eager[profile.label]
+        node_of[launched] = node_of[profile.launcher[launched]]
+    return _relabelled(profile, node_of, [node.name for node in nodes])
+
+
+def _relabelled(profile: Profile, node_of: Indices, names: Sequence[str]) -> Profile:
     numbers: dict[Label, int] = {}
-    label = np.empty_like(profile.label)
     pairs, pair_of_row = np.unique(
         np.stack([profile.label, node_of], axis=1), axis=0, return_inverse=True
     )
@@ -31,9 +38,9 @@ def name_eager_events(profile: Profile, graph: Graph) -> Profile:
     for old, node in pairs.tolist():
         named = profile.labels[old]
         if node >= 0:
-            named = replace(named, name=nodes[node].name, eager=False)
+            named = named._replace(name=names[node], eager=False)
         renumbered.append(numbers.setdefault(named, len(numbers)))
-    label[:] = np.array(renumbered)[pair_of_row.ravel()]
+    label = np.array(renumbered, np.int32)[pair_of_row.ravel()]
     peaks = {
         numbers[profile.labels[old]]: peak
         for old, peak in profile.peak_memory_bytes.items()
