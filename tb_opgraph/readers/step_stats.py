@@ -18,7 +18,7 @@ from tb_opgraph.readers.profiler.labels import copy_route
 _GPU_TRACK = re.compile(r"(.*?)/(stream[:#].*|memcpy.*|sync)")
 _TYPE_IN_LABEL = re.compile(r" = (\w+)\(")
 _COPY_IN_LABEL = re.compile(r"memcpy\w*", re.IGNORECASE)
-_SIZE_IN_LABEL = re.compile(r"(?:size|num_bytes):(\d{1,18})\b|\b(\d{1,18}) bytes")
+_SIZE_IN_LABEL = re.compile(r"(?:size|num_bytes|bytes):(\d{1,18})\b|\b(\d{1,18}) bytes")
 _REPEATING_TRACKS = ("stream:all", "memcpy")
 
 
@@ -74,14 +74,16 @@ def _node_runs(stats: Any) -> Iterator[NodeRun]:
 
 
 def _split_kernel_name(name: str, label: str) -> tuple[str, str, str | None]:
-    """Op name, type and kernel. Versions differ: "op:Type", "op:Type#id=1#@@kernel", "kernel"."""
+    """Op name, type and kernel. Versions differ: "op:Type", "op:Type#id=1#@@kernel", ..."""
     annotation, _, kernel = name.partition("@@")
     if "@@" in label:
         kernel, _, annotation = label.partition("@@")
+    elif " regs:" in label:
+        kernel = label
     op, op_type = split_op(annotation)
-    if copy := _COPY_IN_LABEL.search(f"{label} {kernel}"):
+    if copy := _COPY_IN_LABEL.search(f"{label} {name.partition(':')[2]}"):
         kernel = copy[0]
-    return op, op_type, kernel or None
+    return op, op_type, kernel.partition(" regs:")[0] or None
 
 
 def split_op(annotation: str) -> tuple[str, str]:
@@ -148,7 +150,7 @@ def _measurements(runs: Sequence[NodeRun]) -> Iterator[tuple[NodeRun, Label, Lan
         for track, run, is_copy in _each_once(by_track):
             label = Label(run.name, run.type or types.get(run.name, ""), "kernel", run.kernel)
             if is_copy:
-                route = copy_route(f"{run.kernel} {run.type} {run.name}", gpu, host)
+                route = copy_route(f"{run.kernel} {run.type} {run.name} {track}", gpu, host)
                 label = label._replace(kind="copy", route=route, size_bytes=run.size_bytes)
             yield run, label, Lane(gpu, track)
 

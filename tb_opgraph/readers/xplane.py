@@ -33,7 +33,9 @@ def read_xplane(path: str, data: bytes, host_name: str) -> Trace:
                 _EventReader(plane, builder, origin_ns).read()
     built: list[Plane] = [builder.build() for builder in builders.values()]
     errors = [text(error) for error in space.errors]
-    return Trace(host_name, built[0], built[1:], _programs(planes), errors)
+    others = (text(plane.message.name) for plane in planes if plane.lines and not plane.device)
+    unread = [name for name in others if "/device:" in name]
+    return Trace(host_name, built[0], built[1:], _programs(planes), errors, unread)
 
 
 def outline_xplane(path: str, data: bytes) -> ProfileOutline:

@@ -72,6 +72,7 @@ def gpu_stats(tracks):
     [
         ("d/MatMul:MatMul", "", "stream:14"),
         ("d/MatMul:MatMul#id=1,device=GPU:0#@@sgemm", "", None),
+        ("d/MatMul:MatMul", "sgemm regs:8 grid:1,1,1", "stream:14<MemcpyH2D>"),
         ("sgemm", "sgemm regs:8@@d/MatMul:MatMul#id=1#", "stream:14<MemcpyHtoD>"),
     ],
 )
@@ -87,6 +88,7 @@ def test_gpu_work_counts_once(name, label, copy_stream):
     op = snapshot.ops_by_name["d/MatMul"]
     assert self_times(snapshot) == {"d/MatMul": 35, "edge_1_x": 3}
     assert (op.device, op.timing.count, op.timing.launch_us) == (f"{TASK}/device:GPU:0", 1, 9)
+    assert [kernel.name for kernel in op.timing.kernels] == ["sgemm"] * ("sgemm" in name + label)
     (copy,) = snapshot.transfers
     assert (copy.source, copy.destination, copy.total_bytes) == (
         f"{TASK}/device:CPU:0",

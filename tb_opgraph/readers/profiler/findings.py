@@ -42,6 +42,13 @@ def findings_of(
 ) -> Iterator[Finding]:
     if trace.accelerators and not any(len(plane.type) for plane in trace.accelerators):
         yield NO_KERNEL_TIMES
+    if trace.unread_devices:
+        yield Finding(
+            "unread_device",
+            f"The profile also holds work on {', '.join(trace.unread_devices)}, which is not read. "
+            "Only CPUs, GPUs and a TPU's main cores are.",
+            "Open the profile in XProf to see that work.",
+        )
     for error in trace.errors:
         yield Finding(
             "profiler_error",

@@ -7,7 +7,6 @@ import numpy as np
 from tb_opgraph.model.columns import Integers, Numbering, Times, distinct_rows, runs_of
 from tb_opgraph.model.profile import Label, Lane
 from tb_opgraph.readers.profiler.events import Events
-from tb_opgraph.readers.profiler.host import first_seen
 from tb_opgraph.readers.profiler.labels import gpu_label, is_cluster
 from tb_opgraph.readers.profiler.spans import Spans
 from tb_opgraph.readers.profiler.trace import Plane, Trace
@@ -16,7 +15,7 @@ from tb_opgraph.readers.profiler.trace import Plane, Trace
 def read_gpu(plane: Plane, trace: Trace, host: Events, device: str, host_device: str) -> Events:
     correlations = plane.links["correlation_id"]
     api_call = np.full(len(plane.type), -1)
-    api_call[correlations.rows] = first_seen(trace.host, "correlation_id", correlations.values)
+    api_call[correlations.rows] = trace.host.first_with("correlation_id", correlations.values)
     known = np.flatnonzero(api_call >= 0)
     issued = plane.start.copy()
     issued[known] = trace.host.start[api_call[known]]

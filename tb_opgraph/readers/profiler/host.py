@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Mask, Numbering, is_among, positions_in, runs_of
+from tb_opgraph.model.columns import Integers, Mask, Numbering, is_among, runs_of
 from tb_opgraph.model.profile import Lane
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
 from tb_opgraph.readers.profiler.hlo import Programs
 from tb_opgraph.readers.profiler.labels import Meaning, Role, host_meaning, is_cluster
+from tb_opgraph.readers.profiler.program_runs import find_program_runs
 from tb_opgraph.readers.profiler.spans import Spans, self_times, time_covered
 from tb_opgraph.readers.profiler.trace import Plane
 
@@ -58,11 +59,13 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostActivity:
         change[is_timed],
     )
     _subtract_instructions_from_clusters(events)
-    _issue_programs_as_one(events, plane, role, is_timed)
     calls = _calls(plane, meanings, np.flatnonzero((role == Role.CALL) & ~in_dataset))
-    return HostActivity(
-        events, calls, _markers(plane, meanings, role), _unrecorded(plane, meanings, role)
-    )
+    markers = _markers(plane, meanings, role)
+    if runs := find_program_runs(plane, (role == Role.INSTRUCTION) & ~is_api_call):
+        events.issued = runs.issued[is_timed]
+        if not runs.are_linked and not any(name.startswith("__") for name in calls.names):
+            calls, markers = runs.modules, markers if runs.fit_in(markers) else []
+    return HostActivity(events, calls, markers, _unrecorded(plane, meanings, role))
 
 
 def _distinct(plane: Plane) -> list[str]:
@@ -127,24 +130,6 @@ def _subtract_instructions_from_clusters(events: Events) -> None:
         busy = time_covered(start[clusters], end[clusters], start[instructions], end[instructions])
         idle = np.maximum(events.duration[clusters] - busy, 0.0)
         events.own[clusters] = np.minimum(events.own[clusters], idle)
-
-
-def first_seen(plane: Plane, stat: str, values: Integers) -> Integers:
-    """For each value of a linking stat, the plane's earliest event that has it, or -1."""
-    links = plane.links[stat]
-    order = np.lexsort((plane.start[links.rows], links.values))
-    return np.append(links.rows[order], -1)[positions_in(links.values[order], values)]
-
-
-def _issue_programs_as_one(events: Events, plane: Plane, role: Integers, is_timed: Mask) -> None:
-    """JAX returns before a program has run, so the program belongs to the step that started it."""
-    runs = plane.links["run_id"]
-    # TensorFlow gives all runs the id -1.
-    chosen = (role[runs.rows] == Role.INSTRUCTION) & (runs.values != -1) & (runs.values != 0)
-    if chosen.any():
-        issued = plane.start.copy()
-        issued[runs.rows[chosen]] = plane.start[first_seen(plane, "run_id", runs.values[chosen])]
-        events.issued = issued[is_timed]
 
 
 def _calls(plane: Plane, meanings: list[Meaning], rows: Integers) -> NamedSpans:

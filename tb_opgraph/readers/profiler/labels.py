@@ -34,7 +34,7 @@ _CLUSTER_TYPES = frozenset(
     }
 )  # fmt: skip
 _JAX_CALL = re.compile(r"(?:PjitFunction|JaxCompiledFunction|JaxPmapFunction)\((.*)\)")
-_COPY = re.compile(r"memcpy_?(H|D|P)(?:2|to)(H|D|P)|memcpy", re.IGNORECASE)
+_COPY = re.compile(r"memcpy_?(H|D|P)(?:2|to)(H|D|P)", re.IGNORECASE)
 _COPY_SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,18})\b")
 _COPY_DESTINATION = re.compile(r"\bdest:(\d+)")
 
@@ -81,8 +81,9 @@ def host_meaning(event: EventType, programs: Programs) -> Meaning:
             return Meaning(Role.CALL, Label(op, ""))
         return Meaning(Role.EAGER, Label(op, op, eager=True)) if op else Meaning(Role.OTHER)
     if "step_num" in stats:
-        # Trace JSON shows a marker as "train 3".
-        return Meaning(Role.MARKER, Label(name.removesuffix(f" {stats['step_num']}"), ""))
+        # Trace JSON shows a marker as "train 3". In TensorFlow 2.2 all of Keras' have one name.
+        title = stats.get("graph_type") or name.removesuffix(f" {stats['step_num']}")
+        return Meaning(Role.MARKER, Label(title, ""))
     if match := _JAX_CALL.fullmatch(name):
         return Meaning(Role.CALL, Label(match[1], ""))
     if name == "SessionRun" or (name == "FunctionRun" and "name" in stats):
@@ -153,5 +154,5 @@ def gpu_label(event: EventType, programs: Programs, gpu: str, host: str) -> Labe
 def copy_route(name: str, gpu: str, host: str) -> tuple[str | None, str | None] | None:
     """From a name such as "MemcpyH2D" or "MEMCPYHtoD". None for a copy within one device."""
     match = _COPY.search(name)
-    direction = (match[1] + match[2]).upper() if match and match[1] else ""
+    direction = (match[1] + match[2]).upper() if match else ""
     return {"HD": (host, gpu), "DH": (gpu, host), "PP": (gpu, None)}.get(direction)

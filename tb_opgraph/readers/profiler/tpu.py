@@ -10,7 +10,6 @@ from tb_opgraph.model.columns import Integers, Numbering, distinct_rows
 from tb_opgraph.model.profile import Label, Lane
 from tb_opgraph.readers.profiler.events import Events, Marker
 from tb_opgraph.readers.profiler.hlo import split_program_title
-from tb_opgraph.readers.profiler.host import first_seen
 from tb_opgraph.readers.profiler.labels import instruction_label
 from tb_opgraph.readers.profiler.spans import Spans, self_times
 from tb_opgraph.readers.profiler.trace import (
@@ -80,7 +79,7 @@ def _issue_with_host(core: Events, plane: Plane, trace: Trace) -> bool:
     """Date each program run by the host event that enqueued it; False if there is none."""
     runs = plane.links["run_id"]
     enqueued = np.full(len(plane.type) + 1, -1)
-    enqueued[runs.rows] = first_seen(trace.host, "run_id", runs.values)
+    enqueued[runs.rows] = trace.host.first_with("run_id", runs.values)
     source = enqueued[_spans(plane, TPU_MODULES).item_at(core.start)]
     core.issued[source >= 0] = trace.host.start[source[source >= 0]]
     return bool((source >= 0).any())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.model.columns import Integers, Times
+from tb_opgraph.model.columns import Integers, Times, positions_in
 from tb_opgraph.model.profile import Indices
 from tb_opgraph.readers.profiler.hlo import Programs
 
@@ -20,7 +20,7 @@ HOST_DEVICE = "CPU:0"
 DESCRIBING_STATS = frozenset(
     {
         "tf_op", "level 0", "annotation", "name", "hlo_op", "hlo_module", "program_id",
-        "eager_op", "is_func", "step_num", "memcpy_details", "kernel_type",
+        "eager_op", "is_func", "step_num", "memcpy_details", "kernel_type", "graph_type",
     }
 )  # fmt: skip
 # Stats that tie events together: a kernel to its launch, an executor to the call that started
@@ -84,6 +84,12 @@ class Plane:
     duration: Times
     links: Mapping[str, Links]
 
+    def first_with(self, stat: str, values: Integers) -> Integers:
+        """For each value of a linking stat, the earliest event that has it, or -1."""
+        links = self.links[stat]
+        order = np.lexsort((self.start[links.rows], links.values))
+        return np.append(links.rows[order], -1)[positions_in(links.values[order], values)]
+
 
 @dataclass(slots=True)
 class Trace:
@@ -93,6 +99,8 @@ class Trace:
     programs: Programs = field(default_factory=Programs)
     # What the profiler itself reported as going wrong.
     errors: Sequence[str] = ()
+    # Devices of other kinds that recorded something.
+    unread_devices: Sequence[str] = ()
 
 
 class PlaneBuilder:
@@ -160,7 +168,7 @@ def device_of_plane(name: str) -> str | None:
 def is_measured_line(device: str, line: str) -> bool:
     """An accelerator's other lines are derived from these, and would count the same time again."""
     if device.startswith("GPU"):
-        return line.startswith("Stream")
+        return "Stream" in line
     return device == HOST_DEVICE or line in (TPU_OPS, TPU_MODULES, TPU_STEPS)
 
 

@@ -266,3 +266,9 @@ def test_tpu_cores(host_enqueues):
     for name in ("transpose(jvp(d))/dot_general", "transpose(jvp(d))/dot_general@TPU:1"):
         op = snapshot.ops_by_name[name]
         assert (op.type, op.timing.step_self_us.tolist()) == ("dot_general", [40, 40, 40])
+
+
+def test_another_kind_of_device_is_named():
+    snapshot = measure(xspace(gpu_steps() | {"/device:NPU:0": {"queue": [event("k", 0, 1)]}}))
+    assert codes(snapshot) == ["unread_device"]
+    assert "/device:NPU:0" in snapshot.findings[0].message

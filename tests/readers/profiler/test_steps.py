@@ -103,3 +103,18 @@ def test_tensorflow_2_15_times_only_the_whole_cluster():
         {"StatefulPartitionedCall": 80},
         ["xla_cluster_only"],
     )
+
+
+def test_jax_programs_without_a_link_to_their_call_are_the_steps():
+    markers = [event("train", n * 3, 2, step_num=n) for n in (0, 1)]
+    stats = {"hlo_op": "dot.1", "hlo_module": "jit_f"}
+    runs = [event("dot.1", 10 + n * 20, 15, run_id=n + 1, **stats) for n in (0, 1)]
+    snapshot = host(*markers, pool=runs)
+    assert [step.wall_us for step in snapshot.steps] == [15, 15]
+    assert snapshot.ops[0].timing.step_self_us.tolist() == [15, 15]
+
+
+def test_tensorflow_2_2_tells_training_from_validation_by_a_stat():
+    kinds = ((0, "train"), (10, "test"))
+    markers = [event("TraceContext", at, 10, step_num=0, graph_type=kind) for at, kind in kinds]
+    assert names(host(*markers, *train_call(0), event("d/Relu:Relu", 12, 1))) == ["train 0"]
