@@ -15,6 +15,12 @@ from tb_opgraph.plugin.query import Query
 from tb_opgraph.plugin.search import search_mask
 
 SORTABLE = [key for key, column in COLUMNS.items() if column.sortable]
+EXACT_FILTERS = {
+    "type": "type",
+    "device": "device",
+    "requested_device": "requested_device",
+    "own_layer": "layer",
+}
 
 
 @dataclass(frozen=True)
@@ -59,8 +65,8 @@ def is_inside(layer: str | None, outer: str) -> bool:
 
 def _conditions(snapshot: Snapshot, query: Query) -> Iterator[Mask]:
     index = op_index(snapshot)
-    for column in ("type", "device", "requested_device"):
-        if (wanted := query.optional(column)) is not None:
+    for parameter, column in EXACT_FILTERS.items():
+        if (wanted := query.optional(parameter)) is not None:
             yield _equals(index, column, wanted)
     if (outer := query.optional("layer")) is not None:
         yield index.categories("layer").where(lambda layer: is_inside(layer, outer))

@@ -66,7 +66,6 @@ def test_a_reload_lands_in_the_same_place(open_tab):
     tab.pick("Step", "2")
     tab.frame.get_by_role("button", name="Optimizer").click()
     tab.frame.get_by_role("button", name="Type", exact=True).click()
-    tab.search("adam &")
     tab.search("adam")
     tab.frame.get_by_role("grid").press("End")
     last = tab.frame.locator("tr.cursor")
@@ -76,6 +75,8 @@ def test_a_reload_lands_in_the_same_place(open_tab):
     tab.expect_state("op", name)
     state = tab.state()
 
+    for other in ("Scalars", "Op Graph"):
+        tab.page.get_by_role("tab", name=other).click()
     tab.page.reload()
     expect(tab.frame.get_by_role("row", selected=True)).to_contain_text(name)
     expect(tab.frame.get_by_role("row", selected=True)).to_be_in_viewport()

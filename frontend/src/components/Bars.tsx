@@ -10,11 +10,13 @@ interface TimeBarProps {
   phase?: Phase;
 }
 
-/** A time with a bar behind it. */
+/** A time with a bar beside it. */
 export function TimeBar({ us, largest, phase = "other" }: TimeBarProps) {
   return (
     <span class="time-bar">
-      <span class="fill" style={{ width: percent(us ?? 0, largest), color: phaseColor(phase) }} />
+      <span class="track">
+        <span style={{ width: percent(us ?? 0, largest), background: phaseColor(phase) }} />
+      </span>
       <span class="value">{formatTime(us)}</span>
     </span>
   );

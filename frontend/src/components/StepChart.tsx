@@ -5,7 +5,8 @@ import { formatTime } from "../format";
 import { opened, step } from "../state/app";
 import { PhaseLabel, phaseColor } from "./Phase";
 
-const BAR = 0.7;
+const BAR = 0.6;
+const MAX_NAMED_STEPS = 5;
 
 interface Props {
   label: string;
@@ -25,6 +26,7 @@ function roundUp(value: number): number {
 export function StepChart({ label, series, withWallTime }: Props) {
   const [hovered, setHovered] = useState<number | null>(null);
   const steps = opened.value?.steps ?? [];
+  const namesAll = steps.length <= MAX_NAMED_STEPS;
   const picked = step.value ? Number(step.value) : null;
   const walls = steps.map((each) => (withWallTime ? each.wall_us : null));
   const phases = PHASES.filter((phase) => series[phase]);
@@ -43,7 +45,7 @@ export function StepChart({ label, series, withWallTime }: Props) {
       .map((_, i) => `M${left(i)} ${y(below(place, i))}h${BAR}V${y(below(place + 1, i))}h${-BAR}z`)
       .join("");
   const wallMarks = walls
-    .map((us, i) => (us === null ? "" : `M${i + 0.08} ${y(us)}h0.84`))
+    .map((us, i) => (us === null ? "" : `M${left(i) - 0.05} ${y(us)}h${BAR + 0.1}`))
     .join("");
 
   function stepAt(event: MouseEvent): number {
@@ -56,7 +58,7 @@ export function StepChart({ label, series, withWallTime }: Props) {
     <div class="step-chart">
       <div class="scale">
         {[top, top / 2, 0].map((us) => (
-          <span key={us}>{us ? formatTime(us) : "0"}</span>
+          <span key={us}>{us ? formatTime(us).replace(/\.0+ |(\.\d)0 /, "$1 ") : "0"}</span>
         ))}
       </div>
       <div class="plot">
@@ -97,9 +99,12 @@ export function StepChart({ label, series, withWallTime }: Props) {
           </dl>
         )}
       </div>
-      <div class="steps">
-        <span>{steps[0]?.name}</span>
-        {steps.length > 1 && <span>{steps.at(-1)?.name}</span>}
+      <div class={`steps ${namesAll ? "each" : ""}`}>
+        {(namesAll ? steps : [steps[0], steps.at(-1)]).map((each, index) => (
+          <span key={index} class="clipped">
+            {each?.name}
+          </span>
+        ))}
       </div>
     </div>
   );

@@ -14,6 +14,7 @@ export const filters = {
   device: hashParam("ops.device"),
   requested_device: hashParam("ops.requested"),
   layer: hashParam("ops.layer"),
+  own_layer: hashParam("ops.own"),
   finding: hashParam("ops.finding"),
 };
 export type FilterKey = keyof typeof filters;

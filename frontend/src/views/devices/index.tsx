@@ -29,7 +29,7 @@ export function DevicesView() {
           {data.devices.some(({ name, cost }) => name && cost) ? (
             <>
               <DeviceCosts data={data} />
-              <div class="card-row halves">
+              <div class="card-row">
                 <LayersByDevice data={data} />
                 <Placement data={data} />
               </div>
@@ -121,7 +121,7 @@ function LayersByDevice({ data: { devices, layers, layer_count } }: Part) {
         const cost = devices[device];
         if (!cost) return null;
         const text = cost.self === null ? plural(cost.op_count, "op") : formatTime(cost.self);
-        return link(text, () => showOps({ layer, device }, true));
+        return link(text, () => showOps({ own_layer: layer, device }, true));
       },
     }),
   );
@@ -131,13 +131,18 @@ function LayersByDevice({ data: { devices, layers, layer_count } }: Part) {
     cell: ({ name }) => link(<Path name={name || NO_LAYER} />, () => showLayer(name || NONE)),
   };
   return (
-    <Card title="Which layer ran where" note={firstOf(layers.length, layer_count)}>
+    <Card
+      title="Which layer ran where"
+      class="layers-by-device"
+      note={firstOf(layers.length, layer_count)}
+    >
       <Table label="Layers by device" rows={layers} columns={[layerColumn, ...perDevice]} />
     </Card>
   );
 }
 
 function Placement({ data: { placements } }: Part) {
+  const unrequested = opened.value?.has_graph ? "Any" : NOT_LOGGED;
   const elsewhere = (
     <span class="warning">
       <Icon name="warning" /> Elsewhere
@@ -151,7 +156,7 @@ function Placement({ data: { placements } }: Part) {
         columns={[
           {
             label: "Requested",
-            cell: ({ requested }) => (requested ? <DeviceName name={requested} /> : "Any"),
+            cell: ({ requested }) => (requested ? <DeviceName name={requested} /> : unrequested),
           },
           {
             label: "Ran on",

@@ -3,7 +3,7 @@ import { type OpSummary, PHASES } from "../../api/types";
 import { Icon } from "../../components/Icon";
 import { Loaded } from "../../components/Loaded";
 import { NO_LAYER, OpLink, Path } from "../../components/Names";
-import { capitalize, formatCount, formatShape, plural } from "../../format";
+import { capitalize, formatCount, formatShape, plural, UNKNOWN } from "../../format";
 import { selectedOp } from "../../state/app";
 import { showOps } from "../../state/opFilter";
 
@@ -113,7 +113,7 @@ function Pairs({ pairs }: Pick<Contents, "pairs">) {
               {backward.length > 0 ? (
                 <OpLinks ops={backward} />
               ) : (
-                <span class="none muted">none</span>
+                <span class="none muted">{UNKNOWN}</span>
               )}
             </td>
           </tr>

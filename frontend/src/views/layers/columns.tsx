@@ -91,7 +91,7 @@ export function layerColumns(whole: Layer, peers: Layer[]): LayerColumn[] {
           help: "Backward time divided by forward time.",
         },
         backwardRatio,
-        (ratio) => `${ratio.toFixed(ratio < 100 ? 1 : 0)}×`,
+        (ratio) => `${ratio.toFixed(ratio < 1 ? 2 : ratio < 100 ? 1 : 0)}×`,
       ),
     timed &&
       figure(

@@ -41,7 +41,7 @@ function LayerTree({ data: { whole, layers, loose }, busy }: { data: Layers; bus
   const [byHand, setByHand] = useState<ReadonlyMap<string, boolean>>(new Map());
   const [dismissed, setDismissed] = useState<string | null>(null);
   const children = useMemo(() => childrenOf(layers), [layers]);
-  const atFirst = useMemo(() => openAtFirst(children, whole), [children, whole]);
+  const atFirst = useMemo(() => openAtFirst(children), [children]);
   const ofOp = layerOfSelectedOp.value === dismissed ? null : layerOfSelectedOp.value;
   const wanted = selectedLayer.value || ofOp;
   const chosen = wanted === NONE ? loose : layers.find(({ name }) => name === wanted);

@@ -31,14 +31,15 @@ export function childrenOf(layers: Layer[]): Children {
 }
 
 /** Opens the largest layers for as long as there is room, and always the one that is the model. */
-export function openAtFirst(children: Children, whole: Layer): Set<string> {
+export function openAtFirst(children: Children): Set<string> {
   const open = new Set<string>();
   const closed = [...(children.get("") ?? [])];
+  const allOps = closed.reduce((sum, layer) => sum + layer.cost.op_count, 0);
   for (let rows = closed.length; closed.length > 0; ) {
     closed.sort((a, b) => a.cost.op_count - b.cost.op_count);
     const layer = closed.pop() as Layer;
     const inside = children.get(layer.name) ?? [];
-    const isModel = layer.cost.op_count > whole.cost.op_count / 2;
+    const isModel = layer.cost.op_count > allOps / 2;
     if (!isModel && rows + inside.length > FIRST_SIGHT_ROWS) continue;
     open.add(layer.name);
     rows += inside.length;

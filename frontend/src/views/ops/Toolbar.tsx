@@ -106,10 +106,11 @@ function PhaseChoice({ page }: { page?: Page }) {
 
 /** The filters that other views set, and that have no control of their own. */
 function Chips() {
-  const { layer, requested_device, finding } = filters;
+  const { layer, own_layer, requested_device, finding } = filters;
   const message = opened.value?.findings[Number(finding.value)]?.message;
   const chips = [
-    { filter: layer, text: `Layer: ${layer.value}` },
+    { filter: layer, text: `Inside layer: ${layer.value}` },
+    { filter: own_layer, text: `Layer: ${own_layer.value}` },
     { filter: requested_device, text: `Requested device: ${requested_device.value}` },
     { filter: finding, text: `Finding: ${message ?? finding.value}` },
   ].filter(({ filter }) => filter.value);

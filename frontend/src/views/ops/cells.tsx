@@ -23,7 +23,7 @@ const LAYOUTS: Record<Unit, Layout> = {
   phase: { width: 100 },
   device: { width: 76, grow: 0.5 },
   outputs: { width: 130, grow: 1 },
-  time: { width: 116, grow: 0.8, numeric: true },
+  time: { width: 116, grow: 1.2, numeric: true },
   share: { width: 68, numeric: true },
   count: { width: 64, numeric: true },
   large: { width: 84, numeric: true },

@@ -12,12 +12,18 @@ export function setOpenGroups(names: string[]): void {
   openGroupNames.value = names.map((name) => `${name}\n`).join("");
 }
 
+/** In a narrower window, as in a notebook, all default columns would push the time out of sight. */
+const NARROW_PIXELS = 900;
+
 export const columnChoice = hashParam("ops.columns");
 
 export const shownColumnKeys = computed(() => {
   if (columnChoice.value) return columnChoice.value.split(",");
   const last = opened.value?.steps.length ? ["self", "share", "calls"] : ["outputs"];
-  return ["name", "type", "phase", "layer", "device", ...last];
+  const keys = ["name", "type", "phase", "layer", "device", ...last];
+  return innerWidth < NARROW_PIXELS
+    ? keys.filter((key) => key !== "layer" && key !== "calls")
+    : keys;
 });
 
 export function toggled(list: string[], entry: string): string[] {

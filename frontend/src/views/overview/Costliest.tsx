@@ -25,7 +25,7 @@ export function Costliest({ overview: { costliest, op_time } }: { overview: Over
           <Ranking
             rows={costliest.layers}
             timed={timed}
-            onPick={(layer) => showOps({ layer }, true)}
+            onPick={(layer) => showOps({ own_layer: layer }, true)}
           />
         </Card>
         <Card title={timed ? "Costliest op types" : "Commonest op types"}>

@@ -16,19 +16,22 @@ import type { Overview } from "./types";
 
 export function OverviewView() {
   const remote = useSnapshotData<Overview>("overview", searchParams.value);
+  const hasWarning = opened.value?.findings.some((finding) => finding.severity === "warning");
   return (
     <Loaded remote={remote}>
       {(overview) => (
         <div class="cards overview" aria-busy={remote.loading}>
-          {overview.op_count === 0 ? <NoOps /> : <Costs overview={overview} />}
-          <FindingsCard />
+          {overview.op_count === 0 ? <NoOps /> : <Times overview={overview} />}
+          {hasWarning && <FindingsCard />}
+          {overview.op_count > 0 && <Costliest overview={overview} />}
+          {!hasWarning && <FindingsCard />}
         </div>
       )}
     </Loaded>
   );
 }
 
-function Costs({ overview }: { overview: Overview }) {
+function Times({ overview }: { overview: Overview }) {
   const phases = PHASES.filter((phase) => overview.step_phases[phase]);
   const legend = (
     <span class="legend">
@@ -55,7 +58,6 @@ function Costs({ overview }: { overview: Overview }) {
           </div>
         )}
       </div>
-      <Costliest overview={overview} />
     </>
   );
 }
