@@ -6,6 +6,7 @@ import io
 import json
 import re
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from tb_opgraph.model.limits import EXPANDED_SIZE, JSON_DEPTH, MIB, Limit
 
 JSON_VALUES = Limit("TB_OPGRAPH_MAX_JSON_VALUES", 25_000_000, "keys and values in one JSON file")
 
+_CHUNK = 4 * MIB
+_MAX_LENIENT_BYTES = 128 * MIB
 _GZIP_MAGIC = b"\x1f\x8b"
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},:'))
@@ -28,18 +31,18 @@ def parse_json(path: str, data: bytes) -> Any:
     if data.startswith(_GZIP_MAGIC):
         data = _expand(path, data)
     EXPANDED_SIZE.check(len(data), path)
-    data = _as_utf8(data)
+    data = _as_utf8(path, data)
     _check_structure(path, data)
     try:
         return orjson.loads(data)
-    except orjson.JSONDecodeError:
-        pass
-    try:
-        # The slower parser also takes NaN, which Python writes, and names that are not UTF-8.
-        value = json.loads(data.decode(errors="replace"))
-        return _without_surrogates(value) if _SURROGATE.search(data) else value
-    except (ValueError, RecursionError) as error:
-        raise LogError(f"{path}: not valid JSON, or cut short ({error})") from None
+    except orjson.JSONDecodeError as error:
+        problem = str(error)
+    # Python writes NaN and lone surrogates, which only its own, hungrier parser reads.
+    if len(data) <= _MAX_LENIENT_BYTES:
+        with suppress(ValueError, RecursionError):
+            value = json.loads(data)
+            return _without_surrogates(value) if _SURROGATE.search(data) else value
+    raise LogError(f"{path}: not valid JSON, or cut short ({problem})")
 
 
 def json_head(head: bytes) -> bytes:
@@ -49,14 +52,14 @@ def json_head(head: bytes) -> bytes:
             head = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, MIB)
         except zlib.error:
             return b""
-    return _as_utf8(head).lstrip()
+    return head.decode(json.detect_encoding(head), errors="replace").encode().lstrip()
 
 
 def _expand(path: str, data: bytes) -> bytes:
     expanded = io.BytesIO()
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            while chunk := file.read(4 * MIB):
+            while chunk := file.read(_CHUNK):
                 expanded.write(chunk)
                 EXPANDED_SIZE.check(expanded.tell(), path)
     except (OSError, EOFError, zlib.error) as error:
@@ -64,11 +67,17 @@ def _expand(path: str, data: bytes) -> bytes:
     return expanded.getvalue()
 
 
-def _as_utf8(data: bytes) -> bytes:
+def _as_utf8(path: str, data: bytes) -> bytes:
+    """Bytes that are no text become U+FFFD. In pieces, since a string can take 4 bytes a letter."""
     encoding = json.detect_encoding(data)
-    if encoding.startswith("utf-8"):
-        return data.removeprefix(codecs.BOM_UTF8)
-    return data.decode(encoding, errors="replace").encode()
+    if encoding == "utf-8" and data.isascii():
+        return data
+    pieces = (data[offset : offset + _CHUNK] for offset in range(0, len(data), _CHUNK))
+    recoded = io.BytesIO()
+    for text in codecs.iterdecode(pieces, encoding, errors="replace"):
+        recoded.write(text.encode())
+        EXPANDED_SIZE.check(recoded.tell(), path)
+    return recoded.getvalue()
 
 
 def _check_structure(path: str, data: bytes) -> None:
@@ -77,8 +86,8 @@ def _check_structure(path: str, data: bytes) -> None:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     depth = values = 0
     in_string = False
-    for offset in range(0, len(data), 4 * MIB):
-        text = data[offset : offset + 4 * MIB].translate(None, _NOT_STRUCTURE)
+    for offset in range(0, len(data), _CHUNK):
+        text = data[offset : offset + _CHUNK].translate(None, _NOT_STRUCTURE)
         if not text:
             continue
         marks = np.frombuffer(text, np.uint8)
@@ -90,6 +99,8 @@ def _check_structure(path: str, data: bytes) -> None:
         depth += int(changes.sum())
         values += int(np.count_nonzero(changes >= 0))
         JSON_VALUES.check(values, path)
+    if depth > 0 or in_string:
+        raise LogError(f"{path}: the JSON is cut short, or not yet written in full")
 
 
 def _without_surrogates(value: Any) -> Any:
