@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.profile import Label
 from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.host import HostActivity
 from tb_opgraph.readers.profiler.labels import UNNAMED_INSTRUCTION, is_cluster
@@ -97,11 +98,14 @@ def _untimed_clusters(events: Events, has_programs: bool) -> Iterator[Finding]:
 
 
 def _unnamed_instructions(events: Events) -> Iterator[Finding]:
-    names = [label.name for label in events.labels if label.type == UNNAMED_INSTRUCTION]
+    def is_unnamed(label: Label) -> bool:
+        return label.type == UNNAMED_INSTRUCTION and label.kind != "launch"
+
+    names = [label.name for label in events.labels if is_unnamed(label)]
     if not names:
         return
-    unnamed = events.own[events.where(lambda x: x.type == UNNAMED_INSTRUCTION)].sum()
-    total = events.own[events.where(lambda x: x.kernel)].sum()
+    unnamed = events.own[events.where(is_unnamed)].sum()
+    total = events.own[events.where(lambda x: x.kernel and x.kind != "launch")].sum()
     if unnamed > _NOTABLE_SHARE * total:
         yield Finding(
             "xla_unnamed_time",

@@ -37,11 +37,16 @@ def read_gpu(plane: Plane, trace: Trace, host: Events, device: str, host_device:
     )
 
     def inherit(label: Label, index: int) -> Label:
-        """A kernel need not name its op, and does not say that it was an eager one."""
-        source = host.labels[index] if index >= 0 else None
-        if source is None or label.function or (label.type and not source.eager):
+        """A kernel need not name its op, and does not say if that was eager or a dataset's."""
+        if index < 0 or label.function:
             return label
-        return label._replace(name=source.name, type=source.type, eager=source.eager)
+        op = host.labels[index]
+        # A copy of an eager op's input is not that op's work: the op may well run on the CPU.
+        if label.name == op.name or (label.kind == "kernel" and (op.eager or not label.type)):
+            return label._replace(
+                name=op.name, type=op.type, eager=op.eager, in_dataset=op.in_dataset
+            )
+        return label
 
     events.relabel(inherit, np.append(host.label, -1)[launcher])
     return events
@@ -70,7 +75,12 @@ def mark_launches(host: Events, accelerators: Sequence[Events]) -> None:
     for index, work in enumerate(accelerators):
         for label in work.labels:
             first_device.setdefault(identity(label), index)
-    by_label = [first_device.get(identity(label), -1) for label in host.labels]
+            # Some instructions of a program on an accelerator, such as loops, have no kernel.
+            first_device.setdefault((label.function,), index)
+    by_label = [
+        first_device.get(identity(x), first_device.get((x.function,), -1) if x.kernel else -1)
+        for x in host.labels
+    ]
     target = np.array(by_label, np.int32)[host.label]
     clusters = np.flatnonzero(host.where(is_cluster))
     running = Spans.outermost(

@@ -88,13 +88,27 @@ def _is_dataset_work(plane: Plane, role: Integers) -> Mask:
     inside: Mask = np.array(on_own_threads, np.bool_)[plane.line]
     is_scope = (role == Role.STAGE) | (role == Role.DATASET_CALL)
     ids = plane.links["id"]
+    is_executor = role[ids.rows] == Role.EXECUTOR
     from_dataset = is_among(ids.values, ids.values[role[ids.rows] == Role.DATASET_CALL])
-    is_scope[ids.rows[from_dataset & (role[ids.rows] == Role.EXECUTOR)]] = True
+    is_scope[ids.rows[is_executor & from_dataset]] = True
+    inside |= _lies_within(plane, is_scope)
+    if is_executor.any():
+        # A function that started before the profile did is recognized by its ops.
+        is_orphan = np.zeros(len(role), np.bool_)
+        is_orphan[ids.rows[is_executor & ~is_among(ids.values, ids.values[~is_executor])]] = True
+        in_any_dataset = np.bincount(plane.type[inside], minlength=len(plane.types)) > 0
+        inside |= _lies_within(plane, is_orphan) & in_any_dataset[plane.type]
+    return inside
+
+
+def _lies_within(plane: Plane, is_scope: Mask) -> Mask:
+    """Which events start inside one of the given events of their own thread."""
+    within = np.zeros(len(is_scope), np.bool_)
     for _, rows in runs_of(plane.line):
         scopes = np.flatnonzero(is_scope[rows]) + rows.start
         if len(scopes):
-            inside[rows] |= _spans(plane, scopes, scopes).index_at(plane.start[rows]) >= 0
-    return inside
+            within[rows] = _spans(plane, scopes, scopes).index_at(plane.start[rows]) >= 0
+    return within
 
 
 def _match_eager_ops(

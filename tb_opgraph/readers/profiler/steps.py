@@ -52,7 +52,9 @@ def find_steps(events: Events, calls: NamedSpans, markers: Sequence[Marker]) -> 
             (events.start + events.duration).max(keepdims=True),
         )
         return _steps(events, "none", "", [""], start, end)
-    between = Spans(steps.start, steps.end, steps.of_event).index_at(calls.spans.start) < 0
+    between = (
+        Spans(steps.start, steps.end, np.arange(len(steps.start))).index_at(calls.spans.start) < 0
+    )
     if between.any() and (total := work.time.sum()):
         strays = calls.spans.take(np.flatnonzero(between))
         steps.outside_share = float(work.within(strays)[0].sum() / total)

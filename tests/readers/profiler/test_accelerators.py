@@ -272,3 +272,21 @@ def test_another_kind_of_device_is_named():
     snapshot = measure(xspace(gpu_steps() | {"/device:NPU:0": {"queue": [event("k", 0, 1)]}}))
     assert codes(snapshot) == ["unread_device"]
     assert "/device:NPU:0" in snapshot.findings[0].message
+
+
+def test_copying_its_input_does_not_move_an_eager_op_to_the_gpu():
+    host = [eager("WriteSummary", 0, 9), event("cuMemcpy", 2, 1, correlation_id=1)]
+    stream = [event("MemcpyD2H", 3, 2, correlation_id=1, memcpy_details="size:4")]
+    snapshot = measure(xspace({"/host:CPU": {"t": host}, GPU: {"Stream #1": stream}}))
+    assert time_by_device(snapshot) == {CPU: 9, GPU: 2}
+
+
+def test_host_events_of_a_gpu_program_are_launches():
+    stats = {"hlo_op": "command_buffer", "hlo_module": "m"}
+    host = [event("Thunk", 0, 50, **stats), event("cuGraphLaunch", 1, 9, correlation_id=1, **stats)]
+    stream = [event("fusion_1", 20, 2, correlation_id=1, **stats)]
+    planes = {"/host:CPU": {"t": host}, GPU: {"Stream #1": stream}}
+    snapshot = measure(xspace(planes, {"m(1)": module()}))
+    assert time_by_device(snapshot) == {GPU: 2}
+    assert snapshot.ops_by_name["command_buffer"].timing.launch_us == 50
+    assert "xla_unnamed_time" not in codes(snapshot)

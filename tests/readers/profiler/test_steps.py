@@ -118,3 +118,16 @@ def test_tensorflow_2_2_tells_training_from_validation_by_a_stat():
     kinds = ((0, "train"), (10, "test"))
     markers = [event("TraceContext", at, 10, step_num=0, graph_type=kind) for at, kind in kinds]
     assert names(host(*markers, *train_call(0), event("d/Relu:Relu", 12, 1))) == ["train 0"]
+
+
+def test_dataset_functions_on_the_steps_threads():
+    def executor(at, run):
+        return [event("ExecutorState::Process", at, 5, id=run), event("Cast:Cast", at + 1, run)]
+
+    snapshot = host(
+        call("__inference_f_1", 0, 90),
+        event("FunctionRun", 1, 1, id=1),
+        data=[event("InstantiatedCapturedFunction::RunAsync", 8, 1, id=2)],
+        pool=[*executor(2, run=3), *executor(10, run=2), *executor(20, run=1)],
+    )
+    assert self_times(snapshot) == {"Cast": 1, "dataset/Cast": 5}
