@@ -2,11 +2,14 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any
 
 import tensorflow as tf
 
+from tb_opgraph.capture import tf_private
+from tb_opgraph.capture.batches import Declared
 from tb_opgraph.capture.recorder import DEFAULT_SKIP, DEFAULT_STEPS, Logdir, Options, Recorder
 from tb_opgraph.capture.report import Report
 from tb_opgraph.capture.sources import outwards
@@ -53,7 +56,7 @@ class Callback(tf.keras.callbacks.Callback):  # type: ignore[misc]
             report.warn(f"nothing is logged, because Keras runs on {backend} and not TensorFlow")
             return
         with report.attempting("follow the steps of fit"):
-            self._fit = _Fit(self.model, self._options, _calling_list())
+            self._fit = _Fit(self.model, self._options, list(outwards(sys._getframe(1))))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._fit is not None:
@@ -73,18 +76,26 @@ class Callback(tf.keras.callbacks.Callback):  # type: ignore[misc]
             fit.close()
 
 
-def _calling_list() -> Any:
+def _calling_list(frames: Sequence[FrameType]) -> Any:
     """The CallbackList that calls us, of which Keras tells a callback nothing."""
-    owners = (frame.f_locals.get("self") for frame in outwards(sys._getframe(2)))
+    owners = (frame.f_locals.get("self") for frame in frames)
     return next((o for o in owners if isinstance(o, tf.keras.callbacks.CallbackList)), None)
+
+
+def _declared(model: Any, frames: Sequence[FrameType]) -> Declared | None:
+    batch_size = tf_private.first_batch_size(frames)
+    if not batch_size:
+        return None
+    return Declared(batch_size, [tensor.shape for tensor in getattr(model, "inputs", None) or ()])
 
 
 class _Fit:
     """One capture. Keras calls no hook after an exception, so this wraps what may raise one."""
 
-    def __init__(self, model: Any, options: Options, callbacks: Any) -> None:
+    def __init__(self, model: Any, options: Options, frames: Sequence[FrameType]) -> None:
         self._model = model
-        self._recorder: Recorder | None = Recorder(options)
+        callbacks = _calling_list(frames)
+        self._recorder: Recorder | None = Recorder(options, declared=_declared(model, frames))
         self._validation_steps = 0
         # The owner, the attribute's name, our wrapper, and what the owner itself had there.
         self._wrapped: list[tuple[Any, str, Any, Any]] = []

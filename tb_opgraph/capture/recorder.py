@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from tb_opgraph.capture.batches import Declared
 from tb_opgraph.capture.log_files import write_graph, write_profile
 from tb_opgraph.capture.report import Report, counted
 from tb_opgraph.capture.step_graph import build_step_graph
 from tb_opgraph.capture.timer import Timer
 from tb_opgraph.capture.trimming import TrimmedProfile, trim_profile
-from tb_opgraph.capture.watcher import SeenStep, Watcher
+from tb_opgraph.capture.watcher import SeenStep, Watcher, kinds_of
 
 DEFAULT_SKIP = 2
 DEFAULT_STEPS = 10
@@ -55,11 +56,15 @@ class Recorder:
     """Is told where steps begin and end. No method raises.
 
     The structure comes from the last warm-up step, so that watching does not slow a timed one.
-    The first step is watched too, in case the loop ends early.
+    The first step is watched too, in case the loop ends early. If the step that was seen is not
+    typical, steps after the timed ones are watched until one is.
     """
 
     def __init__(
-        self, options: Options, is_logged: Callable[[SeenStep], bool] = lambda _: False
+        self,
+        options: Options,
+        is_logged: Callable[[SeenStep], bool] = lambda _: False,
+        declared: Declared | None = None,
     ) -> None:
         """`is_logged` may end the capture after its first step, with nothing written."""
         self.is_done = False
@@ -68,6 +73,7 @@ class Recorder:
         self.event_file: str | None = None
         self._options = options
         self._is_logged = is_logged
+        self._declared = declared
         self._report = Report(options.logdir)
         self._watcher: Watcher | None = None
         self._timer: Timer | None = None
@@ -77,6 +83,7 @@ class Recorder:
         self._step = 0
         self._seen_at = 0
         self._steps_to_time = options.steps
+        self._late_looks = max(options.steps, 1)
         # For a loop that is left in a way that nothing reports.
         atexit.register(self.close)
 
@@ -87,8 +94,9 @@ class Recorder:
         is_warm = self._step >= self._options.skip
         if is_warm and self._steps_to_time:
             self._time_step()
-        is_due = self._step in (0, self._options.skip - 1) or (is_warm and not self._steps_to_time)
-        if is_due and self._can_watch:
+        is_late = is_warm and not self._steps_to_time
+        self._late_looks -= is_late
+        if (is_late or self._step in (0, self._options.skip - 1)) and self._can_watch:
             self._can_watch = False
             with self._report.attempting("record the graph"):
                 self._watcher = Watcher(sources=self._options.sources)
@@ -103,23 +111,19 @@ class Recorder:
         if self.is_done:
             return
         self._in_step = False
-        was_watched = self._watcher is not None
         self._stop_watching(keep=True)
         if self._step == 0 and self.seen is not None and self._is_logged(self.seen):
             self._abandon()
             return
-        was_timed = self._timer is not None
         if self._timer is not None:
             self._timer.end_marker()
             self._steps_to_time -= 1
             if not self._steps_to_time:
                 self._stop_timing()
         self._step += 1
-        if self._step >= self._options.skip and not self._steps_to_time:
-            # A step that traced or built the model is not typical: one more is watched, once.
-            had_last_look = was_watched and not was_timed and self._step > self._options.skip
-            if had_last_look or not self._can_watch or (self.seen and not self.seen.has_set_up):
-                self.close()
+        is_timed = self._step >= self._options.skip and not self._steps_to_time
+        if is_timed and (self._late_looks <= 0 or not self._can_watch or self._saw_typical_step()):
+            self.close()
 
     def cancel_step(self) -> None:
         """The step that began found no batch, so it is none."""
@@ -147,6 +151,14 @@ class Recorder:
         self._stop_timing()
         self._finish()
         self._write()
+
+    def _saw_typical_step(self) -> bool:
+        """Not if a timed step did more, as every few do where gradients are accumulated."""
+        if self.seen is None or self.seen.has_set_up:
+            return False
+        kinds = self.seen.kinds
+        timed = self._profile.steps if self._profile else ()
+        return not any(kinds_of(runs) > kinds for runs in timed)
 
     def _abandon(self) -> None:
         self._stop_timing()
@@ -181,7 +193,9 @@ class Recorder:
             with self._report.attempting("record the graph"):
                 seen = watcher.stop()
                 self._can_watch = True
-                if keep and seen.ops:
+                known = self.seen
+                is_less = known is not None and not known.has_set_up and seen.kinds < known.kinds
+                if keep and seen.ops and not is_less:
                     self.seen, self._seen_at = seen, self._step
 
     def _stop_timing(self) -> None:
@@ -189,7 +203,7 @@ class Recorder:
         if timer is not None:
             with self._report.attempting("save the timing"):
                 profile = trim_profile(timer.stop(in_step=self._in_step))
-                self._profile = profile if profile.step_count else None
+                self._profile = profile if profile.steps else None
 
     def _write(self) -> None:
         logdir, profile = self._options.logdir, self._profile
@@ -198,11 +212,13 @@ class Recorder:
         if profile is not None:
             with self._report.attempting("write the timing"):
                 session = write_profile(logdir, profile.data)
-                logged.append(counted(profile.step_count, "timed step"))
+                logged.append(counted(len(profile.steps), "timed step"))
         if self.seen is not None:
             with self._report.attempting("log the graph"):
-                batch_bytes = () if profile is None else profile.batch_bytes
-                graph = build_step_graph(self.seen, batch_bytes, sources=self._options.sources)
+                batch_bytes = profile.batch_bytes if profile else ()
+                graph = build_step_graph(
+                    self.seen, batch_bytes, self._declared, sources=self._options.sources
+                )
                 notes = dataclasses.replace(graph.notes, profile=session)
                 self.event_file = write_graph(logdir, graph.graph_def, notes, self._seen_at)
                 logged.insert(0, f"a graph of {counted(graph.op_count, 'op')}")

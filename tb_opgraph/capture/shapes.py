@@ -5,18 +5,16 @@ shapes that the step was really given. Calls, branches and loops are followed he
 """
 
 import dataclasses
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
+from tb_opgraph.capture.batches import FETCHES, element_specs
 from tb_opgraph.capture.functions import Body, BodyNode, Endpoint
 from tb_opgraph.capture.variables import SeenVariable
 from tb_opgraph.capture.watcher import SeenOp
-
-_FETCHES = ("IteratorGetNext", "IteratorGetNextSync", "IteratorGetNextAsOptional")
 
 
 @dataclass(slots=True, eq=False)
@@ -32,15 +30,14 @@ def fill_in_shapes(
     ops: Sequence[SeenOp],
     bodies: Mapping[str, Body],
     variables: Mapping[int, SeenVariable],
-    batch_bytes: Sequence[int],
+    batch: Sequence[tf.TensorSpec] | None,
 ) -> None:
-    """`batch_bytes` are the sizes of the elements that tf.data handed out in the timed steps."""
-    batch_size = _batch_size(ops, bodies, batch_bytes)
+    """`batch` has the parts of what is fetched inside a function, if more of them is known."""
     calls = [op for op in ops if op.function is not None]
-    if batch_size is None and not any(_knows_more(call, bodies[call.type]) for call in calls):
+    if batch is None and not any(_knows_more(call, bodies[call.type]) for call in calls):
         return
     with tf.Graph().as_default() as graph:
-        inference = _Inference(graph, bodies, batch_size)
+        inference = _Inference(graph, bodies, batch)
         produced: dict[int | None, _Value] = {}
         for handle, variable in variables.items():
             produced[handle] = _Value(tf.TensorSpec([], tf.resource), None, [_Value(variable.spec)])
@@ -58,39 +55,6 @@ def _knows_more(call: SeenOp, body: Body) -> bool:
         not traced.shape.is_fully_defined() and given.spec.shape.is_fully_defined()
         for given, traced in pairs
     )
-
-
-def _element_specs(node: Any) -> tuple[tf.TensorSpec, ...]:
-    shapes, dtypes = node.attr["output_shapes"].list.shape, node.attr["output_types"].list.type
-    return tuple(map(tf.TensorSpec, map(tf.TensorShape, shapes), dtypes))
-
-
-def _batch_size(
-    ops: Sequence[SeenOp], bodies: Mapping[str, Body], batch_bytes: Sequence[int]
-) -> int | None:
-    """Of batches that are fetched inside a function, where only the profile sees them.
-
-    It follows from their size in bytes, if it is the one size that is not known.
-    """
-    nodes = (node.definition for body in bodies.values() for node in body.nodes)
-    kinds = {_element_specs(node) for node in nodes if node.op in _FETCHES}
-    if len(kinds) != 1 or any(op.type in _FETCHES for op in ops):
-        return None
-    fixed = per_example = 0
-    for spec in kinds.pop():
-        if not (spec.dtype.is_numeric or spec.dtype.is_bool) or spec.shape.rank is None:
-            return None
-        if spec.shape.is_fully_defined():
-            fixed += spec.shape.num_elements() * spec.dtype.size
-        elif spec.shape[1:].is_fully_defined():
-            per_example += spec.shape[1:].num_elements() * spec.dtype.size
-        else:
-            return None
-    if not per_example or not batch_bytes or any((b - fixed) % per_example for b in batch_bytes):
-        return None
-    counts = Counter(batch_bytes)
-    usual = max(counts, key=lambda size: (counts[size], size))
-    return (usual - fixed) // per_example if usual > fixed else None
 
 
 def _narrowed(value: _Value, spec: tf.TensorSpec) -> _Value:
@@ -149,10 +113,12 @@ def _invariants(body: Body) -> list[bool]:
 
 
 class _Inference:
-    def __init__(self, graph: tf.Graph, bodies: Mapping[str, Body], batch_size: int | None) -> None:
+    def __init__(
+        self, graph: tf.Graph, bodies: Mapping[str, Body], batch: Sequence[tf.TensorSpec] | None
+    ) -> None:
         self._graph = graph
         self._bodies = bodies
-        self._batch_size = batch_size
+        self._batch = batch
         # By function and node. What holds for every call of that function.
         self._found: dict[tuple[str, str], list[tf.TensorSpec]] = {}
 
@@ -238,12 +204,7 @@ class _Inference:
             carried = [a if s else b for a, b, s in zip(carried, after, settled, strict=True)]
 
     def _fetch(self, node: BodyNode, _: Sequence[_Value]) -> Sequence[_Value]:
-        def batched(spec: tf.TensorSpec) -> _Value:
-            if self._batch_size is None or spec.shape.is_fully_defined():
-                return _Value(spec)
-            return _Value(tf.TensorSpec([self._batch_size, *spec.shape[1:]], spec.dtype))
-
-        batch = list(map(batched, _element_specs(node.definition)))
+        batch = list(map(_Value, self._batch or element_specs(node.definition)))
         is_optional = node.definition.op.endswith("Optional")
         return [_Value(node.outputs[0], None, batch)] if is_optional else batch
 
@@ -269,7 +230,7 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(["PartitionedCall", "StatefulPartitionedCall"], _Inference._call),
     **dict.fromkeys(["If", "StatelessIf", "Case", "StatelessCase"], _Inference._branch),
     **dict.fromkeys(["While", "StatelessWhile"], _Inference._loop),
-    **dict.fromkeys(_FETCHES, _Inference._fetch),
+    **dict.fromkeys(FETCHES, _Inference._fetch),
     **dict.fromkeys(["Identity", "IdentityN"], lambda _, node, inputs: inputs),
     **dict.fromkeys(
         ["OptionalNone", "EmptyTensorList", "TensorListReserve"],

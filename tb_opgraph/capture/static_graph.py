@@ -43,7 +43,7 @@ def log_graph(
     function = _trace(model_or_function, examples, keywords)
     report = Report(options.logdir)
     with report.attempting("log the graph"):
-        graph = build_step_graph(_as_step(function), (), sources=sources)
+        graph = build_step_graph(_as_step(function), sources=sources)
         write_graph(options.logdir, graph.graph_def, graph.notes, step=0)
         report.announce(f"a graph of {counted(graph.op_count, 'op')}")
 
@@ -66,7 +66,7 @@ def _trace(traced: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) ->
 
 def _declared_inputs(model: Any) -> Any:
     try:
-        inputs = model.input if len(model.inputs) > 1 else model.inputs[0]
+        inputs = model.input if hasattr(model, "input") else model.inputs[0]
         return tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), inputs)
     except (AttributeError, TypeError, ValueError):
         raise TypeError(

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tb_opgraph.capture import tf_private
+from tb_opgraph.capture.batches import Declared, find_batch
 from tb_opgraph.capture.functions import Body, read_bodies
 from tb_opgraph.capture.redaction import redact
 from tb_opgraph.capture.shapes import fill_in_shapes
@@ -34,14 +35,20 @@ class StepGraph:
         return len(self.graph_def.node) + sum(len(function.node_def) for function in functions)
 
 
-def build_step_graph(step: SeenStep, batch_bytes: Sequence[int], *, sources: bool) -> StepGraph:
+def build_step_graph(
+    step: SeenStep,
+    batch_bytes: Sequence[int] = (),
+    declared: Declared | None = None,
+    *,
+    sources: bool,
+) -> StepGraph:
     calls = [op for op in step.ops if op.function is not None]
     bodies = read_bodies([call.function for call in calls], sources=sources)
     paths = [f"{op.scope}/" for op in step.ops]
     paths += (node.definition.name for body in bodies.values() for node in body.nodes)
     scopes = {scope for path in paths for scope in path.split("/")[:-1]}
     variables = find_variables(step.handle_ids, scopes)
-    fill_in_shapes(step.ops, bodies, variables, batch_bytes)
+    fill_in_shapes(step.ops, bodies, variables, find_batch(step.ops, bodies, batch_bytes, declared))
     _pair_calls(calls, bodies)
 
     # A step that is one function reads best as that function's body.
@@ -233,7 +240,7 @@ def _path_of(op: SeenOp) -> str:
     name = op.name or op.type
     if op.function is not None:
         match = _FUNCTION_NAME.fullmatch(op.type)
-        name = (match and match[1]) or "call"
+        name = (match[1].strip("<>") if match else "") or "call"
     if op.phase != "backward":
         return f"{op.scope}/{name}".lstrip("/")
     scope = op.forward_op.scope if op.forward_op else op.scope

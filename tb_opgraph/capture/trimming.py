@@ -15,6 +15,8 @@ CANCELLED_MARKER = "opgraph_cancelled"
 # Follows a step that ended in `break` or an exception, at a point that is not known.
 UNFINISHED_MARKER = "opgraph_unfinished"
 
+_EAGER_RUN = "EagerLocalExecute: "
+
 # Start and end, in picoseconds.
 _Span = tuple[int, int]
 
@@ -22,7 +24,8 @@ _Span = tuple[int, int]
 @dataclass(frozen=True, slots=True)
 class TrimmedProfile:
     data: bytes
-    step_count: int
+    # For each step: the types of its eager ops and the names of its functions, in order.
+    steps: Sequence[Sequence[str]]
     # The size of each element that tf.data handed out.
     batch_bytes: Sequence[int]
 
@@ -33,10 +36,13 @@ def trim_profile(data: bytes) -> TrimmedProfile:
     steps, cuts = _spans(host, STEP_MARKER.__eq__), _spans(host, ASIDE_MARKER.__eq__)
     for cancelled in _spans(host, CANCELLED_MARKER.__eq__):
         cuts += [steps.pop(bisect.bisect_left(steps, cancelled) - 1), cancelled]
+    runs = _eager_runs(host, steps)
     if unfinished := _spans(host, UNFINISHED_MARKER.__eq__):
         cuts += unfinished
-        if not _ran_like_the_one_before(host, steps):
+        # A `break` at the end of the loop's body leaves a step that is whole.
+        if not runs[-1] or runs[-1] not in runs[:-1]:
             cuts.append(steps.pop())
+            runs.pop()
     launches = _cut(host, sorted(cuts))
     for plane in space.planes:
         if plane is not host and plane.name.startswith("/device:"):
@@ -45,7 +51,7 @@ def trim_profile(data: bytes) -> TrimmedProfile:
     size = _ids(host.stat_metadata, "element_size".__eq__)
     events = (event for line in host.lines for event in line.events if event.metadata_id in fetches)
     batch_bytes = [number for event in events for number in _numbers(event, size)]
-    return TrimmedProfile(space.SerializeToString(), len(steps), batch_bytes)
+    return TrimmedProfile(space.SerializeToString(), runs, batch_bytes)
 
 
 def _ids(metadata: Any, is_wanted: Callable[[str], bool]) -> set[int]:
@@ -66,13 +72,25 @@ def _spans(plane: Any, is_wanted: Callable[[str], bool]) -> list[_Span]:
     )
 
 
-def _ran_like_the_one_before(host: Any, steps: Sequence[_Span]) -> bool:
-    """A `break` at the end of the loop's body leaves a step that is whole."""
-    if len(steps) < 2:
-        return False
-    runs = _spans(host, lambda name: name.startswith("EagerLocalExecute"))
-    before, last = (sum(start <= run[0] < end for run in runs) for start, end in steps[-2:])
-    return last == before > 0
+def _eager_runs(host: Any, steps: Sequence[_Span]) -> list[list[str]]:
+    """For each step, the types of the ops and the names of the functions that its thread ran."""
+    names = {
+        number: entry.name.removeprefix(_EAGER_RUN)
+        for number, entry in host.event_metadata.items()
+        if entry.name.startswith(_EAGER_RUN)
+    }
+    markers = _ids(host.event_metadata, STEP_MARKER.__eq__)
+    starts = [start for start, _ in steps]
+    runs: list[list[str]] = [[] for _ in steps]
+    for line in host.lines:
+        if not any(event.metadata_id in markers for event in line.events):
+            continue
+        for event in (event for event in line.events if event.metadata_id in names):
+            start = line.timestamp_ns * 1000 + event.offset_ps
+            index = bisect.bisect_right(starts, start) - 1
+            if index >= 0 and start <= steps[index][1]:
+                runs[index].append(names[event.metadata_id])
+    return runs
 
 
 def _keep(line: Any, is_kept: Callable[[Any], bool]) -> None:

@@ -1,7 +1,8 @@
 """Notes each op and function that one step runs eagerly. Keeps no tensor alive."""
 
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -12,6 +13,10 @@ from tb_opgraph.capture import tf_private
 from tb_opgraph.capture.sources import outwards, users_line
 from tb_opgraph.model.capture import Source
 from tb_opgraph.model.phase import Phase
+
+_TRACE_NUMBER = re.compile(r"(_\d+)+$")
+# How a Python value becomes a tensor. No op callback hears of it.
+_UNWATCHED = "_EagerConst"
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +63,10 @@ class SeenStep:
         tensors = (tensor for op in self.ops for tensor in op.inputs)
         return {t.id for t in tensors if t.id is not None and t.spec.dtype == tf.resource}
 
+    @property
+    def kinds(self) -> set[str]:
+        return kinds_of(op.type for op in self.ops)
+
     def fingerprint(self) -> int:
         """Equal for steps that run the same ops, with the same shapes, on the same variables."""
         work = [op for op in self.ops if not op.type.startswith("Iterator")]
@@ -67,6 +76,11 @@ class SeenStep:
                 frozenset(SeenStep(work).handle_ids),
             )
         )
+
+
+def kinds_of(runs: Iterable[str]) -> set[str]:
+    """Of op types and function names. A function that is traced again is of the same kind."""
+    return {_TRACE_NUMBER.sub("", run) for run in runs} - {_UNWATCHED}
 
 
 class Watcher:
