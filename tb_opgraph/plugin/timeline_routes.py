@@ -57,6 +57,7 @@ def timeline(query: Query) -> object:
             "name": [op.name for op in ops],
             "type": [op.ran_as or op.type for op in ops],
             "phase": [op.phase for op in ops],
+            "layer": [op.layer for op in ops],
         },
     }
 

@@ -5,7 +5,6 @@ import tensorflow as tf
 from tests.support.truth import profile, trace
 
 keras, layers = tf.keras, tf.keras.layers
-HOSTILE = "<img src=x onerror=alert(1)>\"'\\N&amp;]]>"
 
 
 class Block(layers.Layer):
@@ -62,11 +61,11 @@ def log_keras_json(logdir, model):
     callback.on_train_end()
 
 
-def branching_model(last_name="out"):
+def branching_model():
     x = keras.Input((4,), name="x")
     left, right = layers.Dense(5, name="left")(x), layers.Dense(6, name="right")(x)
     joined = layers.Concatenate(name="join")([left, right])
-    return keras.Model(x, layers.Dense(1, name=last_name)(joined), name="net")
+    return keras.Model(x, layers.Dense(1, name="out")(joined), name="net")
 
 
 def residual_stack(names):

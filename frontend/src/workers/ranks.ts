@@ -5,6 +5,7 @@ import type { EdgeRequest, GroupRequest, Point, Rect, Size } from "./protocol";
 /** Dagre's time grows with the ranks that edges pass. Past this many, it gets the shortest only. */
 const SPAN_BUDGET = 500;
 const CORNER = 14;
+const MAX_BEND_ROOM = 60;
 
 export interface Course {
   waypoints: Point[];
@@ -23,9 +24,8 @@ export function rank({ nodes, edges }: GroupRequest): Ranked {
   if (connected.size === 0) return { width: 0, height: 0, nodes: [], courses: [], widestRank: 0 };
 
   const graph = new graphlib.Graph();
-  const isChain =
-    edges.length < connected.size && new Set(edges.map((e) => e.target)).size === edges.length;
-  graph.setGraph({ ranksep: isChain ? 20 : 36, nodesep: 20, edgesep: 14, marginx: 2 });
+
+  graph.setGraph({ ranksep: 24, nodesep: 20, edgesep: 14, marginx: 2 });
   nodes.forEach((size, index) => {
     if (connected.has(index)) graph.setNode(`n${index}`, { ...size });
   });
@@ -33,6 +33,7 @@ export function rank({ nodes, edges }: GroupRequest): Ranked {
     graph.setEdge(`n${source}`, `n${target}`, { ...label, labelpos: "c" });
   }
   layout(graph);
+  makeRoomForBends(graph);
 
   // Edges run straight through a rank, and bend only in the gaps between ranks.
   const bands = new Map<number, { half: number; count: number }>();
@@ -76,6 +77,30 @@ export function rank({ nodes, edges }: GroupRequest): Ranked {
     courses,
     widestRank: Math.max(...[...bands.values()].map((band) => band.count)),
   };
+}
+
+/** Dagre keeps all ranks equally close, which flattens an edge that has far to go sideways. */
+function makeRoomForBends(graph: graphlib.Graph): void {
+  const room = new Map<number, number>();
+  const points: Point[] = graph.nodes().map((name) => graph.node(name));
+  for (const edge of graph.edges()) {
+    const laid = graph.edge(edge);
+    const [from, to]: [Rect, Rect] = [graph.node(edge.v), graph.node(edge.w)];
+    const inner: Point[] = laid.points.slice(1, -1);
+    let last = { x: attach(from, inner[0] ?? to), y: from.y };
+    for (const next of [...inner, { x: attach(to, inner.at(-1) ?? from), y: to.y }]) {
+      const lower = Math.round(Math.max(last.y, next.y));
+      const wanted = Math.min(MAX_BEND_ROOM, 2.5 * Math.sqrt(Math.abs(next.x - last.x)));
+      room.set(lower, Math.max(room.get(lower) ?? 0, Math.round(wanted)));
+      last = next;
+    }
+    points.push(laid, ...inner);
+  }
+  const gaps = [...room];
+  const above = (y: number) =>
+    gaps.reduce((sum, [at, extra]) => sum + (at <= Math.round(y) ? extra : 0), 0);
+  for (const point of points) point.y += above(point.y);
+  graph.graph().height += above(Infinity);
 }
 
 /** Where an edge meets a box whose centre is given: as straight on as the corners allow. */

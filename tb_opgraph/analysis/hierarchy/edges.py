@@ -56,11 +56,21 @@ def group_edges(group: Box) -> dict[tuple[Box | Port, Box | Port], Bundle]:
         for link in child.outgoing:
             if group.child_holding(link.target) is None:
                 leaving.append((_seen_from(around, link.target), child, link))
+    if _goes_without_saying(entering, set(group.children) - {target for _, target, _ in ends}):
+        entering = []
+    if _goes_without_saying(leaving, set(group.children) - {source for source, _, _ in ends}):
+        leaving = []
     inputs = _ports([outside for outside, _, _ in entering])
     outputs = _ports([outside for outside, _, _ in leaving])
     ends += [(inputs[outside], child, link) for outside, child, link in entering]
     ends += [(child, outputs[outside], link) for outside, child, link in leaving]
     return merge(ends)
+
+
+def _goes_without_saying(crossings: Sequence[tuple[Box, Box, Link]], loose_ends: set[Box]) -> bool:
+    """One edge at a group's border can only meet the group's one loose end, and needs no port."""
+    pairs = {(outside, child) for outside, child, _ in crossings}
+    return len(pairs) == 1 and loose_ends == {crossings[0][1]}
 
 
 def _seen_from(around: set[Box], outside: Box) -> Box:

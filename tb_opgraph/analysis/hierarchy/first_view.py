@@ -12,6 +12,8 @@ def first_groups(hierarchy: Hierarchy) -> list[Box]:
     """The whole step starts with its phases closed, because together they are too large."""
     if hierarchy.scope == "step":
         return []
+    if all(box.kind == "part" for box in hierarchy.root.children):
+        return hierarchy.root.children[:1]
     top = [box for box in hierarchy.root.children if box.children and box.kind != "part"]
     weighty = [box for box in top if _has_weights(box)]
     models = [box for box in weighty if _weighty_groups(box)]
@@ -26,6 +28,8 @@ def first_groups(hierarchy: Hierarchy) -> list[Box]:
         # A model that only wraps another one.
         if len(inner) == 1 and inner[0].kind != "part" and len(_weighty_groups(inner[0])) > 1:
             models.append(inner[0])
+        elif all(child.kind == "part" for child in opened[-1].children):
+            models.append(opened[-1].children[0])
     return opened
 
 

@@ -10,12 +10,13 @@ from tb_opgraph.analysis.hierarchy.boxes import Box
 
 # More boxes than this are slow to lay out and hard to take in.
 MAX_BOXES = 60
-# Fewer layers than this read better in the open than in a part.
-MIN_NAMED_PART = 5
+# Fewer boxes than this read better in the open than in a part.
+MIN_PART = 5
 # A group of more layers than this is split where their names say how.
 MAX_NAMED_BOXES = 24
+MAX_GROUPS_IN_SIGHT = 40
 # An unnamed part ends within this range of sizes, where the fewest edges cross.
-CUT_SIZES = range(12, 31)
+CUT_SIZES = range(12, 41)
 
 _WORD = re.compile(r"[^_.\-]+")
 
@@ -29,6 +30,10 @@ def arrange(group: Box) -> None:
         box, words = pending.pop()
         if len(box.children) > MAX_NAMED_BOXES:
             pending.extend(_split_by_name(box, words))
+        if len(box.children) > MAX_BOXES:
+            _gather_cheap(box)
+        if len(box.children) > MAX_BOXES:
+            pending.extend((part, words) for part in _gather_ops(box))
         while len(box.children) > MAX_BOXES:
             _split_at_narrows(box)
 
@@ -92,7 +97,7 @@ def _split_by_name(group: Box, words: int) -> list[tuple[Box, int]]:
         if (
             prefix is not None
             and uses[prefix] == 1
-            and len(members) >= MIN_NAMED_PART
+            and len(members) >= MIN_PART
             and not all(_is_counted(member, prefix) for member in members[1:])
         ):
             members = [_part(f"{prefix}…", members)]
@@ -101,12 +106,52 @@ def _split_by_name(group: Box, words: int) -> list[tuple[Box, int]]:
     return parts
 
 
+def _gather_cheap(group: Box) -> None:
+    """Without edges there is no flow to keep whole, so the costliest boxes stay in sight."""
+    if _edges(group):
+        return
+    times = {
+        box: sum(inner.op.timing.self_us for inner in box.walk() if inner.op and inner.op.timing)
+        for box in group.children
+    }
+    costly = set(heapq.nlargest(MAX_NAMED_BOXES, filter(times.get, times), times.__getitem__))
+    if not costly:
+        return
+    cheap = [box for box in group.children if box not in costly]
+    rest = _part(f"{len(cheap):,} cheaper ones", cheap)
+    group.children = [box for box in group.children if box in costly]
+    group.adopt([rest])
+    while len(rest.children) > MAX_BOXES:
+        _split_at_narrows(rest)
+
+
+def _gather_ops(group: Box) -> list[Box]:
+    """Keeps a few layers in sight among many loose ops, by making parts of the ops between them."""
+    if not 0 < sum(box.kind != "op" for box in group.children) <= MAX_GROUPS_IN_SIGHT:
+        return []
+    linked = {group.children[place] for edge in _edges(group) for place in edge}
+    ordered = sorted(group.children, key=lambda box: box.kind == "op" and box not in linked)
+    parts = []
+    group.children = []
+    for are_ops, run in groupby(ordered, lambda box: box.kind == "op"):
+        members = list(run)
+        if are_ops and len(members) >= MIN_PART:
+            parts.append(_span(members))
+            members = parts[-1:]
+        group.adopt(members)
+    return parts
+
+
 def _split_at_narrows(group: Box) -> None:
     children = group.children
     changes = [0] * (len(children) + 1)
-    for edge in _edges(group):
-        changes[min(edge) + 1] += 1
-        changes[max(edge) + 1] -= 1
+    # A box that feeds several others crosses a cut only once.
+    reach: dict[int, list[int]] = {}
+    for source, target in _edges(group):
+        reach.setdefault(source, [source]).append(target)
+    for places in reach.values():
+        changes[min(places) + 1] += 1
+        changes[max(places) + 1] -= 1
     crossing = list(accumulate(changes))
     cuts = [0]
     while len(children) - cuts[-1] > CUT_SIZES[-1]:
@@ -115,9 +160,11 @@ def _split_at_narrows(group: Box) -> None:
         cuts.append(min(ends, key=crossing.__getitem__))
     group.children = []
     for start, end in zip(cuts, [*cuts[1:], len(children)], strict=True):
-        members = children[start:end]
-        label = f"{_end(members[0], 0).label} … {_end(members[-1], -1).label}"
-        group.adopt([_part(label, members)])
+        group.adopt([_span(children[start:end])])
+
+
+def _span(members: Sequence[Box]) -> Box:
+    return _part(f"{_end(members[0], 0).label} … {_end(members[-1], -1).label}", members)
 
 
 def _end(box: Box, side: int) -> Box:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from tb_opgraph.analysis.hierarchy.first_view import first_groups
 from tb_opgraph.analysis.hierarchy.split import MAX_BOXES
 from tb_opgraph.analysis.totals import layer_tree
 from tb_opgraph.model.phase import PHASES
-from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.snapshot import Op, Snapshot, Timing
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,6 @@ def test_a_subclassed_model_opens_on_its_layers(training):
         ("expand", "project"),
         ("project", "add"),
         ("(stem)", "add"),
-        ("add", "(second)"),
     }
     assert labels(hierarchy.box_of_layer("net/first/expand").children) == [
         "MatMul",
@@ -155,15 +155,28 @@ def test_many_layers_are_split_by_their_names(drawn, forward_of):
     net = forward_of(drawn.residual_stack(names)).box_of_layer("net")
     assert labels(net.children) == ["stage1…", "stage2…"]
     assert labels(net.children[1].children) == [f"stage2_block{b}…" for b in range(5)]
-    assert ("(stage1_block4_conv7)", "stage2_block0…") in edges(net.children[1])
+    assert ("(stage1_block4_conv7)", "stage2_block0_conv3") in edges(net.children[1].children[0])
 
 
 def test_counted_layers_are_split_between_skip_edges(drawn, forward_of):
     names = [f"dense_{number}" for number in range(100)]
     net = forward_of(drawn.residual_stack(names)).box_of_layer("net")
     assert [label for part in net.children for label in labels(part.children)] == names
-    assert net.children[0].label == "dense_0 … dense_27"
+    assert net.children[0].label == "dense_0 … dense_39"
     assert all(bundle.tensor_count == 1 for bundle in group_edges(net).values())
+
+
+def test_layers_stay_in_sight_among_many_loose_ops(tf, forward_of):
+    def function(x):
+        for name in ("first", "second"):
+            for _ in range(70):
+                x = tf.sin(x)
+            with tf.name_scope(name):
+                x = tf.cos(x)
+        return x
+
+    root = forward_of(function).root
+    assert labels(root.children) == ["x … Sin_69", "first", "Sin_70 … Sin_139", "second"]
 
 
 def test_keras_json_alone_is_drawn_as_layers(drawn, tmp_path):
@@ -182,6 +195,16 @@ def test_a_long_chain_needs_no_recursion_and_no_large_group():
     hierarchy = build_hierarchy(Snapshot("run", "chain", ops), "forward")
     assert max(len(box.children) for box in hierarchy.boxes.values()) <= MAX_BOXES
     assert sum(box.kind == "op" for box in downstream(hierarchy.boxes["op:n3000"])) == 2999
+
+
+def test_without_edges_the_costliest_ops_stay_in_sight():
+    ops = [
+        Op(f"n{n}", "Sin", origin="profile", phase="forward", timing=Timing(1, n, n, np.array([n])))
+        for n in range(200)
+    ]
+    root = build_hierarchy(Snapshot("run", "profile", ops), "forward").root
+    assert labels(root.children) == [*(f"n{n}" for n in range(176, 200)), "176 cheaper ones"]
+    assert sum(box.kind == "op" for box in root.walk()) == 200
 
 
 NAMES = ["a", "b", "c", "a/x", "a/body/y", "a/body/y/z", "b/then/x", "missing"]

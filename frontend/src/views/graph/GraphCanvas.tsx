@@ -3,6 +3,7 @@ import "./canvas.css";
 import type { Signal } from "@preact/signals";
 import { useId, useMemo, useRef, useState } from "preact/hooks";
 import { useData } from "../../api/hooks";
+import { Crumbs } from "./Crumbs";
 import { handleKey, ZOOM_STEP } from "./keys";
 import { Minimap } from "./Minimap";
 import { isTarget, marksFor } from "./marks";
@@ -153,6 +154,7 @@ function Drawn(props: Props & { drawing: Drawing }) {
           </g>
         </svg>
       </div>
+      <Crumbs scene={scene} camera={camera} />
       <Minimap scene={scene} camera={camera} paints={paints} />
       <div class="graph-zoom">
         <button

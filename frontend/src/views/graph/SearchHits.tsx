@@ -1,5 +1,6 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import type { Remote } from "../../api/hooks";
+import { Icon } from "../../components/Icon";
 import { formatCount } from "../../format";
 import type { Hits } from "./types";
 import type { Graph } from "./useGraph";
@@ -33,10 +34,10 @@ export function SearchHits({ graph, hits, query, isNew }: Props) {
   }
 
   useEffect(() => {
-    if (hits.loading || answered.current === query) return;
+    if (hits.loading || !hits.data || answered.current === query) return;
     answered.current = query;
     show(0);
-  }, [hits.loading, query]);
+  }, [hits.loading, hits.data, query]);
 
   const count = hits.data?.count ?? 0;
   const place = `${Math.min(index + 1, count)} of ${formatCount(count)} found`;
@@ -51,7 +52,7 @@ export function SearchHits({ graph, hits, query, isNew }: Props) {
             aria-label="Previous hit"
             onClick={() => show(index - 1)}
           >
-            ↑
+            <Icon name="arrow" turn={180} />
           </button>
           <button
             type="button"
@@ -59,7 +60,7 @@ export function SearchHits({ graph, hits, query, isNew }: Props) {
             aria-label="Next hit"
             onClick={() => show(index + 1)}
           >
-            ↓
+            <Icon name="arrow" />
           </button>
         </>
       )}

@@ -25,10 +25,18 @@ export class Steady extends Component<{ on: unknown[]; children: () => Component
   }
 }
 
+const shade = (level: number) => (level === 0 ? "" : level % 2 ? "odd" : "even");
+
 export function Frame({ placed, marks }: { placed: PlacedBox; marks: string }) {
   const { x, y, width, height, level, box } = placed;
-  const shade = level % 2 ? "odd" : "even";
-  return <rect class={`frame ${shade} ${box.kind} ${marks}`} {...{ x, y, width, height }} rx={8} />;
+
+  return (
+    <rect
+      class={`frame ${shade(level)} ${box.kind} ${marks}`}
+      {...{ x, y, width, height }}
+      rx={8}
+    />
+  );
 }
 
 interface BoxProps {
@@ -45,6 +53,7 @@ export function BoxShape({ placed, id, index, paint, marks }: BoxProps) {
   const isGroup = box.opens.length > 0;
   const left = (width - face.width) / 2 + TEXT_INSET;
   const shape = { width, height: BOX_HEIGHT, rx: box.kind === "op" ? 3 : 8 };
+  const top = face.detail ? 0 : 8;
   const classes = marks.split(" ");
   const facts = [...description(box), paint?.tag ?? []].flat();
   const relation = ["feeds", "follows"].filter((mark) => classes.includes(mark));
@@ -84,13 +93,17 @@ export function BoxShape({ placed, id, index, paint, marks }: BoxProps) {
         <rect class="outline" {...shape} />
       )}
       {isGroup && (
-        <path class="chevron" d={open ? `M${left},11.5l4,4l4,-4` : `M${left + 2},9.5l4,4l-4,4`} />
+        <path
+          class="chevron"
+          transform={`translate(0,${top})`}
+          d={open ? `M${left},11.5l4,4l4,-4` : `M${left + 2},9.5l4,4l-4,4`}
+        />
       )}
-      <text class="title" x={left + (isGroup ? CHEVRON_WIDTH : 0)} y={18}>
+      <text class="title" x={left + (isGroup ? CHEVRON_WIDTH : 0)} y={top + 18}>
         {face.title}
       </text>
       {paint?.tag && (
-        <text class="tag" x={width - left} y={18}>
+        <text class="tag" x={width - left} y={top + 18}>
           {shorten(paint.tag, SMALL_FONT, face.tagRoom)}
         </text>
       )}
@@ -120,7 +133,10 @@ export function EdgeShape({ placed, marks }: { placed: PlacedEdge; marks: string
   const kind = edge.tensor_count === 0 ? "control" : route.label ? "" : "loose";
   const width = textWidth(label, SMALL_FONT) + 4;
   return (
-    <g class={`edge ${kind} ${marks}`} transform={`translate(${origin.x},${origin.y})`}>
+    <g
+      class={`edge ${kind} ${shade(placed.level)} ${marks}`}
+      transform={`translate(${origin.x},${origin.y})`}
+    >
       <title>{edgeDescription(edge)}</title>
       <path class="line" d={route.line} />
       <path class="head" d={route.head} />

@@ -1,7 +1,11 @@
 import "./graph.css";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { useData } from "../../api/hooks";
+import { Icon } from "../../components/Icon";
+import { Menu } from "../../components/Menu";
 import { Segmented } from "../../components/Segmented";
+import { Select } from "../../components/Select";
+import { capitalize } from "../../format";
 import {
   opened,
   search,
@@ -33,6 +37,8 @@ const SCOPES = [
   { value: "step", label: "Whole step" },
 ];
 
+const FILES = { svg: "SVG, as drawn", dot: "DOT, as drawn", all: "DOT, with every op" };
+
 /** What the graph has gone to already. A reload of this view goes to its stored position instead. */
 const seen =
   view.peek() === "graph" && position.peek()
@@ -47,6 +53,8 @@ function select({ op, layer }: Target): void {
 /** Goes to what is selected elsewhere: in another view, or in the op panel. */
 function useFollowSelection(graph: Graph, op: string, layer: string): void {
   useEffect(() => {
+    // Without a position, this is a snapshot that was not drawn yet.
+    if (!position.peek()) Object.assign(seen, { op: "", layer: "" });
     if (op && op !== seen.op) graph.reveal({ op });
     else if (layer && layer !== seen.layer) graph.reveal({ layer });
     Object.assign(seen, { op, layer });
@@ -92,19 +100,14 @@ export function GraphView() {
             settings.scope.value = scope;
           }}
         />
-        <label class="field">
-          Colour by
-          <select
-            value={by}
-            onChange={(event) => {
-              colourBy.value = event.currentTarget.value;
-            }}
-          >
-            {ways.map((way) => (
-              <option key={way}>{way}</option>
-            ))}
-          </select>
-        </label>
+        <Select
+          label="Colour by"
+          value={by}
+          options={ways.map((way) => ({ value: way, label: capitalize(way) }))}
+          onChange={(way) => {
+            colourBy.value = way;
+          }}
+        />
         <label class="check" title="Constants, variable reads, identities and control edges">
           <input
             type="checkbox"
@@ -132,30 +135,30 @@ export function GraphView() {
           >
             Reset
           </button>
-          <button
-            type="button"
-            class="button"
-            title="Save the graph as it is drawn"
-            onClick={() => save("svg")}
+          <Menu
+            label={
+              <>
+                <Icon name="download" />
+                Save graph
+              </>
+            }
           >
-            SVG
-          </button>
-          <button
-            type="button"
-            class="button"
-            title="Save the graph as it is drawn, for Graphviz"
-            onClick={() => save("dot")}
-          >
-            DOT
-          </button>
-          <button
-            type="button"
-            class="button"
-            title="Save the graph with every group open, for Graphviz"
-            onClick={() => save("all")}
-          >
-            DOT, all ops
-          </button>
+            {(close) =>
+              Object.entries(FILES).map(([format, label]) => (
+                <button
+                  key={format}
+                  type="button"
+                  class="row-button"
+                  onClick={() => {
+                    close();
+                    save(format);
+                  }}
+                >
+                  {label}
+                </button>
+              ))
+            }
+          </Menu>
         </span>
       </div>
       {failure && (

@@ -37,6 +37,8 @@ export interface PlacedEdge {
   edge: Edge;
   route: Route;
   origin: Point;
+  /** Of the group that it lies in. */
+  level: number;
   label: string;
   /** The numbers of the boxes at its two ends: several for a port. */
   from: number[];
@@ -138,7 +140,15 @@ function place(arranged: Arranged, origin: Point, parent: PlacedBox | null, scen
   group.edges.forEach((edge, index) => {
     const route = layout.routes[index] as Route;
     const [from, to] = [numbers(edge.source), numbers(edge.target)];
-    scene.edges.push({ edge, route, origin, label: edgeLabel(edge), from, to });
+    scene.edges.push({
+      edge,
+      route,
+      origin,
+      level: parent?.level ?? 0,
+      label: edgeLabel(edge),
+      from,
+      to,
+    });
   });
 }
 

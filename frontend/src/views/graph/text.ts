@@ -52,15 +52,21 @@ function times(box: Box, names: (phase: Phase) => string): string[] {
 }
 
 function nature(box: Box): string[] {
-  const size = box.layers.length ? plural(box.layers.length, "layer") : plural(box.op_count, "op");
-  return [box.type ?? size, FATES[box.fate ?? ""] ?? []].flat();
+  const size =
+    box.layers.length > 1 ? plural(box.layers.length, "layer") : plural(box.op_count, "op");
+  return [
+    box.type === "_Arg" ? "argument" : (box.type ?? size),
+    FATES[box.fate ?? ""] ?? [],
+  ].flat();
 }
 
 /** The second line of a box. */
 export function detail(box: Box): string {
   const costs = times(box, (phase) => SHORT_PHASES[phase]);
-  const saysMore = box.type !== null && box.type !== box.label;
-  const words = nature(box).slice(saysMore || costs.length === 0 ? 0 : 1);
+  // A type that repeats the name says nothing, and a layer's times matter more than its size.
+  const isDull =
+    box.type === null ? costs.length > 0 && box.kind !== "part" : box.type === box.label;
+  const words = nature(box).slice(isDull ? 1 : 0);
   return [...words, ...costs].join(" · ");
 }
 

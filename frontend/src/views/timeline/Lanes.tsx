@@ -22,6 +22,7 @@ import { middleOf, Plot } from "./plot";
 
 export const ZOOM_STEP = 2;
 const TIP_WIDTH = 380;
+const px = (length: number) => `${length}px`;
 
 /** "<span of the step>,<from>,<to>" in nanoseconds. The span ties the range to its step. */
 const storedRange = hashParam("timeline.range");
@@ -126,7 +127,12 @@ export function Lanes({ events, matches, plot }: Props) {
   const spotAt = (event: MouseEvent) => plot.current?.spotAt(event.offsetX, event.offsetY);
   const names = useMemo(() => {
     return stack.bands.map(({ device, lane, y, height }) => (
-      <div key={y} class={lane ? "lane" : "device"} style={{ height }} title={lane?.name ?? device}>
+      <div
+        key={y}
+        class={lane ? "lane" : "device"}
+        style={{ height: px(height) }}
+        title={lane?.name ?? device}
+      >
         <span>{lane?.name ?? device}</span>
       </div>
     ));
@@ -135,7 +141,7 @@ export function Lanes({ events, matches, plot }: Props) {
   return (
     <div class="timeline-lanes" ref={scroller} onScroll={() => plot.current?.repaint()}>
       <div class="timeline-names">
-        <div class="corner" style={{ height: AXIS_HEIGHT }} />
+        <div class="corner" style={{ height: px(AXIS_HEIGHT) }} />
         {names}
       </div>
       <div class="timeline-plot">
@@ -180,15 +186,18 @@ function Tip({
   const corner = canvas.getBoundingClientRect();
   const [x, y] = [corner.left + pointed.x, corner.top + pointed.y];
   const style = {
-    maxWidth: TIP_WIDTH,
-    ...(x + TIP_WIDTH + 20 < innerWidth ? { left: x + 12 } : { right: innerWidth - x + 12 }),
-    ...(y + 130 < innerHeight ? { top: y + 16 } : { bottom: innerHeight - y + 16 }),
+    maxWidth: px(TIP_WIDTH),
+    ...(x + TIP_WIDTH + 20 < innerWidth
+      ? { left: px(x + 12) }
+      : { right: px(innerWidth - x + 12) }),
+    ...(y + 130 < innerHeight ? { top: px(y + 16) } : { bottom: px(innerHeight - y + 16) }),
   };
   return (
     <div class="timeline-tip" style={style}>
       <strong>{events.ops.name[op]}</strong>
       <div>
-        <PhaseLabel phase={events.ops.phase[op] as Phase} /> {events.ops.type[op]}
+        <PhaseLabel phase={events.ops.phase[op] as Phase} /> ·{" "}
+        {events.ops.type[op] || "type not logged"}
       </div>
       <div>
         {track.row.is_launch[index] ? "Launched in " : "Ran for "}

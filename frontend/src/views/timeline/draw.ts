@@ -15,7 +15,15 @@ import {
 export const AXIS_HEIGHT = 24;
 const BAR_HEIGHT = ROW_HEIGHT - 2;
 const TICK_SPACING = 110;
-const MIN_LABELLED = 28;
+const MARK_WIDTH = 10;
+/** The shapes of the phases' legend, so that colour is not the only signal. */
+const MARKS: Record<Phase, Path2D> = {
+  input: new Path2D("M0-3h6v6h-6z"),
+  forward: new Path2D("M0-3.5l6 3.5l-6 3.5z"),
+  backward: new Path2D("M6-3.5v7l-6-3.5z"),
+  optimizer: new Path2D("M3-4l3.5 4l-3.5 4l-3.5-4z"),
+  other: new Path2D("M0 0a3 3 0 0 0 6 0a3 3 0 0 0-6 0"),
+};
 const UNITS: [number, string][] = [
   [1e9, "s"],
   [1e6, "ms"],
@@ -153,7 +161,8 @@ function drawRow(
     const [left, right] = extent(view, row, index);
     if (left > view.width) break;
     const op = row.op[index] as number;
-    const { fill, ink } = palette.phases[events.ops.phase[op] as Phase];
+    const phase = events.ops.phase[op] as Phase;
+    const { fill, ink } = palette.phases[phase];
     const isLaunch = row.is_launch[index];
     const isDimmed = matches !== null && !matches[op];
     const x = Math.floor(left);
@@ -164,11 +173,15 @@ function drawRow(
     context.fillRect(x, y + 1, width, BAR_HEIGHT);
     context.globalAlpha = isDimmed ? 0.5 : 1;
     if (isLaunch) context.fillRect(x, y + BAR_HEIGHT - 2, width, 3);
-    if (width >= MIN_LABELLED) {
+    if (width >= MARK_WIDTH) {
       context.fillStyle = isLaunch || isDimmed ? palette.text : ink;
-      const from = Math.max(0, x) + 3;
-      const room = Math.min(view.width, x + width) - from - 3;
-      context.fillText(label(context, events, op, room), from, y + ROW_HEIGHT / 2 + 0.5);
+      const [from, middle] = [Math.max(0, x) + 2, y + ROW_HEIGHT / 2];
+      const room = Math.min(view.width, x + width) - from - MARK_WIDTH - 2;
+      context.translate(from, middle);
+      context.fill(MARKS[phase]);
+      if (room > 2 * MARK_WIDTH)
+        context.fillText(label(context, events, op, room), MARK_WIDTH, 0.5);
+      context.translate(-from, -middle);
     }
     // Events that end in a pixel that is painted already would not be seen.
     const painted = Math.max(x + 1, Math.floor(right));
@@ -185,7 +198,11 @@ function label(
 ): string {
   const name = ops.name[op] as string;
   const type = ops.type[op] || name;
-  if (context.measureText(name).width <= room) return name;
+  const layer = ops.layer[op]?.split("/").at(-1);
+  const fitting = [name, layer && `${type} of ${layer}`].find(
+    (text) => text && context.measureText(text).width <= room,
+  );
+  if (fitting) return fitting;
   const width = context.measureText(type).width;
   if (width <= room) return type;
   const kept = Math.floor((type.length * room) / width) - 2;

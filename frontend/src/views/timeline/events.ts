@@ -22,7 +22,7 @@ export interface StepEvents {
   event_count: number;
   span_ns: number;
   lanes: Lane[];
-  ops: { name: string[]; type: string[]; phase: Phase[] };
+  ops: { name: string[]; type: string[]; phase: Phase[]; layer: (string | null)[] };
 }
 
 export const ROW_HEIGHT = 20;
@@ -60,8 +60,13 @@ const naturally = new Intl.Collator("en", { numeric: true }).compare;
 /** Accelerators come first: where there is one, it does the step's work. */
 export function stack(lanes: Lane[]): Stack {
   const isHost = (lane: Lane) => Number(!lane.is_accelerator);
+  const launches = (lane: Lane) => lane.rows[0]?.is_launch[0] ?? 0;
   const sorted = lanes.toSorted(
-    (a, b) => isHost(a) - isHost(b) || naturally(a.device, b.device) || naturally(a.name, b.name),
+    (a, b) =>
+      isHost(a) - isHost(b) ||
+      naturally(a.device, b.device) ||
+      launches(a) - launches(b) ||
+      naturally(a.name, b.name),
   );
   const result: Stack = { bands: [], tracks: [], height: 0 };
   const add = (device: string, lane: Lane | null, height: number) => {

@@ -2,10 +2,11 @@ import "./timeline.css";
 import { useMemo, useRef } from "preact/hooks";
 import { useSnapshotData } from "../../api/hooks";
 import { PHASES } from "../../api/types";
+import { Icon } from "../../components/Icon";
 import { Loaded } from "../../components/Loaded";
 import { NoTiming, Notice } from "../../components/Notice";
 import { PhaseLegend } from "../../components/Phase";
-import { formatTime, plural } from "../../format";
+import { capitalize, formatTime, plural } from "../../format";
 import { opened, search, searchParams, selectedOp, step } from "../../state/app";
 import type { StepEvents } from "./events";
 import { Lanes, ZOOM_STEP } from "./Lanes";
@@ -40,7 +41,7 @@ function Step({ events }: { events: StepEvents }) {
     () => events.lanes.some((lane) => lane.rows.some((row) => row.is_launch.includes(1))),
     [events],
   );
-  const turn = (label: string, sign: string, to: number) => (
+  const turn = (label: string, degrees: number, to: number) => (
     <button
       type="button"
       class="button"
@@ -51,18 +52,19 @@ function Step({ events }: { events: StepEvents }) {
         step.value = String(to);
       }}
     >
-      {sign}
+      <Icon name="chevron" turn={degrees} />
     </button>
   );
+  const name = steps[events.step]?.name ?? "";
   const isAbsent = selectedOp.value && !events.ops.name.includes(selectedOp.value);
 
   return (
     <div class="timeline-view">
       <div class="toolbar">
         <span class="timeline-group">
-          {turn("Previous step", "‹", events.step - 1)}
-          {turn("Next step", "›", events.step + 1)}
-          <strong>Step {steps[events.step]?.name}</strong>
+          {turn("Previous step", 180, events.step - 1)}
+          {turn("Next step", 0, events.step + 1)}
+          <strong>{/^\d+$/.test(name) ? `Step ${name}` : capitalize(name)}</strong>
           <span class="muted">
             {!step.value && steps.length > 2 && `the median of ${steps.length} · `}
             {plural(events.event_count, "event")} in {formatTime(events.span_ns / 1000)}
