@@ -77,6 +77,12 @@ def _over_steps(reduce: Callable[[Microseconds], Microseconds], min_steps: int =
     return values
 
 
+def _row_medians(steps: Microseconds) -> Microseconds:
+    """Several times as fast as `np.median` on many short rows."""
+    ordered, count = np.sort(steps), steps.shape[1]
+    return (ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2
+
+
 def ratio(amount: float | None, whole: float | None) -> float | None:
     return amount / whole if amount is not None and whole else None
 
@@ -125,7 +131,7 @@ COLUMNS: dict[str, Column] = {
     ),
     "median": Column(
         "Median", "time", "Its self time in the median step.",
-        _over_steps(lambda steps: np.median(steps, axis=1)),
+        _over_steps(_row_medians),
     ),
     "min": Column(
         "Min", "time", "Its lowest self time in any step.",

@@ -9,6 +9,7 @@ from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.snapshot import Op, Snapshot, Transfer, producer
 from tb_opgraph.plugin.breakdown import Cost, breakdowns_by, costliest_first
 from tb_opgraph.plugin.columns import ratio
+from tb_opgraph.plugin.derived import per_snapshot
 from tb_opgraph.plugin.overview_routes import wall_time
 from tb_opgraph.plugin.query import Query
 from tb_opgraph.plugin.search import search_ops
@@ -37,6 +38,7 @@ def devices(query: Query) -> object:
     }
 
 
+@per_snapshot
 def _devices(snapshot: Snapshot) -> list[object]:
     costs = breakdowns_by(snapshot.ops, lambda op: op.device or "")
     busy = {d.name: fmean(d.step_busy_us) if d.step_busy_us else None for d in snapshot.devices}

@@ -1,19 +1,23 @@
 """The Layers view: the tree, and one layer's forward ops beside their backward ops."""
 
-from collections.abc import Sequence
-from typing import Any
+import heapq
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any, TypeVar
 
 from tb_opgraph.analysis.op_types import PLUMBING
-from tb_opgraph.analysis.totals import enclosing_layers, total_of
+from tb_opgraph.analysis.totals import enclosing_layers
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.plugin.breakdown import breakdown, breakdowns_by, self_us
 from tb_opgraph.plugin.columns import op_links, scale_of
 from tb_opgraph.plugin.derived import layers_of, per_snapshot
 from tb_opgraph.plugin.op_filter import is_inside
+from tb_opgraph.plugin.op_index import op_index
 from tb_opgraph.plugin.query import Query
 from tb_opgraph.plugin.search import search_ops
 
+Entry = TypeVar("Entry")
 MAX_LISTED = 100
 
 
@@ -23,12 +27,11 @@ def layers(query: Query) -> object:
     rows = _layer_rows(snapshot)
     found = search_ops(snapshot, query)
     kept = rows.keys() if found is None else _with_enclosing({op.layer for op in found})
-    loose = [op for op in snapshot.ops if not op.layer]
-    show_loose = loose and (found is None or any(not op.layer for op in found))
+    show_loose = found is None or any(not op.layer for op in found)
     return {
         "whole": rows[""],
         "layers": [row for name, row in rows.items() if name and name in kept],
-        "loose": _loose_row(loose) if show_loose else None,
+        "loose": _loose_row(snapshot) if show_loose else None,
     }
 
 
@@ -37,11 +40,12 @@ def layer(query: Query) -> object:
     name = query.text("layer")
     if name not in _layer_rows(snapshot):
         raise NotFoundError(f"This snapshot has no layer {name!r}.")
-    inside = [op for op in snapshot.ops if is_inside(op.layer, name)]
+    is_in = op_index(snapshot).categories("layer").where(lambda each: is_inside(each, name))
+    inside = list(compress(snapshot.ops, is_in))
     scale = scale_of(snapshot)
     pairs, unpaired = _pair_up(inside)
-    pairs = _costliest(pairs)
-    listed = _costliest([[op] for op in unpaired if op.type not in PLUMBING])
+    pairs = _costliest(pairs, lambda pair: sum(map(self_us, pair)))
+    listed = _costliest([op for op in unpaired if op.type not in PLUMBING], self_us)
     variables = [each for each in snapshot.variables if is_inside(each.layer, name)]
     variables.sort(key=lambda each: each.status != "no_gradient")
     return {
@@ -52,7 +56,7 @@ def layer(query: Query) -> object:
             {"forward": links[0], "backward": links[1:]}
             for links in (op_links(pair, scale) for pair in pairs)
         ],
-        "unpaired": op_links([op for (op,) in listed], scale),
+        "unpaired": op_links(listed, scale),
         "variables": variables[:MAX_LISTED],
         "variable_count": len(variables),
     }
@@ -74,8 +78,13 @@ def _layer_rows(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
     }
 
 
-def _loose_row(ops: Sequence[Op]) -> object:
-    flops = total_of(ops).flops
+@per_snapshot
+def _loose_row(snapshot: Snapshot) -> object:
+    """Of the ops without a layer, if there are any."""
+    ops = [op for op in snapshot.ops if not op.layer]
+    if not ops:
+        return None
+    flops = layers_of(snapshot)[""].own.flops
     return {
         "name": "",
         "parent": "",
@@ -105,7 +114,7 @@ def _pair_up(ops: Sequence[Op]) -> tuple[list[list[Op]], list[Op]]:
     ], unpaired
 
 
-def _costliest(groups: list[list[Op]]) -> list[list[Op]]:
+def _costliest(entries: list[Entry], cost: Callable[[Entry], float]) -> list[Entry]:
     """At most MAX_LISTED of them, in the order in which they came."""
-    places = sorted(range(len(groups)), key=lambda place: -sum(map(self_us, groups[place])))
-    return [groups[place] for place in sorted(places[:MAX_LISTED])]
+    places = heapq.nlargest(MAX_LISTED, range(len(entries)), key=lambda at: cost(entries[at]))
+    return [entries[place] for place in sorted(places)]

@@ -57,13 +57,19 @@ class OpIndex:
         return COLUMNS[column].values(self.ops, self.scale)
 
     def _ranks(self, column: str) -> NDArray[np.float64]:
+        if column == "name":
+            # Names are unique, so there are no categories to find.
+            return _text_ranks(self._values(column))
         categories = self.categories(column)
-        folded = [value and value.lower() for value in categories.values]
-        known = [code for code, value in enumerate(folded) if value is not None]
-        known.sort(key=lambda code: folded[code] or "")
-        ranks = np.full(len(folded), np.nan)
-        ranks[known] = np.arange(len(known))
-        return ranks[categories.codes]
+        return _text_ranks(categories.values)[categories.codes]
+
+
+def _text_ranks(texts: Sequence[str | None]) -> NDArray[np.float64]:
+    folded = [(text or "").lower() for text in texts]
+    ranks = np.empty(len(texts))
+    ranks[sorted(range(len(texts)), key=folded.__getitem__)] = np.arange(len(texts))
+    ranks[[text is None for text in texts]] = np.nan
+    return ranks
 
 
 @per_snapshot

@@ -42,6 +42,7 @@ def ops(query: Query) -> object:
         "all": _total(index, shown),
         "phases": {phase: _total(index, shown & phases.where(phase.__eq__)) for phase in PHASES},
         "hidden": _total(index, chosen.matching & chosen.in_phase & chosen.hidden),
+        "largest_group": max((group["self"] or 0 for group in groups or ()), default=0),
         "largest": {
             key: _largest(index, key, shown & chosen.in_phase)
             for key in keys

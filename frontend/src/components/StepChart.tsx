@@ -55,7 +55,7 @@ export function StepChart({ label, series, withWallTime }: Props) {
   }
 
   return (
-    <div class="step-chart">
+    <div class="step-chart" style={{ maxWidth: `${120 + 160 * steps.length}px` }}>
       <div class="scale">
         {[top, top / 2, 0].map((us) => (
           <span key={us}>{us ? formatTime(us).replace(/\.0+ |(\.\d)0 /, "$1 ") : "0"}</span>

@@ -52,7 +52,7 @@ function LayerTree({ data: { whole, layers, loose }, busy }: { data: Layers; bus
   const inModelOrder = visibleRows(children, isOpen);
   // An open layer would dwarf the layers inside it, which are what the bars are there to compare.
   const peers = inModelOrder.filter((row) => !row.expanded).map((row) => row.layer);
-  const columns = layerColumns(whole, loose ? [...peers, loose] : peers);
+  const columns = layerColumns(whole, peers);
   const rows: TreeRow[] = [
     { layer: whole, level: 1 },
     ...(sort ? visibleRows(children, isOpen, comparer(sort, columns)) : inModelOrder),

@@ -76,7 +76,7 @@ export function opCell(op: OpRow, { key, unit }: Column, largest = 0): Component
   }
 }
 
-export function groupCell(group: Group, { key }: Column, largest = 0): ComponentChildren {
+export function groupCell(group: Group, { key }: Column, largest: number): ComponentChildren {
   if (key === "self") return <TimeBar us={group.self} largest={largest} />;
   if (key === "share") return formatShare(group.share);
   if (key !== "name") return null;

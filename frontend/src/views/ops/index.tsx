@@ -104,7 +104,7 @@ function gridRow(page: Page, index: number, columns: Column[]): GridRow | undefi
     };
   }
   const toggle = () => setOpenGroups(toggled(openGroups.value, row.group.name));
-  const cells = columns.map((column) => groupCell(row.group, column, page.largest.self));
+  const cells = columns.map((column) => groupCell(row.group, column, page.largest_group));
   // While a change of grouping is under way, these rows may stand in a plain grid.
   const tree = groupBy.value ? { level: 1, expanded: row.group.open, toggle } : {};
   return { cells, strong: true, activate: toggle, ...tree };

@@ -36,4 +36,5 @@ export interface Page {
   hidden: Cost;
   /** For each time column, what a full bar stands for. */
   largest: Record<string, number>;
+  largest_group: number;
 }

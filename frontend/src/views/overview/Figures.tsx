@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { Icon } from "../../components/Icon";
 import { formatCount, formatLarge, formatShare, formatTime, plural } from "../../format";
-import { opened, view } from "../../state/app";
+import { opened, step, view } from "../../state/app";
 import { deviceLabel } from "../../state/devices";
 import { showOps } from "../../state/opFilter";
 import type { Overview, Statistics } from "./types";
@@ -25,7 +25,8 @@ function Figure({ label, value, detail, help, onClick }: FigureProps) {
 }
 
 function range({ min_us, max_us, stdev_us }: Statistics): string {
-  return stdev_us === null ? "in one step" : `${formatTime(min_us)} to ${formatTime(max_us)}`;
+  if (stdev_us !== null) return `${formatTime(min_us)} to ${formatTime(max_us)}`;
+  return opened.value?.steps[Number(step.value)]?.name ?? "";
 }
 
 function opsDetail(overview: Overview): string {
@@ -41,16 +42,16 @@ const goTo = (id: string) => () => {
 
 export function Figures({ overview }: { overview: Overview }) {
   const { wall_time, op_time, joined_share, parameters } = overview;
-  const { devices = [], findings = [], has_graph } = opened.value ?? {};
+  const { steps = [], devices = [], findings = [], has_graph } = opened.value ?? {};
   const warnings = findings.filter((finding) => finding.severity === "warning").length;
   return (
     <div class="figures">
       {wall_time && (
         <Figure
-          label="Step time"
+          label={steps.length > 1 ? "Step time" : "Wall time"}
           value={formatTime(wall_time.mean_us)}
           detail={range(wall_time)}
-          help="Wall time from the start of a step to its end."
+          help="From the start of a step to its end. A profile in which no steps are found counts as one."
           onClick={goTo("timeline")}
         />
       )}
