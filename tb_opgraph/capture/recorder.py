@@ -133,7 +133,7 @@ class Recorder:
             self._timer.cancel_step()
 
     def begin_aside(self) -> None:
-        """What runs from here to the next step, such as validation, is left out of the timing."""
+        """What runs between the last step and the next, such as validation, is not timed."""
         if self._timer is not None:
             self._timer.begin_aside()
 

@@ -33,7 +33,7 @@ class Timer:
         self._mark(STEP_MARKER, step_num=number, _r=1)
 
     def begin_aside(self) -> None:
-        """What runs from here to the next step is left out."""
+        """What runs between the last step and the next one is left out."""
         self._mark(ASIDE_MARKER)
 
     def cancel_step(self) -> None:
@@ -51,13 +51,12 @@ class Timer:
             try:
                 if in_step:
                     self._mark(UNFINISHED_MARKER)
-                self.begin_aside()
+                self.end_marker()
                 # An accelerator may still be at work on the last step. An error that it then
                 # reports belongs to the user's op, and comes again where its result is read.
                 with contextlib.suppress(tf.errors.OpError):
                     if tf.config.list_logical_devices("GPU"):
                         tf.test.experimental.sync_devices()
-                self.end_marker()
             finally:
                 tf.profiler.experimental.stop()
             return next(pathlib.Path(self._folder).rglob("*.xplane.pb")).read_bytes()

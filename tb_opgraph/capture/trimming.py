@@ -8,7 +8,7 @@ from typing import Any
 from tb_opgraph.capture import tf_private
 
 STEP_MARKER = "opgraph_step"
-# Covers what is to be left out, such as validation.
+# Stands between two steps. What any thread ran between them is left out, such as validation.
 ASIDE_MARKER = "opgraph_aside"
 # The same, after a step that found no batch and is left out too.
 CANCELLED_MARKER = "opgraph_cancelled"
@@ -33,25 +33,21 @@ class TrimmedProfile:
 def trim_profile(data: bytes) -> TrimmedProfile:
     space = tf_private.parse_profile(data)
     host = next(plane for plane in space.planes if plane.name == "/host:CPU")
-    steps, cuts = _spans(host, STEP_MARKER.__eq__), _spans(host, ASIDE_MARKER.__eq__)
-    for cancelled in _spans(host, CANCELLED_MARKER.__eq__):
-        cuts += [steps.pop(bisect.bisect_left(steps, cancelled) - 1), cancelled]
-    runs = _eager_runs(host, steps)
-    if unfinished := _spans(host, UNFINISHED_MARKER.__eq__):
-        cuts += unfinished
-        # A `break` at the end of the loop's body leaves a step that is whole.
-        if not runs[-1] or runs[-1] not in runs[:-1]:
-            cuts.append(steps.pop())
-            runs.pop()
-    launches = _cut(host, sorted(cuts))
+    markers, threads = _markers(host)
+    steps, asides = markers[STEP_MARKER], markers[ASIDE_MARKER]
+    for cancelled in markers[CANCELLED_MARKER]:
+        del steps[bisect.bisect_left(steps, cancelled) - 1]
+        asides.append(cancelled)
+    runs = _eager_runs(host, threads, steps)
+    # A `break` at the end of the loop's body leaves a step that is whole.
+    if markers[UNFINISHED_MARKER] and (not runs[-1] or runs[-1] not in runs[:-1]):
+        del steps[-1], runs[-1]
+
+    launches = _cut(host, threads, steps, _stretches(steps, sorted(asides)))
     for plane in space.planes:
-        if plane is not host and plane.name.startswith("/device:"):
+        if launches and plane.name.startswith("/device:"):
             _cut_kernels(plane, launches)
-    fetches = _ids(host.event_metadata, lambda name: name.startswith("IteratorGetNext"))
-    size = _ids(host.stat_metadata, "element_size".__eq__)
-    events = (event for line in host.lines for event in line.events if event.metadata_id in fetches)
-    batch_bytes = [number for event in events for number in _numbers(event, size)]
-    return TrimmedProfile(space.SerializeToString(), runs, batch_bytes)
+    return TrimmedProfile(space.SerializeToString(), runs, _batch_bytes(host))
 
 
 def _ids(metadata: Any, is_wanted: Callable[[str], bool]) -> set[int]:
@@ -62,63 +58,77 @@ def _numbers(event: Any, stat_ids: set[int]) -> Iterator[int]:
     return (s.int64_value or s.uint64_value for s in event.stats if s.metadata_id in stat_ids)
 
 
-def _spans(plane: Any, is_wanted: Callable[[str], bool]) -> list[_Span]:
-    ids = _ids(plane.event_metadata, is_wanted)
-    return sorted(
-        (start := line.timestamp_ns * 1000 + event.offset_ps, start + event.duration_ps)
-        for line in (plane.lines if ids else ())
-        for event in line.events
-        if event.metadata_id in ids
-    )
+def _start(line: Any, event: Any) -> int:
+    return int(line.timestamp_ns * 1000 + event.offset_ps)
 
 
-def _eager_runs(host: Any, steps: Sequence[_Span]) -> list[list[str]]:
-    """For each step, the types of the ops and the names of the functions that its thread ran."""
-    names = {
-        number: entry.name.removeprefix(_EAGER_RUN)
-        for number, entry in host.event_metadata.items()
-        if entry.name.startswith(_EAGER_RUN)
-    }
-    markers = _ids(host.event_metadata, STEP_MARKER.__eq__)
-    starts = [start for start, _ in steps]
-    runs: list[list[str]] = [[] for _ in steps]
+def _index_at(spans: Sequence[_Span], moment: int) -> int | None:
+    index = bisect.bisect_right(spans, moment, key=lambda span: span[0]) - 1
+    return index if index >= 0 and moment <= spans[index][1] else None
+
+
+def _markers(host: Any) -> tuple[dict[str, list[_Span]], set[int]]:
+    """Our markers by name, and the ids of the threads that ran the loop."""
+    names = (STEP_MARKER, ASIDE_MARKER, CANCELLED_MARKER, UNFINISHED_MARKER)
+    ids = _ids(host.event_metadata, names.__contains__)
+    markers: dict[str, list[_Span]] = {name: [] for name in names}
+    threads = set()
     for line in host.lines:
-        if not any(event.metadata_id in markers for event in line.events):
-            continue
+        for event in (event for event in line.events if event.metadata_id in ids):
+            start = _start(line, event)
+            name = host.event_metadata[event.metadata_id].name
+            bisect.insort(markers[name], (start, start + event.duration_ps))
+            threads.add(line.id)
+    return markers, threads
+
+
+def _eager_runs(host: Any, threads: set[int], steps: Sequence[_Span]) -> list[list[str]]:
+    ids = _ids(host.event_metadata, lambda name: name.startswith(_EAGER_RUN))
+    names = {number: host.event_metadata[number].name.removeprefix(_EAGER_RUN) for number in ids}
+    runs: list[list[str]] = [[] for _ in steps]
+    for line in (line for line in host.lines if line.id in threads):
         for event in (event for event in line.events if event.metadata_id in names):
-            start = line.timestamp_ns * 1000 + event.offset_ps
-            index = bisect.bisect_right(starts, start) - 1
-            if index >= 0 and start <= steps[index][1]:
-                runs[index].append(names[event.metadata_id])
+            if (step := _index_at(steps, _start(line, event))) is not None:
+                runs[step].append(names[event.metadata_id])
     return runs
 
 
-def _keep(line: Any, is_kept: Callable[[Any], bool]) -> None:
-    kept = [event for event in line.events if is_kept(event)]
-    if len(kept) < len(line.events):
-        rebuilt = type(line)(events=kept)
-        del line.events[:]
-        line.events.extend(rebuilt.events)
+def _stretches(steps: Sequence[_Span], asides: Sequence[_Span]) -> list[_Span]:
+    """Runs of steps with no aside between them."""
+    stretches: dict[int, _Span] = {}
+    for step in steps:
+        earlier_asides = bisect.bisect_left(asides, step)
+        stretches[earlier_asides] = (stretches.get(earlier_asides, step)[0], step[1])
+    return list(stretches.values())
 
 
-def _cut(host: Any, cuts: Sequence[_Span]) -> set[int]:
-    """Drops the events that start in `cuts`. Returns the ids of the kernels that they launched."""
-    starts = [start for start, _ in cuts]
+def _cut(
+    host: Any, threads: set[int], steps: Sequence[_Span], stretches: Sequence[_Span]
+) -> set[int]:
+    """Returns the ids of the kernels that the dropped events launched.
+
+    Between two steps the loop's thread runs other callbacks, while tf.data makes the next batch.
+    """
     correlation = _ids(host.stat_metadata, "correlation_id".__eq__)
     rivals = _other_step_markers(host)
     launches: set[int] = set()
     for line in host.lines:
-
-        def is_kept(event: Any, origin: int = line.timestamp_ns * 1000) -> bool:
-            start = origin + event.offset_ps
-            index = bisect.bisect_right(starts, start) - 1
-            if index >= 0 and start <= cuts[index][1]:
+        spans = steps if line.id in threads else stretches
+        kept = []
+        for event in line.events:
+            if _index_at(spans, _start(line, event)) is None:
                 launches.update(_numbers(event, correlation))
-                return False
-            return event.metadata_id not in rivals
-
-        _keep(line, is_kept)
+            elif event.metadata_id not in rivals:
+                kept.append(event)
+        _keep_only(line, kept)
     return launches
+
+
+def _keep_only(line: Any, events: Sequence[Any]) -> None:
+    if len(events) < len(line.events):
+        copy = type(line)(events=events)
+        del line.events[:]
+        line.events.extend(copy.events)
 
 
 def _other_step_markers(host: Any) -> set[int]:
@@ -136,5 +146,12 @@ def _other_step_markers(host: Any) -> set[int]:
 def _cut_kernels(device: Any, launches: set[int]) -> None:
     """By their launch, not by time: an accelerator lags behind the host."""
     correlation = _ids(device.stat_metadata, "correlation_id".__eq__)
-    for line in device.lines if launches else ():
-        _keep(line, lambda event: launches.isdisjoint(_numbers(event, correlation)))
+    for line in device.lines:
+        _keep_only(line, [e for e in line.events if launches.isdisjoint(_numbers(e, correlation))])
+
+
+def _batch_bytes(host: Any) -> list[int]:
+    fetches = _ids(host.event_metadata, lambda name: name.startswith("IteratorGetNext"))
+    size = _ids(host.stat_metadata, "element_size".__eq__)
+    events = (event for line in host.lines for event in line.events if event.metadata_id in fetches)
+    return [number for event in events for number in _numbers(event, size)]
