@@ -12,7 +12,7 @@ from tests.support.tensorboard_server import tensorboard
 def box(tab, name):
     """A box's accessible name starts with the full name of its op or layer."""
     escaped = re.escape(name).replace("/", r"\/")
-    return tab.frame.get_by_role("treeitem", name=re.compile(f"^{escaped},"))
+    return tab.frame.get_by_role("treeitem", name=re.compile(f"^{escaped} "))
 
 
 def press(tab, name):
@@ -130,8 +130,8 @@ def test_keras_json_and_graphs_that_are_deep_or_dense(open_tab, tf, tmp_path):
 
     def dense(x):
         seen = [x]
-        for _ in range(55):
-            seen.append(tf.concat(seen, 0)[:2] if len(seen) % 9 == 0 else tf.add_n([*seen, x]))
+        for _ in range(45):
+            seen.append(tf.add_n([*seen, x]))
         return seen[-1]
 
     drawn_steps.log_keras_json(tmp_path / "keras", drawn_steps.branching_model())

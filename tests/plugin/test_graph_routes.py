@@ -24,9 +24,7 @@ def test_the_first_answer_has_the_layers_and_nothing_deeper(routes, model):
 def test_one_step_has_its_own_times(routes, model):
     answer = routes.json("graph", run="model", step=2, open='["forward:net/head", "gone"]')
     (boxes,) = opened(answer).values()
-    timed = next(
-        op for op in model.ops if op.layer == "net/head" and op.phase == "forward" and op.timing
-    )
+    timed = model.ops_by_name["net/head/BiasAdd"]
     (box,) = [box for box in boxes.values() if box["op"] == timed.name]
     assert box["times_us"]["forward"] == pytest.approx(timed.timing.step_self_us[2])
 

@@ -45,6 +45,13 @@ export function rank({ nodes, edges }: GroupRequest): Ranked {
   for (const name of graph.nodes()) widen(graph.node(name).y, graph.node(name).height, 1);
   for (const edge of graph.edges()) widen(graph.edge(edge).y, graph.edge(edge).height, 0);
 
+  // Beside a tall open group, a box lies close to what feeds it, or else to what it feeds.
+  const fed = new Set(edges.map((edge) => edge.target));
+  const centreOf = (index: number): number => {
+    const { y, height } = graph.node(`n${index}`);
+    return y + (fed.has(index) ? -1 : 1) * (halfAt(y) - height / 2);
+  };
+
   const courses = edges.map(({ source, target }): Course => {
     const [from, to]: [Rect, Rect] = [graph.node(`n${source}`), graph.node(`n${target}`)];
     const laid = graph.edge(`n${source}`, `n${target}`);
@@ -54,14 +61,14 @@ export function rank({ nodes, edges }: GroupRequest): Ranked {
     const end = attach(to, inner.at(-1) ?? from);
     return {
       waypoints: [
-        { x: start, y: from.y + (down * from.height) / 2 },
+        { x: start, y: centreOf(source) + (down * from.height) / 2 },
         { x: start, y: from.y + down * halfAt(from.y) },
         ...inner.flatMap(({ x, y }) => [
           { x, y: y - down * halfAt(y) },
           { x, y: y + down * halfAt(y) },
         ]),
         { x: end, y: to.y - down * halfAt(to.y) },
-        { x: end, y: to.y - (down * to.height) / 2 },
+        { x: end, y: centreOf(target) - (down * to.height) / 2 },
       ],
       label: laid ? { x: laid.x, y: laid.y } : null,
     };
@@ -72,7 +79,7 @@ export function rank({ nodes, edges }: GroupRequest): Ranked {
     height: graph.graph().height,
     nodes: nodes.map(({ width, height }, index) => {
       const centre = graph.node(`n${index}`);
-      return centre && { x: centre.x - width / 2, y: centre.y - height / 2 };
+      return centre && { x: centre.x - width / 2, y: centreOf(index) - height / 2 };
     }),
     courses,
     widestRank: Math.max(...[...bands.values()].map((band) => band.count)),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import is_
 from typing import Literal
 
 from tb_opgraph.model.phase import Phase
@@ -88,11 +89,12 @@ class Link:
 def connect(source: Box, target: Box, output: int | None) -> None:
     """Notes the link on every border that it crosses."""
     link = Link(source, target, output)
-    if source.parent is target.parent:
-        leaving, entering = [source], [target]
-    else:
-        leaving, entering = source.path(), target.path()
-    shared = sum(a is b for a, b in zip(leaving, entering, strict=False))
+    if source.parent is target.parent and source is not target:
+        source.outgoing.append(link)
+        target.incoming.append(link)
+        return
+    leaving, entering = source.path(), target.path()
+    shared = sum(map(is_, leaving, entering))
     for box in leaving[shared:]:
         box.outgoing.append(link)
     for box in entering[shared:]:

@@ -55,8 +55,12 @@ export function BoxShape({ placed, id, index, paint, marks }: BoxProps) {
   const shape = { width, height: BOX_HEIGHT, rx: box.kind === "op" ? 3 : 8 };
   const top = face.detail ? 0 : 8;
   const classes = marks.split(" ");
-  const facts = [...description(box), paint?.tag ?? []].flat();
+
   const relation = ["feeds", "follows"].filter((mark) => classes.includes(mark));
+  // The title is both the tooltip and the accessible name.
+  const facts = new Set(
+    [...description(box), paint?.tag ?? [], relation.map((mark) => `${mark} the selection`)].flat(),
+  );
   return (
     <g
       id={id}
@@ -64,12 +68,11 @@ export function BoxShape({ placed, id, index, paint, marks }: BoxProps) {
       aria-level={placed.level}
       aria-expanded={isGroup ? open : undefined}
       aria-selected={classes.includes("selected")}
-      aria-label={[...facts, ...relation.map((mark) => `${mark} the selection`)].join(", ")}
       class={`box ${box.kind} ${open ? "open" : "closed"} ${box.fate ?? ""} ${marks}`}
       transform={`translate(${placed.x},${placed.y})`}
       data-box={index}
     >
-      <title>{facts.join("\n")}</title>
+      <title>{[...facts].join("\n")}</title>
       {classes.some((mark) => mark.endsWith("hit") || mark === "active") && (
         <rect
           class="halo"

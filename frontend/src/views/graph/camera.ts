@@ -8,6 +8,8 @@ import type { Point, Rect, Size } from "../../workers/protocol";
 export const READABLE = 0.9;
 const [MIN_SCALE, MAX_SCALE] = [0.005, 3];
 const MARGIN = 20;
+/** Browsers limit how often a page may change its URL. */
+const REST_MS = 100;
 
 export class Camera {
   /** The part of the scene that is in view. */
@@ -17,15 +19,18 @@ export class Camera {
   private readonly behavior = zoom<SVGSVGElement, unknown>();
   private svg: SVGSVGElement | null = null;
 
-  /** Returns the function that lets go again. */
-  attach(svg: SVGSVGElement, onRest: () => void, onResize: () => void): () => void {
+  /** What `kept` gives stays in view through a resize. Returns the function that lets go again. */
+  attach(svg: SVGSVGElement, onRest: () => void, kept: () => Rect | undefined): () => void {
+    let resting = 0;
     this.svg = svg;
     this.size = svg.getBoundingClientRect();
     this.behavior
       .scaleExtent([MIN_SCALE, MAX_SCALE])
       .clickDistance(4)
-      .on("end", onRest)
+
       .on("zoom", ({ transform }) => {
+        clearTimeout(resting);
+        resting = window.setTimeout(onRest, REST_MS);
         this.transform = transform;
         svg.firstElementChild?.setAttribute("transform", String(transform));
         const [x, y] = transform.invert([0, 0]);
@@ -36,12 +41,17 @@ export class Camera {
     const observer = new ResizeObserver(() => {
       const [before, now] = [this.size, svg.getBoundingClientRect()];
       if (!now.width || (now.width === before.width && now.height === before.height)) return;
+      const rect = kept();
+      const wasInView = rect && this.sees(middle(rect));
       this.size = now;
-      this.pan((now.width - before.width) / 2, 0);
-      onResize();
+      this.pan(0, 0);
+      if (wasInView) this.include(rect);
     });
     observer.observe(svg);
-    return () => observer.disconnect();
+    return () => {
+      observer.disconnect();
+      clearTimeout(resting);
+    };
   }
 
   get scale(): number {
@@ -95,11 +105,14 @@ export class Camera {
 
   /** Goes to a rectangle, unless it can be read where it is. */
   show(rect: Rect): void {
-    const view = this.view.peek();
-    const { x, y } = middle(rect);
-    const inView = x > view.x && x < view.x + view.width && y > view.y && y < view.y + view.height;
-    if (!inView || this.scale < READABLE) this.centre({ x, y }, Math.max(this.scale, READABLE));
+    if (!this.sees(middle(rect)) || this.scale < READABLE)
+      this.centre(middle(rect), Math.max(this.scale, READABLE));
     this.include(rect);
+  }
+
+  private sees({ x, y }: Point): boolean {
+    const view = this.view.peek();
+    return x > view.x && x < view.x + view.width && y > view.y && y < view.y + view.height;
   }
 
   private fittingScale({ width, height }: Size): number {

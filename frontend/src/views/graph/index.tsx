@@ -184,11 +184,20 @@ export function GraphView() {
             <Swatch color="var(--graph-follows)">follows it</Swatch>
           </span>
         ) : (
-          <span class="graph-actions">Click a group to open it. Drag to pan, scroll to zoom.</span>
+          <span class="graph-actions">{hint(graph)}</span>
         )}
       </div>
     </div>
   );
+}
+
+function hint({ drawing }: Graph): string {
+  const shapes = drawing?.scene.edges.flatMap(({ edge }) => edge.shapes) ?? [];
+  const lacksShapes =
+    drawing?.data.source === "graph" && shapes.filter(Boolean).length < shapes.length / 2;
+  return lacksShapes
+    ? "This log lacks most shapes: tb_opgraph.Callback and tb_opgraph.record log them."
+    : "Click a group to open it. Drag to pan, scroll to zoom.";
 }
 
 /** Says what the log lacks for a full drawing, and how to log it. */

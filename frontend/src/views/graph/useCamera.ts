@@ -62,9 +62,7 @@ export function useCamera(
     const onRest = () => {
       if (stored && shown.current) stored.value = position(camera, shown.current.scene);
     };
-    return camera.attach(svg.current, onRest, () => {
-      if (latest.current) camera.include(faceRect(latest.current));
-    });
+    return camera.attach(svg.current, onRest, () => latest.current && faceRect(latest.current));
   }, []);
 
   useLayoutEffect(() => {
