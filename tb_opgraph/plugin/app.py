@@ -1,7 +1,9 @@
 """Turns a request into a response: a file of the page, JSON, or a reason why not."""
 
+import json
 import logging
 from collections.abc import Iterable
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -67,5 +69,15 @@ class App:
 
 
 def _json(data: object, status: int = 200) -> Response:
-    body = orjson.dumps(data, option=orjson.OPT_SERIALIZE_NUMPY)
+    try:
+        body = orjson.dumps(data, option=orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError:
+        # A file name that is not UTF-8, or a count past 64 bits, must not cost the whole answer.
+        body = json.dumps(data, default=_plain).encode()
     return Response(body, status, mimetype="application/json")
+
+
+def _plain(value: Any) -> object:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return value.tolist()

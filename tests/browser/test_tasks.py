@@ -15,12 +15,14 @@ def model(page_logs):
     return tb_opgraph.load(page_logs, run="model")
 
 
-def test_find_the_slowest_backward_op_and_jump_to_its_forward_op(open_tab, model):
-    backward = [op for op in model.ops if op.phase == "backward" and op.timing]
+def test_find_the_slowest_backward_matmul_and_jump_to_its_forward_op(open_tab, model):
+    backward = [op for op in model.ops if op.phase == "backward" and op.type == "MatMul"]
     slowest = max(backward, key=lambda op: op.timing.self_us)
     tab = open_tab(run="model")
     tab.frame.get_by_role("button", name="Backward", exact=True).click()
     assert set(tab.column("Phase")) == {"Backward"}
+    tab.pick("Type", "MatMul")
+    tab.settle()
     tab.rows.first.click()
     expect(tab.panel.get_by_role("heading")).to_have_text(slowest.name)
     tab.panel.get_by_role("group", name="Forward op").get_by_role("button").click()

@@ -1,4 +1,5 @@
 import gc
+import os
 import shutil
 import threading
 import weakref
@@ -124,3 +125,11 @@ def test_refresh_finds_new_runs_and_keeps_the_revision_of_old_ones(page_logs, tm
     routes.json("refresh")
     assert routes.json("runs")["runs"] == ["first", "second"]
     assert routes.json("outline", run="first")["revision"] == revision
+
+
+def test_a_folder_name_that_is_not_utf8_leaves_the_other_runs(page_logs, tmp_path):
+    for name in ("good", os.fsdecode(b"caf\xe9")):
+        shutil.copytree(page_logs / "graph_only", tmp_path / name)
+    runs = Routes(Logdir.at(str(tmp_path))).json("runs")["runs"]
+    assert len(runs) == 2
+    assert "good" in runs

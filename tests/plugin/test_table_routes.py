@@ -81,6 +81,11 @@ def test_a_layer_filter_takes_the_layers_inside_and_no_namesake(routes, model):
     assert names(table(routes, layer="")) == [op.name for op in model.ops if not op.layer]
 
 
+def test_own_layer_leaves_out_the_layers_inside(routes):
+    rows = table(routes, own_layer="net/block1")["rows"]
+    assert {row["op"]["layer"] for row in rows} == {"net/block1"}
+
+
 def test_filters_combine(routes, logdir):
     device = logdir.snapshot("two_devices").ops_by_name["decoder/project"].device
     page = table(routes, run="two_devices", device=device, type="MatMul", phase="forward")

@@ -2,6 +2,7 @@ import statistics
 
 import pytest
 
+from tb_opgraph.analysis.totals import totals_by
 from tb_opgraph.plugin import layer_routes
 from tests.support.page_logs import PARAMETERS, STEPS
 
@@ -20,7 +21,10 @@ def test_overview_adds_up_to_the_op_time(routes, model, op_us):
     assert overview["wall_time"]["mean_us"] == pytest.approx(
         statistics.mean(step.wall_us for step in model.steps)
     )
-    assert overview["costliest"]["types"][0]["name"] == "MatMul"
+    costliest = overview["costliest"]["types"][0]
+    by_type = totals_by(model.ops, lambda op: op.type)
+    assert costliest["cost"]["self"] == pytest.approx(by_type[costliest["name"]].mean_us)
+    assert costliest["name"] == max(by_type, key=lambda name: by_type[name].mean_us or 0)
     assert overview["parameters"] == PARAMETERS
 
 
@@ -59,11 +63,15 @@ def test_a_layer_pairs_forward_ops_with_their_backward_ops(routes):
     assert [variable["status"] for variable in layer["variables"]].count("updated") == 2
 
 
-def test_a_large_layer_lists_its_costliest_ops_and_counts_the_rest(routes, model, monkeypatch):
+def test_a_large_layer_lists_its_costliest_ops_and_counts_the_rest(routes, monkeypatch):
+    def cost(pair):
+        return sum(op["self"] or 0 for op in [pair["forward"], *pair["backward"]])
+
+    every_pair = routes.json("layer", run="model", layer="net")["pairs"]
     monkeypatch.setattr(layer_routes, "MAX_LISTED", 2)
     layer = routes.json("layer", run="model", layer="net")
     listed = len(layer["unpaired"]) + sum(1 + len(pair["backward"]) for pair in layer["pairs"])
-    assert [pair["forward"]["type"] for pair in layer["pairs"]] == ["MatMul", "MatMul"]
+    assert sorted(layer["pairs"], key=cost) == sorted(every_pair, key=cost)[-2:]
     assert listed + layer["unlisted_count"] == layer["op_count"]
 
 

@@ -12,12 +12,17 @@ function read(key: string): string | null {
   return new URLSearchParams(entries().join("&")).get(PREFIX + key);
 }
 
+/** Half a surrogate pair, as in a file name that is not UTF-8, cannot be put in a URL. */
+function encode(text: string): string {
+  return encodeURIComponent(text.replace(/\p{Surrogate}/gu, "\ufffd"));
+}
+
 /** Leaves the entries of TensorBoard and of other plugins exactly as they are. */
 function write(): void {
   const others = entries().filter((entry) => entry && !entry.startsWith(PREFIX));
   const ours = [...params]
     .filter(([, { value, fallback }]) => value.peek() !== fallback)
-    .map(([key, { value }]) => `${PREFIX}${key}=${encodeURIComponent(value.peek())}`);
+    .map(([key, { value }]) => `${PREFIX}${key}=${encode(value.peek())}`);
   const url = new URL(parent.location.href);
   url.hash = [...others, ...ours].join("&");
   if (url.href !== parent.location.href) parent.history.replaceState(parent.history.state, "", url);
