@@ -22,6 +22,9 @@ SCOPE_PHASES: Mapping[Scope, tuple[Phase, ...]] = {
 }
 
 
+_ARGUMENTS = ("_Arg", "Placeholder")
+
+
 @dataclass(frozen=True, slots=True)
 class Hierarchy:
     scope: Scope
@@ -105,7 +108,7 @@ def _without_plumbing(ops: Sequence[Op]) -> list[Op]:
 def _is_step_input(op: Op) -> bool:
     """Variables and iterators are arguments too, but they come as handles."""
     return (
-        op.type in ("_Arg", "Placeholder")
+        op.type in _ARGUMENTS
         and op.parent is None
         and op.variable is None
         and all(output.dtype != "resource" for output in op.outputs or ())
@@ -219,7 +222,9 @@ class _Tree:
 
 
 def _label(op: Op) -> str:
-    """The op's name without what the groups around it already say."""
+    """The op's name without what the groups around it already say. A variable goes by its own."""
+    if op.variable and op.phase == "forward" and op.type in _ARGUMENTS:
+        return op.variable.rpartition("/")[2]
     name = op.name.removeprefix(f"{op.parent}/") if op.parent else op.name
     if op.layer:
         name = f"/{name}".rpartition(f"/{op.layer}/")[2].removeprefix("/")
