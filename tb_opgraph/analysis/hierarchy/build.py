@@ -1,15 +1,15 @@
 """Groups the ops of one pass, or of the whole step, by layer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from tb_opgraph.analysis.hierarchy.boxes import Box, connect
-from tb_opgraph.analysis.hierarchy.dataflow import BRANCHES, LOOPS, Dataflow, split_tensor
+from tb_opgraph.analysis.hierarchy.dataflow import BRANCHES, Dataflow, split_tensor
 from tb_opgraph.analysis.hierarchy.split import arrange
-from tb_opgraph.analysis.op_types import PLUMBING
+from tb_opgraph.analysis.op_types import LOOPS, PLUMBING
 from tb_opgraph.analysis.totals import enclosing_layers
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import KerasLayer, Op, Snapshot
@@ -48,7 +48,7 @@ def build_hierarchy(snapshot: Snapshot, scope: Scope, plumbing: bool = False) ->
     phases = SCOPE_PHASES[scope]
     ops = [op for op in _in_order(snapshot) if op.phase in phases and op.name not in inner]
     if not plumbing:
-        ops = _without_plumbing(ops)
+        ops = _without_plumbing(ops, inner)
 
     tree = _Tree(snapshot.ops_by_name, scope)
     if "forward" in phases and not has_graph(snapshot):
@@ -92,9 +92,11 @@ def _in_order(snapshot: Snapshot) -> Sequence[Op]:
     return [snapshot.ops[index] for index in np.argsort(first_us, kind="stable").tolist()]
 
 
-def _without_plumbing(ops: Sequence[Op]) -> list[Op]:
+def _without_plumbing(ops: Sequence[Op], holders: Iterable[str]) -> list[Op]:
     working = {op.layer for op in ops if op.type not in PLUMBING}
     working = {scope for layer in working for scope in enclosing_layers(layer)}
+    # A loop or a branch hands out its results through identities, in a scope of its own name.
+    working.update(holders)
     return [
         op
         for op in ops

@@ -2,9 +2,9 @@
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 
+from tb_opgraph.analysis.op_types import LOOPS
 from tb_opgraph.model.snapshot import Op
 
-LOOPS = frozenset({"While", "StatelessWhile"})
 BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 # The ops that can be looked through: each hands on its input.
 PASSING = frozenset(
