@@ -48,9 +48,11 @@ class Callback(tf.keras.callbacks.Callback):  # type: ignore[misc]
         super().__init__()
         self._options = Options.checked(logdir, skip, steps, sources)
         self._fit: _Fit | None = None
+        self._has_fitted = False
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.on_train_end()
+        self._has_fitted = True
         report = Report(self._options.logdir)
         if (backend := tf.keras.backend.backend()) != "tensorflow":
             report.warn(f"nothing is logged, because Keras runs on {backend} and not TensorFlow")
@@ -65,6 +67,10 @@ class Callback(tf.keras.callbacks.Callback):  # type: ignore[misc]
     def on_test_begin(self, logs: Any = None) -> None:
         if self._fit is not None:
             self._fit.follow_validation()
+        self._warn_unless_fitted()
+
+    def on_predict_begin(self, logs: Any = None) -> None:
+        self._warn_unless_fitted()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._fit is not None:
@@ -74,6 +80,13 @@ class Callback(tf.keras.callbacks.Callback):  # type: ignore[misc]
         fit, self._fit = self._fit, None
         if fit is not None:
             fit.close()
+
+    def _warn_unless_fitted(self) -> None:
+        if not self._has_fitted:
+            Report(self._options.logdir).warn(
+                "Callback logs only in fit. For the graph of a model that is not being trained, "
+                "use tb_opgraph.log_graph(model, example, logdir=...)"
+            )
 
 
 def _calling_list(frames: Sequence[FrameType]) -> Any:
