@@ -1,11 +1,14 @@
 """The one public route: a snapshot as a streamed download, whole or filtered."""
 
 import re
+from contextlib import suppress
 
 from werkzeug.wrappers import Response
 
 from tb_opgraph.export.csv_export import csv_chunks
 from tb_opgraph.export.json_export import json_chunks
+from tb_opgraph.model.errors import NotFoundError
+from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.plugin.op_filter import read_filter
 from tb_opgraph.plugin.query import Query
 
@@ -16,7 +19,7 @@ MAX_STEM_CHARACTERS = 120
 def export(query: Query) -> Response:
     extension = query.choice("format", FORMATS) or "json"
     write, mimetype = FORMATS[extension]
-    snapshot = query.snapshot()
+    snapshot = _current_snapshot(query)
     chosen = read_filter(snapshot, query)
     ops = [snapshot.ops[position] for position in chosen.positions().tolist()]
     is_whole = len(ops) == len(snapshot.ops)
@@ -36,6 +39,15 @@ def export(query: Query) -> Response:
         mimetype=mimetype,
         headers={"Content-Disposition": f'attachment; filename="{name}"'},
     )
+
+
+def _current_snapshot(query: Query) -> Snapshot:
+    """A script has no reload button: what it leaves open, or names in vain, is looked for anew."""
+    if query.optional("snapshot"):
+        with suppress(NotFoundError):
+            return query.snapshot()
+    query.logdir.refresh()
+    return query.snapshot()
 
 
 def file_name(parts: list[str], extension: str) -> str:

@@ -11,7 +11,7 @@ from tb_opgraph.plugin.query import Query
 
 
 def refresh(query: Query) -> object:
-    query.loader.read("refresh", "Looking for new logs", lambda _: query.logdir.refresh())
+    query.loader.read("refresh", "Looking for logs", lambda _: query.logdir.refresh())
     return {}
 
 
@@ -34,6 +34,7 @@ def snapshots(query: Query) -> object:
     )
     return {
         "run": run,
+        "default": listing.default and listing.default.name,
         "snapshots": list(listing.snapshots),
         "findings": _findings(listing.findings),
     }

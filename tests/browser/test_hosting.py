@@ -6,8 +6,8 @@ from importlib.resources import files
 
 import jsonschema
 from playwright.sync_api import expect
-from tb_opgraph.export.json_export import json_chunks
 
+from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.logdir import Logdir
 from tests.support.tensorboard_server import tensorboard
 
@@ -69,6 +69,10 @@ def test_the_reload_button_picks_up_the_first_logs_and_keeps_the_place(
         expect(runs.get_by_role("option")).to_have_text(["first", "second"])
         expect(runs).to_have_value("first")
         expect(tab.panel.get_by_role("heading")).to_have_text(selected)
+
+        shutil.copytree(page_logs / "graph_only", tmp_path / "third")
+        tab.page.reload()
+        expect(runs.get_by_role("option")).to_have_text(["first", "second", "third"])
         tab.page.close()
 
 

@@ -188,7 +188,7 @@ def test_what_is_missing_comes_with_the_lines_that_log_it(open_tab):
     tab = open_tab(run="graph_only")
     expect(tab.frame.get_by_role("heading", name="No timing")).to_be_visible()
     tab.pick("Run", "scalars")
-    expect(tab.frame.get_by_role("heading", name="holds no graph and no profile")).to_be_visible()
+    expect(tab.frame.get_by_role("heading", name="has no step to show")).to_be_visible()
     expect(tab.frame.locator("pre").first).to_contain_text("tb_opgraph.")
 
 

@@ -127,9 +127,10 @@ def test_refresh_finds_new_runs_and_keeps_the_revision_of_old_ones(page_logs, tm
     assert routes.json("outline", run="first")["revision"] == revision
 
 
-def test_a_folder_name_that_is_not_utf8_leaves_the_other_runs(page_logs, tmp_path):
+def test_a_folder_name_that_is_not_utf8_is_a_run_like_any_other(page_logs, tmp_path):
     for name in ("good", os.fsdecode(b"caf\xe9")):
         shutil.copytree(page_logs / "graph_only", tmp_path / name)
-    runs = Routes(Logdir.at(str(tmp_path))).json("runs")["runs"]
+    routes = Routes(Logdir.at(str(tmp_path)))
+    runs = routes.json("runs")["runs"]
     assert len(runs) == 2
-    assert "good" in runs
+    assert [routes.json("outline", run=run)["run"] for run in runs] == runs

@@ -2,13 +2,16 @@ import csv
 import io
 import json
 import re
+import shutil
 
 import pytest
+
 from tb_opgraph.export.csv_export import csv_chunks
 from tb_opgraph.export.json_export import json_chunks
-
+from tb_opgraph.logdir import Logdir
 from tb_opgraph.plugin.export_route import file_name
 from tests.support.page_logs import ODD_RUN
+from tests.support.routes import Routes
 
 
 @pytest.mark.parametrize(("extension", "write"), [("json", json_chunks), ("csv", csv_chunks)])
@@ -48,3 +51,12 @@ def test_an_odd_run_gets_a_plain_file_name(routes):
 @pytest.mark.parametrize("part", ["../../a", 'a"\r\nX: y', "=cmd|' /C x'!A0", "日本語", "x" * 999])
 def test_file_names_are_short_and_plain(part):
     assert re.fullmatch(r"opgraph[\w-]{0,120}\.csv", file_name(["opgraph", part], "csv"), re.ASCII)
+
+
+def test_it_finds_runs_that_were_written_since_the_last_reload(page_logs, logdir, tmp_path):
+    routes = Routes(Logdir.at(str(tmp_path)))
+    assert routes.once("export").status_code == 404
+    named = {"snapshot": logdir.snapshot("graph_only").name}
+    for run, parameters in [("first", {}), ("second", named)]:
+        shutil.copytree(page_logs / "graph_only", tmp_path / run)
+        assert routes.json("export", run=run, **parameters)["run"] == run

@@ -80,10 +80,10 @@ function NothingOpen({ selection }: { selection: Selection }) {
       </Notice>
     );
   }
-  const isEmpty = listing ? listing.snapshots.length === 0 : runs?.runs.length === 0;
+  const isEmpty = listing ? !selection.snapshot : runs?.runs.length === 0;
   if (!isEmpty) return <Loading progress={waiting.progress} />;
   const title = listing
-    ? `Run “${listing.run}” holds no graph and no profile`
+    ? `Run “${listing.run}” has no step to show`
     : "No graph or profile was found";
   if (findings.length === 0) return <NotLogged title={title} />;
   return (

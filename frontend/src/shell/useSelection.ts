@@ -13,6 +13,8 @@ interface Runs {
 
 interface Listing {
   run: string;
+  /** Null if the run holds nothing, or only set-up graphs. */
+  default: string | null;
   snapshots: SnapshotInfo[];
   findings: Finding[];
 }
@@ -29,14 +31,19 @@ export interface Selection {
 
 export function useSelection(): Selection {
   const version = reloads.value;
-  const runs = useData<Runs>("runs", {}, version);
-  const best = useData<{ run: string | null }>(run.value ? null : "default_run", {}, version);
-  // Without a run that holds anything, the first one explains what is missing.
-  const runName = run.value || (best.data && (best.data.run ?? runs.data?.runs[0]));
+  // The server knows the logdir as it was at the last reload, which may be long ago.
+  const refreshed = useData("refresh");
+  const runs = useData<Runs>(refreshed.loading ? null : "runs", {}, version);
+  const best = useData<{ run: string | null }>(
+    refreshed.loading || run.value ? null : "default_run",
+    {},
+    version,
+  );
+  const runName = refreshed.loading ? undefined : run.value || best.data?.run || undefined;
 
   const listed = useData<Listing>(runName ? "snapshots" : null, { run: runName }, version);
   const listing = listed.data?.run === runName ? listed.data : undefined;
-  const name = snapshot.value || listing?.snapshots[0]?.name;
+  const name = snapshot.value || listing?.default || undefined;
 
   const params = { run: runName, snapshot: name };
   const loaded = useData<OpenedSnapshot>(listing && name ? "outline" : null, params, version);
@@ -62,7 +69,7 @@ export function useSelection(): Selection {
   const requests = [runs, best, listed, loaded];
   const waiting =
     requests.find((request) => request.error !== undefined) ??
-    requests.findLast((request) => request.loading) ??
+    [refreshed, ...requests].findLast((request) => request.loading) ??
     loaded;
   return { runs: runs.data, run: runName, listing, snapshot: name, outline, waiting };
 }
