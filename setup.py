@@ -40,7 +40,7 @@ setup(
         ],
     },
     entry_points={
-        "console_scripts": ["tb-opgraph = tb_opgraph.cli:main"],
+        "console_scripts": ["tb-opgraph = tb_opgraph.cli:run"],
         "tensorboard_plugins": ["opgraph = tb_opgraph.plugin:OpGraphPlugin"],
     },
     classifiers=[

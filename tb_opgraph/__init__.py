@@ -1,1 +1,33 @@
-"""See every op of a TensorFlow training step."""
+"""See every op of a TensorFlow training step. What is named here is the public Python API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tb_opgraph.capture.callback import Callback as Callback
+    from tb_opgraph.capture.loop import record as record
+    from tb_opgraph.capture.static_graph import log_graph as log_graph
+    from tb_opgraph.model.errors import LogError as LogError
+    from tb_opgraph.model.snapshot import Snapshot as Snapshot
+    from tb_opgraph.opening import load as load
+
+# Imported on first use: only capturing needs TensorFlow, and TensorBoard starts with every plugin.
+_MODULES = {
+    "Callback": "capture.callback",
+    "record": "capture.loop",
+    "log_graph": "capture.static_graph",
+    "load": "opening",
+    "Snapshot": "model.snapshot",
+    "LogError": "model.errors",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

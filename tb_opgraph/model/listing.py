@@ -23,7 +23,11 @@ class SnapshotInfo:
 @dataclass(frozen=True, slots=True)
 class RunListing:
     run: str
-    # The best first: the first one is the default.
+    # The best first.
     snapshots: Sequence[SnapshotInfo]
     # Damage, kinds that are not read and, without snapshots, why there are none.
     findings: Sequence[Finding]
+
+    @property
+    def default(self) -> SnapshotInfo | None:
+        return next((info for info in self.snapshots if not info.trivial), None)

@@ -1,7 +1,7 @@
 """The analysed step that the page, the command line and the Python API all show."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,6 +13,8 @@ from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.profile import Indices, Lane, Microseconds, Profile, Step
+
+EXPORT_FORMAT, EXPORT_VERSION = "tb-opgraph", 1
 
 Origin = Literal["graph", "runtime", "profile"]
 # "inlined": a call, loop or branch that ran as the ops inside it.
@@ -164,7 +166,9 @@ class Snapshot:
     # The share of op time that is on ops of the logged graph, or on the runtime's rewrites of them.
     joined_share: float | None = None
     # None without timing, and in a snapshot that was read from an export.
-    timeline: Timeline | None = field(default=None)
+    timeline: Timeline | None = None
+    # True if it was read from an export that holds only some of the ops.
+    filtered: bool = False
 
     @property
     def profiled_steps(self) -> int:

@@ -1,0 +1,3 @@
+from tb_opgraph.cli import run
+
+run()

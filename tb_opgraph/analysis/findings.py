@@ -1,0 +1,242 @@
+"""What the user should know about a step. A new finding is one function, listed at the end."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tb_opgraph.analysis import advice
+from tb_opgraph.analysis.dataflow import Dataflow
+from tb_opgraph.analysis.inlining import FlatGraph
+from tb_opgraph.analysis.runtime.joining import Joined
+from tb_opgraph.model.device_names import may_be_same_device, short_device
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.snapshot import Op, Snapshot
+
+# No gradient passes these.
+_CUTS = frozenset(
+    {
+        "StopGradient", "PreventGradient", "ArgMax", "ArgMin", "Round", "Rint", "Floor", "Ceil",
+        "Sign", "Greater", "GreaterEqual", "Less", "LessEqual", "Equal", "NotEqual", "OneHot",
+        "PyFunc", "PyFuncStateless", "Shape", "ZerosLike", "OnesLike",
+    }
+)  # fmt: skip
+_LISTED = 5
+_MAX_SEPARATE_FINDINGS = 10
+_LOW_JOINED_SHARE = 0.9
+
+
+@dataclass(slots=True)
+class Evidence:
+    snapshot: Snapshot
+    flat: FlatGraph
+    flow: Dataflow
+    users: list[list[int]]
+    joined: Joined
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _no_gradient(evidence: Evidence) -> Iterator[Finding]:
+    flat = evidence.flat
+    variables = [v for v in evidence.snapshot.variables if v.status == "no_gradient"]
+    if not variables:
+        return
+    cuts = _cuts(evidence)
+    reads: dict[str | None, list[int]] = {}
+    for index in evidence.flow.reads:
+        if flat.ops[index].phase == "forward":
+            reads.setdefault(flat.ops[index].variable, []).append(index)
+    groups: dict[int | None, list[str]] = {}
+    for variable in variables:
+        found = [cuts.get(index) for index in reads.get(variable.name, ())]
+        cut = found[0] if found and None not in found else None
+        groups.setdefault(
+            cut if cut in groups or len(groups) < _MAX_SEPARATE_FINDINGS else None, []
+        ).append(variable.name)
+    is_certain = all(variable.trainable for variable in variables)
+    for cut, names in groups.items():
+        them = "it" if len(names) == 1 else "them"
+        message = f"The forward pass reads {listed(names)}, and no gradient updates {them}."
+        fix = "If it should train, pass it to tape.gradient and to the optimizer."
+        ops = [flat.ops[index].name for name in names for index in reads.get(name, ())]
+        if cut is not None:
+            message += f" {flat.ops[cut].name} ({flat.ops[cut].type}) cuts the path to the loss."
+            fix = "If it should train, remove that op from the path, or give it a custom gradient."
+            ops.insert(0, flat.ops[cut].name)
+        note = "It is marked as trainable, though it" if is_certain else "It"
+        yield Finding(
+            "no_gradient", message, f"{note} may be frozen on purpose. {fix}", ops=tuple(ops)
+        )
+
+
+def _cuts(evidence: Evidence) -> dict[int, int]:
+    """For each forward op from which every path ends at an op without a gradient: such an op."""
+    ops, cuts = evidence.flat.ops, {}
+    for index in reversed(range(len(ops))):
+        op = ops[index]
+        if op.phase != "forward":
+            continue
+        to_integer = op.type == "Cast" and "float" not in str(op.details.attr("DstT"))
+        if op.type in _CUTS or to_integer:
+            cuts[index] = index
+            continue
+        onward = [u for u in evidence.users[index] if ops[u].phase == "forward" and u > index]
+        onward = [
+            u for u in onward if u not in evidence.flat.bodies and u not in evidence.flow.writes
+        ]
+        if onward and all(user in cuts for user in onward):
+            cuts[index] = max((cuts[u] for u in onward), key=lambda c: ops[c].type != "Shape")
+    return cuts
+
+
+def _unused_variables(evidence: Evidence) -> Iterator[Finding]:
+    if names := [v.name for v in evidence.snapshot.variables if v.op is None and v.trainable]:
+        yield Finding(
+            "unused_variable",
+            f"The step never uses {counted(len(names), 'trainable variable')}: {listed(names)}.",
+            "Call the layer in the model's forward pass, or remove it.",
+        )
+
+
+def is_misplaced(op: Op) -> bool:
+    requested, device = op.requested_device, op.device
+    return bool(requested and device) and not may_be_same_device(requested or "", device or "")
+
+
+def _misplaced(evidence: Evidence) -> Iterator[Finding]:
+    moves: dict[tuple[str, str], list[str]] = {}
+    for op in evidence.snapshot.ops:
+        if op.requested_device and is_misplaced(op):
+            moves.setdefault((op.requested_device, op.device or ""), []).append(op.name)
+    for (requested, device), names in moves.items():
+        yield Finding(
+            "placed_elsewhere",
+            f"{counted(len(names), 'op')} asked for {short_device(requested)} and ran on "
+            f"{short_device(device)}: {listed(names)}.",
+            "The device may be missing, have no kernel for the op, or not hold its variable. "
+            "To get an error that says which:\n    tf.config.set_soft_device_placement(False)",
+            ops=tuple(names),
+        )
+
+
+def _no_backward(evidence: Evidence) -> Iterator[Finding]:
+    ops = evidence.flat.ops
+    if ops and not any(op.phase == "backward" for op in ops):
+        yield Finding(
+            "no_backward_pass",
+            "The logged graph has no backward pass: it is the model alone, or an inference step.",
+            advice.CAPTURE,
+            "info",
+        )
+
+
+def _no_timing(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.flat.ops and not evidence.snapshot.steps:
+        message = "No profile belongs to this graph, so its ops have no times."
+        yield Finding("no_timing", message, advice.PROFILE, "info")
+
+
+def _no_graph(evidence: Evidence) -> Iterator[Finding]:
+    snapshot = evidence.snapshot
+    if evidence.flat.ops:
+        return
+    if snapshot.ops:
+        message = (
+            "No graph was logged for this profile. Phases and layers come from op names alone, "
+            "which is the weaker evidence, and there are no edges, shapes or variables."
+        )
+        yield Finding("no_graph", message, advice.CAPTURE, "info")
+    elif snapshot.keras_layers:
+        message = "Keras' TensorBoard callback logged the model's layers, and no ops."
+        yield Finding("keras_layers_only", message, advice.CAPTURE)
+
+
+def _unjoined(evidence: Evidence) -> Iterator[Finding]:
+    share, joined = evidence.snapshot.joined_share, evidence.joined
+    if share is not None and share < _LOW_JOINED_SHARE:
+        rows = [joined.ops[index] for index in (*joined.unexplained, *joined.shared)]
+        rows.sort(key=lambda op: -op.timing.self_us if op.timing else 0)
+        yield Finding(
+            "time_outside_graph",
+            f"{1 - share:.0%} of the op time is on ops that the logged graph does not hold, such "
+            "as the input pipeline, eager ops or another function. They are rows of their own, "
+            "with phases and layers from their names.",
+            advice.CAPTURE,
+            "info",
+            tuple(op.name for op in rows),
+        )
+    if names := [joined.ops[index].name for index in joined.shared]:
+        yield Finding(
+            "shared_names",
+            f"Several calls hold ops of the same names, which the profile does not tell apart. "
+            f"Their time is on {counted(len(names), 'row')} of their own, in the layer around them.",
+            "Nothing is lost. To split the time, profile a model that holds one such call.",
+            "info",
+            tuple(names),
+        )
+
+
+def _mixed_fusions(evidence: Evidence) -> Iterator[Finding]:
+    ops, parts = evidence.joined.ops, ("forward", "backward", "optimizer")
+    mixed = {
+        ops[owner].name: None
+        for member, owner in evidence.joined.xla_members.items()
+        if ops[member].phase != ops[owner].phase and ops[member].phase in parts
+    }
+    if mixed:
+        yield Finding(
+            "mixed_fusion",
+            f"XLA fused ops of different phases into {counted(len(mixed), 'op')}, each of which "
+            f"has its fusion's whole time: {listed(list(mixed))}.",
+            "For an exact split by phase, profile a few steps with jit_compile=False.",
+            "info",
+            tuple(mixed),
+        )
+
+
+def _damaged_graph(evidence: Evidence) -> Iterator[Finding]:
+    flat, fix = evidence.flat, "The rest of the graph is shown. Log it again to see it whole."
+    for code, names, fault in (
+        ("dangling_inputs", flat.dangling, "with an input that is not in the graph"),
+        ("duplicate_names", flat.renamed, "renamed because the name was taken"),
+        (
+            "unopened_calls",
+            flat.unopened,
+            "whose function is missing, recursive or nested too deep",
+        ),
+    ):
+        if names := list(dict.fromkeys(names)):
+            message = f"{counted(len(names), 'op')} {fault}: {listed(names)}."
+            yield Finding(code, message, fix, ops=tuple(names))
+
+
+def _pytorch_graph(evidence: Evidence) -> Iterator[Finding]:
+    if any(op.type.startswith(("aten::", "prim::")) for op in evidence.flat.ops):
+        message = (
+            "PyTorch's add_graph wrote this graph. It holds only the forward pass, and no times."
+        )
+        yield Finding("pytorch_graph", message, "Use PyTorch's profiler for its times.", "info")
+
+
+_RULES: Sequence[Callable[[Evidence], Iterator[Finding]]] = (
+    _no_gradient,
+    _unused_variables,
+    _misplaced,
+    _damaged_graph,
+    _pytorch_graph,
+    _no_graph,
+    _no_backward,
+    _no_timing,
+    _unjoined,
+    _mixed_fusions,
+)
+
+
+def find_findings(evidence: Evidence) -> list[Finding]:
+    return [finding for rule in _RULES for finding in rule(evidence)]

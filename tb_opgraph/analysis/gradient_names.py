@@ -1,0 +1,76 @@
+"""The names that TensorFlow gives to backward ops, and the user's names that only look like them."""
+
+import re
+
+from tb_opgraph.analysis.dataflow import Dataflow
+from tb_opgraph.analysis.inlining import FlatGraph, Frame
+
+TAPE_SCOPE = "gradient_tape/"
+GRAD_SUFFIX = re.compile(r"_grad(?:_\d+)?/")
+# tf.gradients: "gradients/<forward op>_grad/...". The scope is numbered from its second use on.
+SYMBOLIC_SCOPE = re.compile(r"(?:^|.*?/)gradients(?:_\d+)?/")
+BACKWARD_FUNCTION = re.compile(r"__backward_")
+
+
+def find_gradient_names(flat: FlatGraph, flow: Dataflow) -> dict[int, str]:
+    """The ops that are backward by name, each with its gradient scope; "" for a backward call."""
+    first_reads = set({variable: op for op, variable in reversed(flow.reads.items())}.values())
+    scope_of: dict[int, str] = {}
+    for frame in flat.frames:
+        scope_of.update(_symbolic_gradients(flat, frame, first_reads))
+        scope_of.update(dict.fromkeys(_tape_gradients(flat, frame, first_reads), TAPE_SCOPE))
+    for caller, frames in flat.bodies.items():
+        if BACKWARD_FUNCTION.search(frames[0].function):
+            scope_of.setdefault(caller, "")
+    return scope_of
+
+
+def _tape_gradients(flat: FlatGraph, frame: Frame, first_reads: set[int]) -> list[int]:
+    """A gradient is never the first to read a variable: such a scope is the user's own layer."""
+    named = [i for i in frame.members if flat.local_names[i].startswith(TAPE_SCOPE)]
+    if frame.role or first_reads.isdisjoint(named):
+        return named
+    # The real ones come after the seed that the tape starts from.
+    last_read = max(first_reads.intersection(named))
+    seeds = (i for i in frame.members if i > last_read and is_seed_name(flat.local_names[i]))
+    start = next(seeds, len(flat.ops))
+    return [i for i in named if i > start]
+
+
+def is_seed_name(name: str) -> bool:
+    """A tape starts from `ones`, or from `ones_like` where the shape is not static."""
+    return name.rpartition("/")[2].rstrip("0123456789").rstrip("_") in ("ones", "ones_like")
+
+
+def _symbolic_gradients(flat: FlatGraph, frame: Frame, first_reads: set[int]) -> dict[int, str]:
+    names = flat.local_names
+    proven: set[str] = set()
+    likely: set[str] = set()
+    for index in frame.members:
+        name = names[index]
+        if "_grad" not in name or name.startswith(TAPE_SCOPE) or not GRAD_SUFFIX.search(name):
+            continue
+        usual = SYMBOLIC_SCOPE.match(name)
+        if usual and usual[0] in proven:
+            continue
+        if scope := _scope_before_forward_name(name, index, frame):
+            proven.add(scope)
+        elif usual and GRAD_SUFFIX.search(name, usual.end()):
+            likely.add(usual[0])  # a backward function names ops that are in another function
+    likely -= {s for s in likely for read in first_reads if names[read].startswith(s)}
+    scopes = tuple(sorted(proven | likely, key=len))
+    return {
+        index: next(scope for scope in scopes if names[index].startswith(scope))
+        for index in (frame.members if scopes else ())
+        if names[index].startswith(scopes)
+    }
+
+
+def _scope_before_forward_name(name: str, index: int, frame: Frame) -> str | None:
+    """In "<scope>/<an earlier op>_grad/...", the scope."""
+    for suffix in reversed(list(GRAD_SUFFIX.finditer(name))):
+        cut = 0
+        while cut := name.find("/", cut, suffix.start()) + 1:
+            if frame.by_name.get(name[cut : suffix.start()], index) < index:
+                return name[:cut]
+    return None

@@ -1,0 +1,162 @@
+"""Phase and layer of the ops that only a profile knows. Names are the weaker evidence."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from tb_opgraph.analysis.gradient_names import GRAD_SUFFIX, SYMBOLIC_SCOPE, TAPE_SCOPE
+from tb_opgraph.analysis.gradient_types import can_create
+from tb_opgraph.analysis.op_types import (
+    PLUMBING,
+    is_data_source,
+    is_fused_update,
+    is_heavy,
+    is_report,
+    is_write,
+)
+from tb_opgraph.analysis.runtime.names import innermost_name, rewritten_names
+from tb_opgraph.analysis.scopes import ScopeLayers, join, unnumbered
+from tb_opgraph.analysis.totals import enclosing_layers
+from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.profile import Label
+from tb_opgraph.model.snapshot import Op
+
+_OPTIMIZER = re.compile(
+    r"(?:^|/)(?:adam(?:_?w|ax|_?weight_?decay)?|nadam|sgd|rms_?prop|ada(?:grad|delta|factor)|ftrl"
+    r"|lamb|lion|muon|momentum|gradient_?descent|\w*optimizer|clip_by_global_norm|global_norm"
+    r"|update_\w*\d)(?:_\d+)?(?:/|$)",
+    re.I,
+)
+_METRIC = re.compile(r"^(metrics?|accuracy|\w*summar\w+|save|assert\w*)(_\d+)?/", re.I)
+_GRADIENT_TYPE = re.compile(r"Grad(V\d|Ex)?$|BackpropFilter")
+_JAX_TRANSFORM = re.compile(r"(?:transpose|jvp|vmap|checkpoint|remat\w*|custom_\w+)\((.*)\)$")
+# The names that TensorFlow gives to ops by default, which a tape also uses as scopes.
+_OP_NAME = re.compile(
+    r"([A-Z][a-z0-9]+){2,}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu|Gelu|Reshape|Squeeze"
+    r"|matmul|convolution|depthwise|separable_conv2d|conv\d?d?_transpose|einsum|Tensordot|while"
+    r"|batchnorm|moments|mul|sub|truediv|div_no_nan|pow|transpose|strided_slice|stateless_dropout"
+)
+_CONTAINER = re.compile(r"/(?:body|cond|then|else)/|(?:^|/)\w*PartitionedCall(?:_\d+)?/")
+
+
+def has_backward_names(names: Iterable[str]) -> bool:
+    return any(
+        "grad" in name and _forward_of(innermost_name(name)) is not None or "transpose(" in name
+        for name in names
+    )
+
+
+def apply_name_rules(ops: Sequence[Op], labels: Mapping[int, Label], model_prefix: str) -> None:
+    """`labels` are those of the ops to decide, by op index. The graph's ops serve as evidence."""
+    names = {i: _plain_name(label.name, model_prefix) for i, label in labels.items()}
+    targets = {i: target for i, name in names.items() if (target := _forward_of(name)) is not None}
+    forward = {op.name: op for op in ops if op.origin == "graph" and op.phase == "forward"}
+    differentiated = {s for t in set(targets.values()) for s in enclosing_layers(t[0])} - {""}
+    has_backward = bool(targets) or any("transpose(" in name for name in names.values())
+    for index, label in labels.items():
+        op, name = ops[index], names[index]
+        op.phase = (
+            "backward" if index in targets else _phase(name, label, differentiated, has_backward)
+        )
+        if op.phase == "forward":
+            forward.setdefault(name, op)
+    scopes = ScopeLayers(forward)
+    known = {s for op in forward.values() for s in enclosing_layers(op.layer)}
+    for index, label in labels.items():
+        op = ops[index]
+        if "(" in label.name:
+            op.layer = _jax_layer(label.name) if op.phase in ("forward", "backward") else None
+        elif op.phase == "forward":
+            layer = scopes.of(names[index].rpartition("/")[0])
+            op.layer = join(_caller_layer(label.name), _without_op_names(layer, known))
+            known.update(enclosing_layers(op.layer))
+    for index, (target, is_op) in targets.items():
+        op, partner = ops[index], forward.get(target)
+        if partner is not None and (
+            is_op or can_create(partner.type, op.type.removeprefix("_Mkl").removeprefix("Native"))
+        ):
+            op.forward_op, op.layer = partner.name, partner.layer
+        else:
+            scope = target.rpartition("/")[0] if is_op else target
+            op.layer = _without_op_names(scopes.of(scope), known)
+
+
+def _plain_name(name: str, model_prefix: str) -> str:
+    name = innermost_name(next(rewritten_names(name), name))
+    if model_prefix:
+        return name.removeprefix(model_prefix).replace(TAPE_SCOPE + model_prefix, TAPE_SCOPE)
+    return name
+
+
+def _forward_of(name: str) -> tuple[str, bool] | None:
+    """For a backward name: the forward op and True, or just the forward scope and False."""
+    if "grad" not in name:
+        return None
+    end = 0
+    while scope := SYMBOLIC_SCOPE.match(name[end:]):
+        end += scope.end()
+    if end and (suffix := GRAD_SUFFIX.search(name, end)):
+        return name[end : suffix.start()], True
+    if end and name[end:].startswith(("AddN", "Fill", "zeros", "grad_ys", "Shape", "ones")):
+        return "", False
+    if TAPE_SCOPE in name and f"/{TAPE_SCOPE}" in f"/{name}":
+        return name.rpartition(TAPE_SCOPE)[2].rpartition("/")[0], False
+    return None
+
+
+def _phase(name: str, label: Label, differentiated: set[str], has_backward: bool) -> Phase:
+    op_type, scope = label.type, name.rpartition("/")[0]
+    if label.in_dataset or is_data_source(op_type):
+        return "input"
+    if "transpose(" in name or _GRADIENT_TYPE.search(op_type):
+        return "backward"
+    if is_fused_update(op_type):
+        return "optimizer"
+    if label.eager or is_report(op_type):
+        return "other"
+    # A scope that has gradients is a layer, whatever it is called.
+    if "jvp(" in name or scope in differentiated or name in differentiated:
+        return "forward"
+    optimizer = _OPTIMIZER.search(name)
+    if has_backward and optimizer and name[: optimizer.end()].rstrip("/") not in differentiated:
+        return "optimizer"
+    if _METRIC.match(name) or op_type.startswith(("_Send", "_Recv", "Memcpy", "Memset")):
+        return "other"
+    if scope or is_heavy(op_type):
+        return (
+            "forward" if op_type != "XlaInstruction" and not name.startswith("Func/") else "other"
+        )
+    if op_type == "AddN" and has_backward:
+        return "backward"
+    is_bookkeeping = (
+        op_type in PLUMBING or is_write(op_type) or op_type == name or "Call" in op_type
+    )
+    return "other" if has_backward or is_bookkeeping else "forward"
+
+
+def _caller_layer(name: str) -> str | None:
+    """Names start afresh in a call, so its own scope goes in front."""
+    container = _CONTAINER.search(name)
+    if container is None or "PartitionedCall" not in container[0]:
+        return None
+    return name[: container.start()] or None
+
+
+def _without_op_names(layer: str | None, known: set[str]) -> str | None:
+    """An op that was fused or never timed is not there to show that a scope is its own."""
+    if layer is None or layer in known:
+        return layer
+    first, *rest = layer.split("/")
+    kept = [part for part in rest if not _OP_NAME.fullmatch(unnumbered(part))]
+    is_op = not rest and _OP_NAME.fullmatch(unnumbered(first))
+    return None if is_op else "/".join([first, *kept])
+
+
+def _jax_layer(name: str) -> str | None:
+    """ "transpose(jvp(Net))/dense/dot_general" is in the layer "Net/dense"."""
+    parts = []
+    for part in re.findall(r"(?:[^/()]|\((?:[^()]|\([^()]*\))*\))+", name)[:-1]:
+        while inner := _JAX_TRANSFORM.match(part):
+            part = inner[1]
+        if part and "(" not in part and "->" not in part:
+            parts.append(part)
+    return "/".join(parts) or None

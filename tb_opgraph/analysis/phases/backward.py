@@ -1,0 +1,123 @@
+"""Finds the backward passes: the stretches of the step that a gradient call created."""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+
+from tb_opgraph.analysis.gradient_names import TAPE_SCOPE, is_seed_name
+from tb_opgraph.analysis.phases.sequence import StepSequence
+
+# How a tape sums the gradients that reach one tensor, dense or sparse.
+SUMS = frozenset({"AddN", "ConcatV2"})
+
+
+@dataclass(slots=True)
+class Pass:
+    """The first and the last unit of one backward pass."""
+
+    first: int
+    last: int
+
+
+def find_backward_passes(step: StepSequence) -> list[Pass]:
+    passes: list[Pass] = []
+    read: set[int] = set()
+    scopes: set[str] = set()
+    gap: list[int] = []
+    for unit in step.units:
+        scope = step.named.get(unit)
+        if scope is None:
+            gap.append(unit)
+            continue
+        if gap or not passes:
+            first_reads = {v for u in gap for v in step.reads.get(u, ())} - read
+            read |= first_reads
+            if scope not in (TAPE_SCOPE, "") and scope not in scopes:
+                passes.append(Pass(unit, unit))  # tf.gradients keeps its seed in its scope
+            elif (seed := _seed(step, gap, passes)) is not None:
+                passes.append(Pass(_with_own_inputs(step, seed), unit))
+            elif not passes or (first_reads and not _continues(step, gap, passes[-1])):
+                passes.append(Pass(unit, unit))
+            gap = []
+        scopes.add(scope)
+        passes[-1].last = unit
+    custom_gradients = [
+        unit
+        for unit in step.units
+        if step.type(unit) == "IdentityN" and step.flat.ops[unit].details.attr("_gradient_op_type")
+    ]
+    for number, backward in enumerate(passes):
+        end = passes[number + 1].first if number + 1 < len(passes) else len(step.inputs)
+        marks = custom_gradients[: bisect_left(custom_gradients, backward.first)]
+        _extend_over_tail(step, backward, end, marks[-1] if marks else -1)
+    return passes
+
+
+def _seed(step: StepSequence, gap: list[int], passes: list[Pass]) -> int | None:
+    """The `ones` that a tape starts from. A model's own `ones` feeds a forward op first."""
+    candidates = [
+        unit
+        for unit in gap
+        if step.type(unit) in ("Const", "Fill", "OnesLike", "BroadcastTo")
+        and is_seed_name(step.flat.local_names[unit])
+        and step.users[unit]
+    ]
+    for unit in candidates:
+        if step.users[unit][0] in step.named:
+            return unit
+    # A loss with a custom gradient hands the seed to ops without a gradient scope.
+    starts_anew = not passes or any(unit in step.writes for unit in gap)
+    scalars = [unit for unit in candidates if _is_scalar(step, unit)]
+    return scalars[-1] if scalars and starts_anew else None
+
+
+def _is_scalar(step: StepSequence, unit: int) -> bool:
+    outputs = step.flat.ops[unit].outputs
+    return bool(outputs and outputs[0].shape == ())
+
+
+def _with_own_inputs(step: StepSequence, seed: int) -> int:
+    prefix, first = step.flat.ops[seed].name + "/", seed
+    while first > 0 and step.flat.ops[first - 1].name.startswith(prefix):
+        first -= 1
+    return first
+
+
+def _continues(step: StepSequence, gap: list[int], backward: Pass) -> bool:
+    """A custom gradient may read a new variable, but it never updates one from a gradient."""
+    return not any(unit in step.writes for unit in gap) and any(
+        backward.first <= source <= backward.last for unit in gap for source in step.inputs[unit]
+    )
+
+
+def _extend_over_tail(step: StepSequence, backward: Pass, end: int, last_custom: int) -> None:
+    """A pass can end in ops without a gradient scope: sums, and a custom gradient's body.
+
+    Such a body shows by using a forward value, which an optimizer never does.
+    """
+    units = step.units
+    tail = units[bisect_right(units, backward.last) : bisect_left(units, end)]
+    from_gradient: set[int] = set()
+    from_activation: set[int] = set()
+    for unit in tail:
+        if unit in step.writes or _starts_optimizer(step, unit):
+            return
+        inputs = step.inputs[unit]
+        direct = [source for source in inputs if backward.first <= source <= backward.last]
+        earlier = [source for source in inputs if source < backward.first]
+        if direct or not from_gradient.isdisjoint(inputs):
+            from_gradient.add(unit)
+        if any(s <= last_custom for s in earlier) or not from_activation.isdisjoint(inputs):
+            from_activation.add(unit)
+        is_sum = step.type(unit) in SUMS and direct and not earlier and _is_tape_sum(step, unit)
+        if is_sum or (unit in from_gradient and unit in from_activation):
+            backward.last = unit
+
+
+def _starts_optimizer(step: StepSequence, unit: int) -> bool:
+    """Keras passes all gradients through one IdentityN before it applies them."""
+    return step.type(unit) == "IdentityN"
+
+
+def _is_tape_sum(step: StepSequence, unit: int) -> bool:
+    """The tape leaves its sums their default names."""
+    return step.flat.local_names[unit].rpartition("/")[2].startswith(("AddN", "concat"))

@@ -1,0 +1,136 @@
+"""A snapshot as JSON, format version 1. snapshot.schema.json describes it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import orjson
+
+from tb_opgraph.analysis.totals import Total, layer_tree, step_statistics, totals_by
+from tb_opgraph.model.phase import PHASES
+from tb_opgraph.model.snapshot import EXPORT_FORMAT, EXPORT_VERSION, Op, Snapshot, Timing
+
+_OPS_PER_CHUNK = 200
+# A picosecond, which is the finest that any profile measures.
+_DECIMALS = 6
+
+
+def rounded(microseconds: float | None) -> float | None:
+    return None if microseconds is None else round(microseconds, _DECIMALS)
+
+
+def json_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator[bytes]:
+    """One op a line. With `ops`, only those are written, and the totals cover only those."""
+    chosen = snapshot.ops if ops is None else ops
+    head = {
+        "format": EXPORT_FORMAT,
+        "version": EXPORT_VERSION,
+        "run": snapshot.run,
+        "snapshot": snapshot.name,
+        "profiled_steps": snapshot.profiled_steps,
+        "filtered": snapshot.filtered or len(chosen) < len(snapshot.ops),
+        "joined_share": snapshot.joined_share,
+    }
+    yield orjson.dumps(head)[:-1] + b',\n"ops":[\n'
+    for start in range(0, len(chosen), _OPS_PER_CHUNK):
+        records = (op_record(snapshot, op) for op in chosen[start : start + _OPS_PER_CHUNK])
+        yield (b",\n" if start else b"") + b",\n".join(map(orjson.dumps, records))
+    yield b"\n]"
+    for name, records in _sections(snapshot, chosen):
+        yield b',\n"%s":[\n%s\n]' % (name.encode(), b",\n".join(map(orjson.dumps, records)))
+    yield b"}\n"
+
+
+def _sections(snapshot: Snapshot, ops: Sequence[Op]) -> Iterator[tuple[str, Any]]:
+    yield "variables", snapshot.variables
+    yield "findings", snapshot.findings
+    yield "steps", [{"name": s.name, "wall_us": rounded(s.wall_us)} for s in snapshot.steps]
+    phases = totals_by(ops, lambda op: op.phase)
+    yield "phases", [{"phase": p, **_total(phases[p])} for p in PHASES if p in phases]
+    layers = layer_tree(Snapshot(snapshot.run, snapshot.name, ops, snapshot.variables))
+    yield (
+        "layers",
+        [
+            {
+                "name": layer.name,
+                "parameters": layer.parameters,
+                **_total(layer.total),
+                "phases": {p: _total(layer.phases[p]) for p in PHASES if p in layer.phases},
+            }
+            for layer in layers.values()
+            if layer.name
+        ],
+    )
+    yield "devices", snapshot.devices
+    yield "transfers", snapshot.transfers
+    yield "keras_layers", snapshot.keras_layers
+
+
+def _total(total: Total) -> dict[str, Any]:
+    return {
+        "op_count": total.op_count,
+        "self_us": rounded(total.self_us),
+        "per_step": None if total.step_self_us is None else _statistics(total.step_self_us),
+        "flops": _count(total.flops),
+    }
+
+
+def _statistics(step_us: Any) -> dict[str, float | None]:
+    # From the rounded figures, so that an export that is read and written again is the same.
+    found = asdict(step_statistics(np.round(step_us, _DECIMALS)))
+    return {name: None if value is None else round(value, 3) for name, value in found.items()}
+
+
+def _count(value: int | None) -> int | float | None:
+    """The JSON writer holds 64 bits."""
+    return value if value is None or value < 1 << 63 else float(min(value, 10**308))
+
+
+def op_record(snapshot: Snapshot, op: Op) -> dict[str, Any]:
+    outputs = op.outputs
+    return {
+        "name": op.name,
+        "type": op.type or None,
+        "parent": op.parent,
+        "origin": op.origin,
+        "phase": op.phase,
+        "evidence": op.evidence,
+        "layer": op.layer,
+        "forward_op": op.forward_op,
+        "backward_ops": list(snapshot.backward_ops.get(op.name, ())),
+        "variable": op.variable,
+        "inputs": list(op.inputs),
+        "control_inputs": list(op.control_inputs),
+        "outputs": None
+        if outputs is None
+        else [
+            {"dtype": o.dtype, "shape": None if o.shape is None else list(o.shape)} for o in outputs
+        ],
+        "attrs": dict(op.attrs),
+        "requested_device": op.requested_device,
+        "device": op.device,
+        "fate": op.fate,
+        "ran_as": op.ran_as,
+        "fused_into": op.fused_into,
+        "timing": op.timing and _timing(op.timing),
+        "flops": _count(op.flops),
+        "output_bytes": _count(op.output_bytes),
+        "peak_memory_bytes": op.peak_memory_bytes,
+        "source": op.source and asdict(op.source),
+    }
+
+
+def _timing(timing: Timing) -> dict[str, Any]:
+    return {
+        "count": timing.count,
+        "total_us": rounded(timing.total_us),
+        "self_us": rounded(timing.self_us),
+        "launch_us": rounded(timing.launch_us),
+        "per_step": _statistics(timing.step_self_us),
+        "step_self_us": np.round(timing.step_self_us, _DECIMALS).tolist(),
+        "kernels": [
+            {"name": k.name, "count": k.count, "total_us": rounded(k.total_us)}
+            for k in timing.kernels
+        ],
+    }

@@ -1,0 +1,52 @@
+"""A cache with a memory bound, in which simultaneous requests for a value compute it once."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class Cache(Generic[Value]):
+    """Evicts what was used longest ago. The newest value stays even if it alone is too large."""
+
+    def __init__(self, capacity: Callable[[], int], size_of: Callable[[Value], int]) -> None:
+        self._capacity, self._size_of = capacity, size_of
+        self._lock = threading.Lock()
+        self._values: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
+        self._running: dict[Hashable, Future[Value]] = {}
+        self.size = 0
+
+    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """A failure is never kept: the file may be whole by the next request."""
+        with self._lock:
+            if key in self._values:
+                self._values.move_to_end(key)
+                return self._values[key][0]
+            waiting = self._running.get(key)
+            if waiting is None:
+                future = self._running[key] = Future()
+        if waiting is not None:
+            return waiting.result()
+        try:
+            value = compute()
+            self._store(key, value)
+        except BaseException as error:
+            future.set_exception(error)
+            raise
+        else:
+            future.set_result(value)
+            return value
+        finally:
+            with self._lock:
+                del self._running[key]
+
+    def _store(self, key: Hashable, value: Value) -> None:
+        size, capacity = self._size_of(value), self._capacity()
+        with self._lock:
+            self._values[key] = value, size
+            self.size += size
+            while self.size > capacity and len(self._values) > 1:
+                self.size -= self._values.popitem(last=False)[1][1]

@@ -1,0 +1,180 @@
+"""All file access, local or remote. Nothing here writes."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, BinaryIO
+
+from tb_opgraph.model import limits
+from tb_opgraph.model.errors import LogError
+
+_PACKAGES = {
+    "gs": "gcsfs",
+    "gcs": "gcsfs",
+    "s3": "s3fs",
+    "az": "adlfs",
+    "abfs": "adlfs",
+    "hdfs": "pyarrow",
+}
+_TIME_FIELDS = ("mtime", "updated", "LastModified", "last_modified", "created")
+# Never hold logs, and can hold very many files.
+_SKIPPED_FOLDERS = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """Equal values mean the same content, so a file is its own cache key."""
+
+    path: str
+    size: int
+    modified: float
+
+    @property
+    def name(self) -> str:
+        return self.path.replace(os.sep, "/").rpartition("/")[2]
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    # Relative to the root, with "/" between its parts. The root itself is ".".
+    name: str
+    files: list[File]
+    # Why it could not be listed.
+    error: str | None = None
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def single_file(path: str) -> File | None:
+    """None if the path is a folder."""
+    with _explained(path):
+        if not is_remote(path):
+            status = os.stat(path)
+            is_folder = stat.S_ISDIR(status.st_mode)
+            return None if is_folder else File(path, status.st_size, status.st_mtime)
+        system, inner = _remote(path)
+        info = system.info(inner)
+        return File(path, int(info["size"]), _remote_time(info)) if info["type"] == "file" else None
+
+
+def walk(root: str) -> Iterator[Folder]:
+    """Every folder under `root`. A root that is a file is a folder with that one file."""
+    return _walk_remote(root) if is_remote(root) else _walk_local(root)
+
+
+def _walk_local(root: str) -> Iterator[Folder]:
+    if file := single_file(root):
+        yield Folder(".", [file])
+        return
+    # Links are followed last, so that a folder is listed once, and under its real name.
+    pending, links = [(".", root)], list[tuple[str, str]]()
+    seen: set[tuple[int, int]] = set()
+    while pending or links:
+        name, path = (pending or links).pop()
+        try:
+            status = os.stat(path)
+            if status.st_ino and (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
+            with os.scandir(path) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except OSError as error:
+            yield Folder(name, [], f"{printable(path)}: {error.strerror}")
+            continue
+        files = []
+        for entry in entries:
+            with contextlib.suppress(OSError):  # it vanished, or is a link to nothing
+                if entry.is_file():
+                    files.append(File(entry.path, entry.stat().st_size, entry.stat().st_mtime))
+                elif entry.is_dir() and entry.name not in _SKIPPED_FOLDERS:
+                    inner = printable(entry.name if name == "." else f"{name}/{entry.name}")
+                    (links if entry.is_symlink() else pending).append((inner, entry.path))
+        yield Folder(name, files)
+
+
+def _walk_remote(root: str) -> Iterator[Folder]:
+    """One recursive listing: on an object store each call is slow, and may be billed."""
+    system, path = _remote(root)
+    with _explained(root):
+        system.invalidate_cache()
+        found = system.find(path, detail=True)
+        if not found and not system.exists(path):
+            raise FileNotFoundError(2, "No such file or directory")
+    folders: dict[str, list[File]] = {".": []}
+    for name, info in sorted(found.items()):
+        relative = name.strip("/").removeprefix(path.strip("/")).strip("/")
+        url = f"{root.rstrip('/')}/{relative}" if relative else root
+        file = File(url, int(info.get("size") or 0), _remote_time(info))
+        folders.setdefault(relative.rpartition("/")[0] or ".", []).append(file)
+    yield from (Folder(name, files) for name, files in folders.items())
+
+
+def _remote_time(info: dict[str, Any]) -> float:
+    value = next((info[field] for field in _TIME_FIELDS if info.get(field)), 0.0)
+    if isinstance(value, str):
+        try:
+            value = datetime.fromisoformat(value.replace("Z", "+00:00"))
+        except ValueError:
+            return 0.0
+    return value.timestamp() if isinstance(value, datetime) else float(value)
+
+
+def _remote(url: str) -> tuple[Any, str]:
+    import fsspec  # slow to import, and most logdirs are local
+
+    scheme = url.partition("://")[0]
+    try:
+        system, path = fsspec.core.url_to_fs(url)
+    except ImportError as error:
+        remedy = f"pip install {_PACKAGES[scheme]}" if scheme in _PACKAGES else error
+        raise LogError(f"{url}: reading {scheme}:// needs another package: {remedy}") from None
+    except Exception as error:
+        raise LogError(f"{url}: {error}") from None
+    return system, path
+
+
+@contextlib.contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LogError(f"{printable(path)}: {error.strerror or error}") from None
+    except LogError:
+        raise
+    except Exception as error:
+        # Each remote file system has exceptions of its own, for credentials above all.
+        if not is_remote(path):
+            raise
+        raise LogError(f"{path}: {type(error).__name__}: {error}") from None
+
+
+@contextlib.contextmanager
+def open_file(path: str) -> Iterator[BinaryIO]:
+    with _explained(path):
+        if is_remote(path):
+            system, inner = _remote(path)
+            with system.open(inner, "rb") as remote:
+                yield remote
+        else:
+            with open(path, "rb") as local:
+                yield local
+
+
+def read_file(file: File) -> bytes:
+    limits.FILE_SIZE.check(file.size, printable(file.path))
+    return read_head(file, file.size)
+
+
+def read_head(file: File, size: int) -> bytes:
+    with open_file(file.path) as stream:
+        return stream.read(size)
+
+
+def printable(path: str) -> str:
+    """A name that is not UTF-8 comes from the system with surrogates, which JSON cannot hold."""
+    return path.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")

@@ -1,0 +1,75 @@
+"""From a path that a user gave to the snapshot that they mean."""
+
+import os
+
+from tb_opgraph.analysis.findings import listed
+from tb_opgraph.logdir import Logdir, explain, files
+from tb_opgraph.model.errors import LogError, NotFoundError
+from tb_opgraph.model.listing import RunListing
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.readers.export_json import looks_like_export, read_export
+
+_HEAD_SIZE = 1 << 16
+
+
+def load(
+    path: str | os.PathLike[str], run: str | None = None, snapshot: str | None = None
+) -> Snapshot:
+    """Open a snapshot of a logdir, a run's folder, a single log file, or an export.
+
+    `run` is needed only if several runs hold snapshots. The default snapshot is the newest that
+    holds a training step, with timing if any has it. Raises `LogError` for unusable input.
+    """
+    source = open_path(os.fspath(path))
+    if isinstance(source, Logdir):
+        return source.snapshot(
+            _only_run(source, os.fspath(path), snapshot) if run is None else run, snapshot
+        )
+    for what, asked, held in (("run", run, source.run), ("snapshot", snapshot, source.name)):
+        if asked not in (None, held):
+            raise NotFoundError(
+                f"{os.fspath(path)} is an export of {what} {held!r}, not of {asked!r}."
+            )
+    return source
+
+
+def open_path(path: str) -> Logdir | Snapshot:
+    """An export is a snapshot; anything else is read as a logdir."""
+    path = os.path.expanduser(path)
+    logdir = Logdir.at(path)
+    given = files.single_file(path)
+    if given is None:
+        return logdir
+    name = files.printable(path)
+    if not looks_like_export(files.read_head(given, _HEAD_SIZE)) and logdir.runs():
+        return logdir
+    return read_export(name, files.read_file(given))
+
+
+def listings(logdir: Logdir) -> list[RunListing]:
+    """Of every run. Raises, saying why, if none has anything to show."""
+    found = [logdir.listing(run) for run in logdir.runs()]
+    if not any(listing.snapshots for listing in found):
+        raise _nothing_to_show(logdir, found)
+    return found
+
+
+def _nothing_to_show(logdir: Logdir, found: list[RunListing]) -> LogError:
+    findings = [*logdir.findings(), *(finding for each in found for finding in each.findings)]
+    # A trace that went wrong says more than a run of scalars beside it.
+    return LogError(explain(sorted(findings, key=lambda each: each.code == "no_graph_logged")))
+
+
+def _only_run(logdir: Logdir, path: str, snapshot: str | None) -> str:
+    found = listings(logdir)
+    runs = [each.run for each in found if each.default]
+    if snapshot is not None:
+        runs = [e.run for e in found if any(i.name == snapshot for i in e.snapshots)] or runs
+    if not runs:
+        raise _nothing_to_show(logdir, found)
+    if len(runs) > 1:
+        raise LogError(
+            f"{files.printable(path)} holds {len(runs)} runs with snapshots: "
+            f"{listed([repr(run) for run in runs])}. Choose one with --run, or with run= in Python."
+        )
+    return runs[0]

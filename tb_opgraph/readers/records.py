@@ -1,0 +1,91 @@
+"""The TFRecord framing of event files: length, its checksum, data, its checksum."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+import google_crc32c
+
+from tb_opgraph.model import limits
+from tb_opgraph.model.errors import LogError
+
+HEADER_SIZE, FOOTER_SIZE = 12, 4
+# How much of a record's two ends is shown to the filter.
+PEEK_SIZE = 512
+_CHUNK_SIZE = 1 << 20
+_HEADER = struct.Struct("<QI")
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Where a record is: the offset of its header, and the length of its data."""
+
+    offset: int
+    length: int
+
+
+@dataclass(slots=True)
+class Scan:
+    spans: list[Span] = field(default_factory=list)
+    record_count: int = 0
+    # The end of the last whole record: where a later scan goes on.
+    end: int = 0
+    # True if the header at `end` is corrupt, so that nothing behind it can be found.
+    corrupt: bool = False
+
+
+def masked_crc(data: bytes) -> int:
+    crc: int = google_crc32c.value(data)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def scan_records(
+    file: BinaryIO, start: int, size: int, wanted: Callable[[bytes, bytes], bool]
+) -> Scan:
+    """Find the records whose first and last bytes satisfy `wanted`, and skip all other data."""
+    scan = Scan(end=start)
+    # Scalars repeat a few headers millions of times, so each is checked once.
+    lengths: dict[bytes, int] = {}
+    chunk, chunk_start, offset = b"", start, start
+    while offset + HEADER_SIZE <= size:
+        at = offset - chunk_start
+        if at + HEADER_SIZE + PEEK_SIZE > len(chunk) and chunk_start + len(chunk) < size:
+            file.seek(offset)
+            chunk, chunk_start, at = file.read(_CHUNK_SIZE), offset, 0
+        header = chunk[at : at + HEADER_SIZE]
+        length = lengths.get(header)
+        if length is None:
+            if len(header) < HEADER_SIZE:  # the file shrank
+                break
+            length, checksum = _HEADER.unpack(header)
+            if checksum != masked_crc(header[:8]):
+                scan.corrupt = True
+                break
+            if length <= PEEK_SIZE:
+                lengths[header] = length
+        if offset + HEADER_SIZE + length + FOOTER_SIZE > size:
+            break
+        at += HEADER_SIZE
+        if length <= PEEK_SIZE:
+            head = tail = chunk[at : at + length]
+        else:
+            head, tail = chunk[at : at + PEEK_SIZE], chunk[at + length - PEEK_SIZE : at + length]
+            if len(tail) < PEEK_SIZE:
+                file.seek(offset + HEADER_SIZE + length - PEEK_SIZE)
+                tail = file.read(PEEK_SIZE)
+        if wanted(head, tail):
+            scan.spans.append(Span(offset, length))
+        scan.record_count += 1
+        offset += HEADER_SIZE + length + FOOTER_SIZE
+    scan.end = offset
+    return scan
+
+
+def read_record(path: str, file: BinaryIO, span: Span) -> bytes:
+    limits.FILE_SIZE.check(span.length, f"{path}: the record at byte {span.offset:,}")
+    file.seek(span.offset + HEADER_SIZE)
+    data, footer = file.read(span.length), file.read(FOOTER_SIZE)
+    if len(footer) < FOOTER_SIZE or int.from_bytes(footer, "little") != masked_crc(data):
+        raise LogError(f"{path}: the record at byte {span.offset:,} is corrupt (wrong checksum)")
+    return data

@@ -1,0 +1,146 @@
+"""`tb-opgraph summary` and `tb-opgraph list`."""
+
+import heapq
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tb_opgraph.analysis.findings import counted
+from tb_opgraph.analysis.totals import Total, layer_tree, step_statistics, totals_by
+from tb_opgraph.model.device_names import short_device
+from tb_opgraph.model.listing import RunListing, SnapshotInfo
+from tb_opgraph.model.phase import PHASES, Phase
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.terminal.text import UNKNOWN, duration, findings_text, safe, share, table
+
+_TOP = 10
+_LAYER_PHASES: tuple[Phase, ...] = ("forward", "backward", "optimizer")
+_FATES = {"ran_as": "ran as another type", "optimized_away": "optimized away"}
+
+
+def summary_text(snapshot: Snapshot) -> str:
+    phases = totals_by(snapshot.ops, lambda op: op.phase)
+    whole = Total()
+    for total in phases.values():
+        whole.include(total)
+    parts = [
+        "\n".join(_heading(snapshot, whole)),
+        _phases(phases, whole),
+        _layers(snapshot),
+        _costliest_ops(snapshot, whole),
+        _devices(snapshot),
+        _transfers(snapshot),
+        findings_text(snapshot.findings),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _heading(snapshot: Snapshot, whole: Total) -> Iterator[str]:
+    yield f"Run {safe(snapshot.run)}, snapshot {safe(snapshot.name)}"
+    yield f"{counted(len(snapshot.ops), 'op')}, {counted(snapshot.profiled_steps, 'profiled step')}"
+    if walls := [step.wall_us for step in snapshot.steps if step.wall_us is not None]:
+        yield f"Wall time of a step: {duration(statistics.fmean(walls))} (mean)"
+    if whole.mean_us is not None:
+        yield f"Op time of a step, summed over threads: {duration(whole.mean_us)} (mean)"
+    if snapshot.joined_share is not None:
+        yield f"Joined to the graph: {snapshot.joined_share:.1%} of the op time"
+    if fates := Counter(op.fate for op in snapshot.ops if op.fate):
+        counts = (f"{count:,} {_FATES.get(fate, fate)}" for fate, count in fates.most_common())
+        yield f"At run time: {', '.join(counts)}"
+    if statuses := Counter(variable.status for variable in snapshot.variables):
+        yield "Variables: " + ", ".join(f"{n:,} {status}" for status, n in statuses.most_common())
+
+
+def _phases(phases: dict[Phase, Total], whole: Total) -> str:
+    rows = []
+    for phase in filter(phases.__contains__, PHASES):
+        total = phases[phase]
+        spread = (
+            None if total.step_self_us is None else step_statistics(total.step_self_us).stdev_us
+        )
+        times = duration(total.mean_us), duration(spread), share(total.mean_us, whole.mean_us)
+        rows.append([phase, f"{total.op_count:,}", *times])
+    return table(["Phase", "Ops", "Per step", "Spread", "Share"], rows) if rows else ""
+
+
+def _layers(snapshot: Snapshot) -> str:
+    """Ranked by their own ops, or else the model itself would always come first."""
+    layers = [layer for layer in layer_tree(snapshot).values() if layer.name and layer.own.op_count]
+    top = heapq.nlargest(_TOP, layers, key=lambda each: each.own.self_us or 0)
+    rows = [
+        [
+            layer.name,
+            f"{layer.total.op_count:,}",
+            *(duration(layer.phases.get(phase, Total()).mean_us) for phase in _LAYER_PHASES),
+            UNKNOWN if layer.parameters is None else f"{layer.parameters:,}",
+        ]
+        for layer in top
+    ]
+    title = f"Layer ({len(top)} of {len(layers):,})"
+    return (
+        table([title, "Ops", "Forward", "Backward", "Optimizer", "Parameters"], rows)
+        if rows
+        else ""
+    )
+
+
+def _costliest_ops(snapshot: Snapshot, whole: Total) -> str:
+    timed = [(op.timing.self_us / snapshot.profiled_steps, op) for op in snapshot.ops if op.timing]
+    rows = [
+        [
+            op.name,
+            op.ran_as or op.type or UNKNOWN,
+            op.phase,
+            duration(mean),
+            share(mean, whole.mean_us),
+        ]
+        for mean, op in heapq.nlargest(_TOP, timed, key=lambda each: each[0])
+    ]
+    header = [f"Op ({len(rows)} of {len(timed):,} timed)", "Ran as", "Phase", "Per step", "Share"]
+    return table(header, rows, text_columns=3) if rows else ""
+
+
+def _devices(snapshot: Snapshot) -> str:
+    totals = totals_by(snapshot.ops, lambda op: op.device)
+    rows = [
+        [
+            short_device(device.name),
+            f"{totals.get(device.name, Total()).op_count:,}",
+            duration(totals.get(device.name, Total()).mean_us),
+            duration(statistics.fmean(device.step_busy_us) if device.step_busy_us else None),
+        ]
+        for device in snapshot.devices
+    ]
+    return table(["Device", "Ops", "Op time per step", "Busy per step"], rows) if rows else ""
+
+
+def _transfers(snapshot: Snapshot) -> str:
+    routes = Counter((each.source, each.destination) for each in snapshot.transfers)
+    rows = [
+        [*(short_device(end) if end else UNKNOWN for end in route), f"{count:,}"]
+        for route, count in routes.items()
+    ]
+    return table(["From", "To", "Transfers"], rows, text_columns=2) if rows else ""
+
+
+def listing_text(listings: Sequence[RunListing], with_trivial: bool) -> str:
+    rows = [
+        [
+            listing.run,
+            info.name,
+            _holds(info),
+            UNKNOWN if info.node_count is None else f"{info.node_count:,}",
+        ]
+        for listing in listings
+        for info in listing.snapshots
+        if with_trivial or not info.trivial
+    ]
+    lines = [table(["Run", "Snapshot", "Holds", "Nodes"], rows, text_columns=3)]
+    if folded := sum(len(listing.snapshots) for listing in listings) - len(rows):
+        lines.append(f"\n{counted(folded, 'set-up or one-op graph')} not shown: --all lists them.")
+    return "\n".join(lines) + "\n"
+
+
+def _holds(info: SnapshotInfo) -> str:
+    parts = {"graph": info.has_graph, "backward pass": info.has_backward, "timing": info.has_timing}
+    return ", ".join(part for part, held in parts.items() if held) or "layers"

@@ -1,0 +1,455 @@
+"""Training steps of every kind that the analysis must understand. See `truth.log_step`."""
+
+import tensorflow as tf
+
+keras, layers = tf.keras, tf.keras.layers
+KERAS_3 = hasattr(keras, "ops")
+STEPS = {}
+
+
+def step_kind(function):
+    STEPS[function.__name__] = function
+    return function
+
+
+def stack(*items, name="net"):
+    return keras.Sequential(list(items), name=name)
+
+
+def dense_net(name="net", outputs=3):
+    return stack(layers.Dense(8, activation="tanh"), layers.Dense(outputs), name=name)
+
+
+def squared(y):
+    return tf.reduce_mean(tf.square(y))
+
+
+def train(part, model, x, optimizer=None, loss=squared, adjust=list, variables=None):
+    """Forward, backward, update, and then a metric."""
+    model(x)
+    optimizer, metric = optimizer or keras.optimizers.Adam(), keras.metrics.Mean()
+
+    def step():
+        weights = variables or model.trainable_variables
+        with part("forward"), tf.GradientTape() as tape:
+            value = loss(model(x, training=True))
+        with part("backward"):
+            gradients = tape.gradient(value, weights)
+        with part("optimizer"):
+            pairs = [
+                (g, w) for g, w in zip(adjust(gradients), weights, strict=True) if g is not None
+            ]
+            optimizer.apply_gradients(pairs)
+        with part("other"):
+            metric.update_state(value)
+        return value
+
+    return step
+
+
+def normal(*shape):
+    return tf.random.normal(shape)
+
+
+@step_kind
+def convolutions(part):
+    x = inputs = keras.Input((8, 8, 3))
+    x = layers.BatchNormalization(name="norm")(layers.Conv2D(4, 3, padding="same", name="conv")(x))
+    x = x + layers.DepthwiseConv2D(3, padding="same", activation="relu", name="depthwise")(x)
+    x = layers.Conv2DTranspose(4, 2, strides=2, name="up")(layers.MaxPooling2D()(x))
+    x = layers.Concatenate()([x, layers.SeparableConv2D(2, 1, name="separable")(x)])
+    x = layers.Dense(3, name="head")(layers.Dropout(0.1)(layers.Flatten()(x)))
+    labels, loss = tf.one_hot([0, 1], 3), keras.losses.CategoricalCrossentropy(from_logits=True)
+    model = keras.Model(inputs, x, name="net")
+    return train(part, model, normal(2, 8, 8, 3), loss=lambda y: loss(labels, y))
+
+
+@step_kind
+def transformer(part):
+    inputs = keras.Input((5,), dtype="int32")
+    x = layers.Embedding(20, 8)(inputs)
+    x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 4, dropout=0.1)(x, x))
+    x = layers.Dense(3, activation="softmax")(layers.Dense(8, activation="gelu")(x))
+    labels, loss = tf.zeros((2, 5), tf.int32), keras.losses.SparseCategoricalCrossentropy()
+    schedule = keras.optimizers.schedules.CosineDecay(0.01, 100)
+    optimizer = keras.optimizers.AdamW(schedule, clipnorm=1.0, use_ema=True)
+    model = keras.Model(inputs, x, name="net")
+    return train(part, model, tf.ones((2, 5), tf.int32), optimizer, lambda y: loss(labels, y))
+
+
+@step_kind
+def recurrent(part):
+    model = stack(
+        layers.Bidirectional(layers.GRU(3, return_sequences=True)),
+        layers.LSTM(4, return_sequences=True),
+        layers.SimpleRNN(2),
+    )
+    return train(part, model, normal(2, 4, 3), keras.optimizers.SGD(momentum=0.9))
+
+
+@step_kind
+def sparse_gradients(part):
+    inputs = keras.Input((4,), dtype="int32")
+    embed = layers.Embedding(20, 4)
+    x = layers.Dense(2)(embed(inputs) * embed(inputs + 1))
+    model = keras.Model(inputs, x, name="net")
+    return train(part, model, tf.ones((2, 4), tf.int32), keras.optimizers.Adagrad())
+
+
+@step_kind
+def tied_embedding(part):
+    """One variable gets a sparse and a dense gradient."""
+    table, ids = tf.Variable(normal(10, 4)), tf.constant([1, 2, 3])
+
+    def model(ids, training=False):
+        with tf.name_scope("embed"):
+            hidden = tf.gather(table, ids)
+        with tf.name_scope("head"):
+            return tf.matmul(hidden, table, transpose_b=True)
+
+    return train(part, model, ids, keras.optimizers.SGD(), variables=[table])
+
+
+@step_kind
+def clipping(part):
+    def clip(gradients):
+        return tf.clip_by_global_norm([tf.clip_by_value(g, -1, 1) for g in gradients], 1.0)[0]
+
+    return train(part, dense_net(), normal(2, 4), keras.optimizers.Nadam(), adjust=clip)
+
+
+@step_kind
+def loss_scaling(part):
+    optimizer = keras.mixed_precision.LossScaleOptimizer(keras.optimizers.Adam())
+    model = stack(layers.Dense(4, dtype="mixed_float16"), layers.Dense(2, dtype="float32"))
+    x = normal(2, 4)
+    model(x)
+    if KERAS_3:
+        optimizer.build(model.trainable_variables)
+        return train(part, model, x, optimizer, lambda y: optimizer.scale_loss(squared(y)))
+
+    def scaled(y):
+        return optimizer.get_scaled_loss(squared(y))
+
+    return train(part, model, x, optimizer, scaled, optimizer.get_unscaled_gradients)
+
+
+@step_kind
+def custom_gradients(part):
+    """The first layer's gradient, which comes last, has no gradient scope at all."""
+    kernel = tf.Variable(normal(4, 4))
+    rest = stack(layers.Dense(4, activation="swish"), layers.Dense(2, activation="swish"))
+
+    @tf.custom_gradient
+    def project(x, w):
+        return tf.matmul(x, w), lambda dy: (dy, 0.5 * tf.matmul(x, dy, transpose_a=True) * w)
+
+    @tf.custom_gradient
+    def straight_through(x):
+        return tf.round(x), lambda dy: dy * tf.ones_like(x)
+
+    def model(x, training=False):
+        with tf.name_scope("first"):
+            hidden = project(x, kernel)
+        return straight_through(rest(hidden))
+
+    x = normal(2, 4)
+    model(x)
+    return train(part, model, x, variables=[kernel, *rest.trainable_variables])
+
+
+@step_kind
+def recomputation(part):
+    blocks, x = [dense_net("first", 4), dense_net("second", 4), dense_net("third")], normal(2, 4)
+    for block in blocks:
+        block(x)
+
+    def model(x, training=False):
+        return blocks[2](tf.recompute_grad(blocks[1])(tf.recompute_grad(blocks[0])(x)))
+
+    return train(part, model, x, variables=[v for b in blocks for v in b.trainable_variables])
+
+
+@step_kind
+def second_order(part):
+    critic, x, optimizer = dense_net(outputs=1), normal(2, 4), keras.optimizers.RMSprop()
+    critic(x)
+
+    def step():
+        with tf.GradientTape() as outer:
+            with part("forward"), tf.GradientTape() as inner:
+                inner.watch(x)
+                score = critic(x)
+            with part("backward"):
+                slope = inner.gradient(score, x)
+            with part("forward"):
+                penalty = tf.reduce_mean((tf.norm(slope, axis=1) - 1.0) ** 2)
+                loss = tf.reduce_mean(score) + 10.0 * penalty
+        with part("backward"):
+            gradients = outer.gradient(loss, critic.trainable_variables)
+        with part("optimizer"):
+            optimizer.apply_gradients(zip(gradients, critic.trainable_variables, strict=True))
+        return loss
+
+    return step
+
+
+def _adversaries():
+    generator = stack(layers.Dense(4), layers.BatchNormalization(), name="generator")
+    critic = stack(layers.Dense(4), layers.Dropout(0.1), layers.Dense(1), name="critic")
+    critic(generator(normal(2, 3)))
+    entropy = keras.losses.BinaryCrossentropy(from_logits=True)
+    real = normal(2, 4)
+
+    def losses():
+        fake = critic(generator(normal(2, 3), training=True), training=True)
+        judged = critic(real, training=True)
+        fooled = entropy(tf.ones_like(fake), fake)
+        return entropy(tf.ones_like(judged), judged) + entropy(tf.zeros_like(fake), fake), fooled
+
+    return losses, [(critic, keras.optimizers.Adam()), (generator, keras.optimizers.SGD())]
+
+
+@step_kind
+def two_rounds(part):
+    losses, players = _adversaries()
+    metric = keras.metrics.Mean()
+
+    def step():
+        for index, (model, optimizer) in enumerate(players):
+            with part("forward"), tf.GradientTape() as tape:
+                loss = losses()[index]
+            with part("backward"):
+                gradients = tape.gradient(loss, model.trainable_variables)
+            with part("optimizer"):
+                optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
+            with part("other"):
+                metric.update_state(loss)
+
+    return step
+
+
+@step_kind
+def two_tapes(part):
+    losses, players = _adversaries()
+
+    def step():
+        with part("forward"), tf.GradientTape(persistent=True) as tape:
+            values = losses()
+        with part("backward"):
+            gradients = [
+                tape.gradient(value, model.trainable_variables)
+                for value, (model, _) in zip(values, players, strict=True)
+            ]
+        with part("optimizer"):
+            for own, (model, optimizer) in zip(gradients, players, strict=True):
+                optimizer.apply_gradients(zip(own, model.trainable_variables, strict=True))
+        return values
+
+    return step
+
+
+@step_kind
+def mirrored(part):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    with strategy.scope():
+        model, x, optimizer = dense_net(), normal(2, 4), keras.optimizers.Adam()
+        model(x)
+        optimizer.build(model.trainable_variables)
+
+    def replica():
+        with part("forward"), tf.GradientTape() as tape:
+            loss = squared(model(x))
+        with part("backward"):
+            gradients = tape.gradient(loss, model.trainable_variables)
+        optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
+        return loss
+
+    def step():
+        with part("optimizer"):
+            losses = strategy.run(replica)
+        with part("other"):
+            return strategy.reduce("SUM", losses, axis=None)
+
+    return step
+
+
+@step_kind
+def misleading_names(part):
+    names = ["gradient_tape", "adam", "dense_grad", "optimizer", "metrics", "input", "save"]
+    alone = layers.Dense(4, name="gradient_tape")
+    rest = stack(*(layers.Dense(4, activation="relu", name=n) for n in names), name="gradients")
+
+    def model(x, training=False):
+        return rest(alone(x))
+
+    x = normal(2, 4)
+    model(x)
+    return train(part, model, x, variables=alone.trainable_variables + rest.trainable_variables)
+
+
+def _plain_net():
+    weights = [tf.Variable(normal(4, 4)), tf.Variable(tf.zeros(4)), tf.Variable(normal(4, 2))]
+    x = normal(3, 4)
+
+    def loss():
+        with tf.name_scope("hidden"):
+            hidden = tf.sigmoid(x @ weights[0] + weights[1])
+        with tf.name_scope("out"):
+            return squared(hidden @ weights[2]) + 0.01 * tf.nn.l2_loss(weights[0])
+
+    return weights, loss
+
+
+@step_kind
+def symbolic_gradients(part):
+    weights, loss = _plain_net()
+    velocities = [tf.Variable(tf.zeros_like(w)) for w in weights]
+    counter, norm = tf.Variable(0), keras.metrics.Mean()
+
+    def step():
+        with part("forward"):
+            value = loss()
+        with part("backward"):
+            gradients = tf.gradients(value, weights)
+        with part("optimizer"):
+            rate = 0.1 / (1.0 + tf.cast(counter, tf.float32))
+            for weight, velocity, gradient in zip(weights, velocities, gradients, strict=True):
+                velocity.assign(0.9 * velocity + gradient)
+                weight.assign(weight - rate * velocity)
+            counter.assign_add(1)
+        with part("other"):
+            norm.update_state(tf.linalg.global_norm(gradients))
+        return value
+
+    return step
+
+
+@step_kind
+def v1_optimizer(part):
+    weights, loss = _plain_net()
+    optimizer, counter = tf.compat.v1.train.AdamOptimizer(), tf.Variable(0, dtype=tf.int64)
+
+    def step():
+        with part("forward"):
+            value = loss()
+        with part("backward"):
+            pairs = optimizer.compute_gradients(value, weights)
+        with part("optimizer"):
+            optimizer.apply_gradients(pairs, counter)
+        return value
+
+    return step
+
+
+@step_kind
+def accumulation(part):
+    weights, loss = _plain_net()
+    sums = [tf.Variable(tf.zeros_like(w)) for w in weights]
+
+    def step():
+        for _ in range(2):
+            with part("forward"), tf.GradientTape() as tape:
+                value = loss()
+            with part("backward"):
+                gradients = tape.gradient(value, weights)
+            with part("optimizer"):
+                for total, gradient in zip(sums, gradients, strict=True):
+                    total.assign_add(gradient)
+        with part("optimizer"):
+            for weight, total in zip(weights, sums, strict=True):
+                weight.assign_sub(0.01 * total)
+                total.assign(tf.zeros_like(total))
+
+    return step
+
+
+@step_kind
+def input_and_early_metrics(part):
+    data = tf.data.Dataset.from_tensors((tf.ones((2, 4), tf.uint8), tf.constant([0, 1])))
+    batches, model, optimizer = iter(data.repeat()), dense_net(), keras.optimizers.SGD()
+    mean, accuracy = keras.metrics.Mean(), keras.metrics.SparseCategoricalAccuracy()
+    model(normal(2, 4))
+
+    def step():
+        with part("input"):
+            x, y = next(batches)
+            x = tf.cast(x, tf.float32) / 255.0
+        with part("forward"), tf.GradientTape() as tape:
+            logits = model(x)
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits))
+        with part("other"):
+            mean.update_state(loss)
+            accuracy.update_state(y, logits)
+        with part("backward"):
+            gradients = tape.gradient(loss, model.trainable_variables)
+        with part("optimizer"):
+            optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
+        with part("other"):
+            return mean.result(), accuracy.result()
+
+    return step
+
+
+@step_kind
+def loops_branches_and_calls(part):
+    first, second, third = (tf.Variable(normal(4, 4)) for _ in range(3))
+
+    @tf.function(autograph=False)
+    def block(x):
+        with tf.name_scope("block"):
+            return tf.tanh(x @ third)
+
+    def body(index, x):
+        with tf.name_scope("choice"):
+            return index + 1, tf.cond(index > 0, lambda: x @ first, lambda: block(x @ second))
+
+    def model(x, training=False):
+        with tf.name_scope("loop"):
+            x = tf.while_loop(lambda index, _: index < 3, body, (0, x))[1]
+        with tf.name_scope("twice"):
+            return block(block(x))
+
+    return train(part, model, normal(2, 4), variables=[first, second, third])
+
+
+@step_kind
+def unscoped_arithmetic(part):
+    """Nothing but edges and types tells these ops apart."""
+    a, b = tf.Variable(normal(3, 4)), tf.Variable(normal(4))
+
+    def model(x, training=False):
+        y = tf.exp(-tf.abs(a * x + b)) / tf.sqrt(tf.reduce_sum(a * a, axis=1, keepdims=True) + 1)
+        y = tf.concat([tf.maximum(y, 0.1), tf.transpose(tf.reshape(y - b, (4, 3)))], axis=0)
+        return tf.math.log(tf.nn.softmax(y[1:]) + 1.0) * tf.reduce_max(y) ** 2
+
+    return train(part, model, normal(3, 4), keras.optimizers.SGD(), variables=[a, b])
+
+
+@step_kind
+def cut_and_frozen(part):
+    frozen, cut, head = (layers.Dense(4, name=name) for name in ("frozen", "cut", "head"))
+    part.truth.without_gradient = 4
+
+    def model(x, training=False):
+        return head(frozen(x) + tf.stop_gradient(cut(x)))
+
+    x = normal(2, 4)
+    model(x)
+    return train(part, model, x, variables=cut.trainable_variables + head.trainable_variables)
+
+
+@step_kind
+def inference(part):
+    model = stack(layers.Conv2DTranspose(2, 2, name="gradients"), layers.Dense(2, name="adam"))
+    x, loss, metric = normal(1, 4, 4, 2), keras.losses.MeanSquaredError(), keras.metrics.Mean()
+    model(x)
+
+    def step():
+        with part("forward"):
+            value = loss(tf.zeros((1, 5, 5, 2)), model(x))
+        with part("other"):
+            metric.update_state(value)
+            return metric.result()
+
+    return step
