@@ -71,6 +71,7 @@ def graph_search(query: Query) -> object:
     """The layers and ops that match, in reading order; if none is drawn, ops from anywhere."""
     hierarchy = _hierarchy(query)
     ops = search_ops(query.whole_snapshot(), query) or []
+    ops.sort(key=lambda op: op.type in PLUMBING)
     layers = [box for box in hierarchy.boxes.values() if box.kind == "layer"]
     drawn = [*layers, *filter(None, map(hierarchy.box_of_op, ops))]
 

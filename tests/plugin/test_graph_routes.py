@@ -15,7 +15,11 @@ def test_the_first_answer_has_the_layers_and_nothing_deeper(routes, model):
     assert list(opened(answer)) == ["", "forward:net"]
     layers = opened(answer)["forward:net"]
     assert list(layers) == ["embed", "block1", "block2", "head"]
-    total_us = sum(op.timing.self_us for op in model.ops if op.timing and op.layer == "net/head")
+    total_us = sum(
+        op.timing.self_us
+        for op in model.ops
+        if op.timing and f"{op.layer}/".startswith("net/head/")
+    )
     assert sum(layers["head"]["times_us"].values()) == pytest.approx(
         total_us / model.profiled_steps
     )

@@ -39,6 +39,6 @@ def test_gpu_streams_are_lanes_with_the_kernel_time(real_logs):
     logdir = Logdir.at(str(real_logs / "tf2-multi-gpu"))
     routes, busy_us = Routes(logdir), collections.Counter()
     for step in range(len(routes.json("outline")["steps"])):
-        for lane, _, duration_us, _ in events(routes.json("timeline", step=step)):
-            busy_us[lane["device"]] += duration_us * lane["is_accelerator"]
+        for lane, _, duration_us, is_launch in events(routes.json("timeline", step=step)):
+            busy_us[lane["device"]] += 0 if is_launch else duration_us
     assert busy_us["GPU:4"] == pytest.approx(15_023.8, abs=0.5)

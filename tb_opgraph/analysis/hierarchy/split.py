@@ -51,10 +51,13 @@ def _edges(group: Box) -> set[tuple[int, int]]:
 
 def _in_flow_order(group: Box) -> list[Box]:
     """Sources before their targets, and otherwise as they are. A cycle opens at its first box."""
+    edges = _edges(group)
+    if not edges:
+        return sorted(group.children, key=lambda box: box.kind == "op")
     count = len(group.children)
     targets: list[list[int]] = [[] for _ in range(count)]
     waiting = [0] * count
-    for source, target in _edges(group):
+    for source, target in edges:
         targets[source].append(target)
         waiting[target] += 1
     ready = [place for place in range(count) if not waiting[place]]

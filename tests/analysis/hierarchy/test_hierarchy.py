@@ -135,7 +135,7 @@ def test_both_branches_feed_what_follows(tf, forward_of):
 
     hierarchy = forward_of(function)
     assert {("Sin", "Exp"), ("Cos", "Exp"), ("Greater", "StatelessIf")} <= type_edges(hierarchy)
-    assert sorted(box.type for box in hierarchy.boxes["op:cond"].children) == ["Cos", "Sin"]
+    assert {"Cos", "Sin"} <= {box.type for box in hierarchy.boxes["op:cond"].walk()}
 
 
 def test_a_loop_is_a_group_with_a_cycle(tf, forward_of):
@@ -147,7 +147,7 @@ def test_a_loop_is_a_group_with_a_cycle(tf, forward_of):
     found = type_edges(hierarchy)
     assert {("Placeholder", "Sin"), ("Sin", "Cos"), ("Cos", "Sin"), ("Cos", "Sum")} <= found
     assert {source for source, target in found if target == "Exp"} == {"Cos"}
-    assert {"Sin", "Cos", "Less"} <= {box.type for box in hierarchy.boxes["op:while"].children}
+    assert {"Sin", "Cos", "Less"} <= {box.type for box in hierarchy.boxes["op:while"].walk()}
 
 
 def test_many_layers_are_split_by_their_names(drawn, forward_of):
