@@ -1,15 +1,14 @@
-"""The names that TensorFlow gives to backward ops, and the user's names that only look like them."""
-
-import re
+"""The ops that are backward by name, told apart from layers that only have such a name."""
 
 from tb_opgraph.analysis.dataflow import Dataflow
 from tb_opgraph.analysis.inlining import FlatGraph, Frame
-
-TAPE_SCOPE = "gradient_tape/"
-GRAD_SUFFIX = re.compile(r"_grad(?:_\d+)?/")
-# tf.gradients: "gradients/<forward op>_grad/...". The scope is numbered from its second use on.
-SYMBOLIC_SCOPE = re.compile(r"(?:^|.*?/)gradients(?:_\d+)?/")
-BACKWARD_FUNCTION = re.compile(r"__backward_")
+from tb_opgraph.analysis.naming import (
+    BACKWARD_FUNCTION,
+    GRAD_SUFFIX,
+    SYMBOLIC_SCOPE,
+    TAPE_SCOPE,
+    is_seed_name,
+)
 
 
 def find_gradient_names(flat: FlatGraph, flow: Dataflow) -> dict[int, str]:
@@ -35,11 +34,6 @@ def _tape_gradients(flat: FlatGraph, frame: Frame, first_reads: set[int]) -> lis
     seeds = (i for i in frame.members if i > last_read and is_seed_name(flat.local_names[i]))
     start = next(seeds, len(flat.ops))
     return [i for i in named if i > start]
-
-
-def is_seed_name(name: str) -> bool:
-    """A tape starts from `ones`, or from `ones_like` where the shape is not static."""
-    return name.rpartition("/")[2].rstrip("0123456789").rstrip("_") in ("ones", "ones_like")
 
 
 def _symbolic_gradients(flat: FlatGraph, frame: Frame, first_reads: set[int]) -> dict[int, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from tb_opgraph.analysis.creation_order import in_creation_order
 from tb_opgraph.analysis.op_types import LOOPS
 from tb_opgraph.model import limits
 from tb_opgraph.model.capture import TOP_LEVEL
@@ -81,7 +82,7 @@ def inline(graph: Graph) -> FlatGraph:
     nodes_of_ops: list[Node] = []
     taken: set[str] = set()
     active: set[str] = set()
-    stack: list[tuple[Frame, Iterator[Node]]] = [(Frame(), iter(_in_usable_order(graph.nodes)))]
+    stack: list[tuple[Frame, Iterator[Node]]] = [(Frame(), iter(in_creation_order(graph.nodes)))]
     while stack:
         frame, nodes = stack[-1]
         if not frame.members:
@@ -145,7 +146,7 @@ def _open(
 
 def _body_nodes(function: Function) -> Iterator[Node]:
     yield from function.nodes[: function.argument_count]
-    yield from _in_usable_order(function.nodes[function.argument_count :])
+    yield from in_creation_order(function.nodes[function.argument_count :])
     for index, tensor in enumerate(function.returns):
         yield Node(
             f"_result_{index}", "_Retval", [tensor], details=PlainDetails({"index": index}, ())
@@ -175,29 +176,6 @@ def _check_size(graph: Graph) -> None:
             inner = callees(function.nodes)
             stack += [(name, inner), *((callee, None) for callee in inner)]
     limits.OP_COUNT.check(len(graph.nodes) + sum(sizes[name] for name in top_level), "the graph")
-
-
-def _in_usable_order(nodes: Sequence[Node]) -> Sequence[Node]:
-    """Creation order is kept. A graph that some tool shuffled is sorted by its edges instead."""
-    position = {node.name: index for index, node in enumerate(nodes)}
-    # In creation order only loops have late inputs, and never as their first.
-    sample = [(i, nodes[i]) for i in range(0, len(nodes), len(nodes) // 500 + 1) if nodes[i].inputs]
-    late = sum(position.get(node.inputs[0].partition(":")[0], -1) > i for i, node in sample)
-    if late * 20 <= len(sample):
-        return nodes
-    ordered: list[Node] = []
-    seen: set[int] = set()
-    stack = [(index, False) for index in reversed(range(len(nodes)))]
-    while stack:
-        index, inputs_done = stack.pop()
-        if inputs_done:
-            ordered.append(nodes[index])
-        elif index not in seen:
-            seen.add(index)
-            stack.append((index, True))
-            names = (tensor.lstrip("^").partition(":")[0] for tensor in nodes[index].inputs[::-1])
-            stack += [(position[name], False) for name in names if name in position]
-    return ordered
 
 
 def _connect(flat: FlatGraph, graph: Graph, nodes: Sequence[Node]) -> None:

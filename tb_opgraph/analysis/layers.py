@@ -1,8 +1,8 @@
 """The layer of each forward and backward op."""
 
 from tb_opgraph.analysis.dataflow import Dataflow
-from tb_opgraph.analysis.gradient_names import GRAD_SUFFIX, TAPE_SCOPE
 from tb_opgraph.analysis.inlining import FlatGraph, Frame
+from tb_opgraph.analysis.naming import GRAD_SUFFIX, TAPE_SCOPE
 from tb_opgraph.analysis.op_types import VARIABLE_DEFINITIONS, is_heavy
 from tb_opgraph.analysis.scopes import ScopeLayers, join, renamed, unnumbered
 from tb_opgraph.analysis.totals import enclosing_layers
@@ -53,17 +53,16 @@ def _nearest(layer: str | None, known: set[str]) -> str | None:
 def _layers_by_scope(flat: FlatGraph, named: dict[int, str]) -> list[str | None]:
     """Each op's layer, going by its name alone."""
     layers: list[str | None] = [None] * len(flat.ops)
-    bases: dict[Frame, str | None] = {}
-    tables: dict[Frame, ScopeLayers] = {}
     for frame in flat.frames:
-        table = tables[frame] = ScopeLayers(frame.by_name, _layers_named_like_ops(flat, frame))
+        table = ScopeLayers(
+            frame.by_name, _layers_named_like_ops(flat, frame), _scopes_of_absent_ops(flat, frame)
+        )
         base = None if frame.caller is None else layers[frame.caller]
         # The ops in a loop or a branch repeat their caller's name; those in a call start afresh.
         repeated = f"{_caller_scope(flat, frame)}/" if frame.role else None
-        if repeated and frame.caller is not None and frame.outer is not None:
-            inner = tables[frame.outer].of(repeated[:-1])
-            base = join(bases[frame.outer], inner) if frame.outer.caller is None else base
-        bases[frame] = base
+        is_loop = frame.role in ("body", "cond") and any(
+            is_heavy(flat.ops[index].type) for index in frame.members
+        )
         by_scope: dict[str, str | None] = {}
         for index in frame.members:
             name = flat.local_names[index]
@@ -73,8 +72,9 @@ def _layers_by_scope(flat: FlatGraph, named: dict[int, str]) -> list[str | None]
             if scope not in by_scope:
                 own = table.of(scope)
                 if repeated and f"{scope}/".startswith(repeated):
-                    around = table.of(repeated[:-1])
-                    own = (own or "")[len(around or "") :].lstrip("/")
+                    inner = (own or "")[len(table.of(repeated[:-1]) or "") :].lstrip("/")
+                    # Where it has no other scope, a loop with a matmul is a layer itself.
+                    own = inner or (None if base or not is_loop else own)
                 by_scope[scope] = join(base, own)
             layers[index] = by_scope[scope]
     return layers
@@ -102,18 +102,33 @@ def _layers_named_like_ops(flat: FlatGraph, frame: Frame) -> set[str]:
     kept = set()
     for index in frame.members:
         op_type = flat.ops[index].type
-        if op_type in VARIABLE_DEFINITIONS or index in flat.bodies or is_heavy(op_type):
-            name = flat.local_names[index]
-            scope = name.rpartition("/")[0]
+        if op_type in VARIABLE_DEFINITIONS or is_heavy(op_type):
+            scope = flat.local_names[index].rpartition("/")[0]
             owner = frame.by_name.get(scope)
             if op_type in VARIABLE_DEFINITIONS:
                 if owner is not None and flat.ops[owner].type not in VARIABLE_DEFINITIONS:
                     kept.add(scope)
-            elif frame.caller is None and index in flat.bodies and flat.bodies[index][0].role:
-                kept.update([name] if not scope else [])
             elif frame.caller is None and "/" not in scope:
                 kept.add(scope)
     return kept
+
+
+def _scopes_of_absent_ops(flat: FlatGraph, frame: Frame) -> set[str]:
+    """A cast that turns out to be needless leaves "dense/Cast/ReadVariableOp", and no cast."""
+    with_work: set[str] = set()
+    with_reads: set[str] = set()
+    with_plumbing: set[str] = set()
+    for index in frame.members:
+        op_type, scope = flat.ops[index].type, flat.local_names[index].rpartition("/")[0]
+        if op_type == "Const":
+            with_plumbing.add(scope)
+        else:
+            (with_reads if op_type == "ReadVariableOp" else with_work).add(scope)
+    named_like_ops = {s for s in with_reads if s.rpartition("/")[2][:1].isupper()}
+    around = {
+        outer for s in with_work | (with_reads - named_like_ops) for outer in enclosing_layers(s)
+    }
+    return (with_plumbing | named_like_ops) - around
 
 
 def _repeated_calls(flat: FlatGraph, flow: Dataflow, layers: list[str | None]) -> dict[str, str]:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from tb_opgraph.analysis.gradient_names import GRAD_SUFFIX, SYMBOLIC_SCOPE, TAPE_SCOPE
 from tb_opgraph.analysis.gradient_types import can_create
+from tb_opgraph.analysis.naming import GRAD_SUFFIX, SYMBOLIC_SCOPE, TAPE_SCOPE
 from tb_opgraph.analysis.op_types import (
     PLUMBING,
     is_data_source,

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.analysis.gradient_names import BACKWARD_FUNCTION
 from tb_opgraph.analysis.name_rules import has_backward_names
+from tb_opgraph.analysis.naming import BACKWARD_FUNCTION
 from tb_opgraph.analysis.op_types import PLUMBING, is_heavy, is_write
 from tb_opgraph.analysis.runtime.names import innermost_name, looks_added
 

@@ -6,16 +6,17 @@ op is narrowed down by types and edges, and left open unless exactly one remains
 
 from bisect import bisect_right
 
-from tb_opgraph.analysis.gradient_names import GRAD_SUFFIX, SYMBOLIC_SCOPE, TAPE_SCOPE
 from tb_opgraph.analysis.gradient_types import PASSES_GRADIENT_ON, can_create
 from tb_opgraph.analysis.inlining import FlatGraph, Frame
-from tb_opgraph.analysis.op_types import PLUMBING
+from tb_opgraph.analysis.naming import GRAD_SUFFIX, SYMBOLIC_SCOPE, TAPE_SCOPE
+from tb_opgraph.analysis.op_types import PLUMBING, is_heavy
 from tb_opgraph.analysis.phases.backward import SUMS, Pass
 from tb_opgraph.analysis.phases.sequence import StepSequence
 from tb_opgraph.analysis.totals import enclosing_layers
 
 # With more candidates than this, an op says nothing about its neighbours.
 _MAX_CANDIDATES = 48
+_WITHOUT_GRADIENT = frozenset({"Const", "Shape", "ShapeN", "Size", "Rank"})
 _NEVER_DIFFERENTIATED = PLUMBING - {"Identity", "IdentityN"}
 
 
@@ -90,8 +91,15 @@ class _TapePairing:
         self._step, self._flat, self._frame = step, step.flat, frame
         self._starts = [backward.first for backward in passes]
         self._in_scope: dict[str, list[int]] = {}
+        constant: set[int] = set()
         for index in frame.members:
-            if self._flat.ops[index].type not in _NEVER_DIFFERENTIATED:
+            op_type, sources = self._flat.ops[index].type, self._flat.sources[index]
+            if op_type in _WITHOUT_GRADIENT or (sources and constant.issuperset(sources)):
+                constant.add(index)
+            # A watched constant can be differentiated, and a wrong matmul costs most.
+            if op_type not in _NEVER_DIFFERENTIATED and (
+                index not in constant or is_heavy(op_type)
+            ):
                 scope = self._flat.local_names[index].rpartition("/")[0]
                 self._in_scope.setdefault(scope, []).append(index)
         self._by_kind: dict[tuple[str, str], list[int]] = {}
@@ -122,8 +130,6 @@ class _TapePairing:
                 pool = [named] if named is not None else []
                 pool += self._in_scope.get(outer, ())
                 found += [f for f in pool if can_create(self._flat.ops[f].type, key[1])]
-                if found and named == found[0] and outer == scope:
-                    found = found[:1]
                 if found:
                     break
             self._by_kind[key] = found

@@ -26,8 +26,10 @@ def join(outer: str | None, inner: str | None) -> str | None:
 class ScopeLayers:
     """The layer of each scope of one function."""
 
-    def __init__(self, op_names: Container[str], kept: Container[str] = ()) -> None:
-        self._op_names, self._kept = op_names, kept
+    def __init__(
+        self, op_names: Container[str], kept: Container[str] = (), dropped: Container[str] = ()
+    ) -> None:
+        self._op_names, self._kept, self._dropped = op_names, kept, dropped
         self._layers: dict[str, str | None] = {"": None}
 
     def of(self, scope: str) -> str | None:
@@ -48,7 +50,7 @@ class ScopeLayers:
         if scope in self._kept:
             return False
         # "dense/Cast/ReadVariableOp" is a part of the op "dense/Cast".
-        if scope in self._op_names:
+        if scope in self._op_names or scope in self._dropped:
             return True
         last = unnumbered(last)
         marker = _LIBRARY_SCOPES.get(last, last if last[:1].isupper() else None)

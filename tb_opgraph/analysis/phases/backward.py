@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 
-from tb_opgraph.analysis.gradient_names import TAPE_SCOPE, is_seed_name
+from tb_opgraph.analysis.naming import TAPE_SCOPE, is_seed_name
 from tb_opgraph.analysis.phases.sequence import StepSequence
 
 # How a tape sums the gradients that reach one tensor, dense or sparse.

@@ -1,0 +1,93 @@
+"""The order in which nodes were created, which the phases of a step follow."""
+
+from collections.abc import Sequence
+
+from tb_opgraph.analysis.naming import SYMBOLIC_SCOPE, TAPE_SCOPE, is_seed_name
+from tb_opgraph.analysis.op_types import LOOPS, READS, is_write
+from tb_opgraph.model.graph import Node
+
+
+def in_creation_order(nodes: Sequence[Node]) -> Sequence[Node]:
+    """A log mostly keeps it. For a graph that some tool shuffled, the edges stand in."""
+    if _is_shuffled(nodes):
+        nodes = _sorted_by_edges(nodes)
+    ordered = list(nodes)
+    for loop in [node for node in nodes if node.type in LOOPS]:
+        _move_back(ordered, loop)
+    return ordered
+
+
+def _producer(tensor: str) -> str:
+    return tensor.lstrip("^").partition(":")[0]
+
+
+def _is_shuffled(nodes: Sequence[Node]) -> bool:
+    """In creation order only loops have inputs that come later, and never as their first."""
+    position = {node.name: index for index, node in enumerate(nodes)}
+    sample = [i for i in range(0, len(nodes), len(nodes) // 500 + 1) if nodes[i].inputs]
+    late = sum(position.get(_producer(nodes[i].inputs[0]), -1) > i for i in sample)
+    return late * 20 > len(sample)
+
+
+def _sorted_by_edges(nodes: Sequence[Node]) -> list[Node]:
+    position = {node.name: index for index, node in enumerate(nodes)}
+    ordered: list[Node] = []
+    seen: set[int] = set()
+    stack = [(index, False) for index in reversed(range(len(nodes)))]
+    while stack:
+        index, inputs_done = stack.pop()
+        if inputs_done:
+            ordered.append(nodes[index])
+        elif index not in seen:
+            seen.add(index)
+            stack.append((index, True))
+            names = map(_producer, nodes[index].inputs[::-1])
+            stack += [(position[name], False) for name in names if name in position]
+    return ordered
+
+
+def _move_back(nodes: list[Node], loop: Node) -> None:
+    """Undoes the delay of a differentiated loop in a trace.
+
+    The backward pass plugs accumulators into the forward loop. A trace lists each node after its
+    inputs, so the loop, and the forward ops that depend on it, land amid the backward ops.
+    """
+    accumulators = {name for name in map(_producer, loop.inputs) if name.endswith("/accumulator")}
+    if not accumulators:
+        return
+    example = min(accumulators)
+    symbolic = None if example.startswith(TAPE_SCOPE) else SYMBOLIC_SCOPE.match(example)
+    scope = symbolic[0] if symbolic else example.partition("/")[0] + "/"
+    position = next(index for index, node in enumerate(nodes) if node is loop)
+    if loop.name.startswith(scope) or accumulators.isdisjoint(n.name for n in nodes[:position]):
+        return
+    seeds = _seeds(nodes, scope)
+    start = position
+    for index in reversed(range(position)):
+        node = nodes[index]
+        if f"{node.name}/".startswith((scope, *seeds)):
+            start = index
+        elif node.type in READS or is_write(node.type):
+            break
+    early = {node.name for node in nodes[start:position]}
+    delayed, end = {loop.name}, position + 1
+    for node in nodes[end:]:
+        inputs = set(map(_producer, node.inputs))
+        is_backward = f"{node.name}/".startswith((scope, *seeds)) or (
+            node.type not in LOOPS and not early.isdisjoint(inputs)
+        )
+        if is_backward or delayed.isdisjoint(inputs):
+            break
+        delayed.add(node.name)
+        end += 1
+    nodes[start:end] = nodes[position:end] + nodes[start:position]
+
+
+def _seeds(nodes: Sequence[Node], scope: str) -> tuple[str, ...]:
+    """The scopes of the ones and zeros that a tape makes outside its own scope."""
+    made = {n.name for n in nodes if is_seed_name(n.name) or n.name.startswith("zeros")}
+    first_users: dict[str, Node] = {}
+    for node in nodes:
+        for name in made.intersection(map(_producer, node.inputs)):
+            first_users.setdefault(name, node)
+    return tuple(f"{name}/" for name, user in first_users.items() if user.name.startswith(scope))
