@@ -14,7 +14,7 @@ export function layOutGroup(request: GroupRequest): GroupLayout {
   let ranked = rank(request);
   let turn = (point: Point) => point;
   // Many boxes side by side, as the layers in an optimizer, read better as a column.
-  if (ranked.width > 2 * COMFORTABLE_WIDTH && ranked.widestRank > 6) {
+  if (ranked.width > 1.4 * COMFORTABLE_WIDTH && ranked.widestRank > 4) {
     const sideways = rankSideways(request);
     if (sideways.width < 0.5 * ranked.width) [ranked, turn] = [sideways, flipPoint];
   }

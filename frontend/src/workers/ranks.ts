@@ -33,6 +33,7 @@ export function rank({ nodes, edges }: GroupRequest): Ranked {
     graph.setEdge(`n${source}`, `n${target}`, { ...label, labelpos: "c" });
   }
   layout(graph);
+  keepReadingOrder(graph);
   makeRoomForBends(graph);
 
   // Edges run straight through a rank, and bend only in the gaps between ranks.
@@ -84,6 +85,20 @@ export function rank({ nodes, edges }: GroupRequest): Ranked {
     courses,
     widestRank: Math.max(...[...bands.values()].map((band) => band.count)),
   };
+}
+
+/** A layout and its mirror image are the same to dagre. Earlier boxes should come first. */
+function keepReadingOrder(graph: graphlib.Graph): void {
+  const lastOfRank = new Map<number, number>();
+  const nodes: Point[] = graph.nodes().map((name) => graph.node(name));
+  let votes = 0;
+  for (const { x, y } of nodes) {
+    votes += Math.sign(x - (lastOfRank.get(y) ?? x));
+    lastOfRank.set(y, x);
+  }
+  if (votes >= 0) return;
+  const bends = graph.edges().flatMap((edge) => [graph.edge(edge), ...graph.edge(edge).points]);
+  for (const point of [...nodes, ...bends]) point.x = graph.graph().width - point.x;
 }
 
 /** Dagre keeps all ranks equally close, which flattens an edge that has far to go sideways. */

@@ -94,13 +94,15 @@ def _split_by_name(group: Box, words: int) -> list[tuple[Box, int]]:
         words += 1
     # A name that comes back later names a kind of layer, not a stage of the model.
     uses = Counter(prefix for prefix, _ in runs)
+    # Inside a stage that is still too large, any block is better than an unnamed part.
+    smallest = 2 if group.kind == "part" and len(group.children) > MAX_BOXES else MIN_PART
     parts = []
     group.children = []
     for prefix, members in runs:
         if (
             prefix is not None
             and uses[prefix] == 1
-            and len(members) >= MIN_PART
+            and len(members) >= smallest
             and not all(_is_counted(member, prefix) for member in members[1:])
         ):
             members = [_part(f"{prefix}…", members)]

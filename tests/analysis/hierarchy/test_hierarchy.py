@@ -187,6 +187,18 @@ def test_keras_json_alone_is_drawn_as_layers(drawn, tmp_path):
     }  # fmt: skip
 
 
+def test_keras_json_takes_its_times_from_a_profile(tf, drawn, tmp_path):
+    model = drawn.branching_model()
+    drawn.log_keras_json(tmp_path, model)
+    step = tf.function(lambda: model(tf.random.normal((2, 4))), autograph=False)
+    step()
+    drawn.profile(tmp_path / "train", step)
+    snapshot = tb_opgraph.load(tmp_path)
+    left = build_hierarchy(snapshot, "forward").box_of_layer("net/left")
+    assert (left.type, [link.target.label for link in left.outgoing]) == ("Dense", ["join"])
+    assert box_times_us(left, "forward", snapshot, layer_tree(snapshot))["forward"] > 0
+
+
 def test_a_long_chain_needs_no_recursion_and_no_large_group():
     kinds = ["Identity"] * 3000 + ["Sin"] * 3000
     ops = [
