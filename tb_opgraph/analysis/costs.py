@@ -125,7 +125,7 @@ def _convolution(
     def count(operands: _Operands) -> int | None:
         result_shape = operands.output if result is None else operands.input(result)
         kernel_shape = operands.output if kernel is None else operands.input(kernel)
-        if kernel_shape is None:
+        if kernel_shape is None or len(kernel_shape) < 3:
             return None
         # A depthwise kernel reads one input channel for each element of the result.
         return _product(result_shape, kernel_shape[: -2 if depthwise else -1])

@@ -18,7 +18,7 @@ from tb_opgraph.capture.sources import outwards
 _MAX_VALIDATION_STEPS = 50
 _HOOKS = (
     "on_epoch_begin", "on_epoch_end", "on_train_batch_begin", "on_train_batch_end",
-    "on_test_begin", "on_test_end", "on_test_batch_begin", "on_test_batch_end", "on_train_end",
+    "on_train_end",
 )  # fmt: skip
 
 
@@ -65,8 +65,6 @@ class Callback(tf.keras.callbacks.Callback):  # type: ignore[misc]
             self._fit.follow_training()
 
     def on_test_begin(self, logs: Any = None) -> None:
-        if self._fit is not None:
-            self._fit.follow_validation()
         self._warn_unless_fitted()
 
     def on_predict_begin(self, logs: Any = None) -> None:
@@ -112,17 +110,14 @@ class _Fit:
         self._validation_steps = 0
         # The owner, the attribute's name, our wrapper, and what the owner itself had there.
         self._wrapped: list[tuple[Any, str, Any, Any]] = []
-        for hook in _HOOKS if callbacks is not None else ():
+        for hook in _HOOKS:
             self._wrap(callbacks, hook, lambda _, run: run())
+        self._wrap(callbacks, "on_test_batch_begin", self._begin_validation_step)
+        self._wrap(model, "evaluate", self._validate)
 
     def follow_training(self) -> None:
         """Again in each epoch: a callback may have compiled the model anew."""
         self._wrap(self._model, "train_function", self._train)
-
-    def follow_validation(self) -> None:
-        self.end_epoch()
-        self._validation_steps = 0
-        self._wrap(self._model, "test_function", self._validate)
 
     def end_epoch(self) -> None:
         if self._recorder is not None:
@@ -152,6 +147,11 @@ class _Fit:
         return logs
 
     def _validate(self, recorder: Recorder, run: Callable[[], Any]) -> Any:
+        self._validation_steps = 0
+        recorder.begin_aside()
+        return run()
+
+    def _begin_validation_step(self, recorder: Recorder, run: Callable[[], Any]) -> Any:
         self._validation_steps += 1
         if self._validation_steps > _MAX_VALIDATION_STEPS:
             recorder.end_timing()

@@ -1,4 +1,4 @@
-"""Takes out of a graph what may be weights or data: tracing makes constants of what it captures."""
+"""Takes out of a log what may be weights or data: tracing makes constants of what it captures."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -28,6 +28,24 @@ def redact(graph_def: Any) -> None:
                     del node.attr[name]
                     # The Graphs tab's own way to say that a value was left out.
                     node.attr["_too_large_attrs"].list.s.append(name.encode())
+
+
+def redact_programs(profile: Any) -> None:
+    """A profile holds every XLA program of the process, with its constants and source files."""
+    for plane in profile.planes:
+        ids = {number for number, stat in plane.stat_metadata.items() if stat.name == "Hlo Proto"}
+        stats = (stat for event in plane.event_metadata.values() for stat in event.stats)
+        for stat in (stat for stat in stats if stat.metadata_id in ids):
+            program = tf_private.parse_program(stat.bytes_value)
+            module = program.hlo_module
+            if "stack_frame_index" in module.DESCRIPTOR.fields_by_name:
+                module.ClearField("stack_frame_index")
+            for instruction in (i for c in module.computations for i in c.instructions):
+                if instruction.metadata.source_file:
+                    instruction.metadata.ClearField("source_file")
+                if instruction.shape.dimensions or instruction.shape.tuple_shapes:
+                    instruction.ClearField("literal")
+            stat.bytes_value = program.SerializeToString()
 
 
 def _is_harmless(tensor: Any, is_used_as_data: bool) -> bool:

@@ -223,3 +223,8 @@ def first_batch_size(frames: Sequence[FrameType]) -> int | None:
 def parse_profile(data: bytes) -> Any:
     schema = importlib.import_module("tensorflow.tsl.profiler.protobuf.xplane_pb2")
     return schema.XSpace.FromString(data)
+
+
+def parse_program(data: bytes) -> Any:
+    schema = importlib.import_module("tensorflow.compiler.xla.service.hlo_pb2")
+    return schema.HloProto.FromString(data)

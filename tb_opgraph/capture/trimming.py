@@ -1,11 +1,13 @@
 """Cuts out of a profile what is no part of a whole training step. The profiler cannot pause."""
 
 import bisect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tb_opgraph.capture import tf_private
+from tb_opgraph.capture.redaction import redact_programs
 
 STEP_MARKER = "opgraph_step"
 # Stands between two steps. What any thread ran between them is left out, such as validation.
@@ -16,6 +18,7 @@ CANCELLED_MARKER = "opgraph_cancelled"
 UNFINISHED_MARKER = "opgraph_unfinished"
 
 _EAGER_RUN = "EagerLocalExecute: "
+_OP_EVENT = re.compile(r"[^: ]+:\w+")
 
 # Start and end, in picoseconds.
 _Span = tuple[int, int]
@@ -40,13 +43,14 @@ def trim_profile(data: bytes) -> TrimmedProfile:
         asides.append(cancelled)
     runs = _eager_runs(host, threads, steps)
     # A `break` at the end of the loop's body leaves a step that is whole.
-    if markers[UNFINISHED_MARKER] and (not runs[-1] or runs[-1] not in runs[:-1]):
+    if markers[UNFINISHED_MARKER] and not (runs[-1] in runs[:-1] and _ran_usual_ops(host, steps)):
         del steps[-1], runs[-1]
 
     launches = _cut(host, threads, steps, _stretches(steps, sorted(asides)))
     for plane in space.planes:
         if launches and plane.name.startswith("/device:"):
             _cut_kernels(plane, launches)
+    redact_programs(space)
     return TrimmedProfile(space.SerializeToString(), runs, _batch_bytes(host))
 
 
@@ -91,6 +95,17 @@ def _eager_runs(host: Any, threads: set[int], steps: Sequence[_Span]) -> list[li
             if (step := _index_at(steps, _start(line, event))) is not None:
                 runs[step].append(names[event.metadata_id])
     return runs
+
+
+def _ran_usual_ops(host: Any, steps: Sequence[_Span]) -> bool:
+    """Whether the last step has every op that all others have. A function may raise midway."""
+    ids = _ids(host.event_metadata, lambda name: _OP_EVENT.fullmatch(name) is not None)
+    ops: list[set[int]] = [set() for _ in steps]
+    for line in host.lines:
+        for event in (event for event in line.events if event.metadata_id in ids):
+            if (step := _index_at(steps, _start(line, event))) is not None:
+                ops[step].add(event.metadata_id)
+    return set.intersection(*ops[:-1]) <= ops[-1]
 
 
 def _stretches(steps: Sequence[_Span], asides: Sequence[_Span]) -> list[_Span]:
