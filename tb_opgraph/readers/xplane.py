@@ -9,9 +9,10 @@ from google.protobuf.message import DecodeError
 
 from tb_opgraph.model.columns import Integers, Numbering, distinct_rows, is_among, positions_in
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.profile import Indices, ProfileOutline
+from tb_opgraph.model.profile import Indices, Label, ProfileOutline
 from tb_opgraph.readers.profiler import lines, trace
 from tb_opgraph.readers.profiler.hlo import Programs, framework_op
+from tb_opgraph.readers.profiler.labels import is_cluster
 from tb_opgraph.readers.profiler.lines import Batch, Form, Selection
 from tb_opgraph.readers.profiler.schema import XLine, XPlane, XSpace, text
 from tb_opgraph.readers.profiler.trace import EventType, Need, Plane, PlaneBuilder, Trace
@@ -53,13 +54,19 @@ def outline_xplane(path: str, data: bytes) -> ProfileOutline:
         if plane.device:
             mentioned.update(plane.stat_names.values())
             mentioned.update(text(entry.value.name) for entry in plane.message.event_metadata)
+    # The type of an asynchronous call is a stat of its own.
+    types = {name for name in mentioned if name.endswith("PartitionedCall")}
     for candidate in mentioned:
         if match := trace.OP_EVENT.fullmatch(candidate.partition("#")[0]):
             names.add(framework_op(match[1])[0])
+            types.add(match[2])
     programs = _programs(planes)
-    for module, program_id in programs:
-        has_run = module in mentioned or f"{module}({program_id})" in mentioned
-        if has_run and (program := programs.find(module, program_id)):
+    ran = [key for key in programs if key[0] in mentioned or f"{key[0]}({key[1]})" in mentioned]
+    # Where only the whole cluster is timed, nothing says which program it ran.
+    if not ran and any(is_cluster(Label("", op_type)) for op_type in types):
+        ran = list(programs)
+    for key in ran:
+        if program := programs.find(*key):
             names |= program.op_names()
     start_ns = min((start for start in starts if start > _EPOCH_NS), default=None)
     return ProfileOutline(frozenset(names), start_ns / 1e9 if start_ns else None)

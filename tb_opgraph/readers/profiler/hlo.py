@@ -1,8 +1,8 @@
 """Which op of the framework an XLA instruction works for."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -18,12 +18,15 @@ _WEIGHTS = {
     b"reduce": 2, b"reduce-window": 2, b"scatter": 2, b"select-and-scatter": 2, b"sort": 2,
     b"bitcast": 0, b"reshape": 0, b"broadcast": 0, b"tuple": 0, b"get-tuple-element": 0,
 }  # fmt: skip
+_HEAVY = 3
+_HEAVY_TYPE = re.compile("Conv|MatMul|Einsum|conv_general|dot_general")
+_REARRANGING = (b"transpose", b"bitcast", b"reshape", b"copy", b"convert", b"reverse", b"slice")
 _NO_WORK = (b"parameter", b"constant")
 # These hold their work in a called computation, and are timed as a whole.
 _WRAPPERS = (b"fusion", b"async-start", b"call")
 # XLA's names for a program's arguments and results, which are no ops of the model.
 _BOUNDARY_NAMES = (b"XLA_Args", b"XLA_Retvals")
-_MAX_HOPS = 4
+_MAX_HOPS = 6
 _MAX_NESTING = 8
 _JAX_WRAPPER = re.compile(r"(?:^|(?<=/))(?:p?jit|pmap|xla_computation)\([^/]*\)/")
 _JAX_PARAMETERS = re.compile(r"\[.*", re.DOTALL)
@@ -49,88 +52,137 @@ def kernel_spelling(instruction: str) -> str:
     return re.sub(r"[.\-]", "_", instruction.removesuffix(".kd"))
 
 
+@dataclass(eq=False, slots=True)
+class _Instruction:
+    opcode: bytes
+    op: NamedOp | None
+    sources: list["_Instruction"] = field(default_factory=list)
+    # For a fusion that uses it: the instructions inside that do.
+    users: list["_Instruction"] = field(default_factory=list)
+    # What a fusion or a call holds, with the instruction that gives the result last.
+    inner: list["_Instruction"] = field(default_factory=list)
+    outer: "_Instruction | None" = None
+
+    @property
+    def weight(self) -> int:
+        return _WEIGHTS.get(self.opcode, 1)
+
+    def parts(self) -> list["_Instruction"]:
+        """All that it computes, itself last."""
+        parts, level = [self], self.inner
+        for _ in range(_MAX_NESTING):
+            parts[:0] = level
+            level = list(dict.fromkeys(inner for each in level for inner in each.inner))
+        return parts
+
+    def next_users(self) -> list["_Instruction"]:
+        return self.users or (self.outer.users if self.outer else [])
+
+
 class Program:
     """One compiled HLO module."""
 
     def __init__(self, computations: Sequence[Any]) -> None:
-        self._bodies = {body.id: list(body.instructions) for body in computations}
-        self._by_name: dict[str, tuple[int, Any]] = {}
-        # Instruction ids are unique within a computation, and only in some versions beyond it.
-        self._by_id: dict[tuple[int, int], Any] = {}
-        self._users: dict[tuple[int, int], list[Any]] = {}
-        types: dict[bytes, bytes] = {}
-        for body, instructions in self._bodies.items():
-            for instruction in instructions:
-                self._by_name[text(instruction.name)] = body, instruction
-                self._by_id[body, _local(instruction.id)] = instruction
-                for operand in instruction.operand_ids:
-                    self._users.setdefault((body, _local(operand)), []).append(instruction)
-                if instruction.metadata.op_type:
-                    types[instruction.metadata.op_name] = instruction.metadata.op_type
-        self._types = types
+        messages = [each for body in computations for each in body.instructions]
+        # Some instructions of an op lack its type.
+        types = {each.metadata.op_name: t for each in messages if (t := each.metadata.op_type)}
+        self._by_name = {
+            text(each.name): _Instruction(each.opcode, _op_of(each, types)) for each in messages
+        }
         self._by_kernel = {kernel_spelling(name): name for name in self._by_name}
+        bodies = {body.id: body for body in computations}
+        # A computation comes after those that it calls.
+        for body in computations:
+            self._link(body, bodies)
+
+    def _link(self, body: Any, bodies: Mapping[int, Any]) -> None:
+        # Newer versions keep the computation's id in the upper half of some instruction ids.
+        by_id = {each.id & 0xFFFFFFFF: self._by_name[text(each.name)] for each in body.instructions}
+        for message in body.instructions:
+            instruction = self._by_name[text(message.name)]
+            called = message.called_computation_ids if message.opcode in _WRAPPERS else ()
+            parameters = {}
+            for each in (
+                each for key in called if key in bodies for each in bodies[key].instructions
+            ):
+                inner = self._by_name[text(each.name)]
+                instruction.inner.append(inner)
+                inner.outer = instruction
+                if each.opcode == b"parameter":
+                    parameters[each.parameter_number] = inner
+            for position, operand in enumerate(message.operand_ids):
+                if source := by_id.get(operand & 0xFFFFFFFF):
+                    instruction.sources.append(source)
+                    inside = parameters[position].users if position in parameters else []
+                    source.users += inside or [instruction]
 
     def op_names(self) -> set[str]:
-        return {op[0] for _, each in self._by_name.values() if (op := self._op(each))}
+        return {each.op[0] for each in self._by_name.values() if each.op}
 
     def instruction_of_kernel(self, kernel: str) -> str | None:
         return self._by_kernel.get(kernel_spelling(kernel))
 
     def attribute(self, name: str) -> Attribution | None:
-        if name not in self._by_name:
+        instruction = self._by_name.get(name)
+        owner = instruction and (_owner(instruction) or _served_op(instruction))
+        if not instruction or not owner:
             return None
-        body, instruction = self._by_name[name]
-        parts = self._named_parts(instruction)
-        if parts:
-            owner = _owner(parts)
-            return Attribution(owner, tuple(dict.fromkeys(op for _, op in parts if op != owner)))
-        served = next(self._neighbours_ops(body, instruction), None)
-        return Attribution(served) if served else None
-
-    def _op(self, instruction: Any) -> NamedOp | None:
-        name = instruction.metadata.op_name
-        if not name or name in _BOUNDARY_NAMES or instruction.opcode in _NO_WORK:
-            return None
-        # XLA lists the names of instructions that it merged, with ";" between them.
-        return framework_op(text(name).partition(";")[0], text(self._types.get(name, b"")))
-
-    def _named_parts(self, instruction: Any) -> list[tuple[int, NamedOp]]:
-        """Weight and op of what the instruction computes, with its own op last."""
-        parts: list[tuple[int, NamedOp]] = []
-        seen: set[int] = set()
-        level = [instruction]
-        for _ in range(_MAX_NESTING):
-            parts[:0] = [(_WEIGHTS.get(i.opcode, 1), op) for i in level if (op := self._op(i))]
-            called = {c for i in level if i.opcode in _WRAPPERS for c in i.called_computation_ids}
-            level = [inner for c in sorted(called - seen) for inner in self._bodies.get(c, ())]
-            seen |= called
-        return parts
-
-    def _neighbours_ops(self, body: int, instruction: Any) -> Iterator[NamedOp]:
-        """XLA's own copies have no name. They serve their user, else their source."""
-
-        def users(each: Any) -> list[Any]:
-            return self._users.get((body, _local(each.id)), [])
-
-        def sources(each: Any) -> list[Any]:
-            found = (self._by_id.get((body, _local(operand))) for operand in each.operand_ids)
-            return [source for source in found if source is not None]
-
-        for neighbours in (users, sources):
-            level = [instruction]
-            for _ in range(_MAX_HOPS):
-                level = list({n.id: n for each in level for n in neighbours(each)}.values())
-                yield from (_owner(parts) for n in level if (parts := self._named_parts(n)))
+        ops = dict.fromkeys(part.op for part in instruction.parts())
+        return Attribution(owner, tuple(op for op in ops if op and op != owner))
 
 
-def _local(instruction_id: int) -> int:
-    """Newer versions keep the computation's id in the upper half of some instruction ids."""
-    return instruction_id & 0xFFFFFFFF
+def _op_of(message: Any, types: Mapping[bytes, bytes]) -> NamedOp | None:
+    name = message.metadata.op_name
+    if not name or name in _BOUNDARY_NAMES or message.opcode in _NO_WORK:
+        return None
+    # XLA lists the names of instructions that it merged, with ";" between them.
+    return framework_op(text(name).partition(";")[0], text(types.get(name, b"")))
 
 
-def _owner(parts: Sequence[tuple[int, NamedOp]]) -> NamedOp:
+def _owner(instruction: _Instruction) -> NamedOp | None:
     """The matmul or convolution, else the reduction, else the op that gives the result."""
-    return max(reversed(parts), key=lambda part: part[0])[1]
+    parts = instruction.parts()[::-1]
+    heaviest = max(parts, key=lambda part: (part.weight, part.op is not None))
+    if heaviest.weight == _HEAVY and not heaviest.op and (op := _op_behind_rewrite(heaviest)):
+        return op
+    named = max((part for part in parts if part.op), key=lambda part: part.weight, default=None)
+    return named.op if named else None
+
+
+def _op_behind_rewrite(heavy: _Instruction) -> NamedOp | None:
+    """A rewritten convolution loses its name, which stays on the transpose of its result."""
+    for user in _reachable(heavy, _Instruction.next_users):
+        if user.op and user.opcode in _REARRANGING and _HEAVY_TYPE.search(user.op[1]):
+            return user.op
+    return None
+
+
+def _served_op(instruction: _Instruction) -> NamedOp | None:
+    """XLA's own copies have no name. They serve their user, else their source."""
+    # Real work is never given away: a nameless convolution may well feed the optimizer.
+    if _is_heavy(instruction):
+        return None
+    for neighbours in (_Instruction.next_users, lambda each: each.sources):
+        for other in _reachable(instruction, neighbours):
+            if (op := _owner(other)) or _is_heavy(other):
+                return op
+    return None
+
+
+def _is_heavy(instruction: _Instruction) -> bool:
+    parts = instruction.parts()
+    return any(part.weight == _HEAVY or part.opcode == b"custom-call" for part in parts)
+
+
+def _reachable(
+    start: _Instruction, neighbours: Callable[[_Instruction], list[_Instruction]]
+) -> Iterator[_Instruction]:
+    """The nearest first. The search goes on only through instructions without a name."""
+    level = [start]
+    for _ in range(_MAX_HOPS):
+        level = list(dict.fromkeys(other for each in level for other in neighbours(each)))
+        yield from level
+        level = [each for each in level if not each.op]
 
 
 class Programs:

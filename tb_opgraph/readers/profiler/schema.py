@@ -28,7 +28,7 @@ _MESSAGES = {
     "HloModule": "bytes name 1, HloComputation* computations 3",
     "HloComputation": "HloInstruction* instructions 2, int64 id 5",
     "HloInstruction": "bytes name 1, bytes opcode 2, OpMetadata metadata 7, int64 id 35,"
-    "int64* operand_ids 36, int64* called_computation_ids 38",
+    "int64 parameter_number 9, int64* operand_ids 36, int64* called_computation_ids 38",
     "OpMetadata": "bytes op_type 1, bytes op_name 2",
 }
 

@@ -1,6 +1,16 @@
 """Arrangements of markers and calls that other versions of TensorFlow and Keras leave."""
 
-from tests.support.profiles import call, codes, eager, event, measure, self_times, xspace
+from tb_opgraph.readers.profiles import outline_profile
+from tests.support.profiles import (
+    call,
+    codes,
+    eager,
+    event,
+    hlo_module,
+    measure,
+    self_times,
+    xspace,
+)
 
 GRADIENT = "gradient_tape/d/MatMul:MatMul"
 
@@ -98,7 +108,9 @@ def test_tensorflow_2_15_times_only_the_whole_cluster():
     start = event("ExecutorState::ProcessAsync::Start", 1, 80)
     start.stats = stats
     lines = {"t": [call("__inference_f_1", 0, 90), start]}
-    snapshot = measure(xspace({"/host:CPU": lines}, programs={"m(1)": b"\n\0"}))
+    data = xspace({"/host:CPU": lines}, {"m(1)": hlo_module(("dot", "dot", "d/MatMul:MatMul"))})
+    assert outline_profile([("h.xplane.pb", data)]).op_names == {"d/MatMul"}
+    snapshot = measure(data)
     assert (self_times(snapshot), codes(snapshot)) == (
         {"StatefulPartitionedCall": 80},
         ["xla_cluster_only"],
