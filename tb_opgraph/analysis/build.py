@@ -14,16 +14,17 @@ from tb_opgraph.analysis.pairs import find_forward_ops
 from tb_opgraph.analysis.phases import assign_phases
 from tb_opgraph.analysis.phases.backward import find_backward_passes
 from tb_opgraph.analysis.phases.sequence import sequence_of
-from tb_opgraph.analysis.runtime.fates import assign_fates, place_ops
-from tb_opgraph.analysis.runtime.joining import Joiner
+from tb_opgraph.analysis.runtime.fates import assign_fates
+from tb_opgraph.analysis.runtime.joining import Joined, Joiner
+from tb_opgraph.analysis.runtime.placement import place_on_logical_cpus, place_ops
 from tb_opgraph.analysis.runtime.transfers import find_transfers
 from tb_opgraph.analysis.timing import apply_timing
 from tb_opgraph.analysis.variables import find_variables
 from tb_opgraph.model.capture import CaptureNotes, NodeNote
-from tb_opgraph.model.device_names import canonical_device
+from tb_opgraph.model.device_names import canonical_device, is_accelerator
 from tb_opgraph.model.graph import Graph, LoggedGraph
 from tb_opgraph.model.profile import Profile
-from tb_opgraph.model.snapshot import Device, KerasLayer, Op, Snapshot
+from tb_opgraph.model.snapshot import Device, KerasLayer, Snapshot
 
 
 def build_snapshot(
@@ -54,11 +55,14 @@ def build_snapshot(
         op_of_label = joiner.join_labels(profile.labels)
         if joined.unexplained:
             apply_name_rules(joined.ops, joined.unexplained, joined.model_prefix)
+        unplaced = [] if profile.places_host_ops else place_on_logical_cpus(joined, op_of_label)
         measured = apply_timing(profile, joined.ops, op_of_label)
+        for op in unplaced:
+            op.device = op.device if op.device and is_accelerator(op.device) else None
         joined.ops += measured.replicas
         snapshot.steps, snapshot.timeline = profile.steps, measured.timeline
         snapshot.devices, snapshot.transfers = measured.devices, measured.transfers
-        snapshot.joined_share = _joined_share(joined.ops) if flat.ops else None
+        snapshot.joined_share = _joined_share(joined) if flat.ops else None
     assign_fates(flat, users, joined, bool(snapshot.steps))
     snapshot.transfers = find_transfers(flat, joined, snapshot.transfers)
     snapshot.devices = _with_idle_devices(snapshot)
@@ -112,10 +116,16 @@ def _has_shapes(flat: FlatGraph) -> bool:
     return any(op.details.attr("_output_shapes") for op in computed)
 
 
-def _joined_share(ops: Sequence[Op]) -> float | None:
-    total = sum(op.timing.self_us for op in ops if op.timing)
-    apart = sum(op.timing.self_us for op in ops if op.timing and op.origin == "profile")
-    return 1 - apart / total if total else None
+def _joined_share(joined: Joined) -> float | None:
+    """tf.data works beside the step, and no step's graph holds it."""
+    beside = {index for index, label in joined.unexplained.items() if label.in_dataset}
+    times = [
+        (op.origin, op.timing.self_us)
+        for i, op in enumerate(joined.ops)
+        if op.timing and i not in beside
+    ]
+    total = sum(time for _, time in times)
+    return 1 - sum(time for origin, time in times if origin == "profile") / total if total else None
 
 
 def _with_idle_devices(snapshot: Snapshot) -> list[Device]:

@@ -1,5 +1,6 @@
 """The order in which nodes were created, which the phases of a step follow."""
 
+import re
 from collections.abc import Sequence
 
 from tb_opgraph.analysis.naming import SYMBOLIC_SCOPE, TAPE_SCOPE, is_seed_name
@@ -56,38 +57,42 @@ def _move_back(nodes: list[Node], loop: Node) -> None:
     if not accumulators:
         return
     example = min(accumulators)
-    symbolic = None if example.startswith(TAPE_SCOPE) else SYMBOLIC_SCOPE.match(example)
-    scope = symbolic[0] if symbolic else example.partition("/")[0] + "/"
+    is_symbolic = not example.startswith(TAPE_SCOPE) and SYMBOLIC_SCOPE.match(example)
+    scope = SYMBOLIC_SCOPE if is_symbolic else re.compile(re.escape(example.split("/")[0] + "/"))
     position = next(index for index, node in enumerate(nodes) if node is loop)
-    if loop.name.startswith(scope) or accumulators.isdisjoint(n.name for n in nodes[:position]):
+    if scope.match(loop.name) or accumulators.isdisjoint(n.name for n in nodes[:position]):
         return
     seeds = _seeds(nodes, scope)
+
+    def is_backward(node: Node) -> bool:
+        return scope.match(node.name) is not None or f"{node.name}/".startswith(seeds)
+
     start = position
     for index in reversed(range(position)):
-        node = nodes[index]
-        if f"{node.name}/".startswith((scope, *seeds)):
+        if is_backward(nodes[index]):
             start = index
-        elif node.type in READS or is_write(node.type):
+        elif nodes[index].type in READS or is_write(nodes[index].type):
             break
-    early = {node.name for node in nodes[start:position]}
+    early = {node.name for node in nodes[start:position] if is_backward(node) or not is_symbolic}
     delayed, end = {loop.name}, position + 1
     for node in nodes[end:]:
         inputs = set(map(_producer, node.inputs))
-        is_backward = f"{node.name}/".startswith((scope, *seeds)) or (
-            node.type not in LOOPS and not early.isdisjoint(inputs)
-        )
-        if is_backward or delayed.isdisjoint(inputs):
+        takes_gradient = node.type not in LOOPS and not early.isdisjoint(inputs)
+        if is_backward(node) or takes_gradient or delayed.isdisjoint(inputs):
             break
         delayed.add(node.name)
         end += 1
+    # The gradient of an output that nothing uses.
+    while end > position + 1 and nodes[end - 1].name.startswith("zeros"):
+        end -= 1
     nodes[start:end] = nodes[position:end] + nodes[start:position]
 
 
-def _seeds(nodes: Sequence[Node], scope: str) -> tuple[str, ...]:
+def _seeds(nodes: Sequence[Node], scope: re.Pattern[str]) -> tuple[str, ...]:
     """The scopes of the ones and zeros that a tape makes outside its own scope."""
     made = {n.name for n in nodes if is_seed_name(n.name) or n.name.startswith("zeros")}
     first_users: dict[str, Node] = {}
     for node in nodes:
         for name in made.intersection(map(_producer, node.inputs)):
             first_users.setdefault(name, node)
-    return tuple(f"{name}/" for name, user in first_users.items() if user.name.startswith(scope))
+    return tuple(f"{name}/" for name, user in first_users.items() if scope.match(user.name))

@@ -127,13 +127,19 @@ def _misplaced(evidence: Evidence) -> Iterator[Finding]:
 
 def _no_backward(evidence: Evidence) -> Iterator[Finding]:
     ops = evidence.flat.ops
-    if ops and not any(op.phase == "backward" for op in ops):
-        yield Finding(
-            "no_backward_pass",
-            "The logged graph has no backward pass: it is the model alone, or an inference step.",
-            advice.CAPTURE,
-            "info",
+    if not ops or any(op.phase == "backward" for op in ops):
+        return
+    if any(op.phase == "backward" for op in evidence.snapshot.ops):
+        message = (
+            "The logged graph is the forward pass alone. The backward and optimizer ops come "
+            "from the profile, with phases and layers from their names."
         )
+        yield Finding("forward_graph_only", message, advice.CAPTURE, "info")
+    else:
+        message = (
+            "The logged graph has no backward pass: it is the model alone, or an inference step."
+        )
+        yield Finding("no_backward_pass", message, advice.CAPTURE, "info")
 
 
 def _no_timing(evidence: Evidence) -> Iterator[Finding]:
@@ -160,12 +166,13 @@ def _no_graph(evidence: Evidence) -> Iterator[Finding]:
 def _unjoined(evidence: Evidence) -> Iterator[Finding]:
     share, joined = evidence.snapshot.joined_share, evidence.joined
     if share is not None and share < _LOW_JOINED_SHARE:
-        rows = [joined.ops[index] for index in (*joined.unexplained, *joined.shared)]
+        outside = (index for index, label in joined.unexplained.items() if not label.in_dataset)
+        rows = [joined.ops[index] for index in (*outside, *joined.shared)]
         rows.sort(key=lambda op: -op.timing.self_us if op.timing else 0)
         yield Finding(
             "time_outside_graph",
             f"{1 - share:.0%} of the op time is on ops that the logged graph does not hold, such "
-            "as the input pipeline, eager ops or another function. They are rows of their own, "
+            "as eager ops or another function. They are rows of their own, "
             "with phases and layers from their names.",
             advice.CAPTURE,
             "info",

@@ -61,7 +61,7 @@ _CREATES = {
     ),
     "FusedBatchNormV3": "FusedBatchNormGradV3 Transpose",
     "TensorListStack": "TensorListFromTensor",
-    "TensorListFromTensor": "TensorListStack TensorListLength Shape StridedSlice EmptyTensorList",
+    "TensorListFromTensor": "TensorListStack TensorListLength Shape StridedSlice Slice",
     "SpaceToBatchND": "BatchToSpaceND",
     "BatchToSpaceND": "SpaceToBatchND",
     "Identity IdentityN AddN ReadVariableOp Const Shape Placeholder _Arg StopGradient": "",
@@ -86,3 +86,19 @@ def can_create(forward_type: str, backward_type: str) -> bool:
     """True for a forward type that is not listed: nothing is known against it."""
     made = GRADIENT_TYPES.get(forward_type)
     return made is None or backward_type in made or (backward_type == "Const" and bool(made))
+
+
+_SCALE_THEN_UNBROADCAST = (
+    "Mul RealDiv DivNoNan Pow Maximum Minimum SquaredDifference Select SelectV2"
+)
+# Pairs of forward type and backward type, by where the latter stands in the gradient function.
+NEVER_FIRST = frozenset(
+    {
+        ("Mean", "RealDiv"),
+        *((t, b) for t in _SCALE_THEN_UNBROADCAST.split() for b in ("Sum", "Reshape")),
+    }
+)
+NEVER_LAST = frozenset(
+    {("Sum", "Reshape"), ("Mean", "Reshape"), ("Mean", "Tile"), ("Mean", "BroadcastTo")}
+)
+ALWAYS_LAST = frozenset({("Sum", "Tile"), ("Sum", "BroadcastTo"), ("Reshape", "Reshape")})

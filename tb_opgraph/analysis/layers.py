@@ -60,8 +60,10 @@ def _layers_by_scope(flat: FlatGraph, named: dict[int, str]) -> list[str | None]
         base = None if frame.caller is None else layers[frame.caller]
         # The ops in a loop or a branch repeat their caller's name; those in a call start afresh.
         repeated = f"{_caller_scope(flat, frame)}/" if frame.role else None
-        is_loop = frame.role in ("body", "cond") and any(
-            is_heavy(flat.ops[index].type) for index in frame.members
+        is_loop = frame.role == "body" and any(
+            is_heavy(flat.ops[index].type)
+            and flat.ops[index].phase == flat.ops[frame.caller or 0].phase
+            for index in frame.members
         )
         by_scope: dict[str, str | None] = {}
         for index in frame.members:
@@ -120,7 +122,7 @@ def _scopes_of_absent_ops(flat: FlatGraph, frame: Frame) -> set[str]:
     with_plumbing: set[str] = set()
     for index in frame.members:
         op_type, scope = flat.ops[index].type, flat.local_names[index].rpartition("/")[0]
-        if op_type == "Const":
+        if op_type in ("Const", "EmptyTensorList"):
             with_plumbing.add(scope)
         else:
             (with_reads if op_type == "ReadVariableOp" else with_work).add(scope)

@@ -13,7 +13,7 @@ from tb_opgraph.analysis.op_types import (
     is_report,
     is_write,
 )
-from tb_opgraph.analysis.runtime.names import innermost_name, rewritten_names
+from tb_opgraph.analysis.runtime.names import innermost_name
 from tb_opgraph.analysis.scopes import ScopeLayers, join, unnumbered
 from tb_opgraph.analysis.totals import enclosing_layers
 from tb_opgraph.model.phase import Phase
@@ -34,7 +34,11 @@ _OP_NAME = re.compile(
     r"([A-Z][a-z0-9]+){2,}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu|Gelu|Reshape|Squeeze"
     r"|matmul|convolution|depthwise|separable_conv2d|conv\d?d?_transpose|einsum|Tensordot|while"
     r"|batchnorm|moments|mul|sub|truediv|div_no_nan|pow|transpose|strided_slice|stateless_dropout"
+    r"|(stateless_)?random_(uniform|normal)|TensorArray\w+|cond|gradients"
 )
+# TensorFlow 1 names a copy after the op that makes its tensor.
+_COPIED_EDGE = re.compile(r"^edge_\d+_")
+_GRAPPLER_MARK = re.compile(r"(ArithmeticOptimizer|ConstantFolding)/|-\d+-[\w-]+-LayoutOptimizer$")
 _CONTAINER = re.compile(r"/(?:body|cond|then|else)/|(?:^|/)\w*PartitionedCall(?:_\d+)?/")
 
 
@@ -81,7 +85,8 @@ def apply_name_rules(ops: Sequence[Op], labels: Mapping[int, Label], model_prefi
 
 
 def _plain_name(name: str, model_prefix: str) -> str:
-    name = innermost_name(next(rewritten_names(name), name))
+    name = _COPIED_EDGE.sub("", name)
+    name = innermost_name(_GRAPPLER_MARK.sub("", name))
     if model_prefix:
         return name.removeprefix(model_prefix).replace(TAPE_SCOPE + model_prefix, TAPE_SCOPE)
     return name
@@ -105,10 +110,12 @@ def _forward_of(name: str) -> tuple[str, bool] | None:
 
 def _phase(name: str, label: Label, differentiated: set[str], has_backward: bool) -> Phase:
     op_type, scope = label.type, name.rpartition("/")[0]
-    if label.in_dataset or is_data_source(op_type):
+    if label.in_dataset or is_data_source(op_type) or (label.eager and "Optional" in op_type):
         return "input"
     if "transpose(" in name or _GRADIENT_TYPE.search(op_type):
         return "backward"
+    if op_type.lower().startswith(("memcpy", "memset")):
+        return "other"
     if is_fused_update(op_type):
         return "optimizer"
     if label.eager or is_report(op_type):
@@ -119,7 +126,7 @@ def _phase(name: str, label: Label, differentiated: set[str], has_backward: bool
     optimizer = _OPTIMIZER.search(name)
     if has_backward and optimizer and name[: optimizer.end()].rstrip("/") not in differentiated:
         return "optimizer"
-    if _METRIC.match(name) or op_type.startswith(("_Send", "_Recv", "Memcpy", "Memset")):
+    if _METRIC.match(name) or op_type.startswith(("_Send", "_Recv")):
         return "other"
     if scope or is_heavy(op_type):
         return (
@@ -146,6 +153,8 @@ def _without_op_names(layer: str | None, known: set[str]) -> str | None:
     if layer is None or layer in known:
         return layer
     first, *rest = layer.split("/")
+    while rest and unnumbered(first) in ("while", "cond", "gradients"):
+        first, *rest = rest
     kept = [part for part in rest if not _OP_NAME.fullmatch(unnumbered(part))]
     is_op = not rest and _OP_NAME.fullmatch(unnumbered(first))
     return None if is_op else "/".join([first, *kept])

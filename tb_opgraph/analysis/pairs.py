@@ -6,7 +6,13 @@ op is narrowed down by types and edges, and left open unless exactly one remains
 
 from bisect import bisect_right
 
-from tb_opgraph.analysis.gradient_types import PASSES_GRADIENT_ON, can_create
+from tb_opgraph.analysis.gradient_types import (
+    ALWAYS_LAST,
+    NEVER_FIRST,
+    NEVER_LAST,
+    PASSES_GRADIENT_ON,
+    can_create,
+)
 from tb_opgraph.analysis.inlining import FlatGraph, Frame
 from tb_opgraph.analysis.naming import GRAD_SUFFIX, SYMBOLIC_SCOPE, TAPE_SCOPE
 from tb_opgraph.analysis.op_types import PLUMBING, is_heavy
@@ -153,11 +159,23 @@ class _TapePairing:
                 found = {f for f in found if f == source or self._feeds(source, f)}
         for giver in givers:
             if len(known := self._candidates.get(giver, ())) in range(1, _MAX_CANDIDATES):
-                found = found & set(known).union(*map(self._upstream_of, known)) or found
+                found = {
+                    f for f in found if any(self._follows(giver, k, index, f) for k in known)
+                } or found
         for source in sources:
             if source >= start and source not in self._carriers and self._candidates.get(source):
                 found = found & self._candidates[source] or found
         self._candidates[index] = found if len(found) <= _MAX_CANDIDATES * 8 else set()
+
+    def _follows(self, giver: int, givers_op: int, taker: int, takers_op: int) -> bool:
+        """Whether a gradient can pass between two backward ops, given the op behind each."""
+        ops = self._flat.ops
+        before = ops[givers_op].type, ops[giver].type
+        if givers_op == takers_op:
+            return before not in ALWAYS_LAST
+        if before in NEVER_LAST or (ops[takers_op].type, ops[taker].type) in NEVER_FIRST:
+            return False
+        return takers_op in self._upstream_of(givers_op)
 
     def _feeds(self, source: int, forward: int) -> bool:
         return source in self._flat.sources[forward] or source in self._step.flow.handles
@@ -188,14 +206,15 @@ class _TapePairing:
         found = candidates.get(index)
         if found is not None and len(found) == 1:
             return
-        users = (candidates.get(user) for user in self._step.users[index][:_MAX_CANDIDATES])
-        for theirs in filter(None, users):
+        for user in self._step.users[index][:_MAX_CANDIDATES]:
+            if not (theirs := candidates.get(user)):
+                continue
             if index not in self._carriers:
                 # A shape or a mask is used only by the gradient function that made it.
                 found = (found & theirs or found) if found else theirs
-            elif found:
+            elif found and len(theirs) < _MAX_CANDIDATES:
                 found = {
-                    f for f in found if f in theirs or not theirs.isdisjoint(self._upstream_of(f))
+                    f for f in found if any(self._follows(index, f, user, t) for t in theirs)
                 } or found
         if found:
             candidates[index] = found

@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 
 # A function's scope, and an op directly in it that tells it from a layer of the same name.
 _LIBRARY_SCOPES = {
-    "batchnorm": "Rsqrt", "moments": "SquaredDifference", "einsum": "Einsum",
+    "batchnorm": "Rsqrt", "moments": "mean", "einsum": "Einsum",
     "dropout": "GreaterEqual", "stateless_dropout": "GreaterEqual", "clip_by_norm": "Sqrt",
     "Gelu": "mul", "norm": "Sqrt", "embedding_lookup": "Identity", "Tensordot": "MatMul",
     "convolution": "ExpandDims", "Conv1D": "ExpandDims", "AssignMovingAvg": "sub",
@@ -53,6 +53,8 @@ class ScopeLayers:
         if scope in self._op_names or scope in self._dropped:
             return True
         last = unnumbered(last)
+        if last.startswith("TensorArray"):
+            return True
         marker = _LIBRARY_SCOPES.get(last, last if last[:1].isupper() else None)
         if last == "dropout" and "dropout" not in (outer or "").rpartition("/")[2]:
             return False

@@ -17,6 +17,7 @@ from tb_opgraph.model.snapshot import Op, Variable, VariableStatus
 _RELAYS = frozenset(
     {"Identity", "Cast", "Reshape", "ExpandDims", "Transpose", "ReadVariableOp", "_Arg", "Enter"}
 )
+_ROLES = {"BiasAdd": "bias", "AddV2": "bias", "Mul": "scale", "GatherV2": "embeddings"}
 _NORM_INPUTS = ("", "gamma", "beta", "moving_mean", "moving_variance")
 
 
@@ -53,7 +54,11 @@ def find_variables(
         owner = variables.get(served.slots.get(index, -1))
         touching = (ops[i].layer for i in (*use.writes, *use.reads) if ops[i].phase == "forward")
         layer = owner.layer if owner else layers.get(index) or next(filter(None, touching), None)
-        name = note.name if note else _name(flat, users, index, use, layer, owner)
+        name = (
+            note.name
+            if note
+            else _name(flat, users, index, use, layer, owner, index in served.trained)
+        )
         taken[name] += 1
         status = _status(ops, index, use, index in forward_reads, served, note)
         variable = Variable(
@@ -88,7 +93,14 @@ def _status(
         ops[write].phase != "other" or ops[index].type not in VARIABLE_DEFINITIONS
         for write in use.writes
     )
-    return "no_gradient" if in_forward and served.trained and not written else "state"
+    # A loop bound or a lookup table cannot have a gradient.
+    dtypes = {
+        str(ops[read].details.attr("dtype") or ops[index].details.attr("dtype"))
+        for read in use.reads
+    }
+    is_whole = any(dtype.startswith(("int", "uint", "bool", "string")) for dtype in dtypes)
+    is_left_out = in_forward and bool(served.trained) and not written and not is_whole
+    return "no_gradient" if is_left_out else "state"
 
 
 def _parameters(variable: Variable) -> int | None:
@@ -128,6 +140,7 @@ def _name(
     use: _Use,
     layer: str | None,
     owner: Variable | None,
+    is_trained: bool,
 ) -> str:
     """A trace drops variables' names, so they are made from the layer and the part they play."""
     ops = flat.ops
@@ -136,10 +149,9 @@ def _name(
     if owner is not None:
         return f"{owner.name}/slot"
     if any(ops[read].phase == "forward" for read in use.reads) or layer:
-        written = any(ops[write].phase == "forward" for write in use.writes)
-        return (
-            join(layer, _role(flat, users, use.reads) or ("state" if written else "weight")) or ""
-        )
+        written = bool(use.writes) and not is_trained
+        role = _role(flat, users, use.reads) or "weight"
+        return join(layer, "state" if written and role not in _NORM_INPUTS else role) or ""
     phases = {ops[i].phase for i in (*use.reads, *use.writes)}
     if "optimizer" in phases:
         is_counter = any(ops[w].details.attr("dtype") in ("int32", "int64") for w in use.writes)
@@ -154,9 +166,9 @@ def _role(flat: FlatGraph, users: list[list[int]], reads: list[int]) -> str | No
     if ops[index].type.startswith("ResourceGather"):
         return "embeddings"
     for _ in range(6):
-        if not users[index]:
+        value, index = index, next((u for u in users[index] if ops[u].type != "Shape"), -1)
+        if index < 0:
             break
-        value, index = index, users[index][0]
         op_type, name = ops[index].type, flat.local_names[index]
         if op_type in _RELAYS:
             continue
@@ -171,7 +183,7 @@ def _role(flat: FlatGraph, users: list[list[int]], reads: list[int]) -> str | No
             return _NORM_INPUTS[flat.sources[index].index(value, 1)]
         if name.endswith(("batchnorm/mul", "batchnorm/sub")):
             return "gamma" if op_type == "Mul" else "beta"
-        return {"BiasAdd": "bias", "GatherV2": "embeddings"}.get(op_type)
+        return _ROLES.get(op_type)
     return None
 
 

@@ -453,3 +453,113 @@ def inference(part):
             return metric.result()
 
     return step
+
+
+@step_kind
+def compiled_parts(part):
+    """The loss with its gradients, and the update, are functions of their own."""
+    model, x, optimizer = dense_net(), normal(2, 4), keras.optimizers.SGD(momentum=0.5)
+    model(x)
+    optimizer.build(model.trainable_variables)
+
+    @tf.function(autograph=False)
+    def loss():
+        return squared(model(x))
+
+    @tf.function(autograph=False)
+    def update(gradients):
+        optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
+
+    def step():
+        with part("forward"), tf.GradientTape() as tape:
+            value = loss()
+        with part("backward"):
+            gradients = tape.gradient(value, model.trainable_variables)
+        with part("optimizer"):
+            update(gradients)
+        return value
+
+    return step
+
+
+@step_kind
+def dynamic_batch(part):
+    """With an unknown batch size the tape starts from `ones_like`, after the delayed loop."""
+    size = tf.Variable(3)
+    inner = stack(layers.Embedding(9, 4), layers.LSTM(3), layers.Dense(2))
+    inner(tf.ones((2, 5), tf.int32))
+
+    def model(x, training=False):
+        return inner(tf.ones((size, 5), tf.int32))
+
+    def per_example(y):
+        return tf.reduce_sum(y * y, axis=1)
+
+    return train(part, model, None, loss=per_example, variables=inner.trainable_variables)
+
+
+@step_kind
+def scaled_by_hand(part):
+    """Loss scaling, weight decay, a skipped update and a moving average, all hand-written."""
+    weights, loss = _plain_net()
+    averages = [tf.Variable(w) for w in weights]
+
+    def step():
+        with part("forward"), tf.GradientTape() as tape:
+            value = loss()
+            scaled = value * 128.0
+        with part("backward"):
+            gradients = tape.gradient(scaled, weights)
+        with part("optimizer"):
+            gradients = [g / 128.0 for g in gradients]
+            finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(g)) for g in gradients])
+            for weight, average, gradient in zip(weights, averages, gradients, strict=True):
+                weight.assign(weight * 0.999)
+                weight.assign_sub(0.1 * tf.where(finite, gradient, tf.zeros_like(gradient)))
+                average.assign(0.9 * average + 0.1 * weight)
+        with part("other"):
+            return value, tf.norm(weights[0]), tf.reduce_max(tf.abs(gradients[0]))
+
+    return step
+
+
+@step_kind
+def two_rounds_with_loops(part):
+    model = stack(layers.GRU(3, dropout=0.2), layers.Dense(2, activation="swish"))
+    x, optimizer = normal(2, 4, 3), keras.optimizers.SGD()
+    model(x)
+
+    def step():
+        for _ in range(2):
+            with part("forward"), tf.GradientTape() as tape:
+                loss = tf.reduce_sum(model(x, training=True))
+            with part("backward"):
+                gradients = tape.gradient(loss, model.trainable_variables)
+            with part("optimizer"):
+                optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
+
+    return step
+
+
+@step_kind
+def symbolic_second_order(part):
+    model, x = stack(layers.SimpleRNN(3), layers.Dense(1)), normal(2, 3, 2)
+    critic, optimizer = dense_net("critic", 1), keras.optimizers.Adam()
+    critic(model(x))
+
+    def step():
+        with tf.name_scope("train"):
+            with part("forward"):
+                hidden = model(x)
+                score = critic(hidden)
+            with part("backward"):
+                (slope,) = tf.gradients(score, hidden)
+            with part("forward"):
+                loss = squared(slope) + squared(score)
+            weights = model.trainable_variables + critic.trainable_variables
+            with part("backward"):
+                gradients = tf.gradients(loss, weights)
+            with part("optimizer"):
+                optimizer.apply_gradients(zip(gradients, weights, strict=True))
+
+    return step

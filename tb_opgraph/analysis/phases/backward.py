@@ -21,7 +21,6 @@ class Pass:
 def find_backward_passes(step: StepSequence) -> list[Pass]:
     passes: list[Pass] = []
     read: set[int] = set()
-    scopes: set[str] = set()
     gap: list[int] = []
     for unit in step.units:
         scope = step.named.get(unit)
@@ -31,14 +30,13 @@ def find_backward_passes(step: StepSequence) -> list[Pass]:
         if gap or not passes:
             first_reads = {v for u in gap for v in step.reads.get(u, ())} - read
             read |= first_reads
-            if scope not in (TAPE_SCOPE, "") and scope not in scopes:
-                passes.append(Pass(unit, unit))  # tf.gradients keeps its seed in its scope
+            if scope not in (TAPE_SCOPE, ""):
+                passes.append(Pass(unit, unit))  # all that tf.gradients creates is in its scope
             elif (seed := _seed(step, gap, passes)) is not None:
                 passes.append(Pass(_with_own_inputs(step, seed), unit))
             elif not passes or (first_reads and not _continues(step, gap, passes[-1])):
                 passes.append(Pass(unit, unit))
             gap = []
-        scopes.add(scope)
         passes[-1].last = unit
     custom_gradients = [
         unit
@@ -46,6 +44,8 @@ def find_backward_passes(step: StepSequence) -> list[Pass]:
         if step.type(unit) == "IdentityN" and step.flat.ops[unit].details.attr("_gradient_op_type")
     ]
     for number, backward in enumerate(passes):
+        if step.named[backward.last] not in (TAPE_SCOPE, ""):
+            continue
         end = passes[number + 1].first if number + 1 < len(passes) else len(step.inputs)
         marks = custom_gradients[: bisect_left(custom_gradients, backward.first)]
         _extend_over_tail(step, backward, end, marks[-1] if marks else -1)

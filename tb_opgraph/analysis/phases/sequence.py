@@ -10,6 +10,15 @@ from tb_opgraph.analysis.dataflow import Dataflow
 from tb_opgraph.analysis.inlining import FlatGraph
 from tb_opgraph.analysis.op_types import is_data_source, is_heavy
 
+# The backward pass adds these to a forward body, under its own scope, to keep what it will need.
+_KEPT_FOR_GRADIENT = frozenset(
+    {
+        "Const", "Identity", "Shape", "ShapeN", "Size", "Rank", "VariableShape", "EmptyTensorList",
+        "TensorListPushBack", "TensorListLength", "TensorListElementShape", "OptionalFromValue",
+        "OptionalNone",
+    }
+)  # fmt: skip
+
 
 @dataclass(slots=True, eq=False)
 class StepSequence:
@@ -78,7 +87,9 @@ def _callers_to_open(flat: FlatGraph, flow: Dataflow, named: dict[int, str]) -> 
             continue
         inner = flat.inner_range(caller)
         if has_backward:
-            holds_phases = any(index in named for index in inner)
+            holds_phases = any(
+                i in named and flat.ops[i].type not in _KEPT_FOR_GRADIENT for i in inner
+            )
         else:
             holds_phases = any(i in flow.writes or is_data_source(flat.ops[i].type) for i in inner)
         if holds_phases:

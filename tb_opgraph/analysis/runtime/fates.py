@@ -5,21 +5,11 @@ import re
 from tb_opgraph.analysis.inlining import FlatGraph
 from tb_opgraph.analysis.op_types import PLUMBING, is_heavy
 from tb_opgraph.analysis.runtime.joining import Joined
-from tb_opgraph.model.device_names import canonical_device
 from tb_opgraph.model.snapshot import Op
 
 _FUSION = re.compile(r"^_.*(Fused|WithBias|PadWith|Swish|Mish|LayerNorm|InstanceNorm)")
 # GELU is the longest pattern that the remapper fuses.
 _MAX_FUSION_DEPTH = 10
-
-
-def place_ops(joined: Joined) -> None:
-    """Real devices and types, as the optimized graphs give them."""
-    for index, node in joined.runtime_nodes.items():
-        op = joined.ops[index]
-        op.device = canonical_device(node.device) if node.device else None
-        if node.type != op.type and op.type not in PLUMBING:
-            op.ran_as = node.type
 
 
 def assign_fates(flat: FlatGraph, users: list[list[int]], joined: Joined, has_timing: bool) -> None:

@@ -174,6 +174,8 @@ class Joiner:
 
     def _row_in_graph(self, label: Label) -> int | None:
         name, function = label.name, label.function
+        if name == label.type == function:  # the launch of a step that XLA compiled whole
+            return self._add(name, label.type, ())
         if several := self._names.candidates(name, function):
             self.joined.shared.append(row := self._add(name, label.type, several))
             self.joined.ops[row].origin = "profile"
