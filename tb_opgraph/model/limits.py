@@ -40,5 +40,6 @@ class Limit:
 FILE_SIZE = Limit("TB_OPGRAPH_MAX_FILE_MIB", 1024, "MiB for one file or record", MIB)
 EXPANDED_SIZE = Limit("TB_OPGRAPH_MAX_EXPANDED_MIB", 512, "MiB of JSON text, once expanded", MIB)
 JSON_DEPTH = Limit("TB_OPGRAPH_MAX_JSON_DEPTH", 200, "levels of JSON nesting")
+JSON_VALUES = Limit("TB_OPGRAPH_MAX_JSON_VALUES", 25_000_000, "keys and values in one JSON file")
 OP_COUNT = Limit("TB_OPGRAPH_MAX_OPS", 1_000_000, "ops with all calls opened")
 CACHE_SIZE = Limit("TB_OPGRAPH_CACHE_MIB", 1024, "MiB of cached snapshots", MIB)

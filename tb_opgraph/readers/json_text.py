@@ -13,9 +13,7 @@ import numpy as np
 import orjson
 
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.limits import EXPANDED_SIZE, JSON_DEPTH, MIB, Limit
-
-JSON_VALUES = Limit("TB_OPGRAPH_MAX_JSON_VALUES", 25_000_000, "keys and values in one JSON file")
+from tb_opgraph.model.limits import EXPANDED_SIZE, JSON_DEPTH, JSON_VALUES, MIB
 
 _CHUNK = 4 * MIB
 _MAX_LENIENT_BYTES = 128 * MIB

@@ -27,7 +27,8 @@ DESCRIBING_STATS = frozenset(
 # it, and the parts of one run of an XLA program.
 LINKING_STATS = ("correlation_id", "id", "run_id")
 
-OP_EVENT = re.compile(r"([^$: ][^: ]*):([A-Z_]\w*)")
+# A compiled function is an op type too, and its name can hold "<lambda>".
+OP_EVENT = re.compile(r"([^$: ][^: ]*):([A-Z_]\w*|__[^: ]+)")
 STAGE_PREFIX = "Iterator::"
 DATASET_CALL_PREFIX = "InstantiatedCapturedFunction::"
 EAGER_PREFIX, LOCAL_EAGER_PREFIX = "EagerExecute", "EagerLocalExecute"

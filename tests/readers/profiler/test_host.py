@@ -123,3 +123,10 @@ def test_several_batches_in_one_call_are_reported(tf, record, train):
     profile = read_profile(record(lambda: [three_batches(), three_batches()]))
     assert (len(profile.steps), codes(profile)) == (2, ["several_batches_per_step"])
     assert "steps_per_execution=3" in profile.findings[0].message
+
+
+def test_a_compiled_lambda_is_timed(tf, record):
+    step, x = tf.function(lambda x: x @ x, jit_compile=True), tf.ones((4, 4))
+    profile = read_profile(record(lambda: step(x)))
+    assert len(profile.steps) == 1
+    assert any("<lambda>" in label.name for label in profile.labels)
