@@ -137,6 +137,9 @@ class _Fit:
             recorder.close()
 
     def _train(self, recorder: Recorder, run: Callable[[], Any]) -> Any:
+        # Where something else has wrapped our wrapper, a later epoch adds a second one.
+        if recorder.in_step:
+            return run()
         recorder.begin_step()
         try:
             logs = run()

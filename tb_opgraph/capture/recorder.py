@@ -68,6 +68,7 @@ class Recorder:
     ) -> None:
         """`is_logged` may end the capture after its first step, with nothing written."""
         self.is_done = False
+        self.in_step = False
         # The step that the log shows, and the event file, once there are such.
         self.seen: SeenStep | None = None
         self.event_file: str | None = None
@@ -79,7 +80,6 @@ class Recorder:
         self._timer: Timer | None = None
         self._profile: TrimmedProfile | None = None
         self._can_watch = True
-        self._in_step = False
         self._step = 0
         self._seen_at = 0
         self._steps_to_time = options.steps
@@ -90,7 +90,7 @@ class Recorder:
     def begin_step(self, *, fetching: bool = False) -> None:
         if self.is_done:
             return
-        self._in_step = True
+        self.in_step = True
         is_warm = self._step >= self._options.skip
         if is_warm and self._steps_to_time:
             self._time_step()
@@ -110,7 +110,7 @@ class Recorder:
     def end_step(self) -> None:
         if self.is_done:
             return
-        self._in_step = False
+        self.in_step = False
         self._stop_watching(keep=True)
         if self._step == 0 and self.seen is not None and self._is_logged(self.seen):
             self._abandon()
@@ -127,7 +127,7 @@ class Recorder:
 
     def cancel_step(self) -> None:
         """The step that began found no batch, so it is none."""
-        self._in_step = False
+        self.in_step = False
         self._stop_watching(keep=False)
         if self._timer is not None:
             self._timer.cancel_step()
@@ -202,7 +202,7 @@ class Recorder:
         timer, self._timer = self._timer, None
         if timer is not None:
             with self._report.attempting("save the timing"):
-                profile = trim_profile(timer.stop(in_step=self._in_step))
+                profile = trim_profile(timer.stop(in_step=self.in_step))
                 self._profile = profile if profile.steps else None
 
     def _write(self) -> None:

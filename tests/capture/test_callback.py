@@ -75,7 +75,9 @@ def test_jit_compile(tf, logdir):
 
 def test_steps_per_execution(tf, logdir):
     fit(compiled(tf, steps_per_execution=2), logdir, batches=10)
-    assert_timed_layers(tb_opgraph.load(logdir), runs_per_step=2)
+    snapshot = tb_opgraph.load(logdir)
+    assert_timed_layers(snapshot, runs_per_step=2)
+    assert {op.layer for op in snapshot.ops if op.type == "MatMul"} == {"net/hidden", "net/head"}
 
 
 def test_mirrored_strategy(tf, logdir):
@@ -96,6 +98,27 @@ def test_a_second_fit_with_the_same_callback_logs_again(tf, logdir):
         model.fit(training.dataset(tf), verbose=0, callbacks=[callback])
     assert model.train_function is step_function
     assert len(list(logdir.glob("events.*"))) == len(list(logdir.glob("plugins/profile/*"))) == 2
+    assert_timed_layers(tb_opgraph.load(logdir))
+
+
+def test_two_callbacks_count_each_step_once(tf, logdir):
+    early = tb_opgraph.Callback(logdir / "early", skip=2, steps=1)
+    fit(
+        compiled(tf),
+        logdir / "late",
+        batches=2,
+        epochs=4,
+        callbacks=[early],
+        window={"skip": 4, "steps": STEPS},
+    )
+    assert_timed_layers(tb_opgraph.load(logdir / "early"), steps=1)
+    assert_timed_layers(tb_opgraph.load(logdir / "late"))
+
+
+def test_the_model_can_be_saved_during_the_capture(tf, logdir, tmp_path):
+    path = str(tmp_path / "model.keras")
+    fit(compiled(tf), logdir, callbacks=[tf.keras.callbacks.ModelCheckpoint(path, save_freq=4)])
+    assert tf.keras.models.load_model(path).name == "net"
     assert_timed_layers(tb_opgraph.load(logdir))
 
 

@@ -123,7 +123,7 @@ def test_a_compiled_program_holds_no_data(tf, logdir):
     for x in tb_opgraph.record([tf.ones(7)] * 3, logdir):
         step(x)
     assert secret[0].tobytes() not in logged_bytes(logdir)
-    assert list(logdir.rglob("*.xplane.pb"))
+    assert tb_opgraph.load(logdir).profiled_steps == 1
 
 
 @pytest.mark.parametrize("traced", [False, True])

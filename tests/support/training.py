@@ -108,7 +108,8 @@ def assert_layers(snapshot, replicas=1, batch=BATCH, input_gradients=0):
     assert ops_of(snapshot, "hidden", "optimizer")
     assert ops_of(snapshot, "head", "optimizer")
     trained = [v for v in snapshot.variables if v.status == "updated" and v.parameters]
-    assert sum(v.parameters for v in trained) == (FEATURES + 1) * HIDDEN + (HIDDEN + 1) * CLASSES
+    sizes = [sum(v.parameters for v in trained if is_in(v, layer)) for layer in ("hidden", "head")]
+    assert sizes == [(FEATURES + 1) * HIDDEN, (HIDDEN + 1) * CLASSES], trained
     assert [v.name for v in snapshot.variables if v.status == "no_gradient"] == []
 
 
