@@ -1,6 +1,6 @@
 """The columns of the op table. The page builds its headers, help and cells from these."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
@@ -10,6 +10,7 @@ import numpy as np
 from tb_opgraph.model.profile import Microseconds
 from tb_opgraph.model.snapshot import Op, Snapshot, Timing
 from tb_opgraph.plugin.derived import per_snapshot
+from tb_opgraph.plugin.fusions import describe_types, fusion_members
 
 # Decides how the page writes a value. A "time" is in microseconds.
 Unit = Literal[
@@ -19,20 +20,21 @@ TEXT_UNITS = ("text", "path", "phase", "device")
 
 
 @dataclass(frozen=True, slots=True)
-class Scale:
-    """What sums are divided by."""
+class Context:
+    """What a column needs to know of the snapshot around an op."""
 
     steps: int
     all_self_us: float
+    members: Mapping[str, list[Op]]
 
 
 @per_snapshot
-def scale_of(snapshot: Snapshot) -> Scale:
+def context_of(snapshot: Snapshot) -> Context:
     all_self_us = sum(op.timing.self_us for op in snapshot.ops if op.timing is not None)
-    return Scale(max(snapshot.profiled_steps, 1), all_self_us)
+    return Context(max(snapshot.profiled_steps, 1), all_self_us, fusion_members(snapshot))
 
 
-Values = Callable[[Sequence[Op], Scale], Sequence[Any]]
+Values = Callable[[Sequence[Op], Context], Sequence[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,16 +62,18 @@ def _field(name: str) -> Values:
     return _each(attrgetter(name))
 
 
-def _timed(value: Callable[[Timing, Scale], float | None]) -> Values:
-    return lambda ops, scale: [None if op.timing is None else value(op.timing, scale) for op in ops]
+def _timed(value: Callable[[Timing, Context], float | None]) -> Values:
+    return lambda ops, context: [
+        None if op.timing is None else value(op.timing, context) for op in ops
+    ]
 
 
 def _over_steps(reduce: Callable[[Microseconds], Microseconds], min_steps: int = 1) -> Values:
     """`reduce` gets all timed ops at once, as a matrix with a column for each step."""
 
-    def values(ops: Sequence[Op], scale: Scale) -> list[float | None]:
+    def values(ops: Sequence[Op], context: Context) -> list[float | None]:
         rows = [op.timing.step_self_us for op in ops if op.timing is not None]
-        if not rows or scale.steps < min_steps:
+        if not rows or context.steps < min_steps:
             return [None] * len(ops)
         reduced = iter(reduce(np.array(rows)).tolist())
         return [None if op.timing is None else next(reduced) for op in ops]
@@ -87,7 +91,12 @@ def ratio(amount: float | None, whole: float | None) -> float | None:
     return amount / whole if amount is not None and whole else None
 
 
-def describe_fate(op: Op) -> str | None:
+def _fused_types(ops: Sequence[Op], context: Context) -> list[str | None]:
+    members = context.members
+    return [describe_types(members[op.name]) if op.name in members else None for op in ops]
+
+
+def _describe_fate(op: Op) -> str | None:
     if op.fate == "ran_as":
         return f"ran as {op.ran_as}"
     return op.fate and op.fate.replace("_", " ")
@@ -111,19 +120,19 @@ COLUMNS: dict[str, Column] = {
     "self": Column(
         "Self time", "time",
         "Time per step on its device, without the ops nested in it. Self times add up to op time.",
-        _timed(lambda timing, scale: timing.self_us / scale.steps),
+        _timed(lambda timing, context: timing.self_us / context.steps),
     ),
     "share": Column(
         "Share", "share", "Its self time as a share of the op time of the whole step.",
-        _timed(lambda timing, scale: ratio(timing.self_us, scale.all_self_us)),
+        _timed(lambda timing, context: ratio(timing.self_us, context.all_self_us)),
     ),
     "total": Column(
         "Total time", "time", "Time per step with the ops nested in it.",
-        _timed(lambda timing, scale: ratio(timing.total_us, scale.steps)),
+        _timed(lambda timing, context: ratio(timing.total_us, context.steps)),
     ),
     "calls": Column(
         "Calls", "count", "How often it ran per step.",
-        _timed(lambda timing, scale: ratio(timing.count, scale.steps)),
+        _timed(lambda timing, context: ratio(timing.count, context.steps)),
     ),
     "per_call": Column(
         "Per call", "time", "Self time of one call, on average.",
@@ -148,12 +157,16 @@ COLUMNS: dict[str, Column] = {
     "launch": Column(
         "Launch time", "time",
         "Host time per step to start its work on an accelerator. Never part of op time.",
-        _timed(lambda timing, scale: ratio(timing.launch_us, scale.steps)),
+        _timed(lambda timing, context: ratio(timing.launch_us, context.steps)),
     ),
     "fate": Column(
         "At run time", "text",
         "Whether it ran, ran as another type, or was fused, inlined or optimized away.",
-        _each(describe_fate),
+        _each(_describe_fate),
+    ),
+    "fused_with": Column(
+        "Fused with", "text", "The types of the other ops whose time this op's time includes.",
+        _fused_types,
     ),
     "forward_op": Column(
         "Forward op", "path", "For a backward op, the op that it differentiates.",
@@ -193,11 +206,11 @@ COLUMNS: dict[str, Column] = {
 }  # fmt: skip
 
 
-def op_rows(ops: Sequence[Op], scale: Scale, keys: Sequence[str]) -> list[dict[str, Any]]:
-    cells = zip(*(COLUMNS[key].values(ops, scale) for key in keys), strict=True)
+def op_rows(ops: Sequence[Op], context: Context, keys: Sequence[str]) -> list[dict[str, Any]]:
+    cells = zip(*(COLUMNS[key].values(ops, context) for key in keys), strict=True)
     return [dict(zip(keys, row, strict=True)) for row in cells]
 
 
-def op_links(ops: Sequence[Op], scale: Scale) -> list[dict[str, Any]]:
+def op_links(ops: Sequence[Op], context: Context) -> list[dict[str, Any]]:
     """What the page shows wherever it names an op outside the table."""
-    return op_rows(ops, scale, ("name", "type", "phase", "self", "fate"))
+    return op_rows(ops, context, ("name", "type", "phase", "self", "fate", "fused_with"))

@@ -10,8 +10,9 @@ from tb_opgraph.analysis.totals import enclosing_layers
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.plugin.breakdown import breakdown, breakdowns_by, self_us
-from tb_opgraph.plugin.columns import op_links, scale_of
+from tb_opgraph.plugin.columns import context_of, op_links
 from tb_opgraph.plugin.derived import layers_of, per_snapshot
+from tb_opgraph.plugin.fusions import blurred_layers
 from tb_opgraph.plugin.op_filter import is_inside
 from tb_opgraph.plugin.op_index import op_index
 from tb_opgraph.plugin.query import Query
@@ -42,21 +43,21 @@ def layer(query: Query) -> object:
         raise NotFoundError(f"This snapshot has no layer {name!r}.")
     is_in = op_index(snapshot).categories("layer").where(lambda each: is_inside(each, name))
     inside = list(compress(snapshot.ops, is_in))
-    scale = scale_of(snapshot)
+    context = context_of(snapshot)
     pairs, unpaired = _pair_up(inside)
     pairs = _costliest(pairs, lambda pair: sum(map(self_us, pair)))
     listed = _costliest([op for op in unpaired if op.type not in PLUMBING], self_us)
     variables = [each for each in snapshot.variables if is_inside(each.layer, name)]
-    variables.sort(key=lambda each: each.status != "no_gradient")
+    variables.sort(key=lambda each: ("no_gradient", "updated", "state").index(each.status))
     return {
         "name": name,
         "op_count": len(inside),
         "unlisted_count": len(inside) - sum(map(len, pairs)) - len(listed),
         "pairs": [
             {"forward": links[0], "backward": links[1:]}
-            for links in (op_links(pair, scale) for pair in pairs)
+            for links in (op_links(pair, context) for pair in pairs)
         ],
-        "unpaired": op_links(listed, scale),
+        "unpaired": op_links(sorted(listed, key=self_us, reverse=True), context),
         "variables": variables[:MAX_LISTED],
         "variable_count": len(variables),
     }
@@ -65,12 +66,14 @@ def layer(query: Query) -> object:
 @per_snapshot
 def _layer_rows(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
     tree = layers_of(snapshot)
+    blurred = blurred_layers(snapshot)
     parents = {child.name: name for name, layer in tree.items() for child in layer.children}
     return {
         name: {
             "name": name,
             "parent": parents.get(name, ""),
             "cost": breakdown(layer.phases),
+            "blurred": name in blurred,
             "parameters": layer.parameters,
             "flops": None if layer.total.flops is None else float(layer.total.flops),
         }
@@ -89,6 +92,7 @@ def _loose_row(snapshot: Snapshot) -> object:
         "name": "",
         "parent": "",
         "cost": breakdowns_by(ops, lambda _: None)[None],
+        "blurred": False,
         "parameters": None,
         "flops": None if flops is None else float(flops),
     }

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.plugin.columns import COLUMNS, Scale, scale_of
+from tb_opgraph.plugin.columns import COLUMNS, Context, context_of
 from tb_opgraph.plugin.derived import per_snapshot
 
 Mask = NDArray[np.bool_]
@@ -27,9 +27,9 @@ class Categories:
 
 
 class OpIndex:
-    def __init__(self, ops: Sequence[Op], scale: Scale) -> None:
+    def __init__(self, ops: Sequence[Op], context: Context) -> None:
         self.ops = ops
-        self.scale = scale
+        self.context = context
         self._categories: dict[str, Categories] = {}
         self._numbers: dict[str, NDArray[np.float64]] = {}
 
@@ -54,7 +54,7 @@ class OpIndex:
         return positions[np.argsort(-keys if descending else keys, kind="stable")]
 
     def _values(self, column: str) -> Sequence[Any]:
-        return COLUMNS[column].values(self.ops, self.scale)
+        return COLUMNS[column].values(self.ops, self.context)
 
     def _ranks(self, column: str) -> NDArray[np.float64]:
         if column == "name":
@@ -74,4 +74,4 @@ def _text_ranks(texts: Sequence[str | None]) -> NDArray[np.float64]:
 
 @per_snapshot
 def op_index(snapshot: Snapshot) -> OpIndex:
-    return OpIndex(snapshot.ops, scale_of(snapshot))
+    return OpIndex(snapshot.ops, context_of(snapshot))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tb_opgraph.model.snapshot import Op, Snapshot, producer
-from tb_opgraph.plugin.columns import COLUMNS, op_links, op_rows, scale_of
+from tb_opgraph.plugin.columns import COLUMNS, context_of, op_links, op_rows
 from tb_opgraph.plugin.query import Query
 
 MAX_LISTED = 200
@@ -15,17 +15,17 @@ MAX_ATTR_CHARACTERS = 2000
 def op(query: Query) -> object:
     snapshot = query.snapshot()
     op = query.op(snapshot)
-    scale = scale_of(snapshot)
+    context = context_of(snapshot)
     in_all_steps = query.whole_snapshot().ops_by_name[op.name].timing
     return {
-        **op_rows([op], scale, list(COLUMNS))[0],
+        **op_rows([op], context, list(COLUMNS))[0],
         "evidence": op.evidence,
         "source_function": op.source and op.source.function,
         # As text, because JavaScript cannot hold an int64.
         "attrs": {name: _attr_text(value) for name, value in op.attrs.items()},
         "step_self": in_all_steps and in_all_steps.step_self_us.tolist(),
         "kernels": [
-            {"name": k.name, "calls": k.count / scale.steps, "time": k.total_us / scale.steps}
+            {"name": k.name, "calls": k.count / context.steps, "time": k.total_us / context.steps}
             for k in (op.timing.kernels if op.timing else ())
         ],
         "inputs": {
@@ -68,7 +68,7 @@ def _related(snapshot: Snapshot, op: Op) -> dict[str, Iterable[str | None]]:
 
 def _listed(snapshot: Snapshot, names: Iterable[str | None]) -> object:
     ops = [snapshot.ops_by_name[name] for name in names if name and name in snapshot.ops_by_name]
-    return {"count": len(ops), "ops": op_links(ops[:MAX_LISTED], scale_of(snapshot))}
+    return {"count": len(ops), "ops": op_links(ops[:MAX_LISTED], context_of(snapshot))}
 
 
 def _input(snapshot: Snapshot, tensor: str) -> object:
@@ -79,7 +79,7 @@ def _input(snapshot: Snapshot, tensor: str) -> object:
     outputs = {str(index): output for index, output in enumerate(source.outputs or ())}
     return {
         "tensor": tensor,
-        "op": op_links([source], scale_of(snapshot))[0],
+        "op": op_links([source], context_of(snapshot))[0],
         "output": outputs.get(tensor.rpartition(":")[2]),
     }
 

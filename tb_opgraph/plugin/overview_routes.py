@@ -10,8 +10,9 @@ from tb_opgraph.analysis.totals import StepStatistics, Total, step_statistics, t
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.plugin.breakdown import breakdowns_by, costliest_first, self_us
-from tb_opgraph.plugin.columns import op_links, scale_of
+from tb_opgraph.plugin.columns import context_of, op_links
 from tb_opgraph.plugin.derived import per_snapshot
+from tb_opgraph.plugin.fusions import describe_types, fusion_members
 from tb_opgraph.plugin.query import Query
 from tb_opgraph.plugin.search import search_ops
 
@@ -76,15 +77,23 @@ def _costliest_of_all(snapshot: Snapshot) -> object:
 
 def _costliest(snapshot: Snapshot, ops: Sequence[Op]) -> object:
     timed = [op for op in ops if op.timing is not None]
+    members = fusion_members(snapshot)
+    fused: dict[str, list[Op]] = {}
+    for op in timed:
+        if op.name in members:
+            fused.setdefault(op.type, []).extend(members[op.name])
     return {
         "op_count": len(ops),
         "layers": _top(ops, lambda op: op.layer or ""),
-        "types": _top(ops, lambda op: op.type),
-        "ops": op_links(heapq.nlargest(TOP, timed, key=self_us), scale_of(snapshot)),
+        "types": [
+            {**row, "fused_with": describe_types(fused.get(row["name"], ()))}
+            for row in _top(ops, lambda op: op.type)
+        ],
+        "ops": op_links(heapq.nlargest(TOP, timed, key=self_us), context_of(snapshot)),
     }
 
 
-def _top(ops: Sequence[Op], key: Callable[[Op], str]) -> list[object]:
+def _top(ops: Sequence[Op], key: Callable[[Op], str]) -> list[dict[str, Any]]:
     groups = breakdowns_by(ops, key)
     names = heapq.nsmallest(TOP, groups, key=lambda name: costliest_first(groups[name]))
     return [{"name": name, "cost": groups[name]} for name in names]

@@ -14,7 +14,7 @@ from tb_opgraph.plugin.query import BadParameterError, Query
 PAGE_ROWS = 100
 MAX_PAGE_ROWS = 1000
 # A row needs these whichever columns are shown.
-ALWAYS_SENT = ("name", "phase", "fate")
+ALWAYS_SENT = ("name", "phase", "fate", "fused_with")
 
 
 def ops(query: Query) -> object:
@@ -29,7 +29,7 @@ def ops(query: Query) -> object:
     limit = query.integer("limit", MAX_PAGE_ROWS)
     offset = query.integer("offset") or 0
     page = rows[offset : offset + (PAGE_ROWS if limit is None else limit)].tolist()
-    cells = iter(op_rows([index.ops[row] for row in page if row >= 0], index.scale, keys))
+    cells = iter(op_rows([index.ops[row] for row in page if row >= 0], index.context, keys))
     shown = chosen.matching & ~chosen.hidden
     phases = index.categories("phase")
     return {
@@ -109,7 +109,7 @@ def _grouped(
     counts = np.bincount(codes, minlength=size).tolist()
     timed = np.bincount(codes[~np.isnan(times)], minlength=size).tolist()
     sums = np.bincount(codes, np.nan_to_num(times), size).tolist()
-    step_us = index.scale.all_self_us / index.scale.steps
+    step_us = index.context.all_self_us / index.context.steps
 
     groups: list[dict[str, Any]] = [
         {

@@ -2,10 +2,14 @@
 
 import json
 import shutil
+import threading
 from importlib.resources import files
 
 import jsonschema
+import pytest
 from playwright.sync_api import expect
+from werkzeug.serving import make_server
+from werkzeug.wrappers import Response
 
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.logdir import Logdir
@@ -76,9 +80,18 @@ def test_the_reload_button_picks_up_the_first_logs_and_keeps_the_place(
         tab.page.close()
 
 
-def test_inside_a_frame_of_another_origin_as_in_a_notebook(open_tab, server, tmp_path):
-    notebook = tmp_path / "notebook.html"
-    notebook.write_text(f'<iframe src="{server}#opgraph" width="1100" height="750"></iframe>')
-    tab = open_tab(notebook=notebook.as_uri())
+@pytest.fixture
+def notebook(server):
+    """A page on another port that embeds TensorBoard, as `%tensorboard` does."""
+    html = f'<iframe src="{server}#opgraph" width="1100" height="750"></iframe>'
+    host = make_server("127.0.0.1", 0, Response(html, mimetype="text/html"), threaded=True)
+    threading.Thread(target=host.serve_forever).start()
+    yield f"http://127.0.0.1:{host.server_port}/"
+    host.shutdown()
+
+
+def test_inside_a_notebooks_frame(open_tab, notebook):
+    tab = open_tab(notebook=notebook)
+    tab.problems[:] = [each for each in tab.problems if f"left the server: {notebook}" not in each]
     tab.pick("Run", "model")
-    assert filter_sort_open_and_download(tab)
+    assert json.loads(filter_sort_open_and_download(tab))["run"] == "model"

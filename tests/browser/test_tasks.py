@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import tb_opgraph
+from tb_opgraph.logdir import Logdir
 from tests.support.page_logs import MARKUP, ODD_RUN, STEPS
 
 
@@ -162,10 +163,13 @@ def test_the_keyboard_is_enough(open_tab):
     expect(grid).to_be_focused()
 
 
-def test_pickers_reach_odd_runs_and_folded_snapshots(open_tab):
+def test_pickers_reach_odd_runs_and_folded_snapshots(open_tab, page_logs):
     tab = open_tab(run="model", op="net/head/MatMul")
     snapshots = tab.frame.get_by_label("Snapshot", exact=True).get_by_role("option")
-    expect(snapshots).to_have_count(1)
+    listed = Logdir.at(str(page_logs)).listing("model").snapshots
+    expect(snapshots).to_have_count(sum(not info.trivial for info in listed))
+    tab.frame.get_by_role("checkbox", name="set-up graph").check()
+    expect(snapshots).to_have_count(len(listed))
     tab.pick("Run", ODD_RUN)
     expect(tab.panel).to_have_count(0)
     tab.expect_state("run", ODD_RUN)

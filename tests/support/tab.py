@@ -38,10 +38,7 @@ class Tab:
 
     def _check_request(self, request):
         url = urlsplit(request.url)
-        if (
-            url.scheme not in ("data", "blob", "file")
-            and url.netloc != urlsplit(self.server).netloc
-        ):
+        if url.scheme not in ("data", "blob") and url.netloc != urlsplit(self.server).netloc:
             self.problems.append(f"left the server: {request.url}")
 
     def expect_refusals(self):

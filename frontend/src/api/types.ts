@@ -41,6 +41,8 @@ export interface OpSummary {
   phase: Phase;
   self: number | null;
   fate: string | null;
+  /** The types of the other ops whose time `self` includes. */
+  fused_with: string | null;
 }
 
 export interface Output {

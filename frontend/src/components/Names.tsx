@@ -19,6 +19,19 @@ export function Path({ name }: { name: string }) {
   );
 }
 
+/** Follows an op or a type whose time includes that of other types. */
+export function FusedWith({ types }: { types?: string | null }) {
+  if (!types) return null;
+  return (
+    <span
+      class="fused-with clipped muted"
+      title={`Its time includes that of ${types}, fused into it`}
+    >
+      + {types}
+    </span>
+  );
+}
+
 export function DeviceName({ name }: { name: string | null }) {
   return <span title={name ?? undefined}>{deviceLabel(name)}</span>;
 }
@@ -51,6 +64,7 @@ export function OpLink({
         <PhaseMark phase={op.phase} />
       </span>
       <Path name={op.name + suffix} />
+      {detail === undefined && <FusedWith types={op.fused_with} />}
       <span class="amount">
         {detail ?? (op.self === null ? <Untimed fate={op.fate} /> : formatTime(op.self))}
       </span>

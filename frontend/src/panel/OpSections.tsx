@@ -29,7 +29,7 @@ const known = <T,>(value: T | null, format: (value: T) => ComponentChildren) =>
   value === null ? null : format(value);
 
 const describeOutput = ({ dtype, shape }: Output) =>
-  [dtype, formatShape(shape)].filter(Boolean).join(" ");
+  [dtype, shape ? formatShape(shape) : "shape not logged"].filter(Boolean).join(", ");
 
 export function OpSections({ op }: { op: OpDetails }) {
   const related = (title: string, relation: Relation, folded = false) => (

@@ -3,7 +3,7 @@ import { batch } from "@preact/signals";
 import { useLayoutEffect } from "preact/hooks";
 import { type Remote, useData } from "../api/hooks";
 import type { Finding, OpenedSnapshot, SnapshotInfo } from "../api/types";
-import { opened, reloads, run, selectedOp, snapshot, step } from "../state/app";
+import { logdirFindings, opened, reloads, run, selectedOp, snapshot, step } from "../state/app";
 import { resetHashParams } from "../state/hash";
 
 interface Runs {
@@ -59,6 +59,10 @@ export function useSelection(): Selection {
       if (!outline.steps[Number(step.peek())]) step.value = "";
     });
   }, [outline]);
+
+  useLayoutEffect(() => {
+    logdirFindings.value = runs.data?.findings ?? [];
+  }, [runs.data]);
 
   // A reload moves on to a newer snapshot only while nothing in this one is picked.
   const isPicked = !!(selectedOp.value || step.value);

@@ -1,6 +1,6 @@
 /** The state that all views share. An empty string means "none" or "the default". */
 import { batch, computed, signal } from "@preact/signals";
-import type { OpenedSnapshot } from "../api/types";
+import type { Finding, OpenedSnapshot } from "../api/types";
 import { hashParam } from "./hash";
 
 export const run = hashParam("run");
@@ -15,10 +15,17 @@ export const searchIsRegex = hashParam("regex");
 
 /** The loaded snapshot. Views are only shown while there is one, and start anew for each. */
 export const opened = signal<OpenedSnapshot | null>(null);
+/** About the logdir as a whole, such as a folder that cannot be read. */
+export const logdirFindings = signal<Finding[]>([]);
 /** Set by the op panel. */
 export const layerOfSelectedOp = signal<string | null>(null);
 /** Counts presses of TensorBoard's reload button. */
 export const reloads = signal(0);
+
+export const allFindings = computed(() => [
+  ...(opened.value?.findings ?? []),
+  ...logdirFindings.value,
+]);
 
 export const snapshotParams = computed(() => ({
   run: opened.value?.run,

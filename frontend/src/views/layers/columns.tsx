@@ -25,11 +25,31 @@ function figure(
   return { ...heading, numeric: true, value, cell };
 }
 
-function backwardRatio({ cost: { phases } }: Layer): number | null {
+function backwardRatio({ cost: { phases }, blurred }: Layer): number | null {
   const forward = phases.forward?.self;
   const backward = phases.backward?.self;
-  return forward && backward != null ? backward / forward : null;
+  return !blurred && forward && backward != null ? backward / forward : null;
 }
+
+const RATIO: LayerColumn = {
+  key: "ratio",
+  label: "Bwd ÷ fwd",
+  help: "Backward time divided by forward time.",
+  width: 90,
+  numeric: true,
+  value: backwardRatio,
+  cell: (layer) => {
+    const ratio = backwardRatio(layer);
+    if (ratio !== null) return ratio < 0.01 ? "<0.01×" : `${ratio.toFixed(ratio < 1 ? 2 : 1)}×`;
+    if (!layer.blurred) return <span class="muted">{UNKNOWN}</span>;
+    const why = "A fusion moved the time of a matmul or a convolution into or out of this layer.";
+    return (
+      <span class="muted" title={why}>
+        fused
+      </span>
+    );
+  },
+};
 
 /** The columns after the name. Bars are to the scale of the costliest of `peers`. */
 export function layerColumns(whole: Layer, peers: Layer[]): LayerColumn[] {
@@ -44,7 +64,7 @@ export function layerColumns(whole: Layer, peers: Layer[]): LayerColumn[] {
   const isPeer = new Set(peers);
 
   const phaseColumn = (phase: Phase): LayerColumn => {
-    const heading = { key: phase, label: <PhaseLabel phase={phase} />, width: 112 };
+    const heading = { key: phase, label: <PhaseLabel phase={phase} />, width: 104 };
     if (!timed) {
       const help = `The number of its ${phase} ops.`;
       return figure(
@@ -82,23 +102,13 @@ export function layerColumns(whole: Layer, peers: Layer[]): LayerColumn[] {
 
   const columns = [
     ...SIDE_BY_SIDE.map(phaseColumn),
-    timed &&
-      figure(
-        {
-          key: "ratio",
-          label: "Bwd ÷ fwd",
-          width: 96,
-          help: "Backward time divided by forward time.",
-        },
-        backwardRatio,
-        (ratio) => `${ratio.toFixed(ratio < 1 ? 2 : ratio < 100 ? 1 : 0)}×`,
-      ),
+    timed && RATIO,
     timed &&
       figure(
         {
           key: "time",
           label: "Time",
-          width: 76,
+          width: 68,
           help: "The self time per step of its ops in all phases.",
         },
         ({ cost }) => cost.self,
@@ -109,7 +119,7 @@ export function layerColumns(whole: Layer, peers: Layer[]): LayerColumn[] {
         {
           key: "share",
           label: "Share",
-          width: 72,
+          width: 66,
           help: "Its time as a share of the op time of the whole step.",
         },
         ({ cost }) => (cost.self === null || !wholeUs ? null : cost.self / wholeUs),
@@ -126,7 +136,7 @@ export function layerColumns(whole: Layer, peers: Layer[]): LayerColumn[] {
         {
           key: "parameters",
           label: "Parameters",
-          width: 104,
+          width: 98,
           help: "The elements of its variables.",
         },
         ({ parameters }) => parameters,
@@ -137,7 +147,7 @@ export function layerColumns(whole: Layer, peers: Layer[]): LayerColumn[] {
         {
           key: "flops",
           label: "FLOPs",
-          width: 80,
+          width: 76,
           help: "Of its ops whose shapes are logged, in all phases. An op in a loop counts once.",
         },
         ({ flops }) => flops,

@@ -25,7 +25,7 @@ const NAME_COLUMN = {
   key: "name",
   label: "Layer",
   help: "A name scope of the forward pass. Its figures include the layers inside it.",
-  width: 190,
+  width: 140,
   grow: 2.2,
 };
 
@@ -48,7 +48,8 @@ function LayerTree({ data: { whole, layers, loose }, busy }: { data: Layers; bus
 
   const isOpen = (name: string) =>
     byHand.get(name) ?? (!!search.value || atFirst.has(name) || !!wanted?.startsWith(`${name}/`));
-  const sort = parseSort(sortChoice.value);
+  // A profile alone does not give the order of the model.
+  const sort = parseSort(sortChoice.value || (opened.value?.has_graph ? "" : "-time"));
   const inModelOrder = visibleRows(children, isOpen);
   // An open layer would dwarf the layers inside it, which are what the bars are there to compare.
   const peers = inModelOrder.filter((row) => !row.expanded).map((row) => row.layer);

@@ -5,6 +5,8 @@ export interface Layer {
   name: string;
   parent: string;
   cost: Breakdown;
+  /** A fusion moved the time of a matmul or a convolution into or out of it. */
+  blurred: boolean;
   parameters: number | null;
   flops: number | null;
 }
@@ -30,15 +32,19 @@ export function childrenOf(layers: Layer[]): Children {
   return children;
 }
 
+const countOps = (layers: Layer[]) => layers.reduce((sum, each) => sum + each.cost.op_count, 0);
+
 /** Opens the largest layers for as long as there is room, and always the one that is the model. */
 export function openAtFirst(children: Children): Set<string> {
   const open = new Set<string>();
   const closed = [...(children.get("") ?? [])];
-  const allOps = closed.reduce((sum, layer) => sum + layer.cost.op_count, 0);
+  const allOps = countOps(closed);
   for (let rows = closed.length; closed.length > 0; ) {
     closed.sort((a, b) => a.cost.op_count - b.cost.op_count);
     const layer = closed.pop() as Layer;
     const inside = children.get(layer.name) ?? [];
+    // A Keras layer often has a few ops in a scope of their own, which is not worth a row.
+    if (countOps(inside) < layer.cost.op_count / 2) continue;
     const isModel = layer.cost.op_count > allOps / 2;
     if (!isModel && rows + inside.length > FIRST_SIGHT_ROWS) continue;
     open.add(layer.name);

@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import type { Output } from "../../api/types";
 import { TimeBar } from "../../components/Bars";
 import type { GridColumn } from "../../components/Grid";
-import { DeviceName, NO_LAYER, Path, Untimed } from "../../components/Names";
+import { DeviceName, FusedWith, NO_LAYER, Path, Untimed } from "../../components/Names";
 import { PhaseLabel } from "../../components/Phase";
 import {
   formatBytes,
@@ -19,7 +19,7 @@ type Layout = Pick<GridColumn, "width" | "grow" | "numeric">;
 
 const LAYOUTS: Record<Unit, Layout> = {
   path: { width: 120, grow: 1.6 },
-  text: { width: 120, grow: 1.1 },
+  text: { width: 120, grow: 1.5 },
   phase: { width: 100 },
   device: { width: 76, grow: 0.5 },
   outputs: { width: 130, grow: 1 },
@@ -52,7 +52,12 @@ export function opCell(op: OpRow, { key, unit }: Column, largest = 0): Component
     case "path":
       return <Path name={value as string} />;
     case "text":
-      return <Clipped text={value as string} />;
+      return (
+        <>
+          <Clipped text={value as string} />
+          {key === "type" && <FusedWith types={op.fused_with} />}
+        </>
+      );
     case "phase":
       return <PhaseLabel phase={op.phase} />;
     case "device":

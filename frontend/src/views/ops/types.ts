@@ -1,4 +1,4 @@
-import type { Cost, Phase } from "../../api/types";
+import type { Cost, OpSummary, Phase } from "../../api/types";
 
 export type Unit =
   "text" | "path" | "phase" | "device" | "outputs" | "time" | "share" | "count" | "large" | "bytes";
@@ -17,7 +17,8 @@ export interface Choices {
   columns: Column[];
 }
 
-export type OpRow = { name: string; phase: Phase; fate: string | null } & Record<string, unknown>;
+export type OpRow = Pick<OpSummary, "name" | "phase" | "fate" | "fused_with"> &
+  Record<string, unknown>;
 
 export interface Group extends Cost {
   name: string;

@@ -1,6 +1,6 @@
 import { PhaseStack, sizeOf } from "../../components/Bars";
 import { Card } from "../../components/Card";
-import { NO_LAYER, OpLink, Path } from "../../components/Names";
+import { FusedWith, NO_LAYER, OpLink, Path } from "../../components/Names";
 import { formatTime, plural } from "../../format";
 import { search } from "../../state/app";
 import { showOps } from "../../state/opFilter";
@@ -61,10 +61,13 @@ function Ranking({ rows, timed, onPick }: RankingProps) {
   const largest = Math.max(...rows.map(({ cost }) => sizeOf(cost, timed)));
   return (
     <ol class="ranking">
-      {rows.map(({ name, cost }) => (
+      {rows.map(({ name, cost, fused_with }) => (
         <li key={name}>
           <button type="button" class="row-button" onClick={() => onPick(name)}>
-            <Path name={name || NO_LAYER} />
+            <span class="ranked-name">
+              <Path name={name || NO_LAYER} />
+              <FusedWith types={fused_with} />
+            </span>
             <PhaseStack phases={cost.phases} largest={largest} timed={timed} />
             <span class="amount">
               {timed ? formatTime(cost.self) : plural(cost.op_count, "op")}

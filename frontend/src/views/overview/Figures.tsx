@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { Icon } from "../../components/Icon";
 import { formatCount, formatLarge, formatShare, formatTime, plural } from "../../format";
-import { opened, step, view } from "../../state/app";
+import { allFindings, opened, step, view } from "../../state/app";
 import { deviceLabel } from "../../state/devices";
 import { showOps } from "../../state/opFilter";
 import type { Overview, Statistics } from "./types";
@@ -42,7 +42,8 @@ const goTo = (id: string) => () => {
 
 export function Figures({ overview }: { overview: Overview }) {
   const { wall_time, op_time, joined_share, parameters } = overview;
-  const { steps = [], devices = [], findings = [], has_graph } = opened.value ?? {};
+  const { steps = [], devices = [], has_graph } = opened.value ?? {};
+  const findings = allFindings.value;
   const warnings = findings.filter((finding) => finding.severity === "warning").length;
   return (
     <div class="figures">

@@ -7,7 +7,7 @@ import { Loaded } from "../../components/Loaded";
 import { NoOps, NoTiming } from "../../components/Notice";
 import { PhaseLegend } from "../../components/Phase";
 import { StepChart } from "../../components/StepChart";
-import { opened, searchParams } from "../../state/app";
+import { allFindings, searchParams } from "../../state/app";
 import { showOps } from "../../state/opFilter";
 import { Costliest } from "./Costliest";
 import { Figures } from "./Figures";
@@ -16,7 +16,7 @@ import type { Overview } from "./types";
 
 export function OverviewView() {
   const remote = useSnapshotData<Overview>("overview", searchParams.value);
-  const hasWarning = opened.value?.findings.some((finding) => finding.severity === "warning");
+  const hasWarning = allFindings.value.some((finding) => finding.severity === "warning");
   return (
     <Loaded remote={remote}>
       {(overview) => (
@@ -63,7 +63,7 @@ function Times({ overview }: { overview: Overview }) {
 }
 
 function FindingsCard() {
-  const findings = opened.value?.findings ?? [];
+  const findings = allFindings.value;
   return (
     <Card title="Findings" class="findings-card">
       {findings.length === 0 ? (

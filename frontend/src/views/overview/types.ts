@@ -11,6 +11,7 @@ export interface Statistics {
 export interface Ranked {
   name: string;
   cost: Breakdown;
+  fused_with?: string | null;
 }
 
 export interface Overview {

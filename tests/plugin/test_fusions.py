@@ -1,0 +1,31 @@
+from dataclasses import replace
+
+import pytest
+
+from tb_opgraph.plugin.fusions import blurred_layers
+
+
+def test_the_op_that_holds_a_fusion_names_the_matmul_first(routes, model):
+    holder = model.ops_by_name[model.ops_by_name["net/embed/MatMul"].fused_into]
+    rows = routes.json("ops", run="model", layer="net/embed")["rows"]
+    fused = {row["op"]["name"]: row["op"]["fused_with"] for row in rows}
+    assert fused[holder.name] == "MatMul, BiasAdd"
+    (ranked,) = routes.json("overview", run="model", q=f"^{holder.name}$", regex=1)["costliest"][
+        "types"
+    ]
+    assert (ranked["name"], ranked["fused_with"]) == ("Relu", "MatMul, BiasAdd")
+
+
+@pytest.mark.parametrize(
+    ("holder", "blurred"),
+    [
+        ("net/block1/up/Tanh", set()),
+        ("net/block1/add", {"net/block1/up"}),
+        ("net/head/BiasAdd", {"net/block1/up", "net/block1", "net/head"}),
+    ],
+)
+def test_only_the_layers_whose_edge_a_fusion_crosses_are_blurred(model, holder, blurred):
+    """Which ops TensorFlow fuses depends on the CPU, so this sets the one fusion itself."""
+    fusions = {"net/block1/up/MatMul": holder}
+    ops = [replace(op, fused_into=fusions.get(op.name)) for op in model.ops]
+    assert blurred_layers(replace(model, ops=ops)) == blurred
