@@ -12,10 +12,10 @@ from tb_opgraph.analysis.hierarchy.build import (
     Scope,
     build_hierarchy,
     has_graph,
+    is_plumbing,
 )
 from tb_opgraph.analysis.hierarchy.edges import downstream, upstream
 from tb_opgraph.analysis.hierarchy.first_view import first_groups
-from tb_opgraph.analysis.op_types import PLUMBING
 from tb_opgraph.export.dot_export import write_dot
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.snapshot import Op, Snapshot
@@ -61,7 +61,7 @@ def graph_locate(query: Query) -> object:
         scope = next(scope for scope in scopes if op.phase in SCOPE_PHASES[scope])
         box = _build(snapshot, scope, plumbing).box_of_op(op)
         if box is None:
-            plumbing = plumbing or op.type in PLUMBING
+            plumbing = plumbing or is_plumbing(op)
             box = _stand_in(op, snapshot, _build(snapshot, scope, plumbing))
     path = [step.id for step in box.path()[1:]] if box else []
     return {"scope": scope, "plumbing": plumbing, "path": path}
@@ -71,7 +71,7 @@ def graph_search(query: Query) -> object:
     """The layers and ops that match, in reading order; if none is drawn, ops from anywhere."""
     hierarchy = _hierarchy(query)
     ops = search_ops(query.whole_snapshot(), query) or []
-    ops.sort(key=lambda op: op.type in PLUMBING)
+    ops.sort(key=is_plumbing)
     layers = [box for box in hierarchy.boxes.values() if box.kind == "layer"]
     drawn = [*layers, *filter(None, map(hierarchy.box_of_op, ops))]
 

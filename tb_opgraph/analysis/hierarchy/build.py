@@ -74,6 +74,11 @@ def has_graph(snapshot: Snapshot) -> bool:
     return any(op.origin == "graph" for op in snapshot.ops)
 
 
+def is_plumbing(op: Op) -> bool:
+    """What the runtime added counts too: a lowered loop repeats the graph's own edges."""
+    return op.type in PLUMBING or op.origin == "runtime"
+
+
 def _op_id(op: Op) -> str:
     return f"op:{op.name}"
 
@@ -93,24 +98,29 @@ def _in_order(snapshot: Snapshot) -> Sequence[Op]:
 
 
 def _without_plumbing(ops: Sequence[Op], holders: Iterable[str]) -> list[Op]:
-    working = {op.layer for op in ops if op.type not in PLUMBING}
+    working = {op.layer for op in ops if not is_plumbing(op)}
     working = {scope for layer in working for scope in enclosing_layers(layer)}
     # A loop or a branch hands out its results through identities, in a scope of its own name.
     working.update(holders)
     return [
         op
         for op in ops
-        if op.type not in PLUMBING
+        if not is_plumbing(op)
         or _is_step_input(op)
         # A layer that only hands on its input, as dropout does in inference, is still drawn.
-        or (op.type == "Identity" and op.variable is None and (op.layer or "") not in working)
+        or (_hands_on(op) and (op.layer or "") not in working)
     ]
+
+
+def _hands_on(op: Op) -> bool:
+    return op.type == "Identity" and op.origin == "graph" and op.variable is None
 
 
 def _is_step_input(op: Op) -> bool:
     """Variables and iterators are arguments too, but they come as handles."""
     return (
         op.type in _ARGUMENTS
+        and op.origin == "graph"
         and op.parent is None
         and op.variable is None
         and all(output.dtype != "resource" for output in op.outputs or ())

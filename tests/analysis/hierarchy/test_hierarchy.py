@@ -150,6 +150,16 @@ def test_a_loop_is_a_group_with_a_cycle(tf, forward_of):
     assert {"Sin", "Cos", "Less"} <= {box.type for box in hierarchy.boxes["op:while"].walk()}
 
 
+def test_a_lowered_loop_is_drawn_once(drawn, tmp_path):
+    model = drawn.keras.Sequential([drawn.layers.SimpleRNN(2, name="rnn")], name="net")
+    drawn.log_training(tmp_path, model, (2, 3, 4))
+    snapshot = tb_opgraph.load(tmp_path)
+    plain, full = (build_hierarchy(snapshot, "forward", plumbing) for plumbing in (False, True))
+    assert "Merge" in {box.type for box in full.root.walk()}
+    assert "Merge" not in {box.type for box in plain.root.walk()}
+    assert "While" in {box.type for box in plain.box_of_layer("net/rnn").children}
+
+
 def test_many_layers_are_split_by_their_names(drawn, forward_of):
     names = [f"stage{s}_block{b}_conv{c}" for s in (1, 2) for b in range(5) for c in range(8)]
     net = forward_of(drawn.residual_stack(names)).box_of_layer("net")

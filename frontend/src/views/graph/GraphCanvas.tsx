@@ -60,16 +60,19 @@ function Drawn(props: Props & { drawing: Drawing }) {
   const active = scene.byId.get(activeId) ?? selected ?? (scene.boxes[0] as PlacedBox);
   const camera = useCamera(svg, drawing, selected, props.position);
 
-  // A layer is traced only where it cannot be opened, for a click on it opens it otherwise.
+  // A click on a group opens it, and a trace would then fade what the user came to see.
   const traced = selection.op
     ? { op: selection.op }
     : selected?.box.opens.length === 0
       ? { layer: selection.layer }
       : null;
-  const trace = useData<Trace>(traced && props.trace !== false ? "graph_trace" : null, {
-    ...drawing.params,
-    ...traced,
-  });
+  const trace = useData<Trace>(
+    traced && !selected?.open && props.trace !== false ? "graph_trace" : null,
+    {
+      ...drawing.params,
+      ...traced,
+    },
+  );
   const marks = marksFor(selection, trace.loading ? undefined : trace.data, props.hits);
   const paints = useMemo(
     () => new Map(scene.boxes.map((placed) => [placed, props.paint(placed.box)])),

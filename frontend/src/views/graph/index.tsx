@@ -108,7 +108,10 @@ export function GraphView() {
             colourBy.value = way;
           }}
         />
-        <label class="check" title="Constants, variable reads, identities and control edges">
+        <label
+          class="check"
+          title="Constants, variable reads, identities, control edges, and the ops that the runtime added"
+        >
           <input
             type="checkbox"
             checked={settings.plumbing.value === "1"}
