@@ -16,6 +16,8 @@ from tb_opgraph.analysis.phases.backward import find_backward_passes
 from tb_opgraph.analysis.phases.sequence import sequence_of
 from tb_opgraph.analysis.runtime.fates import assign_fates
 from tb_opgraph.analysis.runtime.joining import Joined, Joiner
+from tb_opgraph.analysis.runtime.names import NameResolver
+from tb_opgraph.analysis.runtime.namesakes import with_call_prefixes
 from tb_opgraph.analysis.runtime.placement import place_on_logical_cpus, place_ops
 from tb_opgraph.analysis.runtime.transfers import find_transfers
 from tb_opgraph.analysis.timing import apply_timing
@@ -44,7 +46,8 @@ def build_snapshot(
     if _has_shapes(flat):
         add_costs(flat.ops)
 
-    joiner = Joiner(flat, notes.function if notes else None)
+    names = NameResolver(flat, notes.function if notes else None)
+    joiner = Joiner(flat, names)
     joined = joiner.joined
     joiner.join_runtime_nodes(logged.runtime_nodes)
     place_ops(joined)
@@ -52,6 +55,7 @@ def build_snapshot(
     if profile is not None and profile.steps:
         if notes is not None and notes.eager:
             profile = name_eager_events(profile, logged.graph)
+        profile = with_call_prefixes(profile, flat, names)
         op_of_label = joiner.join_labels(profile.labels)
         if joined.unexplained:
             apply_name_rules(joined.ops, joined.unexplained, joined.model_prefix)

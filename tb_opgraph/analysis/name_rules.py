@@ -31,7 +31,7 @@ _GRADIENT_TYPE = re.compile(r"Grad(V\d|Ex)?$|BackpropFilter")
 _JAX_TRANSFORM = re.compile(r"(?:transpose|jvp|vmap|checkpoint|remat\w*|custom_\w+)\((.*)\)$")
 # The names that TensorFlow gives to ops by default, which a tape also uses as scopes.
 _OP_NAME = re.compile(
-    r"([A-Z][a-z0-9]+){2,}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu|Gelu|Reshape|Squeeze"
+    r"([A-Z][a-z0-9]+){2,}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu|Gelu|Einsum|Reshape|Squeeze"
     r"|matmul|convolution|depthwise|separable_conv2d|conv\d?d?_transpose|einsum|Tensordot|while"
     r"|batchnorm|moments|mul|sub|truediv|div_no_nan|pow|transpose|strided_slice|stateless_dropout"
     r"|(stateless_)?random_(uniform|normal)|TensorArray\w+|cond|gradients"
@@ -39,6 +39,8 @@ _OP_NAME = re.compile(
 # TensorFlow 1 names a copy after the op that makes its tensor.
 _COPIED_EDGE = re.compile(r"^edge_\d+_")
 _GRAPPLER_MARK = re.compile(r"(ArithmeticOptimizer|ConstantFolding)/|-\d+-[\w-]+-LayoutOptimizer$")
+# "add" can be a layer too, but not one that reads a variable.
+_READ_FOR_ADD = re.compile(r"/add(_\d+)?/(?=ReadVariableOp|Cast)")
 _CONTAINER = re.compile(r"/(?:body|cond|then|else)/|(?:^|/)\w*PartitionedCall(?:_\d+)?/")
 
 
@@ -70,7 +72,7 @@ def apply_name_rules(ops: Sequence[Op], labels: Mapping[int, Label], model_prefi
         if "(" in label.name:
             op.layer = _jax_layer(label.name) if op.phase in ("forward", "backward") else None
         elif op.phase == "forward":
-            layer = scopes.of(names[index].rpartition("/")[0])
+            layer = scopes.of(_READ_FOR_ADD.sub("/", names[index]).rpartition("/")[0])
             op.layer = join(_caller_layer(label.name), _without_op_names(layer, known))
             known.update(enclosing_layers(op.layer))
     for index, (target, is_op) in targets.items():
@@ -102,9 +104,11 @@ def _forward_of(name: str) -> tuple[str, bool] | None:
     if end and (suffix := GRAD_SUFFIX.search(name, end)):
         return name[end : suffix.start()], True
     if end and name[end:].startswith(("AddN", "Fill", "zeros", "grad_ys", "Shape", "ones")):
-        return "", False
+        return name[:end].removeprefix(TAPE_SCOPE).rpartition("gradients")[0].rstrip("/"), False
     if TAPE_SCOPE in name and f"/{TAPE_SCOPE}" in f"/{name}":
-        return name.rpartition(TAPE_SCOPE)[2].rpartition("/")[0], False
+        scope = name.rpartition(TAPE_SCOPE)[2].rpartition("/")[0]
+        # An accumulator repeats the loop's scope inside the loop's own.
+        return scope.partition("/while/")[0] if name.endswith("/accumulator") else scope, False
     return None
 
 

@@ -563,3 +563,14 @@ def symbolic_second_order(part):
                 optimizer.apply_gradients(zip(gradients, weights, strict=True))
 
     return step
+
+
+@step_kind
+def stacked_recurrent(part):
+    """In Keras 2 the two layers' ops have the very same names in the profile."""
+    model = stack(
+        layers.LSTM(3, return_sequences=True, name="long"),
+        layers.Lambda(lambda x: x[:, :2]),
+        layers.LSTM(3, name="short"),
+    )
+    return train(part, model, normal(2, 5, 3), keras.optimizers.SGD())

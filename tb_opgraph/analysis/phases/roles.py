@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from tb_opgraph.analysis.inlining import Frame
 from tb_opgraph.analysis.op_types import PLUMBING, VARIABLE_DEFINITIONS, is_fused_update, is_report
 from tb_opgraph.analysis.phases.backward import Pass
 from tb_opgraph.analysis.phases.sequence import StepSequence
@@ -22,6 +23,7 @@ class Roles:
         self._last_backward = passes[-1].last if passes else len(step.inputs)
         self.phases: list[Phase | None] = [None] * len(step.inputs)
         self._model_scopes: set[str] = set()
+        self._model_frames: set[Frame] = set()
         self._weights: set[int] = set()
 
     def decide(self) -> list[Phase | None]:
@@ -69,8 +71,6 @@ class Roles:
     def _is_preparation(self, unit: int) -> bool:
         step = self._step
         fed = [s for s in step.inputs[unit] if step.type(s) != "Const"]
-        if step.type(unit).startswith("Optional") and fed:
-            return True
         unscoped = "/" not in step.flat.local_names[unit]
         plain = unit not in step.heavy and unit not in step.reads and unit not in step.writes
         return unscoped and plain and bool(fed) and all(self.phases[s] == "input" for s in fed)
@@ -85,6 +85,7 @@ class Roles:
             roots = [unit for unit in step.heavy if not self._is_set_up(unit)]
         core = self._mark_with_ancestors(roots, "forward")
         self._weights = {variable for unit in core for variable in step.reads.get(unit, ())}
+        self._model_frames = {step.flat.frame_of[u] for u in core if step.type(u) not in PLUMBING}
         # The scope that the tape was asked in is the step's own, not a layer's.
         own = {s for p in self._passes for s in enclosing_layers(step.scope(p.first))}
         frames = {frame.prefix[:-1] for frame in step.flat.frames}
@@ -275,6 +276,8 @@ class Roles:
         fed_by = {self.phases[source] for source in self._step.inputs[unit]}
         if previous == following == "optimizer":
             return "optimizer"
+        if self._passes and self._step.flat.frame_of[unit] not in self._model_frames:
+            return "other"  # the counter and the condition of a loop over steps
         if unit < self._first_backward or self._in_model(unit):
             return "forward"
         if unit > self._last_backward or not fed_by.isdisjoint(("backward", "optimizer", "other")):
@@ -293,11 +296,5 @@ class Roles:
             elif phases[unit] is None and self._in_model(unit):
                 phases[unit] = "forward"
             is_fed = step.type(unit) in ("_Arg", "Placeholder") and not flat.sources[unit]
-            if (
-                is_fed
-                and step.type(unit) not in VARIABLE_DEFINITIONS
-                and unit not in step.flow.handles
-            ):
-                phases[unit] = "other" if phases[unit] in (None, "other") else phases[unit]
-                if phases[unit] == "forward":
-                    phases[unit] = "input"
+            if is_fed and phases[unit] == "forward" and unit not in step.flow.handles:
+                phases[unit] = "input"

@@ -72,6 +72,10 @@ def sequence_of(flat: FlatGraph, flow: Dataflow, named: dict[int, str]) -> StepS
         writes.setdefault(unit_of[index], []).extend(variables)
     heavy = {unit_of[i] for i, op in enumerate(flat.ops) if is_heavy(op.type)}
     sources = {unit_of[i] for i, op in enumerate(flat.ops) if is_data_source(op.type)} - heavy
+    if any(op.type == "IteratorGetNextAsOptional" for op in flat.ops):
+        sources.update(
+            u for u in units if flat.ops[u].type in ("OptionalGetValue", "OptionalHasValue")
+        )
     return StepSequence(
         flat, flow, named, units, opened, inputs, users, reads, writes, heavy, sources
     )

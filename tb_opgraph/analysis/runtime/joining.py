@@ -39,9 +39,9 @@ class Joined:
 
 
 class Joiner:
-    def __init__(self, flat: FlatGraph, top_function: str | None) -> None:
-        self._graph_size, self._top_function = len(flat.ops), top_function
-        self._names = NameResolver(flat, top_function)
+    def __init__(self, flat: FlatGraph, names: NameResolver) -> None:
+        self._graph_size, self._top_function = len(flat.ops), names.top_function
+        self._names = names
         self.joined = Joined(list(flat.ops))
         self._taken = {op.name for op in flat.ops}
         self._present: set[int] = set()

@@ -44,7 +44,7 @@ def rewritten_names(name: str) -> Iterator[str]:
 
 class NameResolver:
     def __init__(self, flat: FlatGraph, top_function: str | None) -> None:
-        self._flat, self._top_function = flat, top_function
+        self._flat, self.top_function = flat, top_function
         self._by_name = {op.name: index for index, op in enumerate(flat.ops)}
         self._by_local_name: dict[str, list[int]] = {}
         for frame in flat.frames[1:]:
@@ -68,7 +68,7 @@ class NameResolver:
 
     def candidates(self, name: str, function: str | None = None) -> Sequence[int]:
         """Several, if calls that ran without their prefix hold ops of the same name."""
-        in_callee = function in self.functions and function != self._top_function
+        in_callee = function in self.functions and function != self.top_function
         exact = self._by_name.get(name)
         if exact is not None and not in_callee:
             return (exact,)

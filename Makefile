@@ -1,0 +1,69 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PORT ?= 6006
+
+.PHONY: demo test test-oldest lint bundle check-bundle browser bench
+
+## Train small models on generated data, and open them in TensorBoard.
+demo: $(VENV)/installed
+	TF_CPP_MIN_LOG_LEVEL=2 $(BIN)/python demo/train.py demo/logs
+	@echo "Open http://localhost:$(PORT)/#opgraph"
+	$(BIN)/tensorboard --logdir demo/logs --port $(PORT)
+
+## All tests, on the newest TensorFlow and TensorBoard.
+test: $(VENV)/installed-dev frontend/node_modules/.package-lock.json browser
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+## Capture, analysis and the tab on TensorFlow 2.15 with Keras 2. Needs Python 3.10 or 3.11.
+test-oldest: .venv-oldest/installed frontend/node_modules/.package-lock.json browser
+	.venv-oldest/bin/pytest -n 2 --dist loadfile $(OLDEST_TESTS) $(ARGS)
+
+OLDEST_TESTS ?= tests/capture tests/analysis/test_steps.py tests/browser/test_hosting.py
+
+lint: $(VENV)/installed-dev frontend/node_modules/.package-lock.json
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cd frontend && npm run lint && npm run typecheck
+
+## Rebuild tb_opgraph/static, which is committed so that users need no Node.
+bundle: frontend/node_modules/.package-lock.json
+	cd frontend && npm run build
+
+check-bundle: bundle
+	@test -z "$$(git status --porcelain tb_opgraph/static)" || \
+		{ echo "tb_opgraph/static is out of date: run 'make bundle' and commit it"; exit 1; }
+
+## Us beside XProf and the Graphs tab. See docs/performance.md.
+bench: $(VENV)/installed-dev .venv-xprof/installed browser
+	$(BIN)/python -m tests.benchmarks.beside_peers --xprof-python .venv-xprof/bin/python $(ARGS)
+
+# A Chromium on PATH is used as it is. Else Debian's, where we may install it; else Playwright's.
+browser: $(VENV)/installed-dev
+	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
+		{ test "$$(id -u)" = 0 && test -f /etc/debian_version && apt-get update -qq && \
+		  apt-get install -y -qq chromium; } || $(BIN)/playwright install chromium
+
+# uv installs TensorFlow several times faster than pip.
+define environment
+	test -x $(1)/bin/uv || { $(PYTHON) -m venv $(1) && $(1)/bin/python -m pip install --quiet uv; }
+	$(1)/bin/uv pip install --quiet --native-tls --python $(1)/bin/python $(2)
+	touch $@
+endef
+
+$(VENV)/installed: setup.py
+	$(call environment,$(VENV),--editable '.[tensorflow]')
+
+$(VENV)/installed-dev: $(VENV)/installed
+	$(call environment,$(VENV),--editable '.[dev]')
+
+.venv-oldest/installed: setup.py
+	$(call environment,.venv-oldest,--editable '.[dev]' 'tensorflow==2.15.*' 'setuptools<80')
+
+.venv-xprof/installed:
+	$(call environment,.venv-xprof,xprof)
+
+frontend/node_modules/.package-lock.json: frontend/package-lock.json
+	cd frontend && npm ci --no-audit --no-fund
