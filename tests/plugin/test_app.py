@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 import shutil
 import threading
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.plugin.routes import JSON_ROUTES
-from tests.support.page_logs import ODD_RUN
+from tests.support.page_logs import ODD_RUN, STEPS
 from tests.support.routes import Routes
 
 ROUTES = sorted({*JSON_ROUTES, "export"} - {"refresh"})
@@ -134,3 +135,36 @@ def test_a_folder_name_that_is_not_utf8_is_a_run_like_any_other(page_logs, tmp_p
     runs = routes.json("runs")["runs"]
     assert len(runs) == 2
     assert [routes.json("outline", run=run)["run"] for run in runs] == runs
+
+
+def test_eight_clients_get_no_error_while_logs_grow(page_logs, tmp_path, monkeypatch):
+    monkeypatch.setenv("TB_OPGRAPH_CACHE_MIB", "0")
+    source, live = page_logs / "two_devices", tmp_path / "live"
+    shutil.copytree(page_logs / "graph_only", live)
+    routes, written = Routes(Logdir.at(str(tmp_path))), threading.Event()
+
+    def ask(first):
+        statuses = set()
+        for count in itertools.count(first):
+            routes.json("refresh")
+            response = routes.get(VIEW_ROUTES[count % len(VIEW_ROUTES)], run="live")
+            statuses.add((response.status_code, bool(response.data)))
+            if written.is_set():
+                break
+        return statuses
+
+    with ThreadPoolExecutor(8) as pool:
+        clients = [pool.submit(ask, first) for first in range(8)]
+        try:
+            for path in sorted(path for path in source.rglob("*") if path.is_file()):
+                data, copy = path.read_bytes(), live / path.relative_to(source)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                for start in range(0, len(data), piece := len(data) // 4 + 1):
+                    with copy.open("ab") as file:
+                        file.write(data[start : start + piece])
+                    routes.json("outline", run="live")
+        finally:
+            written.set()
+    assert set().union(*(client.result() for client in clients)) == {(200, True)}
+    routes.json("refresh")
+    assert len(routes.json("outline", run="live")["steps"]) == STEPS

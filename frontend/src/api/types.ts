@@ -29,8 +29,6 @@ export interface SnapshotInfo {
   name: string;
   has_graph: boolean;
   has_timing: boolean;
-  has_backward: boolean;
-  node_count: number | null;
   trivial: boolean;
 }
 

@@ -163,7 +163,7 @@ function InputLink({ input: { op, tensor, output } }: { input: Input }) {
     );
   }
   const suffix = tensor.slice(op.name.length).replace(/^:0$/, "");
-  return <OpLink op={op} suffix={suffix} detail={output?.shape ? formatShape(output.shape) : ""} />;
+  return <OpLink op={op} suffix={suffix} detail={output?.shape ? describeOutput(output) : ""} />;
 }
 
 interface SectionProps {

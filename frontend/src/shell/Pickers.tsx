@@ -7,7 +7,8 @@ import { openSnapshot, type Selection } from "./useSelection";
 
 function describe(info: SnapshotInfo): string {
   const parts = [info.has_graph && "graph", info.has_timing && "timing"].filter(Boolean);
-  return parts.length ? `${info.name}  (${parts.join(" + ")})` : info.name;
+  if (parts.length === 0) return info.name;
+  return `${info.name} (${parts.length === 1 ? `${parts[0]} only` : "graph, timing"})`;
 }
 
 export function Pickers({ selection }: { selection: Selection }) {

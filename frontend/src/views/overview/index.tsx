@@ -42,7 +42,7 @@ function Times({ overview }: { overview: Overview }) {
   return (
     <>
       <Figures overview={overview} />
-      <div class="card-row halves">
+      <div class="card-row">
         <PhaseSplit overview={overview} />
         {overview.op_time ? (
           <Card title="Time per step" note={legend}>
