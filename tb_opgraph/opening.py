@@ -1,9 +1,11 @@
 """From a path that a user gave to the snapshot that they mean."""
 
 import os
+import posixpath
 
 from tb_opgraph.analysis.findings import listed
-from tb_opgraph.logdir import Logdir, explain, files
+from tb_opgraph.logdir import Logdir, files
+from tb_opgraph.logdir.reasons import explain
 from tb_opgraph.model.errors import LogError, NotFoundError
 from tb_opgraph.model.listing import RunListing
 from tb_opgraph.model.snapshot import Snapshot
@@ -20,15 +22,15 @@ def load(
     `run` is needed only if several runs hold snapshots. The default snapshot is the newest that
     holds a training step, with timing if any has it. Raises `LogError` for unusable input.
     """
-    source = open_path(os.fspath(path))
+    path = os.fspath(path)
+    source = open_path(path)
     if isinstance(source, Logdir):
-        return source.snapshot(
-            _only_run(source, os.fspath(path), snapshot) if run is None else run, snapshot
-        )
+        run = _only_run(source, path, snapshot) if run is None else _run_name(source, run)
+        return source.snapshot(run, snapshot)
     for what, asked, held in (("run", run, source.run), ("snapshot", snapshot, source.name)):
         if asked not in (None, held):
             raise NotFoundError(
-                f"{os.fspath(path)} is an export of {what} {held!r}, not of {asked!r}."
+                f"{files.printable(path)} is an export of {what} {held!r}, not of {asked!r}."
             )
     return source
 
@@ -58,6 +60,13 @@ def _nothing_to_show(logdir: Logdir, found: list[RunListing]) -> LogError:
     findings = [*logdir.findings(), *(finding for each in found for finding in each.findings)]
     # A trace that went wrong says more than a run of scalars beside it.
     return LogError(explain(sorted(findings, key=lambda each: each.code == "no_graph_logged")))
+
+
+def _run_name(logdir: Logdir, asked: str) -> str:
+    """A shell completes a folder's name to "train/" or "./train"."""
+    if not logdir.runs():
+        raise _nothing_to_show(logdir, [])
+    return asked if asked in logdir.runs() else files.printable(posixpath.normpath(asked))
 
 
 def _only_run(logdir: Logdir, path: str, snapshot: str | None) -> str:

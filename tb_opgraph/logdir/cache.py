@@ -43,6 +43,11 @@ class Cache(Generic[Value]):
             with self._lock:
                 del self._running[key]
 
+    def discard(self, is_stale: Callable[[Value], bool]) -> None:
+        with self._lock:
+            for key in [key for key, (value, _) in self._values.items() if is_stale(value)]:
+                self.size -= self._values.pop(key)[1]
+
     def _store(self, key: Hashable, value: Value) -> None:
         size, capacity = self._size_of(value), self._capacity()
         with self._lock:

@@ -1,12 +1,14 @@
-"""Lists the snapshots of runs, reading only what it has not read before."""
+"""The snapshots of each run, as the logdir was at one reload."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from tb_opgraph.analysis.outline import outline_timing
-from tb_opgraph.logdir import files
+from tb_opgraph.logdir import files, reasons
 from tb_opgraph.logdir.cache import Cache
-from tb_opgraph.logdir.items import Item, ItemReader, damage
+from tb_opgraph.logdir.items import FileIndex, Item, ItemReader
 from tb_opgraph.logdir.pairing import Timed, folder_times, graphs_for
 from tb_opgraph.logdir.plans import (
     PairedProfile,
@@ -14,12 +16,13 @@ from tb_opgraph.logdir.plans import (
     distinct_graphs,
     notes_by_graph,
     plan_snapshots,
-    why_empty,
 )
 from tb_opgraph.logdir.runs import ProfileFiles, RunFiles, parent_of
-from tb_opgraph.model.errors import LogError, UnsupportedError
+from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.readers.profiles import outline_profile
+
+Value = TypeVar("Value")
 
 _OUTLINE_BYTES = 64 << 20
 
@@ -29,100 +32,124 @@ class RunPlans:
     plans: Sequence[Plan]
     # About files, and so about every snapshot of the run.
     findings: Sequence[Finding]
-    why_empty: Finding | None
+    why_empty: Sequence[Finding]
+
+
+@dataclass(slots=True)
+class _FolderProfiles:
+    # By the run that they belong to.
+    paired: dict[str, list[PairedProfile]] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
 
 
 def profile_contents(profile: ProfileFiles) -> Iterator[tuple[str, bytes]]:
     return ((files.printable(file.path), files.read_file(file)) for file in profile.files)
 
 
-class Catalog:
+class ProfileOutlines:
+    """Outlives a reload, as an `ItemReader` does, so that a profile is outlined once."""
+
     def __init__(self) -> None:
-        self.items = ItemReader()
-        self._outlines: Cache[Timed] = Cache(
-            lambda: _OUTLINE_BYTES, lambda timed: 1000 + 16 * len(timed.outline.names)
+        self._cache: Cache[Timed] = Cache(
+            lambda: _OUTLINE_BYTES, lambda timed: 1000 + 24 * len(timed.outline.names)
         )
 
-    def plans(self, run: str, runs: Mapping[str, RunFiles]) -> RunPlans:
-        indexes = [self.items.index(file) for file in runs[run].logs]
-        items = [item for index in indexes for item in index.items]
-        findings = [finding for index in indexes for finding in index.findings]
-        own, problems = self._pair(run, runs)
-        profiles = [profile for owner, profile in own if owner == run]
-        if (parent := parent_of(run)) in runs and parent is not None and items:
-            profiles += [profile for owner, profile in self._pair(parent, runs)[0] if owner == run]
-        plans = plan_snapshots(items, profiles)
-        reason = None
-        if all(plan.info.trivial for plan in plans):
-            reason = why_empty(run, items, len(indexes), sum(i.record_count for i in indexes))
-            if elsewhere := sorted({owner for owner, _ in own} - {run}):
-                message = f"The profiles in {run!r} belong to the graphs of {', '.join(elsewhere)}."
-                reason = Finding("profiles_of_other_runs", message, "Open that run.", "info")
-        return RunPlans(plans, findings + problems, None if problems and not indexes else reason)
-
-    def _run_items(self, run: RunFiles) -> list[Item]:
-        return [item for file in run.logs for item in self.items.index(file).items]
-
-    def _pair(
-        self, run: str, runs: Mapping[str, RunFiles]
-    ) -> tuple[list[tuple[str, PairedProfile]], list[Finding]]:
-        """Each profile in a run's folder, with the run that it belongs to.
-
-        Keras 2 logs its graph into `train`, and its profile into the folder above.
-        """
-        paired: list[tuple[str, PairedProfile]] = []
-        problems: list[Finding] = []
-        if not runs[run].profiles:
-            return paired, problems
-        items = self._run_items(runs[run])
-        captured = {notes.profile: graph for graph, notes in notes_by_graph(items).items()}
-        # A capture names its own profile, if it has one.
-        graphs = [
-            g
-            for g in distinct_graphs(items)
-            if g is captured.get(None) or g not in captured.values()
-        ]
-        below: dict[Item, str] | None = None
-        for profile in runs[run].profiles:
-            try:
-                timed = self._timed(profile, runs[run], graphs)
-            except LogError as error:
-                problems.append(_unread(error))
-                continue
-            found = (
-                [captured[profile.name]] if profile.name in captured else graphs_for(timed, graphs)
-            )
-            owner = run
-            if not found:
-                below = self._graphs_below(run, runs) if below is None else below
-                timed = self._timed(profile, runs[run], list(below) or graphs)
-                found = graphs_for(timed, list(below))
-                owner = below[found[0]] if found else run
-            paired.append((owner, PairedProfile(profile, timed, found)))
-        return paired, problems
-
-    def _graphs_below(self, run: str, runs: Mapping[str, RunFiles]) -> dict[Item, str]:
-        below = {}
-        for child, child_files in runs.items():
-            if parent_of(child) == run:
-                items = self._run_items(child_files)
-                captured = notes_by_graph(items)
-                below.update({g: child for g in distinct_graphs(items) if g not in captured})
-        return below
-
-    def _timed(self, profile: ProfileFiles, run: RunFiles, graphs: Sequence[Item]) -> Timed:
+    def of(self, profile: ProfileFiles) -> Timed:
         def outline() -> Timed:
             found = outline_profile(profile_contents(profile))
             return Timed(outline_timing(found.op_names), found.wall_time)
 
-        timed = self._outlines.get(profile, outline)
+        return self._cache.get(profile, outline)
+
+
+def _once_each() -> Cache[Value]:
+    return Cache(lambda: sys.maxsize, lambda _: 0)
+
+
+class Catalog:
+    def __init__(
+        self,
+        runs: Mapping[str, RunFiles],
+        findings: Sequence[Finding],
+        reader: ItemReader,
+        outlines: ProfileOutlines,
+    ) -> None:
+        self.runs, self.findings = runs, findings
+        self._reader, self._outlines = reader, outlines
+        self._plans: Cache[RunPlans] = _once_each()
+        self._profiles: Cache[_FolderProfiles] = _once_each()
+
+    def plans(self, run: str) -> RunPlans:
+        return self._plans.get(run, lambda: self._plan(run))
+
+    def _plan(self, run: str) -> RunPlans:
+        own, parent = self._profiles_in(run), parent_of(run)
+        indexes = self._indexes(run)
+        items = [item for index in indexes for item in index.items]
+        findings = [*(finding for index in indexes for finding in index.findings), *own.findings]
+        profiles = own.paired.get(run, [])
+        if parent is not None and parent in self.runs and any(item.graph for item in items):
+            above = self._profiles_in(parent)
+            profiles = [*profiles, *above.paired.get(run, [])]
+            # A profile there that cannot be read may be the one that this run lacks.
+            findings += [] if profiles else above.findings
+        plans = plan_snapshots(items, profiles)
+        why_empty = []
+        if all(plan.info.trivial for plan in plans):
+            if owners := sorted(own.paired.keys() - {run}):
+                why_empty = [reasons.profiles_of_other_runs(run, owners)]
+            elif items or all(finding.code == "cut_file" for finding in findings):
+                record_count = sum(index.record_count for index in indexes)
+                why_empty = [reasons.no_step(run, [item.kind for item in items], record_count)]
+        return RunPlans(plans, findings, why_empty)
+
+    def _indexes(self, run: str) -> list[FileIndex]:
+        return [self._reader.index(file) for file in self.runs[run].logs]
+
+    def _items(self, run: str) -> list[Item]:
+        return [item for index in self._indexes(run) for item in index.items]
+
+    def _profiles_in(self, run: str) -> _FolderProfiles:
+        return self._profiles.get(run, lambda: self._pair(run))
+
+    def _pair(self, run: str) -> _FolderProfiles:
+        """Keras 2 logs its graph into `train`, and its profile into the folder above."""
+        found = _FolderProfiles()
+        if not self.runs[run].profiles:
+            return found
+        items = self._items(run)
+        captured = {notes.profile: graph for graph, notes in notes_by_graph(items).items()}
+        own = dict.fromkeys(distinct_graphs(items), run)
+        below: dict[Item, str] | None = None
+        for profile in self.runs[run].profiles:
+            try:
+                timed = self._timed(profile, run, list(own))
+                # A capture names its own profile.
+                named = [captured[profile.name]] if profile.name in captured else []
+                graphs, owner = named or graphs_for(timed, list(own)), run
+                if not graphs and (below := self._graphs_below(run) if below is None else below):
+                    timed = self._timed(profile, run, list(below))
+                    graphs = graphs_for(timed, list(below))
+                    owner = below[graphs[0]] if graphs else run
+            except LogError as error:
+                found.findings.append(reasons.unread(error, "Its times are not shown."))
+            else:
+                found.paired.setdefault(owner, []).append(PairedProfile(profile, timed, graphs))
+        return found
+
+    def _graphs_below(self, run: str) -> dict[Item, str]:
+        """Without captures, which keep their profiles in their own folders."""
+        below = {}
+        for child in self.runs:
+            if parent_of(child) == run:
+                captured = notes_by_graph(items := self._items(child))
+                below.update({g: child for g in distinct_graphs(items) if g not in captured})
+        return below
+
+    def _timed(self, profile: ProfileFiles, run: str, graphs: Sequence[Item]) -> Timed:
+        timed = self._outlines.of(profile)
         if timed.wall_time is not None:
             return timed
-        times = folder_times([p.name for p in run.profiles], [graph.wall_time for graph in graphs])
+        names = [each.name for each in self.runs[run].profiles]
+        times = folder_times(names, sorted({graph.wall_time for graph in graphs}))
         return Timed(timed.outline, times.get(profile.name, profile.files[0].modified))
-
-
-def _unread(error: LogError) -> Finding:
-    if isinstance(error, UnsupportedError):
-        return Finding("unsupported_profile", str(error), "Its times are not shown.")
-    return damage(error, "Its times are not shown. If it is still being written, reload later.")

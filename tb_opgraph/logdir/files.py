@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from tb_opgraph.model import limits
@@ -22,6 +23,14 @@ _PACKAGES = {
 _TIME_FIELDS = ("mtime", "updated", "LastModified", "last_modified", "created")
 # Never hold logs, and can hold very many files.
 _SKIPPED_FOLDERS = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
+
+
+class AccessError(LogError):
+    """The file system failed. That says nothing about the file's content, and can pass."""
+
+
+class MissingError(AccessError):
+    """Nothing is at the path, or not any more."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +64,11 @@ def single_file(path: str) -> File | None:
     with _explained(path):
         if not is_remote(path):
             status = os.stat(path)
-            is_folder = stat.S_ISDIR(status.st_mode)
-            return None if is_folder else File(path, status.st_size, status.st_mtime)
+            if stat.S_ISDIR(status.st_mode):
+                return None
+            if not stat.S_ISREG(status.st_mode):
+                raise LogError(f"{printable(path)} is a pipe or a device. Save it to a file first.")
+            return File(path, status.st_size, status.st_mtime)
         system, inner = _remote(path)
         info = system.info(inner)
         return File(path, int(info["size"]), _remote_time(info)) if info["type"] == "file" else None
@@ -73,7 +85,7 @@ def _walk_local(root: str) -> Iterator[Folder]:
         return
     # Links are followed last, so that a folder is listed once, and under its real name.
     pending, links = [(".", root)], list[tuple[str, str]]()
-    seen: set[tuple[int, int]] = set()
+    seen = _folders_above(root)
     while pending or links:
         name, path = (pending or links).pop()
         try:
@@ -83,6 +95,8 @@ def _walk_local(root: str) -> Iterator[Folder]:
             seen.add((status.st_dev, status.st_ino))
             with os.scandir(path) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
+        except FileNotFoundError:  # it vanished
+            continue
         except OSError as error:
             yield Folder(name, [], f"{printable(path)}: {error.strerror}")
             continue
@@ -97,14 +111,24 @@ def _walk_local(root: str) -> Iterator[Folder]:
         yield Folder(name, files)
 
 
+def _folders_above(root: str) -> set[tuple[int, int]]:
+    """A link to one of them is a loop, and would also bring in all that lies beside the root."""
+    above = set()
+    for folder in Path(root).resolve().parents:
+        with contextlib.suppress(OSError):
+            status = folder.stat()
+            above.add((status.st_dev, status.st_ino))
+    return above
+
+
 def _walk_remote(root: str) -> Iterator[Folder]:
     """One recursive listing: on an object store each call is slow, and may be billed."""
-    system, path = _remote(root)
     with _explained(root):
+        system, path = _remote(root)
         system.invalidate_cache()
         found = system.find(path, detail=True)
         if not found and not system.exists(path):
-            raise FileNotFoundError(2, "No such file or directory")
+            raise FileNotFoundError
     folders: dict[str, list[File]] = {".": []}
     for name, info in sorted(found.items()):
         relative = name.strip("/").removeprefix(path.strip("/")).strip("/")
@@ -129,28 +153,29 @@ def _remote(url: str) -> tuple[Any, str]:
 
     scheme = url.partition("://")[0]
     try:
-        system, path = fsspec.core.url_to_fs(url)
+        # fsspec takes "::" for a chain of file systems; here it can only be part of a name.
+        system = fsspec.core.url_to_fs(url.partition("::")[0])[0]
     except ImportError as error:
         remedy = f"pip install {_PACKAGES[scheme]}" if scheme in _PACKAGES else error
-        raise LogError(f"{url}: reading {scheme}:// needs another package: {remedy}") from None
-    except Exception as error:
-        raise LogError(f"{url}: {error}") from None
-    return system, path
+        raise AccessError(f"{url}: reading {scheme}:// needs another package: {remedy}") from None
+    return system, system._strip_protocol(url)
 
 
 @contextlib.contextmanager
 def _explained(path: str) -> Iterator[None]:
     try:
         yield
+    except FileNotFoundError:
+        raise MissingError(f"{printable(path)}: No such file or directory") from None
     except OSError as error:
-        raise LogError(f"{printable(path)}: {error.strerror or error}") from None
+        raise AccessError(f"{printable(path)}: {error.strerror or error}") from None
     except LogError:
         raise
     except Exception as error:
         # Each remote file system has exceptions of its own, for credentials above all.
         if not is_remote(path):
             raise
-        raise LogError(f"{path}: {type(error).__name__}: {error}") from None
+        raise AccessError(f"{path}: {type(error).__name__}: {error}") from None
 
 
 @contextlib.contextmanager
@@ -165,8 +190,8 @@ def open_file(path: str) -> Iterator[BinaryIO]:
                 yield local
 
 
-def read_file(file: File) -> bytes:
-    limits.FILE_SIZE.check(file.size, printable(file.path))
+def read_file(file: File, limit: limits.Limit = limits.FILE_SIZE) -> bytes:
+    limit.check(file.size, printable(file.path))
     return read_head(file, file.size)
 
 

@@ -1,23 +1,26 @@
 """The graphs, step stats and texts in event files: where each is, and its outline."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from tb_opgraph.analysis.outline import GraphOutline, TimingOutline, outline_graph, outline_timing
 from tb_opgraph.logdir import files
 from tb_opgraph.logdir.cache import Cache
-from tb_opgraph.logdir.files import File
+from tb_opgraph.logdir.files import AccessError, File
+from tb_opgraph.logdir.reasons import cut_file, unread
+from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.readers.capture_notes import read_capture_notes
 from tb_opgraph.readers.event_file import Content, Kind, may_hold_content, read_contents
-from tb_opgraph.readers.graph_def import names_and_types, parse_graph_text
+from tb_opgraph.readers.graph_def import TEXT_GRAPH_SIZE, names_and_types, parse_graph_text
 from tb_opgraph.readers.records import Span, read_record, scan_records
 
+# The memory that a parsed graph takes, for each byte of its record.
+PARSED_PER_BYTE = 8
 # Enough to tell a file that grew from one that was replaced: it holds the first event's time.
 _SIGNATURE_SIZE = 64
-_PARSED_BYTES = 64 << 20
+_REST_IS_SHOWN = "Everything else in the run is shown."
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,132 +28,152 @@ class Item:
     path: str
     # None for a text graph, which is a whole file.
     span: Span | None
-    # Its position among the contents of its record.
+    # The size of its record in binary form, and its position among the record's contents.
+    size: int
     position: int
     kind: Kind
     tag: str
-    step: int
     wall_time: float
+    digest: int | None
     graph: GraphOutline | None = None
     timing: TimingOutline | None = None
     # Of a capture's notes: the profile that they name.
     profile: str | None = None
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class FileIndex:
-    """What has been read of one file. A reload goes on from `end`."""
+    items: Sequence[Item] = ()
+    findings: Sequence[Finding] = ()
+    record_count: int = 0
 
+
+@dataclass(slots=True)
+class _Reading:
+    """How far a file has been read. A reload goes on from `end`."""
+
+    # The file as it was at the last reading that the file system did not break off.
     file: File | None = None
     signature: bytes = b""
     end: int = 0
     record_count: int = 0
-    items: list[Item] = field(default_factory=list)
-    # Of whole records, and then of the file's end, which may still be being written.
-    record_findings: list[Finding] = field(default_factory=list)
-    end_finding: Finding | None = None
+    # None for a record that is yet to be read, or that failed: each reading tries it anew.
+    records: dict[Span | None, list[Item] | None] = field(default_factory=dict)
+    # A session's steps mostly run the same ops, and share one outline.
+    timings: dict[int, TimingOutline] = field(default_factory=dict)
+    index: FileIndex = FileIndex()
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    @property
-    def findings(self) -> list[Finding]:
-        return [*self.record_findings, *filter(None, [self.end_finding])]
-
-
-def is_event_file(name: str) -> bool:
-    return "tfevents" in name and not name.endswith((".profile-empty", ".sagemaker-uploaded"))
-
-
-def damage(error: object, fix: str = "Everything else in the run is shown.") -> Finding:
-    return Finding("damaged_file", str(error), fix)
+    def start_over(self) -> None:
+        self.end, self.record_count, self.records, self.timings = 0, 0, {}, {}
 
 
 class ItemReader:
     def __init__(self) -> None:
-        self._indexes: dict[str, FileIndex] = {}
+        self._readings: dict[str, _Reading] = {}
         # Listing a run and then opening its snapshot would else parse a large record twice.
         self._parsed: Cache[tuple[list[Content], int]] = Cache(
-            lambda: _PARSED_BYTES, lambda v: v[1] * 8
+            lambda: limits.CACHE_SIZE.value // 4, lambda parsed: PARSED_PER_BYTE * parsed[1]
         )
 
     def forget_all_but(self, paths: set[str]) -> None:
-        self._indexes = {path: index for path, index in self._indexes.items() if path in paths}
+        for path in self._readings.copy().keys() - paths:
+            del self._readings[path]
 
     def index(self, file: File) -> FileIndex:
-        index = self._indexes.setdefault(file.path, FileIndex())
-        with index.lock:
-            if index.file != file:
+        reading = self._readings.setdefault(file.path, _Reading())
+        with reading.lock:
+            if reading.file != file:
                 try:
-                    self._update(index, file)
-                    index.file = file
-                except LogError as error:
-                    index.end_finding = damage(error)
-            return index
+                    findings = self._read_on(reading, file)
+                    reading.file = file
+                except AccessError as error:
+                    findings = [unread(error, _REST_IS_SHOWN)]
+                    reading.file = None
+                items = [item for record in reading.records.values() for item in record or ()]
+                reading.index = FileIndex(items, findings, reading.record_count)
+            return reading.index
 
     def content(self, item: Item, file: File) -> Content:
-        contents = self._contents(file, item.span)
+        contents, _ = self._contents(file, item.span)
         if item.position >= len(contents) or contents[item.position].kind != item.kind:
-            raise LogError(f"{files.printable(item.path)} was replaced while it was read: reload")
+            raise AccessError(f"{files.printable(item.path)} was replaced while it was read")
         return contents[item.position]
 
-    def _contents(self, file: File, span: Span | None) -> list[Content]:
+    def _contents(self, file: File, span: Span | None) -> tuple[list[Content], int]:
         path = files.printable(file.path)
 
         def parse() -> tuple[list[Content], int]:
             if span is None:
-                graph = parse_graph_text(path, files.read_file(file))
-                return [Content("graph", file.name, 0, file.modified, graph)], file.size // 4
+                graph = parse_graph_text(path, files.read_file(file, TEXT_GRAPH_SIZE))
+                content = Content("graph", files.printable(file.name), file.modified, graph)
+                return [content], graph.ByteSize()
             with files.open_file(file.path) as stream:
-                return read_contents(path, read_record(path, stream, span)), span.length
+                record = read_record(path, stream, span)
+            return read_contents(path, record), span.length
 
-        return self._parsed.get((file, span), parse)[0]
+        return self._parsed.get((file, span), parse)
 
-    def _update(self, index: FileIndex, file: File) -> None:
-        index.end_finding = None
-        if file.name.endswith(".pbtxt"):
-            index.items = []
-            index.items = list(self._items(file, None))
-            return
-        with files.open_file(file.path) as stream:
-            signature = stream.read(_SIGNATURE_SIZE)
-            was_rewritten = index.file is not None and file.size <= index.file.size
-            if was_rewritten or not signature.startswith(index.signature):
-                index.end, index.record_count, index.items, index.record_findings = 0, 0, [], []
-            index.signature = signature
-            scan = scan_records(stream, index.end, file.size, may_hold_content)
-        index.end, index.record_count = scan.end, index.record_count + scan.record_count
-        for span in scan.spans:
+    def _read_on(self, reading: _Reading, file: File) -> list[Finding]:
+        if file.name.endswith(".pbtxt") and "tfevents" not in file.name:
+            reading.records, findings = {None: None}, []
+        else:
+            findings = _find_new_records(reading, file)
+        failures = []
+        for span in [span for span, items in reading.records.items() if items is None]:
             try:
-                index.items = [*index.items, *self._items(file, span)]
+                reading.records[span] = self._items(reading, file, span)
+            except AccessError:
+                raise
             except LogError as error:
-                index.record_findings.append(damage(error))
-        path = files.printable(file.path)
-        if scan.corrupt:
-            message = f"{path} is corrupt from byte {scan.end:,} on, or is no event file."
-            index.end_finding = damage(message, "Everything before the damage is shown.")
-        elif scan.end < file.size:
-            index.end_finding = Finding(
-                "cut_file",
-                f"{path} ends in the middle of a record, at byte {scan.end:,} of {file.size:,}.",
-                "Everything before that is shown. If training is still running, reload later.",
-            )
+                failures.append(unread(error, _REST_IS_SHOWN))
+        return _few(failures) + findings
 
-    def _items(self, file: File, span: Span | None) -> Iterator[Item]:
-        for position, content in enumerate(self._contents(file, span)):
-            kind, graph, timing, profile = content.kind, None, None, None
-            if kind in ("graph", "function_graph"):
-                graph = outline_graph(*names_and_types(content.body), kind == "function_graph")
+    def _items(self, reading: _Reading, file: File, span: Span | None) -> list[Item]:
+        contents, size = self._contents(file, span)
+        path, items = files.printable(file.path), []
+        for position, content in enumerate(contents):
+            kind, graph, timing = content.kind, None, None
+            if kind in ("graph", "meta_graph", "function_graph"):
+                top, functions = names_and_types(path, content.body)
+                graph = outline_graph(top, functions, in_trace=kind == "function_graph")
             elif kind == "step_stats":
-                timing = outline_timing(_timed_names(content))
-            elif kind == "notes":
-                profile = read_capture_notes(files.printable(file.path), content.body).profile
-            tag = files.printable(content.tag)
-            yield Item(
-                file.path, span, position, kind, tag, content.step, content.wall_time,
-                graph, timing, profile,
-            )  # fmt: skip
+                timing = _outline_step(content, reading.timings)
+            profile = content.body.profile if kind == "notes" else None
+            place = file.path, span, size, position
+            described = kind, content.tag, content.wall_time, content.digest
+            items.append(Item(*place, *described, graph, timing, profile))
+        return items
 
 
-def _timed_names(content: Content) -> Sequence[str]:
-    """On a GPU stream, step stats put the type behind the name."""
+def _find_new_records(reading: _Reading, file: File) -> list[Finding]:
+    with files.open_file(file.path) as stream:
+        signature = stream.read(_SIGNATURE_SIZE)
+        known_size = reading.file.size if reading.file else reading.end - 1
+        if file.size <= known_size or not signature.startswith(reading.signature):
+            reading.start_over()
+        reading.signature = signature
+        scan = scan_records(stream, reading.end, file.size, may_hold_content)
+    reading.end, reading.record_count = scan.end, reading.record_count + scan.record_count
+    reading.records.update(dict.fromkeys(scan.spans))
+    path = files.printable(file.path)
+    if scan.corrupt:
+        error = LogError(f"{path} is corrupt from byte {scan.end:,} on, or is no event file.")
+        return [unread(error, "Everything before the damage is shown.")]
+    return [cut_file(path, file.size)] if scan.end < file.size or not file.size else []
+
+
+def _few(failures: list[Finding]) -> list[Finding]:
+    if len(failures) <= 3:
+        return failures
+    more = f"{failures[0].message}. {len(failures) - 1:,} more records of it cannot be read either."
+    return [replace(failures[0], message=more)]
+
+
+def _outline_step(content: Content, known: dict[int, TimingOutline]) -> TimingOutline:
     nodes = (node for device in content.body.dev_stats for node in device.node_stats)
-    return [node.node_name.partition(":")[0] for node in nodes]
+    # On a GPU stream, step stats put the type behind the name.
+    names = frozenset(node.node_name.partition(":")[0] for node in nodes)
+    if hash(names) not in known:
+        known[hash(names)] = outline_timing(names)
+    return known[hash(names)]

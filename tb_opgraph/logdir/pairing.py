@@ -24,7 +24,9 @@ class Timed:
 
 def graphs_for(timed: Timed, graphs: Sequence[Item]) -> list[Item]:
     """The best graph, then the other functions of its trace that ran in the same profile."""
-    scores = {item: match(item.graph, timed.outline) for item in graphs if item.graph}
+    outlines = {item: item.graph for item in graphs if item.graph and not item.graph.trivial}
+    layers = frozenset().union(*(outline.layers for outline in outlines.values()))
+    scores = {item: match(outline, timed.outline, layers) for item, outline in outlines.items()}
     top = max(scores.values(), default=0.0)
     if not top:
         return []

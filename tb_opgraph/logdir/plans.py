@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from tb_opgraph.analysis import advice
 from tb_opgraph.logdir.items import Item
 from tb_opgraph.logdir.pairing import Timed, graphs_for
 from tb_opgraph.logdir.runs import ProfileFiles
@@ -32,22 +32,25 @@ class Plan:
     keras_model: Item | None = None
     profile: ProfileFiles | None = None
     step_stats: tuple[Item, ...] = ()
-    # The name of the graph alone, which links made before its profile arrived still use.
-    graph_name: str | None = None
+    # The names that its graph and its timing have alone, which earlier links still use.
+    aliases: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
 
 
 def distinct_graphs(items: Sequence[Item]) -> list[Item]:
-    """A FileWriter logs one graph as a graph_def, and again in a meta_graph_def."""
+    """A FileWriter repeats its graph_def in a meta_graph_def, and Estimator repeats both."""
     notes = notes_by_graph(items)
-    seen: set[tuple[str, int, int]] = set()
+    seen: set[tuple[object, ...]] = set()
     graphs = []
     for item in items:
-        if item.graph is not None:
-            key = item.path, item.graph.fingerprint, item.graph.node_count
-            if item.kind != "graph" or item in notes or key not in seen:
-                graphs.append(item)
-            seen.add(key)
+        if item.graph is None:
+            continue
+        same_bytes = item.path, item.digest
+        same_nodes = item.path, item.graph.fingerprint, item.graph.node_count
+        is_repeat = same_bytes in seen or (item.kind == "meta_graph" and same_nodes in seen)
+        if item.digest is None or item in notes or not is_repeat:
+            graphs.append(item)
+        seen.update([same_bytes, same_nodes] if item.kind == "graph" else [same_bytes])
     return graphs
 
 
@@ -55,7 +58,7 @@ def notes_by_graph(items: Sequence[Item]) -> dict[Item, Item]:
     """A capture's notes directly follow its graph."""
     return {
         graph: notes
-        for graph, notes in zip(items, items[1:], strict=False)
+        for graph, notes in pairwise(items)
         if notes.kind == "notes" and graph.kind == "graph" and graph.path == notes.path
     }
 
@@ -101,45 +104,35 @@ def _model_for(plan: Plan, models: Sequence[Item]) -> Item:
 
 def _graph_plans(graphs: Sequence[Item], notes: dict[Item, Item]) -> dict[Item, Plan]:
     """A trace's tag names its main function, and the others are numbered."""
-    main: dict[object, Item] = {}
-    traces = Counter(i.graph.fingerprint for i in graphs if i.graph and i.kind == "function_graph")
-    for item in sorted(graphs, key=_importance):
-        main[item.path, item.span] = item
+    main = {(item.path, item.span): item for item in sorted(graphs, key=_importance)}
+    traces = Counter(filter(None, map(_function_of, graphs)))
     plans, uses = {}, Counter[str]()
     for item in graphs:
         if (outline := item.graph) is None:
             continue
-        name = (
-            item.tag
-            if main[item.path, item.span] is item
-            else f"{item.tag}/function {item.position}"
-        )
+        is_main = main[item.path, item.span] is item
+        name = item.tag if is_main else f"{item.tag}/function {item.position}"
         uses[name] += 1
-        name = name if uses[name] == 1 else f"{name} ({uses[name]})"
         info = SnapshotInfo(
-            name,
-            True,
-            False,
-            outline.has_backward,
-            outline.node_count,
-            item.wall_time,
-            outline.trivial,
+            name if uses[name] == 1 else f"{name} ({uses[name]})",
+            has_graph=True,
+            has_timing=False,
+            has_backward=outline.has_backward,
+            node_count=outline.node_count,
+            wall_time=item.wall_time,
+            trivial=outline.trivial,
         )
-        count = (
-            sum(1 for other in graphs if _is_retrace(item, other))
-            if traces[outline.fingerprint] >= _MANY_TRACES and not outline.trivial
-            else 0
-        )
+        count = traces[function] if (function := _function_of(item)) else 0
         findings = (_retraced(count),) if count >= _MANY_TRACES else ()
-        plans[item] = Plan(info, item, notes.get(item), graph_name=name, findings=findings)
+        plans[item] = Plan(info, item, notes.get(item), findings=findings)
     return plans
 
 
-def _is_retrace(item: Item, other: Item) -> bool:
-    """Only within one file: each new training traces its function anew."""
-    if item.graph is None or other.graph is None or other.kind != "function_graph":
-        return False
-    return item.path == other.path and item.graph.fingerprint == other.graph.fingerprint
+def _function_of(item: Item) -> tuple[str, int] | None:
+    """Equal for the traces of one function. Only within a file: each training traces anew."""
+    if item.kind != "function_graph" or item.graph is None or item.graph.trivial:
+        return None
+    return item.path, item.graph.fingerprint
 
 
 def _importance(item: Item) -> tuple[object, ...]:
@@ -169,7 +162,7 @@ def _with_timing(plan: Plan | None, name: str, timed: Timed) -> Plan:
         has_backward=plan.info.has_backward or has_backward,
         wall_time=max(plan.info.wall_time or 0.0, timed.wall_time or 0.0),
     )
-    return replace(plan, info=info)
+    return replace(plan, info=info, aliases=(plan.info.name, name))
 
 
 def _steps_by_graph(items: Sequence[Item], graphs: Sequence[Item]) -> dict[Item | None, list[Item]]:
@@ -193,27 +186,3 @@ def _with_unique_names(plans: list[Plan]) -> list[Plan]:
         taken.add(name)
         unique.append(replace(plan, info=replace(plan.info, name=name)))
     return unique
-
-
-def why_empty(run: str, items: Sequence[Item], file_count: int, record_count: int) -> Finding:
-    """What was found in a run without a snapshot worth opening, and the likely cause."""
-    small = sum(item.graph is not None for item in items)
-    if small:
-        message = (
-            f"The trace in run {run!r} holds {small} set-up and one-op graphs, and no step. "
-            "The step ran eagerly, was compiled with jit_compile=True, or had already run "
-            "before the trace started."
-        )
-        return Finding("only_trivial_graphs", message, advice.TRACE_EARLIER)
-    if any(item.kind == "empty_trace" for item in items):
-        message = (
-            f"The trace in run {run!r} is empty. TensorFlow logs a function's graph only when it "
-            "first runs, so the trace probably started too late."
-        )
-        return Finding("empty_trace", message, advice.TRACE_EARLIER)
-    message = (
-        f"Run {run!r} has {record_count:,} events in {file_count} event files, and no graph or "
-        "profile that can be shown. Keras 3's TensorBoard callback logs no op graph, and "
-        "nothing at all of a subclassed model."
-    )
-    return Finding("no_graph_logged", message, advice.CAPTURE)

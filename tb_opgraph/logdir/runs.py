@@ -1,17 +1,28 @@
-"""Sorts a logdir's files into runs, by name alone."""
+"""Finds the runs under a logdir's roots, mostly by the names of files alone."""
 
+import contextlib
+import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from tb_opgraph.logdir import files
-from tb_opgraph.logdir.files import File, Folder
-from tb_opgraph.logdir.items import is_event_file
+from tb_opgraph.logdir.cache import Cache
+from tb_opgraph.logdir.files import File, Folder, MissingError
 from tb_opgraph.model.errors import LogError
+from tb_opgraph.model.finding import Finding
 from tb_opgraph.readers.profiles import is_profile, profile_files
+from tb_opgraph.readers.records import HEADER_SIZE, starts_with_record
 
-_SESSION = re.compile(r"(?:(.*)/)?plugins/profile/([^/]+)")
+# A root that is not there yet, as when TensorBoard starts before the training.
+MISSING_LOGDIR = "missing_logdir"
+
+_SESSION = re.compile(r"(?:(.*)/)?plugins/profile/([^/]+)", re.DOTALL)
+_URL = re.compile(r"[a-zA-Z][\w+.-]*://")
+# Markers and uploads in progress, which carry an event file's name.
+_NOT_EVENTS = (".profile-empty", ".sagemaker-uploaded", ".crc", ":Zone.Identifier")
 _HEAD_SIZE = 1 << 16
+_REMEMBERED_HEADS = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,46 +39,117 @@ class RunFiles:
     logs: list[File] = field(default_factory=list)
     profiles: list[ProfileFiles] = field(default_factory=list)
 
-
-class RunFinder:
-    def __init__(self) -> None:
-        self._is_profile: dict[File, bool] = {}
-
-    def runs_in(self, folder: Folder, is_given: bool) -> Iterator[tuple[str, RunFiles]]:
-        """`is_given`: the user named this very file, so its name need not be the usual one."""
-        by_name = {file.name: file for file in folder.files}
-        logs = [
-            file
-            for name, file in by_name.items()
-            if is_event_file(name)
-            or name == "graph.pbtxt"
-            or (is_given and name.endswith(".pbtxt"))
-        ]
-        candidates = (by_name[name] for name in profile_files(list(by_name)))
-        profiles = [file for file in candidates if file not in logs and self._holds_profile(file)]
-        if session := _SESSION.fullmatch(folder.name):
-            if profiles:
-                yield session[1] or ".", RunFiles([], [ProfileFiles(session[2], tuple(profiles))])
-        elif logs or profiles or any("tfevents" in name for name in by_name):
-            yield folder.name, RunFiles(logs, _bare_profiles(profiles))
-
-    def _holds_profile(self, file: File) -> bool:
-        if file not in self._is_profile:
-            try:
-                known = is_profile(file.name, b"") or is_profile(
-                    file.name, files.read_head(file, _HEAD_SIZE)
-                )
-            except LogError:
-                return False
-            if len(self._is_profile) > 100_000:
-                self._is_profile.clear()
-            self._is_profile[file] = known
-        return self._is_profile[file]
+    @property
+    def modified(self) -> float:
+        found = [*self.logs, *(file for profile in self.profiles for file in profile.files)]
+        return max((file.modified for file in found), default=0.0)
 
 
-def _bare_profiles(found: list[File]) -> list[ProfileFiles]:
-    return [ProfileFiles(files.printable(file.name), (file,)) for file in found]
+def roots_of_spec(spec: str) -> list[tuple[str, str]]:
+    """TensorBoard's --logdir_spec: "name:path,other:path", where a name is optional."""
+    roots = []
+    for part in filter(None, spec.split(",")):
+        name, colon, path = part.partition(":")
+        if not colon or _URL.match(part) or part[0] == "/" or os.path.splitdrive(part)[0]:
+            name, path = "", part
+        roots.append((name, path))
+    # Roots of the same name would mix the files of their runs, so their paths tell them apart.
+    names = [name for name, _ in roots]
+    return [
+        (name if names.count(name) == 1 else f"{name}:{path}" if name else path.rstrip("/"), path)
+        for name, path in roots
+    ]
 
 
 def parent_of(run: str) -> str | None:
     return None if run == "." else run.rpartition("/")[0] or "."
+
+
+class RunFinder:
+    def __init__(self, roots: Mapping[str, str]) -> None:
+        self._roots = roots
+        self._holds_profile: Cache[bool] = Cache(lambda: _REMEMBERED_HEADS, lambda _: 1)
+
+    def all_runs(self, findings: list[Finding]) -> dict[str, RunFiles]:
+        runs: dict[str, RunFiles] = {}
+        for name, part in self.parts(findings):
+            run = runs.setdefault(name, RunFiles())
+            run.logs += part.logs
+            run.profiles += part.profiles
+        for run in runs.values():
+            run.profiles.sort(key=lambda profile: profile.name)
+        return dict(sorted(runs.items()))
+
+    def parts(self, findings: list[Finding]) -> Iterator[tuple[str, RunFiles]]:
+        """What each folder adds to a run, as it is found. `findings` gets what is unlistable."""
+        for prefix, root in self._roots.items():
+            try:
+                for name, part in self._parts_under(root, findings):
+                    yield (f"{prefix}/{name}".removesuffix("/.") if prefix else name), part
+            except LogError as error:
+                code = MISSING_LOGDIR if isinstance(error, MissingError) else "unreadable_logdir"
+                findings.append(Finding(code, str(error), "Check the path, and reload."))
+
+    def _parts_under(self, root: str, findings: list[Finding]) -> Iterator[tuple[str, RunFiles]]:
+        place = (root if files.is_remote(root) else os.path.abspath(root)).rstrip("/")
+        *above, last = files.printable(place).replace(os.sep, "/").split("/")
+        for folder in files.walk(root):
+            if folder.error:
+                fix = "Its runs are not shown. Check its permissions."
+                findings.append(Finding("unreadable_folder", folder.error, fix))
+            if [file.path for file in folder.files] == [root]:
+                yield from _given_file(folder.files[0])
+                return
+            if folder.name == "." and above[-2:] == ["plugins", "profile"]:
+                folder = replace(folder, name=f"plugins/profile/{last}")
+            yield from self._parts_in(folder)
+        if last == "train":
+            yield from self._profiles_beside(place.removesuffix("train"))
+
+    def _profiles_beside(self, parent: str) -> Iterator[tuple[str, RunFiles]]:
+        """Keras 2 writes the profiles of `train` into the folder above it."""
+        with contextlib.suppress(LogError):
+            for folder in files.walk(f"{parent}plugins/profile"):
+                if folder.name != "." and "/" not in folder.name:
+                    yield from self._parts_in(
+                        replace(folder, name=f"plugins/profile/{folder.name}")
+                    )
+
+    def _parts_in(self, folder: Folder) -> Iterator[tuple[str, RunFiles]]:
+        # macOS leaves a "._" file beside each file that it copies to another file system.
+        by_name = {file.name: file for file in folder.files if not file.name.startswith("._")}
+        logs = [file for name, file in by_name.items() if _is_log(name)]
+        candidates = (by_name[name] for name in profile_files(list(by_name)))
+        profiles = [file for file in candidates if self._is_profile(file)]
+        if session := _SESSION.fullmatch(folder.name):
+            if profiles:
+                yield session[1] or ".", RunFiles([], [ProfileFiles(session[2], tuple(profiles))])
+        elif logs or profiles or any("tfevents" in name for name in by_name):
+            yield folder.name, RunFiles(logs, [_alone(file) for file in profiles])
+
+    def _is_profile(self, file: File) -> bool:
+        try:
+            return self._holds_profile.get(file, lambda: _holds_profile(file))
+        except LogError:
+            return False
+
+
+def _is_log(name: str) -> bool:
+    return name == "graph.pbtxt" or ("tfevents" in name and not name.endswith(_NOT_EVENTS))
+
+
+def _holds_profile(file: File) -> bool:
+    return is_profile(file.name, b"") or is_profile(file.name, files.read_head(file, _HEAD_SIZE))
+
+
+def _alone(file: File) -> ProfileFiles:
+    return ProfileFiles(files.printable(file.name), (file,))
+
+
+def _given_file(file: File) -> Iterator[tuple[str, RunFiles]]:
+    """The user named this very file, so its name need not be the usual one."""
+    is_named = "tfevents" in file.name or file.name.endswith(".pbtxt")
+    if is_named or starts_with_record(files.read_head(file, HEADER_SIZE)):
+        yield ".", RunFiles([file])
+    elif _holds_profile(file):
+        yield ".", RunFiles([], [_alone(file)])

@@ -39,6 +39,11 @@ class _FieldError(Exception):
     pass
 
 
+def _is_usable(number: float) -> bool:
+    """Every number of an export is a count, a size or a time. NaN fails both comparisons."""
+    return 0 <= number < 1 << 64
+
+
 class _Record:
     """A JSON object whose fields are checked as they are taken."""
 
@@ -52,6 +57,8 @@ class _Record:
 
     def maybe(self, name: str, kind: type[Value]) -> Value | None:
         value = self._value.get(name)
+        if type(value) in (int, float) and not _is_usable(value):
+            raise self.wrong(name)
         if value is None or type(value) is kind:
             return value
         # Other JSON writers turn 2.0 into 2, and 2 into 2.0.
@@ -77,9 +84,13 @@ class _Record:
 
     def items(self, name: str, *kinds: type) -> tuple[Any, ...] | None:
         values = self.maybe(name, list)
-        if values is not None and not set(map(type, values)) <= set(kinds):
+        if values is None:
+            return None
+        if not set(map(type, values)) <= set(kinds) or (
+            int in kinds and not all(_is_usable(value or 0) for value in values)
+        ):
             raise self.wrong(name)
-        return None if values is None else tuple(values)
+        return tuple(values)
 
     def shape(self, name: str) -> tuple[int | None, ...] | None:
         return self.items(name, int, type(None))
@@ -94,12 +105,13 @@ class _Record:
 
 
 def looks_like_export(head: bytes) -> bool:
-    return _FORMAT_FIELD.search(json_head(head)) is not None
+    text = json_head(head)
+    return text.startswith(b"{") and _FORMAT_FIELD.search(text) is not None
 
 
 def read_export(path: str, data: bytes) -> Snapshot:
     not_ours = f"{path} is no event file, graph.pbtxt, profile or tb-opgraph export."
-    if not json_head(data[: 1 << 16]).lstrip().startswith(b"{"):
+    if not json_head(data[: 1 << 16]).startswith(b"{"):
         raise LogError(f"{path} is empty." if not data else not_ours)
     value = parse_json(path, data)
     if value.get("format") == f"{EXPORT_FORMAT}-diff":
@@ -126,8 +138,7 @@ def _snapshot(root: _Record) -> Snapshot:
         raise root.wrong("steps")
     root.get("ops", list)
     ops = [_op(record, len(steps)) for record in root.records("ops")]
-    if len({op.name for op in ops}) < len(ops):
-        raise _FieldError("two ops have the same name")
+    _check_nesting(ops)
     return Snapshot(
         root.get("run", str),
         root.get("snapshot", str),
@@ -149,6 +160,19 @@ def _snapshot(root: _Record) -> Snapshot:
         joined_share=root.maybe("joined_share", float),
         filtered=bool(root.maybe("filtered", bool)),
     )
+
+
+def _check_nesting(ops: list[Op]) -> None:
+    parents = {op.name: op.parent for op in ops}
+    if len(parents) < len(ops):
+        raise _FieldError("two ops have the same name")
+    for op in ops:
+        chain, name = set(), op.parent
+        while name is not None and name in parents:
+            chain.add(name)
+            name = parents.pop(name)
+        if name in chain:
+            raise _FieldError(f"op {name!r} is inside itself")
 
 
 def _op(record: _Record, step_count: int) -> Op:
@@ -219,8 +243,7 @@ def _variable(record: _Record) -> Variable:
 
 
 def _finding(record: _Record) -> Finding:
-    texts = (record.get(name, str) for name in ("code", "message", "fix"))
-    code, message, fix = texts
+    code, message, fix = (record.get(name, str) for name in ("code", "message", "fix"))
     severity = record.choice("severity", Severity, "warning")
     return Finding(code, message, fix, severity, record.items("ops", str) or ())
 

@@ -1,24 +1,38 @@
 """GraphDef, in its binary and text forms, to a raw graph."""
 
+import functools
+import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import graph_pb2, node_def_pb2
 
+from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.graph import Function, Graph, Node, RuntimeNode
 from tb_opgraph.readers.node_details import ProtoDetails
+from tb_opgraph.readers.protos import parse_proto, with_text_as_bytes
+
+# Protobuf parses text in Python, at about 1 MiB a second.
+TEXT_GRAPH_SIZE = limits.Limit(
+    "TB_OPGRAPH_MAX_PBTXT_MIB", 128, "MiB for a graph in text form", limits.MIB
+)
+_HOLDS_FUNCTIONS = re.compile(r"Call|While|If$|Case$|Dataset")
 
 
 def parse_graph_text(path: str, data: bytes) -> Any:
-    from google.protobuf import text_format  # slow to import, and seldom needed
-
+    graph = with_text_as_bytes(graph_pb2.GraphDef)()
     try:
-        text = data.decode("utf-8-sig", "replace")
-        return text_format.Parse(text, graph_pb2.GraphDef(), allow_unknown_field=True)
-    except (text_format.ParseError, DecodeError, RecursionError) as error:
+        text = data.decode(json.detect_encoding(data), "backslashreplace")
+        text_format.Parse(text, graph, allow_unknown_field=True)
+    except (text_format.ParseError, DecodeError, RecursionError, ValueError) as error:
         raise LogError(f"{path}: not a readable text GraphDef ({str(error)[:200]})") from None
+    if not graph.node:
+        raise LogError(f"{path} is empty, or is no GraphDef: it has no nodes")
+    return parse_proto(path, graph_pb2.GraphDef, graph.SerializeToString())
 
 
 def read_graph(graph_def: Any) -> Graph:
@@ -88,10 +102,35 @@ def _argument(function: Any, index: int, argument: Any) -> Node:
 
 
 def names_and_types(
-    graph_def: Any,
+    path: str, graph_def: Any
 ) -> tuple[list[tuple[str, str]], dict[str, Sequence[tuple[str, str]]]]:
-    """Of the top level and of each function: all that listing a graph reads of it."""
-    return [(node.name, node.op) for node in graph_def.node], {
-        function.signature.name: [(node.name, node.op) for node in function.node_def]
-        for function in graph_def.library.function
-    }
+    """Of the top level and of each function that it can reach: all that listing reads of a graph.
+
+    A library also holds functions that nothing calls, such as the gradients of a forward pass.
+    """
+    library = {function.signature.name: function for function in graph_def.library.function}
+    limits.OP_COUNT.check(len(graph_def.node), f"{path}: the graph")
+    top = [(node.name, node.op) for node in graph_def.node]
+    functions: dict[str, Sequence[tuple[str, str]]] = {}
+    pending, count = [(graph_def.node, top)] if library else [], len(top)
+    while pending:
+        nodes, described = pending.pop()
+        for index, (_, op_type) in enumerate(described):
+            for name in _function_attrs(nodes[index]) if _holds_functions(op_type) else [op_type]:
+                if name in library and name not in functions:
+                    body = library[name].node_def
+                    limits.OP_COUNT.check(count := count + len(body), f"{path}: the graph")
+                    functions[name] = inner = [(node.name, node.op) for node in body]
+                    pending.append((body, inner))
+    return top, functions
+
+
+@functools.lru_cache(maxsize=4096)
+def _holds_functions(op_type: str) -> bool:
+    return _HOLDS_FUNCTIONS.search(op_type) is not None
+
+
+def _function_attrs(node: Any) -> list[str]:
+    """The op type is among them, as older graphs call a function by using its name as the type."""
+    functions = (each for attr in node.attr.values() for each in (attr.func, *attr.list.func))
+    return [node.op, *(function.name for function in functions if function.name)]

@@ -1,17 +1,77 @@
-"""Parsing a proto whose bytes may be damaged."""
+"""Parsing a proto whose bytes may be damaged, or whose names may not be UTF-8."""
 
+import functools
 from typing import Any
 
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from tb_opgraph.model.errors import LogError
 
+_Field = descriptor_pb2.FieldDescriptorProto
+
 
 def parse_proto(path: str, message_type: Any, data: bytes) -> Any:
+    """Text that is not UTF-8, for which protobuf refuses a whole message, is escaped."""
     try:
         return message_type.FromString(data)
     except (DecodeError, UnicodeDecodeError):
-        raise LogError(
-            f"{path}: its {message_type.DESCRIPTOR.name} cannot be decoded "
-            "(it is damaged, or holds a name that is not UTF-8)"
-        ) from None
+        pass
+    try:
+        raw = with_text_as_bytes(message_type).FromString(data)
+        _escape_text(raw, message_type.DESCRIPTOR)
+        return message_type.FromString(raw.SerializeToString())
+    except (DecodeError, UnicodeDecodeError):
+        raise LogError(f"{path}: its {message_type.DESCRIPTOR.name} is damaged") from None
+
+
+def message_class(pool: Any, name: str) -> Any:
+    descriptor = pool.FindMessageTypeByName(name)
+    if hasattr(message_factory, "GetMessageClass"):
+        return message_factory.GetMessageClass(descriptor)
+    factory: Any = message_factory.MessageFactory(pool)  # before protobuf 4.22
+    return factory.GetPrototype(descriptor)
+
+
+@functools.cache
+def with_text_as_bytes(message_type: Any) -> Any:
+    """A twin of the type that reads the same encoding, and checks no text."""
+    pool, added = descriptor_pool.DescriptorPool(), set()
+
+    def add(file: Any) -> None:
+        added.add(file.name)
+        for dependency in file.dependencies:
+            if dependency.name not in added:
+                add(dependency)
+        declaration = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
+        _declare_text_as_bytes(declaration.message_type)
+        pool.AddSerializedFile(declaration.SerializeToString())
+
+    add(message_type.DESCRIPTOR.file)
+    return message_class(pool, message_type.DESCRIPTOR.full_name)
+
+
+def _declare_text_as_bytes(messages: Any) -> None:
+    for message in messages:
+        # Bytes cannot be the key of a map, so a map becomes a list of its entries.
+        message.ClearField("options")
+        for field in message.field:
+            if field.type == _Field.TYPE_STRING:
+                field.type = _Field.TYPE_BYTES
+        _declare_text_as_bytes(message.nested_type)
+
+
+def _escape_text(raw: Any, original: Any) -> None:
+    for field, value in raw.ListFields():
+        declared = original.fields_by_number[field.number]
+        if declared.type == _Field.TYPE_MESSAGE:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                _escape_text(inner, declared.message_type)
+        elif declared.type == _Field.TYPE_STRING and isinstance(value, bytes):
+            setattr(raw, field.name, _escaped(value))
+        elif declared.type == _Field.TYPE_STRING:
+            value[:] = [_escaped(item) for item in value]
+
+
+def _escaped(text: bytes) -> bytes:
+    return text.decode("utf-8", "backslashreplace").encode()

@@ -13,7 +13,7 @@ from tb_opgraph.model.errors import LogError
 HEADER_SIZE, FOOTER_SIZE = 12, 4
 # How much of a record's two ends is shown to the filter.
 PEEK_SIZE = 512
-_CHUNK_SIZE = 1 << 20
+_CHUNK_SIZE = 1 << 16
 _HEADER = struct.Struct("<QI")
 
 
@@ -40,6 +40,10 @@ def masked_crc(data: bytes) -> int:
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
+def starts_with_record(head: bytes) -> bool:
+    return len(head) >= HEADER_SIZE and _HEADER.unpack_from(head)[1] == masked_crc(head[:8])
+
+
 def scan_records(
     file: BinaryIO, start: int, size: int, wanted: Callable[[bytes, bytes], bool]
 ) -> Scan:
@@ -58,10 +62,10 @@ def scan_records(
         if length is None:
             if len(header) < HEADER_SIZE:  # the file shrank
                 break
-            length, checksum = _HEADER.unpack(header)
-            if checksum != masked_crc(header[:8]):
+            if not starts_with_record(header):
                 scan.corrupt = True
                 break
+            length = _HEADER.unpack(header)[0]
             if length <= PEEK_SIZE:
                 lengths[header] = length
         if offset + HEADER_SIZE + length + FOOTER_SIZE > size:
@@ -72,8 +76,11 @@ def scan_records(
         else:
             head, tail = chunk[at : at + PEEK_SIZE], chunk[at + length - PEEK_SIZE : at + length]
             if len(tail) < PEEK_SIZE:
-                file.seek(offset + HEADER_SIZE + length - PEEK_SIZE)
-                tail = file.read(PEEK_SIZE)
+                chunk_start = offset + HEADER_SIZE + length - PEEK_SIZE
+                file.seek(chunk_start)
+                # The next record is likely to be large too, so only its start is read.
+                chunk = file.read(3 * PEEK_SIZE)
+                tail = chunk[:PEEK_SIZE]
         if wanted(head, tail):
             scan.spans.append(Span(offset, length))
         scan.record_count += 1

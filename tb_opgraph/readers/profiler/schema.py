@@ -4,9 +4,9 @@ They live in a private pool, because the default one clashes with TensorFlow's o
 declared as bytes, so that a name that is not UTF-8 does not fail the whole file.
 """
 
-from typing import Any
+from google.protobuf import descriptor_pb2, descriptor_pool
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from tb_opgraph.readers.protos import message_class
 
 # "<type> <name> <number>". A type with "*" is repeated; fields with "|" form the message's oneof.
 _MESSAGES = {
@@ -57,20 +57,10 @@ def _build_pool() -> descriptor_pool.DescriptorPool:
 
 
 _POOL = _build_pool()
-
-
-def _message_class(name: str) -> Any:
-    descriptor = _POOL.FindMessageTypeByName(name)
-    if hasattr(message_factory, "GetMessageClass"):
-        return message_factory.GetMessageClass(descriptor)
-    factory: Any = message_factory.MessageFactory(_POOL)  # before protobuf 4.22
-    return factory.GetPrototype(descriptor)
-
-
-XSpace = _message_class("XSpace")
-XPlane = _message_class("XPlane")
-XLine = _message_class("XLine")
-HloProto = _message_class("HloProto")
+XSpace = message_class(_POOL, "XSpace")
+XPlane = message_class(_POOL, "XPlane")
+XLine = message_class(_POOL, "XLine")
+HloProto = message_class(_POOL, "HloProto")
 
 
 def text(raw: bytes) -> str:

@@ -1,0 +1,86 @@
+"""Why a file is not shown, and why a run or a logdir has nothing to show."""
+
+from collections.abc import Sequence
+
+from tb_opgraph.analysis import advice
+from tb_opgraph.analysis.findings import listed
+from tb_opgraph.logdir.files import AccessError
+from tb_opgraph.model.errors import LimitError, LogError, UnsupportedError
+from tb_opgraph.model.finding import Finding
+
+# The one failure that can pass while the file stays the same.
+UNREADABLE_FILE = "unreadable_file"
+_MAX_MESSAGES = 8
+
+
+def unread(error: LogError, consequence: str) -> Finding:
+    if isinstance(error, AccessError):
+        return Finding(UNREADABLE_FILE, str(error), f"{consequence} Reload to try again.")
+    if isinstance(error, LimitError):
+        return Finding("over_limit", str(error), consequence)
+    if isinstance(error, UnsupportedError):
+        return Finding("unsupported_file", str(error), consequence)
+    fix = f"{consequence} If the file is still being written, reload later."
+    return Finding("damaged_file", str(error), fix)
+
+
+def cut_file(path: str, size: int) -> Finding:
+    """Names no offset, so that a growing file keeps giving the same snapshot."""
+    if not size:
+        return Finding("cut_file", f"{path} is empty.", "If training has just begun, reload later.")
+    return Finding(
+        "cut_file",
+        f"{path} ends in the middle of a record.",
+        "Everything before that is shown. If training is still running, reload later.",
+    )
+
+
+def no_log_files(where: str) -> Finding:
+    message = f"{where} holds no event file, no graph.pbtxt and no profile."
+    return Finding("no_log_files", message, f"Check the path. {advice.CAPTURE}")
+
+
+def profiles_of_other_runs(run: str, owners: Sequence[str]) -> Finding:
+    message = (
+        f"The profiles in run {run!r} belong to the graphs of {listed(list(map(repr, owners)))}."
+    )
+    return Finding("profiles_of_other_runs", message, "Open that run.", "info")
+
+
+def no_step(run: str, kinds: Sequence[str], record_count: int) -> Finding:
+    """For a run without a snapshot worth opening. `kinds` are those of the items that it has."""
+    if small := kinds.count("function_graph"):
+        message = (
+            f"The trace in run {run!r} holds only set-up and one-op graphs ({small:,}), and no "
+            "step. The step ran eagerly, was compiled with jit_compile=True, or had already run "
+            "before the trace started."
+        )
+        return Finding("only_trivial_graphs", message, advice.TRACE_EARLIER)
+    if "empty_trace" in kinds:
+        message = (
+            f"The trace in run {run!r} is empty. TensorFlow logs a function's graph only when it "
+            "first runs, so the trace probably started too late. A function with "
+            "jit_compile=True can be missing too."
+        )
+        return Finding("empty_trace", message, advice.TRACE_EARLIER)
+    if "graph" in kinds or "meta_graph" in kinds:
+        message = (
+            f"The graph in run {run!r} has no ops. It was logged before the model was built, or "
+            "the model ran eagerly."
+        )
+        return Finding("empty_graph", message, advice.CAPTURE)
+    message = (
+        f"Run {run!r} has {record_count:,} event{'s' * (record_count != 1)}, and no graph or "
+        "profile that can be shown. Keras 3's TensorBoard callback logs no op graph, and "
+        "nothing at all of a subclassed model."
+    )
+    return Finding("no_graph_logged", message, advice.CAPTURE)
+
+
+def explain(findings: Sequence[Finding]) -> str:
+    """One message that says why there is nothing to show, and what to do."""
+    messages = list(dict.fromkeys(finding.message for finding in findings))
+    if len(messages) > _MAX_MESSAGES:
+        messages[_MAX_MESSAGES:] = [f"… and {len(messages) - _MAX_MESSAGES} more."]
+    with_code = (finding.fix for finding in findings if "\n" in finding.fix)
+    return "\n".join([*messages, *filter(None, [next(with_code, None)])])
