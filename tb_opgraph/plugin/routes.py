@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tb_opgraph.plugin import (
+    compare_routes,
     device_routes,
     graph_routes,
     layer_routes,
@@ -34,4 +35,5 @@ JSON_ROUTES: dict[str, Callable[[Query], object]] = {
     "graph_dot": graph_routes.graph_dot,
     "timeline": timeline_routes.timeline,
     "timeline_search": timeline_routes.timeline_search,
+    **compare_routes.ROUTES,
 }

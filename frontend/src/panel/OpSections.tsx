@@ -94,12 +94,7 @@ function identity(op: OpDetails): Fact[] {
     ["FLOPs", known(op.flops, formatLarge)],
     ["Output size", known(op.output_bytes, formatBytes)],
     ["Peak memory", known(op.peak_memory, formatBytes)],
-    [
-      "Source",
-      known(op.source, (line) => (
-        <code>{line + (op.source_function ? ` in ${op.source_function}` : "")}</code>
-      )),
-    ],
+    ["Source", known(op.source, (line) => <SourceLine line={line} inside={op.source_function} />)],
     [
       "Show in",
       inGraph &&
@@ -108,6 +103,12 @@ function identity(op: OpDetails): Fact[] {
         }),
     ],
   ];
+}
+
+/** The file with its folder; the whole path is the tooltip. */
+function SourceLine({ line, inside }: { line: string; inside: string | null }) {
+  const short = line.split(/[/\\]/).slice(-2).join("/");
+  return <code title={line}>{inside ? `${short} in ${inside}` : short}</code>;
 }
 
 function Timing({ op }: { op: OpDetails }) {
