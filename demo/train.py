@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +98,7 @@ def eager_attention(logdir: Path) -> None:
 def main(logdir: Path) -> None:
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-    runs = {
+    runs: dict[str, Callable[[Path], None]] = {
         "two_devices": loop_on_two_devices,
         "eager_attention": eager_attention,
         "cnn_wide": lambda folder: fit_convolutional(folder, width=96),

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from tb_opgraph.capture.callback import Callback as Callback
     from tb_opgraph.capture.loop import record as record
     from tb_opgraph.capture.static_graph import log_graph as log_graph
+    from tb_opgraph.comparing import compare as compare
     from tb_opgraph.model.errors import LogError as LogError
     from tb_opgraph.model.snapshot import Snapshot as Snapshot
     from tb_opgraph.opening import load as load
@@ -17,6 +18,7 @@ _MODULES = {
     "record": "capture.loop",
     "log_graph": "capture.static_graph",
     "load": "opening",
+    "compare": "comparing",
     "Snapshot": "model.snapshot",
     "LogError": "model.errors",
 }

@@ -14,6 +14,7 @@ from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.listing import RunListing, SnapshotInfo
+from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.opening import listings, load, open_path
 from tb_opgraph.terminal.summary import listing_text, summary_text
 from tb_opgraph.terminal.text import findings_text, safe
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"tb-opgraph: {safe(str(error), keep_lines=True)}", file=sys.stderr)
         return UNUSABLE_INPUT
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         return DONE
     return status
 
@@ -68,6 +69,22 @@ def _parser() -> argparse.ArgumentParser:
     )
     export.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
     export.set_defaults(command=_export)
+
+    diff = commands.add_parser("diff", help="show what changed from A to B, and what that cost")
+    for side in "ab":
+        diff.add_argument(f"path_{side}", metavar=f"PATH_{side.upper()}", help=_PATH_HELP)
+        diff.add_argument(f"--run-{side}", metavar="RUN", help="needed only among several runs")
+        diff.add_argument(f"--snapshot-{side}", metavar="SNAPSHOT", help="default: the newest")
+    formats = diff.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print every row as JSON")
+    formats.add_argument("--csv", action="store_true", help="print every row as CSV")
+    diff.add_argument(
+        "--fail-if-slower",
+        metavar="PERCENT",
+        type=_percentage,
+        help="exit with 1 if a step of B is slower by more than this, beyond noise",
+    )
+    diff.set_defaults(command=_diff)
     return parser
 
 
@@ -75,6 +92,13 @@ def _add_snapshot_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_PATH_HELP)
     parser.add_argument("--run", help="needed only if several runs hold snapshots")
     parser.add_argument("--snapshot", help="default: the newest training step, with timing if any")
+
+
+def _percentage(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (value := float(text.removesuffix("%"))) < float("inf"):
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage of 0 or more")
 
 
 def _list(options: argparse.Namespace) -> int:
@@ -120,6 +144,43 @@ def _export(options: argparse.Namespace) -> int:
         not options.format and (options.output or "").endswith(".csv")
     )
     return _write((csv_chunks if is_csv else json_chunks)(snapshot), options.output)
+
+
+def _diff(options: argparse.Namespace) -> int:
+    # Imported here, so that the other commands start sooner.
+    from tb_opgraph.analysis.comparison import compare_snapshots
+    from tb_opgraph.analysis.comparison.gate import slowdown_beyond
+    from tb_opgraph.export.diff_csv import diff_csv_chunks
+    from tb_opgraph.export.diff_json import diff_json_chunks
+    from tb_opgraph.terminal.diff import diff_text, slowdown_text
+
+    a = _load_side("a", options.path_a, options.run_a, options.snapshot_a)
+    b = _load_side("b", options.path_b, options.run_b, options.snapshot_b)
+    allowed = options.fail_if_slower
+    slowdown = None if allowed is None else slowdown_beyond(a, b, allowed)
+    comparison = compare_snapshots(a, b)
+    try:
+        if options.json or options.csv:
+            _write((diff_json_chunks if options.json else diff_csv_chunks)(comparison))
+        else:
+            _print(diff_text(comparison))
+    except BrokenPipeError:  # a check fails even if `head` has seen enough
+        _drop_output()
+    if slowdown is None:
+        return DONE
+    print(f"tb-opgraph: {slowdown_text(*slowdown, allowed)}", file=sys.stderr)
+    return CONDITION_HOLDS
+
+
+def _load_side(side: str, path: str, run: str | None, snapshot: str | None) -> Snapshot:
+    try:
+        return load(path, run, snapshot)
+    except LogError as error:
+        raise LogError(str(error).replace("with --run,", f"with --run-{side},")) from None
+
+
+def _drop_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _print(text: str) -> int:

@@ -181,9 +181,9 @@ def _unjoined(evidence: Evidence) -> Iterator[Finding]:
     if names := [joined.ops[index].name for index in joined.shared]:
         yield Finding(
             "shared_names",
-            f"Calls that can run at the same time hold ops of the same names, which the profile "
-            f"does not tell apart. "
-            f"Their time is on {counted(len(names), 'row')} of their own, in the layer around them.",
+            "Calls that can run at the same time hold ops of the same names, which the profile "
+            f"does not tell apart. Their time is on {counted(len(names), 'row')} of their own, "
+            "in the layer around those calls.",
             "Nothing is lost. Keras 3 names the ops of each recurrent layer apart.",
             "info",
             tuple(names),

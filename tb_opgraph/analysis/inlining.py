@@ -11,12 +11,13 @@ from tb_opgraph.model.device_names import canonical_device
 from tb_opgraph.model.graph import Function, Graph, Node, PlainDetails
 from tb_opgraph.model.snapshot import Op
 
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall", "TPUPartitionedCall")
 # For each op type that holds functions: the role in an inner op's name, and the attribute.
 _BODIES = {
-    **dict.fromkeys(["PartitionedCall", "StatefulPartitionedCall", "TPUPartitionedCall"], (("", "f"),)),
+    **dict.fromkeys(_CALLS, (("", "f"),)),
     **dict.fromkeys(LOOPS, (("cond", "cond"), ("body", "body"))),
     **dict.fromkeys(["If", "StatelessIf"], (("then", "then_branch"), ("else", "else_branch"))),
-}  # fmt: skip
+}
 _SWITCHES = frozenset({"Case", "StatelessCase"})
 # Names grow with depth, so a chain of calls costs memory by its square.
 MAX_NAME_LENGTH = 20_000

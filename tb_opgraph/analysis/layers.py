@@ -142,21 +142,27 @@ def _repeated_calls(flat: FlatGraph, flow: Dataflow, layers: list[str | None]) -
         if layer is None or flat.ops[index].phase not in ("forward", "backward"):
             continue
         original = first.setdefault(variable, layer)
-        if original == layer:
-            continue
-        ours, theirs = layer.split("/"), original.split("/")
-        # Inside recompute_grad the scopes around the block are missing.
-        skipped = len(theirs) - len(ours) if flat.ops[index].phase == "backward" else 0
-        pairs = list(zip(ours, theirs[skipped:], strict=False))
-        if skipped >= 0 and len(ours) + skipped == len(theirs):
-            if all(part in (other, f"{other}_{part.rpartition('_')[2]}") for part, other in pairs):
-                for depth, (part, other) in enumerate(pairs):
-                    outer = theirs[: skipped + depth] if depth else []
-                    if part != other or (skipped and not depth):
-                        aliases["/".join([*outer, part])] = "/".join(theirs[: skipped + depth + 1])
+        if original != layer:
+            aliases.update(_aliases(layer, original, flat.ops[index].phase == "backward"))
     # A numbered name can also be a layer of its own, which then holds a variable.
     owners = {scope for layer in first.values() for scope in enclosing_layers(layer)}
     return {alias: layer for alias, layer in aliases.items() if alias not in owners}
+
+
+def _aliases(repeat: str, original: str, is_recomputed: bool) -> dict[str, str]:
+    """Each scope of `repeat` that is the same scope of `original` with a number behind it."""
+    ours, theirs = repeat.split("/"), original.split("/")
+    # Inside recompute_grad the scopes around the block are missing.
+    missing = len(theirs) - len(ours)
+    if missing < 0 or (missing and not is_recomputed):
+        return {}
+    aliases = {}
+    for depth, (part, other) in enumerate(zip(ours, theirs[missing:], strict=True)):
+        if other not in (part, unnumbered(part)):
+            return {}
+        outer = theirs[: missing + depth] if depth else []
+        aliases["/".join([*outer, part])] = "/".join(theirs[: missing + depth + 1])
+    return aliases
 
 
 def _place_by_neighbours(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from tb_opgraph.analysis.gradient_types import can_create
 from tb_opgraph.analysis.naming import GRAD_SUFFIX, SYMBOLIC_SCOPE, TAPE_SCOPE
@@ -41,22 +42,31 @@ _COPIED_EDGE = re.compile(r"^edge_\d+_")
 _GRAPPLER_MARK = re.compile(r"(ArithmeticOptimizer|ConstantFolding)/|-\d+-[\w-]+-LayoutOptimizer$")
 # "add" can be a layer too, but not one that reads a variable.
 _READ_FOR_ADD = re.compile(r"/add(_\d+)?/(?=ReadVariableOp|Cast)")
+_ONEDNN = re.compile("^_Mkl(Native)?")
 _CONTAINER = re.compile(r"/(?:body|cond|then|else)/|(?:^|/)\w*PartitionedCall(?:_\d+)?/")
+
+
+class _Target(NamedTuple):
+    """What a backward op's name says that it differentiates."""
+
+    name: str
+    # False if the name may be just a scope.
+    is_op: bool
 
 
 def has_backward_names(names: Iterable[str]) -> bool:
     return any(
-        "grad" in name and _forward_of(innermost_name(name)) is not None or "transpose(" in name
+        "transpose(" in name or ("grad" in name and _forward_of(innermost_name(name)))
         for name in names
     )
 
 
 def apply_name_rules(ops: Sequence[Op], labels: Mapping[int, Label], model_prefix: str) -> None:
     """`labels` are those of the ops to decide, by op index. The graph's ops serve as evidence."""
-    names = {i: _plain_name(label.name, model_prefix) for i, label in labels.items()}
-    targets = {i: target for i, name in names.items() if (target := _forward_of(name)) is not None}
+    names = {index: _plain_name(label.name, model_prefix) for index, label in labels.items()}
+    targets = {index: found for index, name in names.items() if (found := _forward_of(name))}
     forward = {op.name: op for op in ops if op.origin == "graph" and op.phase == "forward"}
-    differentiated = {s for t in set(targets.values()) for s in enclosing_layers(t[0])} - {""}
+    differentiated = {s for t in set(targets.values()) for s in enclosing_layers(t.name)} - {""}
     has_backward = bool(targets) or any("transpose(" in name for name in names.values())
     for index, label in labels.items():
         op, name = ops[index], names[index]
@@ -66,7 +76,7 @@ def apply_name_rules(ops: Sequence[Op], labels: Mapping[int, Label], model_prefi
         if op.phase == "forward":
             forward.setdefault(name, op)
     scopes = ScopeLayers(forward)
-    known = {s for op in forward.values() for s in enclosing_layers(op.layer)}
+    known = {scope for op in forward.values() for scope in enclosing_layers(op.layer)}
     for index, label in labels.items():
         op = ops[index]
         if "(" in label.name:
@@ -75,14 +85,12 @@ def apply_name_rules(ops: Sequence[Op], labels: Mapping[int, Label], model_prefi
             layer = scopes.of(_READ_FOR_ADD.sub("/", names[index]).rpartition("/")[0])
             op.layer = join(_caller_layer(label.name), _without_op_names(layer, known))
             known.update(enclosing_layers(op.layer))
-    for index, (target, is_op) in targets.items():
-        op, partner = ops[index], forward.get(target)
-        if partner is not None and (
-            is_op or can_create(partner.type, op.type.removeprefix("_Mkl").removeprefix("Native"))
-        ):
+    for index, target in targets.items():
+        op, partner = ops[index], forward.get(target.name)
+        if partner and (target.is_op or can_create(partner.type, _ONEDNN.sub("", op.type))):
             op.forward_op, op.layer = partner.name, partner.layer
         else:
-            scope = target.rpartition("/")[0] if is_op else target
+            scope = target.name.rpartition("/")[0] if target.is_op else target.name
             op.layer = _without_op_names(scopes.of(scope), known)
 
 
@@ -94,22 +102,23 @@ def _plain_name(name: str, model_prefix: str) -> str:
     return name
 
 
-def _forward_of(name: str) -> tuple[str, bool] | None:
-    """For a backward name: the forward op and True, or just the forward scope and False."""
+def _forward_of(name: str) -> _Target | None:
+    """None unless the name is a backward op's."""
     if "grad" not in name:
         return None
     end = 0
-    while scope := SYMBOLIC_SCOPE.match(name[end:]):
-        end += scope.end()
+    while symbolic := SYMBOLIC_SCOPE.match(name[end:]):
+        end += symbolic.end()
     if end and (suffix := GRAD_SUFFIX.search(name, end)):
-        return name[end : suffix.start()], True
+        return _Target(name[end : suffix.start()], True)
     if end and name[end:].startswith(("AddN", "Fill", "zeros", "grad_ys", "Shape", "ones")):
-        return name[:end].removeprefix(TAPE_SCOPE).rpartition("gradients")[0].rstrip("/"), False
-    if TAPE_SCOPE in name and f"/{TAPE_SCOPE}" in f"/{name}":
-        scope = name.rpartition(TAPE_SCOPE)[2].rpartition("/")[0]
-        # An accumulator repeats the loop's scope inside the loop's own.
-        return scope.partition("/while/")[0] if name.endswith("/accumulator") else scope, False
-    return None
+        around = name[:end].removeprefix(TAPE_SCOPE).rpartition("gradients")[0]
+        return _Target(around.rstrip("/"), False)
+    if f"/{TAPE_SCOPE}" not in f"/{name}":
+        return None
+    scope = name.rpartition(TAPE_SCOPE)[2].rpartition("/")[0]
+    # An accumulator repeats the loop's scope inside the loop's own.
+    return _Target(scope.partition("/while/")[0] if name.endswith("/accumulator") else scope, False)
 
 
 def _phase(name: str, label: Label, differentiated: set[str], has_backward: bool) -> Phase:
@@ -130,6 +139,8 @@ def _phase(name: str, label: Label, differentiated: set[str], has_backward: bool
     optimizer = _OPTIMIZER.search(name)
     if has_backward and optimizer and name[: optimizer.end()].rstrip("/") not in differentiated:
         return "optimizer"
+    if op_type == "ReadVariableOp" and _OP_NAME.fullmatch(unnumbered(scope)):
+        scope = ""  # the read of an op that has no scope
     if _METRIC.match(name) or op_type.startswith(("_Send", "_Recv")):
         return "other"
     if scope or is_heavy(op_type):

@@ -15,9 +15,10 @@ from tb_opgraph.analysis.gradient_types import (
 )
 from tb_opgraph.analysis.inlining import FlatGraph, Frame
 from tb_opgraph.analysis.naming import GRAD_SUFFIX, SYMBOLIC_SCOPE, TAPE_SCOPE
-from tb_opgraph.analysis.op_types import PLUMBING, is_heavy
+from tb_opgraph.analysis.op_types import LOOPS, PLUMBING, is_heavy
 from tb_opgraph.analysis.phases.backward import SUMS, Pass
 from tb_opgraph.analysis.phases.sequence import StepSequence
+from tb_opgraph.analysis.scopes import unnumbered
 from tb_opgraph.analysis.totals import enclosing_layers
 
 # With more candidates than this, an op says nothing about its neighbours.
@@ -70,9 +71,19 @@ def _named_forward_op(flat: FlatGraph, index: int, scope: str | None, frame: Fra
     for start in reversed(starts):
         for suffix in reversed(list(GRAD_SUFFIX.finditer(name, start))):
             forward = frame.by_name.get(name[start : suffix.start()])
+            if flat.ops[index].type in LOOPS and not own_frame and forward not in flat.bodies:
+                forward = _rebuilt_loop(flat, frame, name[start : suffix.start()])
             if forward is not None and forward != index:
                 return forward
     return None
+
+
+def _rebuilt_loop(flat: FlatGraph, frame: Frame, name: str) -> int | None:
+    """Keras 2 builds an RNN's loop anew, as `while_15`, and its gradient keeps the first name."""
+    loops = [
+        i for i in frame.members if i in flat.bodies and unnumbered(flat.local_names[i]) == name
+    ]
+    return loops[0] if len(loops) == 1 else None
 
 
 def _forward_call(flat: FlatGraph, index: int) -> int | None:

@@ -9,6 +9,7 @@ _LIBRARY_SCOPES = {
     "dropout": "GreaterEqual", "stateless_dropout": "GreaterEqual", "clip_by_norm": "Sqrt",
     "Gelu": "mul", "norm": "Sqrt", "embedding_lookup": "Identity", "Tensordot": "MatMul",
     "convolution": "ExpandDims", "Conv1D": "ExpandDims", "AssignMovingAvg": "sub",
+    "random_uniform": "RandomUniform", "random_normal": "RandomStandardNormal",
 }  # fmt: skip
 _NUMBER = re.compile(r"_\d+$")
 _REPLICA = re.compile(r"replica_\d+$")

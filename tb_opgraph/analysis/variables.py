@@ -1,6 +1,7 @@
 """Variables: their names, their state, and the optimizer ops that serve each."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ _RELAYS = frozenset(
     {"Identity", "Cast", "Reshape", "ExpandDims", "Transpose", "ReadVariableOp", "_Arg", "Enter"}
 )
 _ROLES = {"BiasAdd": "bias", "AddV2": "bias", "Mul": "scale", "GatherV2": "embeddings"}
+_LATER_REPLICA = re.compile(r"(^|/)replica_[1-9]")
 _NORM_INPUTS = ("", "gamma", "beta", "moving_mean", "moving_variance")
 
 
@@ -32,12 +34,12 @@ def find_variables(
 ) -> list[Variable]:
     """Also sets `variable` and `layer` of the ops that stand for, read or update one."""
     ops = flat.ops
-    uses = {variable: _Use() for variable in sorted(set(flow.handles.values()))}
-    for index, variable in flow.reads.items():
-        uses[variable].reads.append(index)
+    uses = {handle: _Use() for handle in sorted(set(flow.handles.values()))}
+    for index, handle in flow.reads.items():
+        uses[handle].reads.append(index)
     for index, targets in flow.writes.items():
-        for variable in targets:
-            uses[variable].writes.append(index)
+        for handle in targets:
+            uses[handle].writes.append(index)
     forward_reads = {
         variable: reads
         for variable, use in uses.items()
@@ -67,7 +69,9 @@ def find_variables(
         variable.op, variable.trainable = op.name, note.trainable if note else None
         variable.dtype, variable.shape = (note.dtype, note.shape) if note else _type(op, logged)
         in_model = index in forward_reads or (layer is not None and owner is None)
-        if in_model and not (note and note.is_replica):
+        if index not in served.trained and any(ops[w].phase == "optimizer" for w in use.writes):
+            in_model = False  # a loss scale
+        if in_model and not (note.is_replica if note else _is_replica(flat, use)):
             variable.parameters = _parameters(variable)
         variables[index] = variable
     _label_ops(flat, flow, served, variables)
@@ -101,6 +105,12 @@ def _status(
     is_whole = any(dtype.startswith(("int", "uint", "bool", "string")) for dtype in dtypes)
     is_left_out = in_forward and bool(served.trained) and not written and not is_whole
     return "no_gradient" if is_left_out else "state"
+
+
+def _is_replica(flat: FlatGraph, use: _Use) -> bool:
+    """MirroredStrategy gives each further replica its own copy, and a scope."""
+    reads = [flat.ops[read].name for read in use.reads if flat.ops[read].phase == "forward"]
+    return bool(reads) and all(_LATER_REPLICA.search(name) for name in reads)
 
 
 def _parameters(variable: Variable) -> int | None:
@@ -193,7 +203,9 @@ def _label_ops(
     ops = flat.ops
     for index, variable in (*flow.handles.items(), *flow.reads.items()):
         ops[index].variable = variables[variable].name
-        if index in flow.handles or ops[index].layer is None and ops[index].phase == "forward":
+        if index == variable:
+            ops[index].layer = variables[variable].layer
+        elif index in flow.handles or ops[index].phase == "forward":
             ops[index].layer = ops[index].layer or variables[variable].layer
     for index, targets in flow.writes.items():
         ops[index].variable = variables[targets[0]].name

@@ -107,11 +107,13 @@ def timed_ops(logdir):
         for line in plane.lines if plane.name == "/host:CPU" else ():
             for event in line.events:
                 durations[plane.event_metadata[event.metadata_id].name].append(event.duration_ps)
-    return {
-        title.split(":")[0]: (title.split(":")[1], len(times), sum(times) / 1e6)
-        for title, times in durations.items()
-        if title.count(":") == 1 and " " not in title
-    }
+    timed = {}
+    for title, times in durations.items():
+        if title.count(":") == 1 and " " not in title:
+            name, op_type = title.split(":")
+            _, count, total_us = timed.get(name, (op_type, 0, 0.0))
+            timed[name] = op_type, count + len(times), total_us + sum(times) / 1e6
+    return timed
 
 
 def log_step(make_step, logdir):

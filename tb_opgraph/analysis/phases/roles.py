@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from tb_opgraph.analysis.inlining import Frame
-from tb_opgraph.analysis.op_types import PLUMBING, VARIABLE_DEFINITIONS, is_fused_update, is_report
+from tb_opgraph.analysis.op_types import PLUMBING, is_fused_update, is_report
 from tb_opgraph.analysis.phases.backward import Pass
 from tb_opgraph.analysis.phases.sequence import StepSequence
 from tb_opgraph.analysis.totals import enclosing_layers
@@ -168,7 +168,9 @@ class Roles:
 
     def _is_weight_average(self, unit: int, trained: set[int]) -> bool:
         """A write made of trained weights and its own old value, element by element."""
-        step, reads, stack, seen = self._step, set(), [unit], set()
+        step, stack = self._step, [unit]
+        reads: set[int] = set()
+        seen: set[int] = set()
         while stack:
             current = stack.pop()
             if current in seen:

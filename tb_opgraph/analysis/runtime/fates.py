@@ -26,9 +26,11 @@ def assign_fates(flat: FlatGraph, users: list[list[int]], joined: Joined, has_ti
     for member, owner in joined.xla_members.items():
         _fuse(ops[member], ops[owner])
     for caller in sorted(flat.bodies, reverse=True):
+        inner = (index for frame in flat.bodies[caller] for index in frame.members)
         if ops[caller].fate is None and caller not in present:
-            if any(ops[i].fate or i in present for f in flat.bodies[caller] for i in f.members):
-                ops[caller].fate = "inlined"
+            ops[caller].fate = (
+                "inlined" if any(ops[i].fate or i in present for i in inner) else None
+            )
     if present and not any(
         node.type.startswith(("_Xla", "XlaLaunch")) for node in present.values()
     ):

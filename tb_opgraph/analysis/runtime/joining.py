@@ -1,6 +1,5 @@
 """Gives every runtime node and every timed label an op, so that no time is dropped."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +10,14 @@ from tb_opgraph.analysis.inlining import FlatGraph
 from tb_opgraph.analysis.op_types import PLUMBING, is_heavy
 from tb_opgraph.analysis.runtime.names import NameResolver, looks_added
 from tb_opgraph.analysis.scopes import unnumbered
+from tb_opgraph.analysis.totals import enclosing_layers
 from tb_opgraph.model.graph import RuntimeNode
 from tb_opgraph.model.profile import Indices, Label
 from tb_opgraph.model.snapshot import Op
 
 # Rewrites that replace one op by one op of another type.
 _REPLACEMENT = re.compile("AddOpsRewrite_(?!Leaf|Internal)|ReplaceMulWithSquare")
+_STAND_INS = frozenset({"Const", "HostConst", "NoOp", "IdentityN"})
 _LOOP_CONTROL = frozenset({"Enter", "Exit", "Merge", "Switch", "NextIteration", "LoopCond"})
 # A function is the graph's own if it shares this much of the best function's overlap.
 _SAME_FUNCTION_SHARE = 0.9
@@ -52,7 +53,9 @@ class Joiner:
         for name, node in nodes.items():
             found = self._names.candidates(name)
             if len(found) == 1 and found[0] not in joined.runtime_nodes:
-                joined.runtime_nodes[found[0]] = node
+                # A folded op and a lowered call leave their name to a constant or a stand-in.
+                if node.type not in _STAND_INS or node.type == joined.ops[found[0]].type:
+                    joined.runtime_nodes[found[0]] = node
                 joined.op_of_runtime_name[name] = found[0]
             elif node.type not in PLUMBING:
                 added.append(name)
@@ -193,8 +196,8 @@ class Joiner:
         op, owners = Op(name, op_type, origin="runtime"), [self.joined.ops[i] for i in served]
         if owners and len({owner.phase for owner in owners}) == 1:
             op.phase = owners[0].phase
-            paths = [(owner.layer or "").split("/") for owner in owners]
-            op.layer = "/".join(os.path.commonprefix(paths)) or None
+            around = [set(enclosing_layers(owner.layer)) for owner in owners]
+            op.layer = max(set.intersection(*around), key=len) or None
         if len(owners) == 1:
             op.parent = owners[0].parent
         return self._append(op)

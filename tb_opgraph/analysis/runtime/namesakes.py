@@ -7,12 +7,15 @@ call needs the result of the one before, an op that runs once per call shows who
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tb_opgraph.analysis.inlining import FlatGraph
 from tb_opgraph.analysis.runtime.names import NameResolver
-from tb_opgraph.model.profile import Indices, Profile
+from tb_opgraph.model.profile import Indices, Microseconds, Profile
 
 _MAX_CALLS = 64
+# These become constants, so what follows them does not wait.
+_FOLDED = ("Shape", "ZerosLike")
 
 
 def with_call_prefixes(profile: Profile, flat: FlatGraph, names: NameResolver) -> Profile:
@@ -23,18 +26,12 @@ def with_call_prefixes(profile: Profile, flat: FlatGraph, names: NameResolver) -
     order = np.argsort(profile.label, kind="stable")
     rows = np.split(order, np.searchsorted(profile.label[order], range(1, len(profile.labels))))
     labels, column = list(profile.labels), profile.label.copy()
-    for calls, runs_once in groups.items():
-        markers = [np.sort(profile.start_us[rows[n]]) for n, once in runs_once.items() if once]
-        if len({len(starts) for starts in markers}) != 1 or len(markers[0]) % len(calls):
-            continue
-        first, last = np.min(markers, axis=0), np.max(markers, axis=0)
+    for calls, namesakes in groups.items():
         alone = _runs_alone(flat, calls)
-        for number in runs_once:
-            starts = profile.start_us[rows[number]]
-            turn = np.searchsorted(first, starts, "right") - 1
-            is_within = (turn >= 0) & (starts <= last[turn])
+        starts = {number: profile.start_us[rows[number]] for number in namesakes}
+        for number, turn in _turns(flat, len(calls), namesakes, starts).items():
             for position, call in enumerate(calls):
-                own = rows[number][is_within & (turn % len(calls) == position)]
+                own = rows[number][(turn >= 0) & (turn % len(calls) == position)]
                 if call in alone and len(own):
                     column[own] = len(labels)
                     name = f"{flat.ops[call].name}/{labels[number].name}"
@@ -42,22 +39,55 @@ def with_call_prefixes(profile: Profile, flat: FlatGraph, names: NameResolver) -
     return _without_unused_labels(replace(profile, labels=labels), column)
 
 
+def _turns(
+    flat: FlatGraph, call_count: int, namesakes: dict[int, int], starts: dict[int, Microseconds]
+) -> dict[int, NDArray[np.intp]]:
+    """For each label's events, which run of any of the calls they are in; -1 where unsure."""
+    once = [number for number, op in namesakes.items() if not flat.frame_of[op].role]
+    # An op that one call has no use for is pruned from it, and marks nothing.
+    count = max((len(starts[number]) for number in once), default=0)
+    if not count or count % call_count:
+        return {}
+    markers = {namesakes[n]: np.sort(starts[n]) for n in once if len(starts[n]) == count}
+    first, last = np.min([*markers.values()], axis=0), np.max([*markers.values()], axis=0)
+    is_marked = {
+        frame: not markers.keys().isdisjoint(_ancestors(flat, frame.caller))
+        for frame in {flat.frame_of[op] for op in namesakes.values()}
+        if frame.role and frame.caller is not None
+    }
+    turns = {}
+    for number, op in namesakes.items():
+        turn = np.searchsorted(first, starts[number], "right") - 1
+        # After the last marker an op may be the next call's, unless it has to wait for a marker.
+        is_sure = is_marked.get(flat.frame_of[op], False) | (starts[number] <= last[turn])
+        turns[number] = np.where(is_sure, turn, -1)
+    return turns
+
+
+def _ancestors(flat: FlatGraph, index: int) -> set[int]:
+    found: set[int] = set()
+    stack = [index]
+    while stack:
+        if (current := stack.pop()) not in found and flat.frame_of[current] is flat.frame_of[index]:
+            found.add(current)
+            stack += () if flat.ops[current].type in _FOLDED else flat.sources[current]
+    return found
+
+
 def _labels_by_calls(
     profile: Profile, flat: FlatGraph, names: NameResolver
-) -> dict[tuple[int, ...], dict[int, bool]]:
-    """For each set of calls, the labels that they share, and whether each is outside any loop."""
-    groups: dict[tuple[int, ...], dict[int, bool]] = {}
+) -> dict[tuple[int, ...], dict[int, int]]:
+    """For each set of calls, the labels that they share, each with its op in the first call."""
+    groups: dict[tuple[int, ...], dict[int, int]] = {}
     if sum(not frame.role for frame in flat.frames) < 3:
         return groups
     for number, label in enumerate(profile.labels):
         if label.in_dataset or label.eager or label.kind != "op":
             continue
-        own = names.candidates(label.name, label.function)
-        found = own or names.served(label.name, label.function)
+        found = names.candidates(label.name, label.function)
         calls = {_enclosing_call(flat, index) for index in found}
         if 1 < len(calls) == len(found) <= _MAX_CALLS and None not in calls:
-            once = bool(own) and not any(flat.frame_of[index].role for index in own)
-            groups.setdefault(tuple(sorted(filter(None, calls))), {})[number] = once
+            groups.setdefault(tuple(sorted(c or 0 for c in calls)), {})[number] = min(found)
     return groups
 
 
@@ -76,8 +106,7 @@ def _runs_alone(flat: FlatGraph, calls: tuple[int, ...]) -> set[int]:
     bits = {call: 1 << position for position, call in enumerate(calls)}
     waits_for: dict[int, int] = {}
     for index in frame.members:
-        # A shape is folded into a constant, so what follows it does not wait.
-        if flat.ops[index].type not in ("Shape", "ZerosLike"):
+        if flat.ops[index].type not in _FOLDED:
             for source in flat.sources[index]:
                 earlier = waits_for.get(source, 0) | bits.get(source, 0)
                 waits_for[index] = waits_for.get(index, 0) | earlier

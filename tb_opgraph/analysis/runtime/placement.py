@@ -17,7 +17,7 @@ def place_ops(joined: Joined) -> None:
 
 
 def place_on_logical_cpus(joined: Joined, timed: Indices) -> list[Op]:
-    """A CPU profile calls every logical CPU "CPU:0", so where a graph uses several, it says nothing.
+    """A CPU profile calls every logical CPU "CPU:0", which says nothing if there are several.
 
     An op that asked for one of them and ran on the host is on that one. Returns the other ops.
     """
