@@ -163,7 +163,7 @@ def _diff(options: argparse.Namespace) -> int:
         if options.json or options.csv:
             _write((diff_json_chunks if options.json else diff_csv_chunks)(comparison))
         else:
-            _print(diff_text(comparison))
+            _print(diff_text(comparison, options.path_a, options.path_b))
     except BrokenPipeError:  # a check fails even if `head` has seen enough
         _drop_output()
     if slowdown is None:

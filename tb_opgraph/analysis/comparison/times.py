@@ -1,0 +1,94 @@
+"""The time of many rows at once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tb_opgraph.analysis.comparison import noise
+from tb_opgraph.analysis.comparison.noise import Samples, Values
+from tb_opgraph.model.comparison import TimeChange
+from tb_opgraph.model.snapshot import Op, Snapshot
+
+UNTIMED = TimeChange()
+# Times are rounded as in an export, so that a run and its export give the very same sums.
+_EXPORT_DECIMALS = 6
+# Each row's ops on one side.
+Members = Sequence[Sequence[Op]]
+
+
+def op_times(snapshot: Snapshot) -> Values | None:
+    """Of all ops, in each step."""
+    sums, is_timed = StepTimes(snapshot).of([snapshot.ops])
+    return sums[0] if is_timed[0] else None
+
+
+def wall_times(snapshot: Snapshot) -> Values | None:
+    walls = [step.wall_us for step in snapshot.steps if step.wall_us is not None]
+    return np.round(walls, _EXPORT_DECIMALS) if walls else None
+
+
+class StepTimes:
+    """Sums of one snapshot's ops in each step."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        timings = {op: op.timing.step_self_us for op in snapshot.ops if op.timing}
+        self._places = {op: place for place, op in enumerate(timings)}
+        self._step_count = max(snapshot.profiled_steps, 1)
+        times = np.array([*timings.values()]).reshape(-1, self._step_count)
+        self._times = np.round(times, _EXPORT_DECIMALS)
+
+    def of(self, rows: Members) -> tuple[Samples, NDArray[np.bool_]]:
+        """Also whether each row has a timed op at all."""
+        known = self._places
+        places = [[known[op] for op in ops if op in known] for ops in rows]
+        counts = np.array([len(each) for each in places], np.intp)
+        sums, is_timed = np.zeros((len(rows), self._step_count)), counts > 0
+        if is_timed.any():
+            times = self._times[[place for each in places for place in each]]
+            sums[is_timed] = np.add.reduceat(times, (np.cumsum(counts) - counts)[is_timed])
+        return sums, is_timed
+
+
+class Clock:
+    def __init__(self, a: Snapshot, b: Snapshot, comparable: bool) -> None:
+        self._a, self._b, self._comparable = StepTimes(a), StepTimes(b), comparable
+        self._tolerance, self.drift = noise.tolerance_for_parts(np.empty((0, 1)), np.empty((0, 1)))
+
+    def calibrate(self, peers_a: Members, peers_b: Members) -> None:
+        """Layers that did not change show how far two profiles differ for no reason."""
+        (a, timed_a), (b, timed_b) = self._a.of(peers_a), self._b.of(peers_b)
+        both = timed_a & timed_b
+        self._tolerance, self.drift = noise.tolerance_for_parts(a[both], b[both])
+
+    def changes(
+        self,
+        rows_a: Members,
+        rows_b: Members,
+        judged: bool = True,
+    ) -> list[TimeChange]:
+        """A row without a timed op costs nothing in a profiled run: all its time is the change."""
+        (a, timed_a), (b, timed_b) = self._a.of(rows_a), self._b.of(rows_b)
+        changes = [UNTIMED] * len(rows_a)
+        timed = np.flatnonzero(timed_a | timed_b)
+        a, b = a[timed], b[timed]
+        judged = judged and self._comparable
+        columns = zip(
+            timed.tolist(),
+            timed_a[timed].tolist(),
+            timed_b[timed].tolist(),
+            *noise.means_and_spreads(a),
+            *noise.means_and_spreads(b),
+            noise.verdicts(a, b, self._tolerance),
+            strict=True,
+        )
+        for row, in_a, in_b, a_us, a_spread, b_us, b_spread, verdict in columns:
+            changes[row] = TimeChange(
+                a_us if in_a else None,
+                b_us if in_b else None,
+                noise.difference(a_us, b_us) if judged else None,
+                a_spread if in_a else None,
+                b_spread if in_b else None,
+                verdict if judged else None,
+            )
+        return changes

@@ -1,0 +1,77 @@
+"""A comparison as JSON, format version 1. diff.schema.json describes it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from tb_opgraph.model.comparison import (
+    DIFF_FORMAT,
+    DIFF_VERSION,
+    TABLES,
+    Comparison,
+    GroupRow,
+    OpRow,
+    TimeChange,
+)
+
+
+def diff_json_chunks(comparison: Comparison) -> Iterator[bytes]:
+    """One row a line."""
+    yield orjson.dumps(head_record(comparison))[:-1]
+    for name in TABLES:
+        rows = (orjson.dumps(row_record(row)) for row in comparison.table(name))
+        yield b',\n"%s":[\n%s\n]' % (name.encode(), b",\n".join(rows))
+    yield b"}\n"
+
+
+def head_record(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "format": DIFF_FORMAT,
+        "version": DIFF_VERSION,
+        "a": comparison.a,
+        "b": comparison.b,
+        "summary": comparison.summary,
+        "level": comparison.level,
+        "time_level": comparison.time_level,
+        "op_time": time_record(comparison.op_time),
+        "wall_time": time_record(comparison.wall_time),
+        "findings": [
+            {"code": f.code, "message": f.message, "fix": f.fix, "severity": f.severity}
+            for f in comparison.findings
+        ],
+    }
+
+
+def time_record(time: TimeChange) -> dict[str, Any]:
+    percent = time.percent
+    return {
+        "a_us": time.a_us,
+        "b_us": time.b_us,
+        "delta_us": time.delta_us,
+        "delta_percent": None if percent is None else round(percent, 2),
+        "a_stdev_us": time.a_stdev_us,
+        "b_stdev_us": time.b_stdev_us,
+        "verdict": time.verdict,
+    }
+
+
+def row_record(row: OpRow | GroupRow) -> dict[str, Any]:
+    about: dict[str, Any]
+    if isinstance(row, OpRow):
+        about = {
+            "type": row.type or None,
+            "phase": row.phase,
+            "layer": row.layer,
+            "in_model": row.in_model,
+        }
+    else:
+        about = {"a_op_count": row.a_op_count, "b_op_count": row.b_op_count}
+    return {
+        "a": row.a,
+        "b": row.b,
+        "status": row.status,
+        **about,
+        "changes": row.changes,
+        "time": time_record(row.time),
+    }

@@ -1,0 +1,117 @@
+"""What differs between two snapshots, A and B. Times are means per step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.phase import Phase
+
+DIFF_FORMAT, DIFF_VERSION = "tb-opgraph-diff", 1
+
+# From the finest to the coarsest. "timed_ops": a side has no graph, so only ops that ran are known.
+Level = Literal["ops", "timed_ops", "layers", "op_types"]
+Status = Literal["same", "changed", "added", "removed"]
+Verdict = Literal["slower", "faster", "noise", "too_few_steps"]
+Aspect = Literal["type", "shape", "dtype", "attribute", "device", "input", "unpaired_ops"]
+# A "block" is a layer that holds other layers, summed with them.
+Table = Literal["phases", "layers", "blocks", "op_types", "devices", "ops"]
+TABLES: tuple[Table, ...] = get_args(Table)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    aspect: Aspect
+    # Which attribute, output, input or variable; None if the aspect says it all.
+    name: str | None
+    a: Any
+    b: Any
+
+
+@dataclass(frozen=True, slots=True)
+class TimeChange:
+    a_us: float | None = None
+    b_us: float | None = None
+    # B less A. None where the two cannot be set against each other.
+    delta_us: float | None = None
+    # The sample standard deviation between steps.
+    a_stdev_us: float | None = None
+    b_stdev_us: float | None = None
+    verdict: Verdict | None = None
+
+    @property
+    def is_real(self) -> bool:
+        return self.verdict in ("slower", "faster")
+
+    @property
+    def percent(self) -> float | None:
+        return 100 * self.delta_us / self.a_us if self.delta_us is not None and self.a_us else None
+
+
+@dataclass(slots=True)
+class Row:
+    """One thing under its name in A and in B. `status` is about structure, never about time."""
+
+    a: str | None
+    b: str | None
+    status: Status
+    changes: Sequence[Change]
+    time: TimeChange
+
+    @property
+    def has_changed(self) -> bool:
+        """In structure, or in time beyond noise."""
+        return self.status != "same" or self.time.is_real
+
+
+@dataclass(slots=True)
+class OpRow(Row):
+    # As in B, or as in A for a removed op.
+    type: str
+    phase: Phase
+    layer: str | None
+    # False for an op that the runtime or only the profile adds to a logged graph.
+    in_model: bool
+
+
+@dataclass(slots=True)
+class GroupRow(Row):
+    a_op_count: int
+    b_op_count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    run: str
+    snapshot: str
+    profiled_steps: int
+    filtered: bool
+
+
+@dataclass(eq=False, repr=False)
+class Comparison:
+    """Every table but `phases` starts with its largest change. One finer than `level` is empty."""
+
+    a: Side
+    b: Side
+    level: Level
+    # The finest level at which times compare; None if a side has no timing.
+    time_level: Level | None
+    # Self time summed over all ops and threads, and the wall time of a step.
+    op_time: TimeChange
+    wall_time: TimeChange
+    phases: Sequence[GroupRow]
+    layers: Sequence[GroupRow]
+    blocks: Sequence[GroupRow]
+    op_types: Sequence[GroupRow]
+    devices: Sequence[GroupRow]
+    ops: Sequence[OpRow]
+    findings: Sequence[Finding]
+    summary: str = ""
+
+    def table(self, name: Table) -> Sequence[GroupRow] | Sequence[OpRow]:
+        rows: Sequence[GroupRow] | Sequence[OpRow] = getattr(self, name)
+        return rows
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {self.a.run!r} and {self.b.run!r}: {self.summary}>"
