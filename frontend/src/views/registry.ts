@@ -1,4 +1,5 @@
 import type { ComponentType } from "preact";
+import { CompareView } from "./compare";
 import { DevicesView } from "./devices";
 import { GraphView } from "./graph";
 import { LayersView } from "./layers";
@@ -20,4 +21,5 @@ export const VIEWS: readonly [View, ...View[]] = [
   { id: "graph", label: "Graph", component: GraphView },
   { id: "devices", label: "Devices", component: DevicesView },
   { id: "timeline", label: "Timeline", component: TimelineView },
+  { id: "compare", label: "Compare", component: CompareView },
 ];

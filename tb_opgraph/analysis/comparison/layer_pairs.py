@@ -53,7 +53,7 @@ def pair_layers(a: Mapping[str, Outline], b: Mapping[str, Outline]) -> dict[str,
         lambda x, y: (score := likeness(x[0], y[0])) and score + _SAME_NUMBER * (x[1] == y[1]),
         label=lambda item: item[0].stem,
     )
-    align_many = Aligner(likeness, label=lambda look: look.stem)
+    align_many: Aligner[_Look] = Aligner(likeness, label=lambda look: look.stem)
 
     def pair_siblings(xs: Sequence[Outline], ys: Sequence[Outline]) -> list[tuple[int, int]]:
         x_looks, y_looks = [looks[x] for x in xs], [looks[y] for y in ys]

@@ -140,10 +140,9 @@ class _OpMatcher:
             self._align_groups(_timed_by_layer)
 
     def _groups(self, key: GroupKey) -> Iterator[tuple[list[Op], list[Op]]]:
-        sides: list[dict[Hashable, list[Op]]] = []
-        for names in (self._a, self._b):
+        sides: list[dict[Hashable, list[Op]]] = [defaultdict(list), defaultdict(list)]
+        for names, groups in zip((self._a, self._b), sides, strict=True):
             names.waiting = [op for op in names.waiting if op.name not in names.ops]
-            sides.append(groups := defaultdict(list))
             for op in names.waiting:
                 groups[key(names, op)].append(op)
         for group, xs in sides[0].items():

@@ -64,7 +64,8 @@ class _Shift:
         error = error_a + error_b
         spread = error_a**2 / max(kept_a - 1, 1) + error_b**2 / max(kept_b - 1, 1)
         degrees = error**2 / np.maximum(spread, 1e-300)
-        return np.abs(self.size) > np.interp(degrees, _DEGREES, _CRITICAL_T) * np.sqrt(error) + 1e-9
+        needed: Values = np.interp(degrees, _DEGREES, _CRITICAL_T) * np.sqrt(error)
+        return np.abs(self.size) > needed + 1e-9
 
 
 def _trimmed(samples: Samples) -> tuple[Values, Values, int]:

@@ -74,10 +74,9 @@ class Tables:
             if x and y and (time.a_us is None) != (time.b_us is None):
                 # Fused or merged on one side: its time is there, under another op.
                 time = replace(time, delta_us=None, verdict=None)
-            names = x.name if x else None, y.name if y else None
-            status = _status(*names, bool(changes))
+            a, b = x.name if x else None, y.name if y else None
             about = op.type, op.phase, op.layer, self._is_in_model(op)
-            rows.append(OpRow(*names, status, changes, time, *about))
+            rows.append(OpRow(a, b, _status(a, b, bool(changes)), changes, time, *about))
         return by_largest_change(rows)
 
     def layers(self) -> list[GroupRow]:
@@ -127,9 +126,8 @@ class Tables:
     def _layer_pairs(self, groups_of: Callable[[str], list[str]]) -> list[_Pair]:
         if self._levels.structure == "op_types":
             return []
-        sides: list[Groups] = []
-        for side in (self._a, self._b):
-            sides.append(groups := defaultdict(list))
+        sides: list[Groups] = [defaultdict(list), defaultdict(list)]
+        for side, groups in zip((self._a, self._b), sides, strict=True):
             for layer, ops in _grouped(side.ops, self._layer_of).items():
                 for name in groups_of(layer):
                     groups[name] += ops

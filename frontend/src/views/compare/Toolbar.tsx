@@ -1,0 +1,131 @@
+import { useState } from "preact/hooks";
+import { fetchJson, routeUrl } from "../../api/client";
+import { useData } from "../../api/hooks";
+import type { SnapshotInfo } from "../../api/types";
+import { download } from "../../components/download";
+import { Icon } from "../../components/Icon";
+import { Failure } from "../../components/Loaded";
+import { Menu } from "../../components/Menu";
+import { Select } from "../../components/Select";
+import { reloads } from "../../state/app";
+import { moreRuns, type Sides, setMoreRuns, setSides, sideParams } from "./state";
+import type { SideName } from "./types";
+
+const KEEP_FILE_MS = 60_000;
+
+interface Props {
+  runs: string[];
+  sides: Sides;
+}
+
+export function Toolbar({ runs, sides }: Props) {
+  return (
+    <div class="toolbar compare-toolbar">
+      <SidePicker name="a" runs={runs} sides={sides} />
+      <button type="button" class="button" onClick={() => setSides({ a: sides.b, b: sides.a })}>
+        <span aria-hidden="true">⇄</span> Swap
+      </button>
+      <SidePicker name="b" runs={runs} sides={sides} />
+      <span class="compare-actions">
+        <MoreRuns runs={runs} sides={sides} />
+        <Downloads sides={sides} />
+      </span>
+    </div>
+  );
+}
+
+function SidePicker({ name, runs, sides }: Props & { name: SideName }) {
+  const { run, snapshot } = sides[name];
+  type Listing = { run: string; default: string | null; snapshots: SnapshotInfo[] };
+  const { data } = useData<Listing>("snapshots", { run }, reloads.value);
+  const listing = data?.run === run ? data : undefined;
+  const snapshots = (listing?.snapshots ?? []).filter((info) => !info.trivial);
+  const letter = name.toUpperCase();
+  return (
+    <>
+      <Select
+        label={`Run ${letter}`}
+        value={run}
+        options={runs.map((each) => ({ value: each, label: each }))}
+        onChange={(chosen) => setSides({ ...sides, [name]: { run: chosen, snapshot: "" } })}
+      />
+      {snapshots.length > 1 && (
+        <Select
+          label={`Snapshot ${letter}`}
+          value={snapshot || (listing?.default ?? "")}
+          options={snapshots.map((info) => ({ value: info.name, label: info.name }))}
+          onChange={(chosen) => setSides({ ...sides, [name]: { run, snapshot: chosen } })}
+        />
+      )}
+    </>
+  );
+}
+
+function MoreRuns({ runs, sides }: Props) {
+  const chosen = moreRuns();
+  const others = [...new Set([...runs, ...chosen])].filter(
+    (run) => run !== sides.a.run && run !== sides.b.run,
+  );
+  if (others.length === 0) return null;
+  const count = others.filter((run) => chosen.includes(run)).length;
+  const toggle = (run: string) =>
+    setMoreRuns(others.filter((each) => chosen.includes(each) !== (each === run)));
+  return (
+    <Menu label={count ? `More runs (${count})` : "More runs"}>
+      {() =>
+        others.map((run) => (
+          <label key={run} class="check row-button">
+            <input type="checkbox" checked={chosen.includes(run)} onChange={() => toggle(run)} />
+            {run}
+          </label>
+        ))
+      }
+    </Menu>
+  );
+}
+
+function Downloads({ sides }: { sides: Sides }) {
+  const [failure, setFailure] = useState("");
+
+  async function save(format: string, close: () => void) {
+    setFailure("");
+    try {
+      const route = routeUrl("compare_download", { ...sideParams(sides), format });
+      const { name, text } = await fetchJson<{ name: string; text: string }>(route);
+      const url = URL.createObjectURL(new Blob([text]));
+      download(url, name);
+      setTimeout(() => URL.revokeObjectURL(url), KEEP_FILE_MS);
+      close();
+    } catch (error) {
+      setFailure((error as Error).message);
+    }
+  }
+
+  const label = (
+    <>
+      <Icon name="download" />
+      Download comparison
+    </>
+  );
+  return (
+    <Menu label={label}>
+      {(close) => (
+        <div class="downloads">
+          <h2>A against B</h2>
+          <p class="muted">Every row of every table</p>
+          {["json", "csv"].map((format) => (
+            <button
+              key={format}
+              type="button"
+              class="row-button"
+              onClick={() => save(format, close)}
+            >
+              {format.toUpperCase()}
+            </button>
+          ))}
+          {failure && <Failure message={failure} />}
+        </div>
+      )}
+    </Menu>
+  );
+}

@@ -1,0 +1,63 @@
+/** How a status, a time and a change in time are written. Colour is never the only signal. */
+import { formatTime, UNKNOWN } from "../../format";
+import type { Status, TimeChange, Verdict } from "./types";
+
+const VERDICTS: Record<Verdict, string> = {
+  slower: "slower",
+  faster: "faster",
+  noise: "noise",
+  too_few_steps: "unsure",
+};
+
+export const isReal = (verdict: Verdict | null) => verdict === "slower" || verdict === "faster";
+
+function signed(value: number, text: string): string {
+  return `${value > 0 ? "+" : value < 0 ? "−" : ""}${text}`;
+}
+
+export function formatDelta(us: number | null): string {
+  return us === null ? UNKNOWN : signed(us, formatTime(Math.abs(us)));
+}
+
+export function formatPercent(percent: number | null): string {
+  if (percent === null) return UNKNOWN;
+  const whole = Math.round(percent);
+  return signed(whole, `${Math.abs(whole).toLocaleString("en-US")}%`);
+}
+
+export function StatusLabel({ status }: { status: Status }) {
+  return <span class={status === "same" ? "muted" : `compare-tag ${status}`}>{status}</span>;
+}
+
+export function VerdictLabel({ verdict }: { verdict: Verdict | null }) {
+  const title = verdict === "too_few_steps" ? "Too few steps to rule out noise" : undefined;
+  return (
+    <span class={toneOf(verdict)} title={title}>
+      {verdict ? VERDICTS[verdict] : UNKNOWN}
+    </span>
+  );
+}
+
+export function toneOf(verdict: Verdict | null): string {
+  return isReal(verdict) ? `compare-${verdict}` : "muted";
+}
+
+export function Time({ time, side }: { time: TimeChange; side: "a" | "b" }) {
+  const spread = time[`${side}_stdev_us`];
+  const title = spread === null ? undefined : `± ${formatTime(spread)} between steps`;
+  return <span title={title}>{formatTime(time[`${side}_us`])}</span>;
+}
+
+/** The difference, with a bar that goes left for faster and right for slower. */
+export function DeltaBar({ time, largest }: { time: TimeChange; largest: number }) {
+  const delta = time.delta_us ?? 0;
+  const half = largest ? (50 * Math.abs(delta)) / largest : 0;
+  return (
+    <span class={`compare-delta ${toneOf(time.verdict)}`}>
+      <span class="track">
+        <span style={{ width: `${half}%`, left: `${delta < 0 ? 50 - half : 50}%` }} />
+      </span>
+      <span class="value">{formatDelta(time.delta_us)}</span>
+    </span>
+  );
+}

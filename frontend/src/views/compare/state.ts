@@ -1,0 +1,99 @@
+/** What is compared and what is picked in it, kept in the URL. */
+import { batch } from "@preact/signals";
+import { opened } from "../../state/app";
+import { hashParam } from "../../state/hash";
+import type { Target } from "../graph/types";
+import type { Row, SideName } from "./types";
+
+export interface Side {
+  run: string;
+  /** Empty for the run's default. */
+  snapshot: string;
+}
+export type Sides = Record<SideName, Side>;
+
+export const SIDES = ["a", "b"] as const;
+
+const storedSide = (name: SideName) => ({
+  run: hashParam(`compare.${name}`),
+  snapshot: hashParam(`compare.${name}_snapshot`),
+  open: hashParam(`compare.${name}_open`),
+  position: hashParam(`compare.${name}_at`),
+});
+
+export const stored = { a: storedSide("a"), b: storedSide("b") };
+export const section = hashParam("compare.show");
+export const sort = hashParam("compare.sort");
+export const changesOnly = hashParam("compare.changes");
+export const scope = hashParam("compare.scope");
+export const plumbing = hashParam("compare.plumbing");
+const more = hashParam("compare.more");
+/** Such as "b:op:net/dense/MatMul". */
+const picked = hashParam("compare.pick");
+
+function sharedStart(one: string, other: string): number {
+  let length = 0;
+  while (length < one.length && one[length] === other[length]) length++;
+  return length;
+}
+
+/** A starts as the open snapshot, and B as the run whose name is most like it. */
+export function currentSides(runs: string[]): Sides {
+  const a = stored.a.run.value
+    ? { run: stored.a.run.value, snapshot: stored.a.snapshot.value }
+    : { run: opened.value?.run ?? "", snapshot: opened.value?.name ?? "" };
+  const [nearest] = runs
+    .filter((run) => run !== a.run)
+    .sort((x, y) => sharedStart(y, a.run) - sharedStart(x, a.run));
+  const b = { run: stored.b.run.value || (nearest ?? a.run), snapshot: stored.b.snapshot.value };
+  return { a, b };
+}
+
+export function setSides(sides: Sides): void {
+  batch(() => {
+    for (const name of SIDES) {
+      stored[name].run.value = sides[name].run;
+      stored[name].snapshot.value = sides[name].snapshot;
+      stored[name].open.value = stored[name].position.value = "";
+    }
+    picked.value = "";
+  });
+}
+
+export function sideParams({ a, b }: Sides) {
+  return { a_run: a.run, a_snapshot: a.snapshot, b_run: b.run, b_snapshot: b.snapshot };
+}
+
+export function moreRuns(): string[] {
+  try {
+    return [JSON.parse(more.value || "[]")].flat().map(String);
+  } catch {
+    return [];
+  }
+}
+
+export function setMoreRuns(runs: string[]): void {
+  batch(() => {
+    more.value = runs.length ? JSON.stringify(runs) : "";
+    if (runs.length) section.value = "runs";
+  });
+}
+
+export interface Pick {
+  side: SideName;
+  kind: keyof Target;
+  name: string;
+}
+
+export function currentPick(): Pick | null {
+  const [, side, kind, name] = /^([ab]):(op|layer):(.+)$/s.exec(picked.value) ?? [];
+  return name ? ({ side, kind, name } as Pick) : null;
+}
+
+export function setPick(pick: Pick | null): void {
+  picked.value = pick ? `${pick.side}:${pick.kind}:${pick.name}` : "";
+}
+
+export function pickOf(row: Row, kind: Pick["kind"]): Pick {
+  return row.b === null ? { side: "a", kind, name: row.a ?? "" } : { side: "b", kind, name: row.b };
+}
