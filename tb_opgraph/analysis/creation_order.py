@@ -10,7 +10,8 @@ from tb_opgraph.model.graph import Node
 
 def in_creation_order(nodes: Sequence[Node]) -> Sequence[Node]:
     """A log mostly keeps it. For a graph that some tool shuffled, the edges stand in."""
-    if _is_shuffled(nodes):
+    # A trace, which starts with its arguments, always lists a node after its inputs.
+    if nodes and nodes[0].type != "_Arg" and _is_shuffled(nodes):
         nodes = _sorted_by_edges(nodes)
     ordered = list(nodes)
     for loop in [node for node in nodes if node.type in LOOPS]:

@@ -51,6 +51,7 @@ class FlatGraph:
     sources: list[list[int]] = field(default_factory=list)
     ports: list[list[int]] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
+    by_name: dict[str, int] = field(default_factory=dict)
     # By the index of the caller.
     bodies: dict[int, list[Frame]] = field(default_factory=dict)
     # Names of ops with a fault: an input that is not there, a name used twice, a function
@@ -81,8 +82,8 @@ def inline(graph: Graph) -> FlatGraph:
     _check_size(graph)
     flat = FlatGraph()
     nodes_of_ops: list[Node] = []
-    taken: set[str] = set()
     active: set[str] = set()
+    calling_types = {*_BODIES, *_SWITCHES, *graph.functions}
     stack: list[tuple[Frame, Iterator[Node]]] = [(Frame(), iter(in_creation_order(graph.nodes)))]
     while stack:
         frame, nodes = stack[-1]
@@ -92,10 +93,9 @@ def inline(graph: Graph) -> FlatGraph:
         parent = None if frame.caller is None else flat.ops[frame.caller].name
         for node in nodes:
             index, name = len(nodes_of_ops), frame.prefix + node.name
-            if name in taken:
+            while flat.by_name.setdefault(name, index) != index:
                 name = f"{name}#{index}"
                 flat.renamed.append(name)
-            taken.add(name)
             device = canonical_device(node.device) if node.device else None
             flat.ops.append(
                 Op(name, node.type, parent, details=node.details, requested_device=device)
@@ -105,7 +105,7 @@ def inline(graph: Graph) -> FlatGraph:
             nodes_of_ops.append(node)
             frame.members.append(index)
             frame.by_name.setdefault(node.name, index)
-            if called := _called_functions(node, graph):
+            if node.type in calling_types and (called := _called_functions(node, graph)):
                 stack += _open(flat, graph, index, called, active)
                 break
         else:

@@ -166,8 +166,8 @@ class _TapePairing:
             return
         found = {f for f in pool if f < index}
         for source in sources:
-            if source < start:
-                found = {f for f in found if f == source or self._feeds(source, f)}
+            if source < start and source not in step.flow.handles:
+                found = {f for f in found if f == source or source in flat.sources[f]}
         for giver in givers:
             if len(known := self._candidates.get(giver, ())) in range(1, _MAX_CANDIDATES):
                 found = {
@@ -187,9 +187,6 @@ class _TapePairing:
         if before in NEVER_LAST or (ops[takers_op].type, ops[taker].type) in NEVER_FIRST:
             return False
         return takers_op in self._upstream_of(givers_op)
-
-    def _feeds(self, source: int, forward: int) -> bool:
-        return source in self._flat.sources[forward] or source in self._step.flow.handles
 
     def _givers(self, source: int, start: int) -> list[int]:
         """The gradient ops behind an input, seen through the tape's sums."""

@@ -1,5 +1,6 @@
 """Sums of ops by phase, layer, type or device. Every view and report adds up through here."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -55,31 +56,28 @@ class Total:
         """Per step."""
         return None if self.step_self_us is None else float(self.step_self_us.mean())
 
-    def add(self, op_count: int, step_self_us: Microseconds | None, flops: int | None) -> None:
-        self.op_count += op_count
-        if step_self_us is not None:
-            known = self.step_self_us
-            self.step_self_us = step_self_us if known is None else known + step_self_us
-        if flops is not None:
-            self.flops = (self.flops or 0) + flops
-
     def include(self, other: "Total") -> None:
-        self.add(other.op_count, other.step_self_us, other.flops)
+        self.op_count += other.op_count
+        if other.step_self_us is not None:
+            known = self.step_self_us
+            self.step_self_us = other.step_self_us if known is None else known + other.step_self_us
+        if other.flops is not None:
+            self.flops = (self.flops or 0) + other.flops
 
 
 def totals_by(ops: Iterable[Op], key: Callable[[Op], Key]) -> dict[Key, Total]:
-    totals: dict[Key, Total] = {}
+    groups: defaultdict[Key, list[Op]] = defaultdict(list)
     for op in ops:
-        group = key(op)
-        total = totals.get(group)
-        if total is None:
-            total = totals[group] = Total()
-        total.add(1, None if op.timing is None else op.timing.step_self_us, op.flops)
-    return totals
+        groups[key(op)].append(op)
+    return {group: total_of(members) for group, members in groups.items()}
 
 
 def total_of(ops: Iterable[Op]) -> Total:
-    return totals_by(ops, lambda _: None).get(None, Total())
+    ops = list(ops)
+    times = [op.timing.step_self_us for op in ops if op.timing is not None]
+    flops = [op.flops for op in ops if op.flops is not None]
+    summed = np.concatenate(times).reshape(len(times), -1).sum(axis=0) if times else None
+    return Total(len(ops), summed, sum(flops) if flops else None)
 
 
 @dataclass(slots=True, eq=False)

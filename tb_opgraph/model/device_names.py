@@ -21,6 +21,7 @@ def _fields(name: str) -> dict[str, str]:
     return {key: value for key, value in fields.items() if value and value != "*"}
 
 
+@lru_cache(maxsize=1024)
 def canonical_device(name: str) -> str:
     """Today's spelling: "/job:a/gpu:0" becomes "/job:a/device:GPU:0". It adds no field."""
     fields = _fields(name)
@@ -30,6 +31,7 @@ def canonical_device(name: str) -> str:
     return fields.get("host", "") + path if path else name
 
 
+@lru_cache(maxsize=1024)
 def short_device(name: str) -> str:
     """Such as "GPU:0". The host or the task stays in front unless it is the local one."""
     fields = _fields(name)
@@ -47,10 +49,12 @@ def may_be_same_device(first: str, second: str) -> bool:
     return all(a[key] == b[key] for key in a.keys() & b.keys())
 
 
+@lru_cache(maxsize=1024)
 def host_of(name: str) -> str:
     """The machine in front of the name; "" unless a profile has several."""
     return _fields(name).get("host", "")
 
 
+@lru_cache(maxsize=1024)
 def is_accelerator(name: str) -> bool:
     return _fields(name).get("type", "CPU") not in ("CPU", "XLA_CPU", "COMPOSITE", "TPU_SYSTEM")

@@ -69,7 +69,7 @@ class Graph:
     functions: Mapping[str, Function] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RuntimeNode:
     """A node of an optimized or partitioned graph: what the runtime really ran, and where."""
 

@@ -41,7 +41,7 @@ def find_backward_passes(step: StepSequence) -> list[Pass]:
     custom_gradients = [
         unit
         for unit in step.units
-        if step.type(unit) == "IdentityN" and step.flat.ops[unit].details.attr("_gradient_op_type")
+        if step.types[unit] == "IdentityN" and step.flat.ops[unit].details.attr("_gradient_op_type")
     ]
     for number, backward in enumerate(passes):
         if step.named[backward.last] not in (TAPE_SCOPE, ""):
@@ -57,7 +57,7 @@ def _seed(step: StepSequence, gap: list[int], passes: list[Pass]) -> int | None:
     candidates = [
         unit
         for unit in gap
-        if step.type(unit) in ("Const", "Fill", "OnesLike", "BroadcastTo")
+        if step.types[unit] in ("Const", "Fill", "OnesLike", "BroadcastTo")
         and is_seed_name(step.flat.local_names[unit])
         and step.users[unit]
     ]
@@ -108,14 +108,14 @@ def _extend_over_tail(step: StepSequence, backward: Pass, end: int, last_custom:
             from_gradient.add(unit)
         if any(s <= last_custom for s in earlier) or not from_activation.isdisjoint(inputs):
             from_activation.add(unit)
-        is_sum = step.type(unit) in SUMS and direct and not earlier and _is_tape_sum(step, unit)
+        is_sum = step.types[unit] in SUMS and direct and not earlier and _is_tape_sum(step, unit)
         if is_sum or (unit in from_gradient and unit in from_activation):
             backward.last = unit
 
 
 def _starts_optimizer(step: StepSequence, unit: int) -> bool:
     """Keras passes all gradients through one IdentityN before it applies them."""
-    return step.type(unit) == "IdentityN"
+    return step.types[unit] == "IdentityN"
 
 
 def _is_tape_sum(step: StepSequence, unit: int) -> bool:

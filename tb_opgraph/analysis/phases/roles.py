@@ -63,14 +63,14 @@ class Roles:
         for unit in step.units:
             if unit in step.data_sources:
                 trailing = True
-            elif trailing and phases[unit] is None and step.type(unit) != "Const":
+            elif trailing and phases[unit] is None and step.types[unit] != "Const":
                 trailing = self._is_preparation(unit)
                 if trailing:
                     self._mark_with_ancestors([unit], "input")
 
     def _is_preparation(self, unit: int) -> bool:
         step = self._step
-        fed = [s for s in step.inputs[unit] if step.type(s) != "Const"]
+        fed = [s for s in step.inputs[unit] if step.types[s] != "Const"]
         unscoped = "/" not in step.flat.local_names[unit]
         plain = unit not in step.heavy and unit not in step.reads and unit not in step.writes
         return unscoped and plain and bool(fed) and all(self.phases[s] == "input" for s in fed)
@@ -85,7 +85,7 @@ class Roles:
             roots = [unit for unit in step.heavy if not self._is_set_up(unit)]
         core = self._mark_with_ancestors(roots, "forward")
         self._weights = {variable for unit in core for variable in step.reads.get(unit, ())}
-        self._model_frames = {step.flat.frame_of[u] for u in core if step.type(u) not in PLUMBING}
+        self._model_frames = {step.flat.frame_of[u] for u in core if step.types[u] not in PLUMBING}
         # The scope that the tape was asked in is the step's own, not a layer's.
         own = {s for p in self._passes for s in enclosing_layers(step.scope(p.first))}
         frames = {frame.prefix[:-1] for frame in step.flat.frames}
@@ -98,7 +98,7 @@ class Roles:
         """TensorFlow 1 keeps initializers and savers in the step's graph."""
         step = self._step
         name = step.flat.local_names[unit]
-        if is_report(step.type(unit)):
+        if is_report(step.types[unit]):
             return True
         for variable in step.writes.get(unit, ())[:1]:
             if name == f"{step.flat.local_names[variable]}/Assign":
@@ -110,7 +110,7 @@ class Roles:
         step = self._step
         if not self._passes:
             writers = [u for u in self._open_units() if u in step.writes]
-            self._mark_updates([u for u in writers if is_fused_update(step.type(u))], writers)
+            self._mark_updates([u for u in writers if is_fused_update(step.types[u])], writers)
             return
         writers = [u for u in self._open_units() if u in step.writes and not self._is_set_up(u)]
         from_gradient = self._descendants_of_gradients()
@@ -177,7 +177,7 @@ class Roles:
                 continue
             seen.add(current)
             reads.update(step.reads.get(current, ()))
-            if current in step.heavy or step.type(current) in ("Sum", "Mean", "L2Loss", "Max"):
+            if current in step.heavy or step.types[current] in ("Sum", "Mean", "L2Loss", "Max"):
                 return False
             if self.phases[current] is None:
                 stack += step.inputs[current]
@@ -196,9 +196,9 @@ class Roles:
         stack, budget = list(step.inputs[unit]), 12
         while stack and (budget := budget - 1):
             current = stack.pop()
-            if step.type(current) in ("Add", "AddV2", "Cast", "Identity"):
+            if step.types[current] in ("Add", "AddV2", "Cast", "Identity"):
                 stack += step.inputs[current]
-            elif step.type(current) != "Const" and step.reads.get(current) != [variable]:
+            elif step.types[current] != "Const" and step.reads.get(current) != [variable]:
                 return False
         return not stack
 
@@ -217,7 +217,7 @@ class Roles:
             follows = any(
                 phases[s] == "other" and not self._is_set_up(s) for s in step.inputs[unit]
             )
-            judges = bool(self._passes) and step.type(unit) in _JUDGEMENTS
+            judges = bool(self._passes) and step.types[unit] in _JUDGEMENTS
             if follows or not metrics.isdisjoint(step.reads.get(unit, ())) or judges:
                 phases[unit] = phases[unit] or ("forward" if self._in_model(unit) else "other")
         for unit in reversed(units):
@@ -232,10 +232,10 @@ class Roles:
             return False
         if not self._weights.isdisjoint(step.writes[unit]):
             return False
-        if unit > self._last_backward or "AssignAdd" in step.type(unit):
+        if unit > self._last_backward or "AssignAdd" in step.types[unit]:
             return True
         return any(
-            step.type(total) in _ADDITIONS and step.reads.get(term) == step.writes[unit]
+            step.types[total] in _ADDITIONS and step.reads.get(term) == step.writes[unit]
             for total in step.inputs[unit]
             for term in step.inputs[total]
         )
@@ -243,14 +243,14 @@ class Roles:
     def _is_loss_or_model(self, unit: int) -> bool:
         """Feeding only a metric does not make the loss itself a metric."""
         step = self._step
-        if unit > self._last_backward or step.type(unit) in PLUMBING:
+        if unit > self._last_backward or step.types[unit] in PLUMBING:
             return False
         if self._in_model(unit):
             return True
         if self._passes:
             # Adding two losses leaves no gradient op behind.
             terms = step.inputs[unit]
-            return step.type(unit) in _ADDITIONS and all(t in self._differentiated for t in terms)
+            return step.types[unit] in _ADDITIONS and all(t in self._differentiated for t in terms)
         own_scope = "/" in step.flat.local_names[unit]
         return own_scope and re.search("loss|entropy|error", step.scope(unit), re.I) is not None
 
@@ -263,11 +263,11 @@ class Roles:
         upcoming: Phase | None = None
         for unit in reversed(step.units):
             following[unit] = upcoming
-            if step.type(unit) not in PLUMBING:
+            if step.types[unit] not in PLUMBING:
                 upcoming = phases[unit] or upcoming
         previous: Phase | None = None
         for unit in step.units:
-            if step.type(unit) in PLUMBING:
+            if step.types[unit] in PLUMBING:
                 continue
             if phases[unit] is None:
                 phases[unit] = self._by_position(unit, previous, following[unit])
@@ -297,6 +297,6 @@ class Roles:
                 phases[unit] = phases[step.inputs[unit][0]]
             elif phases[unit] is None and self._in_model(unit):
                 phases[unit] = "forward"
-            is_fed = step.type(unit) in ("_Arg", "Placeholder") and not flat.sources[unit]
+            is_fed = step.types[unit] in ("_Arg", "Placeholder") and not flat.sources[unit]
             if is_fed and phases[unit] == "forward" and unit not in step.flow.handles:
                 phases[unit] = "input"

@@ -28,6 +28,7 @@ class StepSequence:
     flow: Dataflow
     # The ops that are backward by name, with their gradient scope.
     named: dict[int, str]
+    types: list[str]
     units: list[int]
     # The callers that were replaced by their ops.
     opened: set[int]
@@ -42,9 +43,6 @@ class StepSequence:
 
     def scope(self, unit: int) -> str:
         return self.flat.ops[unit].name.rpartition("/")[0]
-
-    def type(self, unit: int) -> str:
-        return self.flat.ops[unit].type
 
 
 def sequence_of(flat: FlatGraph, flow: Dataflow, named: dict[int, str]) -> StepSequence:
@@ -70,14 +68,14 @@ def sequence_of(flat: FlatGraph, flow: Dataflow, named: dict[int, str]) -> StepS
         reads.setdefault(unit_of[index], []).append(variable)
     for index, variables in flow.writes.items():
         writes.setdefault(unit_of[index], []).extend(variables)
-    heavy = {unit_of[i] for i, op in enumerate(flat.ops) if is_heavy(op.type)}
-    sources = {unit_of[i] for i, op in enumerate(flat.ops) if is_data_source(op.type)} - heavy
-    if any(op.type == "IteratorGetNextAsOptional" for op in flat.ops):
-        sources.update(
-            u for u in units if flat.ops[u].type in ("OptionalGetValue", "OptionalHasValue")
-        )
+    types = [op.type for op in flat.ops]
+    heavy_types, source_types = ({*filter(test, set(types))} for test in (is_heavy, is_data_source))
+    heavy = {unit_of[i] for i, op_type in enumerate(types) if op_type in heavy_types}
+    sources = {unit_of[i] for i, op_type in enumerate(types) if op_type in source_types} - heavy
+    if "IteratorGetNextAsOptional" in source_types:
+        sources.update(u for u in units if types[u] in ("OptionalGetValue", "OptionalHasValue"))
     return StepSequence(
-        flat, flow, named, units, opened, inputs, users, reads, writes, heavy, sources
+        flat, flow, named, types, units, opened, inputs, users, reads, writes, heavy, sources
     )
 
 

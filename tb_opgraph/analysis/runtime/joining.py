@@ -44,7 +44,7 @@ class Joiner:
         self._graph_size, self._top_function = len(flat.ops), names.top_function
         self._names = names
         self.joined = Joined(list(flat.ops))
-        self._taken = {op.name for op in flat.ops}
+        self._taken = set(flat.by_name)
         self._present: set[int] = set()
         self._rows: dict[tuple[str, str | None, bool], int] = {}
 

@@ -1,9 +1,11 @@
 """Finds the graph's op behind a name that the runtime gave."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tb_opgraph.analysis.inlining import FlatGraph, Frame
+from tb_opgraph.analysis.naming import TAPE_SCOPE
 
 # A lowered loop or branch numbers each body: "while/body/_1/<name>".
 _BODY_NUMBER = re.compile(r"(/(?:body|cond|then|else|branch\d+))/_\d+(?=/)")
@@ -45,7 +47,7 @@ def rewritten_names(name: str) -> Iterator[str]:
 class NameResolver:
     def __init__(self, flat: FlatGraph, top_function: str | None) -> None:
         self._flat, self.top_function = flat, top_function
-        self._by_name = {op.name: index for index, op in enumerate(flat.ops)}
+        self._by_name = flat.by_name
         self._by_local_name: dict[str, list[int]] = {}
         for frame in flat.frames[1:]:
             for name, index in frame.by_name.items():
@@ -55,16 +57,14 @@ class NameResolver:
         self.model_prefix = ""
 
     def learn_model_prefix(self, names: Sequence[str]) -> None:
-        votes: dict[str, int] = {}
-        for name in names:
-            first, _, rest = name.partition("/")
-            if name in self._by_name:
-                votes[first] = -len(names)
-            elif "/" in rest and rest in self._by_name and first != "gradient_tape":
-                votes[first] = votes.get(first, 0) + 1
-        best = max(votes, key=votes.__getitem__, default="")
-        if votes.get(best, 0) > 0 and not any(n.startswith(f"{best}/") for n in self._by_name):
-            self.model_prefix = f"{best}/"
+        unknown = (name.partition("/") for name in names if name not in self._by_name)
+        votes = Counter(
+            first + "/" for first, _, rest in unknown if "/" in rest and rest in self._by_name
+        )
+        del votes[TAPE_SCOPE]
+        for prefix, _ in votes.most_common(1):
+            if not any(name.startswith(prefix) for name in self._by_name):
+                self.model_prefix = prefix
 
     def candidates(self, name: str, function: str | None = None) -> Sequence[int]:
         """Several, if calls that ran without their prefix hold ops of the same name."""

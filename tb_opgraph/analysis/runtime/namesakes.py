@@ -50,28 +50,26 @@ def _turns(
         return {}
     markers = {namesakes[n]: np.sort(starts[n]) for n in once if len(starts[n]) == count}
     first, last = np.min([*markers.values()], axis=0), np.max([*markers.values()], axis=0)
-    is_marked = {
-        frame: not markers.keys().isdisjoint(_ancestors(flat, frame.caller))
-        for frame in {flat.frame_of[op] for op in namesakes.values()}
-        if frame.role and frame.caller is not None
-    }
+    waiting = _waiting_for(flat, set(markers), max(namesakes.values()))
     turns = {}
     for number, op in namesakes.items():
         turn = np.searchsorted(first, starts[number], "right") - 1
         # After the last marker an op may be the next call's, unless it has to wait for a marker.
-        is_sure = is_marked.get(flat.frame_of[op], False) | (starts[number] <= last[turn])
+        is_sure = (op in waiting) | (starts[number] <= last[turn])
         turns[number] = np.where(is_sure, turn, -1)
     return turns
 
 
-def _ancestors(flat: FlatGraph, index: int) -> set[int]:
-    found: set[int] = set()
-    stack = [index]
-    while stack:
-        if (current := stack.pop()) not in found and flat.frame_of[current] is flat.frame_of[index]:
-            found.add(current)
-            stack += () if flat.ops[current].type in _FOLDED else flat.sources[current]
-    return found
+def _waiting_for(flat: FlatGraph, markers: set[int], last: int) -> set[int]:
+    """The ops that cannot run before a marker has, not even in a loop's first iteration."""
+    waiting = set(markers)
+    for index in range(min(markers), last + 1):
+        passes_on = index not in flat.bodies and flat.ops[index].type not in _FOLDED
+        if passes_on and any(
+            source < index and source in waiting for source in flat.sources[index]
+        ):
+            waiting.add(index)
+    return waiting
 
 
 def _labels_by_calls(

@@ -129,4 +129,5 @@ def _step_name(steps: Steps, order: int, occurrence: int) -> str:
         return f"step {order + 1}"
     # Keras counts from 0 again in each epoch.
     repeat = f" ({occurrence})" if occurrence > 1 else ""
-    return f"{steps.title} {steps.numbers[order]}{repeat}"
+    # The marker that a capture writes has a name of its own, which tells a user nothing.
+    return f"{steps.title.removeprefix('opgraph_')} {steps.numbers[order]}{repeat}"
