@@ -12,7 +12,8 @@ DIFF_FORMAT, DIFF_VERSION = "tb-opgraph-diff", 1
 # From the finest to the coarsest. "timed_ops": a side has no graph, so only ops that ran are known.
 Level = Literal["ops", "timed_ops", "layers", "op_types"]
 Status = Literal["same", "changed", "added", "removed"]
-Verdict = Literal["slower", "faster", "noise", "too_few_steps"]
+# "drift": it moved, but only as far as things that did not change moved too.
+Verdict = Literal["slower", "faster", "noise", "drift", "too_few_steps"]
 Aspect = Literal["type", "shape", "dtype", "attribute", "device", "input", "unpaired_ops"]
 # A "block" is a layer that holds other layers, summed with them.
 Table = Literal["phases", "layers", "blocks", "op_types", "devices", "ops"]

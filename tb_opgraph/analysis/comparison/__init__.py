@@ -16,7 +16,7 @@ from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 
-_NOTABLE_DRIFT = 1.1
+_NOTABLE_DRIFT = 1.15
 
 
 def compare_snapshots(a: Snapshot, b: Snapshot) -> Comparison:
@@ -45,7 +45,8 @@ def compare_snapshots(a: Snapshot, b: Snapshot) -> Comparison:
         ops=tables.ops(),
         findings=[],
     )
-    comparison.findings = [*levels.findings, *_caveats(comparison, levels, tables.clock.drift)]
+    drift = tables.drift.factor if tables.drift else 1.0
+    comparison.findings = [*levels.findings, *_caveats(comparison, levels, drift)]
     comparison.summary = summary(comparison)
     return comparison
 
@@ -74,7 +75,7 @@ def _caveats(comparison: Comparison, levels: Levels, drift: float) -> Iterator[F
         yield Finding(
             "drift",
             f"Layers that did not change take {drift:.2f} times as long in B, typically. "
-            "A row is called slower or faster only beyond such a common shift.",
+            "What moved only as far as they did is called drift.",
             "Unless a setting of the whole step explains it, profile again on an idle machine.",
             "info",
         )

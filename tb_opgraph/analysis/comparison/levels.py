@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from tb_opgraph.analysis.op_types import PLUMBING
 from tb_opgraph.model.capture import EAGER_ATTR
 from tb_opgraph.model.comparison import Level
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.snapshot import Op, Snapshot
 
 RECORD_BOTH = (
     "Record both runs the same way, with their graph and timing:\n"
@@ -30,15 +31,21 @@ class Support:
     def of(snapshot: Snapshot) -> "Support":
         ops = snapshot.ops
         in_graph = [op for op in ops if op.origin == "graph"]
-        sample = in_graph[:: len(in_graph) // 200 + 1]
         return Support(
             graph=bool(in_graph),
             layers=any(op.layer for op in ops),
             phases=bool(in_graph) or any(op.phase == "forward" for op in ops),
             timing=any(op.timing for op in ops),
-            eager=any(op.details.attr(EAGER_ATTR) for op in sample),
+            eager=_ran_eagerly(in_graph),
             xla=_ran_compiled(snapshot),
         )
+
+
+def _ran_eagerly(ops: list[Op]) -> bool:
+    """Goes by the model's ops: a compiled step can have eager ones around it, to fetch a batch."""
+    forward = [op for op in ops if op.phase == "forward" and op.type not in PLUMBING]
+    sample = forward[:: len(forward) // 200 + 1]
+    return 2 * sum(bool(op.details.attr(EAGER_ATTR)) for op in sample) > len(sample)
 
 
 def _ran_compiled(snapshot: Snapshot) -> bool:
@@ -57,6 +64,8 @@ class Levels:
     time: Level | None
     both_graphs: bool
     phases: bool
+    # Both ran eagerly, or as a graph, or compiled.
+    same_runtime: bool
     findings: list[Finding]
 
     @property
@@ -112,4 +121,5 @@ def choose_levels(a: Support, b: Support) -> Levels:
             f"times are compared by {coarse}.",
             "A fusion can also span layers. Phases and the whole step are the safest figures.",
         )
-    return Levels(structure, time, both_graphs, a.phases and b.phases, findings)
+    same_runtime = (a.eager, a.xla) == (b.eager, b.xla)
+    return Levels(structure, time, both_graphs, a.phases and b.phases, same_runtime, findings)

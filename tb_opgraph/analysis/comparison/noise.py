@@ -1,4 +1,4 @@
-"""Tells a real change in time from the spread between steps."""
+"""Tells a real change in time from the spread between steps, and from drift between profiles."""
 
 from dataclasses import dataclass
 
@@ -12,15 +12,16 @@ Samples = NDArray[np.float64]
 Values = NDArray[np.float64]
 
 MIN_STEPS = 3
+MIN_PEERS = 5
+_MAX_BANDS = 8
 # Student's t at 97.5%, by degrees of freedom.
 _DEGREES = np.array([1, 1.5, 2, 3, 4, 5, 7, 10, 20, 60, 1000])
 _CRITICAL_T = np.array([12.71, 6.02, 4.30, 3.18, 2.78, 2.57, 2.36, 2.23, 2.09, 2.00, 1.96])
-_TRIMMED_SHARE = 0.2
-# A shift of all unchanged layers is put down to the machine, but no more than this factor.
-_MAX_DRIFT = 1.5
-_MIN_PEERS = 6
+# In standard deviations of the peers' shifts, and at most this factor.
+_SCATTERS, _MAX_SCATTER = 3.0, np.log(2.0)
 # Exports round to a picosecond; differences are no finer than a nanosecond.
 _DECIMALS = 3
+_VERDICTS: tuple[Verdict, ...] = ("noise", "slower", "faster", "drift")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,32 +33,21 @@ class Tolerance:
     least_us: float = 0.0
 
 
-# For a whole step, whose ops' errors mostly cancel, and for a part of it.
+# The errors of a whole step's ops mostly cancel; those of a part less so.
 WHOLE_STEP = Tolerance(1 / 1.05, 1.05)
-_PART, _LEAST_US = 1.2, 1.0
-
-
-def tolerance_for_parts(peers_a: Samples, peers_b: Samples) -> tuple[Tolerance, float]:
-    """Also the drift: the factor by which the typical peer, a layer that did not change, moved."""
-    drift, margin = 1.0, _PART
-    if len(peers_a) >= _MIN_PEERS:
-        shifts = _Shift(peers_a, peers_b).size
-        middle = float(np.median(shifts))
-        scatter = 1.4826 * float(np.median(np.abs(shifts - middle)))
-        drift = float(np.exp(middle))
-        margin = min(max(margin, float(np.exp(2.5 * scatter))), _MAX_DRIFT)
-    allowed = min(max(drift, 1 / _MAX_DRIFT), _MAX_DRIFT)
-    return Tolerance(min(allowed, 1) / margin, max(allowed, 1) * margin, _LEAST_US), drift
+PART = Tolerance(1 / 1.2, 1.2, least_us=2.0)
 
 
 class _Shift:
-    """Yuen's test on logarithms: noise scales with a time, and a few steps are far off."""
+    """Yuen's test on logarithms: noise scales with a time, and some steps stall."""
 
     def __init__(self, a: Samples, b: Samples) -> None:
         # Keeps the logarithm finite for a step in which the op did not run.
         floor = 0.005 * (np.abs(a).mean(axis=1) + np.abs(b).mean(axis=1))[:, None] + 1e-9
         self._a, self._b = (_trimmed(np.log(np.maximum(side, floor))) for side in (a, b))
+        # The logarithms of B over A, and of how long the thing takes.
         self.size: Values = self._b[0] - self._a[0]
+        self.level: Values = self._b[0] + self._a[0]
 
     def stands_out(self) -> NDArray[np.bool_]:
         (_, error_a, kept_a), (_, error_b, kept_b) = self._a, self._b
@@ -69,26 +59,57 @@ class _Shift:
 
 
 def _trimmed(samples: Samples) -> tuple[Values, Values, int]:
-    """Each row's trimmed mean, its squared standard error, and the number of steps kept."""
+    """Each row's mean without its slowest third, the squared standard error, and the steps kept."""
     count = samples.shape[1]
-    cut = int(count * _TRIMMED_SHARE)
-    kept = count - 2 * cut
-    middle = np.sort(samples, axis=1)[:, cut : count - cut]
-    winsorized = np.clip(samples, middle[:, :1], middle[:, -1:])
+    kept = count - count // 3
+    fastest = np.sort(samples, axis=1)[:, :kept]
+    winsorized = np.minimum(samples, fastest[:, -1:])
     error = winsorized.var(axis=1) * count / max(kept * (kept - 1), 1)
-    return middle.mean(axis=1), error, kept
+    return fastest.mean(axis=1), error, kept
 
 
-def verdicts(a: Samples, b: Samples, tolerance: Tolerance) -> list[Verdict]:
-    """A real change stands out from the spread, and both mean and typical step show it."""
+class Drift:
+    """How far peers, which did not change, moved anyway: a busier machine slows them all.
+
+    It slows costly ops, which need every core, the most. So peers are put in bands by their cost.
+    """
+
+    def __init__(self, peers_a: Samples, peers_b: Samples) -> None:
+        shift = _Shift(peers_a, peers_b)
+        order = np.argsort(shift.level, kind="stable")
+        bands = np.array_split(order, min(max(len(order) // MIN_PEERS, 1), _MAX_BANDS))
+        self._starts = np.array([shift.level[band[0]] for band in bands[1:]])
+        ranges = np.array([_usual_range(shift.size[band]) for band in bands])
+        self._low, self._high = ranges.T
+        self.factor = float(np.exp(np.median(shift.size)))
+
+    def explains(self, shift: _Shift) -> NDArray[np.bool_]:
+        band = np.searchsorted(self._starts, shift.level, side="right")
+        return (self._low[band] <= shift.size) & (shift.size <= self._high[band])
+
+
+def _usual_range(shifts: Values) -> tuple[float, float]:
+    middle = float(np.median(shifts))
+    scatter = 1.4826 * float(np.median(np.abs(shifts - middle)))
+    # The farther all have moved, the less alike they move.
+    margin = np.log(PART.slower) + min(max(_SCATTERS * scatter, abs(middle) / 2), _MAX_SCATTER)
+    return min(middle, 0) - margin, max(middle, 0) + margin
+
+
+def verdicts(
+    a: Samples, b: Samples, tolerance: Tolerance, drift: Drift | None = None
+) -> list[Verdict]:
+    """A real change stands out from the spread, and both the mean and the typical step show it."""
     if min(a.shape[1], b.shape[1]) < MIN_STEPS:
         return ["too_few_steps"] * len(a)
     shift, delta = _Shift(a, b), b.mean(axis=1) - a.mean(axis=1)
     is_real = shift.stands_out() & (np.abs(delta) >= tolerance.least_us)
-    slower = is_real & (delta > 0) & (shift.size > np.log(tolerance.slower))
-    faster = is_real & (delta < 0) & (shift.size < np.log(tolerance.faster))
-    names: tuple[Verdict, ...] = ("noise", "slower", "faster")
-    return [names[code] for code in (slower + 2 * faster).tolist()]
+    codes = np.zeros(len(a), np.intp)
+    codes[is_real & (delta > 0) & (shift.size > np.log(tolerance.slower))] = 1
+    codes[is_real & (delta < 0) & (shift.size < np.log(tolerance.faster))] = 2
+    if drift is not None:
+        codes[(codes > 0) & drift.explains(shift)] = 3
+    return [_VERDICTS[code] for code in codes.tolist()]
 
 
 def means_and_spreads(samples: Samples) -> tuple[list[float], list[float | None]]:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from tb_opgraph.analysis.comparison.changes import ChangeFinder, variable_changes
 from tb_opgraph.analysis.comparison.levels import Levels
 from tb_opgraph.analysis.comparison.matching import Matching
+from tb_opgraph.analysis.comparison.noise import Drift
 from tb_opgraph.analysis.comparison.sides import Operand
 from tb_opgraph.analysis.comparison.times import Clock
 from tb_opgraph.analysis.totals import enclosing_layers
@@ -43,18 +44,34 @@ def by_largest_change(rows: Iterable[AnyRow]) -> list[AnyRow]:
 class Tables:
     def __init__(self, a: Operand, b: Operand, matching: Matching, levels: Levels) -> None:
         self._a, self._b, self._matching, self._levels = a, b, matching, levels
-        self.clock = Clock(a.snapshot, b.snapshot, levels.time is not None)
+        self._clock = Clock(a.snapshot, b.snapshot, levels.time is not None)
         find = ChangeFinder(a, b, matching, levels.both_graphs)
         self._changes = {x: found for x, y in matching.ops.items() if (found := find(x, y))}
         self._partners_in_a = {y: x for x, y in matching.ops.items()}
         self._variable_changes = self._changes_of_variables()
         self._layers = self._layer_pairs(lambda layer: [layer])
-        peers = [
-            pair
-            for pair in self._layers
-            if pair.a and pair.b and not self._layer_changes(pair, [pair.a])
-        ]
-        self.clock.calibrate([pair.ops_a for pair in peers], [pair.ops_b for pair in peers])
+        self._layers_changes = [self._layer_changes(pair, [pair.a]) for pair in self._layers]
+        self._op_drift: Drift | None = None
+        self.drift: Drift | None = None
+        if levels.same_runtime and not self._input_changed():
+            self._measure_drift()
+
+    def _input_changed(self) -> bool:
+        """A larger batch slows every layer, even where the log has no shapes that show it."""
+        return any(
+            x.phase == "input" and change.aspect in ("shape", "dtype")
+            for x, changes in self._changes.items()
+            for change in changes
+        )
+
+    def _measure_drift(self) -> None:
+        ops = [pair for pair in self._matching.ops.items() if pair[0] not in self._changes]
+        ops = [(x, y) for x, y in ops if x.timing and y.timing]
+        self._op_drift = self._clock.drift([(x,) for x, _ in ops], [(y,) for _, y in ops])
+        layers = zip(self._layers, self._layers_changes, strict=True)
+        peers = [pair for pair, changes in layers if pair.a and pair.b and not changes]
+        of_layers = self._clock.drift([p.ops_a for p in peers], [p.ops_b for p in peers])
+        self.drift = of_layers or self._op_drift
 
     def ops(self) -> list[OpRow]:
         if not self._levels.has_ops:
@@ -62,9 +79,10 @@ class Tables:
         pairs: list[tuple[Op | None, Op | None]]
         pairs = [(self._partners_in_a.get(y), y) for y in self._b.ops]
         pairs += [(x, None) for x in self._a.ops if x not in self._matching.ops]
-        times = self.clock.changes(
+        times = self._clock.changes(
             [(x,) if x else () for x, _ in pairs],
             [(y,) if y else () for _, y in pairs],
+            self._op_drift,
             judged=self._levels.time == self._levels.structure,
         )
         rows = []
@@ -80,8 +98,7 @@ class Tables:
         return by_largest_change(rows)
 
     def layers(self) -> list[GroupRow]:
-        changes = [self._layer_changes(pair, [pair.a]) for pair in self._layers]
-        return by_largest_change(self._rows(self._layers, changes))
+        return by_largest_change(self._rows(self._layers, self._layers_changes, self.drift))
 
     def blocks(self) -> list[GroupRow]:
         inside: list[dict[str, list[str | None]]] = [defaultdict(list), defaultdict(list)]
@@ -95,7 +112,7 @@ class Tables:
             if pair.a in inside[0] or pair.b in inside[1]
         ]
         changes = [self._layer_changes(p, [p.a, *inside[0].get(p.a or "", ())]) for p in pairs]
-        return by_largest_change(self._rows(pairs, changes))
+        return by_largest_change(self._rows(pairs, changes, self.drift))
 
     def phases(self) -> list[GroupRow]:
         rows = self._rows_by(lambda op: op.phase) if self._levels.phases else []
@@ -104,7 +121,8 @@ class Tables:
     def op_types(self) -> list[GroupRow]:
         """A fusion's time belongs to what ran: under the Relu that lends its name, it misleads."""
         as_run = self._levels.time is not None
-        return by_largest_change(self._rows_by(lambda op: (as_run and op.ran_as) or op.type))
+        rows = self._rows_by(lambda op: (as_run and op.ran_as) or op.type, self.drift)
+        return by_largest_change(rows)
 
     def devices(self) -> list[GroupRow]:
         sides = self._a.ops, self._b.ops
@@ -118,10 +136,12 @@ class Tables:
     def _is_in_model(self, op: Op) -> bool:
         return op.origin == "graph" or not self._levels.both_graphs
 
-    def _rows_by(self, key: Callable[[Op], str | None]) -> list[GroupRow]:
+    def _rows_by(
+        self, key: Callable[[Op], str | None], drift: Drift | None = None
+    ) -> list[GroupRow]:
         a, b = (_grouped(side.ops, key) for side in (self._a, self._b))
         pairs = _paired(a, b, {name: name for name in a})
-        return self._rows(pairs, [self._op_changes(pair) for pair in pairs])
+        return self._rows(pairs, [self._op_changes(pair) for pair in pairs], drift)
 
     def _layer_pairs(self, groups_of: Callable[[str], list[str]]) -> list[_Pair]:
         if self._levels.structure == "op_types":
@@ -137,8 +157,10 @@ class Tables:
         """Only a graph knows an optimizer op's layer, so without one neither side counts it."""
         return op.layer if self._levels.both_graphs or op.phase != "optimizer" else None
 
-    def _rows(self, pairs: Sequence[_Pair], changes: Sequence[list[Change]]) -> list[GroupRow]:
-        times = self.clock.changes([pair.ops_a for pair in pairs], [pair.ops_b for pair in pairs])
+    def _rows(
+        self, pairs: Sequence[_Pair], changes: Sequence[list[Change]], drift: Drift | None
+    ) -> list[GroupRow]:
+        times = self._clock.changes([p.ops_a for p in pairs], [p.ops_b for p in pairs], drift)
         return [
             GroupRow(a, b, _status(a, b, bool(found)), _listed(found), time, len(xs), len(ys))
             for (a, b, xs, ys), found, time in zip(pairs, changes, times, strict=True)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tb_opgraph.analysis.comparison import noise
-from tb_opgraph.analysis.comparison.noise import Samples, Values
+from tb_opgraph.analysis.comparison.noise import Drift, Samples, Values
 from tb_opgraph.model.comparison import TimeChange
 from tb_opgraph.model.snapshot import Op, Snapshot
 
@@ -53,19 +53,14 @@ class StepTimes:
 class Clock:
     def __init__(self, a: Snapshot, b: Snapshot, comparable: bool) -> None:
         self._a, self._b, self._comparable = StepTimes(a), StepTimes(b), comparable
-        self._tolerance, self.drift = noise.tolerance_for_parts(np.empty((0, 1)), np.empty((0, 1)))
 
-    def calibrate(self, peers_a: Members, peers_b: Members) -> None:
-        """Layers that did not change show how far two profiles differ for no reason."""
+    def drift(self, peers_a: Members, peers_b: Members) -> Drift | None:
         (a, timed_a), (b, timed_b) = self._a.of(peers_a), self._b.of(peers_b)
         both = timed_a & timed_b
-        self._tolerance, self.drift = noise.tolerance_for_parts(a[both], b[both])
+        return Drift(a[both], b[both]) if both.sum() >= noise.MIN_PEERS else None
 
     def changes(
-        self,
-        rows_a: Members,
-        rows_b: Members,
-        judged: bool = True,
+        self, rows_a: Members, rows_b: Members, drift: Drift | None, judged: bool = True
     ) -> list[TimeChange]:
         """A row without a timed op costs nothing in a profiled run: all its time is the change."""
         (a, timed_a), (b, timed_b) = self._a.of(rows_a), self._b.of(rows_b)
@@ -79,7 +74,7 @@ class Clock:
             timed_b[timed].tolist(),
             *noise.means_and_spreads(a),
             *noise.means_and_spreads(b),
-            noise.verdicts(a, b, self._tolerance),
+            noise.verdicts(a, b, noise.PART, drift),
             strict=True,
         )
         for row, in_a, in_b, a_us, a_spread, b_us, b_spread, verdict in columns:
