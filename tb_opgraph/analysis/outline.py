@@ -21,7 +21,7 @@ _SET_UP = ("Random", "Fill", "Mul", "Add", "Sub", "Cast", "TruncatedNormal", "Ke
 _INTERFACE = frozenset({"_Arg", "_Retval", "_DeviceArg", "_DeviceRetval"})
 # The gradient of a matmul or a convolution, by the first two scopes of its name: model and layer.
 _TRAINED_LAYER = re.compile(
-    rf"{TAPE_SCOPE}([^/]+/[^/]+)/(?:.*/)?(?:MatMul|matmul|Einsum|\w*Backprop\w+?)(?:_\d+)?"
+    rf"{TAPE_SCOPE}([^/]+/[^/]+)/(?:.*/)?(?:MatMul|matmul|Einsum|\w*Conv\w+Backprop\w+?)(?:_\d+)?"
 )
 # The share of a graph's trained layers that may leave no trace in its own profile.
 _MAY_BE_PRUNED = 0.25
@@ -53,7 +53,7 @@ class GraphOutline:
     names: NameSet
     # The scopes that hold a matmul or a convolution. Fusion renames ops, and keeps their scope.
     heavy_scopes: NameSet
-    # "<model>/<layer>" of every op, and of the matmuls and convolutions that the top level trains.
+    # "<model>/<layer>" of the matmuls and convolutions, and of those that the top level trains.
     layers: frozenset[str]
     trained_layers: frozenset[str]
     # Equal for two traces of one function, whatever their shapes.
@@ -80,15 +80,17 @@ def outline_graph(
         )
     nodes = [*top, *(node for body in functions.values() for node in body)]
     names = [name for name, _ in nodes]
-    heavy = (name.rpartition("/")[0] for name, op_type in nodes if is_heavy(op_type))
+    heavy = {name for name, op_type in nodes if is_heavy(op_type)}
+    scopes = (name.rpartition("/")[0] for name in heavy)
     return GraphOutline(
         node_count=len(top),
         has_backward=any(map(BACKWARD_FUNCTION.search, functions)) or has_backward_names(names),
         trivial=False,
         names=name_set(names),
-        heavy_scopes=name_set(scope for scope in heavy if scope and "gradient" not in scope),
-        layers=_layers({name.rpartition("/")[0] for name in names}),
-        trained_layers=_trained_layers(name for name, op_type in top if is_heavy(op_type)),
+        heavy_scopes=name_set(scope for scope in scopes if scope and "gradient" not in scope),
+        layers=_layers(heavy),
+        # Outside a model, the two scopes are a layer and its op, whose name a fusion can drop.
+        trained_layers=_trained_layers(name for name, _ in top if name in heavy) - heavy,
         fingerprint=hash(tuple(node for node in top if node[1] not in PLUMBING)),
     )
 
@@ -106,8 +108,8 @@ def _is_set_up(nodes: NamesAndTypes, has_functions: bool) -> bool:
     return not work or (only_set_up and "ReadVariableOp" not in types and any(map(is_write, types)))
 
 
-def _layers(scopes: Iterable[str]) -> frozenset[str]:
-    return frozenset("/".join(s.removeprefix(TAPE_SCOPE).split("/", 2)[:2]) for s in scopes)
+def _layers(names: Iterable[str]) -> frozenset[str]:
+    return frozenset("/".join(n.removeprefix(TAPE_SCOPE).split("/", 2)[:2]) for n in names)
 
 
 def _trained_layers(names: Iterable[str]) -> frozenset[str]:
@@ -148,10 +150,13 @@ def match(graph: GraphOutline, timing: TimingOutline, logged_layers: Set[str]) -
 
 
 def _is_namesake(graph: GraphOutline, timing: TimingOutline, logged_layers: Set[str]) -> bool:
-    """Keras' default names give different models mostly the same op names, but not all layers."""
+    """Keras' default names give different models mostly the same op names, but not all layers.
+
+    A gradient that nothing uses is pruned, as for a frozen layer; its forward ops still run.
+    """
+    if not timing.trained_layers:
+        return False
     models = {layer.partition("/")[0] for layer in graph.layers if "/" in layer}
     trained = {layer for layer in timing.trained_layers if layer.partition("/")[0] in models}
     idle = graph.trained_layers - timing.layers
-    if not timing.trained_layers:
-        return False
     return not trained <= logged_layers or len(idle) > _MAY_BE_PRUNED * len(graph.trained_layers)

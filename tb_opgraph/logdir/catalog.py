@@ -88,7 +88,7 @@ class Catalog:
         items = [item for index in indexes for item in index.items]
         findings = [*(finding for index in indexes for finding in index.findings), *own.findings]
         profiles = own.paired.get(run, [])
-        if parent is not None and parent in self.runs and any(item.graph for item in items):
+        if parent is not None and parent in self.runs and items:
             above = self._profiles_in(parent)
             profiles = [*profiles, *above.paired.get(run, [])]
             # A profile there that cannot be read may be the one that this run lacks.
@@ -131,6 +131,7 @@ class Catalog:
                     timed = self._timed(profile, run, list(below))
                     graphs = graphs_for(timed, list(below))
                     owner = below[graphs[0]] if graphs else run
+                owner = owner if graphs else self._eager_keras_run(run) or run
             except LogError as error:
                 found.findings.append(reasons.unread(error, "Its times are not shown."))
             else:
@@ -145,6 +146,13 @@ class Catalog:
                 captured = notes_by_graph(items := self._items(child))
                 below.update({g: child for g in distinct_graphs(items) if g not in captured})
         return below
+
+    def _eager_keras_run(self, parent: str) -> str | None:
+        """With run_eagerly, Keras 2 logs only the layers into `train`: no names to pair by."""
+        run = f"{parent}/train".removeprefix("./")
+        items = self._items(run) if run in self.runs else []
+        has_graph = any(item.graph and not item.graph.trivial for item in items)
+        return run if not has_graph and any(item.kind == "keras_model" for item in items) else None
 
     def _timed(self, profile: ProfileFiles, run: str, graphs: Sequence[Item]) -> Timed:
         timed = self._outlines.of(profile)

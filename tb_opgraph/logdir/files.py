@@ -152,13 +152,14 @@ def _remote(url: str) -> tuple[Any, str]:
     import fsspec  # slow to import, and most logdirs are local
 
     scheme = url.partition("://")[0]
+    # fsspec takes "::" for a chain of file systems; here it can only be part of a name.
+    start = url.partition("::")[0].rstrip("/") if "::" in url else url
     try:
-        # fsspec takes "::" for a chain of file systems; here it can only be part of a name.
-        system = fsspec.core.url_to_fs(url.partition("::")[0])[0]
+        system, path = fsspec.core.url_to_fs(start)
     except ImportError as error:
         remedy = f"pip install {_PACKAGES[scheme]}" if scheme in _PACKAGES else error
         raise AccessError(f"{url}: reading {scheme}:// needs another package: {remedy}") from None
-    return system, system._strip_protocol(url)
+    return system, path + url[len(start) :]
 
 
 @contextlib.contextmanager

@@ -53,18 +53,17 @@ def _adds_ops(other: Item, best: Item, timed: Timed) -> bool:
 def _closest(graphs: list[Item], wall_time: float | None) -> Item:
     """The last graph written before the profile; else the first one after it."""
     graphs = sorted(graphs, key=lambda item: (item.wall_time, item.kind == "function_graph"))
+    # A trace can also hold the functions of earlier trainings, before its own.
+    graphs = list({item.wall_time: item for item in graphs}.values())
     if wall_time is None:
         return graphs[-1]
     before = [item for item in graphs if item.wall_time <= wall_time]
     after = graphs[len(before) :]
+    if not before or not after:
+        return before[-1] if before else after[0]
     # Keras and trace_export write the graph once the profiled step is over.
-    if (
-        before
-        and after
-        and after[0].wall_time - wall_time < (wall_time - before[-1].wall_time) / 10
-    ):
-        return after[0]
-    return before[-1] if before else after[0]
+    just_after = after[0].wall_time - wall_time < (wall_time - before[-1].wall_time) / 10
+    return after[0] if just_after else before[-1]
 
 
 def folder_times(names: Sequence[str], graph_times: Sequence[float]) -> dict[str, float]:

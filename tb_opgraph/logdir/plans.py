@@ -70,7 +70,8 @@ def plan_snapshots(items: Sequence[Item], profiles: Sequence[PairedProfile]) -> 
     models = [item for item in items if item.kind == "keras_model"]
     timed: list[Plan] = []
     for profile in profiles:
-        for graph in profile.graphs or [None]:
+        owners: Sequence[Item | None] = profile.graphs
+        for graph in owners or [None]:
             plan = _with_timing(
                 plans.get(graph) if graph else None, profile.files.name, profile.timed
             )
@@ -94,7 +95,10 @@ def plan_snapshots(items: Sequence[Item], profiles: Sequence[PairedProfile]) -> 
 def _rank(plan: Plan) -> tuple[object, ...]:
     info = plan.info
     kind = not info.trivial, info.has_backward, info.has_timing
-    return *kind, info.wall_time or 0.0, info.node_count or 0
+    # Of the functions that share a profile, each counts its backward ops; not each holds them.
+    trains = bool(plan.graph and plan.graph.graph and plan.graph.graph.has_backward)
+    position = plan.graph.position if plan.graph else 0
+    return *kind, info.wall_time or 0.0, trains, info.node_count or 0, position
 
 
 def _model_for(plan: Plan, models: Sequence[Item]) -> Item:
@@ -122,7 +126,7 @@ def _graph_plans(graphs: Sequence[Item], notes: dict[Item, Item]) -> dict[Item, 
             wall_time=item.wall_time,
             trivial=outline.trivial,
         )
-        count = traces[function] if (function := _function_of(item)) else 0
+        count = traces[traced] if (traced := _function_of(item)) else 0
         findings = (_retraced(count),) if count >= _MANY_TRACES else ()
         plans[item] = Plan(info, item, notes.get(item), findings=findings)
     return plans

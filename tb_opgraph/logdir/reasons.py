@@ -41,9 +41,7 @@ def no_log_files(where: str) -> Finding:
 
 
 def profiles_of_other_runs(run: str, owners: Sequence[str]) -> Finding:
-    message = (
-        f"The profiles in run {run!r} belong to the graphs of {listed(list(map(repr, owners)))}."
-    )
+    message = f"The profiles in run {run!r} belong to the run {listed(list(map(repr, owners)))}."
     return Finding("profiles_of_other_runs", message, "Open that run.", "info")
 
 
@@ -69,11 +67,14 @@ def no_step(run: str, kinds: Sequence[str], record_count: int) -> Finding:
             "the model ran eagerly."
         )
         return Finding("empty_graph", message, advice.CAPTURE)
-    message = (
-        f"Run {run!r} has {record_count:,} event{'s' * (record_count != 1)}, and no graph or "
-        "profile that can be shown. Keras 3's TensorBoard callback logs no op graph, and "
-        "nothing at all of a subclassed model."
+    cause = (
+        "Keras' TensorBoard callback logs those only for the run `train`."
+        if run.endswith("validation")
+        else "Writing summaries logs neither. Keras 3's TensorBoard callback logs no op graph "
+        "either, and nothing at all of a subclassed model."
     )
+    events = f"{record_count:,} event{'s' * (record_count != 1)}"
+    message = f"Run {run!r} has {events}, and no graph or profile. {cause}"
     return Finding("no_graph_logged", message, advice.CAPTURE)
 
 

@@ -34,7 +34,7 @@ class Content:
     body: Any = None
     # The GraphDefs that the runtime made of it.
     runtime_graphs: Sequence[Any] = ()
-    # Equal for two graphs that were logged with the same bytes. None inside a trace.
+    # Equal for two copies of one graph. None inside a trace.
     digest: int | None = None
 
 
@@ -52,15 +52,20 @@ def read_contents(path: str, record: bytes) -> list[Content]:
     time = event.wall_time if 0 <= event.wall_time < _LAST_DATE_S else 0.0
     match event.WhichOneof("what"):
         case "graph_def":
-            graph = parse_proto(path, graph_pb2.GraphDef, data := event.graph_def)
-            return [Content("graph", "graph", time, graph, digest=hash(data))]
+            graph = parse_proto(path, graph_pb2.GraphDef, event.graph_def)
+            return [Content("graph", "graph", time, graph, digest=_digest(graph))]
         case "meta_graph_def":
-            meta = parse_proto(path, meta_graph_pb2.MetaGraphDef, data := event.meta_graph_def)
-            return [Content("meta_graph", "graph", time, meta.graph_def, digest=hash(data))]
+            graph = parse_proto(path, meta_graph_pb2.MetaGraphDef, event.meta_graph_def).graph_def
+            return [Content("meta_graph", "graph", time, graph, digest=_digest(graph))]
         case "tagged_run_metadata":
             tagged = event.tagged_run_metadata
             return list(_run_metadata(path, tagged.tag, time, tagged.run_metadata))
     return [content for value in event.summary.value for content in _summary(path, value, time)]
+
+
+def _digest(graph: Any) -> int:
+    """TensorFlow writes the attributes of one graph in another order each time."""
+    return hash(graph.SerializeToString(deterministic=True))
 
 
 def _summary(path: str, value: Any, time: float) -> list[Content]:

@@ -57,7 +57,7 @@ class _Record:
 
     def maybe(self, name: str, kind: type[Value]) -> Value | None:
         value = self._value.get(name)
-        if type(value) in (int, float) and not _is_usable(value):
+        if isinstance(value, int | float) and not _is_usable(value):
             raise self.wrong(name)
         if value is None or type(value) is kind:
             return value
@@ -75,6 +75,13 @@ class _Record:
         if value is None:
             raise self.wrong(name)
         return value
+
+    def amount(self, name: str) -> int | None:
+        """A product of sizes, which is written as a float once it is past 64 bits."""
+        value = self._value.get(name)
+        if isinstance(value, float) and 1 << 63 <= value < math.inf:
+            return int(value)
+        return self.maybe(name, int)
 
     def choice(self, name: str, options: Any, default: Any = ...) -> Any:
         value = self.maybe(name, str)
@@ -196,14 +203,17 @@ def _op(record: _Record, step_count: int) -> Op:
         fate=record.choice("fate", Fate, None),
         ran_as=record.maybe("ran_as", str),
         fused_into=record.maybe("fused_into", str),
-        timing=timing and _timing(timing, step_count),
+        timing=_timing(timing, step_count) if timing else None,
         variable=record.maybe("variable", str),
-        source=source
-        and Source(source.get("file", str), source.get("line", int), source.maybe("function", str)),
-        flops=record.maybe("flops", int),
-        output_bytes=record.maybe("output_bytes", int),
+        source=_source(source) if source else None,
+        flops=record.amount("flops"),
+        output_bytes=record.amount("output_bytes"),
         peak_memory_bytes=record.maybe("peak_memory_bytes", int),
     )
+
+
+def _source(record: _Record) -> Source:
+    return Source(record.get("file", str), record.get("line", int), record.maybe("function", str))
 
 
 def _timing(record: _Record, step_count: int) -> Timing:
@@ -238,7 +248,7 @@ def _variable(record: _Record) -> Variable:
         record.maybe("trainable", bool),
         record.maybe("dtype", str),
         record.shape("shape"),
-        record.maybe("parameters", int),
+        record.amount("parameters"),
     )
 
 
@@ -262,6 +272,6 @@ def _transfer(record: _Record) -> Transfer:
         record.maybe("tensor", str),
         record.maybe("op", str),
         record.maybe("count", int),
-        record.maybe("total_bytes", int),
+        record.amount("total_bytes"),
         record.maybe("total_us", float),
     )

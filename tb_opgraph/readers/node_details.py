@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 from tensorboard.compat.proto import types_pb2
 
+from tb_opgraph.model.capture import EAGER_ATTR
 from tb_opgraph.model.graph import Output
 
 MAX_LISTED_ELEMENTS = 16
@@ -25,7 +26,9 @@ _VALUE_FIELDS = {
     "int32": "int_val", "int16": "int_val", "int8": "int_val", "uint8": "int_val",
 }  # fmt: skip
 # Private attributes that say something a user cares about.
-_SHOWN_PRIVATE = frozenset({"_gradient_op_type", "_user_specified_name", "_XlaMustCompile"})
+_SHOWN_PRIVATE = frozenset(
+    {"_gradient_op_type", "_user_specified_name", "_XlaMustCompile", EAGER_ATTR}
+)
 
 
 @functools.cache
@@ -161,6 +164,18 @@ class ProtoDetails:
             )
             for index in range(max(len(dtypes), len(shapes)))
         ]
+
+    @property
+    def fingerprint(self) -> bytes | None:
+        """Equal for nodes of equal type and attributes, and far cheaper than decoding them."""
+        if self._extra is not None:
+            return None
+        bare = type(self._node)()
+        bare.CopyFrom(self._node)
+        for field in ("name", "input", "experimental_debug_info"):
+            bare.ClearField(field)
+        data: bytes = bare.SerializeToString(deterministic=True)
+        return data
 
     def first_index_of(self, output_name: str) -> int:
         """Where a named output starts among all outputs; 0 for an op type that is not known."""

@@ -1,0 +1,86 @@
+"""Large logdirs cost only what is asked of them. Work is counted in bytes and calls."""
+
+import os
+from unittest import mock
+
+import pytest
+
+import tb_opgraph
+from tb_opgraph.logdir import Logdir, items, loading
+from tests.support.event_files import (
+    EVENTS,
+    graph,
+    graph_event,
+    image_event,
+    node,
+    scalar_event,
+    small_graph,
+    write_events,
+)
+from tests.support.read_counts import counted_reads
+
+
+@pytest.fixture
+def many_runs(tmp_path):
+    for number in range(500):
+        write_events(tmp_path / f"run{number}", graph_event(small_graph()), scalar_event(0))
+    return Logdir.at(str(tmp_path))
+
+
+def test_finding_runs_opens_no_file_and_being_active_stops_at_the_first(many_runs):
+    with counted_reads() as read, mock.patch.object(os, "scandir", wraps=os.scandir) as scandir:
+        assert many_runs.has_log_files()
+        assert scandir.call_count == 2
+        assert len(many_runs.runs()) == 500
+    assert not read
+
+
+def test_listing_analyses_no_graph_and_a_reload_reads_nothing_old(many_runs):
+    with mock.patch.object(loading, "build_snapshot") as analyse:
+        assert all(many_runs.listing(run).default for run in many_runs.runs())
+    analyse.assert_not_called()
+    with counted_reads() as read:
+        many_runs.refresh()
+        assert all(many_runs.listing(run).default for run in many_runs.runs())
+    assert not read
+
+
+def test_the_default_run_is_chosen_from_the_newest_few(many_runs, tmp_path):
+    with counted_reads() as read:
+        assert many_runs.default_run()
+    assert read[EVENTS] < 40 * (tmp_path / "run0" / EVENTS).stat().st_size
+
+
+def test_images_are_skipped_and_a_reload_reads_only_what_is_new(tmp_path):
+    steps = [scalar_event(step) * 10 + image_event(step, 500_000) for step in range(60)]
+    path = write_events(tmp_path, *steps[:30], graph_event(small_graph()), *steps[30:])
+    logdir = Logdir.at(str(tmp_path))
+    with counted_reads() as read:
+        first = logdir.snapshot(".")
+    assert read[EVENTS] < path.stat().st_size / 5
+    new = scalar_event(60) * 100 + graph_event(small_graph("second"), wall_time=1.8e9)
+    with path.open("ab") as file:
+        file.write(new)
+    with counted_reads() as read:
+        logdir.refresh()
+        assert logdir.snapshot(".", "graph") is first
+        assert "second/dense/MatMul" in logdir.snapshot(".").ops_by_name
+    assert len(new) <= read[EVENTS] < len(new) + 500
+
+
+def test_listing_and_opening_parse_a_record_once(run):
+    with mock.patch.object(items, "read_contents", wraps=items.read_contents) as parse:
+        assert tb_opgraph.load(run).profiled_steps
+    assert parse.call_count == 1
+
+
+def test_large_constants_count_towards_the_cache_bound(tmp_path, monkeypatch):
+    monkeypatch.setenv("TB_OPGRAPH_CACHE_MIB", "8")
+    weights = {"value": {"tensor": {"dtype": 1, "tensor_content": bytes(4 << 20)}}}
+    for run in "ab":
+        write_events(tmp_path / run, graph_event(graph(node("c", "Const") | {"attr": weights})))
+    logdir = Logdir.at(str(tmp_path))
+    first = logdir.snapshot("a")
+    assert logdir.snapshot("a") is first
+    logdir.snapshot("b")
+    assert logdir.snapshot("a") is not first
