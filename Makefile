@@ -3,6 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 PORT ?= 6006
 
+# Without bytecode, every process that a test starts would compile TensorFlow anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-oldest lint bundle check-bundle browser bench
 
 ## Train small models on generated data, and open them in TensorBoard.

@@ -37,6 +37,7 @@ setup(
             "ruff",
             "types-protobuf",
             "types-regex",
+            "uv",
         ],
     },
     entry_points={

@@ -31,17 +31,21 @@ _METRIC = re.compile(r"^(metrics?|accuracy|\w*summar\w+|save|assert\w*)(_\d+)?/"
 _GRADIENT_TYPE = re.compile(r"Grad(V\d|Ex)?$|BackpropFilter")
 _JAX_TRANSFORM = re.compile(r"(?:transpose|jvp|vmap|checkpoint|remat\w*|custom_\w+)\((.*)\)$")
 # The names that TensorFlow gives to ops by default, which a tape also uses as scopes.
+_SINGLE_OP = re.compile("matmul|depthwise|mul|sub|truediv|div_no_nan|pow|transpose")
 _OP_NAME = re.compile(
-    r"([A-Z][a-z0-9]+){2,}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu|Gelu|Einsum|Reshape|Squeeze"
-    r"|matmul|convolution|depthwise|separable_conv2d|conv\d?d?_transpose|einsum|Tensordot|while"
-    r"|batchnorm|moments|mul|sub|truediv|div_no_nan|pow|transpose|strided_slice|stateless_dropout"
-    r"|(stateless_)?random_(uniform|normal)|TensorArray\w+|cond|gradients"
+    rf"{_SINGLE_OP.pattern}|([A-Z][a-z0-9]+){{2,}}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu"
+    r"|Gelu|Einsum|Reshape|Squeeze|Tensordot|convolution|separable_conv2d|conv\d?d?_transpose"
+    r"|einsum|while|cond|batchnorm|moments|strided_slice|stateless_dropout"
+    r"|(stateless_)?random_(uniform|normal)"
 )
 # TensorFlow 1 names a copy after the op that makes its tensor.
 _COPIED_EDGE = re.compile(r"^edge_\d+_")
 _GRAPPLER_MARK = re.compile(r"(ArithmeticOptimizer|ConstantFolding)/|-\d+-[\w-]+-LayoutOptimizer$")
 # "add" can be a layer too, but not one that reads a variable.
 _READ_FOR_ADD = re.compile(r"/add(_\d+)?/(?=ReadVariableOp|Cast)")
+# A tape's scope starts the name, but for the loop or branch around it.
+_TAPE = re.compile(rf"(?:.*\b(?:while|body|cond|then|else)(?:_\d+)?/)?(?:{TAPE_SCOPE})+")
+_GRADIENT_HELPERS = ("AddN", "Fill", "zeros", "grad_ys", "Shape", "VariableShape", "ones")
 _ONEDNN = re.compile("^_Mkl(Native)?")
 _CONTAINER = re.compile(r"/(?:body|cond|then|else)/|(?:^|/)\w*PartitionedCall(?:_\d+)?/")
 
@@ -77,6 +81,11 @@ def apply_name_rules(ops: Sequence[Op], labels: Mapping[int, Label], model_prefi
             forward.setdefault(name, op)
     scopes = ScopeLayers(forward)
     known = {scope for op in forward.values() for scope in enclosing_layers(op.layer)}
+    # The scope of a single op holds nothing but its constants and reads: else it is a layer.
+    with_work = {name.rpartition("/")[0] for name, op in forward.items() if op.type not in PLUMBING}
+    known.update(
+        scope for scope in with_work if _SINGLE_OP.fullmatch(unnumbered(scope.rpartition("/")[2]))
+    )
     for index, label in labels.items():
         op = ops[index]
         if "(" in label.name:
@@ -111,12 +120,12 @@ def _forward_of(name: str) -> _Target | None:
         end += symbolic.end()
     if end and (suffix := GRAD_SUFFIX.search(name, end)):
         return _Target(name[end : suffix.start()], True)
-    if end and name[end:].startswith(("AddN", "Fill", "zeros", "grad_ys", "Shape", "ones")):
-        around = name[:end].removeprefix(TAPE_SCOPE).rpartition("gradients")[0]
+    if end and name[end:].startswith(_GRADIENT_HELPERS):
+        around = name[:end].removeprefix(TAPE_SCOPE).partition("gradients")[0]
         return _Target(around.rstrip("/"), False)
-    if f"/{TAPE_SCOPE}" not in f"/{name}":
+    if not (tape := _TAPE.match(name)):
         return None
-    scope = name.rpartition(TAPE_SCOPE)[2].rpartition("/")[0]
+    scope = name[tape.end() :].rpartition("/")[0]
     # An accumulator repeats the loop's scope inside the loop's own.
     return _Target(scope.partition("/while/")[0] if name.endswith("/accumulator") else scope, False)
 
@@ -165,10 +174,15 @@ def _caller_layer(name: str) -> str | None:
 
 def _without_op_names(layer: str | None, known: set[str]) -> str | None:
     """An op that was fused or never timed is not there to show that a scope is its own."""
-    if layer is None or layer in known:
-        return layer
+    for outer in enclosing_layers(layer):
+        if outer in known:
+            return outer or None
+        if not _OP_NAME.fullmatch(unnumbered(outer.rpartition("/")[2])):
+            break
+    if not layer:
+        return None
     first, *rest = layer.split("/")
-    while rest and unnumbered(first) in ("while", "cond", "gradients"):
+    while rest and unnumbered(first) in ("while", "cond"):
         first, *rest = rest
     kept = [part for part in rest if not _OP_NAME.fullmatch(unnumbered(part))]
     is_op = not rest and _OP_NAME.fullmatch(unnumbered(first))

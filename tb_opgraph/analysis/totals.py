@@ -114,6 +114,9 @@ def layer_tree(snapshot: Snapshot) -> dict[str, Layer]:
             path.append(layers[scope])
         return path
 
+    # Variables and constants come first in a graph, and would put the layers out of order.
+    for name in dict.fromkeys(op.layer for op in snapshot.ops if op.inputs):
+        path_to(name)
     for (name, phase), total in totals_by(snapshot.ops, lambda op: (op.layer, op.phase)).items():
         path = path_to(name)
         path[-1].own.include(total)

@@ -50,12 +50,20 @@ def trim_profile(data: bytes) -> TrimmedProfile:
     for plane in space.planes:
         if launches and plane.name.startswith("/device:"):
             _cut_kernels(plane, launches)
+        _drop_options(plane)
     redact_programs(space)
     return TrimmedProfile(space.SerializeToString(), runs, _batch_bytes(host))
 
 
 def _ids(metadata: Any, is_wanted: Callable[[str], bool]) -> set[int]:
     return {number for number, entry in metadata.items() if is_wanted(entry.name)}
+
+
+def _drop_options(plane: Any) -> None:
+    """They name the temporary folder that the profile was first written to."""
+    options = _ids(plane.stat_metadata, "profile_options".__eq__)
+    for stat in [stat for stat in plane.stats if stat.metadata_id in options]:
+        plane.stats.remove(stat)
 
 
 def _numbers(event: Any, stat_ids: set[int]) -> Iterator[int]:

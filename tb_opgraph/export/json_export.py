@@ -42,6 +42,12 @@ def json_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator
     yield b"}\n"
 
 
+def to_dict(snapshot: Snapshot) -> dict[str, Any]:
+    """The snapshot's export, as `json.load` would give it."""
+    export: dict[str, Any] = orjson.loads(b"".join(json_chunks(snapshot)))
+    return export
+
+
 def _sections(snapshot: Snapshot, ops: Sequence[Op]) -> Iterator[tuple[str, Any]]:
     yield "variables", snapshot.variables
     yield "findings", snapshot.findings

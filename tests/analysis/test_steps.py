@@ -10,8 +10,8 @@ from tb_opgraph.analysis.totals import layer_tree
 from tests.support import steps, truth
 
 HEAVY = re.compile("MatMul|Conv|Einsum")
-# Keras 2 runs these recurrent layers under the same names, and no data edge orders them.
-SHARED_NAMES = () if steps.KERAS_3 else ("recurrent", "two_rounds_with_loops")
+# Keras 2 runs these recurrent layers under the same names, which order only partly tells apart.
+SHARED_NAMES = () if steps.KERAS_3 else ("recurrent", "two_rounds_with_loops", "stacked_recurrent")
 every_step = pytest.mark.parametrize("kind", steps.STEPS)
 
 
@@ -91,8 +91,9 @@ def test_no_time_is_lost_or_counted_twice(logged, kind):
 def test_matmuls_and_convolutions_are_joined_to_the_graph(logged, kind):
     snapshot, _ = logged(kind)
     outside = [op for op in snapshot.ops if op.origin != "graph" and HEAVY.search(op.type)]
-    assert bool(outside) == (kind in SHARED_NAMES)
-    assert ("shared_names" in {f.code for f in snapshot.findings}) >= (kind in SHARED_NAMES)
+    explained = [name for f in snapshot.findings if f.code == "shared_names" for name in f.ops]
+    assert bool(explained) == (kind in SHARED_NAMES)
+    assert [op.name for op in outside if op.name not in explained] == []
 
 
 @every_step

@@ -1,8 +1,7 @@
-import shutil
-
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.chromium import launch_chromium
 from tests.support.page_logs import page_logs  # noqa: F401
 from tests.support.tab import Tab, tab_url
 from tests.support.tensorboard_server import tensorboard
@@ -12,10 +11,8 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="session")
 def browser():
-    """Chromium from PATH, or else the one that Playwright installed."""
-    found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=next(found, None))
+        chromium = launch_chromium(playwright)
         yield chromium
         chromium.close()
 

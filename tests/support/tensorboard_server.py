@@ -17,10 +17,10 @@ WITHOUT_TENSORFLOW = (
 
 
 @contextmanager
-def tensorboard(*arguments, with_tensorflow=False):
+def tensorboard(*arguments, with_tensorflow=False, python=sys.executable):
     """Yields its URL, which ends in a slash."""
     program = ["-m", "tensorboard.main"] if with_tensorflow else ["-c", WITHOUT_TENSORFLOW]
-    command = [sys.executable, *program, "--host=127.0.0.1", "--port=0", *map(str, arguments)]
+    command = [python, *program, "--host=127.0.0.1", "--port=0", *map(str, arguments)]
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "output")
         with log.open("wb") as output:
