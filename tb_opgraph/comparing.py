@@ -3,6 +3,7 @@
 import os
 
 from tb_opgraph.analysis.comparison import compare_snapshots
+from tb_opgraph.logdir.loading import paused_collector
 from tb_opgraph.model.comparison import Comparison
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.opening import load
@@ -17,4 +18,5 @@ def compare(
     Raises `LogError` for unusable input.
     """
     first, second = (side if isinstance(side, Snapshot) else load(side) for side in (a, b))
-    return compare_snapshots(first, second)
+    with paused_collector():
+        return compare_snapshots(first, second)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
-from tb_opgraph.analysis.comparison import compare_snapshots
 from tb_opgraph.analysis.comparison.wording import describe
+from tb_opgraph.comparing import compare
 from tb_opgraph.export.diff_csv import diff_csv_chunks
 from tb_opgraph.export.diff_json import diff_json_chunks, head_record, row_record, time_record
 from tb_opgraph.model.comparison import TABLES, Comparison, GroupRow, OpRow, Row
@@ -38,7 +38,7 @@ def _against(b: Snapshot, baseline: "weakref.ref[Snapshot]") -> Comparison:
     """Kept with B, so that one baseline can have many. The caller keeps the baseline alive."""
     a = baseline()
     assert a is not None
-    return compare_snapshots(a, b)
+    return compare(a, b)
 
 
 def _compare(query: Query, a: Snapshot, b: Snapshot) -> Comparison:

@@ -23,7 +23,7 @@ COSTLY_LAYER, COSTLY_FACTOR = "probe", 4
 
 
 def build(keras, kind, factor):
-    """With `factor`, the layer `probe` is that many times as wide or as often run. The rest stays."""
+    """With `factor`, `probe` has a larger kernel, or runs that many times. The rest stays."""
     layers = keras.layers
     if kind == "cnn":
         items = [layers.Conv2D(16, 3, padding="same")]

@@ -7,7 +7,7 @@ from tb_opgraph.analysis.comparison.matching import Matching
 from tb_opgraph.analysis.comparison.sides import Operand
 from tb_opgraph.analysis.comparison.traits import Traits, settled
 from tb_opgraph.model.comparison import Change
-from tb_opgraph.model.device_names import is_accelerator, may_be_same_device
+from tb_opgraph.model.device_names import is_accelerator, may_be_same_device, short_device
 from tb_opgraph.model.snapshot import Op, Variable, producer
 
 Shape = tuple[int | None, ...] | None
@@ -76,6 +76,18 @@ def variable_changes(x: Variable, y: Variable) -> Iterator[Change]:
     # The smaller name, so that it does not depend on which side is A.
     role = min(each.name.rpartition("/")[2] for each in (x, y))
     return _tensor_changes(role, (x.dtype, y.dtype), (x.shape, y.shape))
+
+
+def placement_changes(xs: Sequence[Op], ys: Sequence[Op], both_graphs: bool) -> list[Change]:
+    """For a layer whose ops cannot be paired."""
+    one, other = (
+        sorted(map(short_device, {op.device for op in ops if op.device and op.timing}))
+        for ops in (xs, ys)
+    )
+    is_known = one and other and (both_graphs or any(map(is_accelerator, one + other)))
+    if not is_known or one == other:
+        return []
+    return [Change("device", None, " and ".join(one), " and ".join(other))]
 
 
 def _trait_changes(x: Traits, y: Traits, same_type: bool) -> list[Change]:

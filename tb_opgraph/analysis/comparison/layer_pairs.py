@@ -12,7 +12,8 @@ Bag = frozenset[tuple[Hashable, int]]
 
 # Layers whose names have nothing in common must do nearly the same work.
 _RENAMED_LEAF, _RENAMED_BLOCK = 0.75, 0.4
-_SAME_STEM, _SAME_NUMBER = 3.0, 0.01
+# Beside work and sizes, which count 1 each. Links and numbers only tell equal layers apart.
+_SAME_STEM, _SAME_LINKS, _SAME_NUMBER = 3.0, 0.05, 0.001
 
 
 class _Look(NamedTuple):
@@ -20,11 +21,12 @@ class _Look(NamedTuple):
     is_block: bool
     work: Bag
     sizes: Bag
+    links: Bag
 
 
 def _look(layer: Outline) -> _Look:
-    work, sizes = frozenset(layer.work.items()), frozenset(layer.sizes.items())
-    return _Look(layer.stem, bool(layer.children), work, sizes)
+    work, sizes, links = (frozenset(bag.items()) for bag in (layer.work, layer.sizes, layer.links))
+    return _Look(layer.stem, bool(layer.children), work, sizes, links)
 
 
 def _overlap(one: Bag, other: Bag) -> float:
@@ -46,9 +48,9 @@ def pair_layers(a: Mapping[str, Outline], b: Mapping[str, Outline]) -> dict[str,
         needed = _RENAMED_BLOCK if x.is_block or y.is_block else _RENAMED_LEAF
         if x.stem != y.stem and (work < needed or not x.work or x.is_block != y.is_block):
             return 0.0
-        return _SAME_STEM * (x.stem == y.stem) + work + overlap(x.sizes, y.sizes)
+        hints = _SAME_STEM * (x.stem == y.stem) + _SAME_LINKS * overlap(x.links, y.links)
+        return work + overlap(x.sizes, y.sizes) + hints
 
-    # The number in a name only settles what is otherwise a draw.
     align: Aligner[tuple[_Look, str]] = Aligner(
         lambda x, y: (score := likeness(x[0], y[0])) and score + _SAME_NUMBER * (x[1] == y[1]),
         label=lambda item: item[0].stem,
@@ -84,9 +86,9 @@ def pair_layers(a: Mapping[str, Outline], b: Mapping[str, Outline]) -> dict[str,
     # What is left and looks just the same has changed places, or gone into another block.
     left: dict[_Look, deque[Outline]] = defaultdict(deque)
     for y in b.values():
-        left[looks[y]].append(y)
+        left[looks[y]._replace(links=frozenset())].append(y)
     for x in a.values():
-        candidates = left[looks[x]]
+        candidates = left[looks[x]._replace(links=frozenset())]
         while candidates and candidates[0].name in taken:
             candidates.popleft()
         if x.name not in pairs and candidates:

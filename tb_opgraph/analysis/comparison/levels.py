@@ -111,8 +111,8 @@ def choose_levels(a: Support, b: Support) -> Levels:
     time: Level | None = structure
     if not (a.timing and b.timing):
         time = None
-        side = only(not a.timing, not b.timing)
-        note("no_timing", f"{side} has no timing: only the structure is compared.")
+        side = f"{'B' if a.timing else 'A'} has no" if a.timing or b.timing else "neither side has"
+        note("no_timing", f"{side} timing: only the structure is compared.")
     elif a.xla != b.xla and structure == "ops":
         time = by_layer
         note(

@@ -10,7 +10,7 @@ from tb_opgraph.analysis.comparison.levels import Levels
 from tb_opgraph.analysis.comparison.outlines import outline_layers
 from tb_opgraph.analysis.comparison.sequences import Aligner
 from tb_opgraph.analysis.comparison.sides import Operand, comes_first
-from tb_opgraph.analysis.comparison.traits import without_numbers
+from tb_opgraph.analysis.comparison.traits import Traits, without_numbers
 from tb_opgraph.analysis.op_types import PLUMBING
 from tb_opgraph.analysis.scopes import unnumbered
 from tb_opgraph.model.snapshot import Op, Variable
@@ -233,9 +233,18 @@ def _by_layer(names: _Names, op: Op) -> Hashable | None:
 
 def _by_plain_name(names: _Names, op: Op) -> Hashable | None:
     is_layers_own = op.layer is not None and f"{op.layer}/" in op.name
-    if op.origin != "graph" or op.forward_op is not None or is_layers_own:
+    if op.origin != "graph":
+        return None
+    if op.phase == "backward" and _is_shape_arithmetic(names.side.traits[op]):
+        return op.type, unnumbered(op.name.rpartition("/")[2]), "shape"
+    if op.forward_op is not None or is_layers_own:
         return None
     return op.type, without_numbers(op.name)
+
+
+def _is_shape_arithmetic(traits: Traits) -> bool:
+    """TensorFlow works out a reduction's shape once, for the first gradient that needs it."""
+    return bool(traits.outputs) and all(output.dtype == "int32" for output in traits.outputs)
 
 
 def _runtime_by_layer(names: _Names, op: Op) -> Hashable | None:

@@ -20,6 +20,8 @@ class Outline:
     work: Counter[Hashable] = field(default_factory=Counter)
     # Shapes of variables, and attributes and outputs of those ops.
     sizes: Counter[Hashable] = field(default_factory=Counter)
+    # What it takes its inputs from and gives its outputs to, outside itself.
+    links: Counter[Hashable] = field(default_factory=Counter)
 
     @property
     def last_name(self) -> str:
@@ -57,7 +59,25 @@ def outline_layers(
             for layer in paths.get(variable.layer or "", ()):
                 # An insertion changes the next layer's input size, but not its own width.
                 layer.sizes.update([variable.shape, ("width", variable.shape[-1:])])
+    if has_edges:
+        _add_links(ops, paths)
     return layers
+
+
+def _add_links(ops: Sequence[Op], paths: dict[str, list[Outline]]) -> None:
+    forward = {op.name: op for op in ops if op.phase in ("forward", "input") and not op.variable}
+    for op in forward.values():
+        for place, tensor in enumerate(op.inputs):
+            source = forward.get(producer(tensor))
+            if source is None or source.layer == op.layer:
+                continue
+            users, makers = paths.get(op.layer or "", []), paths.get(source.layer or "", [])
+            for layer in users:
+                if layer not in makers:
+                    layer.links["from", makers[-1].stem if makers else None] += 1
+            for layer in makers:
+                if layer not in users:
+                    layer.links["to", users[-1].stem if users else None, place] += 1
 
 
 def _op_role(op: Op) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from tb_opgraph.analysis.comparison.changes import ChangeFinder, variable_changes
+from tb_opgraph.analysis.comparison.changes import ChangeFinder, placement_changes, variable_changes
 from tb_opgraph.analysis.comparison.levels import Levels
 from tb_opgraph.analysis.comparison.matching import Matching
 from tb_opgraph.analysis.comparison.noise import Drift
@@ -48,6 +48,7 @@ class Tables:
         find = ChangeFinder(a, b, matching, levels.both_graphs)
         self._changes = {x: found for x, y in matching.ops.items() if (found := find(x, y))}
         self._partners_in_a = {y: x for x, y in matching.ops.items()}
+        self._edited = self._edited_ops() if levels.has_ops else set()
         self._variable_changes = self._changes_of_variables()
         self._layers = self._layer_pairs(lambda layer: [layer])
         self._layers_changes = [self._layer_changes(pair, [pair.a]) for pair in self._layers]
@@ -179,17 +180,25 @@ class Tables:
         if pair.a is None or pair.b is None:
             return []
         own = [c for layer in layers if layer for c in self._variable_changes.get(layer, ())]
-        return own + self._op_changes(pair)
+        if self._levels.has_ops:
+            return own + self._op_changes(pair)
+        return own + placement_changes(pair.ops_a, pair.ops_b, self._levels.both_graphs)
+
+    def _edited_ops(self) -> set[Op]:
+        """Ops that the runtime makes up follow from the model's, and are no change of their own."""
+        pairs, partners = self._matching.ops, self._partners_in_a
+        edited = {*self._changes, *(pairs[x] for x in self._changes)}
+        edited.update(x for x in self._a.ops if x not in pairs)
+        edited.update(y for y in self._b.ops if y not in partners)
+        return set(filter(self._is_in_model, edited))
 
     def _op_changes(self, pair: _Pair) -> list[Change]:
-        """Ops that the runtime makes up follow from the model's, and are no change of their own."""
-        if not (self._levels.has_ops and pair.a and pair.b):
+        if not (self._edited and pair.a and pair.b):
             return []
-        xs, ys = ([op for op in ops if self._is_in_model(op)] for ops in (pair.ops_a, pair.ops_b))
-        pairs, partners = self._matching.ops, self._partners_in_a
-        involved = dict.fromkeys([*xs, *(partners[y] for y in ys if y in partners)])
-        changes = [change for x in involved for change in self._changes.get(x, ())]
-        counts = sum(x not in pairs for x in xs), sum(y not in partners for y in ys)
+        xs, ys = self._edited.intersection(pair.ops_a), self._edited.intersection(pair.ops_b)
+        partners = {self._partners_in_a[y] for y in ys if y in self._partners_in_a}
+        changes = [change for x in xs | partners for change in self._changes.get(x, ())]
+        counts = sum(x not in self._changes for x in xs), len(ys) - len(partners)
         if any(counts):
             changes.append(Change("unpaired_ops", None, *counts))
         return changes
@@ -224,8 +233,8 @@ def _listed(changes: Sequence[Change]) -> list[Change]:
 
     def rank(change: Change) -> tuple[object, ...]:
         place = _TELLING_FIRST.index(change.aspect) if change.aspect in _TELLING_FIRST else -1
-        name = change.name or ""
-        return place, name.startswith("output"), name, sorted([repr(change.a), repr(change.b)])
+        name, values = change.name or "", [repr(change.a), repr(change.b)]
+        return place, name.startswith("output"), name, sorted(values), values
 
     distinct = {repr(change): change for change in {id(c): c for c in changes}.values()}
     listed = sorted(distinct.values(), key=rank)

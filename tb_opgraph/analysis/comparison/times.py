@@ -1,6 +1,7 @@
 """The time of many rows at once."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,12 +42,13 @@ class StepTimes:
     def of(self, rows: Members) -> tuple[Samples, NDArray[np.bool_]]:
         """Also whether each row has a timed op at all."""
         known = self._places
-        places = [[known[op] for op in ops if op in known] for ops in rows]
-        counts = np.array([len(each) for each in places], np.intp)
+        places = np.array([known.get(op, -1) for op in chain.from_iterable(rows)], np.intp)
+        owners = np.repeat(np.arange(len(rows)), np.array([*map(len, rows)], np.intp))[places >= 0]
+        counts = np.bincount(owners, minlength=len(rows))
         sums, is_timed = np.zeros((len(rows), self._step_count)), counts > 0
         if is_timed.any():
-            times = self._times[[place for each in places for place in each]]
-            sums[is_timed] = np.add.reduceat(times, (np.cumsum(counts) - counts)[is_timed])
+            starts = (np.cumsum(counts) - counts)[is_timed]
+            sums[is_timed] = np.add.reduceat(self._times[places[places >= 0]], starts)
         return sums, is_timed
 
 

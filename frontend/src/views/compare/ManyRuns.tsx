@@ -29,14 +29,14 @@ function Lines({ many, baseline, busy }: { many: Many; baseline: string; busy: b
   ];
   const runColumn = (run: string, help: string, key: string): GridColumn => {
     const label = <span class="clipped">{run}</span>;
-    return { key, label, help, width: 200, grow: 1, numeric: true, sortable: false };
+    return { key, label, help, width: 210, grow: 1, numeric: true, sortable: false };
   };
   const columns = [
     {
       key: "name",
       label: "Phase or layer",
       help: "As named in A",
-      width: 220,
+      width: 190,
       grow: 2,
       sortable: false,
     },

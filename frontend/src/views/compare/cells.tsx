@@ -3,10 +3,11 @@ import { formatTime, UNKNOWN } from "../../format";
 import type { Status, TimeChange, Verdict } from "./types";
 
 const VERDICTS: Record<Verdict, string> = {
-  slower: "slower",
-  faster: "faster",
-  noise: "noise",
-  too_few_steps: "unsure",
+  slower: "Slower, beyond the spread between steps",
+  faster: "Faster, beyond the spread between steps",
+  noise: "Too small a change to tell from the spread between steps",
+  drift: "It moved only as far as layers and ops that did not change",
+  too_few_steps: "Too few steps to rule out noise",
 };
 
 export const isReal = (verdict: Verdict | null) => verdict === "slower" || verdict === "faster";
@@ -30,10 +31,9 @@ export function StatusLabel({ status }: { status: Status }) {
 }
 
 export function VerdictLabel({ verdict }: { verdict: Verdict | null }) {
-  const title = verdict === "too_few_steps" ? "Too few steps to rule out noise" : undefined;
   return (
-    <span class={toneOf(verdict)} title={title}>
-      {verdict ? VERDICTS[verdict] : UNKNOWN}
+    <span class={toneOf(verdict)} title={verdict ? VERDICTS[verdict] : undefined}>
+      {verdict === "too_few_steps" ? "unsure" : (verdict ?? UNKNOWN)}
     </span>
   );
 }

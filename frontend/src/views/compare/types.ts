@@ -3,7 +3,7 @@ import type { Finding, Phase } from "../../api/types";
 
 export type SideName = "a" | "b";
 export type Status = "same" | "changed" | "added" | "removed";
-export type Verdict = "slower" | "faster" | "noise" | "too_few_steps";
+export type Verdict = "slower" | "faster" | "noise" | "drift" | "too_few_steps";
 export type Level = "ops" | "timed_ops" | "layers" | "op_types";
 export type TableName = "layers" | "blocks" | "ops" | "op_types" | "devices";
 

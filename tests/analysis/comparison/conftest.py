@@ -1,0 +1,1 @@
+from tests.support.compare_logs import compare_logs, versions  # noqa: F401
