@@ -60,7 +60,7 @@ class Logdir:
     def refresh(self) -> None:
         with self._lock:
             self._known = self._look()
-        self._snapshots.discard(_lacks_an_unreadable_file)
+        self._snapshots.discard(lambda loaded: loaded.worth_retrying)
 
     def runs(self) -> list[str]:
         return list(self._catalog().runs)
@@ -108,14 +108,8 @@ class Logdir:
         runs = self._finder.all_runs(findings)
         if not runs and not findings:
             findings.append(reasons.no_log_files(files.printable(", ".join(self._roots.values()))))
-        # What a failed listing misses may be back at the next one, and is then not read again.
-        if not any(finding.code == "unreadable_logdir" for finding in findings):
-            self._reader.forget_all_but({file.path for run in runs.values() for file in run.logs})
+        self._reader.expect(file for run in runs.values() for file in run.logs)
         return Catalog(runs, findings, self._reader, self._outlines)
-
-
-def _lacks_an_unreadable_file(loaded: Loaded) -> bool:
-    return any(finding.code == reasons.UNREADABLE_FILE for finding in loaded.snapshot.findings)
 
 
 def _plans(catalog: Catalog, run: str) -> RunPlans:

@@ -18,7 +18,7 @@ from tb_opgraph.logdir.plans import (
     plan_snapshots,
 )
 from tb_opgraph.logdir.runs import ProfileFiles, RunFiles, parent_of
-from tb_opgraph.model.errors import LogError
+from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.readers.profiles import outline_profile
 
@@ -50,16 +50,28 @@ class ProfileOutlines:
     """Outlives a reload, as an `ItemReader` does, so that a profile is outlined once."""
 
     def __init__(self) -> None:
-        self._cache: Cache[Timed] = Cache(
-            lambda: _OUTLINE_BYTES, lambda timed: 1000 + 24 * len(timed.outline.names)
-        )
+        self._cache = Cache(lambda: _OUTLINE_BYTES, _size_of_outline)
 
     def of(self, profile: ProfileFiles) -> Timed:
-        def outline() -> Timed:
-            found = outline_profile(profile_contents(profile))
-            return Timed(outline_timing(found.op_names), found.wall_time)
+        outline = self._cache.get(profile, lambda: _outline(profile))
+        if isinstance(outline, str):
+            raise UnsupportedError(outline)
+        return outline
 
-        return self._cache.get(profile, outline)
+
+def _outline(profile: ProfileFiles) -> Timed | str:
+    """Or why its kind is not read, which unlike damage cannot pass."""
+    try:
+        found = outline_profile(profile_contents(profile))
+    except UnsupportedError as error:
+        return str(error)
+    return Timed(outline_timing(found.op_names), found.wall_time)
+
+
+def _size_of_outline(outline: Timed | str) -> int:
+    if isinstance(outline, str):
+        return len(outline)
+    return 1000 + 24 * len(outline.outline.names) + 100 * len(outline.outline.layers)
 
 
 def _once_each() -> Cache[Value]:

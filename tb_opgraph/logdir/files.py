@@ -51,7 +51,7 @@ class Folder:
     # Relative to the root, with "/" between its parts. The root itself is ".".
     name: str
     files: list[File]
-    # Why it could not be listed.
+    # Why it, or a part of it, could not be listed.
     error: str | None = None
 
 
@@ -100,15 +100,19 @@ def _walk_local(root: str) -> Iterator[Folder]:
         except OSError as error:
             yield Folder(name, [], f"{printable(path)}: {error.strerror}")
             continue
-        files = []
+        files, failure = [], None
         for entry in entries:
-            with contextlib.suppress(OSError):  # it vanished, or is a link to nothing
+            try:
                 if entry.is_file():
                     files.append(File(entry.path, entry.stat().st_size, entry.stat().st_mtime))
                 elif entry.is_dir() and entry.name not in _SKIPPED_FOLDERS:
                     inner = printable(entry.name if name == "." else f"{name}/{entry.name}")
                     (links if entry.is_symlink() else pending).append((inner, entry.path))
-        yield Folder(name, files)
+            except PermissionError as error:
+                failure = f"{printable(entry.path)}: {error.strerror}"
+            except OSError:  # it vanished, or is a link to nothing
+                continue
+        yield Folder(name, files, failure)
 
 
 def _folders_above(root: str) -> set[tuple[int, int]]:

@@ -1,7 +1,7 @@
 """The graphs, step stats and texts in event files: where each is, and its outline."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tb_opgraph.analysis.outline import GraphOutline, TimingOutline, outline_graph, outline_timing
@@ -16,8 +16,8 @@ from tb_opgraph.readers.event_file import Content, Kind, may_hold_content, read_
 from tb_opgraph.readers.graph_def import TEXT_GRAPH_SIZE, names_and_types, parse_graph_text
 from tb_opgraph.readers.records import Span, read_record, scan_records
 
-# The memory that a parsed graph takes, for each byte of its record.
-PARSED_PER_BYTE = 8
+# The memory that a parsed graph takes, for each byte of its record: 4 to 5 were measured.
+PARSED_PER_BYTE = 5
 # Enough to tell a file that grew from one that was replaced: it holds the first event's time.
 _SIGNATURE_SIZE = 64
 _REST_IS_SHOWN = "Everything else in the run is shown."
@@ -71,18 +71,23 @@ class _Reading:
 class ItemReader:
     def __init__(self) -> None:
         self._readings: dict[str, _Reading] = {}
+        self._newest: dict[str, File] = {}
         # Listing a run and then opening its snapshot would else parse a large record twice.
         self._parsed: Cache[tuple[list[Content], int]] = Cache(
             lambda: limits.CACHE_SIZE.value // 4, lambda parsed: PARSED_PER_BYTE * parsed[1]
         )
 
-    def forget_all_but(self, paths: set[str]) -> None:
-        for path in self._readings.copy().keys() - paths:
+    def expect(self, found: Iterable[File]) -> None:
+        """The files of a new listing. What was read of any other is forgotten."""
+        self._newest = {file.path: file for file in found}
+        for path in self._readings.copy().keys() - self._newest.keys():
             del self._readings[path]
 
     def index(self, file: File) -> FileIndex:
         reading = self._readings.setdefault(file.path, _Reading())
         with reading.lock:
+            # A request from before a reload would else take the file for one that shrank.
+            file = self._newest.get(file.path, file)
             if reading.file != file:
                 try:
                     findings = self._read_on(reading, file)

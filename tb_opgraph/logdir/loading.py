@@ -12,7 +12,7 @@ from tb_opgraph.logdir.catalog import profile_contents
 from tb_opgraph.logdir.files import File
 from tb_opgraph.logdir.items import PARSED_PER_BYTE, Item, ItemReader
 from tb_opgraph.logdir.plans import Plan
-from tb_opgraph.logdir.reasons import unread
+from tb_opgraph.logdir.reasons import UNREADABLE_FILE, unread
 from tb_opgraph.model.errors import LimitError, LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import LoggedGraph
@@ -39,6 +39,8 @@ class Loaded:
     snapshot: Snapshot
     # An estimate of the memory that it keeps alive.
     size_bytes: int
+    # A part of it could not be read, and may be readable at the next reload.
+    worth_retrying: bool
 
 
 def load_snapshot(
@@ -47,7 +49,7 @@ def load_snapshot(
     def content(item: Item) -> Content:
         return reader.content(item, logs[item.path])
 
-    findings: list[Finding] = list(plan.findings)
+    findings: list[Finding] = []
     profile: Profile | None = None
     logged: LoggedGraph | None = None
     steps: list[Content] = []
@@ -75,8 +77,9 @@ def load_snapshot(
             snapshot = build_snapshot(run, plan.info.name, logged, profile, layers)
         except LimitError as error:
             raise LimitError(f"{_path(plan.graph)}: {error}" if plan.graph else error) from None
-    snapshot.findings = [*findings, *snapshot.findings]
-    return Loaded(snapshot, _size_in_memory(snapshot, plan))
+    snapshot.findings = [*plan.findings, *findings, *snapshot.findings]
+    worth_retrying = any(finding.code == UNREADABLE_FILE for finding in findings)
+    return Loaded(snapshot, _size_in_memory(snapshot, plan), worth_retrying)
 
 
 def _size_in_memory(snapshot: Snapshot, plan: Plan) -> int:

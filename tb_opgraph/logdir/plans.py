@@ -188,5 +188,6 @@ def _with_unique_names(plans: list[Plan]) -> list[Plan]:
         while name in taken:
             name += "'"
         taken.add(name)
-        unique.append(replace(plan, info=replace(plan.info, name=name)))
+        is_kept = name == plan.info.name
+        unique.append(plan if is_kept else replace(plan, info=replace(plan.info, name=name)))
     return unique

@@ -70,7 +70,7 @@ def no_step(run: str, kinds: Sequence[str], record_count: int) -> Finding:
     cause = (
         "Keras' TensorBoard callback logs those only for the run `train`."
         if run.endswith("validation")
-        else "Writing summaries logs neither. Keras 3's TensorBoard callback logs no op graph "
+        else "Writing summaries logs neither. By default Keras' TensorBoard callback logs no ops "
         "either, and nothing at all of a subclassed model."
     )
     events = f"{record_count:,} event{'s' * (record_count != 1)}"

@@ -2,6 +2,7 @@
 
 import math
 import re
+import reprlib
 from typing import Any, TypeVar, get_args
 
 import numpy as np
@@ -53,7 +54,12 @@ class _Record:
         self._value, self._where = value, where
 
     def wrong(self, name: str) -> _FieldError:
-        return _FieldError(f"{self._where}{'.' * bool(self._where)}{name} is missing or malformed")
+        value = self._value.get(name)
+        problem = "is missing" if value is None else f"cannot be {reprlib.repr(value)}"
+        return _FieldError(f"{self._path(name)} {problem}")
+
+    def _path(self, name: str) -> str:
+        return f"{self._where}.{name}" if self._where else name
 
     def maybe(self, name: str, kind: type[Value]) -> Value | None:
         value = self._value.get(name)
@@ -100,14 +106,19 @@ class _Record:
         return tuple(values)
 
     def shape(self, name: str) -> tuple[int | None, ...] | None:
-        return self.items(name, int, type(None))
+        sizes = self.items(name, int, float, type(None))
+        if sizes is None:
+            return None
+        if any(size % 1 for size in sizes if size):
+            raise self.wrong(name)
+        return tuple(None if size is None else int(size) for size in sizes)
 
     def record(self, name: str) -> "_Record | None":
         value = self._value.get(name)
-        return None if value is None else _Record(value, f"{self._where}.{name}")
+        return None if value is None else _Record(value, self._path(name))
 
     def records(self, name: str) -> list["_Record"]:
-        where = f"{self._where}{'.' * bool(self._where)}{name}"
+        where = self._path(name)
         return [_Record(v, f"{where}[{i}]") for i, v in enumerate(self.maybe(name, list) or ())]
 
 
@@ -118,8 +129,11 @@ def looks_like_export(head: bytes) -> bool:
 
 def read_export(path: str, data: bytes) -> Snapshot:
     not_ours = f"{path} is no event file, graph.pbtxt, profile or tb-opgraph export."
-    if not json_head(data[: 1 << 16]).startswith(b"{"):
-        raise LogError(f"{path} is empty." if not data else not_ours)
+    if not data:
+        raise LogError(f"{path} is empty.")
+    if not (head := json_head(data[: 1 << 16])).startswith(b"{"):
+        start = head[:20].decode(errors="replace")
+        raise LogError(f"{not_ours} It starts with {start!r}." if start else not_ours)
     value = parse_json(path, data)
     if value.get("format") == f"{EXPORT_FORMAT}-diff":
         raise LogError(f"{path} is a comparison of two snapshots, not an export of one.")

@@ -38,9 +38,14 @@ def parse_json(path: str, data: bytes) -> Any:
     # Python writes NaN and lone surrogates, which only its own, hungrier parser reads.
     if len(data) <= _MAX_LENIENT_BYTES:
         with suppress(ValueError, RecursionError):
-            value = json.loads(data)
+            value = json.loads(data, parse_int=_integer)
             return _without_surrogates(value) if _SURROGATE.search(data) else value
     raise LogError(f"{path}: not valid JSON, or cut short ({problem})")
+
+
+def _integer(text: str) -> int | float:
+    """Past 64 bits a float, as the fast parser has it: the JSON writer takes no larger integer."""
+    return int(text) if len(text) < 21 and -(1 << 63) <= int(text) < 1 << 64 else float(text)
 
 
 def json_head(head: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 
 import tb_opgraph
 from tb_opgraph.logdir import Logdir, files
+from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError
+from tb_opgraph.readers.graph_def import TEXT_GRAPH_SIZE
 from tests.support.event_files import (
     event,
     graph,
@@ -213,3 +216,10 @@ def test_limits_name_their_variable_and_can_be_raised(tmp_path, monkeypatch, var
         tb_opgraph.load(tmp_path)
     monkeypatch.setenv(variable, "2")
     assert len(tb_opgraph.load(tmp_path).ops) == 2
+
+
+def test_the_manual_lists_every_limit_with_its_default():
+    manual = (Path(__file__).parents[2] / "docs" / "logs.md").read_text(encoding="utf-8")
+    shared = [each for each in vars(limits).values() if isinstance(each, limits.Limit)]
+    for limit in (*shared, TEXT_GRAPH_SIZE):
+        assert f"| `{limit.variable}` | {limit.default} |" in manual

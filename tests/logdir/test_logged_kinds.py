@@ -302,38 +302,33 @@ def fit(tf, model, logdir, run_eagerly=False, **options):
     callback = tf.keras.callbacks.TensorBoard(str(logdir), **options)
     x, y = np.ones((48, 5), np.float32), np.ones((48, 2), np.float32)
     model.fit(x, y, batch_size=8, validation_split=0.1, callbacks=[callback], verbose=0)
-    return hasattr(tf.keras, "ops")
 
 
 def test_keras_callback(tf, tmp_path):
     from tests.support.training import sequential
 
-    is_keras_3 = fit(tf, sequential(tf), tmp_path)
+    fit(tf, sequential(tf), tmp_path)
     snapshot = tb_opgraph.load(tmp_path)
-    assert (snapshot.run, snapshot.profiled_steps) == ("train", 0)
-    if is_keras_3:
-        assert "keras_layers_only" in codes(snapshot)
-        assert "net/head" in {layer.path for layer in snapshot.keras_layers}
-    else:
-        assert {"forward", "backward", "optimizer"} <= {op.phase for op in snapshot.ops}
+    assert (snapshot.run, snapshot.name, snapshot.profiled_steps) == ("train", "keras layers", 0)
+    assert "keras_layers_only" in codes(snapshot)
+    assert "net/head" in {layer.path for layer in snapshot.keras_layers}
 
 
 def test_keras_callback_with_a_subclassed_model(tf, tmp_path):
     from tests.support.training import subclassed
 
-    if fit(tf, subclassed(tf), tmp_path):
-        with pytest.raises(LogError, match=r"(?s)subclassed model.*tb_opgraph\.Callback"):
-            tb_opgraph.load(tmp_path)
-    else:
-        assert shown(tmp_path, "train")[0].has_backward
+    fit(tf, subclassed(tf), tmp_path)
+    with pytest.raises(LogError, match=r"(?s)subclassed model.*tb_opgraph\.Callback"):
+        tb_opgraph.load(tmp_path)
 
 
 def test_keras_callback_with_profile_batch(tf, tmp_path):
     from tests.support.training import sequential
 
-    is_keras_3 = fit(tf, sequential(tf), tmp_path, profile_batch=(2, 4))
+    fit(tf, sequential(tf), tmp_path, profile_batch=(2, 4))
     snapshot = tb_opgraph.load(tmp_path)
     assert (snapshot.run, snapshot.profiled_steps) == ("train", 3)
+    is_keras_3 = hasattr(tf.keras, "ops")
     assert is_keras_3 or "no_graph" not in codes(snapshot)
     backward = {op.name for op in snapshot.ops if op.phase == "backward"}
     assert backward & (timed(snapshot, "profile") | timed(snapshot))

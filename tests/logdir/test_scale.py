@@ -68,6 +68,28 @@ def test_images_are_skipped_and_a_reload_reads_only_what_is_new(tmp_path):
     assert len(new) <= read[EVENTS] < len(new) + 500
 
 
+def test_a_request_from_before_a_reload_does_not_start_the_reading_over(tmp_path):
+    path, logdir = write_events(tmp_path, graph_event(small_graph())), Logdir.at(str(tmp_path))
+    before = logdir._catalog()
+    with path.open("ab") as file:
+        file.write(scalar_event(1))
+    logdir.refresh()
+    logdir.listing(".")
+    with counted_reads() as read:
+        assert before.plans(".").plans
+    assert not read
+
+
+def test_a_reload_does_not_read_an_unsupported_profile_again(tmp_path):
+    (tmp_path / "local.trace").write_bytes(b"\x0a\x00")
+    logdir = Logdir.at(str(tmp_path))
+    first = logdir.listing(".")
+    with counted_reads() as read:
+        logdir.refresh()
+        assert logdir.listing(".") == first
+    assert first.findings and not read
+
+
 def test_listing_and_opening_parse_a_record_once(run):
     with mock.patch.object(items, "read_contents", wraps=items.read_contents) as parse:
         assert tb_opgraph.load(run).profiled_steps

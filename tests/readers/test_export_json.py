@@ -20,6 +20,10 @@ def clean(page_logs):  # noqa: F811
     return b"".join(json_chunks(tb_opgraph.load(page_logs / "two_devices")))
 
 
+def with_point(digits):
+    return float(digits) if len(digits) < 16 else int(digits)
+
+
 def read(value):
     return read_export("step.json", json.dumps(value).encode())
 
@@ -29,14 +33,16 @@ def read(value):
     [
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: json.dumps(json.loads(text, parse_int=with_point)).encode(),
         lambda text: gzip.compress(text.encode()),
         lambda text: json.dumps(json.loads(text), sort_keys=True, indent="\t").encode(),
     ],
 )
 def test_a_file_that_was_saved_again_reads_like_the_clean_one(clean, tmp_path, encode):
     (tmp_path / "step.json").write_bytes(encode(clean.decode()))
+    again = tb_opgraph.load(tmp_path / "step.json")
     expected = b"".join(json_chunks(read_export("step.json", clean)))
-    assert b"".join(json_chunks(tb_opgraph.load(tmp_path / "step.json"))) == expected
+    assert json.loads(b"".join(json_chunks(again))) == json.loads(expected)
 
 
 def test_a_newer_version_asks_for_an_upgrade(clean):

@@ -2,7 +2,7 @@
 
 import struct
 
-from tensorboard.compat.proto import event_pb2, graph_pb2
+from tensorboard.compat.proto import attr_value_pb2, event_pb2, graph_pb2
 
 from tb_opgraph.export.csv_export import csv_chunks
 from tb_opgraph.export.json_export import json_chunks
@@ -63,7 +63,23 @@ def function(name, *nodes):
 
 
 def graph(*nodes, functions=()):
-    return graph_pb2.GraphDef(node=nodes, library={"function": functions})
+    return _filled(graph_pb2.GraphDef(), {"node": nodes, "library": {"function": functions}})
+
+
+def _filled(message, fields):
+    """Before version 5, protobuf takes no dictionaries as the values of a map."""
+    for name, value in fields.items():
+        if name == "attr":
+            for key, attr in value.items():
+                message.attr[key].CopyFrom(attr_value_pb2.AttrValue(**attr))
+        elif name in ("node", "node_def", "function"):
+            for each in value:
+                _filled(getattr(message, name).add(), each)
+        elif name == "library":
+            _filled(message.library, value)
+        else:
+            message.MergeFrom(type(message)(**{name: value}))
+    return message
 
 
 def small_graph(scope="net"):
