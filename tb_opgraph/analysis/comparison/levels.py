@@ -94,7 +94,9 @@ def choose_levels(a: Support, b: Support) -> Levels:
         structure = by_layer
         note(
             "eager_and_graph",
-            f"{only(a.eager, b.eager)} ran eagerly, and so as other ops: compared by {coarse}.",
+            f"{only(a.eager, b.eager)} ran eagerly, which takes other ops than a graph does: "
+            f"compared by {coarse}.",
+            "To compare op by op, run both steps eagerly, or both in a tf.function.",
         )
     elif not both_graphs and (a.xla != b.xla or not (a.timing and b.timing)):
         structure = by_layer

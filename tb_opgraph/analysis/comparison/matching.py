@@ -19,6 +19,7 @@ Item = TypeVar("Item")
 
 # A trace has arguments where a capture has placeholders.
 _SAME_KIND = {"Placeholder": "_Arg"}
+_MAX_GRADIENT_ORDER = 6
 
 
 @dataclass(slots=True)
@@ -64,12 +65,13 @@ def _pair_variables(a: Operand, b: Operand, layers: Mapping[str, str]) -> dict[s
         return sum(same) + 2 * same[1] if same[1] or (same[0] and same[2]) else 0
 
     groups: dict[str | None, tuple[list[Variable], list[Variable]]] = defaultdict(lambda: ([], []))
-    for place, side in enumerate((a, b)):
+    for place, (side, in_b) in enumerate(((a, layers), (b, {n: n for n in layers.values()}))):
         # Ops name the weight that a slot serves, so slots need no partner.
         used = {op.variable for op in side.ops}
+        known = {op.layer for op in side.ops} - {None}
         for variable in side.snapshot.variables:
-            if variable.name in used and (place or not variable.layer or variable.layer in layers):
-                layer = layers[variable.layer] if variable.layer and not place else variable.layer
+            layer = in_b.get(variable.layer or "")
+            if variable.name in used and (layer or variable.layer not in known):
                 groups[layer][place].append(variable)
     align = Aligner(score, label=lambda each: each[1])
     pairs = {}
@@ -130,8 +132,12 @@ class _OpMatcher:
             self._align_groups(_by_variable)
             self._align_groups(_by_layer)
             # Only now are the ops paired that a backward pass recomputes or differentiates again.
-            self._align_groups(_by_forward_op)
-            self._align_groups(_by_layer)
+            for _ in range(_MAX_GRADIENT_ORDER):
+                paired = len(self._pairs)
+                self._align_groups(_by_forward_op)
+                self._align_groups(_by_layer)
+                if len(self._pairs) == paired:
+                    break
             self._pair_strays()
             self._align_groups(_runtime_by_layer)
             self._align_groups(_runtime_by_type)
@@ -200,7 +206,8 @@ def _looks(names: _Names, ops: Sequence[Op]) -> list[_Look]:
 
 def _has_home(names: _Names, op: Op) -> bool:
     """Whether the other side has what this op works for."""
-    if op.forward_op is not None:
+    # A filtered export can name a forward op that it does not hold.
+    if op.forward_op in names.side.snapshot.ops_by_name:
         return op.forward_op in names.ops
     if op.variable is not None:
         return op.variable in names.variables

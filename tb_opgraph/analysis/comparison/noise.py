@@ -85,7 +85,9 @@ class Drift:
 
     def explains(self, shift: _Shift) -> NDArray[np.bool_]:
         band = np.searchsorted(self._starts, shift.level, side="right")
-        return (self._low[band] <= shift.size) & (shift.size <= self._high[band])
+        low: Values = self._low[band]
+        high: Values = self._high[band]
+        return (low <= shift.size) & (shift.size <= high)
 
 
 def _usual_range(shifts: Values) -> tuple[float, float]:

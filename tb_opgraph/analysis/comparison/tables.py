@@ -1,7 +1,7 @@
 """The rows of a comparison: ops, and their sums by layer, op type, phase and device."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -22,7 +22,7 @@ Groups = dict[str, list[Op]]
 
 # A group's row names this many of its ops' changes. The ops' own rows have them all.
 _LISTED_CHANGES = 6
-_TELLING_FIRST = ("type", "device", "shape", "dtype", "input", "attribute")
+_TELLING_FIRST = ("unpaired_ops", "type", "device", "shape", "dtype", "input", "attribute")
 
 
 class _Pair(NamedTuple):
@@ -48,7 +48,10 @@ class Tables:
         find = ChangeFinder(a, b, matching, levels.both_graphs)
         self._changes = {x: found for x, y in matching.ops.items() if (found := find(x, y))}
         self._partners_in_a = {y: x for x, y in matching.ops.items()}
-        self._edited = self._edited_ops() if levels.has_ops else set()
+        self._edited_a = self._edited(a, matching.ops, self._changes)
+        self._edited_b = self._edited(
+            b, self._partners_in_a, map(matching.ops.__getitem__, self._changes)
+        )
         self._variable_changes = self._changes_of_variables()
         self._layers = self._layer_pairs(lambda layer: [layer])
         self._layers_changes = [self._layer_changes(pair, [pair.a]) for pair in self._layers]
@@ -184,18 +187,15 @@ class Tables:
             return own + self._op_changes(pair)
         return own + placement_changes(pair.ops_a, pair.ops_b, self._levels.both_graphs)
 
-    def _edited_ops(self) -> set[Op]:
+    def _edited(self, side: Operand, paired: Container[Op], changed: Iterable[Op]) -> set[Op]:
         """Ops that the runtime makes up follow from the model's, and are no change of their own."""
-        pairs, partners = self._matching.ops, self._partners_in_a
-        edited = {*self._changes, *(pairs[x] for x in self._changes)}
-        edited.update(x for x in self._a.ops if x not in pairs)
-        edited.update(y for y in self._b.ops if y not in partners)
-        return set(filter(self._is_in_model, edited))
+        unpaired = [op for op in side.ops if op not in paired] if self._levels.has_ops else []
+        return set(filter(self._is_in_model, [*changed, *unpaired]))
 
     def _op_changes(self, pair: _Pair) -> list[Change]:
-        if not (self._edited and pair.a and pair.b):
+        if not ((self._edited_a or self._edited_b) and pair.a and pair.b):
             return []
-        xs, ys = self._edited.intersection(pair.ops_a), self._edited.intersection(pair.ops_b)
+        xs, ys = self._edited_a.intersection(pair.ops_a), self._edited_b.intersection(pair.ops_b)
         partners = {self._partners_in_a[y] for y in ys if y in self._partners_in_a}
         changes = [change for x in xs | partners for change in self._changes.get(x, ())]
         counts = sum(x not in self._changes for x in xs), len(ys) - len(partners)
@@ -229,18 +229,18 @@ def _paired(
 
 
 def _listed(changes: Sequence[Change]) -> list[Change]:
-    """Each distinct change once: first what came and went, then variables and the most telling."""
+    """The most telling few, each once. A change and its reverse rank alike, as a swap mirrors."""
+    ranked: dict[tuple[object, ...], dict[str, Change]] = defaultdict(dict)
+    for change in {id(change): change for change in changes}.values():
+        name, a, b = change.name or "", repr(change.a), repr(change.b)
+        rank = _TELLING_FIRST.index(change.aspect), _is_of_output(change), name, *sorted([a, b])
+        ranked[rank][a] = change
+    groups = [[ranked[rank][a] for a in sorted(ranked[rank])] for rank in sorted(ranked)]
+    if any(group[0].aspect == "shape" and not _is_of_output(group[0]) for group in groups):
+        # The shapes of outputs follow from those of the variables.
+        groups = [g for g in groups if not (g[0].aspect == "shape" and _is_of_output(g[0]))]
+    return [change for group in groups[:_LISTED_CHANGES] for change in group]
 
-    def rank(change: Change) -> tuple[object, ...]:
-        place = _TELLING_FIRST.index(change.aspect) if change.aspect in _TELLING_FIRST else -1
-        name, values = change.name or "", [repr(change.a), repr(change.b)]
-        return place, name.startswith("output"), name, sorted(values), values
 
-    distinct = {repr(change): change for change in {id(c): c for c in changes}.values()}
-    listed = sorted(distinct.values(), key=rank)
-    outputs = [c for c in listed if c.aspect == "shape" and (c.name or "").startswith("output")]
-    if len(outputs) < sum(change.aspect == "shape" for change in listed):
-        # They follow from the variables' shapes.
-        following = set(map(id, outputs))
-        listed = [change for change in listed if id(change) not in following]
-    return listed[:_LISTED_CHANGES]
+def _is_of_output(change: Change) -> bool:
+    return (change.name or "").partition(" ")[0] == "output"

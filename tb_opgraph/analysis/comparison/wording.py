@@ -26,7 +26,9 @@ def _time(comparison: Comparison) -> str | None:
         return f"B is {_pace(op_time)} in op time{_caveat(op_time)}"
     if op_time.verdict == wall_time.verdict == "noise":
         return "B's time per step is within noise of A's"
-    return f"B is {_pace(wall_time)} in wall time and {_pace(op_time)} in op time{_caveat(op_time)}"
+    wall, ops = _pace(wall_time), _pace(op_time)
+    rest = "" if ops == wall else f"{ops} "
+    return f"B is {wall} in wall time and {rest}in op time{_caveat(op_time)}"
 
 
 def _pace(time: TimeChange) -> str:

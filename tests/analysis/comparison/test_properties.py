@@ -87,6 +87,17 @@ def test_a_run_against_its_own_export_shows_no_change(versions, data):
     assert {row.time.delta_us for row in rows} <= {0, None}
 
 
+@pytest.mark.parametrize("phase", ["forward", "backward", "optimizer"])
+def test_exports_of_one_phase_compare_with_each_other(versions, phase):
+    a, b = (
+        read_export("", b"".join(json_chunks(s, [op for op in s.ops if op.phase == phase])))
+        for s in (versions["base"], versions["again"])
+    )
+    comparison = compare(a, b)
+    assert {row.status for row in comparison.ops if row.in_model} == {"same"}
+    assert [finding.code for finding in comparison.findings].count("filtered_export") == 2
+
+
 @pytest.mark.parametrize("run", ["middle", "eager", "xla", "middle_profile"])
 def test_an_export_compares_just_as_its_run(versions, run):
     def text(a, b):

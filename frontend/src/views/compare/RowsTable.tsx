@@ -25,7 +25,7 @@ function nameColumn(side: SideName): Column {
     label: `In ${side.toUpperCase()}`,
     help: "Paired by structure and role, so the two names may differ",
     width: 170,
-    grow: 3,
+    grow: 1,
     cell: (row) => {
       const name = row[side];
       if (name === null) return <span class="muted">{UNKNOWN}</span>;
@@ -48,7 +48,7 @@ const STRUCTURE: Column = {
   label: "Structure",
   help: "Type, shapes, dtype, attributes, inputs and device; never time",
   width: 200,
-  grow: 4,
+  grow: 1,
   cell: (row) => (
     <>
       <StatusLabel status={row.status} />

@@ -29,8 +29,11 @@ export function Summary({ overview, isBrief }: { overview: Overview; isBrief: bo
         {!isBrief && findings[0] && (
           <details>
             <summary>
-              {findings[0].message}
-              {findings.length > 1 && ` (${plural(findings.length - 1, "more note")})`}
+              <span class="when-closed">
+                {findings[0].message}
+                {findings.length > 1 && ` (${plural(findings.length - 1, "more note")})`}
+              </span>
+              <span class="when-open">{plural(findings.length, "note")}</span>
             </summary>
             <Findings findings={findings.map((finding) => ({ ...finding, op_count: 0 }))} />
           </details>
