@@ -25,15 +25,31 @@ def find_gradient_names(flat: FlatGraph, flow: Dataflow) -> dict[int, str]:
 
 
 def _tape_gradients(flat: FlatGraph, frame: Frame, first_reads: set[int]) -> list[int]:
-    """A gradient is never the first to read a variable: such a scope is the user's own layer."""
-    named = [i for i in frame.members if flat.local_names[i].startswith(TAPE_SCOPE)]
-    if frame.role or first_reads.isdisjoint(named):
+    """A gradient is never the first to read a variable, and mostly starts from a seed."""
+    names = flat.local_names
+    named = [index for index in frame.members if names[index].startswith(TAPE_SCOPE)]
+    if not named or (frame.role and first_reads.isdisjoint(named)):
         return named
-    # The real ones come after the seed that the tape starts from.
-    last_read = max(first_reads.intersection(named))
-    seeds = (i for i in frame.members if i > last_read and is_seed_name(flat.local_names[i]))
-    start = next(seeds, len(flat.ops))
-    return [i for i in named if i > start]
+    last_read = max(first_reads.intersection(named), default=-1)
+    seeds = (i for i in frame.members if i > last_read and _is_tape_seed(names[i]))
+    seed = next(seeds, len(flat.ops))
+    before = [index for index in named if index < seed]
+    # A tape that was handed `output_gradients` has no seed.
+    if last_read < 0 and (seed == len(flat.ops) or _mirrors_earlier_ops(flat, frame, before)):
+        return named
+    return named[len(before) :]
+
+
+def _is_tape_seed(name: str) -> bool:
+    return "ones" in name and is_seed_name(name) and not name.startswith(TAPE_SCOPE)
+
+
+def _mirrors_earlier_ops(flat: FlatGraph, frame: Frame, named: list[int]) -> bool:
+    for index in named:
+        scope = flat.local_names[index][len(TAPE_SCOPE) :].rpartition("/")[0]
+        if flat.ops[index].type.endswith("Grad") or frame.by_name.get(scope, index) < index:
+            return True
+    return False
 
 
 def _symbolic_gradients(flat: FlatGraph, frame: Frame, first_reads: set[int]) -> dict[int, str]:
@@ -52,6 +68,8 @@ def _symbolic_gradients(flat: FlatGraph, frame: Frame, first_reads: set[int]) ->
         elif usual and GRAD_SUFFIX.search(name, usual.end()):
             likely.add(usual[0])  # a backward function names ops that are in another function
     likely -= {s for s in likely for read in first_reads if names[read].startswith(s)}
+    if likely and (proven or any(names[index].startswith(TAPE_SCOPE) for index in frame.members)):
+        likely.clear()  # this function has its forward ops, and none of them has that name
     scopes = tuple(sorted(proven | likely, key=len))
     return {
         index: next(scope for scope in scopes if names[index].startswith(scope))

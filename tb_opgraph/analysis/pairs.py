@@ -5,6 +5,8 @@ op is narrowed down by types and edges, and left open unless exactly one remains
 """
 
 from bisect import bisect_right
+from collections import Counter
+from itertools import pairwise
 
 from tb_opgraph.analysis.gradient_types import (
     ALWAYS_LAST,
@@ -133,6 +135,7 @@ class _TapePairing:
         for index in reversed(backward_ops):
             self._narrow_by_users(index)
         self._settle_by_order(backward_ops)
+        self._settle_twins([index for index in backward_ops if is_heavy(ops[index].type)])
         return {i: next(iter(found)) for i, found in candidates.items() if len(found) == 1}
 
     def _by_name_and_type(self, index: int) -> list[int]:
@@ -246,3 +249,15 @@ class _TapePairing:
                     current = forward
         for index in reversed(backward_ops):
             self._narrow_by_users(index)
+
+    def _settle_twins(self, heavy: list[int]) -> None:
+        """A matmul's gradient is two matmuls in a row, which take the same incoming gradient."""
+        candidates, sources = self._candidates, self._flat.sources
+        made = Counter(f for i in heavy if len(candidates[i]) == 1 for f in candidates[i])
+        for pair in pairwise(heavy):
+            for settled, twin in (pair, pair[::-1]):
+                found = candidates[settled]
+                is_open = len(found) == 1 and found < candidates[twin] and made[min(found)] == 1
+                if is_open and not set(sources[settled]).isdisjoint(sources[twin]):
+                    candidates[twin] = found
+                    made.update(found)

@@ -11,7 +11,7 @@ from tb_opgraph.model.capture import Source
 
 _PACKAGES = re.compile(r"/(site|dist)-packages/")
 _FRAMEWORK = re.compile(
-    r"/(tensorflow/(python|_api|core)|(tf_)?keras/src|tb_opgraph/capture)/"
+    r"/(tensorflow/(python|_api|core|dtensor)|(tf_)?keras/src|tb_opgraph/capture)/"
     r"|/__autograph_generated_file|^<(frozen |embedded)"
 )
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep

@@ -123,15 +123,22 @@ def our_graph(page, url):
 
 
 def graphs_tab(page, url):
-    """Page open to drawn, and opening the optimizer's scope."""
-    adam = page.locator("g.node[data-name$='/adam']").first
-    drawn = timed(lambda: (page.goto(f"{url}#graphs&run=."), adam.wait_for(state="attached")))
-    inner = page.locator("g.node[data-name*='/adam/']").first
-    shape = adam.locator(".nodeshape").first
-    return [
-        drawn,
-        timed(lambda: (shape.dispatch_event("dblclick"), inner.wait_for(state="attached"))),
-    ]
+    """Page open to drawn, and opening the optimizer's scope. The step is its last `graph_N`."""
+    nodes = page.locator("g.node")
+    drawn = timed(
+        lambda: (page.goto(f"{url}#graphs&run=."), nodes.first.wait_for(state="attached"))
+    )
+    names = nodes.evaluate_all("all => all.map(node => node.dataset.name)")
+    step = max(
+        (name for name in names if re.fullmatch(r"graph_\d+", name)), key=lambda n: int(n[6:])
+    )
+
+    def open_scope(name):
+        page.locator(f"g.node[data-name='{name}'] .nodeshape").first.dispatch_event("dblclick")
+        page.locator(f"g.node[data-name^='{name}/']").first.wait_for(state="attached")
+
+    open_scope(step)
+    return [drawn, timed(lambda: open_scope(f"{step}/adam"))]
 
 
 def pages(run, repeats):

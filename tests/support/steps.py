@@ -574,3 +574,49 @@ def stacked_recurrent(part):
         layers.LSTM(3, name="short"),
     )
     return train(part, model, normal(2, 5, 3), keras.optimizers.SGD())
+
+
+@step_kind
+def third_order(part):
+    """A loss on a second derivative, through an activation with a custom gradient at its end."""
+    model = stack(layers.Dense(4, activation="tanh"), layers.Dense(1))
+    x, optimizer = normal(4, 1), keras.optimizers.SGD()
+    model(x)
+
+    def step():
+        with tf.GradientTape() as outer:
+            with tf.GradientTape() as second:
+                second.watch(x)
+                with part("forward"), tf.GradientTape() as first:
+                    first.watch(x)
+                    value = tf.nn.swish(model(x))
+                with part("backward"):
+                    slope = first.gradient(value, x)
+            with part("backward"):
+                curvature = second.gradient(slope, x)
+            with part("forward"):
+                loss = squared(curvature + value)
+        with part("backward"):
+            gradients = outer.gradient(loss, model.trainable_variables)
+        with part("optimizer"):
+            optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
+
+    return step
+
+
+@step_kind
+def misleading_scopes(part):
+    """Unlike the layers of `misleading_names`, these hold no variable."""
+    weights = [tf.Variable(normal(3, 3)) for _ in range(2)]
+
+    def model(x, training=False):
+        with tf.name_scope("encoder"):
+            x = x @ weights[0]
+        with tf.name_scope("gradient_tape"):
+            x = tf.nn.relu(x) * 2.0
+        with tf.name_scope("gradients"), tf.name_scope("dense_grad"):
+            x = tf.tanh(x)
+        with tf.name_scope("decoder"):
+            return x @ weights[1]
+
+    return train(part, model, normal(2, 3), variables=weights)

@@ -38,17 +38,12 @@ def find_backward_passes(step: StepSequence) -> list[Pass]:
                 passes.append(Pass(unit, unit))
             gap = []
         passes[-1].last = unit
-    custom_gradients = [
-        unit
-        for unit in step.units
-        if step.types[unit] == "IdentityN" and step.flat.ops[unit].details.attr("_gradient_op_type")
-    ]
+    kept = _values_of_custom_gradients(step)
     for number, backward in enumerate(passes):
         if step.named[backward.last] not in (TAPE_SCOPE, ""):
             continue
         end = passes[number + 1].first if number + 1 < len(passes) else len(step.inputs)
-        marks = custom_gradients[: bisect_left(custom_gradients, backward.first)]
-        _extend_over_tail(step, backward, end, marks[-1] if marks else -1)
+        _extend_over_tail(step, backward, end, kept)
     return passes
 
 
@@ -66,8 +61,34 @@ def _seed(step: StepSequence, gap: list[int], passes: list[Pass]) -> int | None:
             return unit
     # A loss with a custom gradient hands the seed to ops without a gradient scope.
     starts_anew = not passes or any(unit in step.writes for unit in gap)
-    scalars = [unit for unit in candidates if _is_scalar(step, unit)]
-    return scalars[-1] if scalars and starts_anew else None
+    for unit in reversed(candidates):
+        if _follows_custom_gradient(step, gap, unit) or (starts_anew and _is_scalar(step, unit)):
+            return unit
+    return None
+
+
+def _follows_custom_gradient(step: StepSequence, gap: list[int], seed: int) -> bool:
+    before = gap[: bisect_left(gap, _with_own_inputs(step, seed))]
+    return bool(before) and _is_custom_gradient(step, before[-1])
+
+
+def _is_custom_gradient(step: StepSequence, unit: int) -> bool:
+    """The op by which `tf.custom_gradient` ends the forward part."""
+    is_bundle = step.types[unit] == "IdentityN"
+    return is_bundle and bool(step.flat.ops[unit].details.attr("_gradient_op_type"))
+
+
+def _values_of_custom_gradients(step: StepSequence) -> set[int]:
+    """The arguments and results of each such function, and what it computed in between."""
+    values: set[int] = set()
+    for unit in step.units:
+        if step.inputs[unit] and _is_custom_gradient(step, unit):
+            first, stack = min(step.inputs[unit]), list(step.inputs[unit])
+            while stack:
+                if (value := stack.pop()) >= first and value not in values:
+                    values.add(value)
+                    stack += step.inputs[value]
+    return values
 
 
 def _is_scalar(step: StepSequence, unit: int) -> bool:
@@ -89,10 +110,10 @@ def _continues(step: StepSequence, gap: list[int], backward: Pass) -> bool:
     )
 
 
-def _extend_over_tail(step: StepSequence, backward: Pass, end: int, last_custom: int) -> None:
+def _extend_over_tail(step: StepSequence, backward: Pass, end: int, kept: set[int]) -> None:
     """A pass can end in ops without a gradient scope: sums, and a custom gradient's body.
 
-    Such a body shows by using a forward value, which an optimizer never does.
+    Such a body shows by using a value of its forward part, which an optimizer never does.
     """
     units = step.units
     tail = units[bisect_right(units, backward.last) : bisect_left(units, end)]
@@ -106,7 +127,7 @@ def _extend_over_tail(step: StepSequence, backward: Pass, end: int, last_custom:
         earlier = [source for source in inputs if source < backward.first]
         if direct or not from_gradient.isdisjoint(inputs):
             from_gradient.add(unit)
-        if any(s <= last_custom for s in earlier) or not from_activation.isdisjoint(inputs):
+        if not kept.isdisjoint(earlier) or not from_activation.isdisjoint(inputs):
             from_activation.add(unit)
         is_sum = step.types[unit] in SUMS and direct and not earlier and _is_tape_sum(step, unit)
         if is_sum or (unit in from_gradient and unit in from_activation):

@@ -198,7 +198,7 @@ class Roles:
             current = stack.pop()
             if step.types[current] in ("Add", "AddV2", "Cast", "Identity"):
                 stack += step.inputs[current]
-            elif step.types[current] != "Const" and step.reads.get(current) != [variable]:
+            elif step.types[current] != "Const" and current not in step.reads:
                 return False
         return not stack
 
