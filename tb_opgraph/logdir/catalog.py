@@ -8,7 +8,7 @@ from typing import TypeVar
 from tb_opgraph.analysis.outline import outline_timing
 from tb_opgraph.logdir import files, reasons
 from tb_opgraph.logdir.cache import Cache
-from tb_opgraph.logdir.items import FileIndex, Item, ItemReader
+from tb_opgraph.logdir.items import FileIndex, Item, ItemReader, check_scope_depth
 from tb_opgraph.logdir.pairing import Timed, folder_times, graphs_for
 from tb_opgraph.logdir.plans import (
     PairedProfile,
@@ -65,6 +65,7 @@ def _outline(profile: ProfileFiles) -> Timed | str:
         found = outline_profile(profile_contents(profile))
     except UnsupportedError as error:
         return str(error)
+    check_scope_depth(files.printable(profile.files[0].path), found.op_names)
     return Timed(outline_timing(found.op_names), found.wall_time)
 
 
@@ -172,4 +173,7 @@ class Catalog:
             return timed
         names = [each.name for each in self.runs[run].profiles]
         times = folder_times(names, sorted({graph.wall_time for graph in graphs}))
-        return Timed(timed.outline, times.get(profile.name, profile.files[0].modified))
+        modified = profile.files[0].modified
+        named = times.get(profile.name, modified)
+        # The file's own time is finer, unless it is that of a later copy.
+        return Timed(timed.outline, modified if named - 1 <= modified <= named else named)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from tb_opgraph.analysis.outline import GraphOutline, TimingOutline, outline_graph, outline_timing
 from tb_opgraph.logdir import files
@@ -18,8 +19,11 @@ from tb_opgraph.readers.records import Span, read_record, scan_records
 
 # The memory that a parsed graph takes, for each byte of its record: 4 to 5 were measured.
 PARSED_PER_BYTE = 5
+# Each scope of a name is a layer with a name of its own, so memory grows by the depth's square.
+SCOPE_DEPTH = limits.Limit("TB_OPGRAPH_MAX_SCOPE_DEPTH", 2000, "scopes in one op's name")
 # Enough to tell a file that grew from one that was replaced: it holds the first event's time.
 _SIGNATURE_SIZE = 64
+_USUAL_NAME_LENGTH = 200
 _REST_IS_SHOWN = "Everything else in the run is shown."
 
 
@@ -141,14 +145,20 @@ class ItemReader:
             kind, graph, timing = content.kind, None, None
             if kind in ("graph", "meta_graph", "function_graph"):
                 top, functions = names_and_types(path, content.body)
+                check_scope_depth(path, (name for name, _ in chain(top, *functions.values())))
                 graph = outline_graph(top, functions, in_trace=kind == "function_graph")
             elif kind == "step_stats":
-                timing = _outline_step(content, reading.timings)
+                timing = _outline_step(path, content, reading.timings)
             profile = content.body.profile if kind == "notes" else None
             place = file.path, span, size, position
             described = kind, content.tag, content.wall_time, content.digest
             items.append(Item(*place, *described, graph, timing, profile))
         return items
+
+
+def check_scope_depth(path: str, names: Iterable[str]) -> None:
+    depths = [name.count("/") for name in names if len(name) > _USUAL_NAME_LENGTH]
+    SCOPE_DEPTH.check(max(depths, default=0), path)
 
 
 def _find_new_records(reading: _Reading, file: File) -> list[Finding]:
@@ -175,10 +185,11 @@ def _few(failures: list[Finding]) -> list[Finding]:
     return [replace(failures[0], message=more)]
 
 
-def _outline_step(content: Content, known: dict[int, TimingOutline]) -> TimingOutline:
+def _outline_step(path: str, content: Content, known: dict[int, TimingOutline]) -> TimingOutline:
     nodes = (node for device in content.body.dev_stats for node in device.node_stats)
     # On a GPU stream, step stats put the type behind the name.
     names = frozenset(node.node_name.partition(":")[0] for node in nodes)
     if hash(names) not in known:
+        check_scope_depth(path, names)
         known[hash(names)] = outline_timing(names)
     return known[hash(names)]

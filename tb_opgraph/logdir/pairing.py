@@ -67,7 +67,10 @@ def _closest(graphs: list[Item], wall_time: float | None) -> Item:
 
 
 def folder_times(names: Sequence[str], graph_times: Sequence[float]) -> dict[str, float]:
-    """Profile folders are named in local time. Takes the zone that puts them nearest the graphs."""
+    """Profile folders are named in local time. Takes the zone that puts them nearest the graphs.
+
+    Each time is the end of the second that the name gives.
+    """
     local = {}
     for name in names:
         if (found := _FOLDER_TIME.match(name)) and 1 <= int(found[2]) <= 12 and int(found[1]):

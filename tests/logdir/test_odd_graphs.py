@@ -112,6 +112,12 @@ def test_scopes_nested_deeper_than_pythons_stack(tmp_path):
     assert len(opened(tmp_path, small_graph("/".join(["s"] * 1500))).ops) == 2
 
 
+def test_scopes_whose_layers_would_fill_the_memory_are_refused(tmp_path):
+    events = write_events(tmp_path, graph_event(small_graph("s/" * 200_000)))
+    with pytest.raises(LogError, match=rf"{events.name}.*TB_OPGRAPH_MAX_SCOPE_DEPTH"):
+        tb_opgraph.load(tmp_path)
+
+
 def test_a_large_constant_is_described(tmp_path):
     tensor = {"dtype": 1, "tensor_shape": {"dim": [{"size": 1 << 18}]}}
     value = {"tensor": tensor | {"tensor_content": bytes(1 << 20)}}
