@@ -124,7 +124,7 @@ def _extend_over_tail(step: StepSequence, backward: Pass, end: int, kept: set[in
             return
         inputs = step.inputs[unit]
         direct = [source for source in inputs if backward.first <= source <= backward.last]
-        earlier = [source for source in inputs if source < backward.first]
+        earlier = [source for source in step.flat.sources[unit] if source < backward.first]
         if direct or not from_gradient.isdisjoint(inputs):
             from_gradient.add(unit)
         if not kept.isdisjoint(earlier) or not from_activation.isdisjoint(inputs):
