@@ -24,7 +24,10 @@ _PATH_HELP = "a logdir, a run's folder, a single log file, or an export"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    return _execute(_parser().parse_args(arguments))
+
+
+def _execute(options: argparse.Namespace) -> int:
     try:
         status: int = options.command(options)
     except LogError as error:
@@ -37,11 +40,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run() -> None:
-    """The process is short, and nearly all that it allocates lives until it ends."""
+    """The process is short: it neither collects its million objects nor frees them at the end."""
     gc.disable()
-    status = main()
-    gc.freeze()
-    sys.exit(status)
+    options = _parser().parse_args()
+    status = _execute(options)
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -134,12 +138,18 @@ def _list(options: argparse.Namespace) -> int:
     return _write([orjson.dumps(records, option=orjson.OPT_INDENT_2), b"\n"])
 
 
+def _open(options: argparse.Namespace) -> Snapshot:
+    snapshot = load(options.path, options.run, options.snapshot)
+    options.kept_until_exit = snapshot
+    return snapshot
+
+
 def _summary(options: argparse.Namespace) -> int:
-    return _print(summary_text(load(options.path, options.run, options.snapshot)))
+    return _print(summary_text(_open(options)))
 
 
 def _export(options: argparse.Namespace) -> int:
-    snapshot = load(options.path, options.run, options.snapshot)
+    snapshot = _open(options)
     is_csv = options.format == "csv" or (
         not options.format and (options.output or "").endswith(".csv")
     )

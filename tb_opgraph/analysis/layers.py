@@ -17,7 +17,7 @@ def assign_layers(
 ) -> None:
     """Ops that already have a layer, from a capture, keep it."""
     ops = flat.ops
-    scoped = _layers_by_scope(flat, named)
+    scoped = _layers_by_scope(flat, named, pairs)
     aliases = _repeated_calls(flat, flow, scoped)
     if aliases:
         merged = {layer: renamed(layer, aliases) for layer in set(scoped)}
@@ -32,7 +32,7 @@ def assign_layers(
             continue
         forward = pairs.get(index)
         if forward is not None:
-            op.layer = ops[forward].layer or _nearest(scoped[forward], known)
+            op.layer = ops[forward].layer
             continue
         op.layer = _nearest(scoped[index], known)
         if op.layer is None and op.phase == "backward":
@@ -50,12 +50,22 @@ def _nearest(layer: str | None, known: set[str]) -> str | None:
     return next((scope for scope in enclosing_layers(layer) if scope in known), None)
 
 
-def _layers_by_scope(flat: FlatGraph, named: dict[int, str]) -> list[str | None]:
+def _layers_by_scope(
+    flat: FlatGraph, named: dict[int, str], pairs: dict[int, int]
+) -> list[str | None]:
     """Each op's layer, going by its name alone."""
     layers: list[str | None] = [None] * len(flat.ops)
     for frame in flat.frames:
+        # A paired op and an optimizer op get their layer from other ops.
+        members = [
+            index
+            for index in frame.members
+            if (index not in pairs and flat.ops[index].phase != "optimizer") or index in flat.bodies
+        ]
         table = ScopeLayers(
-            frame.by_name, _layers_named_like_ops(flat, frame), _scopes_of_absent_ops(flat, frame)
+            frame.by_name,
+            _layers_named_like_ops(flat, frame, members),
+            _scopes_of_absent_ops(flat, members),
         )
         base = None if frame.caller is None else layers[frame.caller]
         # The ops in a loop or a branch repeat their caller's name; those in a call start afresh.
@@ -66,7 +76,7 @@ def _layers_by_scope(flat: FlatGraph, named: dict[int, str]) -> list[str | None]
             for index in frame.members
         )
         by_scope: dict[str, str | None] = {}
-        for index in frame.members:
+        for index in members:
             name = flat.local_names[index]
             if index in named:
                 name = _forward_name(name, named[index])
@@ -99,10 +109,10 @@ def _forward_name(name: str, gradient_scope: str) -> str:
     return name[: suffix.start()] if suffix else ""
 
 
-def _layers_named_like_ops(flat: FlatGraph, frame: Frame) -> set[str]:
+def _layers_named_like_ops(flat: FlatGraph, frame: Frame, members: list[int]) -> set[str]:
     """Code that ends a scope with `name=scope` gives a layer and its last op one name."""
     kept = set()
-    for index in frame.members:
+    for index in members:
         op_type = flat.ops[index].type
         if op_type in VARIABLE_DEFINITIONS or is_heavy(op_type):
             scope = flat.local_names[index].rpartition("/")[0]
@@ -115,12 +125,12 @@ def _layers_named_like_ops(flat: FlatGraph, frame: Frame) -> set[str]:
     return kept
 
 
-def _scopes_of_absent_ops(flat: FlatGraph, frame: Frame) -> set[str]:
+def _scopes_of_absent_ops(flat: FlatGraph, members: list[int]) -> set[str]:
     """A cast that turns out to be needless leaves "dense/Cast/ReadVariableOp", and no cast."""
     with_work: set[str] = set()
     with_reads: set[str] = set()
     with_plumbing: set[str] = set()
-    for index in frame.members:
+    for index in members:
         op_type, scope = flat.ops[index].type, flat.local_names[index].rpartition("/")[0]
         if op_type in ("Const", "EmptyTensorList"):
             with_plumbing.add(scope)

@@ -129,12 +129,14 @@ class _TapePairing:
 
     def solve(self, backward_ops: list[int]) -> dict[int, int]:
         ops, candidates = self._flat.ops, self._candidates
-        for index in backward_ops:
-            if ops[index].type != "Const":
-                self._narrow_by_inputs(index)
+        order = [index for index in backward_ops if ops[index].type != "Const"]
+        for index in order:
+            self._narrow_by_inputs(index)
+        for index in reversed(order):
+            self._narrow_by_users(index)
+        self._settle_by_order(order)
         for index in reversed(backward_ops):
             self._narrow_by_users(index)
-        self._settle_by_order(backward_ops)
         self._settle_twins([index for index in backward_ops if is_heavy(ops[index].type)])
         return {i: next(iter(found)) for i, found in candidates.items() if len(found) == 1}
 
@@ -171,7 +173,7 @@ class _TapePairing:
         for source in sources:
             if source < start and source not in step.flow.handles:
                 found = {f for f in found if f == source or source in flat.sources[f]}
-        for giver in givers:
+        for giver in givers if len(found) > 1 else ():
             if len(known := self._candidates.get(giver, ())) in range(1, _MAX_CANDIDATES):
                 found = {
                     f for f in found if any(self._follows(giver, k, index, f) for k in known)
@@ -230,10 +232,9 @@ class _TapePairing:
         if found:
             candidates[index] = found
 
-    def _settle_by_order(self, backward_ops: list[int]) -> None:
+    def _settle_by_order(self, order: list[int]) -> None:
         """A gradient function runs once per pass, so the ops that it creates are contiguous."""
         candidates = self._candidates
-        order = [index for index in backward_ops if self._flat.ops[index].type != "Const"]
         for sweep in (order, order[::-1]):
             finished: set[int] = set()
             current, start = None, -1
@@ -247,8 +248,6 @@ class _TapePairing:
                     if current is not None:
                         finished.add(current)
                     current = forward
-        for index in reversed(backward_ops):
-            self._narrow_by_users(index)
 
     def _settle_twins(self, heavy: list[int]) -> None:
         """A matmul's gradient is two matmuls in a row, which take the same incoming gradient."""

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tb_opgraph.analysis.findings import counted
-from tb_opgraph.analysis.totals import Total, layer_tree, step_statistics, totals_by
+from tb_opgraph.analysis.totals import Layer, Total, layer_tree, step_statistics, totals_by
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.listing import RunListing, SnapshotInfo
 from tb_opgraph.model.phase import PHASES, Phase
@@ -19,14 +19,12 @@ _FATES = {"ran_as": "ran as another type", "optimized_away": "optimized away"}
 
 
 def summary_text(snapshot: Snapshot) -> str:
-    phases = totals_by(snapshot.ops, lambda op: op.phase)
-    whole = Total()
-    for total in phases.values():
-        whole.include(total)
+    layers = layer_tree(snapshot)
+    phases, whole = layers[""].phases, layers[""].total
     parts = [
         "\n".join(_heading(snapshot, whole)),
         _phases(phases, whole),
-        _layers(snapshot),
+        _layers(layers),
         _costliest_ops(snapshot, whole),
         _devices(snapshot),
         _transfers(snapshot),
@@ -63,9 +61,9 @@ def _phases(phases: dict[Phase, Total], whole: Total) -> str:
     return table(["Phase", "Ops", "Per step", "Spread", "Share"], rows) if rows else ""
 
 
-def _layers(snapshot: Snapshot) -> str:
+def _layers(tree: dict[str, Layer]) -> str:
     """Ranked by their own ops, or else the model itself would always come first."""
-    layers = [layer for layer in layer_tree(snapshot).values() if layer.name and layer.own.op_count]
+    layers = [layer for layer in tree.values() if layer.name and layer.own.op_count]
     top = heapq.nlargest(_TOP, layers, key=lambda each: each.own.self_us or 0)
     rows = [
         [

@@ -32,10 +32,12 @@ class Events:
     def relabel(self, change: Callable[[Label, int], Label], by: Integers) -> None:
         """Give each event the label `change(label, value)`, and drop the labels that are unused."""
         samples, group = distinct_rows(self.label, by)
-        numbering: Numbering[Label] = Numbering()
-        pairs = zip(self.label[samples].tolist(), by[samples].tolist(), strict=True)
-        numbers = [numbering(change(self.labels[label], value)) for label, value in pairs]
-        self.labels, self.label = numbering.items(), np.array(numbers, np.int32)[group]
+        before = map(self.labels.__getitem__, self.label[samples].tolist())
+        known: dict[Label, int] = {}
+        numbers = [
+            known.setdefault(x, len(known)) for x in map(change, before, by[samples].tolist())
+        ]
+        self.labels, self.label = list(known), np.array(numbers, np.int32)[group]
 
 
 def concatenate(parts: Sequence[Events]) -> Events:
