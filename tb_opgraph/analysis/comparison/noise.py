@@ -17,6 +17,8 @@ _MAX_BANDS = 8
 # Student's t at 97.5%, by degrees of freedom.
 _DEGREES = np.array([1, 1.5, 2, 3, 4, 5, 7, 10, 20, 60, 1000])
 _CRITICAL_T = np.array([12.71, 6.02, 4.30, 3.18, 2.78, 2.57, 2.36, 2.23, 2.09, 2.00, 1.96])
+# From the slowest step that is kept of one side to the fastest of the other.
+_PLAIN_GAP = np.log(1.5)
 # In standard deviations of the peers' shifts, and at most this factor.
 _SCATTERS, _MAX_SCATTER = 3.0, np.log(2.0)
 # Exports round to a picosecond; differences are no finer than a nanosecond.
@@ -44,7 +46,11 @@ class _Shift:
     def __init__(self, a: Samples, b: Samples) -> None:
         # Keeps the logarithm finite for a step in which the op did not run.
         floor = 0.005 * (np.abs(a).mean(axis=1) + np.abs(b).mean(axis=1))[:, None] + 1e-9
-        self._a, self._b = (_trimmed(np.log(np.maximum(side, floor))) for side in (a, b))
+        a, b = (np.sort(np.log(np.maximum(side, floor)), axis=1) for side in (a, b))
+        self._a, self._b = _trimmed(a), _trimmed(b)
+        self._gap: Values = np.maximum(
+            b[:, 0] - a[:, self._a[2] - 1], a[:, 0] - b[:, self._b[2] - 1]
+        )
         # The logarithms of B over A, and of how long the thing takes.
         self.size: Values = self._b[0] - self._a[0]
         self.level: Values = self._b[0] + self._a[0]
@@ -55,15 +61,16 @@ class _Shift:
         spread = error_a**2 / max(kept_a - 1, 1) + error_b**2 / max(kept_b - 1, 1)
         degrees = error**2 / np.maximum(spread, 1e-300)
         needed: Values = np.interp(degrees, _DEGREES, _CRITICAL_T) * np.sqrt(error)
-        return np.abs(self.size) > needed + 1e-9
+        # Three steps leave the test so little to go on that it would miss even a plain gap.
+        return (np.abs(self.size) > needed + 1e-9) | (self._gap > _PLAIN_GAP)
 
 
-def _trimmed(samples: Samples) -> tuple[Values, Values, int]:
+def _trimmed(ordered: Samples) -> tuple[Values, Values, int]:
     """Each row's mean without its slowest third, the squared standard error, and the steps kept."""
-    count = samples.shape[1]
+    count = ordered.shape[1]
     kept = count - count // 3
-    fastest = np.sort(samples, axis=1)[:, :kept]
-    winsorized = np.minimum(samples, fastest[:, -1:])
+    fastest = ordered[:, :kept]
+    winsorized = np.minimum(ordered, fastest[:, -1:])
     error = winsorized.var(axis=1) * count / max(kept * (kept - 1), 1)
     return fastest.mean(axis=1), error, kept
 

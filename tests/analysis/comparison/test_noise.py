@@ -22,6 +22,7 @@ STEADY = [100, 104, 97, 101, 99, 103]
         # One stalled step neither makes a change nor hides one.
         ([100, 2000, 98, 103, 101], "noise"),
         ([900, 205, 198], "slower"),
+        ([300, 900, 1000], "slower"),
         ([40, 400, 90, 250, 60, 170], "noise"),
         ([0, 0, 0, 0], "faster"),
         ([500, 500], "too_few_steps"),

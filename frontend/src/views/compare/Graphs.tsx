@@ -37,6 +37,16 @@ export function GraphControls() {
           scope.value = value;
         }}
       />
+      <label class="check" title="Constants, variable reads, identities and control edges">
+        <input
+          type="checkbox"
+          checked={plumbing.value === "1"}
+          onChange={(event) => {
+            plumbing.value = event.currentTarget.checked ? "1" : "";
+          }}
+        />
+        Plumbing
+      </label>
       <span class="legend">
         {KEYS.map((key) => (
           <Swatch key={key} color={colorOf(key)}>

@@ -104,7 +104,7 @@ function Comparison({ sides }: { sides: state.Sides }) {
             table={section as TableName}
             label={label}
             params={params}
-            timed={overview.op_time.a_us !== null || overview.op_time.b_us !== null}
+            timed={overview.time_level !== null}
           />
         )}
       </div>
