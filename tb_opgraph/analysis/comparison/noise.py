@@ -61,8 +61,9 @@ class _Shift:
         spread = error_a**2 / max(kept_a - 1, 1) + error_b**2 / max(kept_b - 1, 1)
         degrees = error**2 / np.maximum(spread, 1e-300)
         needed: Values = np.interp(degrees, _DEGREES, _CRITICAL_T) * np.sqrt(error)
+        passes: NDArray[np.bool_] = np.abs(self.size) > needed + 1e-9
         # Three steps leave the test so little to go on that it would miss even a plain gap.
-        return (np.abs(self.size) > needed + 1e-9) | (self._gap > _PLAIN_GAP)
+        return passes | (self._gap > _PLAIN_GAP)
 
 
 def _trimmed(ordered: Samples) -> tuple[Values, Values, int]:
