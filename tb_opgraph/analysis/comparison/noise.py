@@ -63,7 +63,8 @@ class _Shift:
         needed: Values = np.interp(degrees, _DEGREES, _CRITICAL_T) * np.sqrt(error)
         passes: NDArray[np.bool_] = np.abs(self.size) > needed + 1e-9
         # Three steps leave the test so little to go on that it would miss even a plain gap.
-        return passes | (self._gap > _PLAIN_GAP)
+        passes |= self._gap > _PLAIN_GAP
+        return passes
 
 
 def _trimmed(ordered: Samples) -> tuple[Values, Values, int]:
