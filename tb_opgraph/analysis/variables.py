@@ -97,14 +97,12 @@ def _status(
         ops[write].phase != "other" or ops[index].type not in VARIABLE_DEFINITIONS
         for write in use.writes
     )
+    if written or not in_forward or not served.trained:
+        return "state"
     # A loop bound or a lookup table cannot have a gradient.
-    dtypes = {
-        str(ops[read].details.attr("dtype") or ops[index].details.attr("dtype"))
-        for read in use.reads
-    }
-    is_whole = any(dtype.startswith(("int", "uint", "bool", "string")) for dtype in dtypes)
-    is_left_out = in_forward and bool(served.trained) and not written and not is_whole
-    return "no_gradient" if is_left_out else "state"
+    dtypes = (ops[i].details.attr("dtype") for i in (index, *use.reads))
+    is_whole = any(str(dtype).startswith(("int", "uint", "bool", "string")) for dtype in dtypes)
+    return "state" if is_whole else "no_gradient"
 
 
 def _is_replica(flat: FlatGraph, use: _Use) -> bool:

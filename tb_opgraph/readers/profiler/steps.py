@@ -63,13 +63,17 @@ def find_steps(events: Events, calls: NamedSpans, markers: Sequence[Marker]) -> 
     return steps
 
 
+def _is_gradient_name(name: str) -> bool:
+    return ("gradient" in name or "jvp(" in name) and _GRADIENT_NAME.search(name) is not None
+
+
 class _Work:
     """The op time of the model, to weigh the candidates for a step by."""
 
     def __init__(self, events: Events) -> None:
         self.events = events
         self.time = events.own * events.where(lambda label: not label.in_dataset)
-        self._is_gradient = events.where(lambda label: _GRADIENT_NAME.search(label.name))
+        self._is_gradient = events.where(lambda label: _is_gradient_name(label.name))
         self._gradients = events.issued[self._is_gradient]
 
     def batches_per_step(self, step_count: int) -> int:
