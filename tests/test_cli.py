@@ -61,7 +61,10 @@ def test_an_export_fits_the_schema_and_agrees_with_the_python_api(exported, logd
 
 
 def test_an_export_is_the_same_in_another_process_and_when_read_back(run, exported, logdir):
-    check = "import sys, tb_opgraph.cli as c; c.main(sys.argv[1:]); assert 'tensorflow' not in sys.modules"
+    check = (
+        "import sys, tb_opgraph.cli as c; c.main(sys.argv[1:]); "
+        "assert 'tensorflow' not in sys.modules"
+    )
     again = subprocess.check_output([sys.executable, "-c", check, "export", logdir / "train"])
     assert again.replace(b'"run":"."', b'"run":"train"') == exported.read_bytes()
     assert run("export", exported)[1] == exported.read_text()

@@ -192,6 +192,8 @@ def _place_by_neighbours(
         ops[index].layer = first_layer(sorted(inputs, reverse=True), "forward") or first_layer(
             own_kind, "backward"
         )
+        if ops[index].type == "AddN" and len({ops[i].layer for i in inputs}) == 1:
+            ops[index].layer = ops[inputs[0]].layer  # that layer uses its input more than once
     for index in reversed(unplaced):
         ops[index].layer = ops[index].layer or first_layer(users[index], "backward")
     for index in unplaced:

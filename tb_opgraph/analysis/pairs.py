@@ -125,7 +125,7 @@ class _TapePairing:
         self._upstream: dict[int, frozenset[int]] = {}
         self._candidates: dict[int, set[int]] = {}
         # The ops whose value depends on the incoming gradient, as opposed to shapes and masks.
-        self._carriers: dict[int, list[int]] = {}
+        self._carriers: set[int] = set()
 
     def solve(self, backward_ops: list[int]) -> dict[int, int]:
         ops, candidates = self._flat.ops, self._candidates
@@ -163,12 +163,14 @@ class _TapePairing:
         start = self._starts[bisect_right(self._starts, index) - 1]
         pool = self._by_name_and_type(index)
         sources = flat.sources[index]
-        givers = [g for source in sources if source >= start for g in self._givers(source, start)]
-        if any(s in self._carriers or (s >= start and s not in step.named) for s in sources):
-            self._carriers[index] = givers
+        for source in sources:
+            if source in self._carriers or (source >= start and source not in step.named):
+                self._carriers.add(index)
+                break
         if len(pool) == 1 and pool[0] < index:
             self._candidates[index] = {pool[0]}
             return
+        givers = [g for source in sources if source >= start for g in self._givers(source, start)]
         found = {f for f in pool if f < index}
         for source in sources:
             if source < start and source not in step.flow.handles:

@@ -14,13 +14,11 @@ from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.readers.event_file import Content, Kind, may_hold_content, read_contents
-from tb_opgraph.readers.graph_def import TEXT_GRAPH_SIZE, names_and_types, parse_graph_text
+from tb_opgraph.readers.graph_def import names_and_types, parse_graph_text
 from tb_opgraph.readers.records import Span, read_record, scan_records
 
 # The memory that a parsed graph takes, for each byte of its record: 4 to 5 were measured.
 PARSED_PER_BYTE = 5
-# Each scope of a name is a layer with a name of its own, so memory grows by the depth's square.
-SCOPE_DEPTH = limits.Limit("TB_OPGRAPH_MAX_SCOPE_DEPTH", 2000, "scopes in one op's name")
 # Enough to tell a file that grew from one that was replaced: it holds the first event's time.
 _SIGNATURE_SIZE = 64
 _USUAL_NAME_LENGTH = 200
@@ -114,7 +112,7 @@ class ItemReader:
 
         def parse() -> tuple[list[Content], int]:
             if span is None:
-                graph = parse_graph_text(path, files.read_file(file, TEXT_GRAPH_SIZE))
+                graph = parse_graph_text(path, files.read_file(file, limits.TEXT_GRAPH_SIZE))
                 content = Content("graph", files.printable(file.name), file.modified, graph)
                 return [content], graph.ByteSize()
             with files.open_file(file.path) as stream:
@@ -158,7 +156,7 @@ class ItemReader:
 
 def check_scope_depth(path: str, names: Iterable[str]) -> None:
     depths = [name.count("/") for name in names if len(name) > _USUAL_NAME_LENGTH]
-    SCOPE_DEPTH.check(max(depths, default=0), path)
+    limits.SCOPE_DEPTH.check(max(depths, default=0), path)
 
 
 def _find_new_records(reading: _Reading, file: File) -> list[Finding]:

@@ -120,5 +120,9 @@ def paused_collector() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            # Moves them to the oldest generation at once, which saves two more searches.
+            gc.freeze()
+            gc.unfreeze()
         gc.enable()
         _collector_lock.release()

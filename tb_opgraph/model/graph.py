@@ -25,6 +25,10 @@ class Details(Protocol):
     def outputs(self) -> Sequence[Output] | None:
         """None if the log does not even say how many there are."""
 
+    @property
+    def fingerprint(self) -> bytes | None:
+        """Equal for nodes of equal type and attributes; None where decoding costs nothing."""
+
     def attr(self, name: str) -> Any:
         """One attribute, TensorFlow's private ones included; None if it is not set."""
 
@@ -33,6 +37,7 @@ class Details(Protocol):
 class PlainDetails:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     outputs: Sequence[Output] | None = None
+    fingerprint: bytes | None = None
 
     def attr(self, name: str) -> Any:
         return self.attrs.get(name)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 
+from tb_opgraph.model import limits
 from tb_opgraph.model.capture import Source
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding, Severity
@@ -146,9 +147,12 @@ def read_export(path: str, data: bytes) -> Snapshot:
                 f"{path} has format version {version}, and this tb-opgraph reads up to version "
                 f"{EXPORT_VERSION}. Upgrade tb-opgraph to open it."
             )
-        return _snapshot(root)
+        snapshot = _snapshot(root)
     except _FieldError as error:
         raise LogError(f"{path} is a damaged export: {error}.") from None
+    layers = {each.layer or "" for part in (snapshot.ops, snapshot.variables) for each in part}
+    limits.SCOPE_DEPTH.check(max((layer.count("/") for layer in layers), default=0), path)
+    return snapshot
 
 
 def _snapshot(root: _Record) -> Snapshot:

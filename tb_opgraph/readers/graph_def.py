@@ -16,10 +16,6 @@ from tb_opgraph.model.graph import Function, Graph, Node, RuntimeNode
 from tb_opgraph.readers.node_details import ProtoDetails
 from tb_opgraph.readers.protos import parse_proto, with_text_as_bytes
 
-# Protobuf parses text in Python, at about 1 MiB a second.
-TEXT_GRAPH_SIZE = limits.Limit(
-    "TB_OPGRAPH_MAX_PBTXT_MIB", 128, "MiB for a graph in text form", limits.MIB
-)
 _HOLDS_FUNCTIONS = re.compile(r"Call|While|If$|Case$|Dataset")
 
 

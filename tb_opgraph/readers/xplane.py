@@ -58,7 +58,7 @@ def outline_xplane(path: str, data: bytes) -> ProfileOutline:
     types = {name for name in mentioned if name.endswith("PartitionedCall")}
     for candidate in mentioned:
         if match := trace.OP_EVENT.fullmatch(candidate.partition("#")[0]):
-            names.add(framework_op(match[1])[0])
+            names.add(framework_op(match[1])[0] if "(" in candidate else match[1])
             types.add(match[2])
     programs = _programs(planes)
     ran = [key for key in programs if key[0] in mentioned or f"{key[0]}({key[1]})" in mentioned]

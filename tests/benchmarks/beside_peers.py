@@ -27,7 +27,7 @@ PATIENCE_MS = 600_000
 WATCH_LONG_TASKS = """() => {
     window.longest = 0;
     new PerformanceObserver(list => {
-        for (const task of list.getEntries()) window.longest = Math.max(window.longest, task.duration);
+        window.longest = Math.max(window.longest, ...list.getEntries().map(task => task.duration));
     }).observe({type: "longtask"});
 }"""
 
@@ -73,7 +73,8 @@ def command_line(logs, python, repeats):
         )
     seconds, mib = medians(our_summary(logs / "long10") for _ in range(repeats))
     print(
-        f"summary of long10: {seconds:.2f} s, {mib:.0f} MiB; {seconds / ours['long']:.1f} times long"
+        f"summary of long10: {seconds:.2f} s, {mib:.0f} MiB; "
+        f"{seconds / ours['long']:.1f} times as long as long"
     )
 
 
@@ -174,8 +175,8 @@ def table_requests(run):
     requests += [{"sort": "name", "offset": 40_000}]
     seconds = [timed(lambda each=each: routes.json("ops", **table, **each)) for each in requests]
     print(
-        f"first sort, filter or page of densenet201: median {statistics.median(seconds) * 1000:.0f} "
-        f"ms, slowest {max(seconds) * 1000:.0f} ms"
+        "first sort, filter or page of densenet201: "
+        f"median {statistics.median(seconds) * 1000:.0f} ms, slowest {max(seconds) * 1000:.0f} ms"
     )
 
 

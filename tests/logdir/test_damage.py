@@ -11,10 +11,8 @@ from hypothesis import strategies as st
 
 import tb_opgraph
 from tb_opgraph.logdir import Logdir, files
-from tb_opgraph.logdir.items import SCOPE_DEPTH
 from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.readers.graph_def import TEXT_GRAPH_SIZE
 from tests.support.event_files import (
     event,
     graph,
@@ -222,5 +220,5 @@ def test_limits_name_their_variable_and_can_be_raised(tmp_path, monkeypatch, var
 def test_the_manual_lists_every_limit_with_its_default():
     manual = (Path(__file__).parents[2] / "docs" / "logs.md").read_text(encoding="utf-8")
     shared = [each for each in vars(limits).values() if isinstance(each, limits.Limit)]
-    for limit in (*shared, TEXT_GRAPH_SIZE, SCOPE_DEPTH):
+    for limit in shared:
         assert f"| `{limit.variable}` | {limit.default} |" in manual

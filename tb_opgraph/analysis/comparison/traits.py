@@ -64,7 +64,7 @@ class TraitReader:
     def __call__(self, op: Op) -> Traits:
         is_seed = op.type == "Const" and "seed" in op.name and bool(_SEED.search(op.name))
         # Only details that are decoded on demand have one.
-        fingerprint = getattr(op.details, "fingerprint", None)
+        fingerprint = op.details.fingerprint
         if fingerprint is None or is_seed:
             return self._read(op, is_seed)
         if fingerprint not in self._by_node:
