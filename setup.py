@@ -41,7 +41,7 @@ setup(
         ],
     },
     entry_points={
-        "console_scripts": ["tb-opgraph = tb_opgraph.cli:run"],
+        "console_scripts": ["tb-opgraph = tb_opgraph.__main__:main"],
         "tensorboard_plugins": ["opgraph = tb_opgraph.plugin:OpGraphPlugin"],
     },
     classifiers=[

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import gc
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -39,9 +38,8 @@ def _execute(options: argparse.Namespace) -> int:
     return status
 
 
-def run() -> None:
-    """The process is short: it neither collects its million objects nor frees them at the end."""
-    gc.disable()
+def run_and_exit() -> None:
+    """Ends the process without freeing the snapshot's objects one by one."""
     options = _parser().parse_args()
     status = _execute(options)
     sys.stderr.flush()

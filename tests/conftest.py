@@ -1,5 +1,6 @@
 import os
 import pathlib
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -27,12 +28,22 @@ def real_logs():
     return REAL_LOGS
 
 
-@pytest.fixture(scope="session")
-def tf():
-    """TensorFlow with two logical CPUs, which must be set before its first op."""
+def _with_two_cpus():
     import tensorflow
 
     cpu = tensorflow.config.list_physical_devices("CPU")[0]
     logical = [tensorflow.config.LogicalDeviceConfiguration()] * 2
     tensorflow.config.set_logical_device_configuration(cpu, logical)
     return tensorflow
+
+
+def pytest_collection_finish():
+    """Devices cannot be set after TensorFlow's first op, whichever test runs that."""
+    if "tensorflow" in sys.modules:
+        _with_two_cpus()
+
+
+@pytest.fixture(scope="session")
+def tf():
+    """TensorFlow with two logical CPUs."""
+    return _with_two_cpus()

@@ -122,6 +122,8 @@ def _has_shapes(flat: FlatGraph) -> bool:
 
 def _joined_share(joined: Joined) -> float | None:
     """tf.data works beside the step, and no step's graph holds it."""
+    if not joined.unexplained and not joined.shared:
+        return 1.0
     beside = {index for index, label in joined.unexplained.items() if label.in_dataset}
     times = [
         (op.origin, op.timing.self_us)

@@ -80,7 +80,8 @@ def outline_graph(
         )
     nodes = [*top, *(node for body in functions.values() for node in body)]
     names = [name for name, _ in nodes]
-    heavy = {name for name, op_type in nodes if is_heavy(op_type)}
+    heavy_types = set(filter(is_heavy, {op_type for _, op_type in nodes}))
+    heavy = {name for name, op_type in nodes if op_type in heavy_types}
     scopes = (name.rpartition("/")[0] for name in heavy)
     return GraphOutline(
         node_count=len(top),
@@ -117,8 +118,12 @@ def _trained_layers(names: Iterable[str]) -> frozenset[str]:
 
 
 def outline_timing(op_names: Iterable[str]) -> TimingOutline:
-    names = {innermost_name(name) for name in op_names if "::" not in name}
-    names -= {n for n in names if ("/_" in n or "Optimizer/" in n) and looks_added(n)}
+    names = set(op_names)
+    # Most names are a graph's own, and need none of this.
+    unusual = {n for n in names if "/_" in n or "Call" in n or "Optimizer/" in n or "::" in n}
+    inner = {innermost_name(name) for name in unusual if "::" not in name}
+    names -= unusual
+    names |= {n for n in inner if not (("/_" in n or "Optimizer/" in n) and looks_added(n))}
     scopes = {name.rpartition("/")[0] for name in names}
     return TimingOutline(
         has_backward_names(names),

@@ -41,8 +41,9 @@ def find_forward_ops(step: StepSequence, passes: list[Pass]) -> dict[int, int]:
     # Outer frames come first, so a body's caller is paired before the body is.
     for frame in flat.frames:
         forward_frame = _differentiated_frame(flat, frame, pairs)
-        for index in frame.members:
-            if index not in pairs and (forward_frame is not frame or index in step.named):
+        named = [index for index in frame.members if index in step.named]
+        for index in named if forward_frame is frame else frame.members:
+            if index not in pairs:
                 forward = _named_forward_op(flat, index, step.named.get(index), forward_frame)
                 if forward is None and step.named.get(index) == "":
                     forward = _forward_call(flat, index)
@@ -111,7 +112,7 @@ class _TapePairing:
         self._starts = [backward.first for backward in passes]
         self._in_scope: dict[str, list[int]] = {}
         constant: set[int] = set()
-        for index in frame.members:
+        for index in frame.members[: bisect_right(frame.members, passes[-1].last)]:
             op_type, sources = self._flat.ops[index].type, self._flat.sources[index]
             if op_type in _WITHOUT_GRADIENT or (sources and constant.issuperset(sources)):
                 constant.add(index)
@@ -136,7 +137,8 @@ class _TapePairing:
             self._narrow_by_users(index)
         self._settle_by_order(order)
         for index in reversed(backward_ops):
-            self._narrow_by_users(index)
+            if len(candidates.get(index, ())) != 1:
+                self._narrow_by_users(index)
         self._settle_twins([index for index in backward_ops if is_heavy(ops[index].type)])
         return {i: next(iter(found)) for i, found in candidates.items() if len(found) == 1}
 

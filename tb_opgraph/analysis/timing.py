@@ -78,6 +78,10 @@ def _fullest_name(measured: str, placed: Sequence[str]) -> str:
 
 def _split_by_device(sources: Sequence[Source], ops: Sequence[Op]) -> list[Op]:
     """Give each op its device, and move its events on other devices to replicas."""
+    if len({source.device for source in sources}) == 1:
+        for source in sources:
+            ops[source.op].device = source.device
+        return []
     rows: dict[tuple[int, str], int] = {}
     first_row: dict[int, int] = {}
     replicas: list[Op] = []
@@ -100,7 +104,7 @@ def _split_by_device(sources: Sequence[Source], ops: Sequence[Op]) -> list[Op]:
 
 
 def _set_peak_memory(profile: Profile, ops: Sequence[Op], sources: Sequence[Source]) -> None:
-    for source in sources:
+    for source in sources if profile.peak_memory_bytes else ():
         peak, op = profile.peak_memory_bytes.get(source.label_index), ops[source.op]
         if peak is not None:
             op.peak_memory_bytes = max(peak, op.peak_memory_bytes or 0)

@@ -14,7 +14,7 @@ from tb_opgraph.readers.profiler import lines, trace
 from tb_opgraph.readers.profiler.hlo import Programs, framework_op
 from tb_opgraph.readers.profiler.labels import is_cluster
 from tb_opgraph.readers.profiler.lines import Batch, Form, Selection
-from tb_opgraph.readers.profiler.schema import XLine, XPlane, XSpace, text
+from tb_opgraph.readers.profiler.schema import EventTable, XLine, XPlane, XSpace, text
 from tb_opgraph.readers.profiler.trace import EventType, Need, Plane, PlaneBuilder, Trace
 from tb_opgraph.readers.profiler.wire import Numbers, UnusualEncodingError, parse_around
 
@@ -53,7 +53,7 @@ def outline_xplane(path: str, data: bytes) -> ProfileOutline:
         ]
         if plane.device:
             mentioned.update(plane.stat_names.values())
-            mentioned.update(text(entry.value.name) for entry in plane.message.event_metadata)
+            mentioned.update(map(text, plane.message.event_columns.values.names[:]))
     # The type of an asynchronous call is a stat of its own.
     types = {name for name in mentioned if name.endswith("PartitionedCall")}
     for candidate in mentioned:
@@ -84,11 +84,15 @@ class _OpenPlane:
     """An XPlane with its tables parsed, and its lines still as bytes."""
 
     def __init__(self, data: memoryview) -> None:
+        self._data = data
         self.message, self.lines = parse_around(XPlane, data, "lines")
         self.device = trace.device_of_plane(text(self.message.name))
         self.stat_names: dict[int, str] = {
             entry.key: text(entry.value.name) for entry in self.message.stat_metadata
         }
+
+    def event_entries(self) -> Any:
+        return parse_around(EventTable, self._data, "lines")[0].entries
 
     def starts_ns(self) -> Iterator[int]:
         if self.device:
@@ -106,7 +110,7 @@ def _programs(planes: Iterable[_OpenPlane]) -> Programs:
     programs = Programs()
     for plane in planes:
         if plane.message.name == b"/host:metadata":
-            for entry in plane.message.event_metadata:
+            for entry in plane.event_entries():
                 for stat in entry.value.stats:
                     if stat.bytes_value:
                         programs.add(text(entry.value.name), stat.bytes_value)
@@ -122,9 +126,9 @@ class _EventReader:
         names = plane.stat_names.items()
         self._describing = [key for key, name in names if name in trace.DESCRIBING_STATS]
         self._linking = {key: name for key, name in names if name in trace.LINKING_STATS}
-        metadata = {entry.key: entry.value for entry in plane.message.event_metadata}
-        self._ids = np.array(sorted(metadata), np.int64)
-        self._bare_types = [self._bare_type(metadata[key]) for key in self._ids.tolist()]
+        types = self._bare_types_by_id()
+        self._ids = np.array(sorted(types), np.int64)
+        self._bare_types = [types[key] for key in self._ids.tolist()]
         self._first_type = builder.add_types(self._bare_types)
         self._detailed_types: dict[tuple[Any, ...], int] = {}
         needs = trace.needs_of(builder.device, [event.name for event in self._bare_types])
@@ -168,6 +172,16 @@ class _EventReader:
             index = ids - known[0]
             return np.where((index >= 0) & (index < len(known)), index, -1)
         return positions_in(known, ids)
+
+    def _bare_types_by_id(self) -> dict[int, EventType]:
+        columns = self._plane.message.event_columns
+        keys, names = columns.keys[:], columns.values.names[:]
+        is_described = any(stat.metadata_id in self._describing for stat in columns.values.stats)
+        # The columns do not say whose a stat is, nor which entry lacks its name.
+        if is_described or len(keys) != len(names):
+            return {e.key: self._bare_type(e.value) for e in self._plane.event_entries()}
+        types = (EventType(*trace.split_encoded_stats(text(name))) for name in names)
+        return dict(zip(keys, types, strict=True))
 
     def _bare_type(self, metadata: Any) -> EventType:
         name, stats = trace.split_encoded_stats(text(metadata.name))

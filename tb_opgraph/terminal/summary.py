@@ -4,9 +4,10 @@ import heapq
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from tb_opgraph.analysis.findings import counted
-from tb_opgraph.analysis.totals import Layer, Total, layer_tree, step_statistics, totals_by
+from tb_opgraph.analysis.totals import Layer, Total, layer_tree, step_statistics, total_of
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.listing import RunListing, SnapshotInfo
 from tb_opgraph.model.phase import PHASES, Phase
@@ -42,7 +43,7 @@ def _heading(snapshot: Snapshot, whole: Total) -> Iterator[str]:
         yield f"Op time of a step, summed over threads: {duration(whole.mean_us)} (mean)"
     if snapshot.joined_share is not None:
         yield f"Joined to the graph: {snapshot.joined_share:.1%} of the op time"
-    if fates := Counter(op.fate for op in snapshot.ops if op.fate):
+    if fates := Counter(filter(None, map(attrgetter("fate"), snapshot.ops))):
         counts = (f"{count:,} {_FATES.get(fate, fate)}" for fate, count in fates.most_common())
         yield f"At run time: {', '.join(counts)}"
     if statuses := Counter(variable.status for variable in snapshot.variables):
@@ -83,32 +84,24 @@ def _layers(tree: dict[str, Layer]) -> str:
 
 
 def _costliest_ops(snapshot: Snapshot, whole: Total) -> str:
-    timed = [(op.timing.self_us / snapshot.profiled_steps, op) for op in snapshot.ops if op.timing]
-    rows = [
-        [
-            op.name,
-            op.ran_as or op.type or UNKNOWN,
-            op.phase,
-            duration(mean),
-            share(mean, whole.mean_us),
-        ]
-        for mean, op in heapq.nlargest(_TOP, timed, key=lambda each: each[0])
-    ]
+    timed = [op for op in snapshot.ops if op.timing]
+    rows = []
+    for op in heapq.nlargest(_TOP, timed, key=attrgetter("timing.self_us")):
+        mean = total_of([op]).mean_us
+        times = duration(mean), share(mean, whole.mean_us)
+        rows.append([op.name, op.ran_as or op.type or UNKNOWN, op.phase, *times])
     header = [f"Op ({len(rows)} of {len(timed):,} timed)", "Ran as", "Phase", "Per step", "Share"]
     return table(header, rows, text_columns=3) if rows else ""
 
 
 def _devices(snapshot: Snapshot) -> str:
-    totals = totals_by(snapshot.ops, lambda op: op.device)
-    rows = [
-        [
-            short_device(device.name),
-            f"{totals.get(device.name, Total()).op_count:,}",
-            duration(totals.get(device.name, Total()).mean_us),
-            duration(statistics.fmean(device.step_busy_us) if device.step_busy_us else None),
-        ]
-        for device in snapshot.devices
-    ]
+    rows = []
+    for device in snapshot.devices:
+        ops = [op for op in snapshot.ops if op.device == device.name]
+        times = [op.timing.self_us for op in ops if op.timing]
+        op_time = sum(times) / snapshot.profiled_steps if times else None
+        busy = statistics.fmean(device.step_busy_us) if device.step_busy_us else None
+        rows.append([short_device(device.name), f"{len(ops):,}", duration(op_time), duration(busy)])
     return table(["Device", "Ops", "Op time per step", "Busy per step"], rows) if rows else ""
 
 

@@ -84,11 +84,19 @@ def timed(action):
     return time.perf_counter() - start
 
 
+def appear(locator):
+    """Playwright's own waiting looks only twice a second."""
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    while not locator.count():
+        assert time.monotonic() < deadline, f"{locator} did not appear"
+        time.sleep(0.03)
+
+
 def open_our_view(page, url, view, shown):
     tab = Tab(page, url, page)
     start = time.perf_counter()
     page.goto(tab_url(url, {"view": view}))
-    tab.frame.locator(shown).first.wait_for()
+    appear(tab.frame.locator(shown))
     return tab, time.perf_counter() - start
 
 
@@ -126,9 +134,7 @@ def our_graph(page, url):
 def graphs_tab(page, url):
     """Page open to drawn, and opening the optimizer's scope. The step is its last `graph_N`."""
     nodes = page.locator("g.node")
-    drawn = timed(
-        lambda: (page.goto(f"{url}#graphs&run=."), nodes.first.wait_for(state="attached"))
-    )
+    drawn = timed(lambda: (page.goto(f"{url}#graphs&run=."), appear(nodes)))
     names = nodes.evaluate_all("all => all.map(node => node.dataset.name)")
     step = max(
         (name for name in names if re.fullmatch(r"graph_\d+", name)), key=lambda n: int(n[6:])
@@ -136,7 +142,7 @@ def graphs_tab(page, url):
 
     def open_scope(name):
         page.locator(f"g.node[data-name='{name}'] .nodeshape").first.dispatch_event("dblclick")
-        page.locator(f"g.node[data-name^='{name}/']").first.wait_for(state="attached")
+        appear(page.locator(f"g.node[data-name^='{name}/']"))
 
     open_scope(step)
     return [drawn, timed(lambda: open_scope(f"{step}/adam"))]

@@ -1,6 +1,7 @@
 """Gives a phase to each unit outside the backward passes, from the most certain rule down."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable
 
 from tb_opgraph.analysis.inlining import Frame
@@ -205,7 +206,7 @@ class Roles:
     def _mark_bookkeeping(self) -> None:
         """Metrics, summaries and set-up, with the ops that serve nothing else."""
         step, phases = self._step, self.phases
-        units = self._open_units()
+        units = [unit for unit in self._open_units() if unit not in step.flow.handles]
         metrics: set[int] = set()
         for unit in units:
             if self._is_set_up(unit):
@@ -259,19 +260,13 @@ class Roles:
         step, phases = self._step, self.phases
         late_model = [u for u in step.heavy if phases[u] is None]
         self._mark_with_ancestors(late_model, "forward")
-        following: list[Phase | None] = [None] * len(phases)
-        upcoming: Phase | None = None
-        for unit in reversed(step.units):
-            following[unit] = upcoming
-            if step.types[unit] not in PLUMBING:
-                upcoming = phases[unit] or upcoming
-        previous: Phase | None = None
-        for unit in step.units:
-            if step.types[unit] in PLUMBING:
-                continue
-            if phases[unit] is None:
-                phases[unit] = self._by_position(unit, previous, following[unit])
-            previous = phases[unit]
+        work = [unit for unit in step.units if step.types[unit] not in PLUMBING]
+        decided = [unit for unit in work if phases[unit] is not None]
+        for position in [p for p, unit in enumerate(work) if phases[unit] is None]:
+            after = bisect_right(decided, work[position])
+            previous = phases[work[position - 1]] if position else None
+            following = phases[decided[after]] if after < len(decided) else None
+            phases[work[position]] = self._by_position(work[position], previous, following)
         self._mark_plumbing()
 
     def _by_position(self, unit: int, previous: Phase | None, following: Phase | None) -> Phase:
@@ -289,14 +284,14 @@ class Roles:
     def _mark_plumbing(self) -> None:
         """A constant or a read belongs to its first user; a result, to what made it."""
         step, phases, flat = self._step, self.phases, self._step.flat
-        for unit in reversed(step.units):
-            if phases[unit] is None:
-                phases[unit] = next((phases[u] for u in step.users[unit] if phases[u]), None)
-        for unit in step.units:
+        units = self._open_units()
+        for unit in reversed(units):
+            phases[unit] = next((phases[user] for user in step.users[unit] if phases[user]), None)
+        for unit in units:
             if phases[unit] is None and step.inputs[unit]:
                 phases[unit] = phases[step.inputs[unit][0]]
             elif phases[unit] is None and self._in_model(unit):
                 phases[unit] = "forward"
-            is_fed = step.types[unit] in ("_Arg", "Placeholder") and not flat.sources[unit]
-            if is_fed and phases[unit] == "forward" and unit not in step.flow.handles:
-                phases[unit] = "input"
+        for unit in flat.frames[0].members if flat.frames else ():
+            if step.types[unit] in ("_Arg", "Placeholder") and phases[unit] == "forward":
+                phases[unit] = "forward" if unit in step.flow.handles else "input"

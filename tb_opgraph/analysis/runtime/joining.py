@@ -92,7 +92,7 @@ class Joiner:
 
     def join_labels(self, labels: Sequence[Label]) -> Indices:
         names = self._names
-        if self._graph_size:
+        if self._graph_size and not self.joined.runtime_nodes:
             names.learn_model_prefix([label.name for label in labels if not label.in_dataset])
         self.joined.model_prefix = names.model_prefix
         foreign = self._foreign_functions(labels)
@@ -105,7 +105,7 @@ class Joiner:
         timed = set(rows)
         for label, row in zip(labels, rows, strict=True):
             op = self.joined.ops[row]
-            if label.type and label.type != op.type and not is_heavy(op.ran_as or ""):
+            if label.type != op.type and label.type and not is_heavy(op.ran_as or ""):
                 op.ran_as = label.type
             for name, op_type in label.members:
                 member = label._replace(name=name, type=op_type, members=())
@@ -138,10 +138,9 @@ class Joiner:
     def _graph_op(self, label: Label, foreign: set[str | None]) -> int | None:
         if label.in_dataset or label.eager or label.function in foreign:
             return None
-        if label.function not in self._names.functions:
-            known = self.joined.op_of_runtime_name.get(label.name)
-            if known is not None:
-                return known
+        known = self.joined.op_of_runtime_name.get(label.name)
+        if known is not None and label.function not in self._names.functions:
+            return known
         found = self._names.candidates(label.name, label.function)
         if len(found) > 1:
             found = [i for i in found if self.joined.ops[i].type == label.type] or found

@@ -11,8 +11,13 @@ from tb_opgraph.readers.protos import message_class
 # "<type> <name> <number>". A type with "*" is repeated; fields with "|" form the message's oneof.
 _MESSAGES = {
     "XSpace": "bytes* planes 1, bytes* errors 2, bytes* hostnames 4",
-    "XPlane": "int64 id 1, bytes name 2, bytes* lines 3, EventEntry* event_metadata 4,"
+    "XPlane": "int64 id 1, bytes name 2, bytes* lines 3, EventColumns event_columns 4,"
     "StatEntry* stat_metadata 5, XStat* stats 6",
+    # Protobuf merges the entries of a field that is declared single. That makes a column of each
+    # of their fields, which Python gets in one call, and not with three objects for each entry.
+    "EventColumns": "int64* keys 1, EventValues values 2",
+    "EventValues": "bytes* names 2, XStat* stats 5",
+    "EventTable": "bytes* lines 3, EventEntry* entries 4",
     "EventEntry": "int64 key 1, XEventMetadata value 2",
     "StatEntry": "int64 key 1, XStatMetadata value 2",
     "XEventMetadata": "bytes name 2, bytes display_name 4, XStat* stats 5",
@@ -59,6 +64,7 @@ def _build_pool() -> descriptor_pool.DescriptorPool:
 _POOL = _build_pool()
 XSpace = message_class(_POOL, "XSpace")
 XPlane = message_class(_POOL, "XPlane")
+EventTable = message_class(_POOL, "EventTable")
 XLine = message_class(_POOL, "XLine")
 HloProto = message_class(_POOL, "HloProto")
 
