@@ -66,7 +66,9 @@ def _no_gradient(evidence: Evidence) -> Iterator[Finding]:
         fix = "If it should train, pass it to tape.gradient and to the optimizer."
         ops = [flat.ops[index].name for name in names for index in reads.get(name, ())]
         if cut is not None:
-            message += f" {flat.ops[cut].name} ({flat.ops[cut].type}) cuts the path to the loss."
+            name, op_type = flat.ops[cut].name, flat.ops[cut].type
+            kind = "" if op_type in name else f" ({op_type})"
+            message += f" The op {name}{kind} cuts the path to the loss."
             fix = "If it should train, remove that op from the path, or give it a custom gradient."
             ops.insert(0, flat.ops[cut].name)
         note = "It is marked as trainable, though it" if is_certain else "It"

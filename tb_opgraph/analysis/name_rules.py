@@ -24,7 +24,7 @@ from tb_opgraph.model.snapshot import Op
 _OPTIMIZER = re.compile(
     r"(?:^|/)(?:adam(?:_?w|ax|_?weight_?decay)?|nadam|sgd|rms_?prop|ada(?:grad|delta|factor)|ftrl"
     r"|lamb|lion|muon|momentum|gradient_?descent|\w*optimizer|clip_by_global_norm|global_norm"
-    r"|update_\w*\d)(?:_\d+)?(?:/|$)",
+    r"|all_?reduce|update_\w*\d)(?:_\d+)?(?:/|$)",
     re.I,
 )
 _METRIC = re.compile(r"^(metrics?|accuracy|\w*summar\w+|save|assert\w*)(_\d+)?/", re.I)
@@ -34,7 +34,7 @@ _JAX_TRANSFORM = re.compile(r"(?:transpose|jvp|vmap|checkpoint|remat\w*|custom_\
 _SINGLE_OP = re.compile("matmul|depthwise|mul|sub|truediv|div_no_nan|pow|transpose")
 _OP_NAME = re.compile(
     rf"{_SINGLE_OP.pattern}|([A-Z][a-z0-9]+){{2,}}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu"
-    r"|Gelu|Einsum|Reshape|Squeeze|Tensordot|convolution|separable_conv2d|conv\d?d?_transpose"
+    r"|Gelu|Equal|Einsum|Reshape|Squeeze|Tensordot|convolution|separable_conv2d|conv\d?d?_transpose"
     r"|einsum|while|cond|batchnorm|moments|strided_slice|stateless_dropout"
     r"|(stateless_)?random_(uniform|normal)"
 )
@@ -150,7 +150,7 @@ def _phase(name: str, label: Label, differentiated: set[str], has_backward: bool
         return "optimizer"
     if op_type == "ReadVariableOp" and _OP_NAME.fullmatch(unnumbered(scope)):
         scope = ""  # the read of an op that has no scope
-    if _METRIC.match(name) or op_type.startswith(("_Send", "_Recv")):
+    if _METRIC.match(name) or op_type in ("_Send", "_Recv", "_HostSend", "_HostRecv"):
         return "other"
     if scope or is_heavy(op_type):
         return (

@@ -10,6 +10,7 @@ _LIBRARY_SCOPES = {
     "Gelu": "mul", "norm": "Sqrt", "embedding_lookup": "Identity", "Tensordot": "MatMul",
     "convolution": "ExpandDims", "Conv1D": "ExpandDims", "AssignMovingAvg": "sub",
     "random_uniform": "RandomUniform", "random_normal": "RandomStandardNormal",
+    "while": "LoopCond", "cond": "Switch",
 }  # fmt: skip
 _NUMBER = re.compile(r"_\d+$")
 _REPLICA = re.compile(r"replica_\d+$")

@@ -98,6 +98,8 @@ def _own_by_inputs(
         for source in flow.producers[index]:
             if ops[source].phase == "backward":
                 owner = _merge(owner, (None, ops[source].layer))
+            elif flow.reads.get(source) in weights:  # TensorFlow 1 reads a weight once for all
+                owner = _merge(owner, weights[flow.reads[source]])
             elif source in by_input:
                 owner = _merge(owner, by_input[source])
         if owner is not None:

@@ -101,3 +101,26 @@ def test_an_op_that_ran_elsewhere_is_a_finding(session_run):
     assert all(
         snapshot.ops_by_name[name].requested_device == "/device:GPU:7" for name in finding.ops
     )
+
+
+def test_old_loops_and_branches_are_no_layers_and_averages_serve_their_weight(tf, tmp_path):
+    v1 = tf.compat.v1
+    v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            with v1.variable_scope("rnn", use_resource=False):
+                kernel = v1.get_variable("kernel", (3, 3))
+
+                def body(x):
+                    return tf.cond(x[0, 0] > 0, lambda: x @ kernel, lambda: x + 1)
+
+                last = v1.while_loop(lambda x: x[0, 0] < 9, body, [tf.ones((2, 3))])
+            v1.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum(last))
+            v1.train.ExponentialMovingAverage(0.9).apply([kernel])
+            v1.summary.FileWriter(str(tmp_path), graph).close()
+    finally:
+        v1.enable_control_flow_v2()
+    ops = tb_opgraph.load(tmp_path).ops
+    work = [(op.phase, op.layer) for op in ops if op.type in ("MatMul", "AssignSub")]
+    assert work == [(p, "rnn") for p in ("forward", "backward", "backward", "optimizer")]
+    assert "forward" not in {op.phase for op in ops if "ExponentialMovingAverage" in op.name}

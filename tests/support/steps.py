@@ -620,3 +620,19 @@ def misleading_scopes(part):
             return x @ weights[1]
 
     return train(part, model, normal(2, 3), variables=weights)
+
+
+@step_kind
+def binary_weights(part):
+    """The custom gradient comes last, and uses no forward value."""
+    first, second = tf.Variable(normal(3, 3)), tf.Variable(normal(3, 3))
+
+    @tf.custom_gradient
+    def binarize(weight):
+        return tf.sign(weight), lambda dy: tf.clip_by_value(dy, -1.0, 1.0)
+
+    def model(x, training=False):
+        with tf.name_scope("binary"):
+            return tf.tanh(x @ binarize(tf.convert_to_tensor(first))) @ second
+
+    return train(part, model, normal(2, 3), keras.optimizers.SGD(), variables=[first, second])

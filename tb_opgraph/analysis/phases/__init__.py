@@ -36,5 +36,5 @@ def _place_handles(step: StepSequence, units: set[int]) -> None:
             uses.setdefault(variable, set()).add(ops[index].phase)
     order: tuple[Phase, ...] = ("forward", "backward", "optimizer", "input")
     for index, variable in flow.handles.items():
-        if index in units:
+        if index in units and ops[index].type in PLUMBING:
             ops[index].phase = next((p for p in order if p in uses.get(variable, ())), "other")

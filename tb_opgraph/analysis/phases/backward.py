@@ -43,7 +43,10 @@ def find_backward_passes(step: StepSequence) -> list[Pass]:
         if step.named[backward.last] not in (TAPE_SCOPE, ""):
             continue
         end = passes[number + 1].first if number + 1 < len(passes) else len(step.inputs)
-        _extend_over_tail(step, backward, end, kept)
+        tail = step.units[bisect_right(step.units, backward.last) : bisect_left(step.units, end)]
+        _extend_over_tail(step, backward, tail, kept)
+        if any(value in step.reads for value in kept if value < backward.first):
+            _extend_over_weight_gradient(step, backward, tail)
     return passes
 
 
@@ -110,13 +113,11 @@ def _continues(step: StepSequence, gap: list[int], backward: Pass) -> bool:
     )
 
 
-def _extend_over_tail(step: StepSequence, backward: Pass, end: int, kept: set[int]) -> None:
+def _extend_over_tail(step: StepSequence, backward: Pass, tail: list[int], kept: set[int]) -> None:
     """A pass can end in ops without a gradient scope: sums, and a custom gradient's body.
 
     Such a body shows by using a value of its forward part, which an optimizer never does.
     """
-    units = step.units
-    tail = units[bisect_right(units, backward.last) : bisect_left(units, end)]
     from_gradient: set[int] = set()
     from_activation: set[int] = set()
     for unit in tail:
@@ -132,6 +133,29 @@ def _extend_over_tail(step: StepSequence, backward: Pass, end: int, kept: set[in
         is_sum = step.types[unit] in SUMS and direct and not earlier and _is_tape_sum(step, unit)
         if is_sum or (unit in from_gradient and unit in from_activation):
             backward.last = unit
+
+
+def _extend_over_weight_gradient(step: StepSequence, backward: Pass, tail: list[int]) -> None:
+    """A custom gradient on the first weight may use nothing but the last gradient made.
+
+    Clipping would treat the other gradients too, and a hand-written update ends in a write.
+    """
+    body, takers = [backward.last], 0
+    for unit in (unit for unit in tail if unit > backward.last):
+        if (
+            step.types[unit] in ("Identity", "IdentityN")
+            and body[-1] in step.inputs[unit]
+            and takers
+        ):
+            backward.last = body[-1]
+            return
+        others = [s for s in step.inputs[unit] if s != body[0] and s <= backward.last]
+        if step.types[unit] == "Identity":
+            continue
+        if others or unit in step.writes or unit in step.reads or _starts_optimizer(step, unit):
+            return
+        takers += body[0] in step.inputs[unit]
+        body.append(unit)
 
 
 def _starts_optimizer(step: StepSequence, unit: int) -> bool:

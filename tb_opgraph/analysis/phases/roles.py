@@ -95,6 +95,9 @@ class Roles:
     def _in_model(self, unit: int) -> bool:
         return not self._model_scopes.isdisjoint(enclosing_layers(self._step.scope(unit)))
 
+    def _in_forward_model(self, unit: int) -> bool:
+        return unit < self._last_backward and self._in_model(unit)
+
     def _is_set_up(self, unit: int) -> bool:
         """TensorFlow 1 keeps initializers and savers in the step's graph."""
         step = self._step
@@ -159,7 +162,7 @@ class Roles:
 
     def _serves_update(self, unit: int, trained: set[int], scopes: set[str]) -> bool:
         step = self._step
-        if self._in_model(unit) and unit < self._last_backward:
+        if self._in_forward_model(unit):
             return False
         if not trained.isdisjoint(step.writes[unit]):
             return True
@@ -220,7 +223,9 @@ class Roles:
             )
             judges = bool(self._passes) and step.types[unit] in _JUDGEMENTS
             if follows or not metrics.isdisjoint(step.reads.get(unit, ())) or judges:
-                phases[unit] = phases[unit] or ("forward" if self._in_model(unit) else "other")
+                phases[unit] = phases[unit] or (
+                    "forward" if self._in_forward_model(unit) else "other"
+                )
         for unit in reversed(units):
             users = step.users[unit]
             if phases[unit] is None and users and all(phases[user] == "other" for user in users):
@@ -275,6 +280,8 @@ class Roles:
             return "optimizer"
         if self._passes and self._step.flat.frame_of[unit] not in self._model_frames:
             return "other"  # the counter and the condition of a loop over steps
+        if unit > self._last_backward and "forward" not in (previous, following):
+            return "other"  # TensorFlow 1 sets a weight's slots up in the weight's own scope
         if unit < self._first_backward or self._in_model(unit):
             return "forward"
         if unit > self._last_backward or not fed_by.isdisjoint(("backward", "optimizer", "other")):
@@ -290,7 +297,7 @@ class Roles:
         for unit in units:
             if phases[unit] is None and step.inputs[unit]:
                 phases[unit] = phases[step.inputs[unit][0]]
-            elif phases[unit] is None and self._in_model(unit):
+            elif phases[unit] is None and self._in_forward_model(unit):
                 phases[unit] = "forward"
         for unit in flat.frames[0].members if flat.frames else ():
             if step.types[unit] in ("_Arg", "Placeholder") and phases[unit] == "forward":
