@@ -174,7 +174,7 @@ class Recorder:
             wanted, self._steps_to_time = self._steps_to_time, 0
             with self._report.attempting("start the profiler"):
                 try:
-                    self._timer = Timer()
+                    self._timer = Timer(self._make_way)
                 except tf.errors.AlreadyExistsError:
                     self._report.warn(
                         "another profiler is running. Steps are timed if it stops within "
@@ -185,6 +185,12 @@ class Recorder:
                 self._steps_to_time = wanted
         if self._timer is not None:
             self._timer.begin_step(self._step)
+
+    def _make_way(self) -> None:
+        """The user's start of the profiler would else raise. The timing begins anew after it."""
+        self._stop_timing()
+        is_patient = self._step - self._options.skip < _PATIENCE
+        self._steps_to_time = self._options.steps if is_patient else 0
 
     def _stop_watching(self, *, keep: bool) -> None:
         watcher, self._watcher = self._watcher, None
@@ -203,7 +209,8 @@ class Recorder:
         if timer is not None:
             with self._report.attempting("save the timing"):
                 profile = trim_profile(timer.stop(in_step=self.in_step))
-                self._profile = profile if profile.steps else None
+                if len(profile.steps) > (len(self._profile.steps) if self._profile else 0):
+                    self._profile = profile
 
     def _write(self) -> None:
         logdir, profile = self._options.logdir, self._profile

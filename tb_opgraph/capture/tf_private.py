@@ -220,6 +220,29 @@ def first_batch_size(frames: Sequence[FrameType]) -> int | None:
 # Profiles
 
 
+class _AnnouncedLock:
+    def __init__(self, lock: Any, action: Callable[[], None]) -> None:
+        self._lock, self._action = lock, action
+
+    def __enter__(self) -> None:
+        self._action()
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+def before_profiler_use(action: Callable[[], None]) -> Callable[[], None]:
+    """Calls `action` before each start or stop, until the returned function is called.
+
+    Both take this lock first, under whichever of their many names they were imported.
+    """
+    module = _python("profiler.profiler_v2")
+    lock = module._profiler_lock
+    module._profiler_lock = _AnnouncedLock(lock, action)
+    return lambda: setattr(module, "_profiler_lock", lock)
+
+
 def parse_profile(data: bytes) -> Any:
     schema = importlib.import_module("tensorflow.tsl.profiler.protobuf.xplane_pb2")
     return schema.XSpace.FromString(data)

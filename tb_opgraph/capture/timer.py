@@ -4,10 +4,12 @@ import contextlib
 import pathlib
 import shutil
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from tb_opgraph.capture import tf_private
 from tb_opgraph.capture.trimming import (
     ASIDE_MARKER,
     CANCELLED_MARKER,
@@ -19,7 +21,8 @@ from tb_opgraph.capture.trimming import (
 class Timer:
     """Raises tf.errors.AlreadyExistsError if the process's one profiler is in use."""
 
-    def __init__(self) -> None:
+    def __init__(self, make_way: Callable[[], None]) -> None:
+        """`make_way` must stop this timer. It is called when the user starts the profiler."""
         self._marker: Any = None
         # The profile is trimmed before it goes into the logdir.
         self._folder = tempfile.mkdtemp(prefix="tb-opgraph-")
@@ -28,6 +31,9 @@ class Timer:
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise
+        self._stop_listening: Callable[[], None] = lambda: None
+        with contextlib.suppress(ImportError, AttributeError):
+            self._stop_listening = tf_private.before_profiler_use(make_way)
 
     def begin_step(self, number: int) -> None:
         self._mark(STEP_MARKER, step_num=number, _r=1)
@@ -47,6 +53,7 @@ class Timer:
 
     def stop(self, *, in_step: bool) -> bytes:
         """The XSpace. `in_step` says that the last step was not seen to end."""
+        self._stop_listening()
         try:
             try:
                 if in_step:

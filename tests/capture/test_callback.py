@@ -128,10 +128,11 @@ def test_beside_the_tensorboard_callback(tf, logdir):
     assert list(logdir.glob("train/events.*"))
 
 
-def test_waits_for_the_profiler_of_the_tensorboard_callback(tf, tmp_path, logdir):
-    theirs = tf.keras.callbacks.TensorBoard(str(tmp_path / "keras"), profile_batch=(2, 4))
+@pytest.mark.parametrize("batches", [(2, 4), (4, 5)], ids=["before", "amid"])
+def test_waits_for_the_profiler_of_the_tensorboard_callback(tf, tmp_path, logdir, batches):
+    theirs = tf.keras.callbacks.TensorBoard(str(tmp_path / "keras"), profile_batch=batches)
     with capture_warnings() as warned:
-        fit(compiled(tf), logdir, batches=8, callbacks=[theirs])
+        fit(compiled(tf), logdir, batches=10, callbacks=[theirs])
     assert len(warned) == 1
     assert_timed_layers(tb_opgraph.load(logdir))
     assert list(tmp_path.glob("keras/**/*.xplane.pb"))

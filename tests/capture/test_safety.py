@@ -165,6 +165,23 @@ def test_a_busy_profiler(tf, logdir, tmp_path):
     assert_layers(tb_opgraph.load(logdir))
 
 
+@pytest.mark.parametrize("first", [SKIP, SKIP + 1])
+def test_the_users_own_profiler_goes_first(tf, logdir, tmp_path, first):
+    step = tf.function(training.train_step(tf, training.sequential(tf)))
+    with capture_warnings() as warned:
+        for number, (x, y) in enumerate(
+            tb_opgraph.record(training.dataset(tf, 12), logdir, **WINDOW)
+        ):
+            if number == first:
+                tf.profiler.experimental.start(str(tmp_path / "theirs"))
+            step(x, y)
+            if number == first + 1:
+                tf.profiler.experimental.stop()
+    assert [("another profiler" in message) for message in warned] == [True]
+    assert tb_opgraph.load(tmp_path / "theirs").profiled_steps == 2
+    assert tb_opgraph.load(logdir).profiled_steps == STEPS
+
+
 def test_a_logdir_that_cannot_be_made(tf, logdir):
     logdir.write_text("a file")
     with capture_warnings() as warned:
