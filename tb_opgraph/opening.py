@@ -3,12 +3,12 @@
 import os
 import posixpath
 
-from tb_opgraph.analysis.findings import listed
 from tb_opgraph.logdir import Logdir, files
 from tb_opgraph.logdir.reasons import explain
 from tb_opgraph.model.errors import LogError, NotFoundError
 from tb_opgraph.model.listing import RunListing
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.wording import listed
 from tb_opgraph.readers.export_json import looks_like_export, read_export
 
 _HEAD_SIZE = 1 << 16

@@ -58,7 +58,7 @@ def build_snapshot(
         profile = with_call_prefixes(profile, flat, names)
         op_of_label = joiner.join_labels(profile.labels)
         if joined.unexplained:
-            apply_name_rules(joined.ops, joined.unexplained, joined.model_prefix)
+            apply_name_rules(joined.ops, joined.unexplained, names.model_prefix)
         unplaced = [] if profile.places_host_ops else place_on_logical_cpus(joined, op_of_label)
         measured = apply_timing(profile, joined.ops, op_of_label)
         for op in unplaced:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tb_opgraph.analysis.naming import SYMBOLIC_SCOPE, TAPE_SCOPE, is_seed_name
 from tb_opgraph.analysis.op_types import LOOPS, READS, is_write
-from tb_opgraph.model.graph import Node
+from tb_opgraph.model.graph import Node, input_node
 
 
 def in_creation_order(nodes: Sequence[Node]) -> Sequence[Node]:
@@ -19,15 +19,11 @@ def in_creation_order(nodes: Sequence[Node]) -> Sequence[Node]:
     return ordered
 
 
-def _producer(tensor: str) -> str:
-    return tensor.lstrip("^").partition(":")[0]
-
-
 def _is_shuffled(nodes: Sequence[Node]) -> bool:
     """In creation order only loops have inputs that come later, and never as their first."""
     position = {node.name: index for index, node in enumerate(nodes)}
     sample = [i for i in range(0, len(nodes), len(nodes) // 500 + 1) if nodes[i].inputs]
-    late = sum(position.get(_producer(nodes[i].inputs[0]), -1) > i for i in sample)
+    late = sum(position.get(input_node(nodes[i].inputs[0]), -1) > i for i in sample)
     return late * 20 > len(sample)
 
 
@@ -43,7 +39,7 @@ def _sorted_by_edges(nodes: Sequence[Node]) -> list[Node]:
         elif index not in seen:
             seen.add(index)
             stack.append((index, True))
-            names = map(_producer, nodes[index].inputs[::-1])
+            names = map(input_node, nodes[index].inputs[::-1])
             stack += [(position[name], False) for name in names if name in position]
     return ordered
 
@@ -54,7 +50,7 @@ def _move_back(nodes: list[Node], loop: Node) -> None:
     The backward pass plugs accumulators into the forward loop. A trace lists each node after its
     inputs, so the loop, and the forward ops that depend on it, land amid the backward ops.
     """
-    accumulators = {name for name in map(_producer, loop.inputs) if name.endswith("/accumulator")}
+    accumulators = {name for name in map(input_node, loop.inputs) if name.endswith("/accumulator")}
     if not accumulators:
         return
     example = min(accumulators)
@@ -77,7 +73,7 @@ def _move_back(nodes: list[Node], loop: Node) -> None:
     early = {node.name for node in nodes[start:position] if is_backward(node) or not is_symbolic}
     delayed, end = {loop.name}, position + 1
     for node in nodes[end:]:
-        inputs = set(map(_producer, node.inputs))
+        inputs = set(map(input_node, node.inputs))
         takes_gradient = node.type not in LOOPS and not early.isdisjoint(inputs)
         if is_backward(node) or takes_gradient or delayed.isdisjoint(inputs):
             break
@@ -94,6 +90,6 @@ def _seeds(nodes: Sequence[Node], scope: re.Pattern[str]) -> tuple[str, ...]:
     made = {n.name for n in nodes if is_seed_name(n.name) or n.name.startswith("zeros")}
     first_users: dict[str, Node] = {}
     for node in nodes:
-        for name in made.intersection(map(_producer, node.inputs)):
+        for name in made.intersection(map(input_node, node.inputs)):
             first_users.setdefault(name, node)
     return tuple(f"{name}/" for name, user in first_users.items() if scope.match(user.name))

@@ -10,6 +10,7 @@ from tb_opgraph.analysis.runtime.joining import Joined
 from tb_opgraph.model.device_names import may_be_same_device, short_device
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.wording import counted, listed
 
 # No gradient passes these.
 _CUTS = frozenset(
@@ -19,7 +20,6 @@ _CUTS = frozenset(
         "PyFunc", "PyFuncStateless", "Shape", "ZerosLike", "OnesLike",
     }
 )  # fmt: skip
-_LISTED = 5
 _MAX_SEPARATE_FINDINGS = 10
 _LOW_JOINED_SHARE = 0.9
 
@@ -31,15 +31,6 @@ class Evidence:
     flow: Dataflow
     users: list[list[int]]
     joined: Joined
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _no_gradient(evidence: Evidence) -> Iterator[Finding]:

@@ -11,11 +11,12 @@ import tensorflow as tf
 
 from tb_opgraph.capture.batches import Declared
 from tb_opgraph.capture.log_files import write_graph, write_profile
-from tb_opgraph.capture.report import Report, counted
+from tb_opgraph.capture.report import Report
 from tb_opgraph.capture.step_graph import build_step_graph
 from tb_opgraph.capture.timer import Timer
 from tb_opgraph.capture.trimming import TrimmedProfile, trim_profile
 from tb_opgraph.capture.watcher import SeenStep, Watcher, kinds_of
+from tb_opgraph.model.wording import counted
 
 DEFAULT_SKIP = 2
 DEFAULT_STEPS = 10

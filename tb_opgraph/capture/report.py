@@ -41,7 +41,3 @@ class Report:
         view = f"tensorboard --logdir {shlex.quote(self._logdir)}"
         with contextlib.suppress(OSError, ValueError):  # The output may be closed by now.
             print(f"tb-opgraph: logged {logged}. To view: {view} (tab Op Graph)", flush=True)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,9 +9,10 @@ import tensorflow as tf
 from tb_opgraph.capture import tf_private
 from tb_opgraph.capture.log_files import write_graph
 from tb_opgraph.capture.recorder import Logdir, Options
-from tb_opgraph.capture.report import Report, counted
+from tb_opgraph.capture.report import Report
 from tb_opgraph.capture.step_graph import build_step_graph
 from tb_opgraph.capture.watcher import SeenOp, SeenStep, SeenTensor
+from tb_opgraph.model.wording import counted
 
 
 def log_graph(

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tb_opgraph.analysis.findings import listed
 from tb_opgraph.logdir import files, reasons
 from tb_opgraph.logdir.cache import Cache
 from tb_opgraph.logdir.catalog import Catalog, ProfileOutlines, RunPlans
@@ -18,6 +17,7 @@ from tb_opgraph.model.errors import LogError, NotFoundError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.listing import RunListing
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.wording import listed
 
 # Looking for the default run reads whole runs, so it settles for the best of the newest few.
 _DEFAULT_RUN_CANDIDATES = 8

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from tb_opgraph.analysis import advice
-from tb_opgraph.analysis.findings import listed
 from tb_opgraph.logdir.files import AccessError
 from tb_opgraph.model.errors import LimitError, LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.wording import listed
 
 # The one failure that can pass while the file stays the same.
 UNREADABLE_FILE = "unreadable_file"

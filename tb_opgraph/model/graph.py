@@ -92,3 +92,8 @@ class LoggedGraph:
     # By name. Empty unless RunMetadata holds the optimized or partition graphs.
     runtime_nodes: Mapping[str, RuntimeNode] = field(default_factory=dict)
     notes: CaptureNotes | None = None
+
+
+def input_node(tensor: str) -> str:
+    """The node's name in an entry of `Node.inputs`."""
+    return tensor.lstrip("^").partition(":")[0]

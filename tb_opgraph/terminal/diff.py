@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tb_opgraph.analysis.comparison.wording import LEVEL_NAMES, describe
-from tb_opgraph.analysis.findings import counted
 from tb_opgraph.model.comparison import Comparison, Row, Side, TimeChange
+from tb_opgraph.model.wording import counted
 from tb_opgraph.terminal.text import UNKNOWN, duration, findings_text, safe, table
 
 _TOP = 10

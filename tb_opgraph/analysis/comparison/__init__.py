@@ -10,11 +10,11 @@ from tb_opgraph.analysis.comparison.tables import Tables
 from tb_opgraph.analysis.comparison.times import op_times, wall_times
 from tb_opgraph.analysis.comparison.traits import TraitReader
 from tb_opgraph.analysis.comparison.wording import summary
-from tb_opgraph.analysis.findings import counted
 from tb_opgraph.model.comparison import Comparison, Side
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.wording import counted
 
 _NOTABLE_DRIFT = 1.15
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from tb_opgraph.analysis.findings import counted
 from tb_opgraph.model.comparison import Change, Comparison, Row, Status, TimeChange
 from tb_opgraph.model.device_names import short_device
+from tb_opgraph.model.wording import counted
 
 LEVEL_NAMES = {"ops": "op", "timed_ops": "timed op", "layers": "layer", "op_types": "op type"}
 _EDITS: tuple[Status, ...] = ("added", "removed", "changed")

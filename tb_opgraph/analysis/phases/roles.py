@@ -23,6 +23,8 @@ class Roles:
         self._first_backward = passes[0].first if passes else len(step.inputs)
         self._last_backward = passes[-1].last if passes else len(step.inputs)
         self.phases: list[Phase | None] = [None] * len(step.inputs)
+        # The scope that the tape was asked in is the step's own, not a layer's.
+        self._step_scopes = {s for p in passes for s in enclosing_layers(step.scope(p.first))}
         self._model_scopes: set[str] = set()
         self._model_frames: set[Frame] = set()
         self._weights: set[int] = set()
@@ -87,10 +89,8 @@ class Roles:
         core = self._mark_with_ancestors(roots, "forward")
         self._weights = {variable for unit in core for variable in step.reads.get(unit, ())}
         self._model_frames = {step.flat.frame_of[u] for u in core if step.types[u] not in PLUMBING}
-        # The scope that the tape was asked in is the step's own, not a layer's.
-        own = {s for p in self._passes for s in enclosing_layers(step.scope(p.first))}
         frames = {frame.prefix[:-1] for frame in step.flat.frames}
-        self._model_scopes = {step.scope(unit) for unit in core} - own - frames
+        self._model_scopes = {step.scope(unit) for unit in core} - self._step_scopes - frames
 
     def _in_model(self, unit: int) -> bool:
         return not self._model_scopes.isdisjoint(enclosing_layers(self._step.scope(unit)))
@@ -146,7 +146,7 @@ class Roles:
             return
         trained = {variable for unit in updates for variable in step.writes[unit]}
         scopes = {step.scope(unit) for unit in updates if "/" in step.flat.local_names[unit]}
-        scopes -= {s for p in self._passes for s in enclosing_layers(step.scope(p.first))}
+        scopes -= self._step_scopes
         state: set[int] = set()
         while updates:
             marked = self._mark_with_ancestors(updates, "optimizer")

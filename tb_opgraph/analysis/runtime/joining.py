@@ -11,7 +11,7 @@ from tb_opgraph.analysis.op_types import PLUMBING, is_heavy
 from tb_opgraph.analysis.runtime.names import NameResolver, looks_added
 from tb_opgraph.analysis.scopes import unnumbered
 from tb_opgraph.analysis.totals import enclosing_layers
-from tb_opgraph.model.graph import RuntimeNode
+from tb_opgraph.model.graph import RuntimeNode, input_node
 from tb_opgraph.model.profile import Indices, Label
 from tb_opgraph.model.snapshot import Op
 
@@ -36,7 +36,6 @@ class Joined:
     shared: list[int] = field(default_factory=list)
     # An op that XLA computed within a fusion, with the op that has the fusion's time.
     xla_members: dict[int, int] = field(default_factory=dict)
-    model_prefix: str = ""
 
 
 class Joiner:
@@ -85,7 +84,7 @@ class Joiner:
                 return found
             if name not in nodes or not nodes[name].inputs:
                 break
-            name = nodes[name].inputs[0].lstrip("^").partition(":")[0]
+            name = input_node(nodes[name].inputs[0])
             if found := self._names.candidates(name):
                 return found
         return ()
@@ -94,7 +93,6 @@ class Joiner:
         names = self._names
         if self._graph_size and not self.joined.runtime_nodes:
             names.learn_model_prefix([label.name for label in labels if not label.in_dataset])
-        self.joined.model_prefix = names.model_prefix
         foreign = self._foreign_functions(labels)
         owners = [self._graph_op(label, foreign) for label in labels]
         self._present.update(owner for owner in owners if owner is not None)
