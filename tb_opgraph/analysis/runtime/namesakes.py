@@ -51,12 +51,16 @@ def _turns(
     markers = {namesakes[n]: np.sort(starts[n]) for n in once if len(starts[n]) == count}
     first, last = np.min([*markers.values()], axis=0), np.max([*markers.values()], axis=0)
     waiting = _waiting_for(flat, set(markers), max(namesakes.values()))
+    awaited = _awaited_by(flat, set(markers), min(namesakes.values()))
     turns = {}
     for number, op in namesakes.items():
         turn = np.searchsorted(first, starts[number], "right") - 1
-        # After the last marker an op may be the next call's, unless it has to wait for a marker.
-        is_sure = (op in waiting) | (starts[number] <= last[turn])
-        turns[number] = np.where(is_sure, turn, -1)
+        # Between the markers of two calls, only its edges say which of them an op is in.
+        is_between = (turn < 0) | (starts[number] > last[turn])
+        if op not in waiting:
+            is_next = (op in awaited) & (turn + 1 < count)
+            turn = np.where(is_between, np.where(is_next, turn + 1, -1), turn)
+        turns[number] = turn
     return turns
 
 
@@ -70,6 +74,20 @@ def _waiting_for(flat: FlatGraph, markers: set[int], last: int) -> set[int]:
         ):
             waiting.add(index)
     return waiting
+
+
+def _awaited_by(flat: FlatGraph, markers: set[int], first: int) -> set[int]:
+    """The ops that have run before a marker can, such as a loop's whose result it takes."""
+    awaited: set[int] = set()
+    stack = list(markers)
+    while stack:
+        index = stack.pop()
+        if index < first or index in awaited or flat.ops[index].type in _FOLDED:
+            continue
+        awaited.add(index)
+        for source, port in zip(flat.sources[index], flat.ports[index], strict=True):
+            stack += flat.results_behind(source, port) if source in flat.bodies else [source]
+    return awaited
 
 
 def _labels_by_calls(
