@@ -132,8 +132,8 @@ def _type(op: Op, logged: LoggedGraph) -> tuple[str | None, tuple[int | None, ..
     if op.type in VARIABLE_DEFINITIONS:
         dtype, shape = op.details.attr("dtype"), op.details.attr("shape")
     else:
-        node = logged.runtime_nodes.get(op.name) or op
-        dtypes, shapes = node.details.attr("_handle_dtypes"), node.details.attr("_handle_shapes")
+        details = (logged.runtime_nodes.get(op.name) or op).details
+        dtypes, shapes = details.attr("_handle_dtypes"), details.attr("_handle_shapes")
         dtype, shape = (
             each[0] if each and isinstance(each, list) else None for each in (dtypes, shapes)
         )

@@ -19,9 +19,10 @@ from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import KerasLayer, Snapshot
 from tb_opgraph.readers.event_file import Content
-from tb_opgraph.readers.graph_def import read_graph, read_runtime_nodes
+from tb_opgraph.readers.graph_def import read_graph
 from tb_opgraph.readers.keras_model import read_keras_model
 from tb_opgraph.readers.profiles import read_profile
+from tb_opgraph.readers.runtime_graphs import read_runtime_nodes
 from tb_opgraph.readers.step_stats import read_step_stats
 
 Progress = Callable[[str, float], None]
@@ -64,10 +65,12 @@ def load_snapshot(
             elif steps := [content(item) for item in plan.step_stats]:
                 profile = read_step_stats([(step.tag, step.body) for step in steps])
         progress("Reading the graph", 0.4)
-        if graph is not None:
+        if plan.graph is not None and graph is not None:
             placed = [each for step in steps[-_PLACING_STEPS:] for each in step.runtime_graphs]
-            runtime_nodes = read_runtime_nodes(graph.runtime_graphs or placed)
-            logged = LoggedGraph(read_graph(graph.body), runtime_nodes)
+            logged = LoggedGraph(read_graph(graph.body))
+            with _survivable(findings):
+                runtime_graphs = graph.runtime_graphs or placed
+                logged.runtime_nodes = read_runtime_nodes(_path(plan.graph), runtime_graphs)
             logged.notes = content(plan.notes).body if plan.notes else None
         if plan.keras_model is not None:
             with _survivable(findings if profile else None):

@@ -1,7 +1,7 @@
 """Operations on columns of events that readers and analysis share."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import count, pairwise, repeat
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tb_opgraph.model.profile import Indices
 
 Item = TypeVar("Item", bound=Hashable)
+Row = TypeVar("Row", bound=tuple[Any, ...])
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 Times = NDArray[np.float64]
@@ -31,27 +32,40 @@ class Numbering(Generic[Item]):
         return list(self._numbers)
 
 
+def numbered(items: Iterable[Item]) -> tuple[list[Item], Indices]:
+    """The distinct items in the order in which they first come, and each item's number."""
+    first_places: dict[Item, int] = {}
+    first = np.fromiter(map(first_places.setdefault, items, count()), np.intp)
+    numbers = np.cumsum(first == np.arange(len(first)), dtype=np.int32) - 1
+    return list(first_places), numbers[first]
+
+
+def rows_of(kind: type[Row], *columns: Iterable[Any]) -> list[Row]:
+    """Named tuples from a column for each field: four times as fast as calling their class."""
+    return list(map(tuple.__new__, repeat(kind), zip(*columns, strict=False)))
+
+
 def distinct_rows(*columns: Integers) -> tuple[Integers, Indices]:
     """One sample row for each distinct combination of values, and each row's combination.
 
     Values are indices, or -1. Combinations are numbered in sorted order.
     """
     group = np.zeros(len(columns[0]), np.int32)
-    count = min(len(group), 1)
-    for column in columns if count else ():
+    size = min(len(group), 1)
+    for column in columns if size else ():
         low = int(column.min())
         width = int(column.max()) - low + 1
         if width == 1:
             continue
-        keys = group * np.int64(width) + column - low if count > 1 else column - np.int64(low)
-        if count * width <= min(_DENSE_KEYS, 1024 + 8 * len(keys)):
-            present = np.zeros(count * width, np.bool_)
+        keys = group * np.int64(width) + column - low if size > 1 else column - np.int64(low)
+        if size * width <= min(_DENSE_KEYS, 1024 + 8 * len(keys)):
+            present = np.zeros(size * width, np.bool_)
             present[keys] = True
             group = (np.cumsum(present, dtype=np.int32) - 1)[keys]
         else:
             group = np.unique(keys, return_inverse=True)[1].astype(np.int32)
-        count = int(group.max()) + 1
-    samples = np.empty(count, np.intp)
+        size = int(group.max()) + 1
+    samples = np.empty(size, np.intp)
     samples[group] = np.arange(len(group))
     return samples, group
 

@@ -74,14 +74,20 @@ class Graph:
     functions: Mapping[str, Function] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
-class RuntimeNode:
+class RuntimeNode(Protocol):
     """A node of an optimized or partitioned graph: what the runtime really ran, and where."""
 
-    type: str
-    device: str
-    inputs: Sequence[str]
-    details: Details
+    @property
+    def type(self) -> str: ...
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def inputs(self) -> Sequence[str]: ...
+
+    @property
+    def details(self) -> Details: ...
 
 
 @dataclass(slots=True)

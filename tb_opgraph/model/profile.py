@@ -39,6 +39,10 @@ class Label(NamedTuple):
     route: tuple[str | None, str | None] | None = None
     size_bytes: int | None = None
 
+    def in_function(self, function: str) -> "Label":
+        """As `_replace`, in a third of the time."""
+        return tuple.__new__(Label, (*self[:5], function, *self[6:]))
+
 
 @dataclass(frozen=True, slots=True)
 class Lane:

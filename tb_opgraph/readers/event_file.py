@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from tensorboard.compat.proto import config_pb2, event_pb2, graph_pb2, meta_graph_pb2
+from tensorboard.compat.proto import event_pb2, graph_pb2, meta_graph_pb2, step_stats_pb2
 
 from tb_opgraph.model.capture import NOTES_PLUGIN
 from tb_opgraph.readers.capture_notes import read_capture_notes
-from tb_opgraph.readers.protos import parse_proto
+from tb_opgraph.readers.protos import declare_messages, parse_proto
 
 # "function_graph" is one graph of a trace; "empty_trace" is a trace without any.
 Kind = Literal[
@@ -23,17 +22,23 @@ _OUR_PLUGIN = re.compile(rb"graph_run_metadata|graph_keras_model|\x0a\x07opgraph
 # log_message (6) or session_log (7); or else that of a graph or of step stats.
 _OTHER_FIELD = re.compile(rb"(?:\x09.{8})?(?:\x10[\x80-\xff]*[\x00-\x7f])?[\x1a\x2a\x32\x3a]", re.S)
 _LAST_DATE_S = 2e11
+# With its parts left as bytes: the optimized graphs are most of it, and few are ever opened.
+_RunMetadata = declare_messages(
+    {
+        "RunMetadata": "bytes* step_stats 1, bytes* partitions 3, Function* functions 4",
+        "Function": "bytes* partitions 1, bytes graph 2, bytes optimized 3",
+    }
+)["RunMetadata"]
 
 
-@dataclass(frozen=True, slots=True)
-class Content:
+class Content(NamedTuple):
     kind: Kind
     tag: str
     wall_time: float
     # A GraphDef, a StepStats, CaptureNotes, or the bytes of Keras' JSON.
     body: Any = None
-    # The GraphDefs that the runtime made of it.
-    runtime_graphs: Sequence[Any] = ()
+    # The encoded GraphDefs that the runtime made of it.
+    runtime_graphs: Sequence[bytes] = ()
     # Equal for two copies of one graph. None inside a trace.
     digest: int | None = None
 
@@ -81,12 +86,13 @@ def _summary(path: str, value: Any, time: float) -> list[Content]:
 
 
 def _run_metadata(path: str, tag: str, time: float, data: bytes) -> Iterator[Content]:
-    metadata = parse_proto(path, config_pb2.RunMetadata, data)
-    for function in metadata.function_graphs:
-        graph, optimized = function.pre_optimization_graph, function.post_optimization_graph
-        runtime_graphs = function.partition_graphs or [optimized]
-        yield Content(
-            "function_graph", tag, time, graph if graph.node else optimized, runtime_graphs
-        )
-    if any(device.node_stats for device in metadata.step_stats.dev_stats):
-        yield Content("step_stats", tag, time, metadata.step_stats, metadata.partition_graphs)
+    metadata = parse_proto(path, _RunMetadata, data)
+    for function in metadata.functions:
+        graph = parse_proto(path, graph_pb2.GraphDef, function.graph)
+        if not graph.node:
+            graph = parse_proto(path, graph_pb2.GraphDef, function.optimized)
+        runtime_graphs = function.partitions[:] or [function.optimized]
+        yield Content("function_graph", tag, time, graph, runtime_graphs)
+    stats = parse_proto(path, step_stats_pb2.StepStats, b"".join(metadata.step_stats))
+    if any(device.node_stats for device in stats.dev_stats):
+        yield Content("step_stats", tag, time, stats, metadata.partitions[:])

@@ -3,7 +3,8 @@
 import functools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf import text_format
@@ -12,11 +13,12 @@ from tensorboard.compat.proto import graph_pb2, node_def_pb2
 
 from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.graph import Function, Graph, Node, RuntimeNode
+from tb_opgraph.model.graph import Function, Graph, Node
 from tb_opgraph.readers.node_details import ProtoDetails
 from tb_opgraph.readers.protos import parse_proto, with_text_as_bytes
 
 _HOLDS_FUNCTIONS = re.compile(r"Call|While|If$|Case$|Dataset")
+_NAME_AND_TYPE = attrgetter("name", "op")
 
 
 def parse_graph_text(path: str, data: bytes) -> Any:
@@ -34,14 +36,6 @@ def parse_graph_text(path: str, data: bytes) -> Any:
 def read_graph(graph_def: Any) -> Graph:
     nodes = [Node(n.name, n.op, n.input[:], n.device, ProtoDetails(n)) for n in graph_def.node]
     return Graph(nodes, _Library(graph_def.library))
-
-
-def read_runtime_nodes(graph_defs: Iterable[Any]) -> dict[str, RuntimeNode]:
-    return {
-        n.name: RuntimeNode(n.op, n.device, n.input, ProtoDetails(n))
-        for graph_def in graph_defs
-        for n in graph_def.node
-    }
 
 
 class _Library(Mapping[str, Function]):
@@ -104,11 +98,12 @@ def names_and_types(
 
     A library also holds functions that nothing calls, such as the gradients of a forward pass.
     """
+    nodes = graph_def.node
+    limits.OP_COUNT.check(len(nodes), f"{path}: the graph")
+    top = list(map(_NAME_AND_TYPE, nodes))
     library = {function.signature.name: function for function in graph_def.library.function}
-    limits.OP_COUNT.check(len(graph_def.node), f"{path}: the graph")
-    top = [(node.name, node.op) for node in graph_def.node]
     functions: dict[str, Sequence[tuple[str, str]]] = {}
-    pending, count = [(graph_def.node, top)] if library else [], len(top)
+    pending, count = [(nodes, top)] if library else [], len(top)
     while pending:
         nodes, described = pending.pop()
         for index, (_, op_type) in enumerate(described):
@@ -116,7 +111,7 @@ def names_and_types(
                 if name in library and name not in functions:
                     body = library[name].node_def
                     limits.OP_COUNT.check(count := count + len(body), f"{path}: the graph")
-                    functions[name] = inner = [(node.name, node.op) for node in body]
+                    functions[name] = inner = list(map(_NAME_AND_TYPE, body))
                     pending.append((body, inner))
     return top, functions
 

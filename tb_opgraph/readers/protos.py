@@ -1,6 +1,7 @@
-"""Parsing a proto whose bytes may be damaged, or whose names may not be UTF-8."""
+"""Declares partial schemas, and parses protos that may be damaged or hold text in any encoding."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -25,7 +26,34 @@ def parse_proto(path: str, message_type: Any, data: bytes) -> Any:
         raise LogError(f"{path}: its {message_type.DESCRIPTOR.name} is damaged") from None
 
 
-def message_class(pool: Any, name: str) -> Any:
+def declare_messages(messages: Mapping[str, str]) -> dict[str, Any]:
+    """Message classes from fields such as "int64 id 1, bytes* names 2".
+
+    A type with "*" is repeated; those with "|" form the message's oneof. The classes live in a
+    private pool, because the default one clashes with TensorFlow's own.
+    """
+    file = descriptor_pb2.FileDescriptorProto(name="partial.proto", syntax="proto3")
+    for message_name, fields in messages.items():
+        message = file.message_type.add(name=message_name)
+        if "|" in fields:
+            message.oneof_decl.add(name="choice")
+        for declaration in fields.split(","):
+            kind, name, number = declaration.split()
+            field = message.field.add(name=name, number=int(number))
+            field.label = _Field.LABEL_REPEATED if "*" in kind else _Field.LABEL_OPTIONAL
+            if "|" in kind:
+                field.oneof_index = 0
+            kind = kind.rstrip("*|")
+            if kind in messages:
+                field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = getattr(_Field, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(file.SerializeToString())
+    return {name: _message_class(pool, name) for name in messages}
+
+
+def _message_class(pool: Any, name: str) -> Any:
     descriptor = pool.FindMessageTypeByName(name)
     if hasattr(message_factory, "GetMessageClass"):
         return message_factory.GetMessageClass(descriptor)
@@ -48,7 +76,7 @@ def with_text_as_bytes(message_type: Any) -> Any:
         pool.AddSerializedFile(declaration.SerializeToString())
 
     add(message_type.DESCRIPTOR.file)
-    return message_class(pool, message_type.DESCRIPTOR.full_name)
+    return _message_class(pool, message_type.DESCRIPTOR.full_name)
 
 
 def _declare_text_as_bytes(messages: Any) -> None:

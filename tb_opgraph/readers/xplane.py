@@ -2,19 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tb_opgraph.model.columns import Integers, Numbering, distinct_rows, is_among, positions_in
+from tb_opgraph.model.columns import (
+    Integers,
+    Numbering,
+    distinct_rows,
+    is_among,
+    positions_in,
+    rows_of,
+)
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.profile import Indices, Label, ProfileOutline
 from tb_opgraph.readers.profiler import lines, trace
 from tb_opgraph.readers.profiler.hlo import Programs, framework_op
 from tb_opgraph.readers.profiler.labels import is_cluster
 from tb_opgraph.readers.profiler.lines import Batch, Form, Selection
-from tb_opgraph.readers.profiler.schema import EventTable, XLine, XPlane, XSpace, text
+from tb_opgraph.readers.profiler.schema import EventTable, XLine, XPlane, XSpace, each_text, text
 from tb_opgraph.readers.profiler.trace import EventType, Need, Plane, PlaneBuilder, Trace
 from tb_opgraph.readers.profiler.wire import Numbers, UnusualEncodingError, parse_around
 
@@ -43,7 +51,6 @@ def outline_xplane(path: str, data: bytes) -> ProfileOutline:
     with _reporting_damage(path):
         _, planes = _open(path, data)
         starts = [start for plane in planes for start in plane.starts_ns()]
-    names: set[str] = set()
     mentioned: set[str] = set()
     for plane in planes:
         starts += [
@@ -53,18 +60,17 @@ def outline_xplane(path: str, data: bytes) -> ProfileOutline:
         ]
         if plane.device:
             mentioned.update(plane.stat_names.values())
-            mentioned.update(map(text, plane.message.event_columns.values.names[:]))
-    # The type of an asynchronous call is a stat of its own.
-    types = {name for name in mentioned if name.endswith("PartitionedCall")}
-    for candidate in mentioned:
-        if match := trace.OP_EVENT.fullmatch(candidate.partition("#")[0]):
-            names.add(framework_op(match[1])[0] if "(" in candidate else match[1])
-            types.add(match[2])
+            mentioned.update(each_text(plane.message.event_columns.values.names[:]))
+    candidates = (name.partition("#")[0] if "#" in name else name for name in mentioned)
+    ops = list(filter(None, map(trace.OP_EVENT.fullmatch, candidates)))
+    names = {framework_op(op[1])[0] if "(" in op.string else op[1] for op in ops}
     programs = _programs(planes)
     ran = [key for key in programs if key[0] in mentioned or f"{key[0]}({key[1]})" in mentioned]
     # Where only the whole cluster is timed, nothing says which program it ran.
-    if not ran and any(is_cluster(Label("", op_type)) for op_type in types):
-        ran = list(programs)
+    if programs and not ran:
+        # The type of an asynchronous call is a stat of its own.
+        types = {op[2] for op in ops} | {n for n in mentioned if n.endswith("PartitionedCall")}
+        ran = list(programs) if any(is_cluster(Label("", each)) for each in types) else []
     for key in ran:
         if program := programs.find(*key):
             names |= program.op_names()
@@ -180,17 +186,21 @@ class _EventReader:
         # The columns do not say whose a stat is, nor which entry lacks its name.
         if is_described or len(keys) != len(names):
             return {e.key: self._bare_type(e.value) for e in self._plane.event_entries()}
-        types = (EventType(*trace.split_encoded_stats(text(name))) for name in names)
-        return dict(zip(keys, types, strict=True))
+        types = rows_of(EventType, each_text(names), repeat({}))
+        decoded = [
+            EventType(*trace.split_encoded_stats(each.name)) if "#" in each.name else each
+            for each in types
+        ]
+        return dict(zip(keys, decoded, strict=True))
 
     def _bare_type(self, metadata: Any) -> EventType:
         name, stats = trace.split_encoded_stats(text(metadata.name))
         for stat in metadata.stats:
             if stat.metadata_id in self._describing:
-                texts: Numbering[bytes] = Numbering()
-                if value := lines.stat_value(stat, texts):
+                known: Numbering[bytes] = Numbering()
+                if value := lines.stat_value(stat, known):
                     stat_name = self._plane.stat_names[stat.metadata_id]
-                    stats[stat_name] = self._stat_text(*value, texts.items())
+                    stats[stat_name] = self._stat_text(*value, known.items())
         return EventType(name, stats)
 
     def _stat_text(self, form: int, value: int, texts: list[bytes]) -> str:

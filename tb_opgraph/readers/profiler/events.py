@@ -1,13 +1,16 @@
 """The timed events of one host, while they are being worked out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Mask, Numbering, Times, distinct_rows
+from tb_opgraph.model.columns import Integers, Mask, Numbering, Times, distinct_rows, numbered
 from tb_opgraph.model.profile import Indices, Label, Lane
 from tb_opgraph.readers.profiler.spans import Spans
+
+_WITHOUT_NAME = itemgetter(slice(1, None))
 
 
 @dataclass(slots=True)
@@ -25,19 +28,26 @@ class Events:
     issued: Times
     # For a kernel or a copy, the row of the host op that launched it; else -1.
     launcher: Integers | None = None
+    _kinds: tuple[list[Label], Indices] | None = field(default=None, init=False)
 
     def where(self, test: Callable[[Label], object]) -> Mask:
-        return np.array([bool(test(label)) for label in self.labels], np.bool_)[self.label]
+        """`test` sees no name: without it, tens of thousands of labels are a few dozen."""
+        if self._kinds is None:
+            kinds, kind = numbered(map(_WITHOUT_NAME, self.labels))
+            self._kinds = [Label("", *rest) for rest in kinds], kind[self.label]
+        labels, kind = self._kinds
+        return np.array([bool(test(label)) for label in labels], np.bool_)[kind]
+
+    def labels_where(self, test: Callable[[Label], object]) -> list[Label]:
+        used = np.flatnonzero(np.bincount(self.label[self.where(test)]))
+        return [self.labels[index] for index in used.tolist()]
 
     def relabel(self, change: Callable[[Label, int], Label], by: Integers) -> None:
         """Give each event the label `change(label, value)`, and drop the labels that are unused."""
         samples, group = distinct_rows(self.label, by)
         before = map(self.labels.__getitem__, self.label[samples].tolist())
-        known: dict[Label, int] = {}
-        numbers = [
-            known.setdefault(x, len(known)) for x in map(change, before, by[samples].tolist())
-        ]
-        self.labels, self.label = list(known), np.array(numbers, np.int32)[group]
+        self.labels, numbers = numbered(map(change, before, by[samples].tolist()))
+        self.label, self._kinds = numbers[group], None
 
 
 def concatenate(parts: Sequence[Events]) -> Events:

@@ -78,12 +78,11 @@ def findings_of(
 
 
 def _untimed_clusters(events: Events, has_programs: bool) -> Iterator[Finding]:
-    opened = {label.function for label in events.labels if label.kernel}
+    opened = {label.function for label in events.labels_where(lambda label: label.kernel)}
     closed = [
         label.name
-        for label in events.labels
-        if is_cluster(label)
-        and label.function not in opened
+        for label in events.labels_where(is_cluster)
+        if label.function not in opened
         and not label.in_dataset
         and (has_programs or not label.type.endswith("PartitionedCall"))
     ]
@@ -101,7 +100,7 @@ def _unnamed_instructions(events: Events) -> Iterator[Finding]:
     def is_unnamed(label: Label) -> bool:
         return label.type == UNNAMED_INSTRUCTION and label.kind != "launch"
 
-    names = [label.name for label in events.labels if is_unnamed(label)]
+    names = [label.name for label in events.labels_where(is_unnamed)]
     if not names:
         return
     unnamed = events.own[events.where(is_unnamed)].sum()

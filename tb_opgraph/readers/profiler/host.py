@@ -9,7 +9,7 @@ from tb_opgraph.model.columns import Integers, Mask, Numbering, is_among, runs_o
 from tb_opgraph.model.profile import Lane
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
 from tb_opgraph.readers.profiler.hlo import Programs
-from tb_opgraph.readers.profiler.labels import Meaning, Role, host_meaning, is_cluster
+from tb_opgraph.readers.profiler.labels import Meaning, Role, host_meanings, is_cluster
 from tb_opgraph.readers.profiler.program_runs import find_program_runs
 from tb_opgraph.readers.profiler.spans import Spans, self_times, time_covered
 from tb_opgraph.readers.profiler.trace import Plane
@@ -32,7 +32,7 @@ class HostActivity:
 
 
 def read_host(plane: Plane, programs: Programs, device: str) -> HostActivity:
-    meanings = [host_meaning(event, programs) for event in plane.types]
+    meanings = host_meanings(plane.types, programs)
     role = np.array([meaning.role for meaning in meanings], np.int8)[plane.type]
     in_dataset = _is_dataset_work(plane, role)
     is_named_eager, is_duplicate = _match_eager_ops(plane, meanings, role, in_dataset)
@@ -58,7 +58,8 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostActivity:
         lambda label, index: label._replace(**_CHANGES[index - 1]) if index else label,
         change[is_timed],
     )
-    _subtract_instructions_from_clusters(events)
+    if (role == Role.INSTRUCTION).any():
+        _subtract_instructions_from_clusters(events)
     calls = _calls(plane, meanings, np.flatnonzero((role == Role.CALL) & ~in_dataset))
     markers = _markers(plane, meanings, role)
     if runs := find_program_runs(plane, (role == Role.INSTRUCTION) & ~is_api_call):
@@ -136,10 +137,8 @@ def _match_eager_ops(
 def _subtract_instructions_from_clusters(events: Events) -> None:
     """An XLA cluster waits while other threads run its instructions: that is their time."""
     clusters = np.flatnonzero(events.where(is_cluster))
-    if not len(clusters):
-        return
     instructions = np.flatnonzero(events.where(lambda label: label.kernel))
-    if len(instructions):
+    if len(clusters) and len(instructions):
         start, end = events.start, events.start + events.duration
         busy = time_covered(start[clusters], end[clusters], start[instructions], end[instructions])
         idle = np.maximum(events.duration[clusters] - busy, 0.0)

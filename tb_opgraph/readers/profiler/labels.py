@@ -1,9 +1,13 @@
 """What each type of event stands for."""
 
 import re
+from collections.abc import Sequence
 from enum import IntEnum
+from itertools import repeat
+from operator import itemgetter
 from typing import NamedTuple
 
+from tb_opgraph.model.columns import rows_of
 from tb_opgraph.model.profile import EventKind, Label
 from tb_opgraph.readers.profiler.hlo import (
     Attribution,
@@ -59,10 +63,20 @@ class Meaning(NamedTuple):
     label: Label = Label("", "")
 
 
-def host_meaning(event: EventType, programs: Programs) -> Meaning:
+def host_meanings(events: Sequence[EventType], programs: Programs) -> list[Meaning]:
+    """Nearly all are ops, whose labels are made side by side."""
+    matches = [OP_EVENT.fullmatch(event.name) for event in events]
+    names, types = (map(itemgetter(group), filter(None, matches)) for group in (1, 2))
+    labels = rows_of(Label, names, types, *map(repeat, Label._field_defaults.values()))
+    ops = iter(rows_of(Meaning, repeat(Role.OP), labels))
+    return [
+        next(ops) if match else _meaning_of_other(event, programs)
+        for event, match in zip(events, matches, strict=True)
+    ]
+
+
+def _meaning_of_other(event: EventType, programs: Programs) -> Meaning:
     name, stats = event.name, event.stats
-    if match := OP_EVENT.fullmatch(name):
-        return Meaning(Role.OP, Label(match[1], match[2]))
     if name.startswith(STAGE_PREFIX):
         return Meaning(Role.STAGE, Label(name, "Dataset", in_dataset=True))
     if name.startswith(INSTRUCTION_END_PREFIX):

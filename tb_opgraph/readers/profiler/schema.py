@@ -1,15 +1,11 @@
 """The fields of XSpace and HloProto that are read. TensorBoard ships neither schema.
 
-They live in a private pool, because the default one clashes with TensorFlow's own. Text is
-declared as bytes, so that a name that is not UTF-8 does not fail the whole file.
+Text is declared as bytes, so that a name that is not UTF-8 does not fail the whole file.
 """
 
-from google.protobuf import descriptor_pb2, descriptor_pool
+from tb_opgraph.readers.protos import declare_messages
 
-from tb_opgraph.readers.protos import message_class
-
-# "<type> <name> <number>". A type with "*" is repeated; fields with "|" form the message's oneof.
-_MESSAGES = {
+_FIELDS = {
     "XSpace": "bytes* planes 1, bytes* errors 2, bytes* hostnames 4",
     "XPlane": "int64 id 1, bytes name 2, bytes* lines 3, EventColumns event_columns 4,"
     "StatEntry* stat_metadata 5, XStat* stats 6",
@@ -37,37 +33,20 @@ _MESSAGES = {
     "OpMetadata": "bytes op_type 1, bytes op_name 2",
 }
 
-
-def _build_pool() -> descriptor_pool.DescriptorPool:
-    kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="profiler.proto", syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        if "|" in fields:
-            message.oneof_decl.add(name="choice")
-        for declaration in fields.split(","):
-            kind, name, number = declaration.split()
-            field = message.field.add(name=name, number=int(number))
-            field.label = kinds.LABEL_REPEATED if "*" in kind else kinds.LABEL_OPTIONAL
-            if "|" in kind:
-                field.oneof_index = 0
-            kind = kind.rstrip("*|")
-            if kind in _MESSAGES:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(file.SerializeToString())
-    return pool
-
-
-_POOL = _build_pool()
-XSpace = message_class(_POOL, "XSpace")
-XPlane = message_class(_POOL, "XPlane")
-EventTable = message_class(_POOL, "EventTable")
-XLine = message_class(_POOL, "XLine")
-HloProto = message_class(_POOL, "HloProto")
+_MESSAGES = declare_messages(_FIELDS)
+XSpace = _MESSAGES["XSpace"]
+XPlane = _MESSAGES["XPlane"]
+EventTable = _MESSAGES["EventTable"]
+XLine = _MESSAGES["XLine"]
+HloProto = _MESSAGES["HloProto"]
 
 
 def text(raw: bytes) -> str:
     return raw.decode(errors="replace")
+
+
+def each_text(raw: list[bytes]) -> list[str]:
+    try:
+        return list(map(bytes.decode, raw))
+    except UnicodeDecodeError:
+        return list(map(text, raw))

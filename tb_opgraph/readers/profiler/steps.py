@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tb_opgraph.model.columns import Integers, Mask, Numbering, Times
-from tb_opgraph.model.profile import Indices
+from tb_opgraph.model.profile import Indices, Label
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
 from tb_opgraph.readers.profiler.spans import Spans
 
@@ -63,8 +63,10 @@ def find_steps(events: Events, calls: NamedSpans, markers: Sequence[Marker]) -> 
     return steps
 
 
-def _is_gradient_name(name: str) -> bool:
-    return ("gradient" in name or "jvp(" in name) and _GRADIENT_NAME.search(name) is not None
+def _are_gradient_names(labels: Sequence[Label]) -> Mask:
+    names = (label.name for label in labels)
+    found = [("gradient" in n or "jvp(" in n) and bool(_GRADIENT_NAME.search(n)) for n in names]
+    return np.array(found, np.bool_)
 
 
 class _Work:
@@ -73,7 +75,7 @@ class _Work:
     def __init__(self, events: Events) -> None:
         self.events = events
         self.time = events.own * events.where(lambda label: not label.in_dataset)
-        self._is_gradient = events.where(lambda label: _is_gradient_name(label.name))
+        self._is_gradient = _are_gradient_names(events.labels)[events.label]
         self._gradients = events.issued[self._is_gradient]
 
     def batches_per_step(self, step_count: int) -> int:

@@ -83,7 +83,7 @@ def _name_functions(events: Events, calls: NamedSpans) -> None:
         keeps_module = label.function and not function.startswith("__")
         if label.in_dataset or keeps_module or not function:
             return label
-        return label._replace(function=function)
+        return label.in_function(function)
 
     events.relabel(name, calls.spans.item_at(events.issued))
 

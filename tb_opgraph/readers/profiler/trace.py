@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import filterfalse, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -177,17 +178,19 @@ def needs_of(device: str, names: Sequence[str]) -> list[Need]:
     """For all the event names of one plane."""
     if device != HOST_DEVICE:
         return [Need.STATS] * len(names)
+    others = list(filterfalse(OP_EVENT.fullmatch, names))
     wanted: tuple[str, ...] = (ASYNC_OP,)
-    if any(name.startswith(DATASET_CALL_PREFIX) for name in names):
+    if any(name.startswith(DATASET_CALL_PREFIX) for name in others):
         wanted += (EXECUTOR,)
     # Some versions and tracer levels record only the inner of an eager op's two events.
-    if not any(name.startswith(EAGER_PREFIX) for name in names):
+    if not any(name.startswith(EAGER_PREFIX) for name in others):
         wanted += (LOCAL_EAGER_PREFIX,)
-    return [_need_of_host_event(name, wanted) for name in names]
+    needs = {name: _need_of_other_event(name, wanted) for name in others}
+    return list(map(needs.get, names, repeat(Need.TIMES)))
 
 
-def _need_of_host_event(name: str, wanted: tuple[str, ...]) -> Need:
-    if OP_EVENT.fullmatch(name) or name.startswith((STAGE_PREFIX, INSTRUCTION_END_PREFIX)):
+def _need_of_other_event(name: str, wanted: tuple[str, ...]) -> Need:
+    if name.startswith((STAGE_PREFIX, INSTRUCTION_END_PREFIX)):
         return Need.TIMES
     if name.startswith(wanted):
         return Need.STATS
