@@ -132,20 +132,21 @@ def our_graph(page, url):
 
 
 def graphs_tab(page, url):
-    """Page open to drawn, and opening the optimizer's scope. The step is its last `graph_N`."""
+    """Page open to its first boxes, and opening the optimizer's scope."""
     nodes = page.locator("g.node")
     drawn = timed(lambda: (page.goto(f"{url}#graphs&run=."), appear(nodes)))
     names = nodes.evaluate_all("all => all.map(node => node.dataset.name)")
-    step = max(
-        (name for name in names if re.fullmatch(r"graph_\d+", name)), key=lambda n: int(n[6:])
-    )
+    functions = [int(name[6:]) for name in names if re.fullmatch(r"graph_\d+", name)]
 
     def open_scope(name):
         page.locator(f"g.node[data-name='{name}'] .nodeshape").first.dispatch_event("dblclick")
         appear(page.locator(f"g.node[data-name^='{name}/']"))
 
-    open_scope(step)
-    return [drawn, timed(lambda: open_scope(f"{step}/adam"))]
+    # Each function of a trace that has several gets a box. The step is the last.
+    step = f"graph_{max(functions)}/" if functions else ""
+    if step:
+        open_scope(step[:-1])
+    return [drawn, timed(lambda: open_scope(f"{step}adam"))]
 
 
 def pages(run, repeats):
