@@ -1,126 +1,134 @@
 """Adds up a profile's events by op: for the whole profile, and again for a single step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, distinct_rows
+from tb_opgraph.model.columns import Integers, Mask, distinct_rows, numbered
 from tb_opgraph.model.profile import Indices, Label, Microseconds, Profile
 from tb_opgraph.model.snapshot import Kernel, Op, Timing, Transfer
 
 
 @dataclass(slots=True)
-class Source:
-    """Events with one label that belong to one op, on one device."""
+class Sources:
+    """Groups of events that have one label and belong to one op. A row for each group."""
 
-    label: Label
-    label_index: int
-    count: int
-    total_us: float
-    self_us: float
-    is_launch: bool
-    op: int = -1
-    device: str = ""
+    labels: Sequence[Label]
+    # One event of the group.
+    sample: Integers
+    count: Integers
+    total_us: Microseconds
+    self_us: Microseconds
+    op: Integers
+    is_launch: Mask
+    # A row for each event: its group.
+    of_event: Indices
 
-
-def find_sources(profile: Profile, *columns: Integers) -> tuple[list[Source], Integers, Indices]:
-    """Group events by label and `columns`: the groups, an event of each, and each event's group."""
-    samples, source = distinct_rows(profile.label, *columns)
-    sums = zip(
-        profile.label[samples].tolist(),
-        np.bincount(source).tolist(),
-        np.bincount(source, profile.duration_us).tolist(),
-        np.bincount(source, profile.self_us).tolist(),
-        strict=True,
-    )
-    labels = profile.labels
-    sources = [
-        Source(labels[index], index, count, total_us, self_us, labels[index].kind == "launch")
-        for index, count, total_us, self_us in sums
-    ]
-    return sources, samples, source
+    def of_kind(self, *kinds: str) -> Mask:
+        names, kind = numbered(map(attrgetter("kind"), self.labels))
+        return np.array([name in kinds for name in names], np.bool_)[kind]
 
 
-def sum_timings(profile: Profile, sources: Sequence[Source], source: Indices) -> dict[int, Timing]:
+def find_sources(profile: Profile, op_of: Callable[[Integers], Integers], *by: Integers) -> Sources:
+    """Groups events by their label and the further columns. `op_of` gives the ops of events."""
+    sample, group = distinct_rows(profile.label, *by)
+    labels = list(map(profile.labels.__getitem__, profile.label[sample].tolist()))
+    count = np.bincount(group)
+    total_us, self_us = (_sums(group, times) for times in (profile.duration_us, profile.self_us))
+    is_launch = np.array([label.kind == "launch" for label in labels], np.bool_)
+    return Sources(labels, sample, count, total_us, self_us, op_of(sample), is_launch, group)
+
+
+def _sums(group: Integers, values: Microseconds | Integers, size: int = 0) -> Microseconds:
+    return np.bincount(group, values, size).astype(np.float64, copy=False)
+
+
+def sum_timings(profile: Profile, sources: Sources) -> dict[int, Timing]:
     """By op."""
-    by_op: dict[int, list[Source]] = {}
-    for each in sources:
-        by_op.setdefault(each.op, []).append(each)
+    samples, row = distinct_rows(sources.op)
+    is_work = ~sources.is_launch
+    has_kernel = np.array([label.kernel is not None for label in sources.labels], np.bool_)
+    timings = list(
+        map(
+            Timing,
+            _run_counts(profile, sources, row, has_kernel).tolist(),
+            _sums(row, sources.total_us * is_work).tolist(),
+            _sums(row, sources.self_us * is_work).tolist(),
+            _step_self_us(profile, sources, row, len(samples)),
+        )
+    )
+    launch_us = _sums(row, sources.self_us * sources.is_launch)
+    for index in set(row[sources.is_launch].tolist()):
+        timings[index].launch_us = float(launch_us[index])
+    for index, kernels in _kernels(sources, row, has_kernel & is_work).items():
+        timings[index].kernels = tuple(sorted(kernels.values(), key=lambda k: -k.total_us))
+    return dict(zip(sources.op[samples].tolist(), timings, strict=True))
+
+
+def _step_self_us(profile: Profile, sources: Sources, row: Indices, size: int) -> Microseconds:
     step_count = len(profile.steps)
-    first_cell = {op: row * step_count for row, op in enumerate(by_op)}
     # Launches go to one more row, which is dropped.
-    spare = len(by_op) * step_count
-    cells = [spare if each.is_launch else first_cell[each.op] for each in sources]
-    cell = np.array(cells, np.intp)[source]
+    cell = (np.where(sources.is_launch, size, row).astype(np.intp) * step_count)[sources.of_event]
     cell += profile.step
-    sums = np.bincount(cell, profile.self_us, spare + step_count)[:spare]
-    step_self_us = sums.astype(np.float64, copy=False).reshape(len(by_op), step_count)
-    kernel_runs = _kernel_runs(profile, sources, source)
-    return {
-        op: _timing(parts, per_step, kernel_runs.get(op, 0))
-        for (op, parts), per_step in zip(by_op.items(), step_self_us, strict=True)
-    }
+    sums = _sums(cell, profile.self_us, (size + 1) * step_count)
+    return sums[: size * step_count].reshape(size, step_count)
 
 
-def _is_part_of_a_run(label: Label) -> bool:
-    return label.kind == "kernel" or (label.kind == "op" and label.kernel is not None)
+def _run_counts(profile: Profile, sources: Sources, row: Indices, has_kernel: Mask) -> Integers:
+    """By an op's own events; else by its kernels; else by whatever it has."""
+    runs = _sums(row, sources.count * (sources.of_kind("op", "launch") & ~has_kernel))
+    if not runs.all():
+        is_part = sources.of_kind("kernel") | (sources.of_kind("op") & has_kernel)
+        runs = np.where(runs, runs, _kernel_runs(profile, sources, row, is_part, len(runs)))
+        runs = np.where(runs, runs, _sums(row, sources.count))
+    return runs.astype(np.int64)
 
 
-def _kernel_runs(profile: Profile, sources: Sequence[Source], source: Indices) -> dict[int, int]:
-    """How often each op ran, judged by its kernels: in each step, as often as the rarest one."""
-    rows = np.flatnonzero(np.array([_is_part_of_a_run(s.label) for s in sources], bool)[source])
-    source, step = source[rows], profile.step[rows]
+def _kernel_runs(
+    profile: Profile, sources: Sources, row: Indices, is_part: Mask, size: int
+) -> Microseconds:
+    """In each step, an op ran as often as the rarest of its kernels."""
+    events = np.flatnonzero(is_part[sources.of_event])
+    source, step = sources.of_event[events], profile.step[events]
     samples, group = distinct_rows(source, step)
-    counts = np.bincount(group)
-    op = np.array([each.op for each in sources], np.int32)[source[samples]]
-    samples, group = distinct_rows(op, step[samples])
-    rarest = np.full(len(samples), len(rows))
+    counts, owner = np.bincount(group), row[source[samples]]
+    samples, group = distinct_rows(owner, step[samples])
+    rarest = np.full(len(samples), len(events))
     np.minimum.at(rarest, group, counts)
-    runs = np.bincount(op[samples], rarest)
-    return {index: int(runs[index]) for index in np.flatnonzero(runs).tolist()}
+    return _sums(owner[samples], rarest, size)
 
 
-def _timing(parts: Sequence[Source], step_self_us: Microseconds, kernel_runs: int) -> Timing:
-    runs = other_events = 0
-    total_us = self_us = 0.0
-    launch_us = None
-    kernels: dict[str, Kernel] = {}
-    for part in parts:
-        name = part.label.kernel
-        if name is None and part.label.kind in ("op", "launch"):
-            runs += part.count
-        else:
-            other_events += part.count
-        if part.is_launch:
-            launch_us = (launch_us or 0.0) + part.self_us
-            continue
-        total_us += part.total_us
-        self_us += part.self_us
-        if name is not None:
-            known = kernels.get(name, Kernel(name, 0, 0.0))
-            kernels[name] = Kernel(name, known.count + part.count, known.total_us + part.total_us)
-    longest_first = tuple(sorted(kernels.values(), key=lambda k: -k.total_us)) if kernels else ()
-    count = runs or kernel_runs or other_events
-    return Timing(count, total_us, self_us, step_self_us, launch_us, longest_first)
+def _kernels(sources: Sources, row: Indices, is_kernel: Mask) -> dict[int, dict[str, Kernel]]:
+    found: dict[int, dict[str, Kernel]] = {}
+    chosen = np.flatnonzero(is_kernel)
+    columns = chosen, row[chosen], sources.count[chosen], sources.total_us[chosen]
+    for source, index, count, total_us in zip(*(each.tolist() for each in columns), strict=True):
+        kernels, name = found.setdefault(index, {}), sources.labels[source].kernel or ""
+        known = kernels.get(name, Kernel(name, 0, 0.0))
+        kernels[name] = Kernel(name, known.count + count, known.total_us + total_us)
+    return found
 
 
-def sum_transfers(sources: Sequence[Source], ops: Sequence[Op]) -> list[Transfer]:
-    groups: dict[tuple[int, str | None, str | None], list[Source]] = {}
-    for each in sources:
-        if each.label.route is not None:
-            groups.setdefault((each.op, *each.label.route), []).append(each)
+def sum_transfers(sources: Sources, ops: Sequence[Op]) -> list[Transfer]:
+    groups: dict[tuple[int, str | None, str | None], list[int]] = {}
+    for source, label in enumerate(sources.labels):
+        if label.route is not None:
+            groups.setdefault((int(sources.op[source]), *label.route), []).append(source)
     transfers = []
     for (op, start, end), parts in groups.items():
-        sizes = [p.count * p.label.size_bytes for p in parts if p.label.size_bytes is not None]
+        counts = sources.count[parts].tolist()
+        sizes = [sources.labels[part].size_bytes for part in parts]
+        known = [n * size for n, size in zip(counts, sizes, strict=True) if size is not None]
         transfers.append(
             Transfer(
                 start,
                 end,
                 op=ops[op].name,
-                count=sum(part.count for part in parts),
-                total_bytes=sum(sizes) if len(sizes) == len(parts) else None,
-                total_us=sum(part.total_us for part in parts),
+                count=sum(counts),
+                total_bytes=sum(known) if len(known) == len(parts) else None,
+                total_us=sum(sources.total_us[parts].tolist()),
             )
         )
     return transfers

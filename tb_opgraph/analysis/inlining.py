@@ -181,6 +181,8 @@ def _check_size(graph: Graph) -> None:
 
 def _connect(flat: FlatGraph, graph: Graph, nodes: Sequence[Node]) -> None:
     ops = flat.ops
+    # Most edges come from a first output, and share its text.
+    first_outputs = [f"{op.name}:0" for op in ops]
     for op, node, frame in zip(ops, nodes, flat.frame_of, strict=True):
         sources: list[int] = []
         ports: list[int] = []
@@ -205,7 +207,7 @@ def _connect(flat: FlatGraph, graph: Graph, nodes: Sequence[Node]) -> None:
                     continue
             sources.append(source)
             ports.append(port)
-            inputs.append(f"{ops[source].name}:{port}")
+            inputs.append(f"{ops[source].name}:{port}" if port else first_outputs[source])
         op.inputs, op.control_inputs = inputs, controls or ()
     for frame in flat.frames[1:]:
         function = graph.functions[frame.function]

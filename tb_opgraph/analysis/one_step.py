@@ -25,13 +25,11 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
     timeline, timings, copies = None, None, []
     if snapshot.timeline is not None and snapshot.timeline.profile is not None:
         timeline, profile = _narrow(snapshot.timeline, snapshot.timeline.profile, index)
-        sources, samples, source = find_sources(profile, timeline.op, timeline.is_launch.view("i1"))
-        owners = zip(
-            timeline.op[samples].tolist(), timeline.is_launch[samples].tolist(), strict=True
+        sources = find_sources(
+            profile, timeline.op.__getitem__, timeline.op, timeline.is_launch.view("i1")
         )
-        for each, (op, is_launch) in zip(sources, owners, strict=True):
-            each.op, each.is_launch = op, is_launch
-        timings = sum_timings(profile, sources, source)
+        sources.is_launch = timeline.is_launch[sources.sample]
+        timings = sum_timings(profile, sources)
         copies = sum_transfers(sources, snapshot.ops)
 
     ops = list(snapshot.ops)

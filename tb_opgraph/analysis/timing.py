@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tb_opgraph.analysis.event_sums import Source, find_sources, sum_timings, sum_transfers
-from tb_opgraph.model.columns import Integers, Mask, Numbering, uncovered
+from tb_opgraph.analysis.event_sums import Sources, find_sources, sum_timings, sum_transfers
+from tb_opgraph.model.columns import Mask, distinct_rows, numbered, uncovered
 from tb_opgraph.model.device_names import host_of, is_accelerator, may_be_same_device, short_device
 from tb_opgraph.model.profile import Indices, Profile
 from tb_opgraph.model.snapshot import Device, Op, Timeline, Transfer
@@ -30,39 +30,44 @@ class Measured:
 
 def apply_timing(profile: Profile, ops: Sequence[Op], op_of_label: Indices) -> Measured:
     """Set `timing`, `device` and `peak_memory_bytes` of each op that a label belongs to."""
-    sources, source = _placed_sources(profile, ops, op_of_label)
-    replicas = _split_by_device(sources, ops)
+    sources, names, device = _placed_sources(profile, ops, op_of_label)
+    replicas = _split_by_device(sources, names, device, ops)
     ops = [*ops, *replicas]
-    timeline = Timeline.of(
-        profile,
-        op=np.array([each.op for each in sources], np.int32)[source],
-        is_launch=np.array([each.is_launch for each in sources], np.bool_)[source],
-    )
-    for index, timing in sum_timings(profile, sources, source).items():
+    event = sources.of_event
+    timeline = Timeline.of(profile, sources.op.astype(np.int32)[event], sources.is_launch[event])
+    for index, timing in sum_timings(profile, sources).items():
         ops[index].timing = timing
     _set_peak_memory(profile, ops, sources)
-    devices = _devices(profile, sources, source, timeline.is_launch)
-    return Measured(timeline, devices, _transfers(sources, ops), replicas)
+    devices = _devices(profile, names, device[event], timeline.is_launch)
+    return Measured(timeline, devices, _transfers(sources, names, ops), replicas)
 
 
 def _placed_sources(
     profile: Profile, ops: Sequence[Op], op_of_label: Indices
-) -> tuple[list[Source], Indices]:
-    """A source for each label on each device, and each event's source."""
-    lane_devices: Numbering[str] = Numbering()
-    device = np.array([lane_devices(lane.device) for lane in profile.lanes], np.int32)[profile.lane]
-    placed = list(dict.fromkeys(op.device for op in ops if op.device))
-    names = [_fullest_name(name, placed) for name in lane_devices.items()]
-    sources, samples, source = find_sources(profile, device)
-    owners = op_of_label[profile.label[samples]].tolist()
-    for each, op, measured in zip(sources, owners, device[samples].tolist(), strict=True):
-        each.op, each.device = op, names[measured]
-        # A host thread serves every device of its machine, so the graph's placement says more.
-        if each.label.kind == "op" and not profile.places_host_ops and (known := ops[op].device):
-            host = host_of(each.device)
-            each.device = f"{host}/{known.rpartition('/')[2]}" if host else known
-            each.is_launch = is_accelerator(known)
-    return sources, source
+) -> tuple[Sources, list[str], Indices]:
+    """A source for each label on each device, the devices' names, and each source's device."""
+    lane_devices, lane_device = numbered(lane.device for lane in profile.lanes)
+    placements, placement = numbered(op.device for op in ops)
+    measured = [_fullest_name(name, list(filter(None, placements))) for name in lane_devices]
+    sources = find_sources(
+        profile, lambda events: op_of_label[profile.label[events]], lane_device[profile.lane]
+    )
+    # A host thread serves every device of its machine, so the graph's placement says more.
+    on_host = sources.of_kind("op") & (not profile.places_host_ops)
+    placed = np.where(on_host, placement[sources.op], -1)
+    lane = lane_device[profile.lane[sources.sample]]
+    samples, pair = distinct_rows(lane, placed)
+    found, launches = [], []
+    for lane_index, index in zip(lane[samples].tolist(), placed[samples].tolist(), strict=True):
+        name, known = measured[lane_index], placements[index] if index >= 0 else None
+        if known:
+            host = host_of(name)
+            name = f"{host}/{known.rpartition('/')[2]}" if host else known
+        found.append(name)
+        launches.append(bool(known and is_accelerator(known)))
+    sources.is_launch |= np.array(launches, np.bool_)[pair]
+    names = sorted(set(found))
+    return sources, names, np.array(list(map(names.index, found)), np.int32)[pair]
 
 
 def _fullest_name(measured: str, placed: Sequence[str]) -> str:
@@ -76,46 +81,51 @@ def _fullest_name(measured: str, placed: Sequence[str]) -> str:
     return tasks.pop() + measured if len(tasks) == 1 and measured.count("/") == 1 else measured
 
 
-def _split_by_device(sources: Sequence[Source], ops: Sequence[Op]) -> list[Op]:
+def _split_by_device(
+    sources: Sources, names: Sequence[str], device: Indices, ops: Sequence[Op]
+) -> list[Op]:
     """Give each op its device, and move its events on other devices to replicas."""
-    if len({source.device for source in sources}) == 1:
-        for source in sources:
-            ops[source.op].device = source.device
+    if len(names) == 1:
+        for index in sources.op.tolist():
+            ops[index].device = names[0]
         return []
-    rows: dict[tuple[int, str], int] = {}
-    first_row: dict[int, int] = {}
+    rows: dict[tuple[int, int], int] = {}
+    placed: set[int] = set()
     replicas: list[Op] = []
     taken: set[str] = set()
-    for source in sorted(sources, key=lambda each: (each.is_launch, each.device)):
-        op, key = ops[source.op], (source.op, source.device)
-        if source.op not in first_row:
-            rows[key] = first_row[source.op] = source.op
-            op.device = source.device
-        elif key not in rows and not source.is_launch:
+    order = np.lexsort((device, sources.is_launch))
+    columns = (column[order].tolist() for column in (sources.op, device, sources.is_launch))
+    owners = []
+    for index, number, is_launch in zip(*columns, strict=True):
+        op, key = ops[index], (index, number)
+        if index not in placed:
+            placed.add(index)
+            rows[key], op.device = index, names[number]
+        elif key not in rows and not is_launch:
             taken = taken or {each.name for each in ops}
-            name = f"{op.name}@{short_device(source.device).replace('/', ' ')}"
+            name = f"{op.name}@{short_device(names[number]).replace('/', ' ')}"
             while name in taken:
                 name += "'"
             taken.add(name)
             rows[key] = len(ops) + len(replicas)
-            replicas.append(replace(op, name=name, device=source.device))
-        source.op = rows.get(key, source.op)
+            replicas.append(replace(op, name=name, device=names[number]))
+        owners.append(rows.get(key, index))
+    sources.op[order] = owners
     return replicas
 
 
-def _set_peak_memory(profile: Profile, ops: Sequence[Op], sources: Sequence[Source]) -> None:
-    for source in sources if profile.peak_memory_bytes else ():
-        peak, op = profile.peak_memory_bytes.get(source.label_index), ops[source.op]
-        if peak is not None:
-            op.peak_memory_bytes = max(peak, op.peak_memory_bytes or 0)
+def _set_peak_memory(profile: Profile, ops: Sequence[Op], sources: Sources) -> None:
+    if not profile.peak_memory_bytes:
+        return
+    labels = profile.label[sources.sample].tolist()
+    for label, index in zip(labels, sources.op.tolist(), strict=True):
+        if (peak := profile.peak_memory_bytes.get(label)) is not None:
+            ops[index].peak_memory_bytes = max(peak, ops[index].peak_memory_bytes or 0)
 
 
 def _devices(
-    profile: Profile, sources: Sequence[Source], source: Indices, is_launch: Mask
+    profile: Profile, names: Sequence[str], device: Indices, is_launch: Mask
 ) -> list[Device]:
-    names = sorted({each.device for each in sources})
-    numbers = {name: number for number, name in enumerate(names)}
-    device: Integers = np.array([numbers[each.device] for each in sources], np.int32)[source]
     devices = []
     for number, name in enumerate(names):
         rows = np.flatnonzero((device == number) & ~is_launch)
@@ -130,9 +140,7 @@ def _devices(
     return devices
 
 
-def _transfers(sources: Sequence[Source], ops: Sequence[Op]) -> list[Transfer]:
-    devices = list(dict.fromkeys(each.device for each in sources))
-
+def _transfers(sources: Sources, devices: Sequence[str], ops: Sequence[Op]) -> list[Transfer]:
     def full_name(end: str | None) -> str | None:
         return end and _fullest_name(end, devices)
 

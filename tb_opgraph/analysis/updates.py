@@ -68,16 +68,17 @@ def _from_gradient(
     flat: FlatGraph, flow: Dataflow, members: list[int], weights: dict[int, str | None]
 ) -> set[int]:
     """A loss scale is written too, but no gradient flows into its value."""
-    ops = flat.ops
-    has_backward = any(op.phase == "backward" for op in ops)
-    found: set[int] = set()
+    backward = {index for index, op in enumerate(flat.ops) if op.phase == "backward"}
+    if not backward:
+        return set(members)
+    found = set(backward)
     slots: set[int] = set()
     for index in members:
-        fed = any(p in found or ops[p].phase == "backward" for p in flow.producers[index])
-        if fed or not has_backward or flow.reads.get(index) in slots:
+        if not found.isdisjoint(flow.producers[index]) or flow.reads.get(index) in slots:
             found.add(index)
-            slots.update(v for v in flow.writes.get(index, ()) if v not in weights)
-    return found
+            if index in flow.writes:
+                slots.update(v for v in flow.writes[index] if v not in weights)
+    return found - backward
 
 
 def _own_by_inputs(
@@ -91,10 +92,10 @@ def _own_by_inputs(
     ops = flat.ops
     by_input: dict[int, Owner] = {}
     for index in members:
-        owner = weights.get(flow.reads.get(index, -1))
-        if owners.get(index, _SHARED) != _SHARED:
-            by_input[index] = owners[index]
+        if (own := owners.get(index, _SHARED)) != _SHARED:
+            by_input[index] = own
             continue
+        owner = weights.get(flow.reads.get(index, -1))
         for source in flow.producers[index]:
             if ops[source].phase == "backward":
                 owner = _merge(owner, (None, ops[source].layer))

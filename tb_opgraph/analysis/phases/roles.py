@@ -105,9 +105,9 @@ class Roles:
         if is_report(step.types[unit]):
             return True
         for variable in step.writes.get(unit, ())[:1]:
-            if name == f"{step.flat.local_names[variable]}/Assign":
+            if name.endswith("/Assign") and name[:-7] == step.flat.local_names[variable]:
                 return True
-        return _SET_UP.search(name) is not None and step.flat.ops[0].type != "_Arg"
+        return step.types[0] != "_Arg" and _SET_UP.search(name) is not None
 
     def _mark_optimizer(self) -> None:
         """The updates of weights, and all that only they need."""
@@ -136,7 +136,8 @@ class Roles:
                 or not slots.isdisjoint(step.reads.get(unit, ()))
             ):
                 found.add(unit)
-                slots.update(v for v in step.writes.get(unit, ()) if v not in self._weights)
+                if unit in step.writes:
+                    slots.update(v for v in step.writes[unit] if v not in self._weights)
         return found
 
     def _mark_updates(self, updates: list[int], writers: list[int]) -> None:
