@@ -8,8 +8,9 @@ from dataclasses import replace
 from tb_opgraph.logdir import files, reasons
 from tb_opgraph.logdir.cache import Cache
 from tb_opgraph.logdir.catalog import Catalog, ProfileOutlines, RunPlans
+from tb_opgraph.logdir.default_run import best_of, newest_first, within
 from tb_opgraph.logdir.items import ItemReader
-from tb_opgraph.logdir.loading import Loaded, Progress, load_snapshot, paused_collector
+from tb_opgraph.logdir.loading import Loaded, Progress, load_snapshot
 from tb_opgraph.logdir.plans import Plan
 from tb_opgraph.logdir.runs import MISSING_LOGDIR, RunFinder, roots_of_spec
 from tb_opgraph.model import limits
@@ -18,9 +19,6 @@ from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.listing import RunListing
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import listed
-
-# Looking for the default run reads whole runs, so it settles for the best of the newest few.
-_DEFAULT_RUN_CANDIDATES = 8
 
 
 class Logdir:
@@ -35,6 +33,8 @@ class Logdir:
         self._snapshots: Cache[Loaded] = Cache(
             lambda: limits.CACHE_SIZE.value * 3 // 4, lambda loaded: loaded.size_bytes
         )
+        # Whoever waits for a load follows its progress, also if another began it.
+        self._watchers: dict[tuple[str, Plan], list[Progress]] = {}
         self._lock = threading.Lock()
         self._known: Catalog | None = None
 
@@ -71,31 +71,48 @@ class Logdir:
     def default_run(self) -> str | None:
         """The newest run that holds a training step; else any with something to show."""
         catalog = self._catalog()
-        runs = catalog.runs
-        shown: list[tuple[bool, bool, str]] = []
-        for run in sorted(runs, key=lambda run: -runs[run].modified):
-            if info := _listing(catalog, run).default:
-                shown.append((info.has_backward, info.has_timing, run))
-                if (info.has_backward and info.has_timing) or len(shown) == _DEFAULT_RUN_CANDIDATES:
-                    break
-        return max(shown, key=lambda each: each[:2])[2] if shown else next(iter(runs), None)
+        return best_of(catalog, newest_first(catalog)) or next(iter(catalog.runs), None)
+
+    def read_ahead(self) -> None:
+        """Puts the default snapshot into the cache, if its logs are local and small."""
+        allowed = limits.READ_AHEAD.value
+        with self._lock:
+            if not allowed or self._known or any(map(files.is_remote, self._roots.values())):
+                return
+            # Not kept: the first request must see the files as they are by then.
+            catalog = self._look()
+        if run := best_of(catalog, within(allowed, catalog, newest_first(catalog))):
+            self._open(catalog, run, None, _unheard)
 
     def listing(self, run: str) -> RunListing:
-        return _listing(self._catalog(), run)
+        return self._catalog().listing(run)
 
     def snapshot(
         self, run: str, name: str | None = None, progress: Progress | None = None
     ) -> Snapshot:
-        report = progress or (lambda stage, fraction: None)
+        report = progress or _unheard
         report("Reading the run's logs", 0.0)
-        catalog = self._catalog()
-        found = _plans(catalog, run)
+        return self._open(self._catalog(), run, name, report)
+
+    def _open(self, catalog: Catalog, run: str, name: str | None, report: Progress) -> Snapshot:
+        found = catalog.plans(run)
         plan = _choose(run, found, name)
         plan = replace(plan, findings=(*found.findings, *plan.findings))
         logs = {file.path: file for file in catalog.runs[run].logs}
-        return self._snapshots.get(
-            (run, plan), lambda: load_snapshot(run, plan, self._reader, logs, report)
-        ).snapshot
+        key = run, plan
+        watchers = self._watchers.setdefault(key, [])
+        watchers.append(report)
+
+        def tell_all(stage: str, fraction: float) -> None:
+            for watcher in watchers:
+                watcher(stage, fraction)
+
+        try:
+            return self._snapshots.get(
+                key, lambda: load_snapshot(run, plan, self._reader, logs, tell_all)
+            ).snapshot
+        finally:
+            self._watchers.pop(key, None)
 
     def _catalog(self) -> Catalog:
         if self._known is None:
@@ -112,17 +129,8 @@ class Logdir:
         return Catalog(runs, findings, self._reader, self._outlines)
 
 
-def _plans(catalog: Catalog, run: str) -> RunPlans:
-    if run not in catalog.runs:
-        known = f" Its runs: {listed(list(map(repr, catalog.runs)))}." if catalog.runs else ""
-        raise NotFoundError(f"The logdir has no run {run!r}.{known}")
-    with paused_collector():
-        return catalog.plans(run)
-
-
-def _listing(catalog: Catalog, run: str) -> RunListing:
-    found = _plans(catalog, run)
-    return RunListing(run, [plan.info for plan in found.plans], [*found.findings, *found.why_empty])
+def _unheard(stage: str, fraction: float) -> None:
+    """The progress of a load that nobody watches."""
 
 
 def _choose(run: str, found: RunPlans, name: str | None) -> Plan:

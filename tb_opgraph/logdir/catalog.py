@@ -8,6 +8,7 @@ from typing import TypeVar
 from tb_opgraph.analysis.outline import outline_timing
 from tb_opgraph.logdir import files, reasons
 from tb_opgraph.logdir.cache import Cache
+from tb_opgraph.logdir.collector import paused_collector
 from tb_opgraph.logdir.items import FileIndex, Item, ItemReader, check_scope_depth
 from tb_opgraph.logdir.pairing import Timed, folder_times, graphs_for
 from tb_opgraph.logdir.plans import (
@@ -18,8 +19,10 @@ from tb_opgraph.logdir.plans import (
     plan_snapshots,
 )
 from tb_opgraph.logdir.runs import ProfileFiles, RunFiles, parent_of
-from tb_opgraph.model.errors import LogError, UnsupportedError
+from tb_opgraph.model.errors import LogError, NotFoundError, UnsupportedError
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.listing import RunListing
+from tb_opgraph.model.wording import listed
 from tb_opgraph.readers.profiles import outline_profile
 
 Value = TypeVar("Value")
@@ -93,7 +96,23 @@ class Catalog:
         self._profiles: Cache[_FolderProfiles] = _once_each()
 
     def plans(self, run: str) -> RunPlans:
-        return self._plans.get(run, lambda: self._plan(run))
+        if run not in self.runs:
+            known = f" Its runs: {listed(list(map(repr, self.runs)))}." if self.runs else ""
+            raise NotFoundError(f"The logdir has no run {run!r}.{known}")
+        with paused_collector():
+            return self._plans.get(run, lambda: self._plan(run))
+
+    def listing(self, run: str) -> RunListing:
+        found = self.plans(run)
+        findings = [*found.findings, *found.why_empty]
+        return RunListing(run, [plan.info for plan in found.plans], findings)
+
+    def read_for(self, run: str) -> set[str]:
+        """The runs whose files `plans` may read: a profile can belong to a run one folder down."""
+        places = (each for each in (run, parent_of(run)) if each in self.runs)
+        holders = {each for each in places if each is not None and self.runs[each].profiles}
+        below = (each for each in self.runs if parent_of(each) in holders) if holders else ()
+        return {run, *holders, *below}
 
     def _plan(self, run: str) -> RunPlans:
         own, parent = self._profiles_in(run), parent_of(run)

@@ -1,14 +1,13 @@
 """Reads what a plan names, and has it analysed."""
 
 import contextlib
-import gc
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tb_opgraph.analysis.build import build_snapshot
 from tb_opgraph.logdir import files
 from tb_opgraph.logdir.catalog import profile_contents
+from tb_opgraph.logdir.collector import paused_collector
 from tb_opgraph.logdir.files import File
 from tb_opgraph.logdir.items import PARSED_PER_BYTE, Item, ItemReader
 from tb_opgraph.logdir.plans import Plan
@@ -32,7 +31,6 @@ _BYTES_PER_OP = 3000
 _BYTES_PER_EVENT = 48
 # The steps of a session can run different parts of its graph, so several are asked for placement.
 _PLACING_STEPS = 8
-_collector_lock = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,21 +109,3 @@ def _survivable(findings: list[Finding] | None) -> Iterator[None]:
         if findings is None:
             raise
         findings.append(unread(error, "The snapshot is shown without it."))
-
-
-@contextlib.contextmanager
-def paused_collector() -> Iterator[None]:
-    """Loading makes a million objects that live on: searching them for cycles doubles its time."""
-    if not gc.isenabled() or not _collector_lock.acquire(blocking=False):
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():
-            # Moves them to the oldest generation at once, which saves two more searches.
-            gc.freeze()
-            gc.unfreeze()
-        gc.enable()
-        _collector_lock.release()

@@ -40,9 +40,12 @@ class RunFiles:
     profiles: list[ProfileFiles] = field(default_factory=list)
 
     @property
+    def files(self) -> list[File]:
+        return [*self.logs, *(file for profile in self.profiles for file in profile.files)]
+
+    @property
     def modified(self) -> float:
-        found = [*self.logs, *(file for profile in self.profiles for file in profile.files)]
-        return max((file.modified for file in found), default=0.0)
+        return max((file.modified for file in self.files), default=0.0)
 
 
 def roots_of_spec(spec: str) -> list[tuple[str, str]]:

@@ -43,6 +43,7 @@ JSON_DEPTH = Limit("TB_OPGRAPH_MAX_JSON_DEPTH", 200, "levels of JSON nesting")
 JSON_VALUES = Limit("TB_OPGRAPH_MAX_JSON_VALUES", 25_000_000, "keys and values in one JSON file")
 OP_COUNT = Limit("TB_OPGRAPH_MAX_OPS", 1_000_000, "ops with all calls opened")
 CACHE_SIZE = Limit("TB_OPGRAPH_CACHE_MIB", 1024, "MiB of cached snapshots", MIB)
+READ_AHEAD = Limit("TB_OPGRAPH_READ_AHEAD_MIB", 64, "MiB of logs read at start-up", MIB)
 # Protobuf parses text in Python, at about 1 MiB a second.
 TEXT_GRAPH_SIZE = Limit("TB_OPGRAPH_MAX_PBTXT_MIB", 128, "MiB for a graph in text form", MIB)
 # Each scope of a name is a layer with a name of its own, so memory grows by the depth's square.

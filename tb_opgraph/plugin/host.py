@@ -1,4 +1,4 @@
-"""What TensorBoard loads at start-up. The rest is imported when the page first asks."""
+"""What TensorBoard loads at start-up. The rest is imported once its server is up."""
 
 import threading
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorboard.plugins import base_plugin
 
+from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 # TensorBoard shows no tab at all until every plugin has answered `is_active`.
 ACTIVE_WAIT_SECONDS = 0.25
+# By then TensorBoard has bound its port, which reading ahead must not delay.
+READ_AHEAD_DELAY_SECONDS = 0.2
 
 
 class OpGraphPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
@@ -34,6 +37,10 @@ class OpGraphPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
         return base_plugin.FrontendMetadata(es_module_path="/index.js", tab_name="Op Graph")
 
     def get_plugin_apps(self) -> dict[str, Any]:
+        if self._path or self._spec:
+            reader = threading.Timer(READ_AHEAD_DELAY_SECONDS, self._read_ahead)
+            reader.daemon = True
+            reader.start()
         return {"/*": self._serve}
 
     def is_active(self) -> bool:
@@ -66,10 +73,20 @@ class OpGraphPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
                 self._logdir = Logdir.from_spec(self._spec) if self._spec else Logdir.at(self._path)
             return self._logdir
 
-    def _serve(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    def _open_app(self) -> "App":
         from tb_opgraph.plugin.app import App
 
         with self._lock:
             if self._app is None:
                 self._app = App(self._open_logdir())
-        return self._app(environ, start_response)
+            return self._app
+
+    def _read_ahead(self) -> None:
+        """As TensorBoard does for its own tabs. A failure recurs in the tab, which explains it."""
+        with suppress(Exception):
+            if limits.READ_AHEAD.value:
+                self._open_app()
+                self._open_logdir().read_ahead()
+
+    def _serve(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        return self._open_app()(environ, start_response)

@@ -10,10 +10,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 from playwright.sync_api import sync_playwright
 
 from tb_opgraph.logdir import Logdir
+from tb_opgraph.model import limits
 from tests.support.chromium import launch_chromium
 from tests.support.routes import Routes
 from tests.support.tab import Tab, tab_url
@@ -153,19 +155,28 @@ def pages(run, repeats):
     with sync_playwright() as playwright:
         browser = launch_chromium(playwright)
 
-        def cold(measure):
-            with tensorboard("--logdir", run) as url:
-                time.sleep(3)  # for TensorBoard's own loader, which the Graphs tab waits for
-                page = browser.new_page(viewport={"width": 1440, "height": 900})
-                page.set_default_timeout(PATIENCE_MS)
+        def cold(measure, read_ahead=True):
+            """The page is opened as soon as a new TensorBoard has printed its address."""
+            settings = {} if read_ahead else {limits.READ_AHEAD.variable: "0"}
+            page = browser.new_page(viewport={"width": 1440, "height": 900})
+            page.set_default_timeout(PATIENCE_MS)
+            with mock.patch.dict(os.environ, settings), tensorboard("--logdir", run) as url:
                 figures = measure(page, url)
                 page.context.close()
                 return figures
 
-        turns = [cold(our_overview) + cold(our_graph) + cold(graphs_tab) for _ in range(repeats)]
-    overview, graph, group, pause, peer_graph, peer_group = medians(turns)
+        turns = [
+            # Our reading must not take the Graphs tab's processor.
+            cold(our_overview)
+            + cold(our_overview, False)
+            + cold(our_graph)
+            + cold(graphs_tab, False)
+            for _ in range(repeats)
+        ]
+    overview, unprepared, graph, group, pause, peer_graph, peer_group = medians(turns)
     for work, ours, theirs in [
         ("page open to a filled Overview", overview, peer_graph),
+        ("the same without reading ahead", unprepared, peer_graph),
         ("page open to a drawn Graph", graph, peer_graph),
         ("slowest of eight groups to open", group, peer_group),
     ]:

@@ -51,3 +51,10 @@ def test_starting_tensorboard_imports_no_analysis():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = ("tensorflow", "fsspec", "regex", "tb_opgraph.analysis", "tb_opgraph.readers")
     assert [name for name in modules if name.startswith(heavy)] == []
+
+
+def test_it_reads_ahead_once_tensorboard_has_its_routes(tmp_path, monkeypatch):
+    has_read = threading.Event()
+    monkeypatch.setattr(Logdir, "read_ahead", lambda self: has_read.set())
+    plugin_for(tmp_path).get_plugin_apps()
+    assert has_read.wait(60)
