@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -10,9 +12,9 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="session")
-def browser():
+def browser(tmp_path_factory):
     with sync_playwright() as playwright:
-        chromium = launch_chromium(playwright)
+        chromium = launch_chromium(playwright, tmp_path_factory.mktemp("chromium"))
         yield chromium
         chromium.close()
 
@@ -30,10 +32,12 @@ def open_tab(browser, request):
 
     def open_tab(server=None, dark=False, size=(1280, 800), notebook=None, **state):
         server = server or request.getfixturevalue("server")
-        page = browser.new_page(
-            viewport={"width": size[0], "height": size[1]},
-            color_scheme="dark" if dark else "light",
-        )
+        page = browser.new_page()
+        page.set_viewport_size({"width": size[0], "height": size[1]})
+        page.emulate_media(color_scheme="dark" if dark else "light")
+        # TensorBoard stores its theme there, which must not pass from one test to the next.
+        storage = {"origin": re.match("http://[^/]+", server)[0], "storageTypes": "local_storage"}
+        browser.new_cdp_session(page).send("Storage.clearDataForOrigin", storage)
         tab = Tab(page, server, page.frame_locator("iframe") if notebook else page)
         tabs.append(tab)
         page.goto(notebook or tab_url(server, state))
@@ -43,5 +47,5 @@ def open_tab(browser, request):
     yield open_tab
     problems = [problem for tab in tabs for problem in tab.problems]
     for tab in tabs:
-        tab.page.context.close()
+        tab.page.close()
     assert problems == []
