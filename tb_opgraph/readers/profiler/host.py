@@ -12,7 +12,7 @@ from tb_opgraph.readers.profiler.hlo import Programs
 from tb_opgraph.readers.profiler.labels import Meaning, Role, host_meanings, is_cluster
 from tb_opgraph.readers.profiler.program_runs import find_program_runs
 from tb_opgraph.readers.profiler.spans import Spans, self_times, time_covered
-from tb_opgraph.readers.profiler.trace import Plane
+from tb_opgraph.readers.profiler.trace import ASYNC_OP, Plane
 
 _DATASET_THREAD = "tf_data_private_threadpool"
 _CHANGES: list[dict[str, Any]] = [{"in_dataset": True}, {"eager": True}, {"kind": "launch"}]
@@ -36,7 +36,7 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostActivity:
     role = np.array([meaning.role for meaning in meanings], np.int8)[plane.type]
     in_dataset = _is_dataset_work(plane, role)
     is_named_eager, is_duplicate = _match_eager_ops(plane, meanings, role, in_dataset)
-    is_timed = (role <= Role.EAGER) & ~is_duplicate
+    is_timed = (role <= Role.EAGER) & ~is_duplicate & ~_only_queues(plane, role)
     line, start, duration = plane.line[is_timed], plane.start[is_timed], plane.duration[is_timed]
     events = Events(
         labels=[meaning.label for meaning in meanings],
@@ -110,6 +110,20 @@ def _lies_within(plane: Plane, is_scope: Mask) -> Mask:
         if len(scopes):
             within[rows] = _spans(plane, scopes, scopes).index_at(plane.start[rows]) >= 0
     return within
+
+
+def _only_queues(plane: Plane, role: Integers) -> Mask:
+    """The start of a call that was not compiled: its ops have events of their own."""
+    queues = np.zeros(len(role), np.bool_)
+    is_plain = role == Role.PLAIN_CALL
+    if is_plain.any():
+        is_start = np.array([each.name == ASYNC_OP for each in plane.types])[plane.type]
+        for _, rows in runs_of(plane.line):
+            starts = np.flatnonzero(is_start[rows]) + rows.start
+            moments = np.sort(plane.start[rows][is_plain[rows]])
+            begin, end = plane.start[starts], plane.start[starts] + plane.duration[starts]
+            queues[starts] = np.searchsorted(moments, end) > np.searchsorted(moments, begin)
+    return queues
 
 
 def _match_eager_ops(

@@ -24,6 +24,7 @@ from tb_opgraph.readers.profiler.trace import (
     INSTRUCTION_END_PREFIX,
     LOCAL_EAGER_PREFIX,
     OP_EVENT,
+    PLAIN_CALL,
     STAGE_PREFIX,
     EventType,
 )
@@ -54,7 +55,8 @@ class Role(IntEnum):
     DATASET_CALL = 6
     EXECUTOR = 7
     INSTRUCTION_END = 8
-    OTHER = 9
+    PLAIN_CALL = 9
+    OTHER = 10
 
 
 class Meaning(NamedTuple):
@@ -86,6 +88,8 @@ def _meaning_of_other(event: EventType, programs: Programs) -> Meaning:
         call = Label(stats.get("name", ""), stats.get("kernel_type", ""))
         is_compiled = call.name and is_cluster(call) and programs
         return Meaning(Role.OP, call) if is_compiled else Meaning(Role.OTHER)
+    if name == PLAIN_CALL:
+        return Meaning(Role.PLAIN_CALL)
     if "hlo_op" in stats:
         return Meaning(Role.INSTRUCTION, instruction_label(event, programs, "op"))
     if name.startswith((EAGER_PREFIX, LOCAL_EAGER_PREFIX)):

@@ -35,6 +35,8 @@ DATASET_CALL_PREFIX = "InstantiatedCapturedFunction::"
 EAGER_PREFIX, LOCAL_EAGER_PREFIX = "EagerExecute", "EagerLocalExecute"
 EXECUTOR = "ExecutorState::Process"
 ASYNC_OP = "ExecutorState::ProcessAsync::Start"
+# The kernel of a call that XLA did not compile, inside that call's ASYNC_OP.
+PLAIN_CALL = "PartitionedCallOp"
 INSTRUCTION_END_PREFIX = "end: "
 TPU_OPS, TPU_MODULES, TPU_STEPS = "XLA Ops", "XLA Modules", "Steps"
 

@@ -117,6 +117,19 @@ def test_tensorflow_2_15_times_only_the_whole_cluster():
     )
 
 
+def test_a_call_that_xla_did_not_compile_has_no_time_of_its_own():
+    """A profile holds every program that the process ever compiled, so they prove nothing."""
+    starts = [event("ExecutorState::ProcessAsync::Start", at, 20) for at in (1, 30)]
+    for start, name in zip(starts, ("plain", "compiled"), strict=True):
+        start.stats = {"name": name, "kernel_type": "PartitionedCall"}
+    lines = {
+        "t": [call("__inference_f_1", 0, 90), starts[0], event("PartitionedCallOp", 3, 9)],
+        "u": [starts[1], event("lstm/MatMul:MatMul", 60, 7)],
+    }
+    data = xspace({"/host:CPU": lines}, {"m(1)": hlo_module(("dot", "dot", "d/MatMul:MatMul"))})
+    assert self_times(measure(data)) == {"compiled": 20, "lstm/MatMul": 7}
+
+
 def test_jax_programs_without_a_link_to_their_call_are_the_steps():
     markers = [event("train", n * 3, 2, step_num=n) for n in (0, 1)]
     stats = {"hlo_op": "dot.1", "hlo_module": "jit_f"}
