@@ -31,6 +31,7 @@ _CREATES = {
     "Sin": "Cos Mul",
     "Cos": "Sin Neg Mul",
     "Cast": "Cast",
+    "Fill": "Rank Range Sum",
     "Sum": _SPREAD,
     "Mean": f"{_SPREAD} Prod Cast RealDiv GatherV2",
     "Max Min": f"{_AXES} Equal Cast Sum RealDiv Mul",
@@ -59,6 +60,9 @@ _CREATES = {
     "DepthwiseConv2dNative": (
         f"{_CONVOLUTION} DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter"
     ),
+    "MatrixDiagV3": "MatrixDiagPartV3",
+    "MatrixDiagPartV3": "Shape StridedSlice MatrixDiagV3 MatrixSetDiagV3 ZerosLike Fill",
+    "MatrixBandPart": "MatrixBandPart",
     "FusedBatchNormV3": "FusedBatchNormGradV3 Transpose",
     "TensorListStack": "TensorListFromTensor",
     "TensorListFromTensor": "TensorListStack TensorListLength Shape StridedSlice Slice",

@@ -6,7 +6,7 @@ op is narrowed down by types and edges, and left open unless exactly one remains
 
 from bisect import bisect_right
 from collections import Counter
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from tb_opgraph.analysis.gradient_types import (
     ALWAYS_LAST,
@@ -139,7 +139,9 @@ class _TapePairing:
         for index in reversed(backward_ops):
             if len(candidates.get(index, ())) != 1:
                 self._narrow_by_users(index)
-        self._settle_twins([index for index in backward_ops if is_heavy(ops[index].type)])
+        heavy = (index for index in backward_ops if is_heavy(ops[index].type))
+        for _, of_one_pass in groupby(heavy, lambda index: bisect_right(self._starts, index)):
+            self._settle_twins(list(of_one_pass))
         return {i: next(iter(found)) for i, found in candidates.items() if len(found) == 1}
 
     def _by_name_and_type(self, index: int) -> list[int]:

@@ -8,19 +8,15 @@ from dataclasses import dataclass, field
 
 from tb_opgraph.analysis.dataflow import Dataflow
 from tb_opgraph.analysis.inlining import FlatGraph
-from tb_opgraph.analysis.op_types import VARIABLE_DEFINITIONS, is_heavy
-from tb_opgraph.analysis.scopes import join, unnumbered
+from tb_opgraph.analysis.op_types import VARIABLE_DEFINITIONS
+from tb_opgraph.analysis.scopes import join
 from tb_opgraph.analysis.updates import Served, served_weights
+from tb_opgraph.analysis.variable_roles import MOVING_STATISTICS, NORM_ROLES, role_of
 from tb_opgraph.model.capture import VariableNote
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.snapshot import Op, Variable, VariableStatus
 
-_RELAYS = frozenset(
-    {"Identity", "Cast", "Reshape", "ExpandDims", "Transpose", "ReadVariableOp", "_Arg", "Enter"}
-)
-_ROLES = {"BiasAdd": "bias", "AddV2": "bias", "Mul": "scale", "GatherV2": "embeddings"}
 _LATER_REPLICA = re.compile(r"(^|/)replica_[1-9]")
-_NORM_INPUTS = ("", "gamma", "beta", "moving_mean", "moving_variance")
 
 
 @dataclass(slots=True)
@@ -56,21 +52,22 @@ def find_variables(
         owner = variables.get(served.slots.get(index, -1))
         touching = (ops[i].layer for i in (*use.writes, *use.reads) if ops[i].phase == "forward")
         layer = owner.layer if owner else layers.get(index) or next(filter(None, touching), None)
-        name = (
-            note.name
-            if note
-            else _name(flat, users, index, use, layer, owner, index in served.trained)
-        )
+        role = role_of(flat, users, use.reads[0]) if use.reads and owner is None else None
+        name = note.name if note else _name(ops, index, use, role, layer, owner, served)
         taken[name] += 1
         status = _status(ops, index, use, index in forward_reads, served, note)
+        if status == "no_gradient" and note is None and role in MOVING_STATISTICS:
+            status = "state"  # of a frozen batch normalization: never trained, and now not moved
         variable = Variable(
             name if taken[name] == 1 else f"{name}_{taken[name] - 1}", layer, status
         )
         variable.op, variable.trainable = op.name, note.trainable if note else None
         variable.dtype, variable.shape = (note.dtype, note.shape) if note else _type(op, logged)
         in_model = index in forward_reads or (layer is not None and owner is None)
-        if index not in served.trained and any(ops[w].phase == "optimizer" for w in use.writes):
-            in_model = False  # a loss scale
+        is_steered = any(ops[write].phase == "optimizer" for write in use.writes)
+        # A loss scale. A teacher that follows its student is written there too, and is a model.
+        if is_steered and index not in served.trained and not (layer and variable.shape):
+            in_model = False
         if in_model and not (note.is_replica if note else _is_replica(flat, use)):
             variable.parameters = _parameters(variable)
         variables[index] = variable
@@ -142,57 +139,27 @@ def _type(op: Op, logged: LoggedGraph) -> tuple[str | None, tuple[int | None, ..
 
 
 def _name(
-    flat: FlatGraph,
-    users: list[list[int]],
+    ops: Sequence[Op],
     index: int,
     use: _Use,
+    role: str | None,
     layer: str | None,
     owner: Variable | None,
-    is_trained: bool,
+    served: Served,
 ) -> str:
     """A trace drops variables' names, so they are made from the layer and the part they play."""
-    ops = flat.ops
     if ops[index].type in VARIABLE_DEFINITIONS:
         return ops[index].name
     if owner is not None:
         return f"{owner.name}/slot"
     if any(ops[read].phase == "forward" for read in use.reads) or layer:
-        written = bool(use.writes) and not is_trained
-        role = _role(flat, users, use.reads) or "weight"
-        return join(layer, "state" if written and role not in _NORM_INPUTS else role) or ""
+        is_state = bool(use.writes) and index not in served.trained and role not in NORM_ROLES
+        return join(layer, "state" if is_state else role or "weight") or ""
     phases = {ops[i].phase for i in (*use.reads, *use.writes)}
     if "optimizer" in phases:
         is_counter = any(ops[w].details.attr("dtype") in ("int32", "int64") for w in use.writes)
         return "optimizer/step_counter" if is_counter else "optimizer/state"
     return "metric/state" if use.writes else "variable"
-
-
-def _role(flat: FlatGraph, users: list[list[int]], reads: list[int]) -> str | None:
-    if not reads:
-        return None
-    ops, index = flat.ops, reads[0]
-    if ops[index].type.startswith("ResourceGather"):
-        return "embeddings"
-    for _ in range(6):
-        value, index = index, next((u for u in users[index] if ops[u].type != "Shape"), -1)
-        if index < 0:
-            break
-        op_type, name = ops[index].type, flat.local_names[index]
-        if op_type in _RELAYS:
-            continue
-        if is_heavy(op_type):
-            # An op with a name of its own tells two kernels of one scope apart.
-            own = name.rpartition("/")[2]
-            is_default = is_heavy(own.title().replace("Matmul", "MatMul")) or unnumbered(own) in (
-                "depthwise", "separable_conv2d",
-            )  # fmt: skip
-            return "kernel" if is_default else f"{own}/kernel"
-        if op_type.startswith("FusedBatchNorm") and value in flat.sources[index][1:5]:
-            return _NORM_INPUTS[flat.sources[index].index(value, 1)]
-        if name.endswith(("batchnorm/mul", "batchnorm/sub")):
-            return "gamma" if op_type == "Mul" else "beta"
-        return _ROLES.get(op_type)
-    return None
 
 
 def _label_ops(

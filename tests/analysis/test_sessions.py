@@ -124,3 +124,16 @@ def test_old_loops_and_branches_are_no_layers_and_averages_serve_their_weight(tf
     work = [(op.phase, op.layer) for op in ops if op.type in ("MatMul", "AssignSub")]
     assert work == [(p, "rnn") for p in ("forward", "backward", "backward", "optimizer")]
     assert "forward" not in {op.phase for op in ops if "ExponentialMovingAverage" in op.name}
+
+
+def test_a_layer_called_save_is_no_saver(tf, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph:
+        with v1.variable_scope("save"):
+            x = v1.placeholder(tf.float32, (2, 4))
+            tf.tanh(tf.matmul(x, v1.get_variable("kernel", (4, 4))))
+        v1.train.Saver()
+        v1.summary.FileWriter(str(tmp_path), graph).close()
+    ops = tb_opgraph.load(tmp_path).ops
+    assert [op.phase for op in ops if op.type in ("MatMul", "Tanh")] == ["forward", "forward"]
+    assert {op.phase for op in ops if op.name.startswith("save_1/")} == {"other"}

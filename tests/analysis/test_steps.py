@@ -205,6 +205,21 @@ def test_a_finding_names_the_op_that_cuts_the_gradient(logged):
     assert "frozen on purpose" in cut.fix
 
 
+def test_variables_are_named_by_the_part_that_they_play(logged):
+    snapshot, _ = logged("fine_tuning")
+    of_model = {v.name.removeprefix("net/"): v.status for v in snapshot.variables if v.parameters}
+    assert of_model == {
+        **dict.fromkeys(["conv/kernel", "conv/bias", "norm/gamma", "norm/beta"], "no_gradient"),
+        **dict.fromkeys(["norm/moving_mean", "norm/moving_variance"], "state"),
+        **dict.fromkeys(["head/kernel", "head/bias"], "updated"),
+    }
+
+
+def test_a_teacher_that_follows_its_student_has_parameters(logged):
+    tree = layer_tree(logged("mean_teacher")[0])
+    assert tree["teacher"].parameters == tree["student"].parameters == 4 * 8 + 8 + 8 * 3 + 3
+
+
 def test_an_inference_graph_says_that_it_has_no_backward_pass(logged):
     snapshot, _ = logged("inference")
     assert {op.phase for op in snapshot.ops} == {"input", "forward", "other"}

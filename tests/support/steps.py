@@ -636,3 +636,57 @@ def binary_weights(part):
             return tf.tanh(x @ binarize(tf.convert_to_tensor(first))) @ second
 
     return train(part, model, normal(2, 3), keras.optimizers.SGD(), variables=[first, second])
+
+
+@step_kind
+def fine_tuning(part):
+    """Of a frozen normalization, only gamma and beta could have had a gradient."""
+    conv, norm = layers.Conv2D(2, 3, name="conv"), layers.BatchNormalization(name="norm")
+    model, x = stack(conv, norm, layers.Flatten(), layers.Dense(2, name="head")), normal(2, 4, 4, 1)
+    model(x)
+    conv.trainable = norm.trainable = False
+    part.truth.without_gradient = 4
+    return train(part, model, x)
+
+
+@step_kind
+def physics_informed(part):
+    """The first gradient's matmuls are differentiated by two later passes."""
+    model = stack(layers.Dense(4, activation="tanh"), layers.Dense(1))
+    x, optimizer = normal(4, 1), keras.optimizers.SGD()
+    model(x)
+
+    def step():
+        with tf.GradientTape() as outer:
+            with tf.GradientTape() as second:
+                second.watch(x)
+                with part("forward"), tf.GradientTape() as first:
+                    first.watch(x)
+                    value = model(x)
+                with part("backward"):
+                    slope = first.gradient(value, x)
+            with part("backward"):
+                curvature = second.gradient(slope, x)
+            with part("forward"):
+                loss = squared(curvature + value * slope)
+        with part("backward"):
+            gradients = outer.gradient(loss, model.trainable_variables)
+        with part("optimizer"):
+            optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
+
+    return step
+
+
+@step_kind
+def mean_teacher(part):
+    student, teacher, x = dense_net("student"), dense_net("teacher"), normal(2, 4)
+    teacher(x)
+    learn = train(part, student, x, loss=lambda y: squared(y - teacher(x)))
+
+    def step():
+        learn()
+        with part("optimizer"):
+            for slow, fast in zip(teacher.weights, student.weights, strict=True):
+                slow.assign(0.99 * slow + 0.01 * fast)
+
+    return step

@@ -12,7 +12,9 @@ from tb_opgraph.analysis.totals import enclosing_layers
 from tb_opgraph.model.phase import Phase
 
 _ADDITIONS = frozenset({"Add", "AddV2", "AddN", "Sub"})
-_SET_UP = re.compile(r"/Initializer/|/initial_value$|(^|/)(report_uninitialized|save(_\d+)?/)")
+_SET_UP = re.compile(r"/Initializer/|/initial_value$|(^|/)report_uninitialized")
+_SAVER_SCOPE = re.compile(r"(.*/)?save(_\d+)?/", re.S)
+_CHECKPOINTING = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
 # No gradient passes these: before the backward pass, they start a metric.
 _JUDGEMENTS = frozenset({"ArgMax", "ArgMin", "InTopK", "InTopKV2"})
 
@@ -25,6 +27,10 @@ class Roles:
         self.phases: list[Phase | None] = [None] * len(step.inputs)
         # The scope that the tape was asked in is the step's own, not a layer's.
         self._step_scopes = {s for p in passes for s in enclosing_layers(step.scope(p.first))}
+        # A layer can be called "save" too.
+        named = zip(step.flat.local_names, step.types, strict=True)
+        saves = (_SAVER_SCOPE.match(name) for name, kind in named if kind in _CHECKPOINTING)
+        self._savers = tuple({found[0] for found in saves if found})
         self._model_scopes: set[str] = set()
         self._model_frames: set[Frame] = set()
         self._weights: set[int] = set()
@@ -102,7 +108,7 @@ class Roles:
         """TensorFlow 1 keeps initializers and savers in the step's graph."""
         step = self._step
         name = step.flat.local_names[unit]
-        if is_report(step.types[unit]):
+        if is_report(step.types[unit]) or name.startswith(self._savers):
             return True
         for variable in step.writes.get(unit, ())[:1]:
             if name.endswith("/Assign") and name[:-7] == step.flat.local_names[variable]:
