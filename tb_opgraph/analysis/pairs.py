@@ -177,8 +177,12 @@ class _TapePairing:
         givers = [g for source in sources if source >= start for g in self._givers(source, start)]
         found = {f for f in pool if f < index}
         for source in sources:
-            if source < start and source not in step.flow.handles:
-                found = {f for f in found if f == source or source in flat.sources[f]}
+            if source in step.flow.handles or (source >= start and source in step.named):
+                continue
+            readers = {f for f in found if f == source or source in flat.sources[f]}
+            # Else it is a gradient: one that the user gave, or that an unnamed op made.
+            if readers or (source < start and step.users[source][:1] < [start]):
+                found = readers
         for giver in givers if len(found) > 1 else ():
             if len(known := self._candidates.get(giver, ())) in range(1, _MAX_CANDIDATES):
                 found = {

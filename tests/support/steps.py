@@ -690,3 +690,84 @@ def mean_teacher(part):
                 slow.assign(0.99 * slow + 0.01 * fast)
 
     return step
+
+
+def _linear_with_own_gradient():
+    kernel, head = tf.Variable(normal(3, 3)), tf.Variable(normal(3, 2))
+
+    @tf.custom_gradient
+    def linear(x):
+        def gradient(dy, variables):
+            return dy @ tf.transpose(kernel), [tf.transpose(x) @ dy]
+
+        return x @ kernel, gradient
+
+    def model(x, training=False):
+        with tf.name_scope("linear"):
+            x = linear(x)
+        with tf.name_scope("head"):
+            return x @ head
+
+    return model, [kernel, head]
+
+
+@step_kind
+def custom_gradient_then_clipping(part):
+    model, weights = _linear_with_own_gradient()
+
+    def clip(gradients):
+        return tf.clip_by_global_norm(gradients, 1.0)[0]
+
+    return train(part, model, normal(2, 3), adjust=clip, variables=weights)
+
+
+@step_kind
+def custom_gradient_then_own_update(part):
+    """With a count of the steps since the last overflow, as dynamic loss scaling keeps."""
+    (model, weights), x, streak = _linear_with_own_gradient(), normal(2, 3), tf.Variable(0)
+
+    def step():
+        with part("forward"), tf.GradientTape() as tape:
+            loss = squared(model(x))
+        with part("backward"):
+            gradients = tape.gradient(loss, weights)
+        with part("optimizer"):
+            changes = [0.1 * gradient for gradient in gradients]
+            is_finite = tf.math.is_finite(tf.linalg.global_norm(changes))
+            for weight, change in zip(weights, changes, strict=True):
+                weight.assign_sub(tf.where(is_finite, change, 0.0))
+            streak.assign(tf.where(is_finite, streak + 1, 0))
+
+    return step
+
+
+@step_kind
+def recomputed_loss(part):
+    """Keras 2 gives the recomputed ops the scopes of the first."""
+    net, x = stack(layers.Dense(4, activation="relu"), layers.Dense(2)), normal(2, 4)
+    net(x)
+    whole = tf.recompute_grad(lambda x: squared(net(x)))
+    weights = [each.value if KERAS_3 else each for each in net.trainable_variables]
+    return train(part, lambda x, training=False: whole(x), x, loss=tf.identity, variables=weights)
+
+
+@step_kind
+def hessian_vector_product(part):
+    model, x = dense_net(), normal(2, 4)
+    model(x)
+    weights = model.trainable_variables
+    directions = [normal(*weight.shape) for weight in weights]
+
+    def step():
+        with tf.GradientTape() as outer:
+            with part("forward"), tf.GradientTape() as inner:
+                loss = squared(model(x))
+            with part("backward"):
+                gradients = inner.gradient(loss, weights)
+        with part("backward"):
+            products = outer.gradient(gradients, weights, output_gradients=directions)
+        with part("optimizer"):
+            for weight, product in zip(weights, products, strict=True):
+                weight.assign_sub(0.1 * product)
+
+    return step

@@ -72,10 +72,10 @@ def _seed(step: StepSequence, gap: list[int], passes: list[Pass]) -> int | None:
 
 def _follows_custom_gradient(step: StepSequence, gap: list[int], seed: int) -> bool:
     before = gap[: bisect_left(gap, _with_own_inputs(step, seed))]
-    return bool(before) and _is_custom_gradient(step, before[-1])
+    return bool(before) and is_custom_gradient(step, before[-1])
 
 
-def _is_custom_gradient(step: StepSequence, unit: int) -> bool:
+def is_custom_gradient(step: StepSequence, unit: int) -> bool:
     """The op by which `tf.custom_gradient` ends the forward part."""
     is_bundle = step.types[unit] == "IdentityN"
     return is_bundle and bool(step.flat.ops[unit].details.attr("_gradient_op_type"))
@@ -85,7 +85,7 @@ def _values_of_custom_gradients(step: StepSequence) -> set[int]:
     """The arguments and results of each such function, and what it computed in between."""
     values: set[int] = set()
     for unit in step.units:
-        if step.inputs[unit] and _is_custom_gradient(step, unit):
+        if step.inputs[unit] and is_custom_gradient(step, unit):
             first, stack = min(step.inputs[unit]), list(step.inputs[unit])
             while stack:
                 if (value := stack.pop()) >= first and value not in values:
@@ -120,19 +120,34 @@ def _extend_over_tail(step: StepSequence, backward: Pass, tail: list[int], kept:
     """
     from_gradient: set[int] = set()
     from_activation: set[int] = set()
+    # The gradients that the tail has taken, and those of them that a body has.
+    taken: set[int] = set()
+    incoming: set[int] = set()
+    follower = None
     for unit in tail:
-        if unit in step.writes or _starts_optimizer(step, unit):
+        if unit in step.writes:
             return
+        if _starts_optimizer(step, unit):
+            break
         inputs = step.inputs[unit]
         direct = [source for source in inputs if backward.first <= source <= backward.last]
         earlier = [source for source in step.flat.sources[unit] if source < backward.first]
+        taken.update(source for source in direct if source not in from_gradient)
+        values = [source for source in inputs if source in from_activation]
+        uses_value = not kept.isdisjoint(earlier) or not from_gradient.issuperset(values)
         if direct or not from_gradient.isdisjoint(inputs):
             from_gradient.add(unit)
-        if not kept.isdisjoint(earlier) or not from_activation.isdisjoint(inputs):
+        if uses_value or values:
             from_activation.add(unit)
         is_sum = step.types[unit] in SUMS and direct and not earlier and _is_tape_sum(step, unit)
-        if is_sum or (unit in from_gradient and unit in from_activation):
-            backward.last = unit
+        if is_sum or (uses_value and unit in from_gradient):
+            backward.last, incoming, follower = unit, set(taken), None
+        elif values and unit in from_gradient:
+            follower = unit
+    # What follows a body's last forward value is still the body, unless it is the scaling of a
+    # hand-written update, which ends in a write, or clipping, which takes the other gradients too.
+    if follower is not None and taken == incoming:
+        backward.last = follower
 
 
 def _extend_over_weight_gradient(step: StepSequence, backward: Pass, tail: list[int]) -> None:

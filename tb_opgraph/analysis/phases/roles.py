@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tb_opgraph.analysis.inlining import Frame
 from tb_opgraph.analysis.op_types import PLUMBING, is_fused_update, is_report
-from tb_opgraph.analysis.phases.backward import Pass
+from tb_opgraph.analysis.phases.backward import Pass, is_custom_gradient
 from tb_opgraph.analysis.phases.sequence import StepSequence
 from tb_opgraph.analysis.totals import enclosing_layers
 from tb_opgraph.model.phase import Phase
@@ -90,6 +90,7 @@ class Roles:
         if self._passes:
             backward = (unit for unit in step.units if self.phases[unit] == "backward")
             roots = [*self._differentiated, *(s for unit in backward for s in step.inputs[unit])]
+            roots += self._custom_forward_parts()
         else:
             roots = [unit for unit in step.heavy if not self._is_set_up(unit)]
         core = self._mark_with_ancestors(roots, "forward")
@@ -97,6 +98,13 @@ class Roles:
         self._model_frames = {step.flat.frame_of[u] for u in core if step.types[u] not in PLUMBING}
         frames = {frame.prefix[:-1] for frame in step.flat.frames}
         self._model_scopes = {step.scope(unit) for unit in core} - self._step_scopes - frames
+
+    def _custom_forward_parts(self) -> list[int]:
+        """A custom gradient need not use their values. Keras wraps the gradients in one too."""
+        step = self._step
+        early = (unit for unit in step.units if unit < self._last_backward)
+        found = [u for u in early if step.types[u] == "IdentityN" and is_custom_gradient(step, u)]
+        return list(set(found) - self._descendants_of_gradients()) if found else []
 
     def _in_model(self, unit: int) -> bool:
         return not self._model_scopes.isdisjoint(enclosing_layers(self._step.scope(unit)))
@@ -197,7 +205,10 @@ class Roles:
         return not trained.isdisjoint(reads)
 
     def _is_counter(self, unit: int) -> bool:
-        """A whole number that grows by a constant. A metric counts in floats."""
+        """A whole number that grows by a constant, or that the optimizer resets.
+
+        A metric counts in floats.
+        """
         step = self._step
         details, (variable, *_) = step.flat.ops[unit].details, step.writes[unit]
         if (details.attr("dtype") or details.attr("T")) not in ("int32", "int64"):
@@ -209,6 +220,9 @@ class Roles:
             current = stack.pop()
             if step.types[current] in ("Add", "AddV2", "Cast", "Identity"):
                 stack += step.inputs[current]
+            elif step.types[current] in ("Select", "SelectV2") and step.inputs[current]:
+                condition, *choices = step.inputs[current]
+                stack += choices if self.phases[condition] == "optimizer" else [condition]
             elif step.types[current] != "Const" and current not in step.reads:
                 return False
         return not stack
