@@ -81,7 +81,7 @@ def test_steps_per_execution(tf, logdir):
 
 
 def test_mirrored_strategy(tf, logdir):
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    with training.mirrored_strategy(tf).scope():
         model = compiled(tf)
     fit(model, logdir)
     snapshot = tb_opgraph.load(logdir)

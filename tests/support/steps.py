@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from tests.support.training import mirrored_strategy
+
 keras, layers = tf.keras, tf.keras.layers
 KERAS_3 = hasattr(keras, "ops")
 STEPS = {}
@@ -251,7 +253,7 @@ def two_tapes(part):
 
 @step_kind
 def mirrored(part):
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    strategy = mirrored_strategy(tf)
     with strategy.scope():
         model, x, optimizer = dense_net(), normal(2, 4), keras.optimizers.Adam()
         model(x)

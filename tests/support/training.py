@@ -1,6 +1,7 @@
 """Small models, loops and checks for the tests of the capture."""
 
 import contextlib
+import functools
 import warnings
 
 import numpy as np
@@ -51,6 +52,12 @@ def subclassed(tf, decorate=lambda call: call):
             return self.head(self.hidden(x))
 
     return Net()
+
+
+@functools.cache
+def mirrored_strategy(tf):
+    """One per process: a second one reuses the first one's collective keys, and aborts."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
 def train_step(tf, model, optimizer=None):
