@@ -1,7 +1,7 @@
 """The shapes of batches that are fetched inside a function, where no op callback sees them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,13 +43,24 @@ def find_batch(
     usual = max(counts, key=lambda size: (counts[size], size))
     layout = _byte_layout(specs)
     if layout is None:
-        if declared is None or usual % declared.batch_size:
-            return None
-        return _with_size(_with_shapes(specs, declared.input_shapes), declared.batch_size)
+        return _as_declared(specs, declared, usual, counts) if declared else None
     fixed, per_example = layout
     if not per_example or usual <= fixed or any((size - fixed) % per_example for size in counts):
         return None
     return _with_size(specs, (usual - fixed) // per_example)
+
+
+def _as_declared(
+    specs: Sequence[tf.TensorSpec], declared: Declared, usual: int, sizes: Collection[int]
+) -> list[tf.TensorSpec] | None:
+    """The first batch stands for all, unless their bytes show that they differ in length."""
+    specs = _with_shapes(specs, declared.input_shapes)
+    inputs = _byte_layout(specs[: len(declared.input_shapes)])
+    # An epoch may end with a shorter batch.
+    is_steady = len(sizes) <= 2 and usual == max(sizes)
+    if usual % declared.batch_size or (declared.input_shapes and inputs and not is_steady):
+        return None
+    return _with_size(specs, declared.batch_size)
 
 
 def _with_size(specs: Sequence[tf.TensorSpec], size: int) -> list[tf.TensorSpec]:

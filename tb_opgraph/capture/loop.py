@@ -16,8 +16,8 @@ Item = TypeVar("Item")
 
 # A call of `record`: where it is in the user's code, the working folder, and its options.
 _Call = tuple[CodeType, int, str, Options]
-# The fingerprint of the step that each call logged last, and its event file.
-_logged: dict[_Call, tuple[int, str]] = {}
+# The fingerprints of the steps that each call logged last, and its event file.
+_logged: dict[_Call, tuple[set[int], str]] = {}
 
 
 def record(
@@ -51,7 +51,8 @@ def record(
         return iterable
     caller = sys._getframe(1)
     call = (caller.f_code, caller.f_lasti, os.path.realpath(os.curdir), options)
-    return _RecordedLoop(iterable, call)
+    loop = _RecordedLoop(iterable, call)
+    return _RecordedIterator(loop) if isinstance(iterable, Iterator) else loop
 
 
 class _RecordedLoop(Generic[Item]):
@@ -79,12 +80,15 @@ class _RecordedLoop(Generic[Item]):
                     recorder.close()
                     self._remember(recorder)
                     return
-                recorder.end_fetching()
+                recorder.end_fetching(item)
                 yield item
                 del item
                 recorder.end_step()
         finally:
             recorder.close()
+            # A loop that was broken off before any timing gets another try.
+            if recorder.timed_steps:
+                self._remember(recorder)
         self._remember(recorder)
         del recorder
         # Not `yield from`, which would close the user's generator at a `break`.
@@ -92,15 +96,42 @@ class _RecordedLoop(Generic[Item]):
             yield item
 
     def _remember(self, recorder: Recorder) -> None:
-        if recorder.seen is not None and recorder.event_file is not None:
-            _logged[self._call] = (recorder.seen.fingerprint(), recorder.event_file)
+        if recorder.event_file is not None:
+            _logged[self._call] = (recorder.fingerprints, recorder.event_file)
 
     def _is_logged(self, step: SeenStep) -> bool:
         """Inside a loop over epochs, the same line meets the same step again and again."""
         if self._call not in _logged:
             return False
-        fingerprint, event_file = _logged[self._call]
+        fingerprints, event_file = _logged[self._call]
+        is_known = any(step.fingerprint(shapes=shapes) in fingerprints for shapes in (True, False))
         try:
-            return fingerprint == step.fingerprint() and bool(tf.io.gfile.exists(event_file))
+            return is_known and bool(tf.io.gfile.exists(event_file))
         except tf.errors.OpError:
             return False
+
+
+class _RecordedIterator(Generic[Item]):
+    """An iterator still answers `next`. A step then lasts from one `next` to the following one."""
+
+    def __init__(self, loop: _RecordedLoop[Item]) -> None:
+        self._loop = loop
+        self._started: Iterator[Item] | None = None
+
+    def __len__(self) -> int:
+        return len(self._loop)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Item]:
+        """Lets go of the capture, so that it ends when the `for` loop is left."""
+        started, self._started = self._started, None
+        return started or iter(self._loop)
+
+    def __next__(self) -> Item:
+        # In this order, so that a generator that an error has ended is not kept.
+        started = iter(self)
+        item = next(started)
+        self._started = started
+        return item

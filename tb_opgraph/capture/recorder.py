@@ -15,7 +15,7 @@ from tb_opgraph.capture.report import Report
 from tb_opgraph.capture.step_graph import build_step_graph
 from tb_opgraph.capture.timer import Timer
 from tb_opgraph.capture.trimming import TrimmedProfile, trim_profile
-from tb_opgraph.capture.watcher import SeenStep, Watcher, kinds_of
+from tb_opgraph.capture.watcher import NoStepError, SeenStep, Shape, Watcher, kinds_of
 from tb_opgraph.model.wording import counted
 
 DEFAULT_SKIP = 2
@@ -53,6 +53,11 @@ def _count(name: str, value: int) -> int:
     return count
 
 
+def _is_less(step: SeenStep, other: SeenStep) -> bool:
+    kinds, others = step.kinds, other.kinds
+    return kinds < others or (kinds == others and 0 < step.batch_size < other.batch_size)
+
+
 class Recorder:
     """Is told where steps begin and end. No method raises.
 
@@ -73,6 +78,12 @@ class Recorder:
         # The step that the log shows, and the event file, once there are such.
         self.seen: SeenStep | None = None
         self.event_file: str | None = None
+        self.timed_steps = 0
+        # Of each step that was watched, with and without its shapes.
+        self._fingerprints: set[int] = set()
+        self._loose_fingerprints: set[int] = set()
+        self._batches: set[tuple[Shape, ...]] = set()
+        self._full_batch_size = 0
         self._options = options
         self._is_logged = is_logged
         self._declared = declared
@@ -87,6 +98,12 @@ class Recorder:
         self._late_looks = max(options.steps, 1)
         # For a loop that is left in a way that nothing reports.
         atexit.register(self.close)
+
+    @property
+    def fingerprints(self) -> set[int]:
+        """Of the steps that the log stands for. Where batches vary, new shapes are no new step."""
+        exact, loose = self._fingerprints, self._loose_fingerprints
+        return loose if len(self._batches) > 1 or len(exact) > len(loose) else exact
 
     def begin_step(self, *, fetching: bool = False) -> None:
         if self.is_done:
@@ -104,8 +121,9 @@ class Recorder:
                 self._watcher.is_fetching = fetching
                 self._can_watch = True
 
-    def end_fetching(self) -> None:
+    def end_fetching(self, item: object) -> None:
         if self._watcher is not None:
+            self._watcher.note_batch(item)
             self._watcher.is_fetching = False
 
     def end_step(self) -> None:
@@ -115,6 +133,7 @@ class Recorder:
         self._stop_watching(keep=True)
         if self._step == 0 and self.seen is not None and self._is_logged(self.seen):
             self._abandon()
+        if self.is_done:
             return
         if self._timer is not None:
             self._timer.end_marker()
@@ -154,8 +173,13 @@ class Recorder:
         self._write()
 
     def _saw_typical_step(self) -> bool:
-        """Not if a timed step did more, as every few do where gradients are accumulated."""
+        """Not if a timed step did more, as every few do where gradients are accumulated.
+
+        Nor if it had the short batch that ends an epoch.
+        """
         if self.seen is None or self.seen.has_set_up:
+            return False
+        if 0 < self.seen.batch_size < self._full_batch_size:
             return False
         kinds = self.seen.kinds
         timed = self._profile.steps if self._profile else ()
@@ -198,12 +222,24 @@ class Recorder:
         if watcher is not None:
             self._can_watch = False
             with self._report.attempting("record the graph"):
-                seen = watcher.stop()
+                try:
+                    seen = watcher.stop()
+                except NoStepError as error:
+                    self._report.warn(str(error))
+                    if self.seen is None:
+                        self._abandon()
+                    return
                 self._can_watch = True
-                known = self.seen
-                is_less = known is not None and not known.has_set_up and seen.kinds < known.kinds
-                if keep and seen.ops and not is_less:
-                    self.seen, self._seen_at = seen, self._step
+                if keep and seen.ops:
+                    self._keep(seen)
+
+    def _keep(self, seen: SeenStep) -> None:
+        self._fingerprints.add(seen.fingerprint(shapes=True))
+        self._loose_fingerprints.add(seen.fingerprint(shapes=False))
+        self._batches.add(seen.batch)
+        self._full_batch_size = self._full_batch_size or seen.batch_size
+        if self.seen is None or self.seen.has_set_up or not _is_less(seen, self.seen):
+            self.seen, self._seen_at = seen, self._step
 
     def _stop_timing(self) -> None:
         timer, self._timer = self._timer, None
@@ -220,7 +256,8 @@ class Recorder:
         if profile is not None:
             with self._report.attempting("write the timing"):
                 session = write_profile(logdir, profile.data)
-                logged.append(counted(len(profile.steps), "timed step"))
+                self.timed_steps = len(profile.steps)
+                logged.append(counted(self.timed_steps, "timed step"))
         if self.seen is not None:
             with self._report.attempting("log the graph"):
                 batch_bytes = profile.batch_bytes if profile else ()

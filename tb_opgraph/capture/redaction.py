@@ -15,6 +15,8 @@ _LAYOUT_INPUTS = frozenset(
         "shape", "size", "size_splits", "strides",
     }
 )  # fmt: skip
+# By op type. tf.print writes Python values into its template, and boundaries are learned from data.
+_DATA_ATTRS = {"StringFormat": ("template",), "Bucketize": ("boundaries",)}
 
 
 def redact(graph_def: Any) -> None:
@@ -23,11 +25,16 @@ def redact(graph_def: Any) -> None:
         data = _used_as_data(nodes)
         for node in nodes:
             node.ClearField("experimental_debug_info")
-            for name in [name for name, attr in node.attr.items() if attr.HasField("tensor")]:
-                if not _is_harmless(node.attr[name].tensor, node.name in data):
-                    del node.attr[name]
-                    # The Graphs tab's own way to say that a value was left out.
-                    node.attr["_too_large_attrs"].list.s.append(name.encode())
+            left_out = [
+                name
+                for name, attr in node.attr.items()
+                if name in _DATA_ATTRS.get(node.op, ())
+                or (attr.HasField("tensor") and not _is_harmless(attr.tensor, node.name in data))
+            ]
+            for name in left_out:
+                del node.attr[name]
+                # The Graphs tab's own way to say that a value was left out.
+                node.attr["_too_large_attrs"].list.s.append(name.encode())
 
 
 def redact_programs(profile: Any) -> None:

@@ -13,6 +13,8 @@ _PACKAGES = re.compile(r"/(site|dist)-packages/")
 _FRAMEWORK = re.compile(
     r"/(tensorflow/(python|_api|core|dtensor)|(tf_)?keras/src|tb_opgraph/capture)/"
     r"|/__autograph_generated_file|^<(frozen |embedded)"
+    # These only pass a call on: Keras casts through optree, and tf.summary lives in tensorboard.
+    r"|-packages/(optree|tree|wrapt|numpy|tensorboard|tqdm|rich)/"
 )
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
 

@@ -1,6 +1,7 @@
 """A watched step as a standard GraphDef, with the notes that a GraphDef has no place for."""
 
 import contextlib
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -59,11 +60,15 @@ def build_step_graph(
     )
     opened = bodies.pop(calls[0].type) if is_one_function else None
     top = _TopLevel(variables, opened)
-    for op in step.ops:
-        if opened and op is calls[0]:
-            top.add_body(op, opened)
-        else:
-            top.add_op(op, bodies.get(op.type))
+    for is_backward, group in itertools.groupby(step.ops, lambda op: op.phase == "backward"):
+        ops = list(group)
+        if is_backward:
+            top.add_seed(ops)
+        for op in ops:
+            if opened and op is calls[0]:
+                top.add_body(op, opened)
+            else:
+                top.add_op(op, bodies.get(op.type))
 
     graph_def = top.graph_def
     graph_def.versions.producer = tf.version.GRAPH_DEF_VERSION
@@ -158,6 +163,27 @@ class _TopLevel:
         self._names = _Names(node.definition.name for node in opened.nodes) if opened else _Names()
         self._tensors: dict[int | None, str] = {}
         self._op_names: dict[SeenOp, str] = {}
+        # The op that made a backward pass's seed, or the input that took a constant one.
+        self._seed_op: SeenOp | None = None
+        self._seed_inputs: dict[tuple[SeenOp, int], str] = {}
+
+    def add_seed(self, backward: Sequence[SeenOp]) -> None:
+        """A traced tape starts from a node `ones`, which tells one pass from the next.
+
+        An eager tape fills a tensor, or for a scalar loss takes a constant that no op made.
+        """
+        first = backward[0]
+        if first.type == "Fill" and first.forward_op is None:
+            self._seed_op = first
+            return
+        made = {tensor.id for op in backward for tensor in op.outputs}
+        for op in backward:
+            for index, tensor in enumerate(op.inputs):
+                is_new = tensor.id not in self._tensors and tensor.id not in made
+                if is_new and tensor.spec.shape.rank == 0 and tensor.spec.dtype.is_floating:
+                    note = NodeNote(first.source, "backward")
+                    self._seed_inputs[op, index] = self._add_const(tensor, _seed_path(first), note)
+                    return
 
     def add_body(self, call: SeenOp, body: Body) -> None:
         arguments = {
@@ -182,7 +208,8 @@ class _TopLevel:
             self._tensors[tensor.id] = tensor_name(*endpoint)
 
     def add_op(self, op: SeenOp, called: Body | None) -> None:
-        name = self._op_names[op] = self._new_name(_path_of(op))
+        path = _seed_path(op) if op is self._seed_op else _path_of(op)
+        name = self._op_names[op] = self._new_name(path)
         note = NodeNote(
             op.source,
             op.phase,
@@ -191,8 +218,10 @@ class _TopLevel:
         )
         argument_names = list(called.arguments) if called else ["input"] * len(op.inputs)
         inputs = [
-            self._tensors.get(tensor.id) or self._add_outsider(tensor, argument, name, note)
-            for tensor, argument in zip(op.inputs, argument_names, strict=True)
+            self._tensors.get(tensor.id)
+            or self._seed_inputs.get((op, index))
+            or self._add_outsider(tensor, argument, name, note)
+            for index, (tensor, argument) in enumerate(zip(op.inputs, argument_names, strict=True))
         ]
         node = self.graph_def.node.add(name=name, input=inputs, device=op.requested_device)
         if called:
@@ -217,8 +246,11 @@ class _TopLevel:
         if not is_number and not is_layout:
             return self._add_placeholder(tensor, argument)
         # One for each use: TensorFlow caches small constants, which would tie unrelated ops.
-        node = self.graph_def.node.add(name=self._new_name(f"{user}/Const"), op="Const")
-        node.attr["dtype"].type = dtype.as_datatype_enum
+        return self._add_const(tensor, f"{user}/Const", note)
+
+    def _add_const(self, tensor: SeenTensor, wanted: str, note: NodeNote) -> str:
+        node = self.graph_def.node.add(name=self._new_name(wanted), op="Const")
+        node.attr["dtype"].type = tensor.spec.dtype.as_datatype_enum
         _set_shapes(node.attr, [tensor.spec])
         self.notes[node.name] = NodeNote(note.source, note.phase, forward_op=note.forward_op)
         return str(node.name)
@@ -245,6 +277,10 @@ def _path_of(op: SeenOp) -> str:
         return f"{op.scope}/{name}".lstrip("/")
     scope = op.forward_op.scope if op.forward_op else op.scope
     return "/".join(filter(None, ["gradient_tape", scope, name]))
+
+
+def _seed_path(first: SeenOp) -> str:
+    return f"{first.scope}/ones".lstrip("/")
 
 
 def _describe_call(node: Any, op: SeenOp, called: Body) -> None:

@@ -7,7 +7,7 @@ import enum
 import functools
 import importlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
@@ -28,12 +28,21 @@ def _context() -> Any:
 # Eager ops
 
 
-def add_op_callback(callback: Callable[..., Any]) -> None:
-    _python("framework.op_callbacks").add_op_callback(callback)
+def add_op_callback(callback: Callable[..., Any]) -> Callable[[], None]:
+    """For the calling thread. Returns what removes it, which any thread may call."""
+    module, callbacks = _python("framework.op_callbacks"), _context().op_callbacks
+    module.add_op_callback(callback)
 
+    def remove() -> None:
+        if _context().op_callbacks is not callbacks:
+            # Each thread has its own list, but only a removal takes all of them off the slow path.
+            callbacks.remove(callback)
+            if callbacks:
+                return
+            module.add_op_callback(callback)
+        module.remove_op_callback(callback)
 
-def remove_op_callback(callback: Callable[..., Any]) -> None:
-    _python("framework.op_callbacks").remove_op_callback(callback)
+    return remove
 
 
 def requested_device() -> str:
@@ -82,6 +91,7 @@ class _Role(enum.Enum):
     GRADIENT = enum.auto()
     CUSTOM_GRADIENT = enum.auto()
     CUSTOM_FORWARD = enum.auto()
+    RECOMPUTATION = enum.auto()
     RUNTIME_FUNCTION = enum.auto()
     CONCRETE_FUNCTION = enum.auto()
 
@@ -91,6 +101,7 @@ _ROLES: dict[str, _Role | Phase] = {
     r"/eager/backprop\.py:_gradient_function": _Role.GRADIENT,
     r"/ops/custom_gradient\.py:actual_grad_fn": _Role.CUSTOM_GRADIENT,
     r"/ops/custom_gradient\.py:_eager_mode_decorator": _Role.CUSTOM_FORWARD,
+    r"/ops/custom_gradient\.py:inner_recompute_grad": _Role.RECOMPUTATION,
     r"/atomic_function\.py:(call_flat|__call__)": _Role.RUNTIME_FUNCTION,
     r"/concrete_function\.py:_call_flat": _Role.CONCRETE_FUNCTION,
     r"/eager/imperative_grad\.py:imperative_grad": "backward",
@@ -115,6 +126,8 @@ class StackFacts:
     differentiates: int | None = None
     # The key of the custom gradient that this op stands for.
     custom_gradient: int | None = None
+    # It repeats a forward op for tf.recompute_grad.
+    is_recomputed: bool = False
     # The function that is being called, and the object without which its graph is dismantled.
     function: Any = None
     function_owner: Any = None
@@ -140,6 +153,8 @@ def read_stack(frames: Sequence[FrameType]) -> StackFacts:
             facts.differentiates = id(frame.f_locals["grad_fn"])
         elif role is _Role.CUSTOM_FORWARD and "grad_fn" in frame.f_locals:
             facts.custom_gradient = id(frame.f_locals["grad_fn"])
+        elif role is _Role.RECOMPUTATION:
+            facts.is_recomputed = True
         elif role is _Role.RUNTIME_FUNCTION and facts.function is None:
             facts.function = frame.f_locals["self"]
         elif role is _Role.CONCRETE_FUNCTION and facts.function_owner is None:
@@ -163,7 +178,7 @@ def runtime_function(concrete_function: Any) -> Any:
     return concrete_function._inference_function
 
 
-def traced_functions(functions: Sequence[Any]) -> Iterator[TracedFunction]:
+def _with_callees(functions: Sequence[Any]) -> Iterator[Any]:
     """These runtime functions and all that they may call, once each."""
     pending, seen = list(functions), set()
     while pending:
@@ -172,11 +187,30 @@ def traced_functions(functions: Sequence[Any]) -> Iterator[TracedFunction]:
             continue
         seen.add(function.name)
         pending += function.children
+        yield function
+
+
+def traced_functions(functions: Sequence[Any]) -> Iterator[TracedFunction]:
+    for function in _with_callees(functions):
         # A function that was loaded from a file has no graph until one is made from its definition.
         graph = function._cached_graph or function.graph
         arguments = {tensor.op for tensor in graph.inputs}
         operations = [op for op in graph.get_operations() if op not in arguments]
         yield TracedFunction(function.definition, graph.inputs, operations)
+
+
+def flat_arguments(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The specs and variables in a call of a concrete function, in the order of its inputs."""
+    parameters = function.function_type.parameters
+    # A SavedModel's signature has keywords only, and takes them by position too.
+    named = dict(zip(parameters, args, strict=False)) | dict(kwargs)
+    parts = tf.nest.flatten([named.get(name) for name in parameters])
+    return [part for part in parts if isinstance(part, tf.TypeSpec | tf.Variable)]
+
+
+def op_count(function: Any) -> int:
+    """Of a runtime function and all that it may call. Builds no graph, as an op is running."""
+    return sum(len(callee.cached_definition.node_def) for callee in _with_callees([function]))
 
 
 def backward_function_name(definition: Any) -> str | None:

@@ -1,12 +1,15 @@
 """Notes each op and function that one step runs eagerly. Keeps no tensor alive."""
 
+import contextlib
 import re
 import sys
+import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tb_opgraph.capture import tf_private
@@ -17,6 +20,15 @@ from tb_opgraph.model.phase import Phase
 _TRACE_NUMBER = re.compile(r"(_\d+)+$")
 # How a Python value becomes a tensor. No op callback hears of it.
 _UNWATCHED = "_EagerConst"
+_BATCH_SOURCES = ("IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue")
+# Those in called functions included. Watching and timing more would exhaust the memory.
+_MAX_OPS = 500_000
+
+Shape = tuple[int, ...]
+
+
+class NoStepError(Exception):
+    """What was watched is not one step of training. The message is for the user."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +69,13 @@ class SeenStep:
     ops: list[SeenOp] = field(default_factory=list)
     # It traced a function or made a variable, so it is not like the steps that follow.
     has_set_up: bool = False
+    # The shapes of its batch's parts, where the loop or tf.data was seen to hand them out.
+    batch: tuple[Shape, ...] = ()
+
+    @property
+    def batch_size(self) -> int:
+        """0 if it is not known."""
+        return next((shape[0] for shape in self.batch if shape), 0)
 
     @property
     def handle_ids(self) -> set[int]:
@@ -67,15 +86,16 @@ class SeenStep:
     def kinds(self) -> set[str]:
         return kinds_of(op.type for op in self.ops)
 
-    def fingerprint(self) -> int:
-        """Equal for steps that run the same ops, with the same shapes, on the same variables."""
-        work = [op for op in self.ops if not op.type.startswith("Iterator")]
-        return hash(
-            (
-                tuple((op.type, *(tensor.spec for tensor in op.outputs)) for op in work),
-                frozenset(SeenStep(work).handle_ids),
-            )
-        )
+    def fingerprint(self, *, shapes: bool) -> int:
+        """Equal for steps that run the same ops on the same variables.
+
+        Without `shapes` only the kinds of op count, as an eager RNN has ops for each position.
+        """
+        work = SeenStep([op for op in self.ops if not op.type.startswith("Iterator")])
+        if not shapes:
+            return hash((frozenset(work.kinds), frozenset(work.handle_ids)))
+        ops = tuple((op.type, *(tensor.spec for tensor in op.outputs)) for op in work.ops)
+        return hash((ops, frozenset(work.handle_ids)))
 
 
 def kinds_of(runs: Iterable[str]) -> set[str]:
@@ -95,11 +115,27 @@ class Watcher:
         self._produced: set[int | None] = set()
         self._failure: Exception | None = None
         self._is_stopped = False
-        tf_private.add_op_callback(self._on_op)
+        self._op_count = 0
+        self._function_sizes: dict[str, int] = {}
+        self._thread = threading.current_thread()
+        self._remove_callback = tf_private.add_op_callback(self._on_op)
+
+    def note_batch(self, batch: Any) -> None:
+        """Of the first one that has arrays. A loop's item may be anything."""
+        with contextlib.suppress(Exception):
+            parts = tf.nest.flatten(batch)
+            self._step.batch = self._step.batch or tuple(
+                tuple(part.shape) for part in parts if isinstance(part, np.ndarray | tf.Tensor)
+            )
 
     def stop(self) -> SeenStep:
         self._is_stopped = True
-        tf_private.remove_op_callback(self._on_op)
+        self._remove_callback()
+        if threading.current_thread() is not self._thread:
+            raise NoStepError(
+                "the items of record are taken in another thread than the one that trains. "
+                "For fit, use tb_opgraph.Callback"
+            )
         if self._failure is not None:
             raise self._failure
         return self._step
@@ -148,6 +184,9 @@ class Watcher:
             "input" if self.is_fetching else facts.phase,
             self._by_gradient_key.get(facts.differentiates or 0),
         )
+        if facts.is_recomputed and op.scope and op.forward_op is not None:
+            # It serves its own layer, not the whole block. The scopes around that are closed.
+            op.scope, op.forward_op = f"{op.forward_op.scope}/{op.scope}".lstrip("/"), None
         if self._sources:
             op.source = users_line(
                 (f.f_code.co_filename, f.f_lineno, f.f_code.co_name) for f in frames
@@ -160,9 +199,19 @@ class Watcher:
             self._note_hidden_reads(op, frames[0])
             self._remember_for_gradient(op, facts.custom_gradient)
         self._step.has_set_up |= op_type == "VarHandleOp"
+        if op_type in _BATCH_SOURCES:
+            self.note_batch(outputs)
         self._add(op)
 
     def _add(self, op: SeenOp) -> None:
+        if op.function is not None and op.type not in self._function_sizes:
+            self._function_sizes[op.type] = tf_private.op_count(op.function)
+        self._op_count += self._function_sizes.get(op.type, 1)
+        if self._op_count > _MAX_OPS:
+            raise NoStepError(
+                f"one step ran more than {_MAX_OPS:,} ops, which is too many to log. If record is "
+                "around the loop over epochs, put it around the loop over batches"
+            )
         self._step.ops.append(op)
         self._produced.update(tensor.id for tensor in op.outputs)
 

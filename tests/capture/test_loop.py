@@ -1,4 +1,5 @@
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -284,3 +285,86 @@ def test_inside_a_function_it_warns_and_the_loop_runs(tf, logdir):
         assert total() == 6
     assert len(warned) == 1
     assert "inside a tf.function" in warned[0]
+
+
+@pytest.mark.parametrize("is_scalar", [True, False])
+def test_an_eager_step_with_two_tapes_has_two_forward_passes(tf, logdir, is_scalar):
+    model = training.sequential(tf)
+
+    def step(x, y):
+        for _ in range(2):
+            with tf.GradientTape() as tape:
+                errors = tf.square(model(x) - y)
+                loss = tf.reduce_mean(errors) if is_scalar else errors
+            x += tape.gradient(loss, model.trainable_variables)[0][0, 0]
+
+    ops = run(tf, step, logdir, window={"steps": 0}).ops
+    phases = [op.phase for op in ops if op.type == "MatMul"]
+    assert phases == (["forward"] * 2 + ["backward"] * 3) * 2
+
+
+def test_eagerly_recomputed_ops_keep_their_layers(tf, logdir):
+    model = training.sequential(tf)
+    block = tf.recompute_grad(lambda x: model(x))
+
+    def step(x, _):
+        with tf.GradientTape() as tape, tf.name_scope("block"):
+            loss = tf.reduce_mean(block(x))
+        tape.gradient(loss, model.trainable_variables)
+
+    ops = run(tf, step, logdir, window={"steps": 0}).ops
+    layers = [op.layer for op in ops if op.type == "MatMul" and op.phase == "backward"]
+    assert sorted(layers) == ["block/net/head"] * 3 + ["block/net/hidden"] * 3
+
+
+def test_the_graph_is_not_that_of_an_epochs_short_last_batch(tf, logdir):
+    x, y = training.arrays(1)
+    step = training.train_step(tf, training.sequential(tf))
+    for batch in tb_opgraph.record([(x, y), (x[:3], y[:3])] * 4, logdir, **WINDOW):
+        step(*batch)
+    assert_layers(tb_opgraph.load(logdir))
+
+
+@pytest.mark.parametrize("kind", ["lengths", "accumulation", "break"])
+def test_epochs_whose_steps_vary_are_logged_once(tf, logdir, kind):
+    weight = tf.Variable(1.0)
+    for epoch in range(3):
+        lengths = range(epoch + 1, epoch + 9) if kind == "lengths" else [4] * 8
+        batches = [tf.ones((2, length)) for length in lengths]
+        for index, x in enumerate(tb_opgraph.record(batches, logdir, **WINDOW)):
+            total = tf.reduce_sum(x * weight)
+            if kind == "accumulation" and index % 3 == 2:
+                weight.assign(total)
+            if kind == "break" and index == SKIP + 1:
+                break
+    assert len(list(logdir.glob("events.*"))) == 1
+
+
+def test_an_iterator_still_answers_next(tf, logdir):
+    numbers = tb_opgraph.record(iter(range(20)), logdir, steps=10)
+    for _ in range(SKIP + 1):
+        tf.square(next(numbers))
+    for number in numbers:
+        tf.square(number)
+        break
+    assert tb_opgraph.load(logdir).profiled_steps == 2
+
+
+def test_a_step_that_is_a_whole_epoch_is_given_up(tf, logdir, monkeypatch):
+    monkeypatch.setattr("tb_opgraph.capture.watcher._MAX_OPS", 20)
+    step = tf.function(lambda x: tf.tanh(x) * x + x)
+    with capture_warnings() as warned:
+        for _ in tb_opgraph.record(range(4), logdir):
+            for _ in range(10):
+                step(tf.constant(1.0))
+    assert [("loop over batches" in message) for message in warned] == [True]
+    assert not logdir.exists()
+
+
+def test_items_that_another_thread_takes(tf, logdir):
+    numbers = tb_opgraph.record(iter(range(9)), logdir)
+    with capture_warnings() as warned, ThreadPoolExecutor(1) as pool:
+        tf.square(next(numbers))
+        assert pool.submit(list, numbers).result() == list(range(1, 9))
+    assert [("another thread" in message) for message in warned] == [True]
+    assert not logdir.exists()

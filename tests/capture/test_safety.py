@@ -101,6 +101,7 @@ def test_no_weights_and_no_data_are_logged(tf, logdir, traced):
 
     def step(x):
         text = tf.strings.length(tf.constant("a private text"))
+        tf.strings.format("a private text: {}", x)
         x = nested(x * weight + small + array + tf.cast(labels + text, tf.float32))
         return tf.transpose(tf.reshape(x, [3, 1], name="column")) * 0.25
 
@@ -136,6 +137,14 @@ def test_source_lines_can_be_left_out(tf, logdir, traced):
     train(tf, recording(logdir / "without", sources=False), traced)
     assert {op.source for op in tb_opgraph.load(logdir / "without").ops} == {None}
     assert b".py" not in logged_bytes(logdir / "without")
+
+
+def test_a_source_line_is_not_in_a_library_that_passes_the_call_on(tf, logdir):
+    dense = tf.keras.layers.Dense(2, dtype="mixed_float16")
+    with tf.summary.create_file_writer(str(logdir / "scalars")).as_default():
+        for x in tb_opgraph.record([tf.ones((2, 2))] * 2, logdir, steps=0):
+            tf.summary.scalar("sum", tf.reduce_sum(dense(x)), step=0)
+    assert {op.source.file for op in tb_opgraph.load(logdir).ops if op.source} == {__file__}
 
 
 def test_tensorboard_reads_the_graph_and_keeps_following_the_users_scalars(tf, logdir):

@@ -93,3 +93,32 @@ def test_an_error_in_the_users_function_is_raised(tf, logdir):
         tb_opgraph.log_graph(tf.matmul, tf.ones((2, 3)), tf.ones((2, 3)), logdir=logdir)
     with pytest.raises(TypeError, match="a model or a function first"):
         tb_opgraph.log_graph("logs", logdir=logdir)
+
+
+@pytest.mark.parametrize("is_concrete", [False, True])
+def test_examples_give_the_sizes_that_a_signature_leaves_open(tf, logdir, is_concrete):
+    specs = [tf.TensorSpec([None, 3]), tf.TensorSpec([3, None])]
+    function = tf.function(lambda x, a: x @ a, input_signature=specs)
+    traced = function.get_concrete_function() if is_concrete else function
+    snapshot = logged(traced, np.ones((2, 3)), a=np.ones((3, 5)), logdir=logdir)
+    assert snapshot.ops_by_name["matmul"].flops == 2 * 2 * 3 * 5
+
+
+def test_a_variable_as_an_example(tf, logdir):
+    weight = tf.Variable(tf.ones((3, 2)), name="weight")
+    snapshot = logged(lambda x, w: x @ w, tf.ones((4, 3)), weight, logdir=logdir)
+    assert [(v.name, v.parameters) for v in snapshot.variables] == [("weight", 6)]
+
+
+def test_a_sparse_input_stays_sparse(tf, logdir):
+    inputs = tf.keras.Input((FEATURES,), sparse=True)
+    model = tf.keras.Model(inputs, tf.keras.layers.Dense(2)(inputs))
+    types = {op.type for op in logged(model, logdir=logdir).ops}
+    assert "MatMul" not in types
+    assert any(kind.startswith("Sparse") for kind in types)
+
+
+def test_an_unbuilt_sequential_and_a_keras_input(tf, logdir):
+    model = tf.keras.Sequential(list(training.dense_layers(tf)))
+    example = tf.keras.Input((FEATURES,), batch_size=BATCH)
+    assert hidden_shape(logged(model, example, logdir=logdir)) == (BATCH, HIDDEN)
