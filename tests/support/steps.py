@@ -773,3 +773,79 @@ def hessian_vector_product(part):
                 weight.assign_sub(0.1 * product)
 
     return step
+
+
+@step_kind
+def whole_loss_with_own_gradient(part):
+    """No op of this step has a gradient's name."""
+    weight, x, optimizer = tf.Variable(normal(3, 1)), normal(4, 3), keras.optimizers.SGD()
+
+    @tf.custom_gradient
+    def least_squares(w):
+        error = x @ w - 1.0
+        return tf.nn.l2_loss(error), lambda dy: dy * tf.matmul(x, error, transpose_a=True)
+
+    def step():
+        with part("forward"), tf.GradientTape() as tape, tf.name_scope("fit"):
+            loss = least_squares(tf.convert_to_tensor(weight))
+        with part("backward"):
+            gradients = tape.gradient(loss, [weight])
+        with part("optimizer"):
+            optimizer.apply_gradients(zip(gradients, [weight], strict=True))
+
+    return step
+
+
+@step_kind
+def whole_model_with_own_gradient(part):
+    """The same with a variable inside the function, and a hand-written update."""
+    weight, x = tf.Variable(normal(3, 1)), normal(4, 3)
+
+    @tf.custom_gradient
+    def least_squares(x):
+        def gradient(dy, variables):
+            return None, [tf.matmul(x, dy * error, transpose_a=True)]
+
+        error = x @ weight - 1.0
+        return tf.nn.l2_loss(error), gradient
+
+    def step():
+        with part("forward"), tf.GradientTape() as tape, tf.name_scope("fit"):
+            loss = least_squares(x)
+        with part("backward"):
+            gradient = tape.gradient(loss, weight)
+        with part("optimizer"):
+            weight.assign_sub(0.1 * gradient)
+
+    return step
+
+
+def _own_gradient_on_every_weight(part, gradient, adjust=list):
+    weights = [tf.Variable(normal(*shape)) for shape in [(3, 3), (3,)] * 2]
+    wrapped = tf.custom_gradient(lambda weight: (tf.identity(weight), gradient))
+
+    def model(x, training=False):
+        for index in (0, 2):
+            with tf.name_scope(f"layer{index}"):
+                kernel, bias = (wrapped(tf.convert_to_tensor(w)) for w in weights[index:][:2])
+                x = tf.tanh(x @ kernel + bias)
+        return x
+
+    optimizer = keras.optimizers.SGD()
+    return train(part, model, normal(2, 3), optimizer, adjust=adjust, variables=weights)
+
+
+@step_kind
+def weights_clipped_by_norm(part):
+    """The pass ends in two custom gradients, and neither uses a forward value."""
+    return _own_gradient_on_every_weight(part, lambda dy: tf.clip_by_norm(dy, 1.0))
+
+
+@step_kind
+def straight_through_then_clipping(part):
+    """Here the same ops are the optimizer's: they treat every gradient."""
+
+    def clip(gradients):
+        return [tf.clip_by_norm(gradient, 1.0) for gradient in gradients]
+
+    return _own_gradient_on_every_weight(part, lambda dy: dy, clip)

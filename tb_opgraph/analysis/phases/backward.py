@@ -39,26 +39,43 @@ def find_backward_passes(step: StepSequence) -> list[Pass]:
             gap = []
         passes[-1].last = unit
     kept = _values_of_custom_gradients(step)
+    if not passes:
+        return _nameless_pass(step, kept)
     for number, backward in enumerate(passes):
         if step.named[backward.last] not in (TAPE_SCOPE, ""):
             continue
         end = passes[number + 1].first if number + 1 < len(passes) else len(step.inputs)
         tail = step.units[bisect_right(step.units, backward.last) : bisect_left(step.units, end)]
         _extend_over_tail(step, backward, tail, kept)
-        if any(value in step.reads for value in kept if value < backward.first):
-            _extend_over_weight_gradient(step, backward, tail)
+        wrapped_weights = sum(value in step.reads for value in kept if value < backward.first)
+        if wrapped_weights:
+            _extend_over_weight_gradients(step, backward, tail, wrapped_weights)
     return passes
+
+
+def _nameless_pass(step: StepSequence, kept: set[int]) -> list[Pass]:
+    """Where one custom gradient covers the whole loss, only the seed behind it shows the pass."""
+    work = [unit for unit in step.units if step.types[unit] != "ReadVariableOp"] if kept else []
+    for position, unit in enumerate(work):
+        if _may_be_seed(step, unit) and _follows_custom_gradient(step, work, unit):
+            backward = Pass(_with_own_inputs(step, unit), unit)
+            _extend_over_tail(step, backward, work[position + 1 :], kept)
+            if backward.last > unit and any(writer > backward.last for writer in step.writes):
+                return [backward]
+    return []
+
+
+def _may_be_seed(step: StepSequence, unit: int) -> bool:
+    return (
+        step.types[unit] in ("Const", "Fill", "OnesLike", "BroadcastTo")
+        and is_seed_name(step.flat.local_names[unit])
+        and bool(step.users[unit])
+    )
 
 
 def _seed(step: StepSequence, gap: list[int], passes: list[Pass]) -> int | None:
     """The `ones` that a tape starts from. A model's own `ones` feeds a forward op first."""
-    candidates = [
-        unit
-        for unit in gap
-        if step.types[unit] in ("Const", "Fill", "OnesLike", "BroadcastTo")
-        and is_seed_name(step.flat.local_names[unit])
-        and step.users[unit]
-    ]
+    candidates = [unit for unit in gap if _may_be_seed(step, unit)]
     for unit in candidates:
         if step.users[unit][0] in step.named:
             return unit
@@ -150,27 +167,30 @@ def _extend_over_tail(step: StepSequence, backward: Pass, tail: list[int], kept:
         backward.last = follower
 
 
-def _extend_over_weight_gradient(step: StepSequence, backward: Pass, tail: list[int]) -> None:
-    """A custom gradient on the first weight may use nothing but the last gradient made.
+def _extend_over_weight_gradients(
+    step: StepSequence, backward: Pass, tail: list[int], wrapped_weights: int
+) -> None:
+    """Custom gradients on the first layer's weights may use nothing but the last gradients made.
 
-    Clipping would treat the other gradients too, and a hand-written update ends in a write.
+    They show where Keras takes the other gradients untouched, which clipping would not leave.
     """
-    body, takers = [backward.last], 0
+    copied: dict[int, int] = {}
+    taken: set[int] = set()
+    end = backward.last
     for unit in (unit for unit in tail if unit > backward.last):
-        if (
-            step.types[unit] in ("Identity", "IdentityN")
-            and body[-1] in step.inputs[unit]
-            and takers
-        ):
-            backward.last = body[-1]
+        sources = [copied.get(source, source) for source in step.inputs[unit]]
+        gradients = {source for source in sources if source <= backward.last}
+        if _starts_optimizer(step, unit):
+            if backward.last in taken and len(taken) <= (wrapped_weights if gradients else 1):
+                backward.last = end
             return
-        others = [s for s in step.inputs[unit] if s != body[0] and s <= backward.last]
-        if step.types[unit] == "Identity":
-            continue
-        if others or unit in step.writes or unit in step.reads or _starts_optimizer(step, unit):
+        if unit in step.writes or unit in step.reads or len(gradients) > 1:
             return
-        takers += body[0] in step.inputs[unit]
-        body.append(unit)
+        if step.types[unit] == "Identity" and sources:
+            copied[unit] = sources[0]
+        else:
+            taken |= gradients
+            end = unit
 
 
 def _starts_optimizer(step: StepSequence, unit: int) -> bool:
