@@ -11,20 +11,11 @@ from tb_opgraph.model.errors import LogError
 from tests.support.event_files import write_events
 
 
-def forget_earlier_graphs():
-    """Once a process has traced, its next trace holds every graph that first ran since."""
-    from tensorflow.python.eager import context
-
-    context.enable_graph_collection()
-    context.export_run_metadata()
-    context.disable_graph_collection()
-
-
 @pytest.fixture
 def truth(tf):
     from tests.support import truth
 
-    forget_earlier_graphs()
+    truth.forget_earlier_graphs()
     return truth
 
 
@@ -84,7 +75,7 @@ def test_a_trace_opens_at_the_step_and_folds_the_set_up_away(tf, truth, tmp_path
 def test_a_trace_that_starts_too_late(tf, truth, tmp_path):
     step = traced(tf)
     step()
-    forget_earlier_graphs()
+    truth.forget_earlier_graphs()
     truth.trace(tmp_path, step)
     with pytest.raises(LogError, match=r"(?s)(too late|had already run).*trace_on"):
         tb_opgraph.load(tmp_path)
@@ -297,6 +288,8 @@ def test_a_meta_graph_alone_and_a_text_graph(tf, session_graph, tmp_path):
 
 
 def fit(tf, model, logdir, run_eagerly=False, **options):
+    from tests.support.truth import forget_earlier_graphs
+
     forget_earlier_graphs()
     model.compile("sgd", "mse", jit_compile=False, run_eagerly=run_eagerly)
     callback = tf.keras.callbacks.TensorBoard(str(logdir), **options)

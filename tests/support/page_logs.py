@@ -27,17 +27,11 @@ def page_logs(request, tmp_path_factory):
 
 
 def trace(tf, step, folder):
+    from tests.support import truth
+
     function = tf.function(step, autograph=False)
-    writer = tf.summary.create_file_writer(str(folder))
-    tf.summary.trace_on(graph=True, profiler=False)
-    function()
-    with writer.as_default():
-        tf.summary.trace_export("step", step=0)
-    writer.close()
-    with tf.profiler.experimental.Profile(str(folder)):
-        for number in range(STEPS):
-            with tf.profiler.experimental.Trace("train", step_num=number, _r=1):
-                function()
+    truth.trace(folder, function)
+    truth.profile(folder, function, STEPS)
 
 
 def write_model(tf, folder):

@@ -8,7 +8,7 @@ from unittest import mock
 
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import backprop, execute
+from tensorflow.python.eager import backprop, context, execute
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 STEPS = 3
@@ -84,7 +84,15 @@ class Builder:
         self.truth.forward_ops = {b: f for b, f in self.truth.forward_ops.items() if b in scored}
 
 
+def forget_earlier_graphs():
+    """Once a process has traced, its next trace holds every graph that first ran since."""
+    context.enable_graph_collection()
+    context.export_run_metadata()
+    context.disable_graph_collection()
+
+
 def trace(logdir, function, tag="step"):
+    forget_earlier_graphs()
     writer = tf.summary.create_file_writer(str(logdir))
     tf.summary.trace_on(graph=True)
     function()
