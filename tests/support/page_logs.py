@@ -30,7 +30,9 @@ def trace(tf, step, folder):
     from tests.support import truth
 
     function = tf.function(step, autograph=False)
-    truth.trace(folder, function)
+    # The pickers fold a graph of one op away. An eager op would leave one on its first run only.
+    one_op = tf.function(lambda x: x, autograph=False)
+    truth.trace(folder, lambda: (one_op(tf.constant(1.0)), function()))
     truth.profile(folder, function, STEPS)
 
 
