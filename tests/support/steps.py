@@ -578,9 +578,7 @@ def stacked_recurrent(part):
     return train(part, model, normal(2, 5, 3), keras.optimizers.SGD())
 
 
-@step_kind
-def third_order(part):
-    """A loss on a second derivative, through an activation with a custom gradient at its end."""
+def _loss_on_second_derivative(part, residual, activation=lambda y: y):
     model = stack(layers.Dense(4, activation="tanh"), layers.Dense(1))
     x, optimizer = normal(4, 1), keras.optimizers.SGD()
     model(x)
@@ -591,19 +589,25 @@ def third_order(part):
                 second.watch(x)
                 with part("forward"), tf.GradientTape() as first:
                     first.watch(x)
-                    value = tf.nn.swish(model(x))
+                    value = activation(model(x))
                 with part("backward"):
                     slope = first.gradient(value, x)
             with part("backward"):
                 curvature = second.gradient(slope, x)
             with part("forward"):
-                loss = squared(curvature + value)
+                loss = squared(residual(value, slope, curvature))
         with part("backward"):
             gradients = outer.gradient(loss, model.trainable_variables)
         with part("optimizer"):
             optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
 
     return step
+
+
+@step_kind
+def third_order(part):
+    """A loss on a second derivative, through an activation with a custom gradient at its end."""
+    return _loss_on_second_derivative(part, lambda y, _, curvature: curvature + y, tf.nn.swish)
 
 
 @step_kind
@@ -654,29 +658,7 @@ def fine_tuning(part):
 @step_kind
 def physics_informed(part):
     """The first gradient's matmuls are differentiated by two later passes."""
-    model = stack(layers.Dense(4, activation="tanh"), layers.Dense(1))
-    x, optimizer = normal(4, 1), keras.optimizers.SGD()
-    model(x)
-
-    def step():
-        with tf.GradientTape() as outer:
-            with tf.GradientTape() as second:
-                second.watch(x)
-                with part("forward"), tf.GradientTape() as first:
-                    first.watch(x)
-                    value = model(x)
-                with part("backward"):
-                    slope = first.gradient(value, x)
-            with part("backward"):
-                curvature = second.gradient(slope, x)
-            with part("forward"):
-                loss = squared(curvature + value * slope)
-        with part("backward"):
-            gradients = outer.gradient(loss, model.trainable_variables)
-        with part("optimizer"):
-            optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
-
-    return step
+    return _loss_on_second_derivative(part, lambda y, slope, curvature: curvature + y * slope)
 
 
 @step_kind
