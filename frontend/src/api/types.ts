@@ -32,6 +32,14 @@ export interface SnapshotInfo {
   trivial: boolean;
 }
 
+export interface Listing {
+  run: string;
+  /** Null if the run holds nothing, or only set-up graphs. */
+  default: string | null;
+  snapshots: SnapshotInfo[];
+  findings: Finding[];
+}
+
 /** An op as it is named outside the table. */
 export interface OpSummary {
   name: string;

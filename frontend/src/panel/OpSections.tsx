@@ -1,5 +1,6 @@
 import { type ComponentChildren, Fragment } from "preact";
 import type { Output } from "../api/types";
+import { link } from "../components/link";
 import { DeviceName, OpLink, Path } from "../components/Names";
 import { PhaseLabel } from "../components/Phase";
 import { StepChart } from "../components/StepChart";
@@ -70,11 +71,6 @@ export function OpSections({ op }: { op: OpDetails }) {
 }
 
 function identity(op: OpDetails): Fact[] {
-  const link = (text: string, onClick: () => void) => (
-    <button type="button" class="link" onClick={onClick}>
-      {text}
-    </button>
-  );
   const phase = (
     <>
       <PhaseLabel phase={op.phase} />

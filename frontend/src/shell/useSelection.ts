@@ -2,20 +2,12 @@
 import { batch } from "@preact/signals";
 import { useLayoutEffect } from "preact/hooks";
 import { type Remote, useData } from "../api/hooks";
-import type { Finding, OpenedSnapshot, SnapshotInfo } from "../api/types";
+import type { Finding, Listing, OpenedSnapshot } from "../api/types";
 import { logdirFindings, opened, reloads, run, selectedOp, snapshot, step } from "../state/app";
 import { resetHashParams } from "../state/hash";
 
 interface Runs {
   runs: string[];
-  findings: Finding[];
-}
-
-interface Listing {
-  run: string;
-  /** Null if the run holds nothing, or only set-up graphs. */
-  default: string | null;
-  snapshots: SnapshotInfo[];
   findings: Finding[];
 }
 

@@ -5,7 +5,7 @@ import { Segmented } from "../../components/Segmented";
 import { reloads } from "../../state/app";
 import { Swatch } from "../graph/colouring";
 import { GraphCanvas } from "../graph/GraphCanvas";
-import type { Target } from "../graph/types";
+import { SCOPES, type Target } from "../graph/types";
 import { useGraph } from "../graph/useGraph";
 import { colorOf, KEYS, painter } from "./paints";
 import {
@@ -19,12 +19,6 @@ import {
   stored,
 } from "./state";
 import type { Marks, Row, SideName } from "./types";
-
-const SCOPES = [
-  { value: "forward", label: "Forward" },
-  { value: "backward", label: "Backward" },
-  { value: "step", label: "Whole step" },
-];
 
 export function GraphControls() {
   return (

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import { fetchJson, routeUrl } from "../../api/client";
 import { useData } from "../../api/hooks";
-import type { SnapshotInfo } from "../../api/types";
+import type { Listing } from "../../api/types";
 import { download } from "../../components/download";
 import { Icon } from "../../components/Icon";
 import { Failure } from "../../components/Loaded";
@@ -10,8 +10,6 @@ import { Select } from "../../components/Select";
 import { reloads } from "../../state/app";
 import { moreRuns, type Sides, setMoreRuns, setSides, sideParams } from "./state";
 import type { SideName } from "./types";
-
-const KEEP_FILE_MS = 60_000;
 
 interface Props {
   runs: string[];
@@ -36,7 +34,6 @@ export function Toolbar({ runs, sides }: Props) {
 
 function SidePicker({ name, runs, sides }: Props & { name: SideName }) {
   const { run, snapshot } = sides[name];
-  type Listing = { run: string; default: string | null; snapshots: SnapshotInfo[] };
   const { data } = useData<Listing>("snapshots", { run }, reloads.value);
   const listing = data?.run === run ? data : undefined;
   const snapshots = (listing?.snapshots ?? []).filter((info) => !info.trivial);
@@ -92,9 +89,7 @@ function Downloads({ sides }: { sides: Sides }) {
     try {
       const route = routeUrl("compare_download", { ...sideParams(sides), format });
       const { name, text } = await fetchJson<{ name: string; text: string }>(route);
-      const url = URL.createObjectURL(new Blob([text]));
-      download(url, name);
-      setTimeout(() => URL.revokeObjectURL(url), KEEP_FILE_MS);
+      download(text, name);
       close();
     } catch (error) {
       setFailure((error as Error).message);

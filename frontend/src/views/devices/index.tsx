@@ -1,11 +1,11 @@
 import "./devices.css";
-import type { ComponentChildren } from "preact";
 import { useSnapshotData } from "../../api/hooks";
 import { PHASES } from "../../api/types";
 import { PhaseStack, sizeOf } from "../../components/Bars";
 import { Card } from "../../components/Card";
 import { Icon } from "../../components/Icon";
 import { Loaded } from "../../components/Loaded";
+import { link } from "../../components/link";
 import { DeviceName, NO_LAYER, Path } from "../../components/Names";
 import { NoOps, NotLogged } from "../../components/Notice";
 import { PhaseLegend } from "../../components/Phase";
@@ -48,14 +48,6 @@ export function DevicesView() {
         </div>
       )}
     </Loaded>
-  );
-}
-
-function link(text: ComponentChildren, onClick: () => void) {
-  return (
-    <button type="button" class="link" onClick={onClick}>
-      {text}
-    </button>
   );
 }
 

@@ -5,7 +5,7 @@ import { zoom, zoomIdentity } from "d3-zoom";
 import type { Point, Rect, Size } from "../../workers/protocol";
 
 /** Below this, the small text on boxes is hard to read. */
-export const READABLE = 0.9;
+const READABLE = 0.9;
 const [MIN_SCALE, MAX_SCALE] = [0.005, 3];
 const MARGIN = 20;
 /** Browsers limit how often a page may change its URL. */

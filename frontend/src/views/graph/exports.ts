@@ -24,9 +24,7 @@ const NOT_XML = /[^\t\n\r\u0020-\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]/gu;
 
 function save(text: string, type: string, { params, data }: Drawing, extension: string): void {
   const name = `${params.run}-${data.scope}`.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^-/, "");
-  const url = URL.createObjectURL(new Blob([text], { type }));
-  download(url, `graph-${name.slice(0, 100)}.${extension}`);
-  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  download(text, `graph-${name.slice(0, 100)}.${extension}`, type);
 }
 
 /** A file has no style sheet, so each element takes its look along as attributes. */

@@ -20,7 +20,7 @@ import { type ColourBy, colouring, Swatch } from "./colouring";
 import { saveDot, saveSvg } from "./exports";
 import { GraphCanvas } from "./GraphCanvas";
 import { SearchHits } from "./SearchHits";
-import type { Hits, Target } from "./types";
+import { type Hits, SCOPES, type Target } from "./types";
 import { type Graph, useGraph } from "./useGraph";
 
 const settings = {
@@ -30,12 +30,6 @@ const settings = {
 };
 const colourBy = hashParam("graph.colour");
 const position = hashParam("graph.at");
-
-const SCOPES = [
-  { value: "forward", label: "Forward" },
-  { value: "backward", label: "Backward" },
-  { value: "step", label: "Whole step" },
-];
 
 const FILES = { svg: "SVG, as drawn", dot: "DOT, as drawn", all: "DOT, with every op" };
 
@@ -62,7 +56,7 @@ function useFollowSelection(graph: Graph, op: string, layer: string): void {
 }
 
 export function GraphView() {
-  const graph = useGraph(snapshotParams.value, opened.value?.revision, settings);
+  const graph = useGraph(snapshotParams.value, opened.value?.revision ?? 0, settings);
   const { drawing } = graph;
   const root = useRef<HTMLDivElement>(null);
   const [failure, setFailure] = useState("");

@@ -1,7 +1,12 @@
 /** What plugin/graph_routes.py sends. */
 import type { Phase } from "../../api/types";
 
-export type Scope = "forward" | "backward" | "step";
+export const SCOPES = [
+  { value: "forward", label: "Forward" },
+  { value: "backward", label: "Backward" },
+  { value: "step", label: "Whole step" },
+] as const;
+export type Scope = (typeof SCOPES)[number]["value"];
 
 export interface Box {
   /** Stays the same over reloads. The root's is "". */

@@ -1,5 +1,5 @@
 /** The state of one drawing: which groups are open, their content, and the scene that they make. */
-import { batch, type Signal, signal } from "@preact/signals";
+import { batch, type Signal } from "@preact/signals";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { fetchJson, type Params, routeUrl } from "../../api/client";
 import { startWorker } from "./layoutClient";
@@ -86,9 +86,7 @@ async function draw(content: Content, params: Params, chosen: Map<string, boolea
 }
 
 /** `snapshot` holds run, snapshot and step. A new `revision` fetches everything again. */
-export function useGraph(snapshot: Params, revision = 0, stored?: GraphSettings): Graph {
-  const own = useMemo(() => ({ scope: signal(""), plumbing: signal(""), open: signal("") }), []);
-  const settings = stored ?? own;
+export function useGraph(snapshot: Params, revision: number, settings: GraphSettings): Graph {
   const params = { ...snapshot, scope: settings.scope.value, plumbing: settings.plumbing.value };
   const url = routeUrl("graph", params);
   const open = settings.open.value;
