@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Mask, distinct_rows, numbered
+from tb_opgraph.model.columns import Integers, Mask, distinct_rows
 from tb_opgraph.model.profile import Indices, Label, Microseconds, Profile
 from tb_opgraph.model.snapshot import Kernel, Op, Timing, Transfer
 
@@ -27,8 +26,7 @@ class Sources:
     of_event: Indices
 
     def of_kind(self, *kinds: str) -> Mask:
-        names, kind = numbered(map(attrgetter("kind"), self.labels))
-        return np.array([name in kinds for name in names], np.bool_)[kind]
+        return np.array([label.kind in kinds for label in self.labels], np.bool_)
 
 
 def find_sources(profile: Profile, op_of: Callable[[Integers], Integers], *by: Integers) -> Sources:

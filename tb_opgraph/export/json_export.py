@@ -9,15 +9,20 @@ import orjson
 
 from tb_opgraph.analysis.totals import Total, layer_tree, step_statistics, totals_by
 from tb_opgraph.model.phase import PHASES
-from tb_opgraph.model.snapshot import EXPORT_FORMAT, EXPORT_VERSION, Op, Snapshot, Timing
+from tb_opgraph.model.snapshot import (
+    EXPORT_DECIMALS,
+    EXPORT_FORMAT,
+    EXPORT_VERSION,
+    Op,
+    Snapshot,
+    Timing,
+)
 
 _OPS_PER_CHUNK = 200
-# A picosecond, which is the finest that any profile measures.
-_DECIMALS = 6
 
 
 def rounded(microseconds: float | None) -> float | None:
-    return None if microseconds is None else round(microseconds, _DECIMALS)
+    return None if microseconds is None else round(microseconds, EXPORT_DECIMALS)
 
 
 def json_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator[bytes]:
@@ -84,7 +89,7 @@ def _total(total: Total) -> dict[str, Any]:
 
 def _statistics(step_us: Any) -> dict[str, float | None]:
     # From the rounded figures, so that an export that is read and written again is the same.
-    found = asdict(step_statistics(np.round(step_us, _DECIMALS)))
+    found = asdict(step_statistics(np.round(step_us, EXPORT_DECIMALS)))
     return {name: None if value is None else round(value, 3) for name, value in found.items()}
 
 
@@ -134,7 +139,7 @@ def _timing(timing: Timing) -> dict[str, Any]:
         "self_us": rounded(timing.self_us),
         "launch_us": rounded(timing.launch_us),
         "per_step": _statistics(timing.step_self_us),
-        "step_self_us": np.round(timing.step_self_us, _DECIMALS).tolist(),
+        "step_self_us": np.round(timing.step_self_us, EXPORT_DECIMALS).tolist(),
         "kernels": [
             {"name": k.name, "count": k.count, "total_us": rounded(k.total_us)}
             for k in timing.kernels

@@ -15,6 +15,9 @@ from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.profile import Indices, Lane, Microseconds, Profile, Step
 
 EXPORT_FORMAT, EXPORT_VERSION = "tb-opgraph", 1
+# A picosecond, the finest that any profile measures. A comparison rounds times as an export does,
+# so that a run and its export give the very same sums.
+EXPORT_DECIMALS = 6
 
 Origin = Literal["graph", "runtime", "profile"]
 # "inlined": a call, loop or branch that ran as the ops inside it.

@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 from tb_opgraph.analysis.comparison import noise
 from tb_opgraph.analysis.comparison.noise import Drift, Samples, Values
 from tb_opgraph.model.comparison import TimeChange
-from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.snapshot import EXPORT_DECIMALS, Op, Snapshot
 
 UNTIMED = TimeChange()
-# Times are rounded as in an export, so that a run and its export give the very same sums.
-_EXPORT_DECIMALS = 6
 # Each row's ops on one side.
 Members = Sequence[Sequence[Op]]
 
@@ -26,7 +24,7 @@ def op_times(snapshot: Snapshot) -> Values | None:
 
 def wall_times(snapshot: Snapshot) -> Values | None:
     walls = [step.wall_us for step in snapshot.steps if step.wall_us is not None]
-    return np.round(walls, _EXPORT_DECIMALS) if walls else None
+    return np.round(walls, EXPORT_DECIMALS) if walls else None
 
 
 class StepTimes:
@@ -37,7 +35,7 @@ class StepTimes:
         self._places = {op: place for place, op in enumerate(timings)}
         self._step_count = max(snapshot.profiled_steps, 1)
         times = np.array([*timings.values()]).reshape(-1, self._step_count)
-        self._times = np.round(times, _EXPORT_DECIMALS)
+        self._times = np.round(times, EXPORT_DECIMALS)
 
     def of(self, rows: Members) -> tuple[Samples, NDArray[np.bool_]]:
         """Also whether each row has a timed op at all."""

@@ -88,8 +88,8 @@ def _seed(step: StepSequence, gap: list[int], passes: list[Pass]) -> int | None:
 
 
 def _follows_custom_gradient(step: StepSequence, gap: list[int], seed: int) -> bool:
-    before = gap[: bisect_left(gap, _with_own_inputs(step, seed))]
-    return bool(before) and is_custom_gradient(step, before[-1])
+    place = bisect_left(gap, _with_own_inputs(step, seed))
+    return place > 0 and is_custom_gradient(step, gap[place - 1])
 
 
 def is_custom_gradient(step: StepSequence, unit: int) -> bool:

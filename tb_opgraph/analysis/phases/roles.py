@@ -103,7 +103,7 @@ class Roles:
         """A custom gradient need not use their values. Keras wraps the gradients in one too."""
         step = self._step
         early = (unit for unit in step.units if unit < self._last_backward)
-        found = [u for u in early if step.types[u] == "IdentityN" and is_custom_gradient(step, u)]
+        found = [unit for unit in early if is_custom_gradient(step, unit)]
         return list(set(found) - self._descendants_of_gradients()) if found else []
 
     def _in_model(self, unit: int) -> bool:
