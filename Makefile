@@ -22,7 +22,7 @@ test: $(VENV)/installed-dev frontend/node_modules/.package-lock.json browser
 test-oldest: .venv-oldest/installed frontend/node_modules/.package-lock.json browser
 	.venv-oldest/bin/pytest -n 2 --dist loadfile $(OLDEST_TESTS) $(ARGS)
 
-OLDEST_TESTS ?= tests/capture tests/analysis/test_steps.py tests/browser/test_hosting.py
+OLDEST_TESTS ?= tests/capture tests/frameworks/tensorflow/test_steps.py tests/browser/test_hosting.py
 
 lint: $(VENV)/installed-dev frontend/node_modules/.package-lock.json
 	$(BIN)/ruff check .

@@ -156,8 +156,8 @@ def _export(options: argparse.Namespace) -> int:
 
 def _diff(options: argparse.Namespace) -> int:
     # Imported here, so that the other commands start sooner.
-    from tb_opgraph.analysis.comparison import compare_snapshots
-    from tb_opgraph.analysis.comparison.gate import slowdown_beyond
+    from tb_opgraph.comparison import compare_snapshots
+    from tb_opgraph.comparison.gate import slowdown_beyond
     from tb_opgraph.export.diff_csv import diff_csv_chunks
     from tb_opgraph.export.diff_json import diff_json_chunks
     from tb_opgraph.terminal.diff import diff_text, slowdown_text

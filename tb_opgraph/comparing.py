@@ -2,7 +2,7 @@
 
 import os
 
-from tb_opgraph.analysis.comparison import compare_snapshots
+from tb_opgraph.comparison import compare_snapshots
 from tb_opgraph.logdir.collector import paused_collector
 from tb_opgraph.model.comparison import Comparison
 from tb_opgraph.model.snapshot import Snapshot

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Mask, distinct_rows
+from tb_opgraph.model.arrays import Integers, Mask, distinct_rows
 from tb_opgraph.model.profile import Indices, Label, Microseconds, Profile
 from tb_opgraph.model.snapshot import Kernel, Op, Timing, Transfer
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tb_opgraph.analysis.event_sums import Sources, find_sources, sum_timings, sum_transfers
-from tb_opgraph.model.columns import Mask, distinct_rows, numbered, uncovered
+from tb_opgraph.model.arrays import Mask, distinct_rows, numbered, uncovered
 from tb_opgraph.model.device_names import host_of, is_accelerator, may_be_same_device, short_device
 from tb_opgraph.model.profile import Indices, Profile
 from tb_opgraph.model.snapshot import Device, Op, Timeline, Transfer

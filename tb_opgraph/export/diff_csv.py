@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tb_opgraph.analysis.comparison.wording import describe
+from tb_opgraph.comparison.wording import describe
 from tb_opgraph.export.csv_export import table_chunks
 from tb_opgraph.export.diff_json import row_record, time_record
 from tb_opgraph.model.comparison import TABLES, Comparison

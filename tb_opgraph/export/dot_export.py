@@ -3,9 +3,9 @@
 import re
 from collections.abc import Container, Iterator
 
-from tb_opgraph.analysis.hierarchy.boxes import Box
-from tb_opgraph.analysis.hierarchy.build import Hierarchy
-from tb_opgraph.analysis.hierarchy.edges import Bundle, merge
+from tb_opgraph.drawing.boxes import Box
+from tb_opgraph.drawing.build import Hierarchy
+from tb_opgraph.drawing.edges import Bundle, merge
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 # Graphviz refuses a quoted string of more than 16 KiB.

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import orjson
 
-from tb_opgraph.analysis.totals import Total, layer_tree, step_statistics, totals_by
 from tb_opgraph.model.phase import PHASES
 from tb_opgraph.model.snapshot import (
     EXPORT_DECIMALS,
@@ -17,6 +16,7 @@ from tb_opgraph.model.snapshot import (
     Snapshot,
     Timing,
 )
+from tb_opgraph.tables.totals import Total, layer_tree, step_statistics, totals_by
 
 _OPS_PER_CHUNK = 200
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tb_opgraph.logdir import files, reasons
 from tb_opgraph.logdir.cache import Cache
-from tb_opgraph.logdir.catalog import Catalog, ProfileOutlines, RunPlans
+from tb_opgraph.logdir.catalog import Catalog, ProfileSignatures, RunPlans
 from tb_opgraph.logdir.default_run import best_of, newest_first, within
 from tb_opgraph.logdir.items import ItemReader
 from tb_opgraph.logdir.loading import Loaded, Progress, load_snapshot
@@ -28,7 +28,7 @@ class Logdir:
         """`roots` maps a prefix of run names, or "", to a path or a URL."""
         self._roots = {prefix: os.path.expanduser(path) for prefix, path in roots.items()}
         self._finder = RunFinder(self._roots)
-        self._reader, self._outlines = ItemReader(), ProfileOutlines()
+        self._reader, self._signatures = ItemReader(), ProfileSignatures()
         # The last quarter is the reader's.
         self._snapshots: Cache[Loaded] = Cache(
             lambda: limits.CACHE_SIZE.value * 3 // 4, lambda loaded: loaded.size_bytes
@@ -126,7 +126,7 @@ class Logdir:
         if not runs and not findings:
             findings.append(reasons.no_log_files(files.printable(", ".join(self._roots.values()))))
         self._reader.expect(file for run in runs.values() for file in run.logs)
-        return Catalog(runs, findings, self._reader, self._outlines)
+        return Catalog(runs, findings, self._reader, self._signatures)
 
 
 def _unheard(stage: str, fraction: float) -> None:

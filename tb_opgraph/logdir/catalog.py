@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tb_opgraph.analysis.outline import outline_timing
+from tb_opgraph.frameworks.tensorflow.signatures import timing_signature
 from tb_opgraph.logdir import files, reasons
 from tb_opgraph.logdir.cache import Cache
 from tb_opgraph.logdir.collector import paused_collector
@@ -23,11 +23,11 @@ from tb_opgraph.model.errors import LogError, NotFoundError, UnsupportedError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.listing import RunListing
 from tb_opgraph.model.wording import listed
-from tb_opgraph.readers.profiles import outline_profile
+from tb_opgraph.readers.profiles import preview_profile
 
 Value = TypeVar("Value")
 
-_OUTLINE_BYTES = 64 << 20
+_SIGNATURE_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,33 +49,33 @@ def profile_contents(profile: ProfileFiles) -> Iterator[tuple[str, bytes]]:
     return ((files.printable(file.path), files.read_file(file)) for file in profile.files)
 
 
-class ProfileOutlines:
-    """Outlives a reload, as an `ItemReader` does, so that a profile is outlined once."""
+class ProfileSignatures:
+    """Outlives a reload, as an `ItemReader` does, so that a profile is signatured once."""
 
     def __init__(self) -> None:
-        self._cache = Cache(lambda: _OUTLINE_BYTES, _size_of_outline)
+        self._cache = Cache(lambda: _SIGNATURE_BYTES, _size_of_signature)
 
     def of(self, profile: ProfileFiles) -> Timed:
-        outline = self._cache.get(profile, lambda: _outline(profile))
-        if isinstance(outline, str):
-            raise UnsupportedError(outline)
-        return outline
+        signature = self._cache.get(profile, lambda: _signature(profile))
+        if isinstance(signature, str):
+            raise UnsupportedError(signature)
+        return signature
 
 
-def _outline(profile: ProfileFiles) -> Timed | str:
+def _signature(profile: ProfileFiles) -> Timed | str:
     """Or why its kind is not read, which unlike damage cannot pass."""
     try:
-        found = outline_profile(profile_contents(profile))
+        found = preview_profile(profile_contents(profile))
     except UnsupportedError as error:
         return str(error)
     check_scope_depth(files.printable(profile.files[0].path), found.op_names)
-    return Timed(outline_timing(found.op_names), found.wall_time)
+    return Timed(timing_signature(found.op_names), found.wall_time)
 
 
-def _size_of_outline(outline: Timed | str) -> int:
-    if isinstance(outline, str):
-        return len(outline)
-    return 1000 + 24 * len(outline.outline.names) + 100 * len(outline.outline.layers)
+def _size_of_signature(signature: Timed | str) -> int:
+    if isinstance(signature, str):
+        return len(signature)
+    return 1000 + 24 * len(signature.signature.names) + 100 * len(signature.signature.layers)
 
 
 def _once_each() -> Cache[Value]:
@@ -88,10 +88,10 @@ class Catalog:
         runs: Mapping[str, RunFiles],
         findings: Sequence[Finding],
         reader: ItemReader,
-        outlines: ProfileOutlines,
+        signatures: ProfileSignatures,
     ) -> None:
         self.runs, self.findings = runs, findings
-        self._reader, self._outlines = reader, outlines
+        self._reader, self._signatures = reader, signatures
         self._plans: Cache[RunPlans] = _once_each()
         self._profiles: Cache[_FolderProfiles] = _once_each()
 
@@ -187,7 +187,7 @@ class Catalog:
         return run if not has_graph and any(item.kind == "keras_model" for item in items) else None
 
     def _timed(self, profile: ProfileFiles, run: str, graphs: Sequence[Item]) -> Timed:
-        timed = self._outlines.of(profile)
+        timed = self._signatures.of(profile)
         if timed.wall_time is not None:
             return timed
         names = [each.name for each in self.runs[run].profiles]
@@ -195,4 +195,4 @@ class Catalog:
         modified = profile.files[0].modified
         named = times.get(profile.name, modified)
         # The file's own time is finer, unless it is that of a later copy.
-        return Timed(timed.outline, modified if named - 1 <= modified <= named else named)
+        return Timed(timed.signature, modified if named - 1 <= modified <= named else named)

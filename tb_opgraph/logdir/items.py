@@ -1,11 +1,16 @@
-"""The graphs, step stats and texts in event files: where each is, and its outline."""
+"""The graphs, step stats and texts in event files: where each is, and its signature."""
 
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from tb_opgraph.analysis.outline import GraphOutline, TimingOutline, outline_graph, outline_timing
+from tb_opgraph.frameworks.tensorflow.signatures import (
+    GraphSignature,
+    TimingSignature,
+    graph_signature,
+    timing_signature,
+)
 from tb_opgraph.logdir import files
 from tb_opgraph.logdir.cache import Cache
 from tb_opgraph.logdir.files import AccessError, File
@@ -37,8 +42,8 @@ class Item:
     tag: str
     wall_time: float
     digest: int | None
-    graph: GraphOutline | None = None
-    timing: TimingOutline | None = None
+    graph: GraphSignature | None = None
+    timing: TimingSignature | None = None
     # Of a capture's notes: the profile that they name.
     profile: str | None = None
 
@@ -61,8 +66,8 @@ class _Reading:
     record_count: int = 0
     # None for a record that is yet to be read, or that failed: each reading tries it anew.
     records: dict[Span | None, list[Item] | None] = field(default_factory=dict)
-    # A session's steps mostly run the same ops, and share one outline.
-    timings: dict[int, TimingOutline] = field(default_factory=dict)
+    # A session's steps mostly run the same ops, and share one signature.
+    timings: dict[int, TimingSignature] = field(default_factory=dict)
     index: FileIndex = FileIndex()
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -144,9 +149,9 @@ class ItemReader:
             if kind in ("graph", "meta_graph", "function_graph"):
                 top, functions = names_and_types(path, content.body)
                 check_scope_depth(path, (name for name, _ in chain(top, *functions.values())))
-                graph = outline_graph(top, functions, in_trace=kind == "function_graph")
+                graph = graph_signature(top, functions, in_trace=kind == "function_graph")
             elif kind == "step_stats":
-                timing = _outline_step(path, content, reading.timings)
+                timing = _step_signature(path, content, reading.timings)
             profile = content.body.profile if kind == "notes" else None
             place = file.path, span, size, position
             described = kind, content.tag, content.wall_time, content.digest
@@ -183,11 +188,13 @@ def _few(failures: list[Finding]) -> list[Finding]:
     return [replace(failures[0], message=more)]
 
 
-def _outline_step(path: str, content: Content, known: dict[int, TimingOutline]) -> TimingOutline:
+def _step_signature(
+    path: str, content: Content, known: dict[int, TimingSignature]
+) -> TimingSignature:
     nodes = (node for device in content.body.dev_stats for node in device.node_stats)
     # On a GPU stream, step stats put the type behind the name.
     names = frozenset(node.node_name.partition(":")[0] for node in nodes)
     if hash(names) not in known:
         check_scope_depth(path, names)
-        known[hash(names)] = outline_timing(names)
+        known[hash(names)] = timing_signature(names)
     return known[hash(names)]

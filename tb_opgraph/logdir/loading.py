@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from tb_opgraph.analysis.build import build_snapshot
+from tb_opgraph.building import build_snapshot
 from tb_opgraph.logdir import files
 from tb_opgraph.logdir.catalog import profile_contents
 from tb_opgraph.logdir.collector import paused_collector

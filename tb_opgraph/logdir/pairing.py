@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tb_opgraph.analysis.outline import TimingOutline, common, match, overlap
+from tb_opgraph.frameworks.tensorflow.signatures import TimingSignature, common, match, overlap
 from tb_opgraph.logdir.items import Item
 
 _FOLDER_TIME = re.compile(r"(\d{4})[_-](\d\d)[_-](\d\d)_(\d\d)[_-](\d\d)[_-](\d\d)")
@@ -18,15 +18,17 @@ _TIE = 0.98
 class Timed:
     """A profile or one step's stats, as pairing sees it."""
 
-    outline: TimingOutline
+    signature: TimingSignature
     wall_time: float | None
 
 
 def graphs_for(timed: Timed, graphs: Sequence[Item]) -> list[Item]:
     """The best graph, then the other functions of its trace that ran in the same profile."""
-    outlines = {item: item.graph for item in graphs if item.graph and not item.graph.trivial}
-    layers = frozenset().union(*(outline.layers for outline in outlines.values()))
-    scores = {item: match(outline, timed.outline, layers) for item, outline in outlines.items()}
+    signatures = {item: item.graph for item in graphs if item.graph and not item.graph.trivial}
+    layers = frozenset().union(*(signature.layers for signature in signatures.values()))
+    scores = {
+        item: match(signature, timed.signature, layers) for item, signature in signatures.items()
+    }
     top = max(scores.values(), default=0.0)
     if not top:
         return []
@@ -46,7 +48,7 @@ def graphs_for(timed: Timed, graphs: Sequence[Item]) -> list[Item]:
 def _adds_ops(other: Item, best: Item, timed: Timed) -> bool:
     if other.graph is None or best.graph is None or other is best:
         return False
-    ran = common(other.graph.names, timed.outline.names)
+    ran = common(other.graph.names, timed.signature.names)
     return overlap(ran, best.graph.names) < 0.9 * len(ran)
 
 

@@ -112,7 +112,7 @@ def _graph_plans(graphs: Sequence[Item], notes: dict[Item, Item]) -> dict[Item, 
     traces = Counter(filter(None, map(_function_of, graphs)))
     plans, uses = {}, Counter[str]()
     for item in graphs:
-        if (outline := item.graph) is None:
+        if (signature := item.graph) is None:
             continue
         is_main = main[item.path, item.span] is item
         name = item.tag if is_main else f"{item.tag}/function {item.position}"
@@ -121,10 +121,10 @@ def _graph_plans(graphs: Sequence[Item], notes: dict[Item, Item]) -> dict[Item, 
             name if uses[name] == 1 else f"{name} ({uses[name]})",
             has_graph=True,
             has_timing=False,
-            has_backward=outline.has_backward,
-            node_count=outline.node_count,
+            has_backward=signature.has_backward,
+            node_count=signature.node_count,
             wall_time=item.wall_time,
-            trivial=outline.trivial,
+            trivial=signature.trivial,
         )
         count = traces[traced] if (traced := _function_of(item)) else 0
         findings = (_retraced(count),) if count >= _MANY_TRACES else ()
@@ -140,9 +140,11 @@ def _function_of(item: Item) -> tuple[str, int] | None:
 
 
 def _importance(item: Item) -> tuple[object, ...]:
-    outline = item.graph
+    signature = item.graph
     return (
-        () if outline is None else (not outline.trivial, outline.has_backward, outline.node_count)
+        ()
+        if signature is None
+        else (not signature.trivial, signature.has_backward, signature.node_count)
     )
 
 
@@ -156,7 +158,7 @@ def _retraced(count: int) -> Finding:
 
 
 def _with_timing(plan: Plan | None, name: str, timed: Timed) -> Plan:
-    has_backward = timed.outline.has_backward
+    has_backward = timed.signature.has_backward
     if plan is None:
         return Plan(SnapshotInfo(name, False, True, has_backward, None, timed.wall_time))
     info = replace(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tb_opgraph.analysis import advice
+from tb_opgraph.frameworks.tensorflow import advice
 from tb_opgraph.logdir.files import AccessError
 from tb_opgraph.model.errors import LimitError, LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding

@@ -1,4 +1,4 @@
-"""The parts of a training step."""
+"""The phases of a training step."""
 
 from typing import Literal, get_args
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.kinds import Framework
 
 Indices = NDArray[np.int32]
 Microseconds = NDArray[np.float64]
@@ -39,10 +40,6 @@ class Label(NamedTuple):
     route: tuple[str | None, str | None] | None = None
     size_bytes: int | None = None
 
-    def in_function(self, function: str) -> "Label":
-        """As `_replace`, in a third of the time."""
-        return tuple.__new__(Label, (*self[:5], function, *self[6:]))
-
 
 @dataclass(frozen=True, slots=True)
 class Lane:
@@ -58,6 +55,22 @@ class Step:
     # On the clock of the events. None in a snapshot that was read from an export.
     start_us: float | None
     wall_us: float | None
+
+
+# "dispatch": the framework is at work, such as inside a function's call or an eager op's.
+ActivityKind = Literal["input_wait", "tracing", "compiling", "dispatch", "callback"]
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """One thing other than ops that a host did on the step's own path, and when."""
+
+    kind: ActivityKind
+    # The function, callback or loader; "" where the profile names none.
+    name: str
+    # On the clock of the events.
+    start_us: Microseconds
+    duration_us: Microseconds
 
 
 @dataclass(slots=True)
@@ -83,10 +96,12 @@ class Profile:
     launcher: Indices | None = None
     # By label.
     peak_memory_bytes: Mapping[int, int] = field(default_factory=dict)
+    framework: Framework = "tensorflow"
+    activities: Sequence[Activity] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class ProfileOutline:
+class ProfilePreview:
     """What pairing needs to know of a profile; found without decoding its events."""
 
     op_names: frozenset[str]

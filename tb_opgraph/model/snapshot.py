@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 from typing import Any, Literal
 
 import numpy as np
@@ -11,8 +12,10 @@ from numpy.typing import NDArray
 from tb_opgraph.model.capture import Source
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
+from tb_opgraph.model.kinds import PLUMBING_KINDS, Framework, OpKind
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.profile import Indices, Lane, Microseconds, Profile, Step
+from tb_opgraph.model.step_parts import StepPart
 
 EXPORT_FORMAT, EXPORT_VERSION = "tb-opgraph", 1
 # A picosecond, the finest that any profile measures. A comparison rounds times as an export does,
@@ -52,6 +55,7 @@ class Timing:
 class Op:
     name: str
     type: str
+    kind: OpKind = "compute"
     parent: str | None = None
     origin: Origin = "graph"
     phase: Phase = "other"
@@ -76,6 +80,10 @@ class Op:
     flops: int | None = None
     output_bytes: int | None = None
     peak_memory_bytes: int | None = None
+
+    @property
+    def is_plumbing(self) -> bool:
+        return self.kind in PLUMBING_KINDS
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -172,10 +180,21 @@ class Snapshot:
     timeline: Timeline | None = None
     # True if it was read from an export that holds only some of the ops.
     filtered: bool = False
+    framework: Framework | None = None
+    # The batch, times the batches in one step.
+    examples_per_step: int | None = None
+    # Steps that a capture timed by a plain clock, with no profiler running.
+    unprofiled_steps_us: Sequence[float] = ()
+    # Per step; they add up to the mean wall time. None where the log does not tell.
+    step_parts: Mapping[StepPart, float] | None = None
 
     @property
     def profiled_steps(self) -> int:
         return len(self.steps)
+
+    @property
+    def unprofiled_step_us(self) -> float | None:
+        return median(self.unprofiled_steps_us) if self.unprofiled_steps_us else None
 
     @cached_property
     def ops_by_name(self) -> Mapping[str, Op]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tb_opgraph.analysis.totals import Total, totals_by
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Op
+from tb_opgraph.tables.totals import Total, totals_by
 
 Key = TypeVar("Key", bound=Hashable)
 

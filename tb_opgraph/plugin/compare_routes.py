@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
-from tb_opgraph.analysis.comparison.wording import describe
 from tb_opgraph.comparing import compare
+from tb_opgraph.comparison.wording import describe
 from tb_opgraph.export.diff_csv import diff_csv_chunks
 from tb_opgraph.export.diff_json import diff_json_chunks, head_record, row_record, time_record
 from tb_opgraph.model.comparison import TABLES, Comparison, GroupRow, OpRow, Row

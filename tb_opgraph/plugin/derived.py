@@ -7,8 +7,8 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
-from tb_opgraph.analysis.totals import layer_tree
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.tables.totals import layer_tree
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from tb_opgraph.analysis.totals import totals_by
 from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.snapshot import Op, Snapshot, Transfer, producer
 from tb_opgraph.plugin.breakdown import Cost, breakdowns_by, costliest_first
@@ -13,6 +12,7 @@ from tb_opgraph.plugin.derived import per_snapshot
 from tb_opgraph.plugin.overview_routes import wall_time
 from tb_opgraph.plugin.query import Query
 from tb_opgraph.plugin.search import search_ops
+from tb_opgraph.tables.totals import totals_by
 
 MAX_LISTED = 200
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
-from tb_opgraph.analysis.hierarchy.boxes import Box
-from tb_opgraph.analysis.hierarchy.build import Scope
-from tb_opgraph.analysis.hierarchy.costs import box_times_us
-from tb_opgraph.analysis.hierarchy.edges import Port, group_edges
-from tb_opgraph.analysis.totals import Layer
+from tb_opgraph.drawing.box_times import box_times_us
+from tb_opgraph.drawing.boxes import Box
+from tb_opgraph.drawing.build import Scope
+from tb_opgraph.drawing.edges import Port, group_edges
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.tables.totals import Layer
 
 MAX_PORT_LABELS = 12
 

@@ -5,8 +5,8 @@ from itertools import compress
 
 import orjson
 
-from tb_opgraph.analysis.hierarchy.boxes import Box
-from tb_opgraph.analysis.hierarchy.build import (
+from tb_opgraph.drawing.boxes import Box
+from tb_opgraph.drawing.build import (
     SCOPE_PHASES,
     Hierarchy,
     Scope,
@@ -14,8 +14,8 @@ from tb_opgraph.analysis.hierarchy.build import (
     has_graph,
     is_plumbing,
 )
-from tb_opgraph.analysis.hierarchy.edges import downstream, upstream
-from tb_opgraph.analysis.hierarchy.first_view import first_groups
+from tb_opgraph.drawing.edges import downstream, upstream
+from tb_opgraph.drawing.first_view import first_groups
 from tb_opgraph.export.dot_export import write_dot
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.snapshot import Op, Snapshot

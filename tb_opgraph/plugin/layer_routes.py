@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, TypeVar
 
-from tb_opgraph.analysis.op_types import PLUMBING
-from tb_opgraph.analysis.totals import enclosing_layers
 from tb_opgraph.model.errors import NotFoundError
+from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.plugin.breakdown import breakdown, breakdowns_by, self_us
 from tb_opgraph.plugin.columns import context_of, op_links
@@ -46,7 +45,7 @@ def layer(query: Query) -> object:
     context = context_of(snapshot)
     pairs, unpaired = _pair_up(inside)
     pairs = _costliest(pairs, lambda pair: sum(map(self_us, pair)))
-    listed = _costliest([op for op in unpaired if op.type not in PLUMBING], self_us)
+    listed = _costliest([op for op in unpaired if not op.is_plumbing], self_us)
     variables = [each for each in snapshot.variables if is_inside(each.layer, name)]
     variables.sort(key=lambda each: ("no_gradient", "updated", "state").index(each.status))
     return {
@@ -111,11 +110,9 @@ def _pair_up(ops: Sequence[Op]) -> tuple[list[list[Op]], list[Op]]:
             continue
         if op.forward_op not in pairs:
             unpaired.append(op)
-        elif op.type not in PLUMBING:
+        elif not op.is_plumbing:
             pairs[op.forward_op].append(op)
-    return [
-        pair for pair in pairs.values() if len(pair) > 1 or pair[0].type not in PLUMBING
-    ], unpaired
+    return [pair for pair in pairs.values() if len(pair) > 1 or not pair[0].is_plumbing], unpaired
 
 
 def _costliest(entries: list[Entry], cost: Callable[[Entry], float]) -> list[Entry]:

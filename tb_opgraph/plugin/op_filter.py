@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.analysis.op_types import PLUMBING
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.phase import PHASES
 from tb_opgraph.model.snapshot import Snapshot
@@ -50,7 +49,7 @@ def read_filter(snapshot: Snapshot, query: Query) -> OpFilter:
         index,
         matching,
         in_phase=index.categories("phase").where(lambda value: phase in (None, value)),
-        hidden=index.categories("type").where(lambda value: hide and value in PLUMBING),
+        hidden=index.is_plumbing & hide,
         sort=query.choice("sort", SORTABLE),
         descending=query.choice("order", ("asc", "desc")) == "desc",
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,10 @@ class OpIndex:
         self.context = context
         self._categories: dict[str, Categories] = {}
         self._numbers: dict[str, NDArray[np.float64]] = {}
+
+    @cached_property
+    def is_plumbing(self) -> Mask:
+        return np.array([op.is_plumbing for op in self.ops], dtype=bool)
 
     def categories(self, column: str) -> Categories:
         if column not in self._categories:

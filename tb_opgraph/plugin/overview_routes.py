@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tb_opgraph.analysis.totals import StepStatistics, Total, step_statistics, totals_by
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.plugin.breakdown import breakdowns_by, costliest_first, self_us
@@ -15,6 +14,7 @@ from tb_opgraph.plugin.derived import per_snapshot
 from tb_opgraph.plugin.fusions import describe_types, fusion_members
 from tb_opgraph.plugin.query import Query
 from tb_opgraph.plugin.search import search_ops
+from tb_opgraph.tables.totals import StepStatistics, Total, step_statistics, totals_by
 
 TOP = 8
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.analysis.timeline_rows import stack_rows
+from tb_opgraph.drawing.timeline_rows import stack_rows
 from tb_opgraph.model.device_names import is_accelerator, short_device
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import Snapshot, Timeline

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tb_opgraph.model.columns import Numbering
+from tb_opgraph.model.arrays import Numbering
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.readers.json_text import json_head, parse_json
 from tb_opgraph.readers.merged_timeline import split_merged

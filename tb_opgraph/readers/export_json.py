@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 
+from tb_opgraph.frameworks import op_kind
 from tb_opgraph.model import limits
 from tb_opgraph.model.capture import Source
 from tb_opgraph.model.errors import LogError, UnsupportedError
@@ -204,9 +205,11 @@ def _op(record: _Record, step_count: int) -> Op:
     outputs = [Output(o.maybe("dtype", str), o.shape("shape")) for o in record.records("outputs")]
     known_outputs = None if record.maybe("outputs", list) is None else outputs
     timing, source = record.record("timing"), record.record("source")
+    op_type = record.maybe("type", str) or ""
     return Op(
         record.get("name", str),
-        record.maybe("type", str) or "",
+        op_type,
+        op_kind(None, op_type),
         parent=record.maybe("parent", str),
         origin=record.choice("origin", Origin),
         phase=record.choice("phase", Phase),

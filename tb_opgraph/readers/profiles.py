@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.profile import Profile, ProfileOutline
+from tb_opgraph.model.profile import Profile, ProfilePreview
 from tb_opgraph.readers.chrome_trace import Tf1Timeline, looks_like_trace, read_chrome_trace
 from tb_opgraph.readers.profiler.table import profile_of
 from tb_opgraph.readers.profiler.trace import OP_EVENT, Trace
 from tb_opgraph.readers.step_stats import profile_of_runs
-from tb_opgraph.readers.xplane import outline_xplane, read_xplane
+from tb_opgraph.readers.xplane import preview_xplane, read_xplane
 
 Result = TypeVar("Result")
 
@@ -49,11 +49,11 @@ def is_profile(name: str, head: bytes) -> bool:
     return looks_like_trace(head) or (name.endswith(_OLD_TRACE) and b"/host:CPU" in head)
 
 
-def outline_profile(files: Iterable[tuple[str, bytes]]) -> ProfileOutline:
-    outlines, _ = _read_each(files, _outline_file)
-    times = [outline.wall_time for outline in outlines if outline.wall_time is not None]
-    names = frozenset().union(*(outline.op_names for outline in outlines))
-    return ProfileOutline(names, min(times, default=None))
+def preview_profile(files: Iterable[tuple[str, bytes]]) -> ProfilePreview:
+    previews, _ = _read_each(files, _preview_file)
+    times = [preview.wall_time for preview in previews if preview.wall_time is not None]
+    names = frozenset().union(*(preview.op_names for preview in previews))
+    return ProfilePreview(names, min(times, default=None))
 
 
 def read_profile(files: Iterable[tuple[str, bytes]]) -> Profile:
@@ -106,14 +106,14 @@ def _read_file(path: str, data: bytes) -> Trace | Tf1Timeline:
     return read_chrome_trace(path, data, host)
 
 
-def _outline_file(path: str, data: bytes) -> ProfileOutline:
+def _preview_file(path: str, data: bytes) -> ProfilePreview:
     if _XPLANE.fullmatch(_base_name(path)):
-        return outline_xplane(path, data)
+        return preview_xplane(path, data)
     content = _read_file(path, data)
     if isinstance(content, Trace):
         matches = (OP_EVENT.fullmatch(event.name) for event in content.host.types)
-        return ProfileOutline(frozenset(match[1] for match in matches if match), None)
+        return ProfilePreview(frozenset(match[1] for match in matches if match), None)
     runs = [run for step in content.steps for run in step]
     start_us = min((run.start_us for run in runs), default=0.0)
     wall_time = start_us / 1e6 if start_us > _EPOCH_US else None
-    return ProfileOutline(frozenset(run.name for run in runs), wall_time)
+    return ProfilePreview(frozenset(run.name for run in runs), wall_time)

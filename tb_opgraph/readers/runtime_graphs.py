@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import graph_pb2, node_def_pb2
 
 from tb_opgraph.model import limits
-from tb_opgraph.model.columns import rows_of
+from tb_opgraph.model.arrays import rows_of
 from tb_opgraph.model.graph import Details, RuntimeNode
 from tb_opgraph.readers.node_details import ProtoDetails
 from tb_opgraph.readers.protos import declare_messages, parse_proto

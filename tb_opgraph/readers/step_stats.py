@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tb_opgraph.model.columns import Numbering
+from tb_opgraph.model.arrays import Numbering
 from tb_opgraph.model.device_names import canonical_device, is_accelerator, may_be_same_device
 from tb_opgraph.model.profile import EventKind, Label, Lane, Profile, Step
 from tb_opgraph.readers.profiler.findings import NO_KERNEL_TIMES

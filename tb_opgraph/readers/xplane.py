@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tb_opgraph.model.columns import (
+from tb_opgraph.model.arrays import (
     Integers,
     Numbering,
     distinct_rows,
@@ -17,7 +17,7 @@ from tb_opgraph.model.columns import (
     rows_of,
 )
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.profile import Indices, Label, ProfileOutline
+from tb_opgraph.model.profile import Indices, Label, ProfilePreview
 from tb_opgraph.readers.profiler import lines, trace
 from tb_opgraph.readers.profiler.hlo import Programs, framework_op
 from tb_opgraph.readers.profiler.labels import is_cluster
@@ -47,7 +47,7 @@ def read_xplane(path: str, data: bytes, host_name: str) -> Trace:
     return Trace(host_name, built[0], built[1:], _programs(planes), errors, unread)
 
 
-def outline_xplane(path: str, data: bytes) -> ProfileOutline:
+def preview_xplane(path: str, data: bytes) -> ProfilePreview:
     with _reporting_damage(path):
         _, planes = _open(path, data)
         starts = [start for plane in planes for start in plane.starts_ns()]
@@ -75,7 +75,7 @@ def outline_xplane(path: str, data: bytes) -> ProfileOutline:
         if program := programs.find(*key):
             names |= program.op_names()
     start_ns = min((start for start in starts if start > _EPOCH_NS), default=None)
-    return ProfileOutline(frozenset(names), start_ns / 1e9 if start_ns else None)
+    return ProfilePreview(frozenset(names), start_ns / 1e9 if start_ns else None)
 
 
 @contextmanager

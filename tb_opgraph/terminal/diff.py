@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tb_opgraph.analysis.comparison.wording import LEVEL_NAMES, describe
+from tb_opgraph.comparison.wording import LEVEL_NAMES, describe
 from tb_opgraph.model.comparison import Comparison, Row, Side, TimeChange
 from tb_opgraph.model.wording import counted
 from tb_opgraph.terminal.text import UNKNOWN, duration, findings_text, safe, table

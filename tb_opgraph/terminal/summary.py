@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from tb_opgraph.analysis.totals import Layer, Total, layer_tree, step_statistics, total_of
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.listing import RunListing, SnapshotInfo
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import counted
+from tb_opgraph.tables.totals import Layer, Total, layer_tree, step_statistics, total_of
 from tb_opgraph.terminal.text import UNKNOWN, duration, findings_text, safe, share, table
 
 _TOP = 10

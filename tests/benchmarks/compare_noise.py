@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import tb_opgraph
-from tb_opgraph.analysis.comparison.gate import slowdown_beyond
+from tb_opgraph.comparison.gate import slowdown_beyond
 
 PROFILES, COSTLY_PROFILES = 6, 3
 STEP_COUNTS = (3, 5, 10)

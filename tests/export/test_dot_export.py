@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tb_opgraph.analysis.hierarchy.build import build_hierarchy
+from tb_opgraph.drawing.build import build_hierarchy
 from tb_opgraph.export.dot_export import write_dot
 from tb_opgraph.model.graph import Output, PlainDetails
 from tb_opgraph.model.snapshot import Op, Snapshot

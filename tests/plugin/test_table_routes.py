@@ -2,7 +2,7 @@ import statistics
 
 import pytest
 
-from tb_opgraph.analysis.op_types import PLUMBING
+from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING
 from tb_opgraph.plugin.columns import COLUMNS
 from tb_opgraph.plugin.op_filter import SORTABLE
 from tests.support.page_logs import STEPS

@@ -2,8 +2,8 @@ import statistics
 
 import pytest
 
-from tb_opgraph.analysis.totals import totals_by
 from tb_opgraph.plugin import layer_routes
+from tb_opgraph.tables.totals import totals_by
 from tests.support.page_logs import PARAMETERS, STEPS
 
 

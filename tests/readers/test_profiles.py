@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tb_opgraph.model.errors import LogError, UnsupportedError
-from tb_opgraph.readers.profiles import is_profile, outline_profile, profile_files, read_profile
+from tb_opgraph.readers.profiles import is_profile, preview_profile, profile_files, read_profile
 from tests.support.profiles import call, codes, event, hlo_module, measure, self_times, xspace
 
 
@@ -73,7 +73,7 @@ def test_trace_json_of_a_gpu_run(document, encoding):
     assert self_times(snapshot) == {"d/MatMul": 30, "größe": 2.5}
     assert snapshot.ops_by_name["d/MatMul"].timing.launch_us == 9
     assert [step.name for step in snapshot.steps] == ["train 3"]
-    assert outline_profile([("h.trace.json.gz", data)]).op_names == {"d/MatMul", "größe"}
+    assert preview_profile([("h.trace.json.gz", data)]).op_names == {"d/MatMul", "größe"}
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_trace_json_of_a_gpu_run(document, encoding):
         ("t.json", b'[{"ph": "X", "name": "a:B", "pid": 1, "ts": 0, "dur": 1}]', "neither"),
     ],
 )
-@pytest.mark.parametrize("read", [read_profile, outline_profile])
+@pytest.mark.parametrize("read", [read_profile, preview_profile])
 def test_kinds_that_are_not_read_are_named(read, name, data, kind):
     with pytest.raises(UnsupportedError, match=kind):
         read([(name, data)])
@@ -107,7 +107,7 @@ def sample():
 
 
 def test_times_since_the_epoch(sample):
-    assert outline_profile([("h.xplane.pb", sample)]).wall_time == 1_700_000_000
+    assert preview_profile([("h.xplane.pb", sample)]).wall_time == 1_700_000_000
     assert self_times(measure(sample)) == {"aXb": 5, "dataset/Iterator::Map": 4, "d": 9}
 
 
@@ -116,7 +116,7 @@ def test_a_name_that_is_not_utf_8(sample):
 
 
 @pytest.mark.parametrize("size", [0, 1, 40, -1])
-@pytest.mark.parametrize("read", [read_profile, outline_profile])
+@pytest.mark.parametrize("read", [read_profile, preview_profile])
 def test_a_cut_profile_is_an_error(sample, read, size):
     with pytest.raises(LogError, match=r"^logs/h\.xplane\.pb: "):
         read([("logs/h.xplane.pb", sample[:size])])
@@ -141,7 +141,7 @@ def test_flipped_bytes_never_end_in_a_traceback(sample, flips):
     for position, byte in flips:
         data[position % len(data)] = byte
     with contextlib.suppress(LogError):
-        outline_profile([("h.xplane.pb", bytes(data))])
+        preview_profile([("h.xplane.pb", bytes(data))])
         check_is_consistent(measure(bytes(data)))
 
 

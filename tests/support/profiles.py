@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tb_opgraph.analysis.timing import apply_timing
-from tb_opgraph.model.columns import Numbering
+from tb_opgraph.model.arrays import Numbering
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.readers.profiles import read_profile
 

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from tb_opgraph.analysis.op_types import is_heavy
+from tb_opgraph.frameworks.tensorflow.op_types import is_heavy
 
 BATCH, FEATURES, HIDDEN, CLASSES = 8, 5, 6, 2
 SKIP, STEPS = 2, 3

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Numbering, Times, distinct_rows, runs_of
+from tb_opgraph.model.arrays import Integers, Numbering, Times, distinct_rows, runs_of
 from tb_opgraph.model.profile import Label, Lane
+from tb_opgraph.model.spans import Spans
 from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.labels import gpu_label, is_cluster
-from tb_opgraph.readers.profiler.spans import Spans
 from tb_opgraph.readers.profiler.trace import Plane, Trace
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Mask, Numbering, is_among, runs_of
+from tb_opgraph.model.arrays import Integers, Mask, Numbering, is_among, runs_of
 from tb_opgraph.model.profile import Lane
+from tb_opgraph.model.spans import Spans, self_times, time_covered
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
 from tb_opgraph.readers.profiler.hlo import Programs
 from tb_opgraph.readers.profiler.labels import Meaning, Role, host_meanings, is_cluster
 from tb_opgraph.readers.profiler.program_runs import find_program_runs
-from tb_opgraph.readers.profiler.spans import Spans, self_times, time_covered
 from tb_opgraph.readers.profiler.trace import ASYNC_OP, Plane
 
 _DATASET_THREAD = "tf_data_private_threadpool"

@@ -7,7 +7,7 @@ from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple
 
-from tb_opgraph.model.columns import rows_of
+from tb_opgraph.model.arrays import rows_of
 from tb_opgraph.model.profile import EventKind, Label
 from tb_opgraph.readers.profiler.hlo import (
     Attribution,

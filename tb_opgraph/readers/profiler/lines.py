@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Numbering, is_among
+from tb_opgraph.model.arrays import Integers, Numbering, is_among
 from tb_opgraph.readers.profiler.schema import XLine
 from tb_opgraph.readers.profiler.trace import Need
 from tb_opgraph.readers.profiler.wire import Numbers, UnusualEncodingError, Window, field_at

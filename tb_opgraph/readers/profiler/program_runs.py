@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.model.columns import Mask, Numbering, Times, is_among
+from tb_opgraph.model.arrays import Mask, Numbering, Times, is_among
+from tb_opgraph.model.spans import Spans
 from tb_opgraph.readers.profiler.events import Marker, NamedSpans
-from tb_opgraph.readers.profiler.spans import Spans
 from tb_opgraph.readers.profiler.trace import Plane
 
 # What TensorFlow gives all of its runs.

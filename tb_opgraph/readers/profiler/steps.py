@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Mask, Numbering, Times
+from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times
 from tb_opgraph.model.profile import Indices, Label
+from tb_opgraph.model.spans import Spans
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
-from tb_opgraph.readers.profiler.spans import Spans
 
 # Only used to tell the training step from a validation step; phases are decided elsewhere.
 _GRADIENT_NAME = re.compile(r"gradient_tape/|(?:^|/)gradients(?:_\d+)?/|transpose\(jvp\(")

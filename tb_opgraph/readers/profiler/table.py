@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tb_opgraph.model.columns import distinct_rows
+from tb_opgraph.model.arrays import distinct_rows
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.profile import Indices, Label, Profile, Step
 from tb_opgraph.readers.profiler.events import Events, NamedSpans, concatenate
@@ -83,7 +83,7 @@ def _name_functions(events: Events, calls: NamedSpans) -> None:
         keeps_module = label.function and not function.startswith("__")
         if label.in_dataset or keeps_module or not function:
             return label
-        return label.in_function(function)
+        return label._replace(function=function)
 
     events.relabel(name, calls.spans.item_at(events.issued))
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.model.columns import Integers, Numbering, distinct_rows
+from tb_opgraph.model.arrays import Integers, Numbering, distinct_rows
 from tb_opgraph.model.profile import Label, Lane
+from tb_opgraph.model.spans import Spans, self_times
 from tb_opgraph.readers.profiler.events import Events, Marker
 from tb_opgraph.readers.profiler.hlo import split_program_title
 from tb_opgraph.readers.profiler.labels import instruction_label
-from tb_opgraph.readers.profiler.spans import Spans, self_times
 from tb_opgraph.readers.profiler.trace import (
     TPU_MODULES,
     TPU_OPS,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.model.columns import Integers, Times, positions_in
+from tb_opgraph.model.arrays import Integers, Times, positions_in
 from tb_opgraph.model.profile import Indices
 from tb_opgraph.readers.profiler.hlo import Programs
 

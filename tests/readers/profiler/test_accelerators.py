@@ -3,7 +3,7 @@
 import pytest
 
 from tb_opgraph.model.snapshot import Kernel, Transfer
-from tb_opgraph.readers.profiles import outline_profile, read_profile
+from tb_opgraph.readers.profiles import preview_profile, read_profile
 from tests.support.profiles import (
     Event,
     call,
@@ -211,7 +211,7 @@ def test_xla_time_goes_to_the_ops_of_the_right_module():
     (fusion,) = (x for x in snapshot.timeline.profile.labels if x.kernel == "fusion.1")
     assert fusion.members == (("d/BiasAdd", "BiasAdd"), ("d/Relu", "Relu"))
     assert fusion.function == "__inference_f_1"
-    assert "d/BiasAdd" in outline_profile([("h.xplane.pb", data)]).op_names
+    assert "d/BiasAdd" in preview_profile([("h.xplane.pb", data)]).op_names
 
 
 @pytest.mark.parametrize("programs", ["absent", "damaged", "of another compilation"])

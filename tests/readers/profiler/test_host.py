@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tb_opgraph.readers.profiles import outline_profile, read_profile
+from tb_opgraph.readers.profiles import preview_profile, read_profile
 from tests.support.profiles import codes, measure, snapshot_of
 
 
@@ -64,7 +64,7 @@ def test_every_op_event_counts(tf, record, train):
     assert snapshot.ops_by_name["dense"].timing.step_self_us.all()
     for each, busy in zip(snapshot.steps, snapshot.devices[0].step_busy_us, strict=True):
         assert 0 < busy < each.wall_us
-    outline = outline_profile(files)
+    outline = preview_profile(files)
     assert outline.op_names == set(counts)
     assert not snapshot.findings
 

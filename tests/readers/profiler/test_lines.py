@@ -6,7 +6,7 @@ from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tb_opgraph.model.columns import Numbering
+from tb_opgraph.model.arrays import Numbering
 from tb_opgraph.readers.profiler import lines
 from tb_opgraph.readers.profiler.schema import XLine
 from tb_opgraph.readers.profiler.wire import UnusualEncodingError

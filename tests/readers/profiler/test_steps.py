@@ -1,6 +1,6 @@
 """Arrangements of markers and calls that other versions of TensorFlow and Keras leave."""
 
-from tb_opgraph.readers.profiles import outline_profile
+from tb_opgraph.readers.profiles import preview_profile
 from tests.support.profiles import (
     call,
     codes,
@@ -109,7 +109,7 @@ def test_tensorflow_2_15_times_only_the_whole_cluster():
     start.stats = stats
     lines = {"t": [call("__inference_f_1", 0, 90), start]}
     data = xspace({"/host:CPU": lines}, {"m(1)": hlo_module(("dot", "dot", "d/MatMul:MatMul"))})
-    assert outline_profile([("h.xplane.pb", data)]).op_names == {"d/MatMul"}
+    assert preview_profile([("h.xplane.pb", data)]).op_names == {"d/MatMul"}
     snapshot = measure(data)
     assert (self_times(snapshot), codes(snapshot)) == (
         {"StatefulPartitionedCall": 80},

@@ -1,0 +1,126 @@
+"""How two paired ops, or two paired variables, differ."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from tb_opgraph.comparison.matching import Matching
+from tb_opgraph.comparison.sides import Operand
+from tb_opgraph.comparison.traits import Traits, settled
+from tb_opgraph.model.comparison import Change
+from tb_opgraph.model.device_names import is_accelerator, may_be_same_device, short_device
+from tb_opgraph.model.snapshot import Op, Variable, producer
+
+Shape = tuple[int | None, ...] | None
+
+_DTYPE_ATTRS = frozenset({"T", "dtype", "SrcT", "DstT"})
+# Other attributes are missing only from the log, or from that version of TensorFlow.
+_SET_OR_ABSENT = ("_XlaMustCompile",)
+
+
+class ChangeFinder:
+    def __init__(self, a: Operand, b: Operand, matching: Matching, both_graphs: bool) -> None:
+        self._a, self._b, self._both_graphs = a, b, both_graphs
+        self._partners = {x.name: y.name for x, y in matching.ops.items()}
+        self._paired_in_b = set(self._partners.values())
+        self._trait_changes = cache(_trait_changes)
+        self._device_changes = cache(_device_changes)
+
+    def __call__(self, x: Op, y: Op) -> Sequence[Change]:
+        a, b = self._a, self._b
+        changes: list[Change] = []
+        types = a.type_of(x), b.type_of(y)
+        if types[0] != types[1] and all(types) and not x.kind == y.kind == "argument":
+            changes.append(Change("type", None, *types))
+        one, other = a.traits.get(x), b.traits.get(y)
+        # An optimizer passes all gradients through one bundle, which only repeats their changes.
+        if one is not other and one and other and x.kind != "bundle":
+            changes += self._trait_changes(one, other, types[0] == types[1])
+        if x in a.weights and y in b.weights:
+            changes += variable_changes(a.weights[x], b.weights[y])
+        if x.device != y.device or x.requested_device != y.requested_device:
+            requests = (x.requested_device, y.requested_device) if self._both_graphs else None
+            changes += self._device_changes(x.device, y.device, requests)
+        if one and other and x.phase == y.phase == "forward" and x.layer and y.layer:
+            changes += self._rewired(x, y)
+        return changes or ()
+
+    def _rewired(self, x: Op, y: Op) -> Iterator[Change]:
+        """Only among ops that both sides have: an inserted layer does not change the next one."""
+        if len(x.inputs) == len(y.inputs):
+            for place, (one, other) in enumerate(zip(x.inputs, y.inputs, strict=True)):
+                partner, source = self._partners.get(producer(one)), producer(other)
+                if partner is not None and partner != source and source in self._paired_in_b:
+                    yield Change("input", f"input {place}", one, other)
+
+
+def _shapes_differ(one: Shape, other: Shape) -> bool:
+    """What a log does not say is no change."""
+    if one is None or other is None or one == other:
+        return False
+    return len(one) != len(other) or any(
+        x != y and x is not None and y is not None for x, y in zip(one, other, strict=True)
+    )
+
+
+def _tensor_changes(
+    name: str, dtypes: tuple[str | None, str | None], shapes: tuple[Shape, Shape]
+) -> Iterator[Change]:
+    if _shapes_differ(*shapes):
+        yield Change("shape", name, *(list(shape or ()) for shape in shapes))
+    if dtypes[0] != dtypes[1] and all(dtypes):
+        yield Change("dtype", name, *dtypes)
+
+
+def variable_changes(x: Variable, y: Variable) -> Iterator[Change]:
+    # The smaller name, so that it does not depend on which side is A.
+    role = min(each.name.rpartition("/")[2] for each in (x, y))
+    return _tensor_changes(role, (x.dtype, y.dtype), (x.shape, y.shape))
+
+
+def placement_changes(xs: Sequence[Op], ys: Sequence[Op], both_graphs: bool) -> list[Change]:
+    """For a layer whose ops cannot be paired."""
+    one, other = (
+        sorted(map(short_device, {op.device for op in ops if op.device and op.timing}))
+        for ops in (xs, ys)
+    )
+    is_known = one and other and (both_graphs or any(map(is_accelerator, one + other)))
+    if not is_known or one == other:
+        return []
+    return [Change("device", None, " and ".join(one), " and ".join(other))]
+
+
+def _trait_changes(x: Traits, y: Traits, same_type: bool) -> list[Change]:
+    changes: list[Change] = []
+    for place, (one, other) in enumerate(zip(x.outputs, y.outputs, strict=False)):
+        name = f"output {place}" if place else "output"
+        changes += _tensor_changes(name, (one.dtype, other.dtype), (one.shape, other.shape))
+    if not same_type or x.attrs_key == y.attrs_key:
+        return changes
+    told = [(change.a, change.b) for change in changes]
+    for name in sorted({*(x.attrs.keys() & y.attrs.keys()), *_SET_OR_ABSENT}):
+        values = x.attrs.get(name), y.attrs.get(name)
+        if name in _SET_OR_ABSENT and not any(values):
+            continue
+        if settled(values[0]) != settled(values[1]) and values not in told:
+            is_dtype = name in _DTYPE_ATTRS and isinstance(values[0] or values[1], str)
+            changes.append(Change("dtype" if is_dtype else "attribute", name, *values))
+    return changes
+
+
+def _device_changes(
+    one: str | None, other: str | None, requests: tuple[str | None, str | None] | None
+) -> list[Change]:
+    if requests is None:
+        # A profile alone does not tell logical CPUs apart.
+        if not (one and other and (is_accelerator(one) or is_accelerator(other))):
+            return []
+        requests = None, None
+    if one and other and not may_be_same_device(one, other):
+        return [Change("device", None, one, other)]
+    if requests[0] == requests[1]:
+        return []
+    # Asking for the device on which an op runs anyway changes nothing.
+    first, second = requests[0] or one or other, requests[1] or other or one
+    if first and second and may_be_same_device(first, second):
+        return []
+    return [Change("device", "requested", *requests)]

@@ -1,0 +1,108 @@
+"""Which layer of A is which layer of B."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from tb_opgraph.comparison.outlines import Outline
+from tb_opgraph.comparison.sequences import Aligner
+
+Bag = frozenset[tuple[Hashable, int]]
+
+# Layers whose names have nothing in common must do nearly the same work.
+_RENAMED_LEAF, _RENAMED_BLOCK = 0.75, 0.4
+# Beside work and sizes, which count 1 each. Links and numbers only tell equal layers apart.
+_SAME_STEM, _SAME_LINKS, _SAME_NUMBER = 3.0, 0.05, 0.001
+
+
+class _Look(NamedTuple):
+    stem: str
+    is_block: bool
+    work: Bag
+    sizes: Bag
+    links: Bag
+
+
+def _look(layer: Outline) -> _Look:
+    work, sizes, links = (frozenset(bag.items()) for bag in (layer.work, layer.sizes, layer.links))
+    return _Look(layer.stem, bool(layer.children), work, sizes, links)
+
+
+def _overlap(one: Bag, other: Bag) -> float:
+    """From 0 to 1."""
+    if one == other:
+        return 1.0
+    first, second = Counter(dict(one)), Counter(dict(other))
+    return (first & second).total() / (first | second).total()
+
+
+def pair_layers(a: Mapping[str, Outline], b: Mapping[str, Outline]) -> dict[str, str]:
+    """From the outside in: siblings are aligned by what they do, and then what they hold."""
+    looks = {layer: _look(layer) for side in (a, b) for layer in side.values()}
+    overlap = cache(_overlap)
+
+    @cache
+    def likeness(x: _Look, y: _Look) -> float:
+        work = overlap(x.work, y.work)
+        needed = _RENAMED_BLOCK if x.is_block or y.is_block else _RENAMED_LEAF
+        if x.stem != y.stem and (work < needed or not x.work or x.is_block != y.is_block):
+            return 0.0
+        hints = _SAME_STEM * (x.stem == y.stem) + _SAME_LINKS * overlap(x.links, y.links)
+        return work + overlap(x.sizes, y.sizes) + hints
+
+    align: Aligner[tuple[_Look, str]] = Aligner(
+        lambda x, y: (score := likeness(x[0], y[0])) and score + _SAME_NUMBER * (x[1] == y[1]),
+        label=lambda item: item[0].stem,
+    )
+    align_many: Aligner[_Look] = Aligner(likeness, label=lambda look: look.stem)
+
+    def pair_siblings(xs: Sequence[Outline], ys: Sequence[Outline]) -> list[tuple[int, int]]:
+        x_looks, y_looks = [looks[x] for x in xs], [looks[y] for y in ys]
+        if x_looks == y_looks:
+            return [(index, index) for index in range(len(xs))]
+        if align.is_exact_for(len(xs), len(ys)):
+            return align(*([(looks[each], each.last_name) for each in side] for side in (xs, ys)))
+        return align_many(x_looks, y_looks)
+
+    pairs: dict[str, str] = {}
+    taken: set[str] = set()
+
+    def descend(x: Outline, y: Outline) -> None:
+        parents = [(x, y)]
+        while parents:
+            x, y = parents.pop()
+            pairs[x.name] = y.name
+            taken.add(y.name)
+            xs = [child for child in x.children if child.name not in pairs]
+            ys = [child for child in y.children if child.name not in taken]
+            # A name that the user chose holds wherever the layer went.
+            named = _uniquely_named(xs, ys)
+            gone = {layer for pair in named for layer in pair}
+            xs, ys = [x for x in xs if x not in gone], [y for y in ys if y not in gone]
+            parents += named + [(xs[i], ys[j]) for i, j in pair_siblings(xs, ys)]
+
+    descend(a[""], b[""])
+    # What is left and looks just the same has changed places, or gone into another block.
+    left: dict[_Look, deque[Outline]] = defaultdict(deque)
+    for y in b.values():
+        left[looks[y]._replace(links=frozenset())].append(y)
+    for x in a.values():
+        candidates = left[looks[x]._replace(links=frozenset())]
+        while candidates and candidates[0].name in taken:
+            candidates.popleft()
+        if x.name not in pairs and candidates:
+            descend(x, candidates.popleft())
+    del pairs[""]
+    return pairs
+
+
+def _uniquely_named(xs: Sequence[Outline], ys: Sequence[Outline]) -> list[tuple[Outline, Outline]]:
+    """Siblings that are the only ones with their stem on each side, and share some work."""
+    in_x, in_y = Counter(x.stem for x in xs), Counter(y.stem for y in ys)
+    by_stem = {y.stem: y for y in ys}
+    return [
+        (x, y)
+        for x in xs
+        if in_x[x.stem] == 1 == in_y[x.stem] and (x.work & (y := by_stem[x.stem]).work)
+    ]

@@ -1,0 +1,274 @@
+"""Pairs layers, then variables, then ops: each within what has been paired before it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from tb_opgraph.comparison.layer_pairs import pair_layers
+from tb_opgraph.comparison.levels import Levels
+from tb_opgraph.comparison.outlines import outline_layers
+from tb_opgraph.comparison.sequences import Aligner
+from tb_opgraph.comparison.sides import Operand, comes_first
+from tb_opgraph.comparison.traits import Traits, without_numbers
+from tb_opgraph.model.layer_paths import unnumbered
+from tb_opgraph.model.snapshot import Op, Variable
+
+Item = TypeVar("Item")
+
+_MAX_GRADIENT_ORDER = 6
+
+
+@dataclass(slots=True)
+class Matching:
+    """From A to B."""
+
+    layers: dict[str, str]
+    variables: dict[str, str]
+    ops: dict[Op, Op]
+
+
+def match(a: Operand, b: Operand, levels: Levels) -> Matching:
+    if not comes_first(a, b):
+        found = match(b, a, levels)
+        return Matching(_inverse(found.layers), _inverse(found.variables), _inverse(found.ops))
+    if levels.structure == "op_types":
+        return Matching({}, {}, {})
+    layers = pair_layers(
+        *(
+            outline_layers(side.ops, side.snapshot.variables, side.traits, levels.both_graphs)
+            for side in (a, b)
+        )
+    )
+    variables = _pair_variables(a, b, layers) if levels.both_graphs else {}
+    matching = Matching(layers, variables, {})
+    if levels.has_ops:
+        _OpMatcher(a, b, matching, levels.both_graphs).run()
+    return matching
+
+
+def _inverse(pairs: Mapping[Item, Item]) -> dict[Item, Item]:
+    return {second: first for first, second in pairs.items()}
+
+
+def _pair_variables(a: Operand, b: Operand, layers: Mapping[str, str]) -> dict[str, str]:
+    def look(variable: Variable) -> tuple[Hashable, ...]:
+        role = unnumbered(variable.name.rpartition("/")[2])
+        shape = variable.shape or ()
+        return variable.parameters is None, role, len(shape), variable.dtype, shape[-1:], shape
+
+    def score(x: tuple[Hashable, ...], y: tuple[Hashable, ...]) -> float:
+        same = [one == other for one, other in zip(x, y, strict=True)]
+        return sum(same) + 2 * same[1] if same[1] or (same[0] and same[2]) else 0
+
+    groups: dict[str | None, tuple[list[Variable], list[Variable]]] = defaultdict(lambda: ([], []))
+    for place, (side, in_b) in enumerate(((a, layers), (b, {n: n for n in layers.values()}))):
+        # Ops name the weight that a slot serves, so slots need no partner.
+        used = {op.variable for op in side.ops}
+        known = {op.layer for op in side.ops} - {None}
+        for variable in side.snapshot.variables:
+            layer = in_b.get(variable.layer or "")
+            if variable.name in used and (layer or variable.layer not in known):
+                groups[layer][place].append(variable)
+    align = Aligner(score, label=lambda each: each[1])
+    pairs = {}
+    for xs, ys in groups.values():
+        for i, j in align([*map(look, xs)], [*map(look, ys)]):
+            pairs[xs[i].name] = ys[j].name
+    return pairs
+
+
+class _Names:
+    """One side's paired layers, variables and ops, each under its name in B."""
+
+    def __init__(self, side: Operand, layers: Mapping[str, str], variables: Mapping[str, str]):
+        self.side, self.layers, self.variables = side, layers, variables
+        self.ops: dict[str, str] = {}
+        self.waiting = side.ops
+
+    def has_lost_its_layer(self, op: Op) -> bool:
+        return op.layer is not None and op.layer not in self.layers
+
+
+class _Look(NamedTuple):
+    kind: str
+    role: str
+    # Its name in B, or "" for a variable that the other side lacks.
+    weight: str | None
+    attrs: str | None
+    outputs: str | None
+
+
+def _likeness(x: _Look, y: _Look) -> float:
+    if x.kind != y.kind or (x.weight != y.weight and None not in (x.weight, y.weight)):
+        return 0
+    shared = 4 * (x.weight == y.weight) + 3 * (x.attrs == y.attrs) + 2 * (x.role == y.role)
+    return 1 + shared + (x.outputs == y.outputs)
+
+
+GroupKey = Callable[[_Names, Op], Hashable | None]
+
+
+class _OpMatcher:
+    """Each pass groups the ops that are left by a key, and aligns each group in its order."""
+
+    def __init__(self, a: Operand, b: Operand, matching: Matching, both_graphs: bool) -> None:
+        self._pairs, self._both_graphs = matching.ops, both_graphs
+        self._a = _Names(a, matching.layers, matching.variables)
+        self._b = _Names(
+            b, *({n: n for n in pairs.values()} for pairs in (matching.layers, matching.variables))
+        )
+        self._align = Aligner(_likeness, label=lambda look: (look.kind, look.weight))
+
+    def run(self) -> None:
+        if self._both_graphs:
+            self._align_groups(_forward_by_layer)
+            self._pair_replaced(_forward_by_layer)
+            self._align_groups(_by_forward_op)
+            self._pair_replaced(_by_forward_op)
+            self._align_groups(_by_variable)
+            self._align_groups(_by_layer)
+            # Only now are the ops paired that a backward pass recomputes or differentiates again.
+            for _ in range(_MAX_GRADIENT_ORDER):
+                paired = len(self._pairs)
+                self._align_groups(_by_forward_op)
+                self._align_groups(_by_layer)
+                if len(self._pairs) == paired:
+                    break
+            self._pair_strays()
+            self._align_groups(_runtime_by_layer)
+            self._align_groups(_runtime_by_type)
+        else:
+            self._align_groups(_timed_by_role, any_type=True)
+            self._align_groups(_timed_by_layer)
+
+    def _groups(self, key: GroupKey) -> Iterator[tuple[list[Op], list[Op]]]:
+        sides: list[dict[Hashable, list[Op]]] = [defaultdict(list), defaultdict(list)]
+        for names, groups in zip((self._a, self._b), sides, strict=True):
+            names.waiting = [op for op in names.waiting if op.name not in names.ops]
+            for op in names.waiting:
+                groups[key(names, op)].append(op)
+        for group, xs in sides[0].items():
+            if group is not None and group in sides[1]:
+                yield xs, sides[1][group]
+
+    def _pair(self, x: Op, y: Op) -> None:
+        self._pairs[x] = y
+        self._a.ops[x.name] = self._b.ops[y.name] = y.name
+
+    def _align_groups(self, key: GroupKey, any_type: bool = False) -> None:
+        for xs, ys in self._groups(key):
+            is_unedited = len(xs) == len(ys) and (
+                any_type or all(x.type == y.type for x, y in zip(xs, ys, strict=True))
+            )
+            if is_unedited:
+                for x, y in zip(xs, ys, strict=True):
+                    self._pair(x, y)
+            else:
+                for i, j in self._align(_looks(self._a, xs), _looks(self._b, ys)):
+                    self._pair(xs[i], ys[j])
+
+    def _pair_replaced(self, key: GroupKey) -> None:
+        """One op that computes, in place of one other, has changed its type: Relu to Tanh."""
+        for xs, ys in self._groups(lambda n, op: None if op.is_plumbing else key(n, op)):
+            if len(xs) == len(ys) == 1 and xs[0].type != ys[0].type:
+                self._pair(xs[0], ys[0])
+
+    def _pair_strays(self) -> None:
+        """An op that serves all layers is filed under the first, which may now be a new one."""
+        for xs, ys in self._groups(_by_plain_name):
+            for mine, theirs, flip in ((self._a, self._b, False), (self._b, self._a, True)):
+                own, other = (ys, xs) if flip else (xs, ys)
+                kept = [op for op in own if op.name not in mine.ops and _has_home(mine, op)]
+                free = [op for op in other if op.name not in theirs.ops]
+                for one, two in zip(kept, free, strict=False):
+                    self._pair(*((two, one) if flip else (one, two)))
+
+
+def _looks(names: _Names, ops: Sequence[Op]) -> list[_Look]:
+    side, looks = names.side, []
+    for op in ops:
+        traits, weight = side.traits.get(op), side.weights.get(op)
+        looks.append(
+            _Look(
+                # A trace and a capture have different types for an argument.
+                op.kind if op.kind == "argument" else side.type_of(op),
+                without_numbers("/".join(op.name.rsplit("/", 2)[-2:])),
+                names.variables.get(weight.name, "") if weight else None,
+                traits.attrs_key if traits else None,
+                traits.outputs_key if traits else None,
+            )
+        )
+    return looks
+
+
+def _has_home(names: _Names, op: Op) -> bool:
+    """Whether the other side has what this op works for."""
+    # A filtered export can name a forward op that it does not hold.
+    if op.forward_op in names.side.snapshot.ops_by_name:
+        return op.forward_op in names.ops
+    if op.variable is not None:
+        return op.variable in names.variables
+    return not names.has_lost_its_layer(op)
+
+
+def _layer_and_phase(names: _Names, op: Op) -> Hashable | None:
+    if names.has_lost_its_layer(op):
+        return None
+    return op.phase, op.layer and names.layers[op.layer]
+
+
+def _forward_by_layer(names: _Names, op: Op) -> Hashable | None:
+    return _layer_and_phase(names, op) if op.phase == "forward" and op.origin == "graph" else None
+
+
+def _by_forward_op(names: _Names, op: Op) -> Hashable | None:
+    return names.ops.get(op.forward_op) if op.forward_op and op.origin == "graph" else None
+
+
+def _by_variable(names: _Names, op: Op) -> Hashable | None:
+    if op.phase != "optimizer" or op.origin != "graph" or op.variable is None:
+        return None
+    return names.variables.get(op.variable)
+
+
+def _by_layer(names: _Names, op: Op) -> Hashable | None:
+    return _layer_and_phase(names, op) if op.origin == "graph" and _has_home(names, op) else None
+
+
+def _by_plain_name(names: _Names, op: Op) -> Hashable | None:
+    is_layers_own = op.layer is not None and f"{op.layer}/" in op.name
+    if op.origin != "graph":
+        return None
+    if op.phase == "backward" and _is_shape_arithmetic(names.side.traits[op]):
+        return op.type, unnumbered(op.name.rpartition("/")[2]), "shape"
+    if op.forward_op is not None or is_layers_own:
+        return None
+    return op.type, without_numbers(op.name)
+
+
+def _is_shape_arithmetic(traits: Traits) -> bool:
+    """TensorFlow works out a reduction's shape once, for the first gradient that needs it."""
+    return bool(traits.outputs) and all(output.dtype == "int32" for output in traits.outputs)
+
+
+def _runtime_by_layer(names: _Names, op: Op) -> Hashable | None:
+    return None if op.origin == "graph" else (op.type, _layer_and_phase(names, op))
+
+
+def _runtime_by_type(names: _Names, op: Op) -> Hashable | None:
+    """Which of several equal ops the runtime keeps, and so names its own after, is chance."""
+    return None if op.origin == "graph" else op.type
+
+
+def _timed_by_role(names: _Names, op: Op) -> Hashable | None:
+    """A profile has no layer for optimizer ops, and a weaker idea of phases, so neither counts."""
+    if op.phase == "optimizer" or op.layer is None:
+        return without_numbers(op.name)
+    if op.layer not in names.layers:
+        return None
+    return op.phase, names.layers[op.layer], without_numbers(op.name.rpartition(op.layer)[2])
+
+
+def _timed_by_layer(names: _Names, op: Op) -> Hashable | None:
+    return "loose" if op.phase == "optimizer" or op.layer is None else _layer_and_phase(names, op)

@@ -1,0 +1,79 @@
+"""One snapshot as the matching sees it."""
+
+from dataclasses import dataclass, field
+
+from tb_opgraph.comparison.levels import Levels
+from tb_opgraph.comparison.traits import TraitReader, Traits, natural_key
+from tb_opgraph.model.snapshot import Op, Snapshot, Variable, producer
+
+
+@dataclass(eq=False)
+class Operand:
+    snapshot: Snapshot
+    # Those that can be paired: first a graph's in their order, then the others by name.
+    ops: list[Op]
+    # Of the graph's ops, if both sides have a graph.
+    traits: dict[Op, Traits] = field(default_factory=dict)
+    # The variable whose size an op's work depends on.
+    weights: dict[Op, Variable] = field(default_factory=dict)
+
+    @staticmethod
+    def of(snapshot: Snapshot, levels: Levels, read: TraitReader) -> "Operand":
+        if not levels.both_graphs:
+            timed = [op for op in snapshot.ops if op.timing or not snapshot.steps]
+            return Operand(snapshot, _by_name(timed))
+        logged = [op for op in snapshot.ops if op.origin == "graph"]
+        others = _by_name([op for op in snapshot.ops if op.origin != "graph"])
+        traits = {op: read(op) for op in logged}
+        return Operand(snapshot, logged + others, traits, _weights(snapshot, logged))
+
+    def type_of(self, op: Op) -> str:
+        """Only a graph knows an op's own type; a profile has the one that it ran as."""
+        return op.type if op in self.traits else op.ran_as or op.type
+
+
+def _by_name(ops: list[Op]) -> list[Op]:
+    """A profile lists its ops in no lasting order."""
+    return sorted(ops, key=lambda op: (natural_key(op.name), op.name))
+
+
+def _weights(snapshot: Snapshot, ops: list[Op]) -> dict[Op, Variable]:
+    """A plain trace has shapes for its variables only, so they stand in for their ops' shapes."""
+    by_name = {variable.name: variable for variable in snapshot.variables}
+    handles = {variable.op for variable in snapshot.variables}
+    weights: dict[Op, Variable] = {}
+    values: dict[str, Variable] = {}
+    for op in ops:
+        touches = op.phase == "forward" or op.name in handles or op.kind == "write"
+        variable = by_name.get(op.variable) if op.variable and touches else None
+        if op.phase == "forward":
+            is_read = variable is not None
+            for tensor in op.inputs:
+                variable = variable or values.get(producer(tensor))
+            if variable and (is_read or op.is_plumbing or op.kind == "cast"):
+                values[op.name] = variable
+        if variable is not None:
+            weights[op] = variable
+    for op in ops:
+        if op.forward_op and not op.is_plumbing:
+            forward = snapshot.ops_by_name.get(op.forward_op)
+            if forward in weights:
+                weights.setdefault(op, weights[forward])
+    return weights
+
+
+def comes_first(a: Operand, b: Operand) -> bool:
+    """An order of any two snapshots. Matching in that order makes a swap mirror the result."""
+    if len(a.ops) != len(b.ops):
+        return len(a.ops) < len(b.ops)
+    for x, y in zip(a.ops, b.ops, strict=True):
+        if (one := _identity(a, x)) != (other := _identity(b, y)):
+            return repr(one) < repr(other)
+    return repr(list(a.snapshot.variables)) <= repr(list(b.snapshot.variables))
+
+
+def _identity(side: Operand, op: Op) -> tuple[object, ...]:
+    traits = side.traits.get(op)
+    details = traits and (traits.attrs_key, traits.outputs_key)
+    roles = op.origin, op.phase, op.layer, op.forward_op, op.variable
+    return op.name, side.type_of(op), *roles, tuple(op.inputs), details

@@ -1,0 +1,1 @@
+"""Which ops compute a gradient, and of which forward op."""

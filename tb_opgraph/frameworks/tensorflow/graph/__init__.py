@@ -1,0 +1,1 @@
+"""A logged graph, opened into one list of ops with their real edges."""

@@ -1,0 +1,1 @@
+"""The layer that each op serves."""

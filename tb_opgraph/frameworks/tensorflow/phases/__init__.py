@@ -1,0 +1,40 @@
+"""Phases from names, data edges and creation order together. See docs/analysis.md."""
+
+from collections import Counter
+
+from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING
+from tb_opgraph.frameworks.tensorflow.phases.backward import Pass
+from tb_opgraph.frameworks.tensorflow.phases.roles import Roles
+from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence
+from tb_opgraph.model.phase import Phase
+
+
+def assign_phases(step: StepSequence, passes: list[Pass], forward_ops: dict[int, int]) -> None:
+    flat, units = step.flat, set(step.units)
+    phases = Roles(step, passes, units.intersection(forward_ops.values())).decide()
+    for index, (op, frame) in enumerate(zip(flat.ops, flat.frame_of, strict=True)):
+        if index in units or frame.caller is None or index in step.opened:
+            op.phase = phases[index] or "other"
+        else:
+            op.phase = flat.ops[frame.caller].phase
+    for caller in sorted(step.opened, reverse=True):
+        inner = (flat.ops[i] for frame in flat.bodies[caller] for i in frame.members)
+        kinds = Counter(op.phase for op in inner if op.type not in PLUMBING)
+        # A call that holds the whole step belongs to no single part of it.
+        flat.ops[caller].phase = next(iter(kinds)) if len(kinds) == 1 else "other"
+    _place_handles(step, units)
+
+
+def _place_handles(step: StepSequence, units: set[int]) -> None:
+    """A variable is in the earliest part of the step that uses it."""
+    ops, flow = step.flat.ops, step.flow
+    uses: dict[int, set[Phase]] = {}
+    for index, variable in flow.reads.items():
+        uses.setdefault(variable, set()).add(ops[index].phase)
+    for index, variables in flow.writes.items():
+        for variable in variables:
+            uses.setdefault(variable, set()).add(ops[index].phase)
+    order: tuple[Phase, ...] = ("forward", "backward", "optimizer", "input")
+    for index, variable in flow.handles.items():
+        if index in units and ops[index].type in PLUMBING:
+            ops[index].phase = next((p for p in order if p in uses.get(variable, ())), "other")

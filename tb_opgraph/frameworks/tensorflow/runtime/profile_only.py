@@ -1,0 +1,204 @@
+"""Phase and layer of the ops that only a profile knows. Names are the weaker evidence."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from tb_opgraph.frameworks.tensorflow.gradients.created_types import can_create
+from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import (
+    GRAD_SUFFIX,
+    SYMBOLIC_SCOPE,
+    TAPE_SCOPE,
+)
+from tb_opgraph.frameworks.tensorflow.layers.scopes import ScopeLayers, join
+from tb_opgraph.frameworks.tensorflow.op_types import (
+    PLUMBING,
+    is_data_source,
+    is_fused_update,
+    is_heavy,
+    is_report,
+    is_write,
+)
+from tb_opgraph.frameworks.tensorflow.runtime.resolver import innermost_name
+from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
+from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.profile import Label
+from tb_opgraph.model.snapshot import Op
+
+_OPTIMIZER = re.compile(
+    r"(?:^|/)(?:adam(?:_?w|ax|_?weight_?decay)?|nadam|sgd|rms_?prop|ada(?:grad|delta|factor)|ftrl"
+    r"|lamb|lion|muon|momentum|gradient_?descent|\w*optimizer|clip_by_global_norm|global_norm"
+    r"|all_?reduce|update_\w*\d)(?:_\d+)?(?:/|$)",
+    re.I,
+)
+_METRIC = re.compile(r"^(metrics?|accuracy|\w*summar\w+|save|assert\w*)(_\d+)?/", re.I)
+_GRADIENT_TYPE = re.compile(r"Grad(V\d|Ex)?$|BackpropFilter")
+_JAX_TRANSFORM = re.compile(r"(?:transpose|jvp|vmap|checkpoint|remat\w*|custom_\w+)\((.*)\)$")
+# The names that TensorFlow gives to ops by default, which a tape also uses as scopes.
+_SINGLE_OP = re.compile("matmul|depthwise|mul|sub|truediv|div_no_nan|pow|transpose")
+_OP_NAME = re.compile(
+    rf"{_SINGLE_OP.pattern}|([A-Z][a-z0-9]+){{2,}}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu"
+    r"|Gelu|Equal|Einsum|Reshape|Squeeze|Tensordot|convolution|separable_conv2d|conv\d?d?_transpose"
+    r"|einsum|while|cond|batchnorm|moments|strided_slice|stateless_dropout"
+    r"|(stateless_)?random_(uniform|normal)"
+)
+# TensorFlow 1 names a copy after the op that makes its tensor.
+_COPIED_EDGE = re.compile(r"^edge_\d+_")
+_GRAPPLER_MARK = re.compile(r"(ArithmeticOptimizer|ConstantFolding)/|-\d+-[\w-]+-LayoutOptimizer$")
+# "add" can be a layer too, but not one that reads a variable.
+_READ_FOR_ADD = re.compile(r"/add(_\d+)?/(?=ReadVariableOp|Cast)")
+# A tape's scope starts the name, but for the loop or branch around it.
+_TAPE = re.compile(rf"(?:.*\b(?:while|body|cond|then|else)(?:_\d+)?/)?(?:{TAPE_SCOPE})+")
+_GRADIENT_HELPERS = ("AddN", "Fill", "zeros", "grad_ys", "Shape", "VariableShape", "ones")
+_ONEDNN = re.compile("^_Mkl(Native)?")
+_CONTAINER = re.compile(r"/(?:body|cond|then|else)/|(?:^|/)\w*PartitionedCall(?:_\d+)?/")
+
+
+class _Target(NamedTuple):
+    """What a backward op's name says that it differentiates."""
+
+    name: str
+    # False if the name may be just a scope.
+    is_op: bool
+
+
+def has_backward_names(names: Iterable[str]) -> bool:
+    return any(
+        "transpose(" in name or ("grad" in name and _forward_of(innermost_name(name)))
+        for name in names
+    )
+
+
+def apply_name_rules(ops: Sequence[Op], labels: Mapping[int, Label], model_prefix: str) -> None:
+    """`labels` are those of the ops to decide, by op index. The graph's ops serve as evidence."""
+    names = {index: _plain_name(label.name, model_prefix) for index, label in labels.items()}
+    targets = {index: found for index, name in names.items() if (found := _forward_of(name))}
+    forward = {op.name: op for op in ops if op.origin == "graph" and op.phase == "forward"}
+    differentiated = {s for t in set(targets.values()) for s in enclosing_layers(t.name)} - {""}
+    has_backward = bool(targets) or any("transpose(" in name for name in names.values())
+    for index, label in labels.items():
+        op, name = ops[index], names[index]
+        op.phase = (
+            "backward" if index in targets else _phase(name, label, differentiated, has_backward)
+        )
+        if op.phase == "forward":
+            forward.setdefault(name, op)
+    scopes = ScopeLayers(forward)
+    known = {scope for op in forward.values() for scope in enclosing_layers(op.layer)}
+    # The scope of a single op holds nothing but its constants and reads: else it is a layer.
+    with_work = {name.rpartition("/")[0] for name, op in forward.items() if op.type not in PLUMBING}
+    known.update(
+        scope for scope in with_work if _SINGLE_OP.fullmatch(unnumbered(scope.rpartition("/")[2]))
+    )
+    for index, label in labels.items():
+        op = ops[index]
+        if "(" in label.name:
+            op.layer = _jax_layer(label.name) if op.phase in ("forward", "backward") else None
+        elif op.phase == "forward":
+            layer = scopes.of(_READ_FOR_ADD.sub("/", names[index]).rpartition("/")[0])
+            op.layer = join(_caller_layer(label.name), _without_op_names(layer, known))
+            known.update(enclosing_layers(op.layer))
+    for index, target in targets.items():
+        op, partner = ops[index], forward.get(target.name)
+        if partner and (target.is_op or can_create(partner.type, _ONEDNN.sub("", op.type))):
+            op.forward_op, op.layer = partner.name, partner.layer
+        else:
+            scope = target.name.rpartition("/")[0] if target.is_op else target.name
+            op.layer = _without_op_names(scopes.of(scope), known)
+
+
+def _plain_name(name: str, model_prefix: str) -> str:
+    name = _COPIED_EDGE.sub("", name)
+    name = innermost_name(_GRAPPLER_MARK.sub("", name))
+    if model_prefix:
+        return name.removeprefix(model_prefix).replace(TAPE_SCOPE + model_prefix, TAPE_SCOPE)
+    return name
+
+
+def _forward_of(name: str) -> _Target | None:
+    """None unless the name is a backward op's."""
+    if "grad" not in name:
+        return None
+    end = 0
+    while symbolic := SYMBOLIC_SCOPE.match(name[end:]):
+        end += symbolic.end()
+    if end and (suffix := GRAD_SUFFIX.search(name, end)):
+        return _Target(name[end : suffix.start()], True)
+    if end and name[end:].startswith(_GRADIENT_HELPERS):
+        around = name[:end].removeprefix(TAPE_SCOPE).partition("gradients")[0]
+        return _Target(around.rstrip("/"), False)
+    if not (tape := _TAPE.match(name)):
+        return None
+    scope = name[tape.end() :].rpartition("/")[0]
+    # An accumulator repeats the loop's scope inside the loop's own.
+    return _Target(scope.partition("/while/")[0] if name.endswith("/accumulator") else scope, False)
+
+
+def _phase(name: str, label: Label, differentiated: set[str], has_backward: bool) -> Phase:
+    op_type, scope = label.type, name.rpartition("/")[0]
+    if label.in_dataset or is_data_source(op_type) or (label.eager and "Optional" in op_type):
+        return "input"
+    if "transpose(" in name or _GRADIENT_TYPE.search(op_type):
+        return "backward"
+    if op_type.lower().startswith(("memcpy", "memset")):
+        return "other"
+    if is_fused_update(op_type):
+        return "optimizer"
+    if label.eager or is_report(op_type):
+        return "other"
+    # A scope that has gradients is a layer, whatever it is called.
+    if "jvp(" in name or scope in differentiated or name in differentiated:
+        return "forward"
+    optimizer = _OPTIMIZER.search(name)
+    if has_backward and optimizer and name[: optimizer.end()].rstrip("/") not in differentiated:
+        return "optimizer"
+    if op_type == "ReadVariableOp" and _OP_NAME.fullmatch(unnumbered(scope)):
+        scope = ""  # the read of an op that has no scope
+    if _METRIC.match(name) or op_type in ("_Send", "_Recv", "_HostSend", "_HostRecv"):
+        return "other"
+    if scope or is_heavy(op_type):
+        return (
+            "forward" if op_type != "XlaInstruction" and not name.startswith("Func/") else "other"
+        )
+    if op_type == "AddN" and has_backward:
+        return "backward"
+    is_bookkeeping = (
+        op_type in PLUMBING or is_write(op_type) or op_type == name or "Call" in op_type
+    )
+    return "other" if has_backward or is_bookkeeping else "forward"
+
+
+def _caller_layer(name: str) -> str | None:
+    """Names start afresh in a call, so its own scope goes in front."""
+    container = _CONTAINER.search(name)
+    if container is None or "PartitionedCall" not in container[0]:
+        return None
+    return name[: container.start()] or None
+
+
+def _without_op_names(layer: str | None, known: set[str]) -> str | None:
+    """An op that was fused or never timed is not there to show that a scope is its own."""
+    for outer in enclosing_layers(layer):
+        if outer in known:
+            return outer or None
+        if not _OP_NAME.fullmatch(unnumbered(outer.rpartition("/")[2])):
+            break
+    if not layer:
+        return None
+    first, *rest = layer.split("/")
+    while rest and unnumbered(first) in ("while", "cond"):
+        first, *rest = rest
+    kept = [part for part in rest if not _OP_NAME.fullmatch(unnumbered(part))]
+    is_op = not rest and _OP_NAME.fullmatch(unnumbered(first))
+    return None if is_op else "/".join([first, *kept])
+
+
+def _jax_layer(name: str) -> str | None:
+    """ "transpose(jvp(Net))/dense/dot_general" is in the layer "Net/dense"."""
+    parts = []
+    for part in re.findall(r"(?:[^/()]|\((?:[^()]|\([^()]*\))*\))+", name)[:-1]:
+        while inner := _JAX_TRANSFORM.match(part):
+            part = inner[1]
+        if part and "(" not in part and "->" not in part:
+            parts.append(part)
+    return "/".join(parts) or None

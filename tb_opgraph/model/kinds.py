@@ -1,0 +1,44 @@
+"""What an op does, in terms that every framework shares."""
+
+from typing import Literal, get_args
+
+Framework = Literal["tensorflow", "jax", "pytorch"]
+
+PlumbingKind = Literal[
+    "constant",
+    "argument",
+    "result",
+    "identity",
+    # Several identities in one op: each output is the input at the same position.
+    "bundle",
+    "variable",
+    # Yields a stored value: a variable's, or an argument's default.
+    "read",
+    "no_op",
+]
+OpKind = Literal[
+    PlumbingKind,
+    # A matmul or a convolution, in any of its forms.
+    "matmul",
+    "cast",
+    # Changes a variable.
+    "write",
+    "call",
+    "loop",
+    "branch",
+    # Moves a tensor between devices.
+    "copy",
+    "collective",
+    # Waits for a copy or a collective that runs beside it.
+    "wait",
+    # Hands the step its batch, or is a stage of the input pipeline.
+    "data_source",
+    # Calls back into the Python interpreter.
+    "python",
+    # An instruction of a compiled program that no op of the model is known for.
+    "instruction",
+    "compute",
+]
+
+# Ops that only name, hold or pass on a value.
+PLUMBING_KINDS: frozenset[OpKind] = frozenset(get_args(PlumbingKind))

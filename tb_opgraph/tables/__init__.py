@@ -1,0 +1,1 @@
+"""Measures, filters and totals of a snapshot, for the page, the terminal and the CSV."""

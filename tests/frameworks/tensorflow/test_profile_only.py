@@ -1,0 +1,43 @@
+"""A profile alone, against what the same step's graph says."""
+
+import shutil
+
+import pytest
+
+import tb_opgraph
+from tb_opgraph.frameworks.tensorflow.op_types import is_heavy
+
+
+@pytest.mark.parametrize("kind", ["convolutions", "transformer", "clipping", "v1_optimizer"])
+def test_names_alone_place_every_matmul_and_most_of_the_rest(tf, tmp_path, kind):
+    from tests.support import steps, truth
+
+    truth.log_step(steps.STEPS[kind], tmp_path / "both")
+    shutil.copytree(tmp_path / "both" / "plugins", tmp_path / "alone" / "plugins")
+    both, alone = (tb_opgraph.load(tmp_path / name) for name in ("both", "alone"))
+    assert {(op.origin, op.evidence) for op in alone.ops} == {("profile", "name")}
+    assert "no_graph" in [finding.code for finding in alone.findings]
+    pairs = [(op, both.ops_by_name[op.name]) for op in alone.ops if op.name in both.ops_by_name]
+    heavy = [(op, right) for op, right in pairs if is_heavy(op.type)]
+    assert heavy
+    assert [(op.phase, op.layer) for op, _ in heavy] == [(r.phase, r.layer) for _, r in heavy]
+    assert sum(op.phase == right.phase for op, right in pairs) >= 0.85 * len(pairs)
+    assert all(op.forward_op in (None, right.forward_op) for op, right in pairs)
+
+
+def test_a_validation_step_in_the_same_profile_keeps_its_time_apart(tf, tmp_path):
+    from tests.support import steps, truth
+
+    model, x = steps.dense_net(), steps.normal(2, 4)
+    train = tf.function(steps.train(truth.Builder(), model, x), autograph=False)
+
+    @tf.function(autograph=False)
+    def validate():
+        return model(x)
+
+    truth.trace(tmp_path, train)
+    validate()
+    truth.profile(tmp_path, lambda: (train(), validate(), validate()))
+    tanhs = [op for op in tb_opgraph.load(tmp_path).ops if op.name.endswith("/Tanh")]
+    counts = [(op.origin, op.timing.count) for op in tanhs]
+    assert counts == [("graph", truth.STEPS), ("profile", 2 * truth.STEPS)]
