@@ -6,7 +6,7 @@ PORT ?= 6006
 # Without bytecode, every process that a test starts would compile TensorFlow anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest lint bundle check-bundle browser bench
+.PHONY: demo test test-oldest test-older-keras test-torch-jax lint bundle check-bundle browser bench
 
 ## Train small models on generated data, and open them in TensorBoard.
 demo: $(VENV)/installed
@@ -16,12 +16,21 @@ demo: $(VENV)/installed
 
 ## All tests, on the newest TensorFlow and TensorBoard.
 test: $(VENV)/installed-dev frontend/node_modules/.package-lock.json browser
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/torch_jax $(ARGS)
 
 ## Capture, analysis and the tab on TensorFlow 2.15 with Keras 2. Needs Python 3.10 or 3.11.
 test-oldest: .venv-oldest/installed frontend/node_modules/.package-lock.json browser
 	.venv-oldest/bin/pytest -n 2 --dist loadfile $(OLDEST_TESTS) $(ARGS)
 
+## Layer names and capture on Keras 3.10, with tf_keras beside it.
+test-older-keras: .venv-older-keras/installed
+	.venv-older-keras/bin/pytest -n 2 --dist loadfile $(OLDER_KERAS_TESTS) $(ARGS)
+
+## Captures of real PyTorch and JAX, with no TensorFlow installed.
+test-torch-jax: .venv-torch-jax/installed
+	.venv-torch-jax/bin/pytest -n 2 --dist loadfile tests/torch_jax $(ARGS)
+
+OLDER_KERAS_TESTS ?= tests/capture tests/frameworks/tensorflow
 OLDEST_TESTS ?= tests/capture tests/frameworks/tensorflow/test_steps.py tests/browser/test_hosting.py
 
 lint: $(VENV)/installed-dev frontend/node_modules/.package-lock.json
@@ -64,6 +73,15 @@ $(VENV)/installed-dev: $(VENV)/installed
 
 .venv-oldest/installed: setup.py
 	$(call environment,.venv-oldest,--editable '.[dev]' 'tensorflow==2.15.*' 'setuptools<80')
+
+.venv-older-keras/installed: setup.py
+	$(call environment,.venv-older-keras,--editable '.[dev]' 'tensorflow==2.19.*' 'keras==3.10.*' tf-keras)
+
+# pip, because it can be told of a CPU build of PyTorch, which is several GB smaller.
+.venv-torch-jax/installed: setup.py
+	$(PYTHON) -m venv .venv-torch-jax
+	.venv-torch-jax/bin/python -m pip install --quiet --no-compile uv 'torch==2.13.0'
+	$(call environment,.venv-torch-jax,--editable '.[dev]' jax optax keras)
 
 .venv-xprof/installed:
 	$(call environment,.venv-xprof,xprof)

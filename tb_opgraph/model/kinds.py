@@ -21,6 +21,8 @@ OpKind = Literal[
     # A matmul or a convolution, in any of its forms.
     "matmul",
     "cast",
+    # Takes rows of a table, as an embedding does. Its first input is the table.
+    "lookup",
     # Changes a variable.
     "write",
     "call",

@@ -57,8 +57,22 @@ class Step:
     wall_us: float | None
 
 
-# "dispatch": the framework is at work, such as inside a function's call or an eager op's.
-ActivityKind = Literal["input_wait", "tracing", "compiling", "dispatch", "callback"]
+ActivityKind = Literal[
+    # The step waits for its batch.
+    "input_wait",
+    # A collective whose op is not timed.
+    "collective",
+    "tracing",
+    "compiling",
+    # A compiled program runs, perhaps after its call has returned.
+    "running",
+    # A hook of the training loop, such as a Keras callback.
+    "callback",
+    # The framework is at work, as inside the call of a compiled function.
+    "dispatch",
+    # Each op that Python calls on its own. Short gaps between these are the framework's too.
+    "eager",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +85,8 @@ class Activity:
     # On the clock of the events.
     start_us: Microseconds
     duration_us: Microseconds
+    # What stands in front of its devices' names; "" unless the profile has several hosts.
+    host: str = ""
 
 
 @dataclass(slots=True)

@@ -185,8 +185,8 @@ class Snapshot:
     examples_per_step: int | None = None
     # Steps that a capture timed by a plain clock, with no profiler running.
     unprofiled_steps_us: Sequence[float] = ()
-    # Per step; they add up to the mean wall time. None where the log does not tell.
-    step_parts: Mapping[StepPart, float] | None = None
+    # One entry per profiled step; they add up to its wall time. None where the log does not tell.
+    parts_by_step: Mapping[StepPart, Microseconds] | None = None
 
     @property
     def profiled_steps(self) -> int:
@@ -195,6 +195,12 @@ class Snapshot:
     @property
     def unprofiled_step_us(self) -> float | None:
         return median(self.unprofiled_steps_us) if self.unprofiled_steps_us else None
+
+    @property
+    def step_parts(self) -> dict[StepPart, float] | None:
+        """Means per step."""
+        parts = self.parts_by_step
+        return None if parts is None else {part: float(us.mean()) for part, us in parts.items()}
 
     @cached_property
     def ops_by_name(self) -> Mapping[str, Op]:
