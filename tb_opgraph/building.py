@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tb_opgraph.frameworks.tensorflow.passes import explain_step
+from tb_opgraph.frameworks.xla.passes import explain_jax_step
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import KerasLayer, Snapshot
@@ -15,4 +16,6 @@ def build_snapshot(
     profile: Profile | None,
     keras_layers: Sequence[KerasLayer] = (),
 ) -> Snapshot:
+    if profile is not None and profile.framework == "jax":
+        return explain_jax_step(run, name, profile)
     return explain_step(run, name, logged, profile, keras_layers)

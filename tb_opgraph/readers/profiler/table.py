@@ -12,6 +12,7 @@ from tb_opgraph.model.profile import Indices, Label, Profile, Step
 from tb_opgraph.readers.profiler.events import Events, NamedSpans, concatenate
 from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, NO_STEPS, findings_of
 from tb_opgraph.readers.profiler.gpu import mark_launches, read_gpu
+from tb_opgraph.readers.profiler.hlo_framework import framework_of
 from tb_opgraph.readers.profiler.host import HostActivity, read_host
 from tb_opgraph.readers.profiler.steps import Steps, find_steps, step_at
 from tb_opgraph.readers.profiler.tpu import read_tpus
@@ -21,6 +22,7 @@ from tb_opgraph.readers.profiler.trace import HOST_DEVICE, PS_PER_US, Trace
 def profile_of(traces: list[Trace]) -> Profile:
     """Empties `traces`, so that each one's memory is freed as soon as it is read."""
     several = len(traces) > 1
+    framework = framework_of(traces[0])
     parts: list[Events] = []
     host_steps: list[Steps] = []
     findings: list[Finding] = []
@@ -54,6 +56,7 @@ def profile_of(traces: list[Trace]) -> Profile:
         self_us=events.own / PS_PER_US,
         findings=list(dict.fromkeys(findings)),
         launcher=None if events.launcher is None else events.launcher.astype(np.int32),
+        framework=framework,
     )
 
 
