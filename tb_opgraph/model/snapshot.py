@@ -80,6 +80,8 @@ class Op:
     flops: int | None = None
     output_bytes: int | None = None
     peak_memory_bytes: int | None = None
+    # In one step: each turn of a loop counts, and an op that never runs has 0.
+    step_flops: int | None = None
 
     @property
     def is_plumbing(self) -> bool:

@@ -1,8 +1,9 @@
-"""Counts and lists, as messages give them."""
+"""Counts, lists and times, as messages give them."""
 
 from collections.abc import Sequence
 
 _LISTED = 5
+_UNITS = ((1e6, "s"), (1e3, "ms"), (1.0, "µs"))
 
 
 def listed(names: Sequence[str]) -> str:
@@ -12,3 +13,10 @@ def listed(names: Sequence[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def rough_time(microseconds: float) -> str:
+    """With the two or three digits that a sentence can bear: "40 ms", "2.5 ms", "310 µs"."""
+    scale, unit = next(((s, u) for s, u in _UNITS if abs(microseconds) >= s), _UNITS[-1])
+    value = microseconds / scale
+    return f"{value:,.{1 if abs(value) < 9.95 and scale > 1 else 0}f} {unit}"
