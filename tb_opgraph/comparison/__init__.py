@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from tb_opgraph.comparison import noise
 from tb_opgraph.comparison.levels import RECORD_BOTH, Levels, Support, choose_levels
 from tb_opgraph.comparison.matching import match
+from tb_opgraph.comparison.rows import RowMaker
 from tb_opgraph.comparison.sides import Operand
-from tb_opgraph.comparison.tables import Tables
 from tb_opgraph.comparison.times import op_times, wall_times
 from tb_opgraph.comparison.traits import TraitReader
 from tb_opgraph.comparison.wording import summary
@@ -29,7 +29,7 @@ def compare_snapshots(a: Snapshot, b: Snapshot) -> Comparison:
     levels = choose_levels(Support.of(a), Support.of(b))
     read = TraitReader()
     first, second = Operand.of(a, levels, read), Operand.of(b, levels, read)
-    tables = Tables(first, second, match(first, second, levels), levels)
+    rows = RowMaker(first, second, match(first, second, levels), levels)
     comparison = Comparison(
         a=_side(a),
         b=_side(b),
@@ -37,15 +37,15 @@ def compare_snapshots(a: Snapshot, b: Snapshot) -> Comparison:
         time_level=levels.time,
         op_time=noise.time_change(op_times(a), op_times(b), noise.WHOLE_STEP),
         wall_time=noise.time_change(wall_times(a), wall_times(b), noise.WHOLE_STEP),
-        phases=tables.phases(),
-        layers=tables.layers(),
-        blocks=tables.blocks(),
-        op_types=tables.op_types(),
-        devices=tables.devices(),
-        ops=tables.ops(),
+        phases=rows.phases(),
+        layers=rows.layers(),
+        blocks=rows.blocks(),
+        op_types=rows.op_types(),
+        devices=rows.devices(),
+        ops=rows.ops(),
         findings=[],
     )
-    drift = tables.drift.factor if tables.drift else 1.0
+    drift = rows.drift.factor if rows.drift else 1.0
     comparison.findings = [*levels.findings, *_caveats(comparison, levels, drift)]
     comparison.summary = summary(comparison)
     return comparison

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tb_opgraph.comparison.outlines import Outline
+from tb_opgraph.comparison.layer_sketches import LayerSketch
 from tb_opgraph.comparison.sequences import Aligner
 
 Bag = frozenset[tuple[Hashable, int]]
@@ -24,7 +24,7 @@ class _Look(NamedTuple):
     links: Bag
 
 
-def _look(layer: Outline) -> _Look:
+def _look(layer: LayerSketch) -> _Look:
     work, sizes, links = (frozenset(bag.items()) for bag in (layer.work, layer.sizes, layer.links))
     return _Look(layer.stem, bool(layer.children), work, sizes, links)
 
@@ -37,7 +37,7 @@ def _overlap(one: Bag, other: Bag) -> float:
     return (first & second).total() / (first | second).total()
 
 
-def pair_layers(a: Mapping[str, Outline], b: Mapping[str, Outline]) -> dict[str, str]:
+def pair_layers(a: Mapping[str, LayerSketch], b: Mapping[str, LayerSketch]) -> dict[str, str]:
     """From the outside in: siblings are aligned by what they do, and then what they hold."""
     looks = {layer: _look(layer) for side in (a, b) for layer in side.values()}
     overlap = cache(_overlap)
@@ -57,7 +57,9 @@ def pair_layers(a: Mapping[str, Outline], b: Mapping[str, Outline]) -> dict[str,
     )
     align_many: Aligner[_Look] = Aligner(likeness, label=lambda look: look.stem)
 
-    def pair_siblings(xs: Sequence[Outline], ys: Sequence[Outline]) -> list[tuple[int, int]]:
+    def pair_siblings(
+        xs: Sequence[LayerSketch], ys: Sequence[LayerSketch]
+    ) -> list[tuple[int, int]]:
         x_looks, y_looks = [looks[x] for x in xs], [looks[y] for y in ys]
         if x_looks == y_looks:
             return [(index, index) for index in range(len(xs))]
@@ -68,7 +70,7 @@ def pair_layers(a: Mapping[str, Outline], b: Mapping[str, Outline]) -> dict[str,
     pairs: dict[str, str] = {}
     taken: set[str] = set()
 
-    def descend(x: Outline, y: Outline) -> None:
+    def descend(x: LayerSketch, y: LayerSketch) -> None:
         parents = [(x, y)]
         while parents:
             x, y = parents.pop()
@@ -84,7 +86,7 @@ def pair_layers(a: Mapping[str, Outline], b: Mapping[str, Outline]) -> dict[str,
 
     descend(a[""], b[""])
     # What is left and looks just the same has changed places, or gone into another block.
-    left: dict[_Look, deque[Outline]] = defaultdict(deque)
+    left: dict[_Look, deque[LayerSketch]] = defaultdict(deque)
     for y in b.values():
         left[looks[y]._replace(links=frozenset())].append(y)
     for x in a.values():
@@ -97,7 +99,9 @@ def pair_layers(a: Mapping[str, Outline], b: Mapping[str, Outline]) -> dict[str,
     return pairs
 
 
-def _uniquely_named(xs: Sequence[Outline], ys: Sequence[Outline]) -> list[tuple[Outline, Outline]]:
+def _uniquely_named(
+    xs: Sequence[LayerSketch], ys: Sequence[LayerSketch]
+) -> list[tuple[LayerSketch, LayerSketch]]:
     """Siblings that are the only ones with their stem on each side, and share some work."""
     in_x, in_y = Counter(x.stem for x in xs), Counter(y.stem for y in ys)
     by_stem = {y.stem: y for y in ys}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from tb_opgraph.comparison.layer_pairs import pair_layers
+from tb_opgraph.comparison.layer_sketches import sketch_layers
 from tb_opgraph.comparison.levels import Levels
-from tb_opgraph.comparison.outlines import outline_layers
 from tb_opgraph.comparison.sequences import Aligner
 from tb_opgraph.comparison.sides import Operand, comes_first
 from tb_opgraph.comparison.traits import Traits, without_numbers
@@ -36,7 +36,7 @@ def match(a: Operand, b: Operand, levels: Levels) -> Matching:
         return Matching({}, {}, {})
     layers = pair_layers(
         *(
-            outline_layers(side.ops, side.snapshot.variables, side.traits, levels.both_graphs)
+            sketch_layers(side.ops, side.snapshot.variables, side.traits, levels.both_graphs)
             for side in (a, b)
         )
     )

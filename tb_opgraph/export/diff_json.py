@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from tb_opgraph.comparison.columns import time_record
 from tb_opgraph.model.comparison import (
     DIFF_FORMAT,
     DIFF_VERSION,
@@ -12,7 +13,6 @@ from tb_opgraph.model.comparison import (
     Comparison,
     GroupRow,
     OpRow,
-    TimeChange,
 )
 
 
@@ -40,19 +40,6 @@ def head_record(comparison: Comparison) -> dict[str, Any]:
             {"code": f.code, "message": f.message, "fix": f.fix, "severity": f.severity}
             for f in comparison.findings
         ],
-    }
-
-
-def time_record(time: TimeChange) -> dict[str, Any]:
-    percent = time.percent
-    return {
-        "a_us": time.a_us,
-        "b_us": time.b_us,
-        "delta_us": time.delta_us,
-        "delta_percent": None if percent is None else round(percent, 2),
-        "a_stdev_us": time.a_stdev_us,
-        "b_stdev_us": time.b_stdev_us,
-        "verdict": time.verdict,
     }
 
 

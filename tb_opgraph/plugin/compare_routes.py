@@ -6,12 +6,13 @@ from itertools import compress
 from typing import Any
 
 from tb_opgraph.comparing import compare
+from tb_opgraph.comparison.all_runs import side_by_side
+from tb_opgraph.comparison.columns import columns_of, sorted_by
 from tb_opgraph.comparison.wording import describe
 from tb_opgraph.export.diff_csv import diff_csv_chunks
-from tb_opgraph.export.diff_json import diff_json_chunks, head_record, row_record, time_record
+from tb_opgraph.export.diff_json import diff_json_chunks, head_record, row_record
 from tb_opgraph.model.comparison import TABLES, Comparison, GroupRow, OpRow, Row
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.phase import PHASES
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.plugin.derived import per_snapshot
 from tb_opgraph.plugin.export_route import file_name
@@ -21,16 +22,6 @@ from tb_opgraph.plugin.search import matching
 MAX_ROWS = 500
 MAX_RUNS = 12
 WRITERS = {"json": diff_json_chunks, "csv": diff_csv_chunks}
-_SORTS: dict[str, Callable[[Row], Any]] = {
-    "a": lambda row: row.a,
-    "b": lambda row: row.b,
-    "status": lambda row: row.status,
-    "a_us": lambda row: row.time.a_us,
-    "b_us": lambda row: row.time.b_us,
-    "delta_us": lambda row: row.time.delta_us,
-    "delta_percent": lambda row: row.time.percent,
-    "verdict": lambda row: row.time.verdict,
-}
 
 
 @per_snapshot
@@ -81,7 +72,10 @@ def overview(query: Query) -> object:
 
 def rows(query: Query) -> object:
     table = query.choice("table", TABLES) or "layers"
-    sort, descending = query.choice("sort", _SORTS), query.flag("descending")
+    sort, descending = (
+        query.choice("sort", [column.key for column in columns_of(table)]),
+        query.flag("descending"),
+    )
     offset, limit = query.integer("offset") or 0, query.integer("limit", MAX_ROWS) or MAX_ROWS
     chosen: Sequence[OpRow | GroupRow] = _comparison(query).table(table)
     if query.flag("changes_only"):
@@ -89,10 +83,7 @@ def rows(query: Query) -> object:
     if query.optional("q"):
         chosen = _searched(chosen, query)
     if sort:
-        value = _SORTS[sort]
-        known = [row for row in chosen if value(row) is not None]
-        unknown = [row for row in chosen if value(row) is None]
-        chosen = sorted(known, key=value, reverse=descending) + unknown
+        chosen = sorted_by(chosen, sort, descending)
     return {
         "table": table,
         "row_count": len(chosen),
@@ -154,39 +145,9 @@ def many(query: Query) -> object:
         # One at a time: all of them together may not fit the cache.
         others = (query.logdir.snapshot(run) for run in more)
         baseline = weakref.ref(a)
-        return _side_by_side([_against(b, baseline), *(_against(s, baseline) for s in others)])
+        return side_by_side([_against(b, baseline), *(_against(s, baseline) for s in others)])
 
     return query.loader.read(("compare_many", id(a), id(b), *more), "Comparing", read)
-
-
-def _side_by_side(comparisons: Sequence[Comparison]) -> dict[str, Any]:
-    def merged(tables: list[Sequence[GroupRow]]) -> list[dict[str, Any]]:
-        lines: dict[tuple[str | None, str | None], dict[str, Any]] = {}
-        for column, table in enumerate(tables):
-            for row in table:
-                key = (row.a, None) if row.a else (None, row.b)
-                empty = {"name": row.a or row.b, "a_us": None, "cells": [None] * len(tables)}
-                line = lines.setdefault(key, empty)
-                line["cells"][column] = {"status": row.status, "time": time_record(row.time)}
-                line["a_us"] = line["a_us"] or row.time.a_us
-        return list(lines.values())
-
-    def largest_change(line: dict[str, Any]) -> float:
-        return max(abs(cell["time"]["delta_us"] or 0) for cell in line["cells"] if cell)
-
-    def whole(name: str, measure: str) -> dict[str, Any]:
-        times = [getattr(each, measure) for each in comparisons]
-        cells = [{"status": "same", "time": time_record(time)} for time in times]
-        return {"name": name, "a_us": times[0].a_us, "cells": cells}
-
-    phases = merged([each.phases for each in comparisons])
-    layers = sorted(merged([each.layers for each in comparisons]), key=largest_change, reverse=True)
-    return {
-        "runs": [{"run": each.b.run, "summary": each.summary} for each in comparisons],
-        "whole": [whole("Wall time", "wall_time"), whole("Op time", "op_time")],
-        "phases": sorted(phases, key=lambda line: PHASES.index(line["name"])),
-        "layers": layers,
-    }
 
 
 def download(query: Query) -> object:

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+from tb_opgraph.comparison.columns import COLUMNS
 from tb_opgraph.comparison.wording import LEVEL_NAMES, describe
 from tb_opgraph.model.comparison import Comparison, Row, Side, TimeChange
 from tb_opgraph.model.wording import counted
 from tb_opgraph.terminal.text import UNKNOWN, duration, findings_text, safe, table
 
 _TOP = 10
-_TIME_HEADER = ("A", "B", "Change", "%", "Verdict")
+_TIME_KEYS = ("a_us", "b_us", "delta_us", "delta_percent", "verdict")
+_TIME_HEADER = [COLUMNS[key].label for key in _TIME_KEYS]
 
 
 def diff_text(comparison: Comparison, path_a: str, path_b: str) -> str:

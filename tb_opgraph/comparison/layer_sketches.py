@@ -10,11 +10,11 @@ from tb_opgraph.model.snapshot import Op, Variable, producer
 
 
 @dataclass(eq=False, slots=True)
-class Outline:
+class LayerSketch:
     """The counters include the layers inside. The root's name is ""."""
 
     name: str
-    children: list["Outline"] = field(default_factory=list)
+    children: list["LayerSketch"] = field(default_factory=list)
     # Types of the forward ops that compute.
     work: Counter[Hashable] = field(default_factory=Counter)
     # Shapes of variables, and attributes and outputs of those ops.
@@ -31,15 +31,15 @@ class Outline:
         return without_numbers(self.last_name)
 
 
-def outline_layers(
+def sketch_layers(
     ops: Sequence[Op],
     variables: Sequence[Variable],
     traits: dict[Op, Traits],
     has_edges: bool,
-) -> dict[str, Outline]:
+) -> dict[str, LayerSketch]:
     """Without edges, siblings are sorted by name, which keeps the order within one class."""
-    layers = {"": Outline("")}
-    paths: dict[str, list[Outline]] = {}
+    layers = {"": LayerSketch("")}
+    paths: dict[str, list[LayerSketch]] = {}
     names = {op.layer: None for op in ops if op.layer}
     for name in [*_in_data_order(ops), *names] if has_edges else sorted(names, key=natural_key):
         if name not in paths:
@@ -63,7 +63,7 @@ def outline_layers(
     return layers
 
 
-def _add_links(ops: Sequence[Op], paths: dict[str, list[Outline]]) -> None:
+def _add_links(ops: Sequence[Op], paths: dict[str, list[LayerSketch]]) -> None:
     forward = {op.name: op for op in ops if op.phase in ("forward", "input") and not op.variable}
     for op in forward.values():
         for place, tensor in enumerate(op.inputs):
@@ -84,11 +84,11 @@ def _op_role(op: Op) -> str:
     return without_numbers(op.name.rpartition("/")[2])
 
 
-def _add_path(layers: dict[str, Outline], name: str) -> list[Outline]:
+def _add_path(layers: dict[str, LayerSketch], name: str) -> list[LayerSketch]:
     path = [layers[""]]
     for scope in list(enclosing_layers(name))[-2::-1]:
         if scope not in layers:
-            layers[scope] = Outline(scope)
+            layers[scope] = LayerSketch(scope)
             path[-1].children.append(layers[scope])
         path.append(layers[scope])
     return path[1:]

@@ -41,7 +41,7 @@ def by_largest_change(rows: Iterable[AnyRow]) -> list[AnyRow]:
     return sorted(rows, key=rank)
 
 
-class Tables:
+class RowMaker:
     def __init__(self, a: Operand, b: Operand, matching: Matching, levels: Levels) -> None:
         self._a, self._b, self._matching, self._levels = a, b, matching, levels
         self._clock = Clock(a.snapshot, b.snapshot, levels.time is not None)
