@@ -1,0 +1,189 @@
+"""Memory: the lifetimes that a framework hands over, and what `analysis.memory` makes of them."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tb_opgraph.model.phase import Phase
+
+Bytes = NDArray[np.int64]
+Moments = NDArray[np.float64]
+Shape = tuple[int | None, ...]
+
+# "held": made by the forward pass and still needed by the backward pass.
+# "gradients": made by the backward pass. "other": the batch, short-lived results, scratch space.
+Holder = Literal["weights", "optimizer", "held", "gradients", "other"]
+HOLDERS: tuple[Holder, ...] = get_args(Holder)
+# "allocator": its events, in time. "compiler": a compiled program's plan of its buffers, and
+# "shapes": an estimate from the graph, both in the order of the ops.
+Basis = Literal["allocator", "compiler", "shapes"]
+
+
+class Tensor(NamedTuple):
+    """What a block of memory is for. The analysis infers a holder, layer or growth that is None."""
+
+    # The name of the op that made it, or of the variable.
+    name: str | None = None
+    dtype: str | None = None
+    shape: Shape | None = None
+    holder: Holder | None = None
+    layer: str | None = None
+    # Whether its size is in proportion to the batch.
+    grows: bool | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Lifetimes:
+    """The blocks of one device's memory. Columns of equal length, one row per block."""
+
+    device: str
+    basis: Basis
+    tensors: Sequence[Tensor]
+    # An index into `tensors`.
+    tensor: NDArray[np.int32]
+    size_bytes: Bytes
+    # For an allocator, microseconds on the clock of the profile's events, over all steps. Else
+    # places in the step. -inf: it was there before. inf: it is never freed.
+    start: Moments
+    end: Moments
+    # What an allocator held before its first event. That includes the rows that start at -inf.
+    initial_bytes: int | None = None
+    capacity_bytes: int | None = None
+    # The examples in one batch on this device, if not `Snapshot.examples_per_step`.
+    batch: int | None = None
+    # Sentences on what these figures leave out or assume.
+    caveats: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class LiveTensor:
+    """Blocks of one op and shape that are alive at the peak. A loop stacks up several."""
+
+    name: str | None
+    # None if no op of the snapshot is known for it.
+    op: str | None
+    layer: str | None
+    phase: Phase | None
+    holder: Holder
+    dtype: str | None
+    shape: Shape | None
+    count: int
+    # Of all `count` blocks.
+    size_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class LayerMemory:
+    """With the layers inside it."""
+
+    held_for_backward_bytes: int
+    at_peak_bytes: Mapping[Holder, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Curve:
+    """Memory over the fullest step, thinned to its high points. Columns of equal length."""
+
+    # For an allocator, microseconds into the step. Else places in the step.
+    at: Sequence[float] = ()
+    size_bytes: Mapping[Holder, Sequence[int]] = field(default_factory=dict)
+    # The op that allocated last.
+    op: Sequence[str | None] = ()
+    phase: Sequence[Phase | None] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Growth:
+    """One moment of the step, which needs `fixed_bytes + batch * bytes_per_example`."""
+
+    fixed_bytes: int
+    bytes_per_example: float
+
+
+@dataclass(frozen=True, slots=True)
+class Recomputation:
+    """A layer that holds much for little compute."""
+
+    layer: str
+    held_bytes: int
+    # What is freed: it must still hold its input.
+    saves_bytes: int
+    # Its forward pass, which would run twice: per step, and as a share of the step's op time or,
+    # without timing, of its FLOPs.
+    forward_us: float | None
+    step_share: float
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceMemory:
+    """What the log does not say is None."""
+
+    device: str
+    basis: Basis
+    peak_bytes: int
+    weights_bytes: int | None = None
+    optimizer_bytes: int | None = None
+    held_for_backward_bytes: int | None = None
+    bytes_per_example: int | None = None
+    batch: int | None = None
+    capacity_bytes: int | None = None
+    # The name of the profiled step with the peak.
+    step: str | None = None
+    at_peak_bytes: Mapping[Holder, int] = field(default_factory=dict)
+    curve: Curve = Curve()
+    # The largest first.
+    tensors: Sequence[LiveTensor] = ()
+    # By name; the root is "".
+    layers: Mapping[str, LayerMemory] = field(default_factory=dict)
+    # The moments that are the peak at some batch size.
+    growth: Sequence[Growth] = ()
+    recomputations: Sequence[Recomputation] = ()
+    caveats: Sequence[str] = ()
+    # By op name: what it holds for the backward pass, and the most that one run of it allocated.
+    op_held_bytes: Mapping[str, int] = field(default_factory=dict)
+    op_peak_bytes: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def measured(self) -> bool:
+        return self.basis != "shapes"
+
+    def largest_batch(self, capacity_bytes: int) -> int | None:
+        """0 if not even one example fits. None if it is not known what grows with the batch."""
+        if not any(moment.bytes_per_example for moment in self.growth):
+            return None
+        if any(moment.fixed_bytes > capacity_bytes for moment in self.growth):
+            return 0
+        return min(
+            int((capacity_bytes - moment.fixed_bytes) / moment.bytes_per_example)
+            for moment in self.growth
+            if moment.bytes_per_example
+        )
+
+
+class DeferredMemory:
+    """Works memory out once, on first use, so that a snapshot's first view does not wait."""
+
+    def __init__(self, work: Callable[[], Sequence[DeviceMemory]] = tuple) -> None:
+        self._work: Callable[[], Sequence[DeviceMemory]] | None = work
+        self._result: Sequence[DeviceMemory] = ()
+        self._lock = threading.Lock()
+
+    def __call__(self) -> Sequence[DeviceMemory]:
+        with self._lock:
+            if self._work is not None:
+                self._result, self._work = self._work(), None
+            return self._result
+
+
+def held_by_layer(memory: Sequence[DeviceMemory]) -> dict[str, int] | None:
+    """Over all devices, with the layers inside. None if unknown; else a missing layer holds 0."""
+    known = [each for each in memory if each.held_for_backward_bytes is not None]
+    held: dict[str, int] = {}
+    for device in known:
+        for name, layer in device.layers.items():
+            held[name] = held.get(name, 0) + layer.held_for_backward_bytes
+    return held if known else None
