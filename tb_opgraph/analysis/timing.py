@@ -28,10 +28,18 @@ class Measured:
     replicas: list[Op]
 
 
-def apply_timing(profile: Profile, ops: Sequence[Op], op_of_label: Indices) -> Measured:
-    """Set `timing`, `device` and `peak_memory_bytes` of each op that a label belongs to."""
+def apply_timing(
+    profile: Profile, ops: Sequence[Op], op_of_label: Indices, *, several_cpus: bool = False
+) -> Measured:
+    """Set `timing`, `device` and `peak_memory_bytes` of each op that a label belongs to.
+
+    With `several_cpus`, a host thread does not tell an op's device, so it places no op.
+    """
     sources, names, device = _placed_sources(profile, ops, op_of_label)
-    replicas = _split_by_device(sources, names, device, ops)
+    placed, replicas = _split_by_device(sources, names, device, ops)
+    for index, name in placed.items():
+        if not several_cpus or ops[index].device or is_accelerator(name):
+            ops[index].device = name
     ops = [*ops, *replicas]
     event = sources.of_event
     timeline = Timeline.of(profile, sources.op.astype(np.int32)[event], sources.is_launch[event])
@@ -83,14 +91,12 @@ def _fullest_name(measured: str, placed: Sequence[str]) -> str:
 
 def _split_by_device(
     sources: Sources, names: Sequence[str], device: Indices, ops: Sequence[Op]
-) -> list[Op]:
-    """Give each op its device, and move its events on other devices to replicas."""
+) -> tuple[dict[int, str], list[Op]]:
+    """Each op's device, and the replicas to which its events on other devices move."""
     if len(names) == 1:
-        for index in sources.op.tolist():
-            ops[index].device = names[0]
-        return []
+        return dict.fromkeys(sources.op.tolist(), names[0]), []
     rows: dict[tuple[int, int], int] = {}
-    placed: set[int] = set()
+    placed: dict[int, str] = {}
     replicas: list[Op] = []
     taken: set[str] = set()
     order = np.lexsort((device, sources.is_launch))
@@ -99,8 +105,7 @@ def _split_by_device(
     for index, number, is_launch in zip(*columns, strict=True):
         op, key = ops[index], (index, number)
         if index not in placed:
-            placed.add(index)
-            rows[key], op.device = index, names[number]
+            rows[key], placed[index] = index, names[number]
         elif key not in rows and not is_launch:
             taken = taken or {each.name for each in ops}
             name = f"{op.name}@{short_device(names[number]).replace('/', ' ')}"
@@ -111,7 +116,7 @@ def _split_by_device(
             replicas.append(replace(op, name=name, device=names[number]))
         owners.append(rows.get(key, index))
     sources.op[order] = owners
-    return replicas
+    return placed, replicas
 
 
 def _set_peak_memory(profile: Profile, ops: Sequence[Op], sources: Sources) -> None:
