@@ -1,6 +1,6 @@
 """The one table of op events that every timing format becomes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.kinds import Framework
+from tb_opgraph.model.memory import Lifetimes
 
 Indices = NDArray[np.int32]
 Microseconds = NDArray[np.float64]
@@ -114,6 +115,8 @@ class Profile:
     peak_memory_bytes: Mapping[int, int] = field(default_factory=dict)
     framework: Framework = "tensorflow"
     activities: Sequence[Activity] = ()
+    # Decodes the allocators' events. Tensors are named as the runtime named their ops.
+    allocations: Callable[[], Sequence[Lifetimes]] = tuple
 
 
 @dataclass(frozen=True, slots=True)

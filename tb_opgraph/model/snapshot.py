@@ -1,7 +1,7 @@
 """The analysed step that the page, the command line and the Python API all show."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from tb_opgraph.model.capture import Source
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
 from tb_opgraph.model.kinds import PLUMBING_KINDS, Framework, OpKind
+from tb_opgraph.model.memory import DeferredMemory, DeviceMemory
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.profile import Indices, Lane, Microseconds, Profile, Step
 from tb_opgraph.model.step_parts import StepPart
@@ -79,6 +80,7 @@ class Op:
     # Of one run of the op.
     flops: int | None = None
     output_bytes: int | None = None
+    # As step stats or an export state it. `Snapshot.op_peak_bytes` adds the allocator's.
     peak_memory_bytes: int | None = None
     # In one step: each turn of a loop counts, and an op that never runs has 0.
     step_flops: int | None = None
@@ -189,6 +191,20 @@ class Snapshot:
     unprofiled_steps_us: Sequence[float] = ()
     # One entry per profiled step; they add up to its wall time. None where the log does not tell.
     parts_by_step: Mapping[StepPart, Microseconds] | None = None
+    deferred_memory: DeferredMemory = field(default_factory=DeferredMemory)
+
+    @property
+    def memory(self) -> Sequence[DeviceMemory]:
+        """One for each device, the fullest first. Worked out on first use."""
+        return self.deferred_memory()
+
+    @cached_property
+    def op_peak_bytes(self) -> Mapping[str, int]:
+        """By op name: the most memory that one run of it allocated, where that was measured."""
+        peaks = {op.name: size for op in self.ops if (size := op.peak_memory_bytes) is not None}
+        for device in reversed(self.memory):
+            peaks.update(device.op_peak_bytes)
+        return peaks
 
     @property
     def profiled_steps(self) -> int:
