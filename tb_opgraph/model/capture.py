@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from tb_opgraph.model.phase import Phase
 
@@ -14,6 +15,17 @@ EAGER_ATTR = "_opgraph_eager"
 
 # The key of `CaptureNotes.nodes` for the nodes that are in no function.
 TOP_LEVEL = ""
+
+# The spans that a capture adds to a profile. A step has the stat `step_num`, and holds the others.
+STEP_SPAN = "opgraph_step"
+FETCH_SPAN = "opgraph_fetch"
+# A Keras callback's batch hook. The stat `name` is the callback's class.
+CALLBACK_SPAN = "opgraph_callback"
+# The capture waits for an accelerator that runs behind, at the end of a run of steps.
+WAIT_SPAN = "opgraph_wait"
+
+# None for a size that is not known.
+NotedShape = tuple[int | None, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +57,69 @@ class VariableNote:
     node: str | None
     trainable: bool | None
     dtype: str | None
-    shape: tuple[int | None, ...] | None
+    shape: NotedShape | None
     # The second or a later copy of a mirrored variable: it adds no parameters.
     is_replica: bool = False
+    # The path of the layer that owns it. None for an optimizer's or a metric's state.
+    layer: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LayerNote:
+    """A model or a layer, as the model itself knows it."""
+
+    # The real names from the outermost model down, joined by "/".
+    path: str
+    # The name of its class.
+    type: str
+    # How often a Functional or Sequential parent calls it.
+    calls: int | None = None
+    # Where a subclassed parent keeps it: "encoder", or "blocks[2]".
+    attribute: str | None = None
+    # The type that it computes in.
+    dtype: str | None = None
+    # Where the model declares them, mostly without a batch size.
+    output_shapes: Sequence[NotedShape] = ()
+    trainable: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RetraceNote:
+    """A function that was traced again after the warm-up."""
+
+    function: str
+    # The parameter that differed between two traces.
+    argument: str | None = None
+    # What of it differed: "value" (of a Python object), "shape", "dtype" or "structure".
+    # "function" says that the function itself was made anew.
+    change: str | None = None
+    # Where the function is defined.
+    source: Source | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class InputFunctionNote:
+    """A function of the user's that the input pipeline runs."""
+
+    # As the profile names its stage: "Map", "ParallelMapV2", "Filter", "Generator".
+    stage: str
+    source: Source | None = None
+    # It calls Python for each element.
+    runs_python: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class OutOfMemoryNote:
+    """The allocation that failed, as far as the error tells."""
+
+    # The node that asked, and its function as a key of `CaptureNotes.nodes`.
+    node: str | None = None
+    function: str = TOP_LEVEL
+    op_type: str | None = None
+    device: str | None = None
+    shape: NotedShape | None = None
+    dtype: str | None = None
+    requested_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,3 +133,30 @@ class CaptureNotes:
     eager: bool = False
     # Of a step that calls one function: that function. Its body is at the top level.
     function: str | None = None
+    # "tensorflow", "pytorch" or "jax".
+    framework: str = "tensorflow"
+    # Outer ones first.
+    layers: Sequence[LayerNote] = ()
+    # The mean of the timed steps: their batch, times the batches in one step.
+    examples_per_step: float | None = None
+    # Keras' `steps_per_execution`.
+    batches_per_step: int = 1
+    # Steps after the timed ones, by a plain clock with no profiler, in order.
+    unprofiled_steps_us: Sequence[float] = ()
+    # The part of each of them that fetched the batch. Empty where no fetch was seen.
+    unprofiled_fetches_us: Sequence[float] = ()
+    # The profiler was told to leave no op out, so an op without time never ran.
+    all_ops_traced: bool = False
+    # The timed steps differed in their shapes. A size that they did not share is unknown, ...
+    shapes_varied: bool = False
+    # ... unless only some batches were short, as an epoch's last is. The shapes are then a full
+    # batch's, and the mean timed step had this share of its examples.
+    timed_batch_share: float = 1.0
+    retraces: Sequence[RetraceNote] = ()
+    # From the source of the data to the step.
+    input_functions: Sequence[InputFunctionNote] = ()
+    out_of_memory: OutOfMemoryNote | None = None
+    # Of several workers that train together, the number of the one that wrote these notes.
+    worker: int | None = None
+    # What only one framework logs, as plain JSON values. That framework's reader checks it.
+    details: Mapping[str, Any] = field(default_factory=dict)

@@ -83,7 +83,7 @@ def test_a_newer_version_asks_for_an_upgrade():
         (b'{"version": true}', "version is not a whole number"),
         (b'{"version": 0}', "no version 0"),
         (b'{"version": 1, "nodes": {"": {"a": {"source": -1}}}}', "no source -1"),
-        (b'{"version": 1, "variables": [{"name": "v", "shape": [-1]}]}', "size in a shape"),
+        (b'{"version": 1, "variables": [{"name": "v", "shape": [-1]}]}', "size is neither"),
     ],
     ids=range(9),
 )

@@ -1,0 +1,149 @@
+"""What a framework's folder gives the capture, which itself imports no framework.
+
+`capture/<name>/__init__.py` has `open_framework(*, sources: bool, fit: KerasFit | None)`, which
+returns a `Framework`. Any method may raise: the user gets one warning, and training goes on.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, Literal, Protocol, TypeVar
+
+from tb_opgraph.model.capture import CaptureNotes
+
+# How a step's span ended.
+# - "whole": the next step began.
+# - "last": it is whole too, but validation, an epoch's end or the profile's end follows.
+# - "cancelled": it found no batch, so it is no step.
+# - "broken": by `break` or an exception, at a point that is not known.
+Ending = Literal["whole", "last", "cancelled", "broken"]
+
+
+class NoStepError(Exception):
+    """What was watched is not one step of training. The message is for the user."""
+
+
+class ProfilerBusyError(Exception):
+    """The process's one profiler is in use. The capture tries again at the next step."""
+
+
+@dataclass(frozen=True, slots=True)
+class KerasFit:
+    """Of a capture by `Callback`."""
+
+    model: Any
+    # From `on_train_begin` outwards. Read what is needed at once, and keep none of them.
+    frames: Sequence[FrameType]
+
+
+class WatchedStep(Protocol):
+    @property
+    def work(self) -> int:
+        """About how many ops it ran, without those of the fetch."""
+
+    @property
+    def ran_model(self) -> bool:
+        """It ran a backward pass or a compiled function, which no mere loader of data does."""
+
+    @property
+    def has_set_up(self) -> bool:
+        """It traced, compiled or made variables, so the steps that follow may be unlike it."""
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        """Of the ops and functions that it ran. A step with more kinds is the better one to log."""
+
+    @property
+    def batch_size(self) -> int:
+        """Where the step fetched its batch by itself, or else 0."""
+
+    def fingerprint(self, *, shapes: bool) -> int:
+        """Equal for steps that run the same ops on the same variables."""
+
+
+Step = TypeVar("Step", bound=WatchedStep)
+Step_co = TypeVar("Step_co", bound=WatchedStep, covariant=True)
+
+
+class Watcher(Protocol[Step_co]):
+    """Notes what one step runs. Several frameworks may watch the same step."""
+
+    # Set while the loop fetches its batch.
+    is_fetching: bool
+
+    def stop(self) -> Step_co | None:
+        """None if nothing of this framework ran."""
+
+
+class Timing(Protocol):
+    """A profile of whole steps, and of nothing else."""
+
+    @property
+    def step_count(self) -> int: ...
+
+    @property
+    def suffix(self) -> str:
+        """How its file's name ends, such as ".xplane.pb"."""
+
+    def serialize(self) -> bytes: ...
+
+
+Timed = TypeVar("Timed", bound=Timing)
+Timed_co = TypeVar("Timed_co", bound=Timing, covariant=True)
+
+
+class Profiler(Protocol[Timed_co]):
+    def span(self, name: str, **stats: int | str) -> AbstractContextManager[object]:
+        """Marks the block, in any thread. The names are in `model.capture`."""
+
+    def stop(self, endings: Sequence[Ending]) -> Timed_co:
+        """`endings` has one entry for each step's span, in order.
+
+        A broken step is kept only if it ran all that the others did. What ran outside the steps
+        that are kept is cut out, and so are the ops that a callback ran.
+        """
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    # The capture adds `framework`, `profile`, `worker` and the clock. Where they are left empty it
+    # also adds `examples_per_step`, and in `fit` the `layers` and `batches_per_step`.
+    notes: CaptureNotes
+    # A serialized GraphDef. Without one, the event file holds the notes alone.
+    graph_def: bytes | None = None
+    # For the printed line; 0 if it is not known.
+    op_count: int = 0
+
+
+class Framework(Protocol[Step, Timed]):
+    """One capture's use of a framework."""
+
+    @property
+    def title(self) -> str:
+        """For warnings, such as "TensorFlow 2.15.1"."""
+
+    def worker(self) -> int | None:
+        """The number of this process among several that train in step, or else None."""
+
+    def watch(self) -> Watcher[Step]:
+        """The calling thread, from now on."""
+
+    def start_profiler(self, make_way: Callable[[], None]) -> Profiler[Timed]:
+        """`make_way` stops it. Call that just before the user starts a profiler, if you can."""
+
+    def wait(self) -> None:
+        """Until the devices have done all that they were given."""
+
+    def is_typical(self, step: Step, timing: Timed) -> bool:
+        """False if the timed steps did more, or had other shapes. Later steps are then watched."""
+
+    def is_out_of_memory(self, error: BaseException) -> bool: ...
+
+    def describe(
+        self, steps: Sequence[Step], step: Step, timing: Timed | None, error: BaseException | None
+    ) -> Description:
+        """`step` is the one to log, of all the `steps` that were watched.
+
+        `error` says that it ran out of memory.
+        """
