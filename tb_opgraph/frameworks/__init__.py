@@ -7,4 +7,6 @@ from tb_opgraph.model.kinds import Framework, OpKind
 
 def op_kind(framework: Framework | None, op_type: str) -> OpKind:
     """For an export, which stores an op's type and not its kind."""
-    return (jax_types if framework == "jax" else tensorflow_types).kind_of(op_type)
+    if framework == "jax":
+        return jax_types.kind_of(op_type)
+    return tensorflow_types.kind_of(op_type)
