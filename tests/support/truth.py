@@ -22,6 +22,8 @@ class Truth:
     phases: dict = dataclasses.field(default_factory=dict)
     types: dict = dataclasses.field(default_factory=dict)
     forward_ops: dict = dataclasses.field(default_factory=dict)
+    # The names of the Keras layers that were being called as the op was made, joined by "/".
+    layers: dict = dataclasses.field(default_factory=dict)
     # Name to (type, count, microseconds), read from the profile with TensorFlow's own protos.
     timed: dict = dataclasses.field(default_factory=dict)
     without_gradient: int = 0
@@ -51,6 +53,22 @@ class Builder:
         ops, before = [], len(graph.get_operations())
         yield ops
         ops.extend(graph.get_operations()[before:])
+
+    def noting_layers(self):
+        plain_call, path = tf.keras.layers.Layer.__call__, []
+
+        def call(layer, *arguments, **options):
+            if tf.compat.v1.get_default_graph() is not self.graph:
+                return plain_call(layer, *arguments, **options)
+            path.append(layer.name)
+            with self._new_ops(self.graph) as ops:
+                result = plain_call(layer, *arguments, **options)
+            for op in ops:
+                self.truth.layers.setdefault(op.name, "/".join(path))
+            path.pop()
+            return result
+
+        return mock.patch.object(tf.keras.layers.Layer, "__call__", call)
 
     @contextlib.contextmanager
     def noting_gradients(self):
@@ -130,7 +148,7 @@ def log_step(make_step, logdir):
     tf.keras.utils.set_random_seed(0)
     builder = Builder()
     step = tf.function(make_step(builder), autograph=False)
-    with builder.noting_gradients():
+    with builder.noting_gradients(), builder.noting_layers():
         trace(logdir, step)
     profile(logdir, step)
     builder.truth.timed = timed_ops(logdir)

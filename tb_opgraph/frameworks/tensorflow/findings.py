@@ -29,7 +29,6 @@ class StepFacts:
     snapshot: Snapshot
     flat: FlatGraph
     flow: Dataflow
-    users: list[list[int]]
     joined: Joined
 
 
@@ -79,7 +78,7 @@ def _cuts(facts: StepFacts) -> dict[int, int]:
         if op.type in _CUTS or to_integer:
             cuts[index] = index
             continue
-        onward = [u for u in facts.users[index] if ops[u].phase == "forward" and u > index]
+        onward = [u for u in facts.flow.users[index] if ops[u].phase == "forward" and u > index]
         onward = [u for u in onward if u not in facts.flat.bodies and u not in facts.flow.writes]
         if onward and all(user in cuts for user in onward):
             cuts[index] = max((cuts[u] for u in onward), key=lambda c: ops[c].type != "Shape")

@@ -37,6 +37,13 @@ class _Operands:
         return self.op.details.attr(name)
 
 
+def assign_costs(ops: Sequence[Op]) -> None:
+    """A graph has the shapes of all its ops, or only those of its inputs: a sample tells."""
+    sample = (op for op in ops[:: len(ops) // 200 + 1] if op.inputs and op.type != "_Arg")
+    if any(op.details.attr("_output_shapes") for op in sample):
+        add_costs(ops)
+
+
 def add_costs(ops: Sequence[Op]) -> None:
     """Set `output_bytes` and `flops` wherever every size that they depend on is known."""
     ops_by_name = {op.name: op for op in ops}

@@ -54,6 +54,15 @@ def test_a_forward_op_is_right_or_null(logged, kind):
 
 
 @every_step
+def test_a_matmul_is_in_the_layer_that_made_it(logged, kind):
+    snapshot, facts = logged(kind)
+    for name, layer in facts.layers.items():
+        if HEAVY.search(facts.types.get(name, "")):
+            # A step may put scopes of its own around the model.
+            assert f"/{snapshot.ops_by_name[name].layer}".endswith(f"/{layer}"), name
+
+
+@every_step
 def test_a_backward_op_is_in_the_layer_of_its_forward_op(logged, kind):
     snapshot, _ = logged(kind)
     for op in snapshot.ops:
@@ -118,10 +127,12 @@ def test_every_trainable_layer_has_all_three_phases(logged):
 
 @pytest.mark.parametrize("kind", ["clipping", "mirrored", "loss_scaling", "compiled_parts"])
 def test_an_update_belongs_to_the_variable_that_it_writes(logged, kind):
-    snapshot, _ = logged(kind)
+    snapshot, facts = logged(kind)
     trained = {v.name: v.layer for v in snapshot.variables if v.status == "updated"}
-    names = {re.sub(r"_1$", "", name) for name in trained}
-    assert names == {f"net/{d}/{w}" for d in ("dense", "dense_1") for w in ("kernel", "bias")}
+    dense = {facts.layers[name] for name in facts.layers if facts.types.get(name) == "MatMul"}
+    assert len(dense) == 2 or kind == "compiled_parts"  # whose model is in a function
+    assert {f"{layer}/{weight}" for layer in dense for weight in ("kernel", "bias")} <= set(trained)
+    assert len(trained) == (8 if kind == "mirrored" else 4)
     writes = [op for op in snapshot.ops if op.type.startswith("Assign") and op.variable in trained]
     assert {op.variable for op in writes} == set(trained)
     assert all(op.phase == "optimizer" and op.layer == trained[op.variable] for op in writes)

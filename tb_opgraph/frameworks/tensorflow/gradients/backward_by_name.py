@@ -11,7 +11,7 @@ from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
 
 
-def find_gradient_names(flat: FlatGraph, flow: Dataflow) -> dict[int, str]:
+def find_gradient_scopes(flat: FlatGraph, flow: Dataflow) -> dict[int, str]:
     """The ops that are backward by name, each with its gradient scope; "" for a backward call."""
     first_reads = set({variable: op for op, variable in reversed(flow.reads.items())}.values())
     scope_of: dict[int, str] = {}

@@ -11,6 +11,10 @@ from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import (
 from tb_opgraph.frameworks.tensorflow.op_types import LOOPS, READS, is_write
 from tb_opgraph.model.graph import Node, input_node
 
+# A shuffled graph has about half of its first inputs late, so a small sample tells.
+_SAMPLE_SIZE = 500
+_MAX_LATE_SHARE = 0.05
+
 
 def in_creation_order(nodes: Sequence[Node]) -> Sequence[Node]:
     """A log mostly keeps it. For a graph that some tool shuffled, the edges stand in."""
@@ -26,9 +30,9 @@ def in_creation_order(nodes: Sequence[Node]) -> Sequence[Node]:
 def _is_shuffled(nodes: Sequence[Node]) -> bool:
     """In creation order only loops have inputs that come later, and never as their first."""
     position = {node.name: index for index, node in enumerate(nodes)}
-    sample = [i for i in range(0, len(nodes), len(nodes) // 500 + 1) if nodes[i].inputs]
+    sample = [i for i in range(0, len(nodes), len(nodes) // _SAMPLE_SIZE + 1) if nodes[i].inputs]
     late = sum(position.get(input_node(nodes[i].inputs[0]), -1) > i for i in sample)
-    return late * 20 > len(sample)
+    return late > _MAX_LATE_SHARE * len(sample)
 
 
 def _sorted_by_edges(nodes: Sequence[Node]) -> list[Node]:

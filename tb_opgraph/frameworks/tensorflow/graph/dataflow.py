@@ -25,6 +25,8 @@ class Dataflow:
 
     # Per op: its data producers. An output of a caller or an IdentityN is traced to its source.
     producers: list[list[int]]
+    # Per op: the ops that have it among their producers.
+    users: list[list[int]]
     reads: dict[int, int]
     # The variable itself first, then any slots.
     writes: dict[int, list[int]]
@@ -34,7 +36,7 @@ class Dataflow:
 
 def trace_dataflow(flat: FlatGraph) -> Dataflow:
     producers = _producers(flat)
-    flow = Dataflow(producers, {}, {}, {})
+    flow = Dataflow(producers, _users(producers), {}, {}, {})
     handles, ops = flow.handles, flat.ops
     for index, op in enumerate(ops):
         inputs, op_type = producers[index], op.type
@@ -91,9 +93,9 @@ def _producers(flat: FlatGraph) -> list[list[int]]:
     return producers
 
 
-def consumers_of(producers: list[list[int]]) -> list[list[int]]:
-    consumers: list[list[int]] = [[] for _ in producers]
+def _users(producers: list[list[int]]) -> list[list[int]]:
+    users: list[list[int]] = [[] for _ in producers]
     for index, inputs in enumerate(producers):
         for source in inputs:
-            consumers[source].append(index)
-    return consumers
+            users[source].append(index)
+    return users

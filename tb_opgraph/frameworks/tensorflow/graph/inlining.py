@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tb_opgraph.frameworks.tensorflow.graph.creation_order import in_creation_order
 from tb_opgraph.frameworks.tensorflow.op_types import LOOPS, kind_of
 from tb_opgraph.model import limits
-from tb_opgraph.model.capture import TOP_LEVEL
+from tb_opgraph.model.capture import TOP_LEVEL, CaptureNotes, NodeNote
 from tb_opgraph.model.device_names import canonical_device
 from tb_opgraph.model.graph import Function, Graph, Node, PlainDetails
 from tb_opgraph.model.snapshot import Op
@@ -54,6 +54,8 @@ class FlatGraph:
     by_name: dict[str, int] = field(default_factory=dict)
     # By the index of the caller.
     bodies: dict[int, list[Frame]] = field(default_factory=dict)
+    # What a capture saw of an op, by its index.
+    notes: dict[int, NodeNote] = field(default_factory=dict)
     # Names of ops with a fault: an input that is not there, a name used twice, a function
     # that calls itself or is missing.
     dangling: list[str] = field(default_factory=list)
@@ -78,7 +80,7 @@ class FlatGraph:
         ]
 
 
-def inline(graph: Graph) -> FlatGraph:
+def inline(graph: Graph, notes: CaptureNotes | None = None) -> FlatGraph:
     _check_size(graph)
     flat = FlatGraph()
     nodes_of_ops: list[Node] = []
@@ -118,7 +120,16 @@ def inline(graph: Graph) -> FlatGraph:
         else:
             active.discard(stack.pop()[0].function)
     _connect(flat, graph, nodes_of_ops)
+    if notes is not None:
+        _attach_notes(flat, notes)
     return flat
+
+
+def _attach_notes(flat: FlatGraph, notes: CaptureNotes) -> None:
+    for frame in flat.frames:
+        for name, note in notes.nodes.get(frame.function, {}).items():
+            if (index := frame.by_name.get(name)) is not None:
+                flat.notes[index], flat.ops[index].source = note, note.source
 
 
 def _called_functions(node: Node, graph: Graph) -> Sequence[tuple[str, str]]:

@@ -1,205 +1,47 @@
-"""The layer of each forward and backward op."""
+"""Writes the layer of every op."""
 
-from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import GRAD_SUFFIX, TAPE_SCOPE
+from collections.abc import Sequence
+
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
-from tb_opgraph.frameworks.tensorflow.layers.scopes import ScopeLayers, join, renamed
-from tb_opgraph.frameworks.tensorflow.op_types import VARIABLE_DEFINITIONS, is_heavy
-from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
+from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
+from tb_opgraph.frameworks.tensorflow.variables.updates import Updates
+from tb_opgraph.model.layer_paths import enclosing_layers
+from tb_opgraph.model.snapshot import Op
 
 
 def assign_layers(
-    flat: FlatGraph,
     flow: Dataflow,
-    users: list[list[int]],
-    named: dict[int, str],
-    pairs: dict[int, int],
+    in_model: Sequence[str | None],
+    updates: Updates,
+    joined: Joined,
+    profile_only: ProfileOnlyOps,
 ) -> None:
-    """Ops that already have a layer, from a capture, keep it."""
-    ops = flat.ops
-    scoped = _layers_by_scope(flat, named, pairs)
-    aliases = _repeated_calls(flat, flow, scoped)
-    if aliases:
-        merged = {layer: renamed(layer, aliases) for layer in set(scoped)}
-        scoped = [merged[layer] for layer in scoped]
-    for op, layer in zip(ops, scoped, strict=True):
-        if op.phase == "forward":
-            op.layer = op.layer or layer
-    known = {s for layer in {op.layer for op in ops} for s in enclosing_layers(layer)} - {""}
-    unplaced = []
-    for index, op in enumerate(ops):
-        if op.phase == "forward" or op.phase == "optimizer" or op.layer:
-            continue
-        forward = pairs.get(index)
-        if forward is not None:
-            op.layer = ops[forward].layer
-            continue
-        op.layer = _nearest(scoped[index], known)
-        if op.layer is None and op.phase == "backward":
-            if index in named and not known:
-                op.layer = scoped[index]  # a backward function that was logged on its own
-            elif named.get(index) != TAPE_SCOPE:
-                unplaced.append(index)
-    _place_by_neighbours(flat, flow, users, unplaced)
-    # A recomputed op may get its layer only now, and the ops that differentiate it with it.
-    for index, forward in pairs.items():
-        ops[index].layer = ops[index].layer or ops[forward].layer
+    ops = joined.ops
+    layers = _with_variables(ops, flow, in_model, updates)
+    added = {row: _around(ops, layers, served) for row, served in joined.served.items()}
+    for index, layer in (*enumerate(layers), *added.items(), *profile_only.layers(layers).items()):
+        ops[index].layer = layer
 
 
-def _nearest(layer: str | None, known: set[str]) -> str | None:
-    return next((scope for scope in enclosing_layers(layer) if scope in known), None)
-
-
-def _layers_by_scope(
-    flat: FlatGraph, named: dict[int, str], pairs: dict[int, int]
+def _with_variables(
+    ops: Sequence[Op], flow: Dataflow, in_model: Sequence[str | None], updates: Updates
 ) -> list[str | None]:
-    """Each op's layer, going by its name alone."""
-    layers: list[str | None] = [None] * len(flat.ops)
-    for frame in flat.frames:
-        # A paired op and an optimizer op get their layer from other ops.
-        members = [
-            index
-            for index in frame.members
-            if (index not in pairs and flat.ops[index].phase != "optimizer") or index in flat.bodies
-        ]
-        table = ScopeLayers(
-            frame.by_name,
-            _layers_named_like_ops(flat, frame, members),
-            _scopes_of_absent_ops(flat, members),
-        )
-        base = None if frame.caller is None else layers[frame.caller]
-        # The ops in a loop or a branch repeat their caller's name; those in a call start afresh.
-        repeated = f"{_caller_scope(flat, frame)}/" if frame.role else None
-        is_loop = frame.role == "body" and any(
-            is_heavy(flat.ops[index].type)
-            and flat.ops[index].phase == flat.ops[frame.caller or 0].phase
-            for index in frame.members
-        )
-        by_scope: dict[str, str | None] = {}
-        for index in members:
-            name = flat.local_names[index]
-            if index in named:
-                name = _forward_name(name, named[index])
-            scope = name.rpartition("/")[0]
-            if scope not in by_scope:
-                own = table.of(scope)
-                if repeated and f"{scope}/".startswith(repeated):
-                    inner = (own or "")[len(table.of(repeated[:-1]) or "") :].lstrip("/")
-                    # Where it has no other scope, a loop with a matmul is a layer itself.
-                    own = inner or (None if base or not is_loop else own)
-                by_scope[scope] = join(base, own)
-            layers[index] = by_scope[scope]
+    """A variable's handle is in the layer that uses it, and so is the optimizer's work on it."""
+    layers = list(in_model)
+    for index, variable in (*flow.handles.items(), *flow.reads.items()):
+        if index == variable:
+            layers[index] = updates.layers[variable]
+        elif index in flow.handles or ops[index].phase == "forward":
+            layers[index] = layers[index] or updates.layers[variable]
+    for index, (_, layer) in updates.owners.items():
+        layers[index] = layers[index] or layer
     return layers
 
 
-def _caller_scope(flat: FlatGraph, frame: Frame) -> str:
-    """The scope that a loop's or a branch's ops start with. A loop can be renamed `while_15`."""
-    name = "" if frame.caller is None else flat.local_names[frame.caller]
-    first = next((flat.local_names[i] for i in frame.members[len(frame.arguments) :]), "")
-    return name if first.startswith(f"{name}/") else unnumbered(name)
-
-
-def _forward_name(name: str, gradient_scope: str) -> str:
-    if gradient_scope == TAPE_SCOPE:
-        while name.startswith(TAPE_SCOPE):
-            name = name[len(TAPE_SCOPE) :]
-        return name
-    name = name[len(gradient_scope) :]
-    suffix = GRAD_SUFFIX.search(name)
-    return name[: suffix.start()] if suffix else ""
-
-
-def _layers_named_like_ops(flat: FlatGraph, frame: Frame, members: list[int]) -> set[str]:
-    """Code that ends a scope with `name=scope` gives a layer and its last op one name."""
-    kept = set()
-    for index in members:
-        op_type = flat.ops[index].type
-        if op_type in VARIABLE_DEFINITIONS or is_heavy(op_type):
-            scope = flat.local_names[index].rpartition("/")[0]
-            owner = frame.by_name.get(scope)
-            if op_type in VARIABLE_DEFINITIONS:
-                if owner is not None and flat.ops[owner].type not in VARIABLE_DEFINITIONS:
-                    kept.add(scope)
-            elif frame.caller is None and "/" not in scope:
-                kept.add(scope)
-    return kept
-
-
-def _scopes_of_absent_ops(flat: FlatGraph, members: list[int]) -> set[str]:
-    """A cast that turns out to be needless leaves "dense/Cast/ReadVariableOp", and no cast."""
-    with_work: set[str] = set()
-    with_reads: set[str] = set()
-    with_plumbing: set[str] = set()
-    for index in members:
-        op_type, scope = flat.ops[index].type, flat.local_names[index].rpartition("/")[0]
-        if op_type in ("Const", "EmptyTensorList"):
-            with_plumbing.add(scope)
-        else:
-            (with_reads if op_type == "ReadVariableOp" else with_work).add(scope)
-    named_like_ops = {s for s in with_reads if s.rpartition("/")[2][:1].isupper()}
-    around = {
-        outer for s in with_work | (with_reads - named_like_ops) for outer in enclosing_layers(s)
-    }
-    return (with_plumbing | named_like_ops) - around
-
-
-def _repeated_calls(flat: FlatGraph, flow: Dataflow, layers: list[str | None]) -> dict[str, str]:
-    """Keras 3 calls the second use of `net` `net_1`. It shows by reading the same variables."""
-    first: dict[int, str] = {}
-    aliases: dict[str, str] = {}
-    for index, variable in flow.reads.items():
-        layer = layers[index]
-        if layer is None or flat.ops[index].phase not in ("forward", "backward"):
-            continue
-        original = first.setdefault(variable, layer)
-        if original != layer:
-            aliases.update(_aliases(layer, original, flat.ops[index].phase == "backward"))
-    # A numbered name can also be a layer of its own, which then holds a variable.
-    owners = {scope for layer in first.values() for scope in enclosing_layers(layer)}
-    return {alias: layer for alias, layer in aliases.items() if alias not in owners}
-
-
-def _aliases(repeat: str, original: str, is_recomputed: bool) -> dict[str, str]:
-    """Each scope of `repeat` that is the same scope of `original` with a number behind it."""
-    ours, theirs = repeat.split("/"), original.split("/")
-    # Inside recompute_grad the scopes around the block are missing.
-    missing = len(theirs) - len(ours)
-    if missing < 0 or (missing and not is_recomputed):
-        return {}
-    aliases = {}
-    for depth, (part, other) in enumerate(zip(ours, theirs[missing:], strict=True)):
-        if other not in (part, unnumbered(part)):
-            return {}
-        outer = theirs[: missing + depth] if depth else []
-        aliases["/".join([*outer, part])] = "/".join(theirs[: missing + depth + 1])
-    return aliases
-
-
-def _place_by_neighbours(
-    flat: FlatGraph, flow: Dataflow, users: list[list[int]], unplaced: list[int]
-) -> None:
-    """Sums and custom gradients have no scope: they serve the layer whose values they use."""
-    ops = flat.ops
-
-    def first_layer(indices: list[int], phase: str) -> str | None:
-        return next((ops[i].layer for i in indices if ops[i].phase == phase and ops[i].layer), None)
-
-    waiting = set(unplaced)
-    for index in unplaced:
-        inputs = flow.producers[index]
-        own_kind = [i for i in inputs if i in waiting and ops[i].type != "AddN"]
-        # The value made last is the closest to the op that is being differentiated.
-        ops[index].layer = first_layer(sorted(inputs, reverse=True), "forward") or first_layer(
-            own_kind, "backward"
-        )
-        if ops[index].type == "AddN" and len({ops[i].layer for i in inputs}) == 1:
-            ops[index].layer = ops[inputs[0]].layer  # that layer uses its input more than once
-    for index in reversed(unplaced):
-        ops[index].layer = ops[index].layer or first_layer(users[index], "backward")
-    for index in unplaced:
-        caller = flat.frame_of[index].caller
-        ops[index].layer = (
-            ops[index].layer
-            or first_layer(flow.producers[index], "backward")
-            or (None if caller is None else ops[caller].layer)
-        )
+def _around(ops: Sequence[Op], layers: Sequence[str | None], served: Sequence[int]) -> str | None:
+    """An op that the runtime added is in the innermost layer around all that it serves."""
+    if len({ops[index].phase for index in served}) != 1:
+        return None
+    around = [set(enclosing_layers(layers[index])) for index in served]
+    return max(set.intersection(*around), key=len) or None

@@ -27,7 +27,7 @@ class StepSequence:
     flat: FlatGraph
     flow: Dataflow
     # The ops that are backward by name, with their gradient scope.
-    named: dict[int, str]
+    gradient_scopes: dict[int, str]
     types: list[str]
     units: list[int]
     # The callers that were replaced by their ops.

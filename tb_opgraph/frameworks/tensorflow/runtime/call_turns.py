@@ -13,6 +13,7 @@ from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver
 from tb_opgraph.model.profile import Indices, Microseconds, Profile
 
+# Each two calls are checked against each other; a model has far fewer recurrent layers.
 _MAX_CALLS = 64
 # These become constants, so what follows them does not wait.
 _FOLDED = ("Shape", "ZerosLike")

@@ -2,6 +2,7 @@
 
 import re
 
+from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
@@ -12,7 +13,8 @@ _FUSION = re.compile(r"^_.*(Fused|WithBias|PadWith|Swish|Mish|LayerNorm|Instance
 _MAX_FUSION_DEPTH = 10
 
 
-def assign_fates(flat: FlatGraph, users: list[list[int]], joined: Joined, has_timing: bool) -> None:
+def assign_fates(flat: FlatGraph, flow: Dataflow, joined: Joined) -> None:
+    has_timing = joined.profile is not None
     ops, present = joined.ops, joined.runtime_nodes
     for index, op in enumerate(ops):
         # Being in the optimized graph does not prove that a branch was ever taken.
@@ -21,7 +23,7 @@ def assign_fates(flat: FlatGraph, users: list[list[int]], joined: Joined, has_ti
             op.fate = "ran_as" if op.ran_as else "ran"
     for index, op in enumerate(flat.ops):
         if op.ran_as and _FUSION.match(op.ran_as):
-            for member in _fusion_members(flat, users, joined, index):
+            for member in _fusion_members(flat, flow.users, joined, index):
                 _fuse(ops[member], op)
     for member, owner in joined.xla_members.items():
         _fuse(ops[member], ops[owner])
@@ -49,7 +51,7 @@ def _mark_removed(flat: FlatGraph, joined: Joined) -> None:
 
 def _fuse(member: Op, owner: Op) -> None:
     if member.timing is None and member.fused_into is None:
-        member.fate, member.fused_into, member.device = "fused", owner.name, owner.device
+        member.fate, member.fused_into = "fused", owner.name
 
 
 def _fusion_members(

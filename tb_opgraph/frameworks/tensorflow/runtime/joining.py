@@ -8,11 +8,13 @@ import numpy as np
 
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy, kind_of
+from tb_opgraph.frameworks.tensorflow.runtime.call_turns import with_call_prefixes
+from tb_opgraph.frameworks.tensorflow.runtime.eager_events import name_eager_events
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, looks_added
-from tb_opgraph.model.graph import RuntimeNode, input_node
-from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
-from tb_opgraph.model.profile import Indices, Label
-from tb_opgraph.model.snapshot import Op
+from tb_opgraph.model.graph import LoggedGraph, RuntimeNode, input_node
+from tb_opgraph.model.layer_paths import unnumbered
+from tb_opgraph.model.profile import Indices, Label, Profile
+from tb_opgraph.model.snapshot import Op, Origin
 
 # Rewrites that replace one op by one op of another type.
 _REPLACEMENT = re.compile("AddOpsRewrite_(?!Leaf|Internal)|ReplaceMulWithSquare")
@@ -20,15 +22,24 @@ _STAND_INS = frozenset({"Const", "HostConst", "NoOp", "IdentityN"})
 _LOOP_CONTROL = frozenset({"Enter", "Exit", "Merge", "Switch", "NextIteration", "LoopCond"})
 # A function is the graph's own if it shares this much of the best function's overlap.
 _SAME_FUNCTION_SHARE = 0.9
+# Added nodes follow each other only a few deep: a cast, a transpose, a send and a receive.
+_MAX_ADDED_CHAIN = 8
 
 
 @dataclass(slots=True)
 class Joined:
     # The graph's ops, then those that only the runtime or the profile knows.
     ops: list[Op]
+    # With the labels that were joined. None without timing.
+    profile: Profile | None = None
+    op_of_label: Indices = field(default_factory=lambda: np.empty(0, np.int32))
+    # The scope that the profile's names start with and the graph's lack.
+    model_prefix: str = ""
     # By op index.
     runtime_nodes: dict[int, RuntimeNode] = field(default_factory=dict)
     op_of_runtime_name: dict[str, int] = field(default_factory=dict)
+    # For each op that the runtime added, the graph's ops that it works for.
+    served: dict[int, Sequence[int]] = field(default_factory=dict)
     # The name that the profile gave to each op that no graph holds, with one of its labels.
     unexplained: dict[int, Label] = field(default_factory=dict)
     # Rows whose time belongs to several ops that the profile does not tell apart.
@@ -37,7 +48,36 @@ class Joined:
     xla_members: dict[int, int] = field(default_factory=dict)
 
 
-class Joiner:
+def join_to_runtime(flat: FlatGraph, logged: LoggedGraph, profile: Profile | None) -> Joined:
+    notes = logged.notes
+    names = NameResolver(flat, notes.function if notes else None)
+    joiner = _Joiner(flat, names)
+    joined = joiner.joined
+    joiner.join_runtime_nodes(logged.runtime_nodes)
+    if profile is not None and profile.steps:
+        if notes is not None and notes.eager:
+            profile = name_eager_events(profile, logged.graph)
+        joined.profile = with_call_prefixes(profile, flat, names)
+        joined.op_of_label = joiner.join_labels(joined.profile.labels)
+        joined.model_prefix = names.model_prefix
+    return joined
+
+
+def joined_share(joined: Joined) -> float | None:
+    """tf.data works beside the step, and no step's graph holds it."""
+    if not joined.unexplained and not joined.shared:
+        return 1.0
+    beside = {index for index, label in joined.unexplained.items() if label.in_dataset}
+    times = [
+        (op.origin, op.timing.self_us)
+        for i, op in enumerate(joined.ops)
+        if op.timing and i not in beside
+    ]
+    total = sum(time for _, time in times)
+    return 1 - sum(time for origin, time in times if origin == "profile") / total if total else None
+
+
+class _Joiner:
     def __init__(self, flat: FlatGraph, names: NameResolver) -> None:
         self._graph_size, self._top_function = len(flat.ops), names.top_function
         self._names = names
@@ -70,6 +110,10 @@ class Joiner:
             op = joined.ops[joined.op_of_runtime_name[name]]
             if op.origin == "runtime":
                 op.inputs = [t for t in map(self._tensor, nodes[name].inputs) if t is not None]
+        for index, node in joined.runtime_nodes.items():
+            op = joined.ops[index]
+            if node.type != op.type and op.type not in PLUMBING:
+                op.ran_as = node.type
 
     def _tensor(self, runtime_tensor: str) -> str | None:
         name, _, port = runtime_tensor.partition(":")
@@ -78,7 +122,7 @@ class Joiner:
 
     def _served_by_edges(self, name: str, nodes: Mapping[str, RuntimeNode]) -> Sequence[int]:
         """Where a name says nothing, an added node serves the op that it takes its input from."""
-        for _ in range(8):
+        for _ in range(_MAX_ADDED_CHAIN):
             if found := self._names.served(name):
                 return found
             if name not in nodes or not nodes[name].inputs:
@@ -178,8 +222,7 @@ class Joiner:
         if name == label.type == function:  # the launch of a step that XLA compiled whole
             return self._add(name, label.type, ())
         if several := self._names.candidates(name, function):
-            self.joined.shared.append(row := self._add(name, label.type, several))
-            self.joined.ops[row].origin = "profile"
+            self.joined.shared.append(row := self._add(name, label.type, several, "profile"))
             return row
         if (renamed := self._renamed(name, label.type, function)) is not None:
             return renamed
@@ -189,17 +232,13 @@ class Joiner:
                 return self._add(name, label.type, served)
         return None
 
-    def _add(self, name: str, op_type: str, served: Sequence[int]) -> int:
-        """An added op takes the phase and the layer of what it serves."""
-        op = Op(name, op_type, kind_of(op_type), origin="runtime")
-        owners = [self.joined.ops[i] for i in served]
-        if owners and len({owner.phase for owner in owners}) == 1:
-            op.phase = owners[0].phase
-            around = [set(enclosing_layers(owner.layer)) for owner in owners]
-            op.layer = max(set.intersection(*around), key=len) or None
-        if len(owners) == 1:
-            op.parent = owners[0].parent
-        return self._append(op)
+    def _add(
+        self, name: str, op_type: str, served: Sequence[int], origin: Origin = "runtime"
+    ) -> int:
+        parent = self.joined.ops[served[0]].parent if len(served) == 1 else None
+        row = self._append(Op(name, op_type, kind_of(op_type), parent, origin))
+        self.joined.served[row] = served
+        return row
 
     def _append(self, op: Op) -> int:
         if op.name in self._taken:

@@ -1,31 +1,47 @@
-"""Where ops really ran."""
+"""Where ops really ran, and for how long."""
 
-from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING
+from collections.abc import Sequence
+
+from tb_opgraph.analysis.timing import Measured, apply_timing
+from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.model.device_names import canonical_device, short_device
-from tb_opgraph.model.profile import Indices
-from tb_opgraph.model.snapshot import Op
+from tb_opgraph.model.snapshot import Device, Op
 
 
-def place_ops(joined: Joined) -> None:
-    """Real devices and types, as the optimized graphs give them."""
-    for index, node in joined.runtime_nodes.items():
-        op = joined.ops[index]
-        op.device = canonical_device(node.device) if node.device else None
-        if node.type != op.type and op.type not in PLUMBING:
-            op.ran_as = node.type
+def place_and_time(flat: FlatGraph, joined: Joined) -> Measured | None:
+    """A capture and the optimized graphs place ops, and the profile says the rest."""
+    ops, profile = joined.ops, joined.profile
+    noted = {index: note.device for index, note in flat.notes.items()}
+    optimized = {index: node.device for index, node in joined.runtime_nodes.items()}
+    for index, device in (noted | optimized).items():
+        ops[index].device = canonical_device(device) if device else None
+    if profile is None:
+        return None
+    cpus = set() if profile.places_host_ops else _logical_cpus(ops)
+    for index in set(joined.op_of_label.tolist()) if cpus else ():
+        if ops[index].device is None and ops[index].requested_device in cpus:
+            ops[index].device = ops[index].requested_device
+    measured = apply_timing(profile, ops, joined.op_of_label, several_cpus=bool(cpus))
+    ops += measured.replicas
+    return measured
 
 
-def place_on_logical_cpus(joined: Joined, timed: Indices) -> list[Op]:
-    """A CPU profile calls every logical CPU "CPU:0", which says nothing if there are several.
-
-    An op that asked for one of them and ran on the host is on that one. Returns the other ops.
-    """
-    requests = {op.requested_device or "" for op in joined.ops}
+def _logical_cpus(ops: Sequence[Op]) -> set[str]:
+    """Those that ops asked for, if there are several. A profile calls each of them "CPU:0"."""
+    requests = {op.requested_device or "" for op in ops}
     cpus = {name for name in requests if "CPU:" in name and not name.endswith("*")}
-    if all(short_device(name).endswith("CPU:0") for name in cpus):
-        return []
-    unplaced = [op for index in set(timed.tolist()) if (op := joined.ops[index]).device is None]
-    for op in unplaced:
-        op.device = op.requested_device if op.requested_device in cpus else None
-    return [op for op in unplaced if op.device is None]
+    return set() if all(short_device(name).endswith("CPU:0") for name in cpus) else cpus
+
+
+def place_fused_ops(ops: Sequence[Op]) -> None:
+    devices = {op.name: op.device for op in ops if op.fate in ("ran", "ran_as")}
+    for op in ops:
+        if op.fused_into is not None:
+            op.device = devices.get(op.fused_into)
+
+
+def all_devices(ops: Sequence[Op], measured: Sequence[Device]) -> list[Device]:
+    """The optimized graphs can place ops on a device of which nothing was measured."""
+    idle = {op.device for op in ops if op.device} - {device.name for device in measured}
+    return [*measured, *map(Device, sorted(idle))]

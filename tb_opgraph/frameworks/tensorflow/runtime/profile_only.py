@@ -1,7 +1,8 @@
 """Phase and layer of the ops that only a profile knows. Names are the weaker evidence."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from tb_opgraph.frameworks.tensorflow.gradients.created_types import can_create
@@ -19,11 +20,11 @@ from tb_opgraph.frameworks.tensorflow.op_types import (
     is_report,
     is_write,
 )
+from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import innermost_name
 from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.profile import Label
-from tb_opgraph.model.snapshot import Op
 
 _OPTIMIZER = re.compile(
     r"(?:^|/)(?:adam(?:_?w|ax|_?weight_?decay)?|nadam|sgd|rms_?prop|ada(?:grad|delta|factor)|ftrl"
@@ -69,42 +70,85 @@ def has_backward_names(names: Iterable[str]) -> bool:
     )
 
 
-def apply_name_rules(ops: Sequence[Op], labels: Mapping[int, Label], model_prefix: str) -> None:
-    """`labels` are those of the ops to decide, by op index. The graph's ops serve as evidence."""
-    names = {index: _plain_name(label.name, model_prefix) for index, label in labels.items()}
-    targets = {index: found for index, name in names.items() if (found := _forward_of(name))}
-    forward = {op.name: op for op in ops if op.origin == "graph" and op.phase == "forward"}
-    differentiated = {s for t in set(targets.values()) for s in enclosing_layers(t.name)} - {""}
-    has_backward = bool(targets) or any("transpose(" in name for name in names.values())
-    for index, label in labels.items():
-        op, name = ops[index], names[index]
-        op.phase = (
-            "backward" if index in targets else _phase(name, label, differentiated, has_backward)
-        )
-        if op.phase == "forward":
-            forward.setdefault(name, op)
-    scopes = ScopeLayers(forward)
-    known = {scope for op in forward.values() for scope in enclosing_layers(op.layer)}
-    # The scope of a single op holds nothing but its constants and reads: else it is a layer.
-    with_work = {name.rpartition("/")[0] for name, op in forward.items() if op.type not in PLUMBING}
-    known.update(
-        scope for scope in with_work if _SINGLE_OP.fullmatch(unnumbered(scope.rpartition("/")[2]))
-    )
-    for index, label in labels.items():
-        op = ops[index]
-        if "(" in label.name:
-            op.layer = _jax_layer(label.name) if op.phase in ("forward", "backward") else None
-        elif op.phase == "forward":
-            layer = scopes.of(_READ_FOR_ADD.sub("/", names[index]).rpartition("/")[0])
-            op.layer = join(_caller_layer(label.name), _without_op_names(layer, known))
-            known.update(enclosing_layers(op.layer))
-    for index, target in targets.items():
-        op, partner = ops[index], forward.get(target.name)
-        if partner and (target.is_op or can_create(partner.type, _ONEDNN.sub("", op.type))):
-            op.forward_op, op.layer = partner.name, partner.layer
-        else:
-            scope = target.name.rpartition("/")[0] if target.is_op else target.name
-            op.layer = _without_op_names(scopes.of(scope), known)
+class ProfileOnlyOps:
+    """Ask for `phases`, `pairs` and `layers` in this order: each rests on the one before."""
+
+    def __init__(self, joined: Joined) -> None:
+        self._ops, self._labels = joined.ops, joined.unexplained
+        self._names = {
+            row: _plain_name(label.name, joined.model_prefix) for row, label in self._labels.items()
+        }
+        self._targets = {
+            row: found for row, name in self._names.items() if (found := _forward_of(name))
+        }
+
+    def phases(self) -> dict[int, Phase]:
+        names, targets = self._names, self._targets
+        differentiated = {s for t in set(targets.values()) for s in enclosing_layers(t.name)} - {""}
+        has_backward = bool(targets) or any("transpose(" in name for name in names.values())
+        return {
+            row: "backward"
+            if row in targets
+            else _phase(names[row], label, differentiated, has_backward)
+            for row, label in self._labels.items()
+        }
+
+    @cached_property
+    def _forward(self) -> dict[str, int]:
+        """The forward ops by name: the graph's, and those of the profile alone."""
+        ops = self._ops if self._labels else ()
+        forward = {
+            op.name: i for i, op in enumerate(ops) if op.origin == "graph" and op.phase == "forward"
+        }
+        for row, name in self._names.items():
+            if ops[row].phase == "forward":
+                forward.setdefault(name, row)
+        return forward
+
+    @cached_property
+    def pairs(self) -> dict[int, int]:
+        """The op that each backward op differentiates, where its name is that op's."""
+        ops = self._ops
+        return {
+            row: partner
+            for row, target in self._targets.items()
+            if (partner := self._forward.get(target.name)) is not None
+            and (target.is_op or can_create(ops[partner].type, _ONEDNN.sub("", ops[row].type)))
+        }
+
+    def layers(self, of_graph: Sequence[str | None]) -> dict[int, str | None]:
+        scopes, known = ScopeLayers(self._forward), self._known_layers(of_graph)
+        layers: dict[int, str | None] = {}
+        for row, label in self._labels.items():
+            phase = self._ops[row].phase
+            if "(" in label.name:
+                layers[row] = _jax_layer(label.name) if phase in ("forward", "backward") else None
+            elif phase == "forward":
+                layer = scopes.of(_READ_FOR_ADD.sub("/", self._names[row]).rpartition("/")[0])
+                layers[row] = join(_caller_layer(label.name), _without_op_names(layer, known))
+                known.update(enclosing_layers(layers[row]))
+        for row, target in self._targets.items():
+            if (partner := self.pairs.get(row)) is not None:
+                layers[row] = of_graph[partner] if partner < len(of_graph) else layers[partner]
+            else:
+                scope = target.name.rpartition("/")[0] if target.is_op else target.name
+                layers[row] = _without_op_names(scopes.of(scope), known)
+        return layers
+
+    def _known_layers(self, of_graph: Sequence[str | None]) -> set[str]:
+        """The graph's, and scopes such as "net/mul" that hold work and so are no single op."""
+        forward = self._forward
+        layers = {of_graph[index] for index in forward.values() if index < len(of_graph)}
+        with_work = {
+            name.rpartition("/")[0] for name, i in forward.items() if not self._ops[i].is_plumbing
+        }
+        named_like_ops = {s for s in with_work if _SINGLE_OP.fullmatch(_last_name(s))}
+        known = {scope for layer in layers for scope in enclosing_layers(layer)} | named_like_ops
+        return known | {""} if forward else known
+
+
+def _last_name(scope: str) -> str:
+    return unnumbered(scope.rpartition("/")[2])
 
 
 def _plain_name(name: str, model_prefix: str) -> str:
@@ -116,7 +160,12 @@ def _plain_name(name: str, model_prefix: str) -> str:
 
 
 def _forward_of(name: str) -> _Target | None:
-    """None unless the name is a backward op's."""
+    """None unless the name is a backward op's.
+
+    gradients/net/dense/MatMul_grad/MatMul_1    the op net/dense/MatMul
+    train/gradients/AddN                        something in the scope train
+    gradient_tape/net/dense/MatMul_1            the op net/dense, or one in that scope
+    """
     if "grad" not in name:
         return None
     end = 0
@@ -135,7 +184,17 @@ def _forward_of(name: str) -> _Target | None:
 
 
 def _phase(name: str, label: Label, differentiated: set[str], has_backward: bool) -> Phase:
-    op_type, scope = label.type, name.rpartition("/")[0]
+    """The first rule that knows, from the most certain down."""
+    return (
+        _phase_by_type(name, label)
+        or _phase_by_scope(name, differentiated, has_backward)
+        or _phase_by_default(name, label.type, has_backward)
+    )
+
+
+def _phase_by_type(name: str, label: Label) -> Phase | None:
+    """IteratorGetNext, ReluGrad and ResourceApplyAdam need no name."""
+    op_type = label.type
     if label.in_dataset or is_data_source(op_type) or (label.eager and "Optional" in op_type):
         return "input"
     if "transpose(" in name or _GRADIENT_TYPE.search(op_type):
@@ -144,28 +203,42 @@ def _phase(name: str, label: Label, differentiated: set[str], has_backward: bool
         return "other"
     if is_fused_update(op_type):
         return "optimizer"
-    if label.eager or is_report(op_type):
-        return "other"
-    # A scope that has gradients is a layer, whatever it is called.
-    if "jvp(" in name or scope in differentiated or name in differentiated:
+    return "other" if label.eager or is_report(op_type) else None
+
+
+def _phase_by_scope(name: str, differentiated: set[str], has_backward: bool) -> Phase | None:
+    """A scope that has gradients is a layer, whatever it is called.
+
+    adam/Sqrt           optimizer
+    net/adam/MatMul     forward, where gradient_tape/net/adam/MatMul ran too
+    metrics/acc/Sum     other
+    """
+    if "jvp(" in name or name.rpartition("/")[0] in differentiated or name in differentiated:
         return "forward"
     optimizer = _OPTIMIZER.search(name)
     if has_backward and optimizer and name[: optimizer.end()].rstrip("/") not in differentiated:
         return "optimizer"
+    return "other" if _METRIC.match(name) else None
+
+
+def _phase_by_default(name: str, op_type: str, has_backward: bool) -> Phase:
+    """Only the model has scopes. In a training step, an op without one mostly keeps a metric.
+
+    net/dropout/Mul, MatMul     forward
+    AddN_3                      backward: a tape's sum
+    Sum_2, Cast/ReadVariableOp  other; but in an inference step, Sum_2 is forward
+    """
+    scope = name.rpartition("/")[0]
     if op_type == "ReadVariableOp" and _OP_NAME.fullmatch(unnumbered(scope)):
-        scope = ""  # the read of an op that has no scope
-    if _METRIC.match(name) or op_type in ("_Send", "_Recv", "_HostSend", "_HostRecv"):
+        scope = ""
+    if op_type in ("_Send", "_Recv", "_HostSend", "_HostRecv"):
         return "other"
     if scope or is_heavy(op_type):
-        return (
-            "forward" if op_type != "XlaInstruction" and not name.startswith("Func/") else "other"
-        )
-    if op_type == "AddN" and has_backward:
-        return "backward"
-    is_bookkeeping = (
-        op_type in PLUMBING or is_write(op_type) or op_type == name or "Call" in op_type
-    )
-    return "other" if has_backward or is_bookkeeping else "forward"
+        return "other" if op_type == "XlaInstruction" or name.startswith("Func/") else "forward"
+    if has_backward:
+        return "backward" if op_type == "AddN" else "other"
+    is_bookkeeping = op_type in PLUMBING or is_write(op_type) or "Call" in op_type
+    return "other" if is_bookkeeping or op_type == name else "forward"
 
 
 def _caller_layer(name: str) -> str | None:
@@ -181,7 +254,7 @@ def _without_op_names(layer: str | None, known: set[str]) -> str | None:
     for outer in enclosing_layers(layer):
         if outer in known:
             return outer or None
-        if not _OP_NAME.fullmatch(unnumbered(outer.rpartition("/")[2])):
+        if not _OP_NAME.fullmatch(_last_name(outer)):
             break
     if not layer:
         return None

@@ -14,6 +14,7 @@ _RELAYS = frozenset(
         "_Arg", "Enter", "Split", "SplitV", "Unpack", "StridedSlice",
     }
 )  # fmt: skip
+# Enough for a recurrent kernel: through a call, a loop, a cast, a split and a transpose.
 _MAX_RELAYS = 8
 _BY_TYPE = {"BiasAdd": "bias", "AddV2": "bias", "Mul": "scale", "GatherV2": "embeddings"}
 # The ops of `tf.nn.batch_normalization`.

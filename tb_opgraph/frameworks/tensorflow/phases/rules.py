@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from tb_opgraph.frameworks.tensorflow.graph.inlining import Frame
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_fused_update, is_report
-from tb_opgraph.frameworks.tensorflow.phases.backward import Pass, is_custom_gradient
+from tb_opgraph.frameworks.tensorflow.phases.backward import BackwardPass
+from tb_opgraph.frameworks.tensorflow.phases.backward_end import is_custom_gradient
 from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.phase import Phase
@@ -17,10 +18,14 @@ _SAVER_SCOPE = re.compile(r"(.*/)?save(_\d+)?/", re.S)
 _CHECKPOINTING = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
 # No gradient passes these: before the backward pass, they start a metric.
 _JUDGEMENTS = frozenset({"ArgMax", "ArgMin", "InTopK", "InTopKV2"})
+# Enough for a long counter, `where(is_finite, count + 1, 0)` with its casts.
+_MAX_COUNTER_OPS = 12
 
 
-class Roles:
-    def __init__(self, step: StepSequence, passes: list[Pass], differentiated: set[int]) -> None:
+class PhaseRules:
+    def __init__(
+        self, step: StepSequence, passes: list[BackwardPass], differentiated: set[int]
+    ) -> None:
         self._step, self._passes, self._differentiated = step, passes, differentiated
         self._first_backward = passes[0].first if passes else len(step.inputs)
         self._last_backward = passes[-1].last if passes else len(step.inputs)
@@ -215,7 +220,7 @@ class Roles:
             return False
         if variable in self._weights or self._in_model(unit):
             return False
-        stack, budget = list(step.inputs[unit]), 12
+        stack, budget = list(step.inputs[unit]), _MAX_COUNTER_OPS
         while stack and (budget := budget - 1):
             current = stack.pop()
             if step.types[current] in ("Add", "AddV2", "Cast", "Identity"):

@@ -1,0 +1,42 @@
+"""The backward passes of a step, and the forward op of each op in them."""
+
+from dataclasses import dataclass
+
+from tb_opgraph.frameworks.tensorflow.gradients.backward_by_name import find_gradient_scopes
+from tb_opgraph.frameworks.tensorflow.gradients.pairs import find_forward_ops
+from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
+from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.phases.backward import BackwardPass, find_backward_passes
+from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence, sequence_of
+from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
+
+
+@dataclass(slots=True)
+class Gradients:
+    step: StepSequence
+    passes: list[BackwardPass]
+    # The op that each op differentiates, by index.
+    pairs: dict[int, int]
+
+
+def find_gradients(flat: FlatGraph, flow: Dataflow) -> Gradients:
+    """What a capture saw overrides what is inferred."""
+    step = sequence_of(flat, flow, find_gradient_scopes(flat, flow))
+    passes = find_backward_passes(step)
+    pairs = find_forward_ops(step, passes)
+    for index, note in flat.notes.items():
+        if (forward := flat.frame_of[index].by_name.get(note.forward_op or "")) is not None:
+            pairs[index] = forward
+    return Gradients(step, passes, pairs)
+
+
+def assign_forward_ops(
+    gradients: Gradients, joined: Joined, profile_only: ProfileOnlyOps
+) -> dict[int, int]:
+    """Returns the graph's pairs that hold: a gradient's name can be on a forward op too."""
+    ops = joined.ops
+    pairs = {i: forward for i, forward in gradients.pairs.items() if ops[i].phase == "backward"}
+    for index, forward in (*pairs.items(), *profile_only.pairs.items()):
+        ops[index].forward_op = ops[forward].name
+    return pairs
