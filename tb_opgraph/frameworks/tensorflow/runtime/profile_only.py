@@ -22,6 +22,7 @@ from tb_opgraph.frameworks.tensorflow.op_types import (
 )
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import innermost_name
+from tb_opgraph.frameworks.xla.jax_names import is_backward_name
 from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.profile import Label
@@ -34,7 +35,6 @@ _OPTIMIZER = re.compile(
 )
 _METRIC = re.compile(r"^(metrics?|accuracy|\w*summar\w+|save|assert\w*)(_\d+)?/", re.I)
 _GRADIENT_TYPE = re.compile(r"Grad(V\d|Ex)?$|BackpropFilter")
-_JAX_TRANSFORM = re.compile(r"(?:transpose|jvp|vmap|checkpoint|remat\w*|custom_\w+)\((.*)\)$")
 # The names that TensorFlow gives to ops by default, which a tape also uses as scopes.
 _SINGLE_OP = re.compile("matmul|depthwise|mul|sub|truediv|div_no_nan|pow|transpose")
 _OP_NAME = re.compile(
@@ -65,7 +65,7 @@ class _Target(NamedTuple):
 
 def has_backward_names(names: Iterable[str]) -> bool:
     return any(
-        "transpose(" in name or ("grad" in name and _forward_of(innermost_name(name)))
+        is_backward_name(name) or ("grad" in name and _forward_of(innermost_name(name)))
         for name in names
     )
 
@@ -85,11 +85,10 @@ class ProfileOnlyOps:
     def phases(self) -> dict[int, Phase]:
         names, targets = self._names, self._targets
         differentiated = {s for t in set(targets.values()) for s in enclosing_layers(t.name)} - {""}
-        has_backward = bool(targets) or any("transpose(" in name for name in names.values())
         return {
             row: "backward"
             if row in targets
-            else _phase(names[row], label, differentiated, has_backward)
+            else _phase(names[row], label, differentiated, bool(targets))
             for row, label in self._labels.items()
         }
 
@@ -120,10 +119,7 @@ class ProfileOnlyOps:
         scopes, known = ScopeLayers(self._forward), self._known_layers(of_graph)
         layers: dict[int, str | None] = {}
         for row, label in self._labels.items():
-            phase = self._ops[row].phase
-            if "(" in label.name:
-                layers[row] = _jax_layer(label.name) if phase in ("forward", "backward") else None
-            elif phase == "forward":
+            if self._ops[row].phase == "forward":
                 layer = scopes.of(_READ_FOR_ADD.sub("/", self._names[row]).rpartition("/")[0])
                 layers[row] = join(_caller_layer(label.name), _without_op_names(layer, known))
                 known.update(enclosing_layers(layers[row]))
@@ -197,7 +193,7 @@ def _phase_by_type(name: str, label: Label) -> Phase | None:
     op_type = label.type
     if label.in_dataset or is_data_source(op_type) or (label.eager and "Optional" in op_type):
         return "input"
-    if "transpose(" in name or _GRADIENT_TYPE.search(op_type):
+    if _GRADIENT_TYPE.search(op_type):
         return "backward"
     if op_type.lower().startswith(("memcpy", "memset")):
         return "other"
@@ -213,7 +209,7 @@ def _phase_by_scope(name: str, differentiated: set[str], has_backward: bool) -> 
     net/adam/MatMul     forward, where gradient_tape/net/adam/MatMul ran too
     metrics/acc/Sum     other
     """
-    if "jvp(" in name or name.rpartition("/")[0] in differentiated or name in differentiated:
+    if name.rpartition("/")[0] in differentiated or name in differentiated:
         return "forward"
     optimizer = _OPTIMIZER.search(name)
     if has_backward and optimizer and name[: optimizer.end()].rstrip("/") not in differentiated:
@@ -264,14 +260,3 @@ def _without_op_names(layer: str | None, known: set[str]) -> str | None:
     kept = [part for part in rest if not _OP_NAME.fullmatch(unnumbered(part))]
     is_op = not rest and _OP_NAME.fullmatch(unnumbered(first))
     return None if is_op else "/".join([first, *kept])
-
-
-def _jax_layer(name: str) -> str | None:
-    """ "transpose(jvp(Net))/dense/dot_general" is in the layer "Net/dense"."""
-    parts = []
-    for part in re.findall(r"(?:[^/()]|\((?:[^()]|\([^()]*\))*\))+", name)[:-1]:
-        while inner := _JAX_TRANSFORM.match(part):
-            part = inner[1]
-        if part and "(" not in part and "->" not in part:
-            parts.append(part)
-    return "/".join(parts) or None
