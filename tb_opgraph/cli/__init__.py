@@ -1,0 +1,46 @@
+"""The `tb-opgraph` command. Each subcommand is a module with `add_command` and `run`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from tb_opgraph.cli import diff, export, listing, summary
+from tb_opgraph.cli.output import DONE, UNUSABLE_INPUT, complain, drop_output
+from tb_opgraph.model.errors import LogError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return _execute(_parser().parse_args(arguments))
+
+
+def run_and_exit() -> None:
+    """Ends the process without freeing the snapshot's objects one by one."""
+    options = _parser().parse_args()
+    status = _execute(options)
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def _execute(options: argparse.Namespace) -> int:
+    try:
+        status: int = options.command(options)
+    except LogError as error:
+        complain(str(error))
+        return UNUSABLE_INPUT
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        drop_output()
+        return DONE
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tb-opgraph",
+        description="See every op of a training step.",
+        epilog="Exit status: 0 done, 1 a --fail-if condition holds, 2 unusable input.",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (listing, summary, export, diff):
+        module.add_command(commands).set_defaults(command=module.run)
+    return parser

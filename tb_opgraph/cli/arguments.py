@@ -1,0 +1,31 @@
+"""The arguments that name a snapshot, which several commands share."""
+
+import argparse
+from typing import TypeAlias
+
+from tb_opgraph.model.errors import LogError
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.opening import load
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+PATH_HELP = "a logdir, a run's folder, a single log file, or an export"
+
+
+def add_snapshot_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument("--run", help="needed only if several runs hold snapshots")
+    parser.add_argument("--snapshot", help="default: the newest training step, with timing if any")
+
+
+def open_snapshot(options: argparse.Namespace) -> Snapshot:
+    snapshot = load(options.path, options.run, options.snapshot)
+    options.kept_until_exit = snapshot
+    return snapshot
+
+
+def open_side(side: str, path: str, run: str | None, snapshot: str | None) -> Snapshot:
+    """One of two snapshots, whose flags end in "-a" or "-b"."""
+    try:
+        return load(path, run, snapshot)
+    except LogError as error:
+        raise LogError(str(error).replace("with --run,", f"with --run-{side},")) from None
