@@ -7,11 +7,13 @@ from typing import Literal
 import numpy as np
 
 from tb_opgraph.drawing.boxes import Box, connect
-from tb_opgraph.drawing.origins import OriginFinder, split_tensor
+from tb_opgraph.drawing.origins import OriginFinder
 from tb_opgraph.drawing.split import arrange
+from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import KerasLayer, Op, Snapshot
+from tb_opgraph.tables.derived import edges_of, per_snapshot
 
 Scope = Literal["forward", "backward", "step"]
 SCOPE_PHASES: Mapping[Scope, tuple[Phase, ...]] = {
@@ -37,10 +39,8 @@ class Hierarchy:
 
 
 def build_hierarchy(snapshot: Snapshot, scope: Scope, plumbing: bool = False) -> Hierarchy:
-    inner: dict[str, list[Op]] = {}
-    for op in snapshot.ops:
-        if op.parent is not None:
-            inner.setdefault(op.parent, []).append(op)
+    edges = edges_of(snapshot)
+    inner = edges.inner
     phases = SCOPE_PHASES[scope]
     ops = [op for op in _in_order(snapshot) if op.phase in phases and op.name not in inner]
     if not plumbing:
@@ -51,9 +51,9 @@ def build_hierarchy(snapshot: Snapshot, scope: Scope, plumbing: bool = False) ->
         tree.add_keras_layers(snapshot.keras_layers)
     drawn = {op.name: tree.add_op(op) for op in ops}
     tree.move_layers_into_flows()
-    finder = OriginFinder(snapshot.ops_by_name, inner, drawn)
+    finder = OriginFinder(edges, drawn)
     for box in tree.root.walk():
-        _connect_inputs(box, drawn, finder, plumbing)
+        _connect_inputs(box, edges, drawn, finder, plumbing)
 
     for group in [box for box in tree.root.walk() if box.children]:
         arrange(group)
@@ -64,6 +64,14 @@ def build_hierarchy(snapshot: Snapshot, scope: Scope, plumbing: bool = False) ->
         box.number = number
         boxes[box.id] = box
     return Hierarchy(scope, tree.root, boxes)
+
+
+hierarchy_of = per_snapshot(build_hierarchy)
+
+
+def first_scope(snapshot: Snapshot) -> Scope:
+    has_forward = snapshot.keras_layers or any(op.phase == "forward" for op in snapshot.ops)
+    return "forward" if has_forward else "step"
 
 
 def has_graph(snapshot: Snapshot) -> bool:
@@ -124,15 +132,15 @@ def _is_step_input(op: Op) -> bool:
 
 
 def _connect_inputs(
-    box: Box, drawn: Mapping[str, Box], finder: OriginFinder, control: bool
+    box: Box, edges: Edges, drawn: Mapping[str, Box], finder: OriginFinder, control: bool
 ) -> None:
     if box.op is None:
         return
-    inputs = box.op.inputs
+    inputs = edges.inputs[box.op.name]
     if box.kind == "flow":
         # The ops inside take its inputs, but for the one that picks a branch.
         inputs = inputs[:1] if box.op.kind == "branch" else ()
-    origins = (origin for tensor in inputs for origin in finder.origins(split_tensor(tensor)))
+    origins = (origin for tensor in inputs for origin in finder.origins(tensor))
     for name, output in dict.fromkeys(origins):
         connect(drawn[name], box, output)
     for name in box.op.control_inputs if control else ():

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from tb_opgraph.export.json_export import rounded
-from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.snapshot import Op, Snapshot, Timing
+from tb_opgraph.tables.measures import flat_columns
+from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
 
 Cell = str | int | float | None
 
@@ -14,48 +16,45 @@ _ROWS_PER_CHUNK = 1000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def _shapes(op: Op) -> str:
-    return " ".join(
-        f"{output.dtype or '?'}"
-        + (
-            ""
-            if output.shape is None
-            else str(list(output.shape)).replace("None", "?").replace(" ", "")
-        )
-        for output in op.outputs or ()
-    )
+def _timed(value: Callable[[Timing], float | None]) -> Callable[[Op], Cell]:
+    return lambda op: None if op.timing is None else value(op.timing)
 
 
-_COLUMNS: dict[str, Callable[[Op], Cell]] = {
-    "name": lambda op: op.name,
-    "type": lambda op: op.type,
-    "phase": lambda op: op.phase,
-    "layer": lambda op: op.layer,
-    "forward_op": lambda op: op.forward_op,
-    "variable": lambda op: op.variable,
-    "parent": lambda op: op.parent,
-    "origin": lambda op: op.origin,
+# The first columns keep their places, for programs that count them.
+_FIRST = (
+    "name", "type", "phase", "layer", "forward_op", "variable", "parent", "origin", "evidence",
+    "requested_device", "device", "fate", "ran_as", "fused_into", "count", "total_us", "self_us",
+    "launch_us", "mean_step_us", "outputs", "flops", "output_bytes", "source",
+)  # fmt: skip
+# Fields of the export that no table shows. Its times and counts are sums over all steps.
+_OF_THE_EXPORT: dict[str, Callable[[Op], Cell]] = {
     "evidence": lambda op: op.evidence,
-    "requested_device": lambda op: op.requested_device,
-    "device": lambda op: op.device,
-    "fate": lambda op: op.fate,
     "ran_as": lambda op: op.ran_as,
     "fused_into": lambda op: op.fused_into,
-    "count": lambda op: op.timing.count if op.timing else None,
-    "total_us": lambda op: rounded(op.timing.total_us) if op.timing else None,
-    "self_us": lambda op: rounded(op.timing.self_us) if op.timing else None,
-    "launch_us": lambda op: rounded(op.timing.launch_us) if op.timing else None,
-    "mean_step_us": lambda op: rounded(float(op.timing.step_self_us.mean())) if op.timing else None,
-    "outputs": _shapes,
-    "flops": lambda op: op.flops,
-    "output_bytes": lambda op: op.output_bytes,
-    "source": lambda op: f"{op.source.file}:{op.source.line}" if op.source else None,
+    "count": _timed(lambda timing: timing.count),
+    "total_us": _timed(lambda timing: timing.total_us),
+    "self_us": _timed(lambda timing: timing.self_us),
+    "launch_us": _timed(lambda timing: timing.launch_us),
+    "mean_step_us": _timed(lambda timing: float(timing.step_self_us.mean())),
 }
 
 
 def csv_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator[bytes]:
-    chosen = snapshot.ops if ops is None else ops
-    return table_chunks(list(_COLUMNS), ([cell(op) for cell in _COLUMNS.values()] for op in chosen))
+    chosen, all_rows = snapshot.ops if ops is None else ops, op_rows(snapshot)
+    header = list(_FIRST)
+
+    def rows() -> Iterator[Sequence[Cell]]:
+        for start in range(0, len(chosen), _ROWS_PER_CHUNK):
+            part = chosen[start : start + _ROWS_PER_CHUNK]
+            columns = flat_columns(OP_MEASURES, all_rows.only(part))
+            columns |= {name: list(map(cell, part)) for name, cell in _OF_THE_EXPORT.items()}
+            yield from zip(*(map(_rounded, columns[name]) for name in header), strict=True)
+
+    return table_chunks(header, rows())
+
+
+def _rounded(cell: Cell) -> Cell:
+    return rounded(cell) if isinstance(cell, float) else cell
 
 
 def table_chunks(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,13 @@ from tb_opgraph.model.snapshot import (
     Snapshot,
     Timing,
 )
+from tb_opgraph.tables.measures import exported_records
+from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
 from tb_opgraph.tables.totals import Total, layer_tree, step_statistics, totals_by
 
 _OPS_PER_CHUNK = 200
+# Attributes of the snapshot that are written as they are, and read back by their annotations.
+_PLAIN_FIELDS = ("joined_share",)
 
 
 def rounded(microseconds: float | None) -> float | None:
@@ -35,11 +40,12 @@ def json_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator
         "snapshot": snapshot.name,
         "profiled_steps": snapshot.profiled_steps,
         "filtered": snapshot.filtered or len(chosen) < len(snapshot.ops),
-        "joined_share": snapshot.joined_share,
+        **{name: getattr(snapshot, name) for name in _PLAIN_FIELDS},
     }
     yield orjson.dumps(head)[:-1] + b',\n"ops":[\n'
     for start in range(0, len(chosen), _OPS_PER_CHUNK):
-        records = (op_record(snapshot, op) for op in chosen[start : start + _OPS_PER_CHUNK])
+        rows = op_rows(snapshot).only(chosen[start : start + _OPS_PER_CHUNK])
+        records = map(partial(_op, snapshot), rows.ops, exported_records(OP_MEASURES, rows))
         yield (b",\n" if start else b"") + b",\n".join(map(orjson.dumps, records))
     yield b"\n]"
     for name, records in _sections(snapshot, chosen):
@@ -93,12 +99,12 @@ def _statistics(step_us: Any) -> dict[str, float | None]:
     return {name: None if value is None else round(value, 3) for name, value in found.items()}
 
 
-def _count(value: int | None) -> int | float | None:
+def _count(value: Any) -> Any:
     """The JSON writer holds 64 bits."""
-    return value if value is None or value < 1 << 63 else float(min(value, 10**308))
+    return float(min(value, 10**308)) if type(value) is int and value >= 1 << 63 else value
 
 
-def op_record(snapshot: Snapshot, op: Op) -> dict[str, Any]:
+def _op(snapshot: Snapshot, op: Op, measures: dict[str, Any]) -> dict[str, Any]:
     outputs = op.outputs
     return {
         "name": op.name,
@@ -125,9 +131,7 @@ def op_record(snapshot: Snapshot, op: Op) -> dict[str, Any]:
         "ran_as": op.ran_as,
         "fused_into": op.fused_into,
         "timing": op.timing and _timing(op.timing),
-        "flops": _count(op.flops),
-        "output_bytes": _count(op.output_bytes),
-        "peak_memory_bytes": op.peak_memory_bytes,
+        **{name: _count(value) for name, value in measures.items()},
         "source": op.source and asdict(op.source),
     }
 

@@ -16,6 +16,7 @@ from tb_opgraph.plugin.export_route import export
 from tb_opgraph.plugin.loader import Loader, StillLoading
 from tb_opgraph.plugin.query import BadParameterError, Query
 from tb_opgraph.plugin.routes import JSON_ROUTES
+from tb_opgraph.tables.patterns import BadSearchError
 
 STATIC = Path(__file__).parents[1] / "static"
 STATIC_TYPES = {
@@ -45,7 +46,7 @@ class App:
             return self._route(request)
         except StillLoading as loading:
             return _json({"stage": loading.stage, "fraction": loading.fraction}, 202)
-        except BadParameterError as error:
+        except (BadParameterError, BadSearchError) as error:
             return _json({"error": str(error)}, 400)
         except NotFoundError as error:
             return _json({"error": str(error)}, 404)

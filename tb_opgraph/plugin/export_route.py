@@ -9,8 +9,9 @@ from tb_opgraph.export.csv_export import csv_chunks
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.plugin.op_filter import read_filter
 from tb_opgraph.plugin.query import Query
+from tb_opgraph.plugin.table_routes import read_filter
+from tb_opgraph.tables.op_filter import select
 
 FORMATS = {"json": (json_chunks, "application/json"), "csv": (csv_chunks, "text/csv")}
 MAX_STEM_CHARACTERS = 120
@@ -20,7 +21,7 @@ def export(query: Query) -> Response:
     extension = query.choice("format", FORMATS) or "json"
     write, mimetype = FORMATS[extension]
     snapshot = _current_snapshot(query)
-    chosen = read_filter(snapshot, query)
+    chosen = select(snapshot, read_filter(query))
     ops = [snapshot.ops[position] for position in chosen.positions().tolist()]
     is_whole = len(ops) == len(snapshot.ops)
     step = query.integer("step")
@@ -35,7 +36,7 @@ def export(query: Query) -> Response:
         extension,
     )
     return Response(
-        write(snapshot, None if is_whole and chosen.sort is None else ops),
+        write(snapshot, None if is_whole and chosen.wanted.sort is None else ops),
         mimetype=mimetype,
         headers={"Content-Disposition": f'attachment; filename="{name}"'},
     )

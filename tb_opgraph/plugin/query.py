@@ -9,8 +9,9 @@ from tb_opgraph.analysis.one_step import one_step
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.plugin.derived import per_snapshot
 from tb_opgraph.plugin.loader import Loader
+from tb_opgraph.tables.derived import per_snapshot
+from tb_opgraph.tables.search import Search
 
 Choice = TypeVar("Choice", bound=str)
 MAX_DIGITS = 12
@@ -64,6 +65,9 @@ class Query:
         if maximum is not None and int(value) > maximum:
             raise BadParameterError(f"{name!r} must be at most {maximum}, not {value}.")
         return int(value)
+
+    def search(self) -> Search:
+        return Search(self.optional("q") or "", self.flag("regex"))
 
     def whole_snapshot(self, prefix: str = "") -> Snapshot:
         """The one that `<prefix>run` and `<prefix>snapshot` name; either has a default."""

@@ -1,13 +1,13 @@
-"""What the pickers show: runs, a run's snapshots, and the outline of the open one."""
+"""What the pickers show: runs, a run's snapshots, and the one that is open."""
 
 import secrets
 from collections.abc import Iterable
 
-from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.plugin.derived import per_snapshot
 from tb_opgraph.plugin.query import Query
+from tb_opgraph.tables.derived import per_snapshot
+from tb_opgraph.tables.devices import device_labels
 
 
 def refresh(query: Query) -> object:
@@ -40,7 +40,7 @@ def snapshots(query: Query) -> object:
     }
 
 
-def outline(query: Query) -> object:
+def opened(query: Query) -> object:
     snapshot = query.whole_snapshot()
     return {
         "run": snapshot.run,
@@ -49,19 +49,11 @@ def outline(query: Query) -> object:
         "op_count": len(snapshot.ops),
         "steps": [{"name": step.name, "wall_us": step.wall_us} for step in snapshot.steps],
         "devices": [device.name for device in snapshot.devices],
-        "device_labels": _device_labels(snapshot),
+        "device_labels": device_labels(snapshot),
         "has_graph": any(op.origin == "graph" for op in snapshot.ops),
         "has_timeline": snapshot.timeline is not None,
         "findings": _findings(snapshot.findings),
     }
-
-
-@per_snapshot
-def _device_labels(snapshot: Snapshot) -> dict[str, str]:
-    names = {name for op in snapshot.ops for name in (op.device, op.requested_device)}
-    names.update(device.name for device in snapshot.devices)
-    names.update(end for each in snapshot.transfers for end in (each.source, each.destination))
-    return {name: short_device(name) for name in sorted(filter(None, names))}
 
 
 @per_snapshot

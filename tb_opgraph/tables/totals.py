@@ -39,6 +39,11 @@ def step_statistics(step_us: Microseconds) -> StepStatistics:
     )
 
 
+def wall_time(snapshot: Snapshot) -> StepStatistics | None:
+    walls = [step.wall_us for step in snapshot.steps]
+    return step_statistics(np.array(walls)) if walls and None not in walls else None
+
+
 @dataclass(slots=True, eq=False)
 class Total:
     """Times and FLOPs stay None until an op that has them is added."""

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from tb_opgraph.plugin.fusions import blurred_layers
+from tb_opgraph.tables.fusions import blurred_layers
 
 
 def test_the_op_that_holds_a_fusion_names_the_matmul_first(routes, model):

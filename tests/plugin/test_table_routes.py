@@ -3,13 +3,13 @@ import statistics
 import pytest
 
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING
-from tb_opgraph.plugin.columns import COLUMNS
-from tb_opgraph.plugin.op_filter import SORTABLE
+from tb_opgraph.tables.op_filter import SORTABLE
+from tb_opgraph.tables.op_measures import OP_MEASURES
 from tests.support.page_logs import STEPS
 
 
 def table(routes, **parameters):
-    parameters = {"run": "model", "limit": 1000, "columns": list(COLUMNS), **parameters}
+    parameters = {"run": "model", "limit": 1000, "columns": list(OP_MEASURES), **parameters}
     return routes.json("ops", **parameters)
 
 
@@ -57,7 +57,7 @@ def test_one_step_shows_only_that_step(routes, model):
 
 def test_without_timing_every_time_is_null(routes):
     page = table(routes, run="graph_only", sort="median")
-    times = [key for key, column in COLUMNS.items() if column.unit in ("time", "share")]
+    times = [key for key, column in OP_MEASURES.items() if column.unit in ("time", "share")]
     assert {row["op"][key] for row in page["rows"] for key in times} == {None}
     assert page["all"]["self"] is None
 

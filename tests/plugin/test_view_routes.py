@@ -2,7 +2,7 @@ import statistics
 
 import pytest
 
-from tb_opgraph.plugin import layer_routes
+from tb_opgraph.tables import layers as layer_tables
 from tb_opgraph.tables.totals import totals_by
 from tests.support.page_logs import PARAMETERS, STEPS
 
@@ -68,7 +68,7 @@ def test_a_large_layer_lists_its_costliest_ops_and_counts_the_rest(routes, monke
         return sum(op["self"] or 0 for op in [pair["forward"], *pair["backward"]])
 
     every_pair = routes.json("layer", run="model", layer="net")["pairs"]
-    monkeypatch.setattr(layer_routes, "MAX_LISTED", 2)
+    monkeypatch.setattr(layer_tables, "MAX_LISTED", 2)
     layer = routes.json("layer", run="model", layer="net")
     listed = len(layer["unpaired"]) + sum(1 + len(pair["backward"]) for pair in layer["pairs"])
     assert sorted(layer["pairs"], key=cost) == sorted(every_pair, key=cost)[-2:]

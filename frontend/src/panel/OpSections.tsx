@@ -1,27 +1,26 @@
 import { type ComponentChildren, Fragment } from "preact";
+import { formatValue } from "../api/measures";
 import type { Output } from "../api/types";
 import { link } from "../components/link";
 import { DeviceName, OpLink, Path } from "../components/Names";
 import { PhaseLabel } from "../components/Phase";
 import { StepChart } from "../components/StepChart";
-import {
-  capitalize,
-  formatBytes,
-  formatCount,
-  formatLarge,
-  formatShape,
-  formatShare,
-  formatTime,
-} from "../format";
+import { capitalize, formatCount, formatShape, formatShare, formatTime } from "../format";
 import { showLayer, step, view } from "../state/app";
 import { showOps } from "../state/opFilter";
 import type { Input, Listed, OpDetails, Relation } from "./types";
 
 const ORIGINS = {
   graph: null,
-  runtime: "Added by TensorFlow at run time",
+  runtime: "Added by the framework at run time",
   profile: "Only in the profile; no logged graph holds it",
 };
+
+/** The measures that have a place of their own here. Any other is listed as it is declared. */
+const PLACED = new Set(
+  `name type phase layer device requested_device fate origin variable source self share total calls
+  per_call median min max spread launch fused_with forward_op parent outputs`.split(/\s+/),
+);
 
 /** A fact whose value is null or false is left out. */
 type Fact = [label: string, value: ComponentChildren];
@@ -87,9 +86,9 @@ function identity(op: OpDetails): Fact[] {
     ["At run time", known(op.fate, capitalize)],
     ["Origin", ORIGINS[op.origin]],
     ["Variable", op.variable],
-    ["FLOPs", known(op.flops, formatLarge)],
-    ["Output size", known(op.output_bytes, formatBytes)],
-    ["Peak memory", known(op.peak_memory, formatBytes)],
+    ...op.measures
+      .filter(({ key }) => !PLACED.has(key))
+      .map(({ key, label, unit }): Fact => [label, known(op[key], (v) => formatValue(unit, v))]),
     ["Source", known(op.source, (line) => <SourceLine line={line} inside={op.source_function} />)],
     [
       "Show in",

@@ -1,3 +1,4 @@
+import type { Measure } from "../api/measures";
 import type { OpSummary, Output } from "../api/types";
 
 export interface Listed<T> {
@@ -24,20 +25,12 @@ export type Relation =
   | "children";
 
 type Figure =
-  | "share"
-  | "total"
-  | "calls"
-  | "per_call"
-  | "median"
-  | "min"
-  | "max"
-  | "spread"
-  | "launch"
-  | "flops"
-  | "output_bytes"
-  | "peak_memory";
+  "share" | "total" | "calls" | "per_call" | "median" | "min" | "max" | "spread" | "launch";
 
 export interface OpDetails extends OpSummary, Record<Figure, number | null> {
+  /** Every column of the table. The op has a value under each key. */
+  measures: Measure[];
+  [key: string]: unknown;
   layer: string | null;
   device: string | null;
   requested_device: string | null;

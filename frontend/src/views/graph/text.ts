@@ -54,10 +54,7 @@ function times(box: Box, names: (phase: Phase) => string): string[] {
 function nature(box: Box): string[] {
   const size =
     box.layers.length > 1 ? plural(box.layers.length, "layer") : plural(box.op_count, "op");
-  return [
-    box.type === "_Arg" ? "argument" : (box.type ?? size),
-    FATES[box.fate ?? ""] ?? [],
-  ].flat();
+  return [box.type ?? size, FATES[box.fate ?? ""] ?? []].flat();
 }
 
 /** The second line of a box. */

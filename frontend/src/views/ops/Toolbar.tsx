@@ -1,4 +1,5 @@
 import { batch } from "@preact/signals";
+import type { Measure } from "../../api/measures";
 import { type Cost, PHASES } from "../../api/types";
 import { Icon } from "../../components/Icon";
 import { Menu } from "../../components/Menu";
@@ -10,7 +11,7 @@ import { opened } from "../../state/app";
 import { deviceLabel } from "../../state/devices";
 import { type FilterKey, filters, NONE } from "../../state/opFilter";
 import { columnChoice, groupBy, setOpenGroups, shownColumnKeys, toggled } from "./state";
-import type { Choices, Column, Page } from "./types";
+import type { Choices, Page } from "./types";
 
 const ALWAYS_OFFERED = ["forward", "backward", "optimizer"];
 const GROUPINGS = [
@@ -136,7 +137,7 @@ function Chips() {
   );
 }
 
-function ColumnMenu({ columns }: { columns: Column[] }) {
+function ColumnMenu({ columns }: { columns: Measure[] }) {
   const shown = shownColumnKeys.value;
   const label = (
     <>

@@ -1,19 +1,12 @@
 import type { ComponentChildren } from "preact";
+import { formatValue, type Measure, type Unit } from "../../api/measures";
 import type { Output } from "../../api/types";
 import { TimeBar } from "../../components/Bars";
 import type { GridColumn } from "../../components/Grid";
 import { DeviceName, FusedWith, NO_LAYER, Path, Untimed } from "../../components/Names";
 import { PhaseLabel } from "../../components/Phase";
-import {
-  formatBytes,
-  formatCount,
-  formatLarge,
-  formatShape,
-  formatShare,
-  plural,
-  UNKNOWN,
-} from "../../format";
-import type { Column, Group, OpRow, Unit } from "./types";
+import { formatShape, plural, UNKNOWN } from "../../format";
+import type { Group, OpRow } from "./types";
 
 type Layout = Pick<GridColumn, "width" | "grow" | "numeric">;
 
@@ -30,7 +23,7 @@ const LAYOUTS: Record<Unit, Layout> = {
   bytes: { width: 112, numeric: true },
 };
 
-export function gridColumn(column: Column): GridColumn {
+export function gridColumn(column: Measure): GridColumn {
   if (column.key === "name") return { ...column, width: 200, grow: 3.4 };
   const layout = LAYOUTS[column.unit];
   // A heading needs room for its label and the sort arrow.
@@ -45,7 +38,7 @@ function Clipped({ text }: { text: string }) {
   );
 }
 
-export function opCell(op: OpRow, { key, unit }: Column, largest = 0): ComponentChildren {
+export function opCell(op: OpRow, { key, unit }: Measure, largest = 0): ComponentChildren {
   const value = op[key];
   if (value == null) return <Untimed fate={key === "self" ? op.fate : null} />;
   switch (unit) {
@@ -70,21 +63,18 @@ export function opCell(op: OpRow, { key, unit }: Column, largest = 0): Component
       );
     case "time":
       return <TimeBar us={value as number} largest={largest} phase={op.phase} />;
-    case "share":
-      return formatShare(value as number);
-    case "count":
-      return formatCount(value as number);
-    case "large":
-      return formatLarge(value as number);
-    case "bytes":
-      return formatBytes(value as number);
+    default:
+      return formatValue(unit, value);
   }
 }
 
-export function groupCell(group: Group, { key }: Column, largest: number): ComponentChildren {
+export function groupCell(
+  group: Group,
+  { key, unit }: Measure,
+  largest: number,
+): ComponentChildren {
   if (key === "self") return <TimeBar us={group.self} largest={largest} />;
-  if (key === "share") return formatShare(group.share);
-  if (key !== "name") return null;
+  if (key !== "name") return key in group && formatValue(unit, group[key]);
   return (
     <>
       <Path name={group.name || NO_LAYER} />

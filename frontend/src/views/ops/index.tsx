@@ -2,6 +2,7 @@ import "./ops.css";
 import { useState } from "preact/hooks";
 import type { Params } from "../../api/client";
 import { useSnapshotData } from "../../api/hooks";
+import type { Measure } from "../../api/measures";
 import type { Cost, Phase } from "../../api/types";
 import { Grid, type GridRow } from "../../components/Grid";
 import { Failure, Loaded, Loading } from "../../components/Loaded";
@@ -22,7 +23,7 @@ import { formatSort } from "../../state/sort";
 import { gridColumn, groupCell, opCell } from "./cells";
 import { groupBy, openGroups, setOpenGroups, shownColumnKeys, toggled } from "./state";
 import { Toolbar } from "./Toolbar";
-import type { Choices, Column, Page } from "./types";
+import type { Choices, Page } from "./types";
 
 /** A request brings the block in sight, the one before it and the two after it. */
 const BLOCK_ROWS = 50;
@@ -90,7 +91,7 @@ function OpTable({ choices }: { choices: Choices }) {
   );
 }
 
-function gridRow(page: Page, index: number, columns: Column[]): GridRow | undefined {
+function gridRow(page: Page, index: number, columns: Measure[]): GridRow | undefined {
   const row = page.rows[index - page.offset];
   if (!row) return undefined;
   if ("op" in row) {

@@ -1,28 +1,17 @@
+import type { Measure } from "../../api/measures";
 import type { Cost, OpSummary, Phase } from "../../api/types";
-
-export type Unit =
-  "text" | "path" | "phase" | "device" | "outputs" | "time" | "share" | "count" | "large" | "bytes";
-
-/** Declared in tb_opgraph/plugin/columns.py. */
-export interface Column {
-  key: string;
-  label: string;
-  unit: Unit;
-  help: string;
-  sortable: boolean;
-}
 
 export interface Choices {
   types: string[];
-  columns: Column[];
+  columns: Measure[];
 }
 
 export type OpRow = Pick<OpSummary, "name" | "phase" | "fate" | "fused_with"> &
   Record<string, unknown>;
 
-export interface Group extends Cost {
+/** It has the measures that can be summed. */
+export interface Group extends Cost, Record<string, unknown> {
   name: string;
-  share: number | null;
   open: boolean;
 }
 

@@ -6,14 +6,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.plugin.columns import COLUMNS, Context, context_of
-from tb_opgraph.plugin.derived import per_snapshot
-
-Mask = NDArray[np.bool_]
-Positions = NDArray[np.intp]
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.tables.derived import per_snapshot
+from tb_opgraph.tables.op_measures import OP_MEASURES, OpRows, op_rows
+from tb_opgraph.tables.sums import Floats, Groups, Mask, Positions, or_none
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +25,11 @@ class Categories:
 
 
 class OpIndex:
-    def __init__(self, ops: Sequence[Op], context: Context) -> None:
-        self.ops = ops
-        self.context = context
+    def __init__(self, rows: OpRows) -> None:
+        self.rows = rows
+        self.ops = rows.ops
         self._categories: dict[str, Categories] = {}
-        self._numbers: dict[str, NDArray[np.float64]] = {}
+        self._numbers: dict[str, Floats] = {}
 
     @cached_property
     def is_plumbing(self) -> Mask:
@@ -46,10 +43,10 @@ class OpIndex:
             self._categories[column] = Categories(list(code_of), codes)
         return self._categories[column]
 
-    def numbers(self, column: str) -> NDArray[np.float64]:
+    def numbers(self, column: str) -> Floats:
         """Each op's value or, for text, its rank. NaN where it has none."""
         if column not in self._numbers:
-            values = self._ranks(column) if COLUMNS[column].is_text else self._values(column)
+            values = self._ranks(column) if OP_MEASURES[column].is_text else self._values(column)
             self._numbers[column] = np.array(values, dtype=np.float64)
         return self._numbers[column]
 
@@ -58,10 +55,15 @@ class OpIndex:
         keys = self.numbers(column)[positions]
         return positions[np.argsort(-keys if descending else keys, kind="stable")]
 
-    def _values(self, column: str) -> Sequence[Any]:
-        return COLUMNS[column].values(self.ops, self.context)
+    def groups(self, column: str, positions: Positions) -> Groups:
+        """Those ops, with a group for each of the column's categories."""
+        categories = self.categories(column)
+        return Groups(positions, categories.codes[positions], len(categories.values), self.numbers)
 
-    def _ranks(self, column: str) -> NDArray[np.float64]:
+    def _values(self, column: str) -> Sequence[Any]:
+        return OP_MEASURES[column].values(self.rows)
+
+    def _ranks(self, column: str) -> Floats:
         if column == "name":
             # Names are unique, so there are no categories to find.
             return _text_ranks(self._values(column))
@@ -69,7 +71,13 @@ class OpIndex:
         return _text_ranks(categories.values)[categories.codes]
 
 
-def _text_ranks(texts: Sequence[str | None]) -> NDArray[np.float64]:
+def summed(groups: Groups, key: str) -> list[float | None]:
+    """Each group's figure, in the way that the measure declares."""
+    sums = OP_MEASURES[key].sums
+    return [None] * groups.size if sums is None else or_none(sums(groups, key))
+
+
+def _text_ranks(texts: Sequence[str | None]) -> Floats:
     folded = [(text or "").lower() for text in texts]
     ranks = np.empty(len(texts))
     ranks[sorted(range(len(texts)), key=folded.__getitem__)] = np.arange(len(texts))
@@ -79,4 +87,4 @@ def _text_ranks(texts: Sequence[str | None]) -> NDArray[np.float64]:
 
 @per_snapshot
 def op_index(snapshot: Snapshot) -> OpIndex:
-    return OpIndex(snapshot.ops, context_of(snapshot))
+    return OpIndex(op_rows(snapshot))

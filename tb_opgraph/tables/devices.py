@@ -4,23 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from tb_opgraph.model.device_names import may_be_same_device
+from tb_opgraph.model.device_names import may_be_same_device, short_device
 from tb_opgraph.model.snapshot import Op, Snapshot, Transfer, producer
-from tb_opgraph.plugin.breakdown import Cost, breakdowns_by, costliest_first
-from tb_opgraph.plugin.columns import ratio
-from tb_opgraph.plugin.derived import per_snapshot
-from tb_opgraph.plugin.overview_routes import wall_time
-from tb_opgraph.plugin.query import Query
-from tb_opgraph.plugin.search import search_ops
-from tb_opgraph.tables.totals import totals_by
+from tb_opgraph.tables.breakdown import Cost, breakdowns_by, costliest_first
+from tb_opgraph.tables.derived import per_snapshot
+from tb_opgraph.tables.measures import ratio
+from tb_opgraph.tables.search import Search
+from tb_opgraph.tables.totals import totals_by, wall_time
 
 MAX_LISTED = 200
 
 
-def devices(query: Query) -> object:
+def device_tables(snapshot: Snapshot, search: Search) -> object:
     """A search narrows the layers, placements and transfers; a device's figures stay whole."""
-    snapshot = query.snapshot()
-    found = search_ops(snapshot, query)
+    found = search.ops(snapshot)
     ops = snapshot.ops if found is None else found
     transfers = snapshot.transfers
     if found is not None:
@@ -36,6 +33,15 @@ def devices(query: Query) -> object:
         "transfers": [_transfer(snapshot, each) for each in by_cost[:MAX_LISTED]],
         "transfer_count": len(transfers),
     }
+
+
+@per_snapshot
+def device_labels(snapshot: Snapshot) -> dict[str, str]:
+    """The short name of every device that the snapshot mentions."""
+    names = {name for op in snapshot.ops for name in (op.device, op.requested_device)}
+    names.update(device.name for device in snapshot.devices)
+    names.update(end for each in snapshot.transfers for end in (each.source, each.destination))
+    return {name: short_device(name) for name in sorted(filter(None, names))}
 
 
 @per_snapshot

@@ -9,14 +9,16 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from tb_opgraph.plugin.query import BadParameterError
-
 TIMEOUT_SECONDS = 1.0
 # `regex` unrolls counted repeats as it compiles, which no timeout covers.
 MAX_REPEATS = 20_000
 _REPEAT = re.compile(r"\{([\d\s]+)")
 # Whatever could match or look past the end of a line.
 _SEES_LINE_ENDS = re.compile(r"\[[\^:]|\(\?(?!:)|\\(?![dwb\W])")
+
+
+class BadSearchError(Exception):
+    """Its message is for whoever typed the search."""
 
 
 def match_pattern(pattern: str, texts: Sequence[str]) -> NDArray[np.bool_]:
@@ -27,21 +29,21 @@ def match_pattern(pattern: str, texts: Sequence[str]) -> NDArray[np.bool_]:
             return _match_each(pattern, texts)
         return _match_as_lines(pattern, texts)
     except (re.error, regex.error, OverflowError, RecursionError, ValueError) as error:
-        raise BadParameterError(f"Not a regular expression: {error}.") from None
+        raise BadSearchError(f"Not a regular expression: {error}.") from None
     except (TimeoutError, MemoryError):
-        raise BadParameterError(
+        raise BadSearchError(
             f"This pattern was stopped after {TIMEOUT_SECONDS:g} s. Try one without nested repeats."
         ) from None
 
 
 def _check(pattern: str) -> None:
     if not pattern.isprintable():
-        raise BadParameterError("A pattern cannot hold control characters.")
+        raise BadSearchError("A pattern cannot hold control characters.")
     # Python's own syntax has none of the costly extensions of `regex`, such as recursion.
     re.compile(pattern)
     counts = (int("".join(digits.split()) or 1) for digits in _REPEAT.findall(pattern))
     if math.prod(max(count, 1) for count in counts) > MAX_REPEATS:
-        raise BadParameterError("The repeat counts of this pattern are too large.")
+        raise BadSearchError("The repeat counts of this pattern are too large.")
 
 
 def _match_each(pattern: str, texts: Sequence[str]) -> NDArray[np.bool_]:

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tb_opgraph.plugin import patterns
-from tb_opgraph.plugin.patterns import match_pattern
-from tb_opgraph.plugin.query import BadParameterError
+from tb_opgraph.tables import patterns
+from tb_opgraph.tables.patterns import BadSearchError, match_pattern
 
 PIECES = [
     *"aB/.|^$1",
@@ -30,18 +29,18 @@ def test_it_agrees_with_pythons_re(pieces, texts):
     "pattern", ["(", "*a", "a)(b", "(?R)", "a\nb", "(" * 500, "a{99999999999}"]
 )
 def test_a_bad_pattern_is_refused(pattern):
-    with pytest.raises(BadParameterError):
+    with pytest.raises(BadSearchError):
         match_pattern(pattern, ["a"])
 
 
 @pytest.mark.parametrize("pattern", ["((a{999}){999}){999}", "(?x)(a{9 9 9}){9 9 9}"])
 def test_a_pattern_that_would_compile_to_gigabytes_is_refused(pattern):
-    with pytest.raises(BadParameterError, match="too large"):
+    with pytest.raises(BadSearchError, match="too large"):
         match_pattern(pattern, ["a"])
 
 
 @pytest.mark.parametrize("pattern", [r"^(a|aa)+\1$", "^(a|aa)+(a|aa)+$"])
 def test_a_costly_pattern_is_stopped(pattern, monkeypatch):
     monkeypatch.setattr(patterns, "TIMEOUT_SECONDS", 0.05)
-    with pytest.raises(BadParameterError, match="stopped"):
+    with pytest.raises(BadSearchError, match="stopped"):
         match_pattern(pattern, ["a" * 200 + "!"] * 10_000)

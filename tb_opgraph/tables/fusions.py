@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.plugin.derived import per_snapshot
+from tb_opgraph.tables.derived import per_snapshot
 
 
 @per_snapshot

@@ -1,21 +1,38 @@
-"""The content of one group, as the page draws it: see frontend/src/views/graph/types.ts."""
+"""The content of groups, as the page draws it: see frontend/src/views/graph/types.ts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from tb_opgraph.drawing.box_times import box_times_us
 from tb_opgraph.drawing.boxes import Box
-from tb_opgraph.drawing.build import Scope
+from tb_opgraph.drawing.build import Hierarchy, Scope, has_graph
 from tb_opgraph.drawing.edges import Port, group_edges
+from tb_opgraph.drawing.first_view import first_groups
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.tables.totals import Layer
 
 MAX_PORT_LABELS = 12
 
 
-def describe_group(
-    group: Box, scope: Scope, snapshot: Snapshot, layers: Mapping[str, Layer]
-) -> object:
+def describe_groups(snapshot: Snapshot, hierarchy: Hierarchy, ids: Iterable[str] | None) -> object:
+    """Those with these ids or, without ids, those that show the model's layers."""
+    if ids is None:
+        groups = [hierarchy.root, *first_groups(hierarchy)]
+    else:
+        groups = [hierarchy.boxes[known] for known in ids if known in hierarchy.boxes]
+    layers = layers_of(snapshot)
+    lesser_source = "keras" if snapshot.keras_layers else "profile"
+    return {
+        "scope": hierarchy.scope,
+        "source": "graph" if has_graph(snapshot) else lesser_source,
+        "devices": [short_device(device.name) for device in snapshot.devices],
+        "step_us": layers[""].total.mean_us,
+        "groups": [_group(group, hierarchy.scope, snapshot, layers) for group in groups],
+    }
+
+
+def _group(group: Box, scope: Scope, snapshot: Snapshot, layers: Mapping[str, Layer]) -> object:
     edges = group_edges(group)
     inputs = list(dict.fromkeys(source for source, _ in edges if isinstance(source, Port)))
     outputs = list(dict.fromkeys(target for _, target in edges if isinstance(target, Port)))
@@ -62,7 +79,8 @@ def _box(box: Box) -> dict[str, object]:
         "number": box.number,
         "kind": box.kind,
         "label": box.label,
-        "type": box.type,
+        # The type of an argument is the framework's own word for one.
+        "type": "argument" if box.op and box.op.kind == "argument" else box.type,
         "op": box.op and box.op.name,
         "layer": box.layer,
         "phase": phases.pop() if len(phases) == 1 else box.phase,

@@ -5,27 +5,27 @@ from collections.abc import Iterable
 from typing import Any
 
 from tb_opgraph.model.snapshot import Op, Snapshot, producer
-from tb_opgraph.plugin.columns import COLUMNS, context_of, op_links, op_rows
-from tb_opgraph.plugin.query import Query
+from tb_opgraph.tables.measures import headings, records
+from tb_opgraph.tables.op_measures import OP_MEASURES, op_links, op_rows
 
 MAX_LISTED = 200
 MAX_ATTR_CHARACTERS = 2000
 
 
-def op(query: Query) -> object:
-    snapshot = query.snapshot()
-    op = query.op(snapshot)
-    context = context_of(snapshot)
-    in_all_steps = query.whole_snapshot().ops_by_name[op.name].timing
+def op_details(snapshot: Snapshot, op: Op, whole: Snapshot) -> object:
+    """`snapshot` may be one step of `whole`."""
+    rows = op_rows(snapshot).only([op])
+    in_all_steps = whole.ops_by_name[op.name].timing
     return {
-        **op_rows([op], context, list(COLUMNS))[0],
+        **records(OP_MEASURES, rows)[0],
+        "measures": headings(OP_MEASURES),
         "evidence": op.evidence,
         "source_function": op.source and op.source.function,
         # As text, because JavaScript cannot hold an int64.
         "attrs": {name: _attr_text(value) for name, value in op.attrs.items()},
         "step_self": in_all_steps and in_all_steps.step_self_us.tolist(),
         "kernels": [
-            {"name": k.name, "calls": k.count / context.steps, "time": k.total_us / context.steps}
+            {"name": k.name, "calls": k.count / rows.steps, "time": k.total_us / rows.steps}
             for k in (op.timing.kernels if op.timing else ())
         ],
         "inputs": {
@@ -68,7 +68,7 @@ def _related(snapshot: Snapshot, op: Op) -> dict[str, Iterable[str | None]]:
 
 def _listed(snapshot: Snapshot, names: Iterable[str | None]) -> object:
     ops = [snapshot.ops_by_name[name] for name in names if name and name in snapshot.ops_by_name]
-    return {"count": len(ops), "ops": op_links(ops[:MAX_LISTED], context_of(snapshot))}
+    return {"count": len(ops), "ops": op_links(snapshot, ops[:MAX_LISTED])}
 
 
 def _input(snapshot: Snapshot, tensor: str) -> object:
@@ -79,7 +79,7 @@ def _input(snapshot: Snapshot, tensor: str) -> object:
     outputs = {str(index): output for index, output in enumerate(source.outputs or ())}
     return {
         "tensor": tensor,
-        "op": op_links([source], context_of(snapshot))[0],
+        "op": op_links(snapshot, [source])[0],
         "output": outputs.get(tensor.rpartition(":")[2]),
     }
 

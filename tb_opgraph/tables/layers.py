@@ -8,24 +8,22 @@ from typing import Any, TypeVar
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.plugin.breakdown import breakdown, breakdowns_by, self_us
-from tb_opgraph.plugin.columns import context_of, op_links
-from tb_opgraph.plugin.derived import layers_of, per_snapshot
-from tb_opgraph.plugin.fusions import blurred_layers
-from tb_opgraph.plugin.op_filter import is_inside
-from tb_opgraph.plugin.op_index import op_index
-from tb_opgraph.plugin.query import Query
-from tb_opgraph.plugin.search import search_ops
+from tb_opgraph.tables.breakdown import breakdown, breakdowns_by, self_us
+from tb_opgraph.tables.derived import layers_of, per_snapshot
+from tb_opgraph.tables.fusions import blurred_layers
+from tb_opgraph.tables.op_filter import is_inside
+from tb_opgraph.tables.op_index import op_index
+from tb_opgraph.tables.op_measures import op_links
+from tb_opgraph.tables.search import Search
 
 Entry = TypeVar("Entry")
 MAX_LISTED = 100
 
 
-def layers(query: Query) -> object:
+def layer_table(snapshot: Snapshot, search: Search) -> object:
     """A search leaves the layers that hold a match; their figures stay those of all their ops."""
-    snapshot = query.snapshot()
     rows = _layer_rows(snapshot)
-    found = search_ops(snapshot, query)
+    found = search.ops(snapshot)
     kept = rows.keys() if found is None else _with_enclosing({op.layer for op in found})
     show_loose = found is None or any(not op.layer for op in found)
     return {
@@ -35,14 +33,11 @@ def layers(query: Query) -> object:
     }
 
 
-def layer(query: Query) -> object:
-    snapshot = query.snapshot()
-    name = query.text("layer")
+def layer_contents(snapshot: Snapshot, name: str) -> object:
     if name not in _layer_rows(snapshot):
         raise NotFoundError(f"This snapshot has no layer {name!r}.")
     is_in = op_index(snapshot).categories("layer").where(lambda each: is_inside(each, name))
     inside = list(compress(snapshot.ops, is_in))
-    context = context_of(snapshot)
     pairs, unpaired = _pair_up(inside)
     pairs = _costliest(pairs, lambda pair: sum(map(self_us, pair)))
     listed = _costliest([op for op in unpaired if not op.is_plumbing], self_us)
@@ -54,9 +49,9 @@ def layer(query: Query) -> object:
         "unlisted_count": len(inside) - sum(map(len, pairs)) - len(listed),
         "pairs": [
             {"forward": links[0], "backward": links[1:]}
-            for links in (op_links(pair, context) for pair in pairs)
+            for links in (op_links(snapshot, pair) for pair in pairs)
         ],
-        "unpaired": op_links(sorted(listed, key=self_us, reverse=True), context),
+        "unpaired": op_links(snapshot, sorted(listed, key=self_us, reverse=True)),
         "variables": variables[:MAX_LISTED],
         "variable_count": len(variables),
     }

@@ -4,38 +4,30 @@ import heapq
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.plugin.breakdown import breakdowns_by, costliest_first, self_us
-from tb_opgraph.plugin.columns import context_of, op_links
-from tb_opgraph.plugin.derived import per_snapshot
-from tb_opgraph.plugin.fusions import describe_types, fusion_members
-from tb_opgraph.plugin.query import Query
-from tb_opgraph.plugin.search import search_ops
-from tb_opgraph.tables.totals import StepStatistics, Total, step_statistics, totals_by
+from tb_opgraph.tables.breakdown import breakdowns_by, costliest_first, self_us
+from tb_opgraph.tables.derived import per_snapshot
+from tb_opgraph.tables.fusions import describe_types, fusion_members
+from tb_opgraph.tables.op_measures import op_links
+from tb_opgraph.tables.search import Search
+from tb_opgraph.tables.totals import StepStatistics, Total, step_statistics, totals_by, wall_time
 
 TOP = 8
 
 
-def overview(query: Query) -> object:
-    snapshot = query.snapshot()
-    found = search_ops(snapshot, query)
+def overview(snapshot: Snapshot, whole: Snapshot, search: Search) -> object:
+    """`snapshot` may be one step of `whole`."""
+    found = search.ops(snapshot)
     return {
         **_summary(snapshot),
         "step_phases": {
             phase: total.step_self_us.tolist()
-            for phase, total in _phase_totals(query.whole_snapshot()).items()
+            for phase, total in _phase_totals(whole).items()
             if total.step_self_us is not None
         },
         "costliest": _costliest_of_all(snapshot) if found is None else _costliest(snapshot, found),
     }
-
-
-def wall_time(snapshot: Snapshot) -> StepStatistics | None:
-    walls = [step.wall_us for step in snapshot.steps]
-    return step_statistics(np.array(walls)) if walls and None not in walls else None
 
 
 @per_snapshot
@@ -89,7 +81,7 @@ def _costliest(snapshot: Snapshot, ops: Sequence[Op]) -> object:
             {**row, "fused_with": describe_types(fused.get(row["name"], ()))}
             for row in _top(ops, lambda op: op.type)
         ],
-        "ops": op_links(heapq.nlargest(TOP, timed, key=self_us), context_of(snapshot)),
+        "ops": op_links(snapshot, heapq.nlargest(TOP, timed, key=self_us)),
     }
 
 

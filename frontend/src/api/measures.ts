@@ -1,0 +1,26 @@
+/** A column of a table, as tb_opgraph/tables/measures.py declares it. */
+import { formatBytes, formatCount, formatLarge, formatShare, formatTime } from "../format";
+
+const FORMATS = {
+  time: formatTime,
+  share: formatShare,
+  count: formatCount,
+  large: formatLarge,
+  bytes: formatBytes,
+};
+
+export type Unit = keyof typeof FORMATS | "text" | "path" | "phase" | "device" | "outputs";
+
+export interface Measure {
+  key: string;
+  label: string;
+  unit: Unit;
+  help: string;
+  sortable: boolean;
+}
+
+export const isNumeric = (unit: Unit): unit is keyof typeof FORMATS => unit in FORMATS;
+
+export function formatValue(unit: Unit, value: unknown): string {
+  return isNumeric(unit) ? FORMATS[unit](value as number | null) : String(value);
+}

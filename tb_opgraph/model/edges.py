@@ -1,0 +1,66 @@
+"""The edges among a snapshot's ops, resolved from their names."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from tb_opgraph.model.snapshot import Op
+
+# An op's name, and which of its outputs.
+Tensor = tuple[str, int]
+
+# Each of these hands on its input.
+_PASSING = frozenset({"identity", "read", "argument", "result"})
+
+
+def split_tensor(tensor: str) -> Tensor:
+    name, _, index = tensor.rpartition(":")
+    return (name, int(index)) if index.isdecimal() else (tensor, 0)
+
+
+class Edges:
+    """Each part is worked out when it is first asked for."""
+
+    def __init__(self, ops: Mapping[str, Op]) -> None:
+        self._ops = ops
+
+    @cached_property
+    def inputs(self) -> Mapping[str, Sequence[Tensor]]:
+        return {name: list(map(split_tensor, op.inputs)) for name, op in self._ops.items()}
+
+    @cached_property
+    def inner(self) -> Mapping[str, Sequence[Op]]:
+        """For each op that holds others, those directly inside it."""
+        inner: dict[str, list[Op]] = {}
+        for op in self._ops.values():
+            if op.parent is not None:
+                inner.setdefault(op.parent, []).append(op)
+        return inner
+
+    def behind(self, tensor: Tensor) -> Sequence[Tensor]:
+        """What plumbing, a call, a loop or a branch hands on as this tensor; else nothing."""
+        name, index = tensor
+        op = self._ops.get(name)
+        if op is None:
+            return ()
+        if name in self.inner:
+            return self._results.get(tensor, ())
+        if op.kind == "bundle":
+            return self.inputs[name][index : index + 1]
+        return self.inputs[name] if op.kind in _PASSING else ()
+
+    @cached_property
+    def _results(self) -> Mapping[Tensor, Sequence[Tensor]]:
+        """For an output of a call, loop or branch: the results inside that become it."""
+        results: dict[Tensor, list[Tensor]] = {}
+        for op in self._ops.values():
+            holder = self._ops.get(op.parent or "") if op.kind == "result" else None
+            if holder and not _decides_loop(op, holder):
+                index = op.details.attr("index")
+                if isinstance(index, int):
+                    results.setdefault((holder.name, index), []).append((op.name, 0))
+        return results
+
+
+def _decides_loop(result: Op, holder: Op) -> bool:
+    """A loop's condition has a result too, which is no output of the loop."""
+    return holder.kind == "loop" and result.name.startswith(f"{holder.name}/cond/")

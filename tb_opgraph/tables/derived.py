@@ -1,0 +1,54 @@
+"""A cache for what is derived from a snapshot, which dies with the snapshot."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
+
+from tb_opgraph.model.edges import Edges
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.tables.totals import layer_tree
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+
+@dataclass
+class _Slot:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    arguments: object = None
+    value: Any = None
+
+
+def per_snapshot(
+    derive: Callable[Concatenate[Snapshot, Arguments], Value],
+) -> Callable[Concatenate[Snapshot, Arguments], Value]:
+    """Keeps the latest result for each snapshot, and computes it once under simultaneous calls.
+
+    The result may hold the snapshot's ops, but not the snapshot: that would keep both alive.
+    """
+    slots: WeakKeyDictionary[Snapshot, _Slot] = WeakKeyDictionary()
+    lock = threading.Lock()
+
+    @wraps(derive)
+    def cached(snapshot: Snapshot, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
+        with lock:
+            slot = slots.setdefault(snapshot, _Slot())
+        with slot.lock:
+            if slot.arguments != (args, kwargs):
+                slot.value = derive(snapshot, *args, **kwargs)
+                slot.arguments = (args, kwargs)
+            value: Value = slot.value
+            return value
+
+    return cached
+
+
+layers_of = per_snapshot(layer_tree)
+
+
+@per_snapshot
+def edges_of(snapshot: Snapshot) -> Edges:
+    return Edges(snapshot.ops_by_name)

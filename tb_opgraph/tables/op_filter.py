@@ -1,0 +1,85 @@
+"""Which ops to show, and in what order. The table and its download choose them in one way."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tb_opgraph.model.errors import NotFoundError
+from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.tables.op_index import OpIndex, op_index
+from tb_opgraph.tables.op_measures import OP_MEASURES
+from tb_opgraph.tables.search import Search
+from tb_opgraph.tables.sums import Mask, Positions
+
+SORTABLE = [key for key, measure in OP_MEASURES.items() if measure.sortable]
+GROUPINGS = ("type", "layer")
+
+
+@dataclass(frozen=True)
+class OpFilter:
+    search: Search = field(default_factory=Search)
+    # Values by the key of a text measure. An empty value asks for the ops that have none.
+    equal: Mapping[str, str] = field(default_factory=dict)
+    # With the layers inside it.
+    layer: str | None = None
+    # The ops behind the snapshot's finding with this index.
+    finding: int | None = None
+    phase: Phase | None = None
+    hide_plumbing: bool = False
+    sort: str | None = None
+    descending: bool = False
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Phase and plumbing are kept apart, as the table counts what each of them leaves out."""
+
+    index: OpIndex
+    wanted: OpFilter
+    matching: Mask
+    in_phase: Mask
+    hidden: Mask
+
+    def positions(self) -> Positions:
+        chosen = np.flatnonzero(self.matching & self.in_phase & ~self.hidden)
+        sort = self.wanted.sort
+        return chosen if sort is None else self.index.sort(chosen, sort, self.wanted.descending)
+
+
+def select(snapshot: Snapshot, wanted: OpFilter) -> Selection:
+    index = op_index(snapshot)
+    matching = np.ones(len(snapshot.ops), dtype=bool)
+    for condition in _conditions(snapshot, wanted):
+        matching &= condition
+    in_phase = index.categories("phase").where(lambda phase: wanted.phase in (None, phase))
+    return Selection(index, wanted, matching, in_phase, index.is_plumbing & wanted.hide_plumbing)
+
+
+def is_inside(layer: str | None, outer: str) -> bool:
+    """An empty `outer` stands for the ops without a layer."""
+    if not layer or not outer:
+        return not layer and not outer
+    return layer == outer or layer.startswith(outer + "/")
+
+
+def _conditions(snapshot: Snapshot, wanted: OpFilter) -> Iterator[Mask]:
+    index = op_index(snapshot)
+    for key, value in wanted.equal.items():
+        yield _equals(index, key, value)
+    if (outer := wanted.layer) is not None:
+        yield index.categories("layer").where(lambda layer: is_inside(layer, outer))
+    if (number := wanted.finding) is not None:
+        findings = snapshot.findings
+        if number >= len(findings):
+            raise NotFoundError(f"There is no finding {number}: the snapshot has {len(findings)}.")
+        names = set(findings[number].ops)
+        yield np.array([op.name in names for op in snapshot.ops], dtype=bool)
+    if (found := wanted.search.mask(snapshot)) is not None:
+        yield found
+
+
+def _equals(index: OpIndex, key: str, wanted: str) -> Mask:
+    return index.categories(key).where(lambda value: (value or "") == wanted)

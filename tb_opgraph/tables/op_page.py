@@ -1,0 +1,109 @@
+"""One page of the sorted, filtered and perhaps grouped table of ops."""
+
+from collections.abc import Container, Sequence
+from typing import Any
+
+import numpy as np
+
+from tb_opgraph.model.phase import PHASES
+from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.tables.measures import headings, records
+from tb_opgraph.tables.op_filter import OpFilter, Selection, select
+from tb_opgraph.tables.op_index import OpIndex, op_index, summed
+from tb_opgraph.tables.op_measures import OP_MEASURES
+from tb_opgraph.tables.sums import Floats, Mask, Positions
+
+# A row needs these whichever columns are shown.
+ALWAYS_SENT = ("name", "phase", "self", "fate", "fused_with")
+
+
+def op_choices(snapshot: Snapshot) -> object:
+    """What the table's menus offer."""
+    types = op_index(snapshot).categories("type").values
+    return {"types": sorted(filter(None, types), key=str.lower), "columns": headings(OP_MEASURES)}
+
+
+def op_page(
+    snapshot: Snapshot,
+    wanted: OpFilter,
+    keys: Sequence[str],
+    page: slice,
+    opened: Container[str] = (),
+    locate: Op | None = None,
+) -> object:
+    chosen = select(snapshot, wanted)
+    index, keys = chosen.index, list(dict.fromkeys([*ALWAYS_SENT, *keys]))
+    rows = chosen.positions()
+    groups: list[dict[str, Any]] = []
+    if wanted.group:
+        rows, groups = _grouped(chosen, wanted.group, keys, opened)
+    in_page = rows[page].tolist()
+    ops = index.rows.only([index.ops[row] for row in in_page if row >= 0])
+    cells = iter(records(OP_MEASURES, ops, keys))
+    shown = chosen.matching & ~chosen.hidden
+    phases = index.categories("phase")
+    times = [key for key in keys if OP_MEASURES[key].unit == "time"]
+    return {
+        "row_count": len(rows),
+        "offset": page.start,
+        "rows": [{"group": groups[~row]} if row < 0 else {"op": next(cells)} for row in in_page],
+        "located": _locate(index, rows, locate),
+        "all": _total(index, shown),
+        "phases": {phase: _total(index, shown & phases.where(phase.__eq__)) for phase in PHASES},
+        "hidden": _total(index, chosen.matching & chosen.in_phase & chosen.hidden),
+        "largest_group": max((group["self"] or 0 for group in groups), default=0),
+        "largest": {k: _known(index, k, shown & chosen.in_phase).max(initial=0) for k in times},
+    }
+
+
+def _known(index: OpIndex, key: str, ops: Mask) -> Floats:
+    values = index.numbers(key)[ops]
+    return values[~np.isnan(values)]
+
+
+def _total(index: OpIndex, ops: Mask) -> dict[str, float | None]:
+    times = _known(index, "self", ops)
+    return {"op_count": int(ops.sum()), "self": float(times.sum()) if len(times) else None}
+
+
+def _locate(index: OpIndex, rows: Positions, op: Op | None) -> int | None:
+    if op is None:
+        return None
+    places = np.flatnonzero(rows == index.ops.index(op))
+    return int(places[0]) if len(places) else None
+
+
+def _grouped(
+    chosen: Selection, column: str, keys: Sequence[str], opened: Container[str]
+) -> tuple[Positions, list[dict[str, Any]]]:
+    """The rows, in which `~n` stands for the heading of group n, and the headings."""
+    groups = chosen.index.groups(column, chosen.positions())
+    names = [value or "" for value in chosen.index.categories(column).values]
+    counts = groups.counts().tolist()
+    figures = {key: summed(groups, key) for key in (*keys, "share") if OP_MEASURES[key].sums}
+    rows: list[int] = []
+    for code in _group_order(chosen.wanted, names, counts, figures["self"]):
+        rows.append(~code)
+        if names[code] in opened:
+            rows += groups.members[groups.codes == code].tolist()
+    return np.array(rows, dtype=np.intp), [
+        {
+            "name": name,
+            "op_count": counts[code],
+            "open": name in opened,
+            **{key: values[code] for key, values in figures.items()},
+        }
+        for code, name in enumerate(names)
+    ]
+
+
+def _group_order(
+    wanted: OpFilter, names: list[str], counts: list[int], times: list[float | None]
+) -> list[int]:
+    order = [code for code, count in enumerate(counts) if count]
+    if wanted.sort in ("name", wanted.group):
+        order.sort(key=lambda code: names[code].lower(), reverse=wanted.descending)
+    elif wanted.sort is not None:
+        sign = 1 if wanted.sort in ("self", "share") and not wanted.descending else -1
+        order.sort(key=lambda code: (times[code] is None, sign * (times[code] or 0)))
+    return order

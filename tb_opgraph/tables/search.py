@@ -1,0 +1,80 @@
+"""The one search that all views share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.tables.derived import per_snapshot
+from tb_opgraph.tables.op_index import op_index
+from tb_opgraph.tables.patterns import BadSearchError, match_pattern
+from tb_opgraph.tables.sums import Mask, Positions
+
+MAX_LENGTH = 1000
+MAX_WORDS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    """One pattern, or words that must all be found. With no text, everything gives None."""
+
+    text: str = ""
+    is_regex: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self.text) > MAX_LENGTH or len(self.text.split()) > MAX_WORDS:
+            raise BadSearchError(
+                f"A search can have {MAX_LENGTH} characters and {MAX_WORDS} words at most."
+            )
+
+    @property
+    def terms(self) -> list[str]:
+        return [self.text] if self.is_regex and self.text else self.text.lower().split()
+
+    def ops(self, snapshot: Snapshot) -> list[Op] | None:
+        """Those whose name, type or layer matches."""
+        mask = self.mask(snapshot)
+        return None if mask is None else list(compress(snapshot.ops, mask))
+
+    def mask(self, snapshot: Snapshot) -> Mask | None:
+        return _search(snapshot, self) if self.terms else None
+
+    def matching(self, texts: Sequence[str]) -> Mask | None:
+        """The same search on plain texts."""
+        lowered = [text.lower() for text in texts]
+        hits = [_hits(term, self.is_regex, lowered) for term in self.terms]
+        return np.all(hits, axis=0) if hits else None
+
+
+def _hits(term: str, is_regex: bool, lowered: Sequence[str]) -> Mask:
+    if is_regex:
+        return match_pattern(term, lowered)
+    return np.array([term in text for text in lowered], dtype=bool)
+
+
+@per_snapshot
+def _search(snapshot: Snapshot, search: Search) -> Mask:
+    texts, texts_of_op = _searchable(snapshot)
+    found = np.ones(len(snapshot.ops), dtype=bool)
+    for term in search.terms:
+        # The appended entry is what -1, an op without a layer, points at.
+        found &= np.append(_hits(term, search.is_regex, texts), False)[texts_of_op].any(axis=0)
+    return found
+
+
+@per_snapshot
+def _searchable(snapshot: Snapshot) -> tuple[list[str], Positions]:
+    """The distinct names, types and layers in lower case, and which three each op has."""
+    texts = [op.name.lower() for op in snapshot.ops]
+    texts_of_op = [np.arange(len(texts))]
+    for column in ("type", "layer"):
+        categories = op_index(snapshot).categories(column)
+        places = np.full(len(categories.values), -1)
+        for code, value in enumerate(categories.values):
+            if value is not None:
+                places[code] = len(texts)
+                texts.append(value.lower())
+        texts_of_op.append(places[categories.codes])
+    return texts, np.array(texts_of_op)
