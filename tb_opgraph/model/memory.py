@@ -1,8 +1,11 @@
 """Memory: the lifetimes that a framework hands over, and what `analysis.memory` makes of them."""
 
+import math
+import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -22,6 +25,25 @@ HOLDERS: tuple[Holder, ...] = get_args(Holder)
 # "shapes": an estimate from the graph, both in the order of the ops.
 Basis = Literal["allocator", "compiler", "shapes"]
 
+_BITS_IN_NAME = re.compile(r"(?:b?float|q?u?int|complex)(\d+)(?:_.*)?")
+_BITS = {"bool": 8, "half": 16, "float": 32, "double": 64}
+
+
+@cache
+def element_bytes(dtype: str | None) -> int | None:
+    """None for strings, resources and variants, whose size no shape tells."""
+    match = _BITS_IN_NAME.fullmatch(dtype or "")
+    bits = int(match[1]) if match else _BITS.get(dtype or "")
+    # Outside XLA, a type narrower than a byte takes a whole one.
+    return None if bits is None else max(bits // 8, 1)
+
+
+def size_in_bytes(dtype: str | None, shape: Sequence[int | None] | None) -> int | None:
+    element = element_bytes(dtype)
+    if element is None or shape is None or None in shape:
+        return None
+    return math.prod((size or 0 for size in shape), start=element)
+
 
 class Tensor(NamedTuple):
     """What a block of memory is for. The analysis infers a holder, layer or growth that is None."""
@@ -34,6 +56,8 @@ class Tensor(NamedTuple):
     layer: str | None = None
     # Whether its size is in proportion to the batch.
     grows: bool | None = None
+    # How many of that shape one block stands for: a loop keeps one for each turn.
+    copies: int = 1
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,11 +74,15 @@ class Lifetimes:
     # places in the step. -inf: it was there before. inf: it is never freed.
     start: Moments
     end: Moments
+    # What an allocator added to each size by rounding it up.
+    padding_bytes: Bytes | None = None
     # What an allocator held before its first event. That includes the rows that start at -inf.
     initial_bytes: int | None = None
     capacity_bytes: int | None = None
     # The examples in one batch on this device, if not `Snapshot.examples_per_step`.
     batch: int | None = None
+    # Its small blocks are missing, so the peak is too low, and nothing else is worth a figure.
+    partial: bool = False
     # Sentences on what these figures leave out or assume.
     caveats: Sequence[str] = ()
 
@@ -88,7 +116,8 @@ class LayerMemory:
 class Curve:
     """Memory over the fullest step, thinned to its high points. Columns of equal length."""
 
-    # For an allocator, microseconds into the step. Else places in the step.
+    # For an allocator, microseconds into the step. Else the bytes allocated so far, so that large
+    # ops are wide. Each point lasts until the next.
     at: Sequence[float] = ()
     size_bytes: Mapping[Holder, Sequence[int]] = field(default_factory=dict)
     # The op that allocated last.
@@ -110,7 +139,7 @@ class Recomputation:
 
     layer: str
     held_bytes: int
-    # What is freed: it must still hold its input.
+    # How much lower the peak would be.
     saves_bytes: int
     # Its forward pass, which would run twice: per step, and as a share of the step's op time or,
     # without timing, of its FLOPs.
@@ -134,6 +163,10 @@ class DeviceMemory:
     # The name of the profiled step with the peak.
     step: str | None = None
     at_peak_bytes: Mapping[Holder, int] = field(default_factory=dict)
+    # Two parts of "other" at the peak that are no tensor of the step: what the allocator added by
+    # rounding up, and what the process held before.
+    rounding_bytes: int = 0
+    older_bytes: int = 0
     curve: Curve = Curve()
     # The largest first.
     tensors: Sequence[LiveTensor] = ()

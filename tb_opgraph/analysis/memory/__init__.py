@@ -1,0 +1,51 @@
+"""From blocks with lifetimes to the peak, what holds it, and the batch that fits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tb_opgraph.analysis.memory.figures import figures_of
+from tb_opgraph.analysis.memory.levels import Levels
+from tb_opgraph.model.device_names import may_be_same_device
+from tb_opgraph.model.memory import DeferredMemory, DeviceMemory, Lifetimes
+from tb_opgraph.model.snapshot import Snapshot
+
+
+def defer_memory(
+    snapshot: Snapshot, lifetimes: Callable[[], Sequence[Lifetimes]]
+) -> DeferredMemory:
+    """For a snapshot whose ops, variables and steps are final. `lifetimes` runs on first use."""
+    # Holding the snapshot itself would be a cycle, and keep it long after the cache let it go.
+    copy = replace(snapshot)
+    return DeferredMemory(lambda: analyse_memory(copy, lifetimes()))
+
+
+def analyse_memory(snapshot: Snapshot, lifetimes: Sequence[Lifetimes]) -> list[DeviceMemory]:
+    devices = (figures_of(snapshot, each) for each in _one_per_device(lifetimes))
+    return sorted(filter(None, devices), key=lambda each: (-each.peak_bytes, each.device))
+
+
+def _one_per_device(lifetimes: Sequence[Lifetimes]) -> list[Lifetimes]:
+    """An allocator sees a compiled program as a few large blocks, and the plan says what is in
+    them. So the plan is shown, on top of whatever else the allocator held at its peak.
+    """
+    chosen = [each for each in lifetimes if each.basis != "allocator"]
+    for measured in lifetimes:
+        if measured.basis != "allocator":
+            continue
+        for index, plan in enumerate(chosen):
+            if plan.basis == "compiler" and may_be_same_device(plan.device, measured.device):
+                initial = None if measured.partial else _peak(measured) - _peak(plan, initial=0)
+                chosen[index] = replace(
+                    plan, initial_bytes=initial, capacity_bytes=measured.capacity_bytes
+                )
+                break
+        else:
+            chosen.append(measured)
+    return chosen
+
+
+def _peak(lifetimes: Lifetimes, initial: int | None = None) -> int:
+    whole = lifetimes if initial is None else replace(lifetimes, initial_bytes=initial)
+    return int(np.max(Levels(whole).total(), initial=0))

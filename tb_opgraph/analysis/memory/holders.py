@@ -1,0 +1,115 @@
+"""What each block is for: its op, layer and holder, and whether it grows with the batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tb_opgraph.analysis.memory.levels import Levels
+from tb_opgraph.model.arrays import Integers, Mask
+from tb_opgraph.model.memory import HOLDERS, Holder, Lifetimes, Shape, Tensor
+from tb_opgraph.model.snapshot import Op, Snapshot
+
+_RESIDENT: tuple[Holder, ...] = ("weights", "optimizer")
+_UNSAID = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Purposes:
+    # By tensor.
+    ops: Sequence[Op | None]
+    layers: Sequence[str | None]
+    # By block. A holder is an index into HOLDERS.
+    holder: Integers
+    grows: Mask
+    # False if the log does not show where the forward pass turns into the backward pass.
+    knows_held: bool
+
+    def held_by(self, holder: Holder) -> Mask:
+        return np.equal(self.holder, HOLDERS.index(holder))
+
+
+def find_purposes(
+    snapshot: Snapshot, lifetimes: Lifetimes, levels: Levels, batch: int | None
+) -> Purposes:
+    tensors = lifetimes.tensors
+    ops = [snapshot.ops_by_name.get(tensor.name or "") for tensor in tensors]
+
+    def by_block(values: Sequence[object]) -> Mask:
+        return np.array([bool(value) for value in values], np.bool_)[lifetimes.tensor]
+
+    is_new = np.isfinite(lifetimes.start)
+    forward = by_block([op and op.phase == "forward" for op in ops]) & is_new
+    backward = by_block([op and op.phase == "backward" for op in ops]) & is_new
+    is_matmul = by_block([op and op.kind == "matmul" for op in ops])
+    turns = _turns(lifetimes, levels, forward, backward, is_matmul)
+    spans_a_turn = np.searchsorted(turns, levels.first) < np.searchsorted(turns, levels.last)
+    said = np.array([HOLDERS.index(t.holder) if t.holder else _UNSAID for t in tensors], np.int8)
+    said = said[lifetimes.tensor]
+    holder = np.select(
+        [said != _UNSAID, forward & spans_a_turn, backward],
+        [said, HOLDERS.index("held"), HOLDERS.index("gradients")],
+        HOLDERS.index("other"),
+    )
+    if (backward & levels.made_here).any():
+        # With no shape to tell it by, a weight's gradient is one that outlasts the backward pass.
+        outlasts = backward & (levels.last > levels.first[backward & levels.made_here].max())
+    else:
+        outlasts = np.zeros_like(backward)
+    weights = {_sizes(t.shape) for t in tensors if t.holder == "weights" and t.shape}
+    guess = by_block([_may_grow(t, op, batch, weights) for t, op in zip(tensors, ops, strict=True)])
+    guess &= is_new & (lifetimes.size_bytes % (batch or 1) == 0)
+    guess &= ~(outlasts & by_block([t.shape is None for t in tensors]))
+    is_said = by_block([t.grows is not None for t in tensors])
+    trains = any(op.phase == "backward" for op in snapshot.ops)
+    return Purposes(
+        ops,
+        [
+            tensor.layer or (op.layer if op else None)
+            for tensor, op in zip(tensors, ops, strict=True)
+        ],
+        holder,
+        np.where(is_said, by_block([t.grows for t in tensors]), guess),
+        knows_held=bool(
+            (said == HOLDERS.index("held")).any() or (forward.any() and (len(turns) or not trains))
+        ),
+    )
+
+
+def _turns(
+    lifetimes: Lifetimes, levels: Levels, forward: Mask, backward: Mask, is_matmul: Mask
+) -> Integers:
+    """Moments, in order, at which a backward pass is under way and its forward pass is over.
+
+    Not every backward op marks one: an executor runs those that need no gradient, such as the
+    `Fill` of the first, in the middle of the forward pass. A backward matmul does. So does the
+    place that has the most forward bytes before it and the most backward bytes after it.
+    """
+    backward = backward & levels.made_here
+    if not backward.any():
+        return np.empty(0, np.intp)
+    lead = np.zeros(len(levels.moments) + 1, np.int64)
+    np.add.at(lead, levels.first, lifetimes.size_bytes * (forward & levels.made_here))
+    np.subtract.at(lead, levels.first, lifetimes.size_bytes * backward)
+    starts = levels.first[backward]
+    after_forward = np.sort(starts[starts >= np.argmax(np.cumsum(lead))])[:1]
+    return np.unique(np.append(levels.first[backward & is_matmul], after_forward))
+
+
+def _sizes(shape: Shape) -> tuple[int, ...]:
+    """Equal for a weight, its transpose and its copy with an axis of 1."""
+    return tuple(sorted(size for size in shape if size and size > 1))
+
+
+def _may_grow(
+    tensor: Tensor, op: Op | None, batch: int | None, weights: set[tuple[int, ...]]
+) -> bool:
+    if not batch or tensor.holder in _RESIDENT or op is None or op.phase == "optimizer":
+        return False
+    if tensor.shape is None:
+        return True
+    if _sizes(tensor.shape) in weights and (op.phase == "backward" or op.kind == "cast"):
+        return False
+    # The batch comes first, perhaps merged with other axes, or second after the steps in time.
+    first, second = (*tensor.shape, None, None)[:2]
+    return (bool(first) and (first or 0) % batch == 0) or second == batch
