@@ -17,12 +17,15 @@ from tb_opgraph.readers.profiler.schema import XLine, text
 from tb_opgraph.readers.profiler.trace import PS_PER_US, Need
 from tb_opgraph.readers.profiler.wire import Numbers, UnusualEncodingError
 
-ALLOCATION, DEALLOCATION = "MemoryAllocation", "MemoryDeallocation"
+# The names of the two events, with whether it allocates.
+ALLOCATOR_EVENTS = {"MemoryAllocation": True, "MemoryDeallocation": False}
 _NUMBERS = (
     "addr", "requested_bytes", "allocation_bytes", "bytes_allocated", "bytes_available",
     "bytes_reserved", "data_type", "index_on_host",
 )  # fmt: skip
 _TEXTS = ("allocator_name", "tf_op", "shape")
+# A TPU's allocator has a number instead of a name.
+_ALLOCATOR = ("allocator_name", "index_on_host")
 _GPU_ALLOCATOR = re.compile(r"(?:XLA_)?GPU_(\d+)_bfc")
 # Pinned buffers for copies to a GPU: a sliver of the host's memory.
 _STAGING_ALLOCATOR = re.compile(r"host|collectives", re.IGNORECASE)
@@ -41,7 +44,7 @@ class AllocatorLog:
     """A host's lines, still as bytes: most viewers never ask for memory."""
 
     lines: Sequence[memoryview]
-    # The metadata id of each of the two events, with whether it is the allocation.
+    # As ALLOCATOR_EVENTS, by metadata id.
     event_ids: Mapping[int, bool]
     stat_names: Mapping[int, str]
     origin_ns: int
@@ -76,17 +79,16 @@ def pair_events(address: Integers, is_allocation: Mask, time_us: Times) -> Block
     )
 
 
-def read_allocations(logs: Sequence[tuple[str, AllocatorLog]], origin_ps: float) -> list[Lifetimes]:
-    """From each host's log, with what stands in front of its devices' names."""
-    found = []
-    for prefix, log in logs:
-        events = _Events(log)
-        samples, allocator = distinct_rows(events["allocator_name"], events["index_on_host"])
-        for number, sample in enumerate(samples.tolist()):
-            name = events.text("allocator_name", sample)
-            if device := _device_of(name, int(events["index_on_host"][sample])):
-                rows = np.flatnonzero(allocator == number)
-                found.append(_lifetimes(events, rows, prefix + device, name, origin_ps))
+def read_allocations(log: AllocatorLog, prefix: str, origin_ps: float) -> list[Lifetimes]:
+    """`prefix` stands in front of each device's name, and times count from `origin_ps`."""
+    events, found = _Events(log), []
+    keys = (np.unique(events[stat], return_inverse=True)[1] for stat in _ALLOCATOR)
+    samples, allocator = distinct_rows(*keys)
+    for number, sample in enumerate(samples.tolist()):
+        name = events.text("allocator_name", sample)
+        if device := _device_of(name, int(events["index_on_host"][sample])):
+            rows = np.flatnonzero(allocator == number)
+            found.append(_lifetimes(events, rows, prefix + device, name, origin_ps))
     return found
 
 
