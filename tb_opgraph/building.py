@@ -1,9 +1,14 @@
-"""From what was read to a finished snapshot."""
+"""From what was read to a finished snapshot: a framework's passes, then those for all."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from tb_opgraph.analysis.diagnosis import diagnose
+from tb_opgraph.analysis.step_parts import find_stretches
+from tb_opgraph.frameworks import speed_advice
 from tb_opgraph.frameworks.tensorflow.passes import explain_step
 from tb_opgraph.frameworks.xla.passes import explain_jax_step
+from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import KerasLayer, Snapshot
@@ -16,6 +21,37 @@ def build_snapshot(
     profile: Profile | None,
     keras_layers: Sequence[KerasLayer] = (),
 ) -> Snapshot:
+    notes = (logged and logged.notes) or CaptureNotes()
+    snapshot = _explained(run, name, logged, profile, keras_layers)
+    return _with_speed(_with_clock(snapshot, profile, notes), notes)
+
+
+def _explained(
+    run: str,
+    name: str,
+    logged: LoggedGraph | None,
+    profile: Profile | None,
+    keras_layers: Sequence[KerasLayer],
+) -> Snapshot:
     if profile is not None and profile.framework == "jax":
         return explain_jax_step(run, name, profile)
     return explain_step(run, name, logged, profile, keras_layers)
+
+
+def _with_clock(snapshot: Snapshot, profile: Profile | None, notes: CaptureNotes) -> Snapshot:
+    """What a capture counted and clocked beside its profile."""
+    return replace(
+        snapshot,
+        framework=snapshot.framework or (profile.framework if profile else "tensorflow"),
+        examples_per_step=notes.examples_per_step or snapshot.examples_per_step,
+        all_ops_traced=notes.all_ops_traced,
+        unprofiled_steps_us=notes.unprofiled_steps_us if snapshot.steps else (),
+    )
+
+
+def _with_speed(snapshot: Snapshot, notes: CaptureNotes) -> Snapshot:
+    if (stretches := find_stretches(snapshot)) is None:
+        return snapshot
+    causes = diagnose(snapshot, stretches, speed_advice(snapshot.framework), notes)
+    findings = [*causes, *snapshot.findings]
+    return replace(snapshot, parts_by_step=stretches.by_part(), findings=findings)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Mask, distinct_rows
+from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, sums_by
 from tb_opgraph.model.profile import Indices, Label, Microseconds, Profile
 from tb_opgraph.model.snapshot import Kernel, Op, Timing, Transfer
 
@@ -34,13 +34,9 @@ def find_sources(profile: Profile, op_of: Callable[[Integers], Integers], *by: I
     sample, group = distinct_rows(profile.label, *by)
     labels = list(map(profile.labels.__getitem__, profile.label[sample].tolist()))
     count = np.bincount(group)
-    total_us, self_us = (_sums(group, times) for times in (profile.duration_us, profile.self_us))
+    total_us, self_us = (sums_by(group, times) for times in (profile.duration_us, profile.self_us))
     is_launch = np.array([label.kind == "launch" for label in labels], np.bool_)
     return Sources(labels, sample, count, total_us, self_us, op_of(sample), is_launch, group)
-
-
-def _sums(group: Integers, values: Microseconds | Integers, size: int = 0) -> Microseconds:
-    return np.bincount(group, values, size).astype(np.float64, copy=False)
 
 
 def sum_timings(profile: Profile, sources: Sources) -> dict[int, Timing]:
@@ -52,12 +48,12 @@ def sum_timings(profile: Profile, sources: Sources) -> dict[int, Timing]:
         map(
             Timing,
             _run_counts(profile, sources, row, has_kernel).tolist(),
-            _sums(row, sources.total_us * is_work).tolist(),
-            _sums(row, sources.self_us * is_work).tolist(),
+            sums_by(row, sources.total_us * is_work).tolist(),
+            sums_by(row, sources.self_us * is_work).tolist(),
             _step_self_us(profile, sources, row, len(samples)),
         )
     )
-    launch_us = _sums(row, sources.self_us * sources.is_launch)
+    launch_us = sums_by(row, sources.self_us * sources.is_launch)
     for index in set(row[sources.is_launch].tolist()):
         timings[index].launch_us = float(launch_us[index])
     for index, kernels in _kernels(sources, row, has_kernel & is_work).items():
@@ -70,17 +66,17 @@ def _step_self_us(profile: Profile, sources: Sources, row: Indices, size: int) -
     # Launches go to one more row, which is dropped.
     cell = (np.where(sources.is_launch, size, row).astype(np.intp) * step_count)[sources.of_event]
     cell += profile.step
-    sums = _sums(cell, profile.self_us, (size + 1) * step_count)
+    sums = sums_by(cell, profile.self_us, (size + 1) * step_count)
     return sums[: size * step_count].reshape(size, step_count)
 
 
 def _run_counts(profile: Profile, sources: Sources, row: Indices, has_kernel: Mask) -> Integers:
     """By an op's own events; else by its kernels; else by whatever it has."""
-    runs = _sums(row, sources.count * (sources.of_kind("op", "launch") & ~has_kernel))
+    runs = sums_by(row, sources.count * (sources.of_kind("op", "launch") & ~has_kernel))
     if not runs.all():
         is_part = sources.of_kind("kernel") | (sources.of_kind("op") & has_kernel)
         runs = np.where(runs, runs, _kernel_runs(profile, sources, row, is_part, len(runs)))
-        runs = np.where(runs, runs, _sums(row, sources.count))
+        runs = np.where(runs, runs, sums_by(row, sources.count))
     return runs.astype(np.int64)
 
 
@@ -95,7 +91,7 @@ def _kernel_runs(
     samples, group = distinct_rows(owner, step[samples])
     rarest = np.full(len(samples), len(events))
     np.minimum.at(rarest, group, counts)
-    return _sums(owner[samples], rarest, size)
+    return sums_by(owner[samples], rarest, size)
 
 
 def _kernels(sources: Sources, row: Indices, is_kernel: Mask) -> dict[int, dict[str, Kernel]]:

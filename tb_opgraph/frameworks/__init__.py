@@ -1,7 +1,11 @@
 """What ops mean, a folder for each framework. Nothing after the snapshot knows any of it."""
 
+from tb_opgraph.analysis.diagnosis.advice import Advice
+from tb_opgraph.frameworks.pytorch import speed as pytorch_speed
 from tb_opgraph.frameworks.tensorflow import op_types as tensorflow_types
+from tb_opgraph.frameworks.tensorflow import speed as tensorflow_speed
 from tb_opgraph.frameworks.xla import op_types as jax_types
+from tb_opgraph.frameworks.xla import speed as jax_speed
 from tb_opgraph.model.kinds import Framework, OpKind
 
 
@@ -10,3 +14,8 @@ def op_kind(framework: Framework | None, op_type: str) -> OpKind:
     if framework == "jax":
         return jax_types.kind_of(op_type)
     return tensorflow_types.kind_of(op_type)
+
+
+def speed_advice(framework: Framework | None) -> Advice:
+    by_framework = {"jax": jax_speed.ADVICE, "pytorch": pytorch_speed.ADVICE}
+    return by_framework.get(framework or "", tensorflow_speed.ADVICE)

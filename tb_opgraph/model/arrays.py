@@ -95,3 +95,8 @@ def uncovered(start: Times, end: Times) -> Times:
     """For spans sorted by start: how much of each no earlier span covers. Sums to their union."""
     reached = np.concatenate((start[:1], np.maximum.accumulate(end)[:-1]))
     return np.maximum(end - np.maximum(start, reached), 0.0)
+
+
+def sums_by(group: Integers, values: NDArray[Any], size: int = 0) -> Times:
+    """For each of at least `size` groups, the sum of its values."""
+    return np.bincount(group, values, size).astype(np.float64, copy=False)

@@ -15,3 +15,5 @@ class Finding:
     severity: Severity = "warning"
     # The names of the ops behind it.
     ops: tuple[str, ...] = ()
+    # Per step, if the fix works. None for a finding that is not about speed.
+    saves_us: float | None = None

@@ -186,9 +186,11 @@ class Snapshot:
     filtered: bool = False
     framework: Framework | None = None
     # The batch, times the batches in one step.
-    examples_per_step: int | None = None
+    examples_per_step: float | None = None
     # Steps that a capture timed by a plain clock, with no profiler running.
     unprofiled_steps_us: Sequence[float] = ()
+    # The profiler was told to leave no op out, which slows a step of small ops more.
+    all_ops_traced: bool = False
     # One entry per profiled step; they add up to its wall time. None where the log does not tell.
     parts_by_step: Mapping[StepPart, Microseconds] | None = None
     deferred_memory: DeferredMemory = field(default_factory=DeferredMemory)

@@ -78,3 +78,14 @@ def time_covered(start: Times, end: Times, by_start: Times, by_end: Times) -> Ti
     amounts = np.column_stack((total - fresh, total)).ravel()
     covered: Times = np.interp(end, moments, amounts) - np.interp(start, moments, amounts)
     return covered
+
+
+def merged(start: Times, end: Times) -> tuple[Times, Times]:
+    """The same stretches of time as spans that are in order, and neither touch nor are empty."""
+    order = np.flatnonzero(end > start)
+    order = order[np.argsort(start[order], kind="stable")]
+    start, reached = start[order], np.maximum.accumulate(end[order])
+    is_apart = start[1:] > reached[:-1]
+    return np.append(start[:1], start[1:][is_apart]), np.append(
+        reached[:-1][is_apart], reached[-1:]
+    )

@@ -10,7 +10,6 @@ from tb_opgraph.model.device_names import is_accelerator, short_device
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import Snapshot, Timeline
 from tb_opgraph.plugin.query import Query
-from tb_opgraph.plugin.search import search_ops
 
 
 def timeline(query: Query) -> object:
@@ -64,7 +63,7 @@ def timeline(query: Query) -> object:
 
 def timeline_search(query: Query) -> object:
     """The names of the timed ops that match the search."""
-    return [op.name for op in search_ops(query.whole_snapshot(), query) or () if op.timing]
+    return [op.name for op in query.search().ops(query.whole_snapshot()) or () if op.timing]
 
 
 def _step(query: Query) -> tuple[Snapshot, Timeline, int]:

@@ -3,19 +3,25 @@
 from collections.abc import Iterator, Mapping
 
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.profile import Label
 from tb_opgraph.readers.profiler.events import Events
-from tb_opgraph.readers.profiler.host import HostActivity
+from tb_opgraph.readers.profiler.host import HostRecording
 from tb_opgraph.readers.profiler.labels import UNNAMED_INSTRUCTION, is_cluster
+from tb_opgraph.readers.profiler.omissions import steps_without_kernels, untraced_ops
 from tb_opgraph.readers.profiler.steps import Steps
 from tb_opgraph.readers.profiler.trace import PS_PER_US, Trace
 
 _NOTABLE_SHARE = 0.05
-_MARK_STEPS = (
-    "Mark each step:\n"
-    '    with tf.profiler.experimental.Trace("train", step_num=step, _r=1):\n'
-    "        train_step(batch)"
-)
+_STEP_MARKER = {
+    "tensorflow": 'tf.profiler.experimental.Trace("train", step_num=step, _r=1)',
+    "jax": 'jax.profiler.StepTraceAnnotation("train", step_num=step)',
+}
+_SEE_HANDED_OFF_WORK = {
+    "tensorflow": "To see their full times, profile with jit_compile=False.",
+    "jax": "To see their full times, keep each op on one thread while profiling:\n"
+    "    XLA_FLAGS=--xla_cpu_multi_thread_eigen=false python train.py",
+}
 
 EMPTY_PROFILE = Finding(
     "empty_profile",
@@ -29,17 +35,20 @@ NO_KERNEL_TIMES = Finding(
     "On an NVIDIA GPU the profiler needs CUPTI: look for CUPTI errors in the training's output, "
     "put libcupti on LD_LIBRARY_PATH, and allow access to the GPU's performance counters.",
 )
-NO_STEPS = Finding(
-    "no_steps",
-    "The profile has no step markers and no function that runs the step, so all of it counts as "
-    "one step.",
-    _MARK_STEPS,
-    "info",
-)
+
+
+def no_steps(framework: Framework) -> Finding:
+    return Finding(
+        "no_steps",
+        "The profile has no step markers and no function that runs the step, so all of it counts "
+        "as one step.",
+        f"Mark each step:\n    with {_STEP_MARKER[framework]}:\n        train_step(batch)",
+        "info",
+    )
 
 
 def findings_of(
-    trace: Trace, host: HostActivity, events: Events, steps: Steps
+    trace: Trace, host: HostRecording, events: Events, steps: Steps, framework: Framework
 ) -> Iterator[Finding]:
     if trace.accelerators and not any(len(plane.type) for plane in trace.accelerators):
         yield NO_KERNEL_TIMES
@@ -56,6 +65,15 @@ def findings_of(
             f"The profiler reported: {error}",
             "Times may be missing. Remove the cause and profile again.",
         )
+    for warning in trace.warnings:
+        yield Finding(
+            "dropped_events",
+            f"The profiler warned: {warning}",
+            "Times are too low by what it dropped. Profile fewer steps, which its buffer can hold.",
+        )
+    yield from steps_without_kernels(events, steps)
+    if framework == "tensorflow":
+        yield from untraced_ops(events, host.calls.spans, steps)
     if steps.outside_share >= _NOTABLE_SHARE:
         yield Finding(
             "work_between_steps",
@@ -73,8 +91,8 @@ def findings_of(
             "info",
         )
     yield from _untimed_clusters(events, has_programs=bool(trace.programs))
-    yield from _unnamed_instructions(events)
-    yield from _handed_off_work(events, host.unrecorded, len(steps.start))
+    yield from _unnamed_instructions(events, framework)
+    yield from _handed_off_work(events, host.unrecorded, len(steps.start), framework)
 
 
 def _untimed_clusters(events: Events, has_programs: bool) -> Iterator[Finding]:
@@ -96,7 +114,7 @@ def _untimed_clusters(events: Events, has_programs: bool) -> Iterator[Finding]:
         )
 
 
-def _unnamed_instructions(events: Events) -> Iterator[Finding]:
+def _unnamed_instructions(events: Events, framework: Framework) -> Iterator[Finding]:
     def is_unnamed(label: Label) -> bool:
         return label.type == UNNAMED_INSTRUCTION and label.kind != "launch"
 
@@ -110,14 +128,14 @@ def _unnamed_instructions(events: Events) -> Iterator[Finding]:
             "xla_unnamed_time",
             f"{unnamed / total:.0%} of the compiled time is on XLA instructions that the profile "
             "ties to no op. They are listed under their own names.",
-            "Open the .xplane.pb file, which holds the compiled program; a trace.json.gz does not. "
-            "Or profile with jit_compile=False.",
+            "Open the .xplane.pb file, which holds the compiled program; a trace.json.gz does not."
+            + ("" if framework == "jax" else " Or profile with jit_compile=False."),
             ops=tuple(dict.fromkeys(names)),
         )
 
 
 def _handed_off_work(
-    events: Events, unrecorded: Mapping[str, float], step_count: int
+    events: Events, unrecorded: Mapping[str, float], step_count: int, framework: Framework
 ) -> Iterator[Finding]:
     if not unrecorded:
         return
@@ -131,6 +149,6 @@ def _handed_off_work(
             "These ops hand their work to a thread pool, and the profiler times only the handing "
             "over, so their times are too low. Per step, their results came this much later: "
             f"{', '.join(gaps)}.",
-            "To see their full times, profile with jit_compile=False.",
+            _SEE_HANDED_OFF_WORK[framework],
             ops=tuple(names),
         )

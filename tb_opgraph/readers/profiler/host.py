@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Mask, Numbering, is_among, runs_of
-from tb_opgraph.model.profile import Lane
+from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, is_among, runs_of
+from tb_opgraph.model.profile import Activity, Lane
 from tb_opgraph.model.spans import Spans, self_times, time_covered
+from tb_opgraph.readers.profiler.activities import HostEvents, unnamed
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
 from tb_opgraph.readers.profiler.hlo import Programs
 from tb_opgraph.readers.profiler.labels import Meaning, Role, host_meanings, is_cluster
@@ -21,7 +22,7 @@ _CONTROL_FLOW = ("while", "call", "cond")
 
 
 @dataclass(slots=True)
-class HostActivity:
+class HostRecording:
     # Sorted by lane; lanes are the plane's lines.
     events: Events
     # The outermost function calls.
@@ -29,15 +30,23 @@ class HostActivity:
     markers: list[Marker]
     # By op: the time from when its instructions' events end to when their work is done.
     unrecorded: dict[str, float]
+    # In microseconds.
+    activities: list[Activity]
+    # When training paused, for validation or for a new epoch.
+    interruptions: Times
 
 
-def read_host(plane: Plane, programs: Programs, device: str) -> HostActivity:
+def read_host(plane: Plane, programs: Programs, device: str) -> HostRecording:
     meanings = host_meanings(plane.types, programs)
     role = np.array([meaning.role for meaning in meanings], np.int8)[plane.type]
     in_dataset = _is_dataset_work(plane, role)
     is_named_eager, is_duplicate = _match_eager_ops(plane, meanings, role, in_dataset)
     is_timed = (role <= Role.EAGER) & ~is_duplicate & ~_only_queues(plane, role)
     line, start, duration = plane.line[is_timed], plane.start[is_timed], plane.duration[is_timed]
+    others = HostEvents(plane, meanings, role, in_dataset)
+    if len(compilations := others.compilations()):
+        runs_program = np.array([is_cluster(each.label) for each in meanings])[plane.type[is_timed]]
+        _start_after(compilations, np.flatnonzero(runs_program), start, duration)
     events = Events(
         labels=[meaning.label for meaning in meanings],
         lanes=[Lane(device, name) for name in _distinct(plane)],
@@ -62,11 +71,29 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostActivity:
         _subtract_instructions_from_clusters(events)
     calls = _calls(plane, meanings, np.flatnonzero((role == Role.CALL) & ~in_dataset))
     markers = _markers(plane, meanings, role)
+    activities = list(others.activities())
     if runs := find_program_runs(plane, (role == Role.INSTRUCTION) & ~is_api_call):
         events.issued = runs.issued[is_timed]
+        activities += unnamed("running", runs.modules.spans)
         if not runs.are_linked and not any(name.startswith("__") for name in calls.names):
             calls, markers = runs.modules, markers if runs.fit_in(markers) else []
-    return HostActivity(events, calls, markers, _unrecorded(plane, meanings, role))
+    return HostRecording(
+        events,
+        calls,
+        markers,
+        _unrecorded(plane, meanings, role),
+        activities,
+        others.interruptions(),
+    )
+
+
+def _start_after(compilations: Spans, rows: Integers, start: Times, duration: Times) -> None:
+    """The op that runs an XLA program first compiles it if need be, which is no op time."""
+    compiled = np.append(compilations.end, -np.inf)[compilations.index_at(start[rows])]
+    delay = compiled - start[rows]
+    delay[(delay < 0) | (delay > duration[rows])] = 0
+    start[rows] += delay
+    duration[rows] -= delay
 
 
 def _distinct(plane: Plane) -> list[str]:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times
+from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows
 from tb_opgraph.model.profile import Indices, Label
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
@@ -36,9 +37,12 @@ class Steps:
     outside_share: float = 0.0
     # How many training batches one step holds.
     batches: int = 1
+    trains: bool = False
 
 
-def find_steps(events: Events, calls: NamedSpans, markers: Sequence[Marker]) -> Steps:
+def find_steps(
+    events: Events, calls: NamedSpans, markers: Sequence[Marker], interruptions: Times
+) -> Steps:
     work = _Work(events)
     runs = _main_runs(work, calls)
     if markers:
@@ -52,15 +56,43 @@ def find_steps(events: Events, calls: NamedSpans, markers: Sequence[Marker]) -> 
             (events.start + events.duration).max(keepdims=True),
         )
         return _steps(events, "none", "", [""], start, end)
-    between = (
-        Spans(steps.start, steps.end, np.arange(len(steps.start))).index_at(calls.spans.start) < 0
-    )
-    if between.any() and (total := work.time.sum()):
-        strays = calls.spans.take(np.flatnonzero(between))
+    strays = calls.spans.take(np.flatnonzero(_lie_between(steps, calls.spans.start)))
+    others = np.array([marker.start for marker in markers if marker.name != steps.title])
+    pauses = np.concatenate((interruptions, others, _irregular(steps, strays)))
+    goes_on = _follows_at_once(steps, pauses[_lie_between(steps, pauses)])
+    steps.end = np.where(goes_on, np.append(steps.start[1:], 0), steps.end)
+    strays = strays.take(np.flatnonzero(_lie_between(steps, strays.start)))
+    if len(strays) and (total := work.time.sum()):
         steps.outside_share = float(work.within(strays)[0].sum() / total)
+    steps.trains = work.trains
     steps.batches = work.batches_per_step(len(steps.start))
     _wait_for_accelerators(steps, events)
     return steps
+
+
+def _lie_between(steps: Steps, moments: Times) -> Mask:
+    step = step_at(steps.start, moments)
+    return (moments < steps.start[step]) | (moments >= steps.end[step])
+
+
+def _irregular(steps: Steps, calls: Spans) -> Times:
+    """A function that runs after every step is a part of the loop; any other is validation."""
+    gap_count, gap = len(steps.start) - 1, step_at(steps.start, calls.start)
+    inner = np.flatnonzero((calls.start >= steps.start[0]) & (gap < gap_count))
+    once, _ = distinct_rows(calls.item[inner], gap[inner])
+    gaps_of_function = np.bincount(calls.item[inner[once]])[calls.item[inner]]
+    return calls.start[inner[gaps_of_function < max(gap_count, 2)]]
+
+
+def _follows_at_once(steps: Steps, pauses: Times) -> Mask:
+    """Which steps last until the next one begins, with callbacks and all other Python between."""
+    # Keras counts from 0 again in each epoch.
+    restarts = [
+        a.isdecimal() and b.isdecimal() and float(b) < float(a) for a, b in pairwise(steps.numbers)
+    ]
+    goes_on = ~np.array([*restarts, True], np.bool_)
+    goes_on[step_at(steps.start, pauses[pauses >= steps.start[0]])] = False
+    return goes_on
 
 
 def _are_gradient_names(labels: Sequence[Label]) -> Mask:
@@ -77,6 +109,7 @@ class _Work:
         self.time = events.own * events.where(lambda label: not label.in_dataset)
         self._is_gradient = _are_gradient_names(events.labels)[events.label]
         self._gradients = events.issued[self._is_gradient]
+        self.trains = bool(len(self._gradients))
 
     def batches_per_step(self, step_count: int) -> int:
         """A loop in the model repeats some gradient ops; a loop over batches repeats all."""

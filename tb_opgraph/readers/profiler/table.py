@@ -8,12 +8,12 @@ import numpy as np
 
 from tb_opgraph.model.arrays import distinct_rows
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.profile import Indices, Label, Profile, Step
+from tb_opgraph.model.profile import Activity, Indices, Label, Profile, Step
 from tb_opgraph.readers.profiler.events import Events, NamedSpans, concatenate
-from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, NO_STEPS, findings_of
+from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, findings_of, no_steps
 from tb_opgraph.readers.profiler.gpu import mark_launches, read_gpu
 from tb_opgraph.readers.profiler.hlo_framework import framework_of
-from tb_opgraph.readers.profiler.host import HostActivity, read_host
+from tb_opgraph.readers.profiler.host import HostRecording, read_host
 from tb_opgraph.readers.profiler.steps import Steps, find_steps, step_at
 from tb_opgraph.readers.profiler.tpu import read_tpus
 from tb_opgraph.readers.profiler.trace import HOST_DEVICE, PS_PER_US, Trace
@@ -26,6 +26,7 @@ def profile_of(traces: list[Trace]) -> Profile:
     parts: list[Events] = []
     host_steps: list[Steps] = []
     findings: list[Finding] = []
+    activities: list[Activity] = []
     while traces:
         trace = traces.pop(0)
         host, events = _read_trace(trace, f"{trace.host_name if several else ''}/device:")
@@ -33,13 +34,15 @@ def profile_of(traces: list[Trace]) -> Profile:
             if events.launcher is not None:
                 events.launcher[events.launcher >= 0] += sum(len(part.label) for part in parts)
             parts.append(events)
-            host_steps.append(find_steps(events, host.calls, host.markers))
-            findings += findings_of(trace, host, events, host_steps[-1])
+            host_steps.append(find_steps(events, host.calls, host.markers, host.interruptions))
+            name = trace.host_name if several else ""
+            activities += [replace(each, host=name) for each in host.activities]
+            findings += findings_of(trace, host, events, host_steps[-1], framework)
         del trace, host
     if not parts:
         findings.append(EMPTY_PROFILE)
     elif all(steps.source == "none" for steps in host_steps):
-        findings.append(NO_STEPS)
+        findings.append(no_steps(framework))
     events = concatenate(parts or [events])
     origin = min([events.start.min(initial=np.inf), *(steps.start[0] for steps in host_steps)])
     merged_steps, step = _merge_steps(host_steps, parts, origin)
@@ -57,10 +60,11 @@ def profile_of(traces: list[Trace]) -> Profile:
         findings=list(dict.fromkeys(findings)),
         launcher=None if events.launcher is None else events.launcher.astype(np.int32),
         framework=framework,
+        activities=[replace(a, start_us=a.start_us - origin / PS_PER_US) for a in activities],
     )
 
 
-def _read_trace(trace: Trace, prefix: str) -> tuple[HostActivity, Events]:
+def _read_trace(trace: Trace, prefix: str) -> tuple[HostRecording, Events]:
     host_device = prefix + HOST_DEVICE
     host = read_host(trace.host, trace.programs, host_device)
     busy = [plane for plane in trace.accelerators if len(plane.type)]

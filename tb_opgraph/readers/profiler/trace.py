@@ -22,6 +22,7 @@ DESCRIBING_STATS = frozenset(
     {
         "tf_op", "level 0", "annotation", "name", "hlo_op", "hlo_module", "program_id",
         "eager_op", "is_func", "step_num", "memcpy_details", "kernel_type", "graph_type",
+        "tf_function_call",
     }
 )  # fmt: skip
 # Stats that tie events together: a kernel to its launch, an executor to the call that started
@@ -105,6 +106,8 @@ class Trace:
     errors: Sequence[str] = ()
     # Devices of other kinds that recorded something.
     unread_devices: Sequence[str] = ()
+    # Such as that events of a GPU were dropped.
+    warnings: Sequence[str] = ()
 
 
 class PlaneBuilder:

@@ -135,7 +135,7 @@ def test_jax_programs_without_a_link_to_their_call_are_the_steps():
     stats = {"hlo_op": "dot.1", "hlo_module": "jit_f"}
     runs = [event("dot.1", 10 + n * 20, 15, run_id=n + 1, **stats) for n in (0, 1)]
     snapshot = host(*markers, pool=runs)
-    assert [step.wall_us for step in snapshot.steps] == [15, 15]
+    assert [step.wall_us for step in snapshot.steps] == [20, 15]
     assert snapshot.ops[0].timing.step_self_us.tolist() == [15, 15]
 
 

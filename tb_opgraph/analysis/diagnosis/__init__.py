@@ -1,0 +1,46 @@
+"""Why a step is slow, and what each fix would save. A new cause is one function, listed here."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from tb_opgraph.analysis.diagnosis import embeddings, idling, wasted_work
+from tb_opgraph.analysis.diagnosis.advice import Advice
+from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime
+from tb_opgraph.analysis.step_parts import Stretches
+from tb_opgraph.model.capture import CaptureNotes
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.snapshot import Snapshot
+
+# Less than this share of a step is not worth a change, and is within what an estimate is off by.
+_NOTABLE_SHARE = 0.1
+
+_RULES: Sequence[Callable[[StepTime], Iterable[Saving]]] = (
+    idling.input_bound,
+    idling.host_bound,
+    idling.traced_again,
+    idling.transfer_bound,
+    idling.communication_bound,
+    wasted_work.python_op,
+    wasted_work.float64,
+    wasted_work.eager_overhead,
+    wasted_work.small_ops,
+    embeddings.dense_embedding_update,
+)
+
+
+def diagnose(
+    snapshot: Snapshot, stretches: Stretches, advice: Advice, notes: CaptureNotes
+) -> list[Finding]:
+    """The findings about speed, the largest saving first."""
+    time = StepTime(snapshot, stretches, advice, notes)
+    savings = [saving for rule in _RULES for saving in rule(time)]
+    return [
+        Finding(
+            saving.code,
+            saving.message,
+            advice.fixes[saving.code],
+            ops=tuple(op.name for op in saving.ops),
+            saves_us=round(min(saving.us, time.step_us), 1),
+        )
+        for saving in sorted(savings, key=lambda saving: -saving.us)
+        if saving.us >= _NOTABLE_SHARE * time.step_us > 0
+    ]

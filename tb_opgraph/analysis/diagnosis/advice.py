@@ -1,0 +1,25 @@
+"""What the diagnosis needs from a framework: its fixes, and what only it can tell."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tb_opgraph.model.snapshot import Op
+
+
+@dataclass(frozen=True, slots=True)
+class SlowStage:
+    name: str
+    # The ops that take its time, the costliest first, and last the stage itself.
+    ops: Sequence[Op]
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    # By finding code. Lines indented by four spaces are code.
+    fixes: Mapping[str, str]
+    # What recording one event adds to a step, for profiles that come without a plain clock.
+    event_cost_us: float
+    # The share of an eager step's overhead that compiling it removes.
+    compiling_removes: float
+    # Is given the timed ops of the input pipeline.
+    slow_stage: Callable[[Sequence[Op]], SlowStage | None] = lambda _: None

@@ -1,0 +1,143 @@
+"""The time of a typical step as it is with no profiler running, by cause and by op."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+
+from tb_opgraph.analysis.diagnosis.advice import Advice
+from tb_opgraph.analysis.step_parts import Cause, Stretches
+from tb_opgraph.model.arrays import Integers, Times, sums_by
+from tb_opgraph.model.capture import CaptureNotes, Source
+from tb_opgraph.model.profile import Microseconds
+from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.wording import rough_time
+
+# However the clocks differ, no less than this share of the profiled work is taken to be real.
+_LEAST_REAL_SHARE = 0.1
+# Without a plain clock, the profiler is never blamed for more than this share of it.
+_MOST_GUESSED_SHARE = 0.5
+# An op that is worth a fix is among this many costliest, and decoding shapes takes time.
+_COSTLY_OPS = 500
+
+
+class Saving(NamedTuple):
+    code: str
+    us: float
+    # Its first sentence names the cause, and stands alone as the verdict.
+    message: str
+    ops: Sequence[Op] = ()
+
+
+def recurring(by_step: Microseconds) -> float:
+    """The mean, with the largest cut down to the next: one warm-up or hiccup is no cause."""
+    ordered = np.sort(by_step)
+    return float(np.minimum(ordered, ordered[max(len(ordered) - 2, 0)]).mean())
+
+
+class StepTime:
+    def __init__(
+        self, snapshot: Snapshot, stretches: Stretches, advice: Advice, notes: CaptureNotes
+    ) -> None:
+        assert snapshot.timeline is not None
+        self.snapshot, self.advice, self.timeline = snapshot, advice, snapshot.timeline
+        self.notes = notes
+        self.accelerator, self.computing = stretches.accelerator, stretches.computing
+        self._by_cause = stretches.by_cause()
+        profiled = self.measured(lambda _: True)
+        slowed = self.measured(self._is_slowed)
+        if (plain := snapshot.unprofiled_step_us) is not None:
+            added = min(profiled - plain, (1 - _LEAST_REAL_SHARE) * slowed)
+        else:
+            events = len(self.timeline.op) / snapshot.profiled_steps
+            added = min(events * advice.event_cost_us, _MOST_GUESSED_SHARE * slowed)
+        added = max(added, 0.0)
+        # What is left of the time that the profiler slows.
+        self.real_share = 1 - added / slowed if slowed else 1.0
+        self.step_us = profiled - added if plain is None else plain
+
+    def _is_slowed(self, cause: Cause) -> bool:
+        """The profiler slows what it records on the host. A wait lasts as long without it."""
+        return cause.part in ("framework", "tracing") or (
+            cause.part == "compute" and self.accelerator is None
+        )
+
+    def measured(self, applies: Callable[[Cause], bool]) -> float:
+        """Per step, as the profile has it."""
+        chosen = [by_step for cause, by_step in self._by_cause.items() if applies(cause)]
+        return recurring(np.sum(chosen, axis=0)) if chosen else 0.0
+
+    def longest(self, applies: Callable[[Cause], bool]) -> tuple[str, float]:
+        """The function or callback with the most such time, and that time."""
+        names = {cause.name for cause in self._by_cause if cause.name and applies(cause)}
+
+        def time_of(name: str) -> float:
+            return self.measured(lambda cause: applies(cause) and cause.name == name)
+
+        name = max(sorted(names), key=time_of, default="")
+        return name, time_of(name) if name else 0.0
+
+    def of_the_step(self, microseconds: float) -> str:
+        return f"{rough_time(min(microseconds, self.step_us))} of its {rough_time(self.step_us)}"
+
+    @cached_property
+    def op_us(self) -> Times:
+        """By op: its self time per step in the events that count as compute."""
+        profile, rows = self.timeline.profile, self.computing
+        assert profile is not None
+        sums = sums_by(self.timeline.op[rows], profile.self_us[rows], len(self.snapshot.ops))
+        return sums / self.snapshot.profiled_steps
+
+    def costliest(self, applies: Callable[[Op], bool]) -> list[int]:
+        """Of the costliest ops, those for which it holds, in that order."""
+        order = np.argsort(-self.op_us, kind="stable")[:_COSTLY_OPS].tolist()
+        return [index for index in order if self.op_us[index] and applies(self.snapshot.ops[index])]
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether a compiler made the step: a host's instructions, and fusions, say so."""
+        profile = self.timeline.profile
+        labels = profile.labels if profile else ()
+        return any(label.members or (label.kernel and label.kind == "op") for label in labels)
+
+    def ops_at(self, indices: Sequence[int]) -> list[Op]:
+        return [self.snapshot.ops[index] for index in indices]
+
+    def wall_us(self, ops: Sequence[int] | Integers, *, alone: bool = False) -> float:
+        """The wall time per step that these ops take, as the profile has it.
+
+        Ops that run at once share that time. With `alone`, it counts only while no other op runs.
+        """
+        if not len(ops):
+            return 0.0
+        is_chosen = np.zeros(len(self.snapshot.ops), np.bool_)
+        is_chosen[ops] = True
+        rows, order, change, gaps, running = self._concurrency
+        chosen = np.cumsum(np.tile(is_chosen[self.timeline.op[rows]], 2)[order] * change)[:-1]
+        share = (chosen == running) & (chosen > 0) if alone else chosen / np.maximum(running, 1)
+        step = np.tile(self.timeline.step[rows], 2)[order][:-1]
+        return recurring(sums_by(step, gaps * share, self.snapshot.profiled_steps))
+
+    @cached_property
+    def _concurrency(self) -> tuple[Integers, Integers, Integers, Times, Integers]:
+        """The events' starts and ends in order, with the time and the running events after each."""
+        timeline, rows = self.timeline, self.computing
+        assert timeline.profile is not None
+        # An event that mostly holds others, such as a compiled program's, does not run beside them.
+        rows = rows[2 * timeline.profile.self_us[rows] >= timeline.duration_us[rows]]
+        start = timeline.start_us[rows]
+        moments = np.concatenate((start, start + timeline.duration_us[rows]))
+        order = np.argsort(moments, kind="stable")
+        change = np.where(order < len(rows), 1, -1)
+        return rows, order, change, np.diff(moments[order]), np.cumsum(change)[:-1]
+
+
+def at(source: Source | None) -> str:
+    """To follow a name: the user's line, if it is known."""
+    return f" ({PurePath(source.file).name}:{source.line})" if source else ""
+
+
+def located(op: Op) -> str:
+    return op.name + at(op.source)

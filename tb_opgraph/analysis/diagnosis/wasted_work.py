@@ -1,0 +1,104 @@
+"""Causes that lie in the step's own ops, and in how they are run."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located
+from tb_opgraph.model.snapshot import Op
+from tb_opgraph.model.wording import counted, listed
+
+# An eager op's own event holds this much dispatch at most; the rest of it is work.
+_EAGER_DISPATCH_US = 25.0
+# A step that is one compiled function still has a few eager ops around it.
+_MANY_EAGER_OPS = 20
+# An op that is shorter than this takes about as long to start as to run.
+_SMALL_OP_US = 10.0
+# With fewer ops in a step, its overhead is that of the call, which no fusion removes.
+_MANY_OPS = 100
+_LONGEST_START_US = 20.0
+# A compiler also changes the large ops' time, either way, which would hide a smaller gain.
+_MOSTLY_OVERHEAD = 1 / 3
+# Fusion keeps the matmuls, the call, and each turn of a loop.
+_FUSION_REMOVES = 0.7
+# A gain below this is lost in what it takes to call a compiled function.
+_SHORTEST_GAIN_US = 500.0
+
+
+def python_op(time: StepTime) -> Iterator[Saving]:
+    ops = time.snapshot.ops
+    calls = (
+        (op.timing, i) for i, op in enumerate(ops) if op.kind == "python" and op.phase != "input"
+    )
+    found = [i for _, i in sorted((-timing.self_us, i) for timing, i in calls if timing)]
+    if not found:
+        return
+    if time.accelerator:
+        lost = time.measured(lambda cause: cause.activity == "python")
+    else:
+        lost = time.wall_us(found, alone=True)
+    message = (
+        f"The step spends {time.of_the_step(lost)} in Python that it calls from its graph, "
+        f"at {located(ops[found[0]])}. No other op runs meanwhile."
+    )
+    yield Saving("python_op", lost, message, time.ops_at(found))
+
+
+def _is_float64(op: Op) -> bool:
+    return any(output.dtype == "float64" for output in op.outputs or ())
+
+
+def float64(time: StepTime) -> Iterator[Saving]:
+    """Half the bytes and twice the lanes make float32 twice as fast, and more on most GPUs."""
+    if found := time.costliest(_is_float64):
+        taken = time.wall_us(found) * (1.0 if time.accelerator else time.real_share)
+        ops = time.ops_at(found)
+        layers = list(dict.fromkeys(op.layer for op in ops if op.layer))
+        message = (
+            f"The step computes in float64 for {time.of_the_step(taken)}, which takes at least "
+            f"twice as long as float32. The costliest such op is {located(ops[0])}."
+        )
+        message += f" Layers: {listed(layers)}." if layers else ""
+        yield Saving("float64", taken / 2, message, ops)
+
+
+def eager_overhead(time: StepTime) -> Iterator[Saving]:
+    profile, steps = time.timeline.profile, time.snapshot.profiled_steps
+    calls = [a.duration_us for a in (profile.activities if profile else ()) if a.kind == "eager"]
+    count = round(sum(map(len, calls)) / steps)
+    if not calls or count < _MANY_EAGER_OPS:
+        return
+    overhead = time.measured(lambda cause: cause.activity == "eager")
+    if time.accelerator is None:
+        overhead += np.minimum(np.concatenate(calls), _EAGER_DISPATCH_US).sum() / steps
+    overhead *= time.real_share
+    if (saved := overhead * time.advice.compiling_removes) >= _SHORTEST_GAIN_US:
+        message = (
+            f"The step runs eagerly, and spends {time.of_the_step(overhead)} on calling "
+            f"{counted(count, 'op')} one by one from Python."
+        )
+        yield Saving("eager_overhead", saved, message)
+
+
+def small_ops(time: StepTime) -> Iterator[Saving]:
+    timeline, rows, steps = time.timeline, time.computing, time.snapshot.profiled_steps
+    runs = np.bincount(timeline.op[rows], minlength=len(time.snapshot.ops)) / steps
+    small = np.flatnonzero((runs > 0) & (time.op_us < _SMALL_OP_US * runs))
+    overhead = time.measured(lambda cause: cause.part == "framework" and cause.activity != "eager")
+    count, eager = runs[small].sum(), time.measured(lambda cause: cause.activity == "eager")
+    if count < _MANY_OPS or eager > overhead or time.is_fused:
+        return
+    # More than this is no cost of starting ops, but work that the profiler did not time.
+    overhead = min(overhead, runs.sum() * _LONGEST_START_US)
+    if time.accelerator is None:
+        overhead += time.wall_us(small)
+    overhead *= time.real_share
+    saved = overhead * _FUSION_REMOVES
+    if saved >= _SHORTEST_GAIN_US and overhead >= _MOSTLY_OVERHEAD * time.step_us:
+        message = (
+            f"The step is made of many small ops, and spends {time.of_the_step(overhead)} on "
+            f"starting them. {count:,.0f} of its {runs.sum():,.0f} op runs take less than "
+            f"{_SMALL_OP_US:.0f} µs."
+        )
+        most = small[np.argsort(-time.op_us[small], kind="stable")[:10]]
+        yield Saving("small_ops", saved, message, time.ops_at(most.tolist()))

@@ -1,0 +1,211 @@
+"""Splits each step's wall time into parts that add up to it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tb_opgraph.model.arrays import Integers, Mask, Times, sums_by
+from tb_opgraph.model.device_names import host_of, is_accelerator
+from tb_opgraph.model.kinds import OpKind
+from tb_opgraph.model.profile import Activity, ActivityKind, Microseconds, Profile
+from tb_opgraph.model.snapshot import Op, Snapshot, Timeline
+from tb_opgraph.model.spans import Spans, merged
+from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
+
+# Between two eager ops, Python runs the layers' and the optimizer's code for less than this.
+# A longer gap is the user's own work.
+_EAGER_GAP_US = 2000.0
+
+
+class Cause(NamedTuple):
+    """Why a stretch of a step passed."""
+
+    part: StepPart
+    # None for the ops themselves, and for time of which the profile says nothing.
+    # "python" is an op that calls Python, while an accelerator idles.
+    activity: ActivityKind | Literal["python"] | None = None
+    # The function or the callback.
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Stretches:
+    """The steps, cut wherever the cause changes. Columns of equal length, in order of time."""
+
+    causes: Sequence[Cause]
+    cause: Integers
+    step: Integers
+    start_us: Microseconds
+    duration_us: Microseconds
+    step_count: int
+    # The accelerator whose time this is, or None if the host computes.
+    accelerator: str | None
+    # The timeline's events that count as compute.
+    computing: Integers
+
+    def by_cause(self) -> dict[Cause, Microseconds]:
+        """An entry for each step."""
+        size = len(self.causes) * self.step_count
+        cell = self.cause * self.step_count + self.step
+        sums = sums_by(cell, self.duration_us, size).reshape(-1, self.step_count)
+        totals: dict[Cause, Microseconds] = {}
+        for cause, row in zip(self.causes, sums, strict=True):
+            totals[cause] = totals[cause] + row if cause in totals else row
+        return totals
+
+    def by_part(self) -> dict[StepPart, Microseconds]:
+        parts = {part: np.zeros(self.step_count) for part in STEP_PARTS}
+        for cause, by_step in self.by_cause().items():
+            parts[cause.part] += by_step
+        return parts
+
+
+# A cause, with the starts and the ends of the spans in which it applies.
+_Claim = tuple[Cause, Times, Times]
+
+
+def find_stretches(snapshot: Snapshot) -> Stretches | None:
+    """None without a timeline, or where the steps have no place on its clock."""
+    timeline = snapshot.timeline
+    bounds = np.array([(s.start_us, s.wall_us) for s in snapshot.steps], np.float64).reshape(-1, 2)
+    if timeline is None or timeline.profile is None or not len(bounds) or np.isnan(bounds).any():
+        return None
+    events = _Events(snapshot.ops, timeline, timeline.profile)
+    claims = [*events.claims(bounds[:, 0]), (Cause("host"), np.empty(0), np.empty(0))]
+    edges, cause = _paint(claims)
+    step, start, duration, piece = _cut(edges, bounds[:, 0], bounds[:, 0] + bounds[:, 1])
+    causes = [claim[0] for claim in claims]
+    computing = np.flatnonzero(events.computes)
+    return Stretches(
+        causes, cause[piece], step, start, duration, len(bounds), events.accelerator, computing
+    )
+
+
+def _paint(claims: Sequence[_Claim]) -> tuple[Times, Integers]:
+    """Each piece between two edges goes to the first claim that covers it, or else to the last."""
+    spans = [merged(start, end) for _, start, end in claims]
+    sides = (np.column_stack(pair).ravel() for pair in spans)
+    # Each is in order already, which a stable sort makes use of.
+    edges = np.sort(np.concatenate([[-np.inf, np.inf], *sides]), kind="stable")
+    owner = np.full(len(edges) - 1, len(claims) - 1, np.int32)
+    for number, (start, end) in reversed(list(enumerate(spans))):
+        if len(start):
+            depth = np.zeros(len(edges), np.int8)
+            depth[np.searchsorted(edges, start)] += 1
+            depth[np.searchsorted(edges, end)] -= 1
+            owner[np.cumsum(depth[:-1], dtype=np.int8) > 0] = number
+    changes = np.flatnonzero(np.append(True, owner[1:] != owner[:-1]))
+    return np.append(edges[changes], np.inf), owner[changes]
+
+
+def _cut(edges: Times, start: Times, end: Times) -> tuple[Integers, Times, Times, Integers]:
+    """The pieces within each step: their step, start, duration and number."""
+    first = np.searchsorted(edges, start, "right") - 1
+    counts = np.maximum(np.searchsorted(edges, end) - first, 0)
+    step = np.repeat(np.arange(len(start)), counts)
+    piece = np.arange(len(step)) + (first - np.cumsum(counts) + counts)[step]
+    begins = np.maximum(edges[piece], start[step])
+    return step, begins, np.minimum(edges[piece + 1], end[step]) - begins, piece
+
+
+class _Events:
+    """What the events of the device that sets the pace, and of its host, are spent on."""
+
+    def __init__(self, ops: Sequence[Op], timeline: Timeline, profile: Profile) -> None:
+        self._timeline, self._profile = timeline, profile
+        self._op_kinds = np.array([op.kind for op in ops])
+        self._is_input = np.array([op.phase == "input" for op in ops], np.bool_)[timeline.op]
+        labels = profile.labels
+        self._in_dataset = np.array([label.in_dataset for label in labels], np.bool_)[profile.label]
+        self._of_step = ~self._in_dataset & ~self._of_kind("data_source")
+        self._communicates = self._of_kind("collective")
+        is_routed = np.array([label.route is not None for label in labels], np.bool_)
+        is_kernel = np.array([label.kernel is not None for label in labels], np.bool_)
+        self._is_kernel = is_kernel[profile.label]
+        self._copies = is_routed[profile.label] | self._of_kind("copy", "wait")
+        works = self._of_step & ~timeline.is_launch & ~self._communicates & ~self._copies
+        device = self._pacing_device(works)
+        self.accelerator = device if is_accelerator(device) else None
+        self._host = host_of(device)
+        self._on_host = self._on([host_of(each.device) == self._host for each in timeline.lanes])
+        self._on_device = self._on_host
+        if self.accelerator:
+            self._on_device = self._on([each.device == device for each in timeline.lanes])
+        self._on_device = self._on_device & ~timeline.is_launch
+        self.computes = works & self._on_device & ~self._run_by_callbacks()
+
+    def claims(self, step_starts: Times) -> Iterator[_Claim]:
+        """In the order in which they apply."""
+        # Ops that prepare a batch while the step waits for it are a part of that wait.
+        prepares = self._is_input & ~self._is_kernel
+        yield self._claim(Cause("compute"), self.computes & ~prepares)
+        yield self._claim(Cause("communication"), self._communicates & self._on_device)
+        yield self._claim(Cause("transfer"), self._copies & self._on_device)
+        yield from self._activities("communication", "collective")
+        yield from self._activities("input_wait", "input_wait")
+        yield self._claim(Cause("input_wait"), self._waits_for_input())
+        yield self._claim(Cause("compute"), self.computes & prepares)
+        yield from self._activities("tracing", "compiling", "tracing")
+        yield from self._activities("framework", "running")
+        yield from self._activities("host", "callback")
+        yield self._claim(Cause("host", "python"), self._of_step & self._of_kind("python"))
+        for cause, start, end in self._activities("framework", "eager"):
+            yield cause, *_bridged(start, end, step_starts)
+        yield from self._activities("framework", "dispatch")
+        # Launches, and the host's own ops while an accelerator idles.
+        yield self._claim(Cause("framework"), self._of_step & self._on_host & ~self.computes)
+
+    def _of_kind(self, *kinds: OpKind) -> Mask:
+        chosen = np.logical_or.reduce([self._op_kinds == kind for kind in kinds])
+        return np.asarray(chosen, np.bool_)[self._timeline.op]
+
+    def _on(self, lanes: Sequence[bool]) -> Mask:
+        return np.array(lanes, np.bool_)[self._timeline.lane]
+
+    def _pacing_device(self, works: Mask) -> str:
+        """The accelerator with the most to compute, for which the others wait; else a host."""
+        lanes = self._timeline.lanes
+        by_lane = np.bincount(self._timeline.lane, self._profile.self_us * works, len(lanes))
+        busy: dict[str, float] = {}
+        for lane, time in zip(lanes, by_lane.tolist(), strict=True):
+            busy[lane.device] = busy.get(lane.device, 0.0) + time
+        return max(busy, key=lambda d: (is_accelerator(d) and busy[d] > 0, busy[d]), default="")
+
+    def _waits_for_input(self) -> Mask:
+        """Where a format has no activities, the op that hands out the batch holds its wait."""
+        if self._profile.activities:
+            return np.zeros(len(self._of_step), np.bool_)
+        return self._of_kind("data_source") & self._on_host & ~self._in_dataset
+
+    def _run_by_callbacks(self) -> Mask:
+        """A callback's own ops are none of the step. A kernel may still be, as it runs behind."""
+        inside = np.zeros(len(self._of_step), np.bool_)
+        for _, start, end in self._activities("host", "callback"):
+            spans = Spans.outermost(start, end, np.arange(len(start)))
+            inside |= spans.index_at(self._timeline.start_us) >= 0
+        return inside & ~self._is_kernel
+
+    def _claim(self, cause: Cause, chosen: Mask) -> _Claim:
+        start = self._timeline.start_us[chosen]
+        return cause, start, start + self._timeline.duration_us[chosen]
+
+    def _activities(self, part: StepPart, *kinds: ActivityKind) -> Iterator[_Claim]:
+        by_cause: dict[Cause, list[Activity]] = {}
+        for kind in kinds:
+            for each in self._profile.activities:
+                if each.kind == kind and each.host == self._host:
+                    name = "" if part == "framework" else each.name
+                    by_cause.setdefault(Cause(part, kind, name), []).append(each)
+        for cause, alike in by_cause.items():
+            start = np.concatenate([each.start_us for each in alike])
+            yield cause, start, start + np.concatenate([each.duration_us for each in alike])
+
+
+def _bridged(start: Times, end: Times, step_starts: Times) -> tuple[Times, Times]:
+    """Each eager op lasts until the next one of its step, if that follows soon."""
+    start, end = merged(start, end)
+    step = np.searchsorted(np.sort(step_starts), start, "right")
+    is_soon = (start[1:] - end[:-1] < _EAGER_GAP_US) & (step[1:] == step[:-1])
+    return start, np.append(np.where(is_soon, start[1:], end[:-1]), end[-1:])

@@ -1,0 +1,43 @@
+"""PyTorch's fixes for a slow step."""
+
+from tb_opgraph.analysis.diagnosis.advice import Advice
+
+_RECOMPILED = """Call torch.compile once, outside the loop, pass numbers that change as tensors, \
+and allow for shapes that vary. TORCH_LOGS=recompiles prints what changed.
+    model = torch.compile(model, dynamic=True)"""
+
+_FIXES = {
+    "input_bound": """Load batches in other processes, ahead of the step:
+    DataLoader(dataset, batch_size, num_workers=8, persistent_workers=True, pin_memory=True)
+If it has workers already, raise num_workers, or decode and resize the data once, beforehand.""",
+    "host_bound": """Do that work every few hundred steps, or in another thread. On a GPU, \
+loss.item() and print(loss) also make the next step wait:
+    if step % 200 == 0:
+        log(loss.item())""",
+    "retraced": _RECOMPILED,
+    "recompiled": _RECOMPILED,
+    "python_op": """Write that function with PyTorch's ops. If it only prepares data, move it to \
+the loader's workers:
+    DataLoader(dataset, collate_fn=prepare, num_workers=8)""",
+    "float64": """NumPy makes float64 by default. Cast the data and the model:
+    x = torch.from_numpy(array).float()
+    model.float()""",
+    "eager_overhead": """Compile the model and fuse the optimizer, or use a larger batch:
+    model = torch.compile(model, mode="reduce-overhead")
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)""",
+    "small_ops": """Let the compiler fuse them, or give each more to do with a larger batch:
+    model = torch.compile(model, mode="reduce-overhead")""",
+    "dense_embedding_update": """Ask for a sparse gradient, and use an optimizer that takes one:
+    table = nn.Embedding(rows, width, sparse=True)
+    table_optimizer = torch.optim.SparseAdam(table.parameters())""",
+    "transfer_bound": """Copy from pinned memory without waiting, and send few bytes:
+    loader = DataLoader(dataset, pin_memory=True)
+    x = x.to("cuda", non_blocking=True)""",
+    "communication_bound": """Exchange less often, by accumulating gradients, or half the bytes:
+    with model.no_sync():
+        loss.backward()
+    model.register_comm_hook(None, default_hooks.bf16_compress_hook)""",
+}
+
+# The autograd engine and the optimizer's Python stay after torch.compile.
+ADVICE = Advice(_FIXES, event_cost_us=4.0, compiling_removes=0.5)

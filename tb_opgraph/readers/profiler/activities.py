@@ -1,0 +1,115 @@
+"""What a host does beside running ops: it waits for input, traces, compiles and dispatches."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows
+from tb_opgraph.model.capture import CALLBACK_SPAN, FETCH_SPAN, WAIT_SPAN
+from tb_opgraph.model.profile import Activity, ActivityKind
+from tb_opgraph.model.spans import Spans
+from tb_opgraph.readers.profiler.labels import Meaning, Role
+from tb_opgraph.readers.profiler.trace import PS_PER_US, EventType, Plane
+
+# What a capture leaves where it cut validation or the end of an epoch out.
+_APART = ("opgraph_aside", "opgraph_cancelled")
+
+_GET_NEXT = re.compile(r"(MultiDevice)?IteratorGetNext")
+_NEW_ITERATOR = re.compile(r"MakeIterator|MultiDeviceIteratorInit")
+_COMPILING = re.compile(r"\w+Compiler::|HLO passes|backend_compile|lower_sharding_computation")
+_COLLECTIVE = re.compile(r"CollectiveExecutor::|(Ring|Nccl)(Reduce|Gather)\b")
+
+
+class HostEvents:
+    """A host's events, asked for by what their types say."""
+
+    def __init__(
+        self, plane: Plane, meanings: Sequence[Meaning], role: Integers, in_dataset: Mask
+    ) -> None:
+        self._plane, self._meanings = plane, meanings
+        # Ops and executors are nearly all of the events, and none of these.
+        is_op = (role <= Role.STAGE) | (role == Role.EXECUTOR) | (role == Role.INSTRUCTION_END)
+        self._rows = np.flatnonzero(~is_op & ~in_dataset)
+        self._role = role[self._rows]
+        samples, self._type = distinct_rows(plane.type[self._rows])
+        self._types: list[int] = plane.type[self._rows[samples]].tolist()
+        is_function = self._where(["tf_function_call" in self._event(t).stats for t in self._types])
+        self._calls = self._spans(is_function | (self._role == Role.CALL))
+
+    def compilations(self) -> Spans:
+        """From the start of the call: lowering the function to XLA leaves no event."""
+        found = self._spans(self._named(_COMPILING))
+        call = self._calls.index_at(found.start)
+        calls = self._calls.take(call[call >= 0])
+        return Spans.outermost(calls.start, found.end[call >= 0], calls.item)
+
+    def interruptions(self) -> Times:
+        """Moments that show that the training paused, for validation or for a new epoch."""
+        is_new_epoch = self._named(_NEW_ITERATOR) & (self._role == Role.EAGER)
+        is_apart = self._where([self._event(t).name in _APART for t in self._types])
+        moments: Times = self._plane.start[self._rows[is_new_epoch | is_apart]]
+        return moments
+
+    def activities(self) -> Iterator[Activity]:
+        names = [self._event(t).name for t in self._types]
+        is_eager, on_loop = self._role == Role.EAGER, self._on_threads_of_the_loop()
+        gets_next = self._named(_GET_NEXT)
+        in_call = self._calls.index_at(self._plane.start[self._rows]) >= 0
+        # An iterator that nothing of the step waits for belongs to a thread that reads ahead.
+        waits = gets_next & np.where(is_eager, on_loop, in_call | (not len(self._calls)))
+        waits |= self._where([name == FETCH_SPAN for name in names]) & on_loop
+        traced = [self._event(t).stats.get("tf_function_call", "") for t in self._types]
+        is_traced = self._where([state.startswith("traced") for state in traced])
+        # Keras 3 runs some callbacks in a thread of their own, where they hold up no step.
+        in_callback = self._where([name == CALLBACK_SPAN for name in names]) & on_loop
+        yield from unnamed("input_wait", self._spans(waits))
+        yield from unnamed("collective", self._spans(self._named(_COLLECTIVE)))
+        yield from self._by_name("tracing", self._spans(is_traced))
+        yield from self._by_name("compiling", self.compilations())
+        yield from unnamed("running", self._spans(self._where([n == WAIT_SPAN for n in names])))
+        yield from self._by_name("callback", self._spans(in_callback))
+        yield from unnamed("dispatch", self._calls)
+        yield from unnamed("eager", self._spans(is_eager & ~in_call))
+
+    def _on_threads_of_the_loop(self) -> Mask:
+        line = self._plane.line[self._rows]
+        signs = (self._role == role for role in (Role.MARKER, Role.CALL, Role.EAGER))
+        lines = next((line[sign] for sign in signs if sign.any()), line)
+        return np.bincount(lines, minlength=len(self._plane.lines))[line] > 0
+
+    def _event(self, event_type: int) -> EventType:
+        return self._plane.types[event_type]
+
+    def _name(self, event_type: int) -> str:
+        """Of an eager op or a call, the op or the function; of a callback, its class."""
+        event = self._event(event_type)
+        own = event.stats.get("name", "") if event.name == CALLBACK_SPAN else event.name
+        return self._meanings[event_type].label.name or own
+
+    def _where(self, by_type: Sequence[bool]) -> Mask:
+        return np.array(by_type, np.bool_)[self._type]
+
+    def _named(self, pattern: re.Pattern[str]) -> Mask:
+        return self._where([bool(pattern.match(self._name(t))) for t in self._types])
+
+    def _spans(self, chosen: Mask) -> Spans:
+        """Their items are event types."""
+        plane, rows = self._plane, self._rows[chosen]
+        start = plane.start[rows]
+        return Spans.outermost(start, start + plane.duration[rows], plane.type[rows])
+
+    def _by_name(self, kind: ActivityKind, spans: Spans) -> Iterator[Activity]:
+        names: Numbering[str] = Numbering()
+        numbers = np.array([names(self._name(t)) for t in spans.item.tolist()], np.intp)
+        for number, name in enumerate(names.items()):
+            yield _activity(kind, name, spans.take(np.flatnonzero(numbers == number)))
+
+
+def unnamed(kind: ActivityKind, spans: Spans) -> Iterator[Activity]:
+    if len(spans):
+        yield _activity(kind, "", spans)
+
+
+def _activity(kind: ActivityKind, name: str, spans: Spans) -> Activity:
+    return Activity(kind, name, spans.start / PS_PER_US, (spans.end - spans.start) / PS_PER_US)

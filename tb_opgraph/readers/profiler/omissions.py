@@ -1,0 +1,67 @@
+"""Ops and kernels that ran, and that a profile lacks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.profile import Label
+from tb_opgraph.model.spans import Spans
+from tb_opgraph.model.wording import counted
+from tb_opgraph.readers.profiler.events import Events
+from tb_opgraph.readers.profiler.labels import is_cluster
+from tb_opgraph.readers.profiler.steps import Steps
+from tb_opgraph.readers.profiler.trace import PS_PER_US
+
+# TensorFlow stops tracing an op that it has seen to take less than 8,000 processor cycles.
+_CHEAP_US = 2.0
+# Of a fully traced step's events, at least 15% were seen to be that cheap, and where fewer than
+# half are, at least 20% read a variable. Of a trained step's, at most 9% and 3%.
+_FEW = 0.12
+# Below this share of the time of the step's calls, the ops that are left explain none of it.
+_LITTLE = 0.3
+
+UNTRACED_OPS = Finding(
+    "untraced_ops",
+    "The profile lacks the step's cheap ops: TensorFlow stops tracing an op that has been quick in "
+    "a dozen runs. Those ops have no time here, so the sums of layers and phases are too low, the "
+    "optimizer's most of all. Their time counts as the framework's.",
+    "A capture times every op, however long the model has trained:\n"
+    '    model.fit(x, y, callbacks=[tb_opgraph.Callback("logs/fit")])\n'
+    '    for x, y in tb_opgraph.record(dataset, "logs/loop"): ...',
+)
+
+
+def untraced_ops(events: Events, calls: Spans, steps: Steps) -> Iterator[Finding]:
+    """Goes by the last step, since ops can also drop out while the profile is recorded."""
+
+    def is_of_graph(label: Label) -> bool:
+        return not (label.in_dataset or label.eager)
+
+    in_last = steps.of_event == len(steps.start) - 1
+    if events.where(lambda x: is_of_graph(x) and (x.kernel or is_cluster(x))).any():
+        return  # XLA's instructions and an accelerator's ops are always traced
+    rows = events.where(is_of_graph) & in_last
+    is_cheap = events.duration[rows] < _CHEAP_US * PS_PER_US
+    reads = events.where(lambda label: label.type == "ReadVariableOp")[rows]
+    if max(is_cheap.sum(), reads.sum()) > _FEW * rows.sum():
+        return
+    called = (calls.end - calls.start)[calls.start >= steps.issued[-1]].sum()
+    is_mostly_called = called > _LITTLE * (steps.end[-1] - steps.start[-1])
+    lacks_reads = steps.trains and rows.sum() * _FEW >= 1
+    if lacks_reads or (is_mostly_called and events.own[rows].sum() < _LITTLE * called):
+        yield UNTRACED_OPS
+
+
+def steps_without_kernels(events: Events, steps: Steps) -> Iterator[Finding]:
+    on_accelerator = events.where(lambda label: label.kind == "kernel")
+    kernels = np.bincount(steps.of_event[on_accelerator], minlength=len(steps.start))
+    if kernels.any() and (empty := int((kernels == 0).sum())):
+        yield Finding(
+            "steps_without_kernels",
+            f"{empty:,} of the {counted(len(kernels), 'step')} have no kernel: the profiler "
+            "recorded only the host's side of them. Means over all steps are too low, and "
+            "the accelerator only looks idle in those.",
+            "Pick a single step that has kernels. To record all, wait for the last step's result "
+            "before stopping the profiler, and profile fewer steps, so that its buffer holds them.",
+        )
