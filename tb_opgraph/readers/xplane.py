@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -19,6 +20,7 @@ from tb_opgraph.model.arrays import (
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.profile import Indices, Label, ProfilePreview
 from tb_opgraph.readers.profiler import lines, trace
+from tb_opgraph.readers.profiler.allocations import ALLOCATOR_EVENTS, AllocatorLog, read_allocations
 from tb_opgraph.readers.profiler.hlo import Programs, framework_op
 from tb_opgraph.readers.profiler.labels import is_cluster
 from tb_opgraph.readers.profiler.lines import Batch, Form, Selection
@@ -36,15 +38,22 @@ def read_xplane(path: str, data: bytes, host_name: str) -> Trace:
         space, planes = _open(path, data)
         origin_ns = min((start for plane in planes for start in plane.starts_ns()), default=0)
         builders: dict[str, PlaneBuilder] = {trace.HOST_DEVICE: PlaneBuilder(trace.HOST_DEVICE)}
+        allocations = []
         for plane in planes:
             if plane.device:
                 builder = builders.setdefault(plane.device, PlaneBuilder(plane.device))
-                _EventReader(plane, builder, origin_ns).read()
+                reader = _EventReader(plane, builder, origin_ns)
+                reader.read()
+                if reader.allocator_events:
+                    log = AllocatorLog(
+                        plane.lines, reader.allocator_events, plane.stat_names, origin_ns
+                    )
+                    allocations.append(partial(read_allocations, log))
     built: list[Plane] = [builder.build() for builder in builders.values()]
     errors = [text(error) for error in space.errors]
     others = (text(plane.message.name) for plane in planes if plane.lines and not plane.device)
     unread = [name for name in others if "/device:" in name]
-    return Trace(host_name, built[0], built[1:], _programs(planes), errors, unread)
+    return Trace(host_name, built[0], built[1:], _programs(planes), errors, unread, (), allocations)
 
 
 def preview_xplane(path: str, data: bytes) -> ProfilePreview:
@@ -133,6 +142,11 @@ class _EventReader:
         self._describing = [key for key, name in names if name in trace.DESCRIBING_STATS]
         self._linking = {key: name for key, name in names if name in trace.LINKING_STATS}
         types = self._bare_types_by_id()
+        self.allocator_events = {
+            key: ALLOCATOR_EVENTS[name]
+            for key, (name, _) in types.items()
+            if name in ALLOCATOR_EVENTS
+        }
         self._ids = np.array(sorted(types), np.int64)
         self._bare_types = [types[key] for key in self._ids.tolist()]
         self._first_type = builder.add_types(self._bare_types)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -27,9 +28,12 @@ def profile_of(traces: list[Trace]) -> Profile:
     host_steps: list[Steps] = []
     findings: list[Finding] = []
     activities: list[Activity] = []
+    allocations = []
     while traces:
         trace = traces.pop(0)
-        host, events = _read_trace(trace, f"{trace.host_name if several else ''}/device:")
+        prefix = f"{trace.host_name if several else ''}/device:"
+        host, events = _read_trace(trace, prefix)
+        allocations += [partial(read, prefix) for read in trace.allocations]
         if len(events.label):
             if events.launcher is not None:
                 events.launcher[events.launcher >= 0] += sum(len(part.label) for part in parts)
@@ -61,6 +65,7 @@ def profile_of(traces: list[Trace]) -> Profile:
         launcher=None if events.launcher is None else events.launcher.astype(np.int32),
         framework=framework,
         activities=[replace(a, start_us=a.start_us - origin / PS_PER_US) for a in activities],
+        allocations=lambda: [each for read in allocations for each in read(origin)],
     )
 
 

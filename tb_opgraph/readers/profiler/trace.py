@@ -1,7 +1,7 @@
 """One host's recording, before its events are told apart into ops, steps and the rest."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import filterfalse, repeat
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tb_opgraph.model.arrays import Integers, Times, positions_in
+from tb_opgraph.model.memory import Lifetimes
 from tb_opgraph.model.profile import Indices
 from tb_opgraph.readers.profiler.hlo import Programs
 
@@ -108,6 +109,8 @@ class Trace:
     unread_devices: Sequence[str] = ()
     # Such as that events of a GPU were dropped.
     warnings: Sequence[str] = ()
+    # Each decodes allocators' events, given its devices' prefix and the profile's start.
+    allocations: Sequence[Callable[[str, float], Sequence[Lifetimes]]] = ()
 
 
 class PlaneBuilder:
