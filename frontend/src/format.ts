@@ -31,6 +31,11 @@ export function formatShare(share: Maybe): string {
   return share > 0 && share < 0.0005 ? "<0.1%" : `${(share * 100).toFixed(1)}%`;
 }
 
+export function formatRatio(ratio: Maybe): string {
+  if (ratio == null) return UNKNOWN;
+  return ratio < 0.01 ? "<0.01×" : `${ratio.toFixed(ratio < 1 ? 2 : 1)}×`;
+}
+
 export function formatShape(shape: readonly (number | null)[] | null | undefined): string {
   if (shape == null) return "?";
   return shape.length === 0 ? "scalar" : shape.map((size) => size ?? "?").join("×");

@@ -41,7 +41,7 @@ _OF_THE_EXPORT: dict[str, Callable[[Op], Cell]] = {
 
 def csv_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator[bytes]:
     chosen, all_rows = snapshot.ops if ops is None else ops, op_rows(snapshot)
-    header = list(_FIRST)
+    header = list(dict.fromkeys([*_FIRST, *flat_columns(OP_MEASURES, all_rows.only([]))]))
 
     def rows() -> Iterator[Sequence[Cell]]:
         for start in range(0, len(chosen), _ROWS_PER_CHUNK):

@@ -1,7 +1,7 @@
 """A snapshot as JSON, format version 1. snapshot.schema.json describes it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,13 +17,20 @@ from tb_opgraph.model.snapshot import (
     Snapshot,
     Timing,
 )
+from tb_opgraph.tables.layer_measures import LAYER_MEASURES, layer_rows, phase_rows
 from tb_opgraph.tables.measures import exported_records
 from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
-from tb_opgraph.tables.totals import Total, layer_tree, step_statistics, totals_by
+from tb_opgraph.tables.totals import Total, step_statistics
 
 _OPS_PER_CHUNK = 200
 # Attributes of the snapshot that are written as they are, and read back by their annotations.
-_PLAIN_FIELDS = ("joined_share",)
+_PLAIN_FIELDS = (
+    "joined_share",
+    "framework",
+    "examples_per_step",
+    "unprofiled_step_us",
+    "unprofiled_steps_us",
+)
 
 
 def rounded(microseconds: float | None) -> float | None:
@@ -41,15 +48,16 @@ def json_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator
         "profiled_steps": snapshot.profiled_steps,
         "filtered": snapshot.filtered or len(chosen) < len(snapshot.ops),
         **{name: getattr(snapshot, name) for name in _PLAIN_FIELDS},
+        "step_parts": _step_parts(snapshot),
     }
-    yield orjson.dumps(head)[:-1] + b',\n"ops":[\n'
+    yield _dumps(head)[:-1] + b',\n"ops":[\n'
     for start in range(0, len(chosen), _OPS_PER_CHUNK):
         rows = op_rows(snapshot).only(chosen[start : start + _OPS_PER_CHUNK])
         records = map(partial(_op, snapshot), rows.ops, exported_records(OP_MEASURES, rows))
-        yield (b",\n" if start else b"") + b",\n".join(map(orjson.dumps, records))
+        yield (b",\n" if start else b"") + b",\n".join(map(_dumps, records))
     yield b"\n]"
     for name, records in _sections(snapshot, chosen):
-        yield b',\n"%s":[\n%s\n]' % (name.encode(), b",\n".join(map(orjson.dumps, records)))
+        yield b',\n"%s":[\n%s\n]' % (name.encode(), b",\n".join(map(_dumps, records)))
     yield b"}\n"
 
 
@@ -59,29 +67,40 @@ def to_dict(snapshot: Snapshot) -> dict[str, Any]:
     return export
 
 
+def _step_parts(snapshot: Snapshot) -> list[dict[str, Any]] | None:
+    if snapshot.parts_by_step is None:
+        return None
+    steps = {part: np.round(us, EXPORT_DECIMALS) for part, us in snapshot.parts_by_step.items()}
+    return [
+        {"part": part, "us": rounded(float(us.mean())), "step_us": us.tolist()}
+        for part, us in steps.items()
+    ]
+
+
 def _sections(snapshot: Snapshot, ops: Sequence[Op]) -> Iterator[tuple[str, Any]]:
     yield "variables", snapshot.variables
     yield "findings", snapshot.findings
     yield "steps", [{"name": s.name, "wall_us": rounded(s.wall_us)} for s in snapshot.steps]
-    phases = totals_by(ops, lambda op: op.phase)
-    yield "phases", [{"phase": p, **_total(phases[p])} for p in PHASES if p in phases]
-    layers = layer_tree(Snapshot(snapshot.run, snapshot.name, ops, snapshot.variables))
-    yield (
-        "layers",
-        [
-            {
-                "name": layer.name,
-                "parameters": layer.parameters,
-                **_total(layer.total),
-                "phases": {p: _total(layer.phases[p]) for p in PHASES if p in layer.phases},
-            }
-            for layer in layers.values()
-            if layer.name
-        ],
-    )
+    part = snapshot if ops is snapshot.ops else replace(snapshot, ops=ops)
+    yield "phases", [{"phase": each.name, **_total(each.total)} for each in phase_rows(part).groups]
+    yield "layers", _layers(part)
     yield "devices", snapshot.devices
     yield "transfers", snapshot.transfers
     yield "keras_layers", snapshot.keras_layers
+
+
+def _layers(snapshot: Snapshot) -> list[dict[str, Any]]:
+    rows = layer_rows(snapshot).only(lambda group: group.name and not group.is_own)
+    return [
+        {
+            "name": layer.name,
+            "parameters": layer.parameters,
+            **_total(layer.total),
+            "phases": {p: _total(layer.phases[p]) for p in PHASES if p in layer.phases},
+            **measures,
+        }
+        for layer, measures in zip(rows.groups, exported_records(LAYER_MEASURES, rows), strict=True)
+    ]
 
 
 def _total(total: Total) -> dict[str, Any]:
@@ -89,7 +108,7 @@ def _total(total: Total) -> dict[str, Any]:
         "op_count": total.op_count,
         "self_us": rounded(total.self_us),
         "per_step": None if total.step_self_us is None else _statistics(total.step_self_us),
-        "flops": _count(total.flops),
+        "flops": total.flops,
     }
 
 
@@ -99,9 +118,22 @@ def _statistics(step_us: Any) -> dict[str, float | None]:
     return {name: None if value is None else round(value, 3) for name, value in found.items()}
 
 
-def _count(value: Any) -> Any:
-    """The JSON writer holds 64 bits."""
-    return float(min(value, 10**308)) if type(value) is int and value >= 1 << 63 else value
+def _dumps(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError:
+        return orjson.dumps(_fitted(value), option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _fitted(value: Any) -> Any:
+    """The JSON writer holds 64 bits, and a product of sizes can have more."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, dict):
+        return {key: _fitted(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_fitted, value))
+    return float(min(value, 10**308)) if isinstance(value, int) and value >= 1 << 63 else value
 
 
 def _op(snapshot: Snapshot, op: Op, measures: dict[str, Any]) -> dict[str, Any]:
@@ -131,7 +163,7 @@ def _op(snapshot: Snapshot, op: Op, measures: dict[str, Any]) -> dict[str, Any]:
         "ran_as": op.ran_as,
         "fused_into": op.fused_into,
         "timing": op.timing and _timing(op.timing),
-        **{name: _count(value) for name, value in measures.items()},
+        **measures,
         "source": op.source and asdict(op.source),
     }
 

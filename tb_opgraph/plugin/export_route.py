@@ -21,8 +21,8 @@ def export(query: Query) -> Response:
     extension = query.choice("format", FORMATS) or "json"
     write, mimetype = FORMATS[extension]
     snapshot = _current_snapshot(query)
-    chosen = select(snapshot, read_filter(query))
-    ops = [snapshot.ops[position] for position in chosen.positions().tolist()]
+    positions = select(snapshot, read_filter(query)).positions()
+    ops = [snapshot.ops[position] for position in positions.tolist()]
     is_whole = len(ops) == len(snapshot.ops)
     step = query.integer("step")
     name = file_name(
@@ -36,7 +36,7 @@ def export(query: Query) -> Response:
         extension,
     )
     return Response(
-        write(snapshot, None if is_whole and chosen.wanted.sort is None else ops),
+        write(snapshot, ops),
         mimetype=mimetype,
         headers={"Content-Disposition": f'attachment; filename="{name}"'},
     )

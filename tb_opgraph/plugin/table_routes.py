@@ -60,11 +60,11 @@ def op(query: Query) -> object:
 
 
 def layers(query: Query) -> object:
-    return layer_table(query.snapshot(), query.search())
+    return layer_table(query.snapshot(), query.search(), query.texts("columns"))
 
 
 def layer(query: Query) -> object:
-    return layer_contents(query.snapshot(), query.text("layer"))
+    return layer_contents(query.snapshot(), query.text("layer"), query.flag("own"))
 
 
 def devices(query: Query) -> object:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.graph import Output, PlainDetails
 from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.phase import Phase
-from tb_opgraph.model.profile import Step
+from tb_opgraph.model.profile import Microseconds, Step
 from tb_opgraph.model.snapshot import EXPORT_FORMAT, EXPORT_VERSION, Op, Origin, Snapshot, Timing
+from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.readers.json_text import json_head, parse_json
 from tb_opgraph.readers.typed_json import FieldError, checked, read_field, read_record, wrong
 
@@ -63,8 +65,17 @@ def _snapshot(root: dict[str, Any]) -> Snapshot:
     records = enumerate(read_field(root, "ops", list))
     ops = [_op(record, f"ops[{i}]", framework, len(steps)) for i, record in records]
     _check_nesting(ops)
-    name = read_field(root, "snapshot", str)
-    snapshot = read_record(Snapshot, root, "", name=name, ops=ops, steps=steps, timeline=None)
+    snapshot = read_record(
+        Snapshot,
+        root,
+        "",
+        name=read_field(root, "snapshot", str),
+        ops=ops,
+        steps=steps,
+        timeline=None,
+        unprofiled_steps_us=_unprofiled_steps(root),
+        parts_by_step=_parts_by_step(root, len(steps)),
+    )
     for i, device in enumerate(snapshot.devices):
         if device.step_busy_us is not None and len(device.step_busy_us) != len(steps):
             raise wrong(device.step_busy_us, f"devices[{i}].step_busy_us")
@@ -91,6 +102,7 @@ def _op(value: Any, where: str, framework: Framework | None, step_count: int) ->
         read_field(record, "attrs", dict | None, where) or {},
         read_field(record, "outputs", Sequence[Output] | None, where),
     )
+    step_flops = "step_flops" if "step_flops" in record else "flops"
     timing = read_field(record, "timing", dict | None, where)
     return read_record(
         Op,
@@ -101,19 +113,45 @@ def _op(value: Any, where: str, framework: Framework | None, step_count: int) ->
         phase=read_field(record, "phase", Phase, where),
         origin=read_field(record, "origin", Origin, where),
         details=details,
+        # The first release counted each op once.
+        step_flops=read_field(record, step_flops, int | None, where),
         timing=None if timing is None else _timing(timing, f"{where}.timing", step_count),
     )
 
 
 def _timing(record: dict[str, Any], where: str, step_count: int) -> Timing:
     self_us = read_field(record, "self_us", float, where)
-    by_step = read_field(record, "step_self_us", Sequence[float], where)
-    if not by_step or len(by_step) != step_count:
-        raise wrong(record["step_self_us"], f"{where}.step_self_us")
-    step_self_us = np.array(by_step, np.float64)
-    # Whoever edits an export, to try a slowdown for one, edits the sum: the steps follow it.
-    if not math.isclose(total := float(step_self_us.sum()), self_us, rel_tol=1e-6, abs_tol=1e-2):
-        step_self_us = (
-            step_self_us * self_us / total if total else step_self_us + self_us / step_count
-        )
+    step_self_us = _by_step(record, "step_self_us", where, step_count, self_us)
     return read_record(Timing, record, where, self_us=self_us, step_self_us=step_self_us)
+
+
+def _parts_by_step(root: dict[str, Any], step_count: int) -> dict[StepPart, Microseconds] | None:
+    parts = {}
+    for index, record in enumerate(read_field(root, "step_parts", list | None) or ()):
+        where = f"step_parts[{index}]"
+        checked(dict, record, where)
+        total_us = read_field(record, "us", float, where) * step_count
+        part = read_field(record, "part", StepPart, where)
+        parts[part] = _by_step(record, "step_us", where, step_count, total_us)
+    return parts or None
+
+
+def _unprofiled_steps(root: dict[str, Any]) -> Sequence[float]:
+    steps: Sequence[float] = read_field(root, "unprofiled_steps_us", Sequence[float] | None) or ()
+    median_us = read_field(root, "unprofiled_step_us", float | None)
+    if median_us is None or (steps and median(steps) == median_us):
+        return steps
+    # As in `_by_step`, the steps follow an edited figure.
+    return [us * median_us / median(steps) for us in steps] if steps and min(steps) else [median_us]
+
+
+def _by_step(
+    record: dict[str, Any], name: str, where: str, step_count: int, total_us: float
+) -> Microseconds:
+    """Whoever edits an export, to try a slowdown for one, edits the sum: the steps follow it."""
+    steps = np.array(read_field(record, name, Sequence[float], where), np.float64)
+    if not step_count or len(steps) != step_count:
+        raise wrong(record[name], f"{where}.{name}")
+    if math.isclose(found := float(steps.sum()), total_us, rel_tol=1e-6, abs_tol=1e-2):
+        return steps
+    return steps * total_us / found if found else steps + total_us / step_count

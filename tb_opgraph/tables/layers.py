@@ -3,45 +3,61 @@
 import heapq
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.tables.breakdown import breakdown, breakdowns_by, self_us
-from tb_opgraph.tables.derived import layers_of, per_snapshot
-from tb_opgraph.tables.fusions import blurred_layers
+from tb_opgraph.tables.breakdown import breakdown, self_us
+from tb_opgraph.tables.derived import layers_of
+from tb_opgraph.tables.layer_measures import FIRST_LAYER_COLUMNS, LAYER_MEASURES, layer_rows
+from tb_opgraph.tables.measures import headings, records
 from tb_opgraph.tables.op_filter import is_inside
 from tb_opgraph.tables.op_index import op_index
-from tb_opgraph.tables.op_measures import op_links
+from tb_opgraph.tables.op_measures import op_links, op_rows
 from tb_opgraph.tables.search import Search
 
 Entry = TypeVar("Entry")
 MAX_LISTED = 100
 
 
-def layer_table(snapshot: Snapshot, search: Search) -> object:
+def layer_table(snapshot: Snapshot, search: Search, keys: Sequence[str] = ()) -> object:
     """A search leaves the layers that hold a match; their figures stay those of all their ops."""
-    rows = _layer_rows(snapshot)
-    found = search.ops(snapshot)
-    kept = rows.keys() if found is None else _with_enclosing({op.layer for op in found})
-    show_loose = found is None or any(not op.layer for op in found)
-    return {
-        "whole": rows[""],
-        "layers": [row for name, row in rows.items() if name and name in kept],
-        "loose": _loose_row(snapshot) if show_loose else None,
-    }
+    rows, found = layer_rows(snapshot), search.ops(snapshot)
+    if found is not None:
+        own = {op.layer or "" for op in found}
+        around = {"", *(outer for name in own for outer in enclosing_layers(name))}
+        rows = rows.only(lambda group: group.name in (own if group.is_own else around))
+    keys = [key for key in keys or FIRST_LAYER_COLUMNS if key in LAYER_MEASURES]
+    whole, *layers = (
+        {
+            "name": group.name,
+            "parent": group.parent,
+            "is_own": group.is_own,
+            "cost": breakdown(group.phases),
+            "blurred": group.is_blurred,
+            "values": values,
+        }
+        for group, values in zip(
+            rows.groups, records(LAYER_MEASURES, rows, ["name", *keys]), strict=True
+        )
+    )
+    return {"columns": headings(LAYER_MEASURES), "keys": keys, "whole": whole, "layers": layers}
 
 
-def layer_contents(snapshot: Snapshot, name: str) -> object:
-    if name not in _layer_rows(snapshot):
+def layer_contents(snapshot: Snapshot, name: str, only_own: bool = False) -> object:
+    if name not in layers_of(snapshot):
         raise NotFoundError(f"This snapshot has no layer {name!r}.")
-    is_in = op_index(snapshot).categories("layer").where(lambda each: is_inside(each, name))
-    inside = list(compress(snapshot.ops, is_in))
-    pairs, unpaired = _pair_up(inside)
+
+    def belongs(layer: str | None) -> bool:
+        return (layer or "") == name if only_own else is_inside(layer, name)
+
+    inside = list(compress(snapshot.ops, op_index(snapshot).categories("layer").where(belongs)))
+    is_minor = op_rows(snapshot).is_minor
+    pairs, unpaired = _pair_up(inside, is_minor)
     pairs = _costliest(pairs, lambda pair: sum(map(self_us, pair)))
-    listed = _costliest([op for op in unpaired if not op.is_plumbing], self_us)
-    variables = [each for each in snapshot.variables if is_inside(each.layer, name)]
+    listed = _costliest([op for op in unpaired if not is_minor(op)], self_us)
+    variables = [each for each in snapshot.variables if belongs(each.layer)]
     variables.sort(key=lambda each: ("no_gradient", "updated", "state").index(each.status))
     return {
         "name": name,
@@ -57,46 +73,7 @@ def layer_contents(snapshot: Snapshot, name: str) -> object:
     }
 
 
-@per_snapshot
-def _layer_rows(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
-    tree = layers_of(snapshot)
-    blurred = blurred_layers(snapshot)
-    parents = {child.name: name for name, layer in tree.items() for child in layer.children}
-    return {
-        name: {
-            "name": name,
-            "parent": parents.get(name, ""),
-            "cost": breakdown(layer.phases),
-            "blurred": name in blurred,
-            "parameters": layer.parameters,
-            "flops": None if layer.total.flops is None else float(layer.total.flops),
-        }
-        for name, layer in tree.items()
-    }
-
-
-@per_snapshot
-def _loose_row(snapshot: Snapshot) -> object:
-    """Of the ops without a layer, if there are any."""
-    ops = [op for op in snapshot.ops if not op.layer]
-    if not ops:
-        return None
-    flops = layers_of(snapshot)[""].own.flops
-    return {
-        "name": "",
-        "parent": "",
-        "cost": breakdowns_by(ops, lambda _: None)[None],
-        "blurred": False,
-        "parameters": None,
-        "flops": None if flops is None else float(flops),
-    }
-
-
-def _with_enclosing(names: set[str | None]) -> set[str]:
-    return {outer for name in names for outer in enclosing_layers(name)}
-
-
-def _pair_up(ops: Sequence[Op]) -> tuple[list[list[Op]], list[Op]]:
+def _pair_up(ops: Sequence[Op], is_minor: Callable[[Op], bool]) -> tuple[list[list[Op]], list[Op]]:
     """Each forward op followed by its backward ops, without plumbing; and the other ops."""
     pairs = {op.name: [op] for op in ops if op.phase == "forward"}
     unpaired = []
@@ -105,9 +82,9 @@ def _pair_up(ops: Sequence[Op]) -> tuple[list[list[Op]], list[Op]]:
             continue
         if op.forward_op not in pairs:
             unpaired.append(op)
-        elif not op.is_plumbing:
+        elif not is_minor(op):
             pairs[op.forward_op].append(op)
-    return [pair for pair in pairs.values() if len(pair) > 1 or not pair[0].is_plumbing], unpaired
+    return [pair for pair in pairs.values() if len(pair) > 1 or not is_minor(pair[0])], unpaired
 
 
 def _costliest(entries: list[Entry], cost: Callable[[Entry], float]) -> list[Entry]:

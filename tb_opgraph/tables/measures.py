@@ -1,7 +1,7 @@
 """A measure is declared once. The page, the terminal, the CSV and the export only render it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeVar
 
 from tb_opgraph.tables.sums import Sum
@@ -10,8 +10,9 @@ Rows = TypeVar("Rows")
 
 # Decides how a value is written. A "time" is in microseconds.
 Unit = Literal[
-    "text", "path", "phase", "device", "outputs", "time", "share", "count", "large", "bytes"
-]
+    "text", "path", "phase", "device", "outputs",
+    "time", "share", "ratio", "count", "large", "bytes",
+]  # fmt: skip
 TEXT_UNITS = ("text", "path", "phase", "device")
 
 
@@ -39,6 +40,10 @@ class Measure(Generic[Rows]):
     def sortable(self) -> bool:
         # Sorting by outputs would decode the attributes of every op.
         return self.unit != "outputs"
+
+
+def not_exported(measures: Mapping[str, Measure[Rows]]) -> dict[str, Measure[Rows]]:
+    return {key: replace(measure, exported=False) for key, measure in measures.items()}
 
 
 def headings(measures: Mapping[str, Measure[Rows]]) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Which ops to show, and in what order. The table and its download choose them in one way."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,10 +8,10 @@ import numpy as np
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.tables.op_index import OpIndex, op_index
+from tb_opgraph.tables.op_index import OpIndex, op_index, text_ranks
 from tb_opgraph.tables.op_measures import OP_MEASURES
 from tb_opgraph.tables.search import Search
-from tb_opgraph.tables.sums import Mask, Positions
+from tb_opgraph.tables.sums import Floats, Groups, Mask, Positions, added
 
 SORTABLE = [key for key, measure in OP_MEASURES.items() if measure.sortable]
 GROUPINGS = ("type", "layer")
@@ -27,6 +27,7 @@ class OpFilter:
     # The ops behind the snapshot's finding with this index.
     finding: int | None = None
     phase: Phase | None = None
+    # But never an op that takes time worth a look.
     hide_plumbing: bool = False
     sort: str | None = None
     descending: bool = False
@@ -44,9 +45,26 @@ class Selection:
     hidden: Mask
 
     def positions(self) -> Positions:
+        """In the order of the screen, with every group open."""
+        index, wanted = self.index, self.wanted
         chosen = np.flatnonzero(self.matching & self.in_phase & ~self.hidden)
-        sort = self.wanted.sort
-        return chosen if sort is None else self.index.sort(chosen, sort, self.wanted.descending)
+        if wanted.sort is not None:
+            chosen = index.sort(chosen, wanted.sort, wanted.descending)
+        if wanted.group is None:
+            return chosen
+        groups = index.groups(wanted.group, chosen)
+        keys = self._group_keys(groups, index.categories(wanted.group).values)
+        return chosen[np.lexsort((groups.codes, keys[groups.codes]))]
+
+    def _group_keys(self, groups: Groups, names: Sequence[str | None]) -> Floats:
+        """By the sorted column if a group has a figure in it, else the costliest first."""
+        sort, sign = self.wanted.sort, -1 if self.wanted.descending else 1
+        if sort is None:
+            return np.zeros(groups.size)
+        if sort in ("name", self.wanted.group):
+            return sign * text_ranks(names)
+        sums = OP_MEASURES[sort].sums
+        return -added(groups, "self") if sums is None else sign * sums(groups, sort)
 
 
 def select(snapshot: Snapshot, wanted: OpFilter) -> Selection:
@@ -55,7 +73,7 @@ def select(snapshot: Snapshot, wanted: OpFilter) -> Selection:
     for condition in _conditions(snapshot, wanted):
         matching &= condition
     in_phase = index.categories("phase").where(lambda phase: wanted.phase in (None, phase))
-    return Selection(index, wanted, matching, in_phase, index.is_plumbing & wanted.hide_plumbing)
+    return Selection(index, wanted, matching, in_phase, index.is_minor & wanted.hide_plumbing)
 
 
 def is_inside(layer: str | None, outer: str) -> bool:

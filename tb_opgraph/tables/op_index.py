@@ -32,8 +32,8 @@ class OpIndex:
         self._numbers: dict[str, Floats] = {}
 
     @cached_property
-    def is_plumbing(self) -> Mask:
-        return np.array([op.is_plumbing for op in self.ops], dtype=bool)
+    def is_minor(self) -> Mask:
+        return np.fromiter(map(self.rows.is_minor, self.ops), bool, len(self.ops))
 
     def categories(self, column: str) -> Categories:
         if column not in self._categories:
@@ -58,7 +58,8 @@ class OpIndex:
     def groups(self, column: str, positions: Positions) -> Groups:
         """Those ops, with a group for each of the column's categories."""
         categories = self.categories(column)
-        return Groups(positions, categories.codes[positions], len(categories.values), self.numbers)
+        codes = categories.codes[positions]
+        return Groups(self.ops, positions, codes, len(categories.values), self.numbers)
 
     def _values(self, column: str) -> Sequence[Any]:
         return OP_MEASURES[column].values(self.rows)
@@ -66,9 +67,9 @@ class OpIndex:
     def _ranks(self, column: str) -> Floats:
         if column == "name":
             # Names are unique, so there are no categories to find.
-            return _text_ranks(self._values(column))
+            return text_ranks(self._values(column))
         categories = self.categories(column)
-        return _text_ranks(categories.values)[categories.codes]
+        return text_ranks(categories.values)[categories.codes]
 
 
 def summed(groups: Groups, key: str) -> list[float | None]:
@@ -77,7 +78,7 @@ def summed(groups: Groups, key: str) -> list[float | None]:
     return [None] * groups.size if sums is None else or_none(sums(groups, key))
 
 
-def _text_ranks(texts: Sequence[str | None]) -> Floats:
+def text_ranks(texts: Sequence[str | None]) -> Floats:
     folded = [(text or "").lower() for text in texts]
     ranks = np.empty(len(texts))
     ranks[sorted(range(len(texts)), key=folded.__getitem__)] = np.arange(len(texts))

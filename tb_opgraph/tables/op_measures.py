@@ -11,10 +11,14 @@ import numpy as np
 from tb_opgraph.model.graph import Output
 from tb_opgraph.model.profile import Microseconds
 from tb_opgraph.model.snapshot import Op, Snapshot, Timing
+from tb_opgraph.tables.breakdown import self_us
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.fusions import describe_types, fusion_members
-from tb_opgraph.tables.measures import Measure, ratio, records
-from tb_opgraph.tables.sums import added, largest
+from tb_opgraph.tables.measures import Measure, not_exported, ratio, records
+from tb_opgraph.tables.sums import Floats, Groups, added, largest, weighted_by
+from tb_opgraph.tables.totals import flops_per_second, lacks_flops
+
+MINOR_SHARE = 0.005
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +37,10 @@ class OpRows:
         snapshot = self._snapshot()
         assert snapshot is not None
         return snapshot
+
+    def is_minor(self, op: Op) -> bool:
+        """Plumbing that can go unseen. A read that copies a large variable cannot."""
+        return op.is_plumbing and self_us(op) <= MINOR_SHARE * self.all_self_us
 
     def only(self, ops: Sequence[Op]) -> "OpRows":
         return replace(self, ops=ops)
@@ -90,110 +98,171 @@ def _describe_fate(op: Op) -> str | None:
     return op.fate and op.fate.replace("_", " ")
 
 
+def _why_untimed(op: Op, snapshot: Snapshot) -> str | None:
+    if op.timing is not None:
+        return None
+    if op.fused_into is not None:
+        return f"Fused into {op.fused_into}, whose time includes it."
+    if op.fate == "inlined":
+        return "It ran as the ops inside it, which have the time."
+    if op.fate == "optimized_away":
+        return "The runtime removed it, so it takes no time."
+    if not snapshot.steps:
+        return "No profile was logged."
+    if op.is_plumbing:
+        return "It only holds or passes on a value, and the profile has no event for it."
+    return "It did not run in the profiled steps, or the profiler left it out."
+
+
+def _flop_rates(rows: OpRows) -> list[float | None]:
+    def rate(op: Op, timing: Timing) -> float | None:
+        working = [op, *rows.members.get(op.name, ())]
+        if any(map(lacks_flops, working)):
+            return None
+        flops = sum(each.step_flops or 0 for each in working)
+        return flops_per_second(flops, ratio(timing.total_us, rows.steps))
+
+    return [None if op.timing is None else rate(op, op.timing) for op in rows.ops]
+
+
+def _added_flops(groups: Groups, key: str) -> Floats:
+    lacking = groups.only(np.fromiter(map(lacks_flops, groups.ops), bool)).counts()
+    return np.where(lacking, np.nan, added(groups, key))
+
+
 def _output_text(output: Output) -> str:
     """Such as "float32[32,?]"."""
     sizes = ",".join("?" if size is None else str(size) for size in output.shape or ())
     return (output.dtype or "?") + ("" if output.shape is None else f"[{sizes}]")
 
 
-OP_MEASURES: dict[str, Measure[OpRows]] = {
+# The export says these in fields of its own.
+_DESCRIPTION: dict[str, Measure[OpRows]] = {
     "name": Measure(
         "Op", "path", "Its name. An op inside a call, loop or branch is named after its holder.",
-        _field("name"), exported=False,
+        _field("name"),
     ),
     "type": Measure(
-        "Type", "text", "The framework's op type.", _field("type"), exported=False,
+        "Type", "text", "The framework's op type.", _field("type"),
     ),
     "phase": Measure(
         "Phase", "phase", "The part of the step: input, forward, backward, optimizer or other.",
-        _field("phase"), exported=False,
+        _field("phase"),
     ),
     "layer": Measure(
         "Layer", "path", "The forward name scope that the op works for, in any phase.",
-        _field("layer"), exported=False,
+        _field("layer"),
     ),
     "device": Measure(
-        "Device", "device", "Where it really ran.", _field("device"), exported=False,
+        "Device", "device", "Where it really ran.", _field("device"),
     ),
     "self": Measure(
         "Self time", "time",
         "Time per step on its device, without the ops nested in it. Self times add up to op time.",
         _timed(lambda timing, rows: timing.self_us / rows.steps),
-        added, "self_us_per_step", exported=False,
+        added, "self_us_per_step",
     ),
     "share": Measure(
         "Share", "share", "Its self time as a share of the op time of the whole step.",
         _timed(lambda timing, rows: ratio(timing.self_us, rows.all_self_us)),
-        added, exported=False,
+        added,
     ),
     "total": Measure(
         "Total time", "time", "Time per step with the ops nested in it.",
         _timed(lambda timing, rows: ratio(timing.total_us, rows.steps)),
-        field="total_us_per_step", exported=False,
+        field="total_us_per_step",
     ),
     "calls": Measure(
         "Calls", "count", "How often it ran per step.",
         _timed(lambda timing, rows: ratio(timing.count, rows.steps)),
-        added, "calls_per_step", exported=False,
+        added, "calls_per_step",
     ),
     "per_call": Measure(
         "Per call", "time", "Self time of one call, on average.",
         _timed(lambda timing, _: ratio(timing.self_us, timing.count)),
-        field="self_us_per_call", exported=False,
+        field="self_us_per_call",
     ),
     "median": Measure(
         "Median", "time", "Its self time in the median step.",
-        _over_steps(_row_medians), field="median_us", exported=False,
+        _over_steps(_row_medians), field="median_us",
     ),
     "min": Measure(
         "Min", "time", "Its lowest self time in any step.",
-        _over_steps(lambda steps: steps.min(axis=1)), field="min_us", exported=False,
+        _over_steps(lambda steps: steps.min(axis=1)), field="min_us",
     ),
     "max": Measure(
         "Max", "time", "Its highest self time in any step.",
-        _over_steps(lambda steps: steps.max(axis=1)), field="max_us", exported=False,
+        _over_steps(lambda steps: steps.max(axis=1)), field="max_us",
     ),
     "spread": Measure(
         "Spread", "time", "The standard deviation of its self time over the steps.",
         _over_steps(lambda steps: steps.std(axis=1, ddof=1), min_steps=2),
-        field="stdev_us", exported=False,
+        field="stdev_us",
     ),
     "launch": Measure(
         "Launch time", "time",
         "Host time per step to start its work on an accelerator. Never part of op time.",
         _timed(lambda timing, rows: ratio(timing.launch_us, rows.steps)),
-        added, "launch_us_per_step", exported=False,
+        added, "launch_us_per_step",
     ),
     "fate": Measure(
         "At run time", "text",
         "Whether it ran, ran as another type, or was fused, inlined or optimized away.",
-        _each(_describe_fate), flat_values=_field("fate"), exported=False,
+        _each(_describe_fate), flat_values=_field("fate"),
+    ),
+    "untimed": Measure(
+        "Why no time", "text", "Why an op has no time of its own.",
+        lambda rows: [_why_untimed(op, rows.snapshot) for op in rows.ops], field="why_untimed",
     ),
     "fused_with": Measure(
         "Fused with", "text", "The types of the other ops whose time this op's time includes.",
-        _fused_types, exported=False,
+        _fused_types,
     ),
     "forward_op": Measure(
         "Forward op", "path", "For a backward op, the op that it differentiates.",
-        _field("forward_op"), exported=False,
+        _field("forward_op"),
     ),
     "parent": Measure(
         "Inside", "path", "The op that holds it, such as a call, a loop or a branch.",
-        _field("parent"), exported=False,
+        _field("parent"),
     ),
     "requested_device": Measure(
         "Requested device", "device", "The device that the graph asks for, if any.",
-        _field("requested_device"), exported=False,
+        _field("requested_device"),
     ),
     "outputs": Measure(
         "Outputs", "outputs", "The shape of each output. A ? is a size that the log does not give.",
         _field("outputs"),
         flat_values=_each(lambda op: " ".join(map(_output_text, op.outputs or ())) or None),
-        exported=False,
     ),
+    "variable": Measure(
+        "Variable", "path", "The variable that it stands for, reads or updates.",
+        _field("variable"),
+    ),
+    "origin": Measure(
+        "Origin", "text",
+        "graph: in the logged graph. runtime: added by the framework. profile: only timed.",
+        _field("origin"),
+    ),
+    "source": Measure(
+        "Source", "path", "The line of your code that made it, where the log has one.",
+        _each(lambda op: op.source and f"{op.source.file}:{op.source.line}"),
+    ),
+}  # fmt: skip
+
+OP_MEASURES: dict[str, Measure[OpRows]] = not_exported(_DESCRIPTION) | {
     "flops": Measure(
-        "FLOPs", "large", "Floating-point operations of one call, worked out from its shapes.",
+        "FLOPs per call", "large",
+        "Floating-point operations of one call, worked out from its shapes.",
         _field("flops"),
+    ),
+    "step_flops": Measure(
+        "FLOPs", "large", "Floating-point operations per step. Each turn of a loop counts.",
+        _field("step_flops"), _added_flops,
+    ),
+    "flop_rate": Measure(
+        "FLOP/s", "large", "Its FLOPs and those of the ops fused into it, over its total time.",
+        _flop_rates, weighted_by("total"), "flops_per_second",
     ),
     "output_bytes": Measure(
         "Output size", "bytes", "The bytes of its outputs in one call.", _field("output_bytes")
@@ -202,23 +271,10 @@ OP_MEASURES: dict[str, Measure[OpRows]] = {
         "Peak memory", "bytes", "The most memory that one call held, where the log measured it.",
         _field("peak_memory_bytes"), largest, "peak_memory_bytes",
     ),
-    "variable": Measure(
-        "Variable", "path", "The variable that it stands for, reads or updates.",
-        _field("variable"), exported=False,
-    ),
-    "origin": Measure(
-        "Origin", "text",
-        "graph: in the logged graph. runtime: added by the framework. profile: only timed.",
-        _field("origin"), exported=False,
-    ),
-    "source": Measure(
-        "Source", "path", "The line of your code that made it, where the log has one.",
-        _each(lambda op: op.source and f"{op.source.file}:{op.source.line}"), exported=False,
-    ),
 }  # fmt: skip
 
 
 def op_links(snapshot: Snapshot, ops: Sequence[Op]) -> list[dict[str, Any]]:
     """What is shown wherever an op is named outside the table."""
-    keys = ("name", "type", "phase", "self", "fate", "fused_with")
+    keys = ("name", "type", "phase", "self", "fate", "untimed", "fused_with")
     return records(OP_MEASURES, op_rows(snapshot).only(ops), keys)

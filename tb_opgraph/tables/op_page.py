@@ -14,7 +14,7 @@ from tb_opgraph.tables.op_measures import OP_MEASURES
 from tb_opgraph.tables.sums import Floats, Mask, Positions
 
 # A row needs these whichever columns are shown.
-ALWAYS_SENT = ("name", "phase", "self", "fate", "fused_with")
+ALWAYS_SENT = ("name", "phase", "self", "fate", "untimed", "fused_with")
 
 
 def op_choices(snapshot: Snapshot) -> object:
@@ -36,7 +36,7 @@ def op_page(
     rows = chosen.positions()
     groups: list[dict[str, Any]] = []
     if wanted.group:
-        rows, groups = _grouped(chosen, wanted.group, keys, opened)
+        rows, groups = _grouped(index, rows, wanted.group, keys, opened)
     in_page = rows[page].tolist()
     ops = index.rows.only([index.ops[row] for row in in_page if row >= 0])
     cells = iter(records(OP_MEASURES, ops, keys))
@@ -48,6 +48,7 @@ def op_page(
         "offset": page.start,
         "rows": [{"group": groups[~row]} if row < 0 else {"op": next(cells)} for row in in_page],
         "located": _locate(index, rows, locate),
+        "whereabouts": locate and _whereabouts(chosen, locate, opened),
         "all": _total(index, shown),
         "phases": {phase: _total(index, shown & phases.where(phase.__eq__)) for phase in PHASES},
         "hidden": _total(index, chosen.matching & chosen.in_phase & chosen.hidden),
@@ -73,19 +74,30 @@ def _locate(index: OpIndex, rows: Positions, op: Op | None) -> int | None:
     return int(places[0]) if len(places) else None
 
 
+def _whereabouts(chosen: Selection, op: Op, opened: Container[str]) -> object:
+    """What keeps an op out of sight."""
+    position, column = chosen.index.ops.index(op), chosen.wanted.group
+    group = None if column is None else getattr(op, column) or ""
+    return {
+        "filtered_out": not (chosen.matching[position] and chosen.in_phase[position]),
+        "is_hidden_plumbing": bool(chosen.hidden[position]),
+        "closed_group": None if group is None or group in opened else group,
+    }
+
+
 def _grouped(
-    chosen: Selection, column: str, keys: Sequence[str], opened: Container[str]
+    index: OpIndex, positions: Positions, column: str, keys: Sequence[str], opened: Container[str]
 ) -> tuple[Positions, list[dict[str, Any]]]:
     """The rows, in which `~n` stands for the heading of group n, and the headings."""
-    groups = chosen.index.groups(column, chosen.positions())
-    names = [value or "" for value in chosen.index.categories(column).values]
+    groups = index.groups(column, positions)
+    names = [value or "" for value in index.categories(column).values]
     counts = groups.counts().tolist()
     figures = {key: summed(groups, key) for key in (*keys, "share") if OP_MEASURES[key].sums}
     rows: list[int] = []
-    for code in _group_order(chosen.wanted, names, counts, figures["self"]):
+    for code in dict.fromkeys(groups.codes.tolist()):
         rows.append(~code)
         if names[code] in opened:
-            rows += groups.members[groups.codes == code].tolist()
+            rows += positions[groups.codes == code].tolist()
     return np.array(rows, dtype=np.intp), [
         {
             "name": name,
@@ -95,15 +107,3 @@ def _grouped(
         }
         for code, name in enumerate(names)
     ]
-
-
-def _group_order(
-    wanted: OpFilter, names: list[str], counts: list[int], times: list[float | None]
-) -> list[int]:
-    order = [code for code, count in enumerate(counts) if count]
-    if wanted.sort in ("name", wanted.group):
-        order.sort(key=lambda code: names[code].lower(), reverse=wanted.descending)
-    elif wanted.sort is not None:
-        sign = 1 if wanted.sort in ("self", "share") and not wanted.descending else -1
-        order.sort(key=lambda code: (times[code] is None, sign * (times[code] or 0)))
-    return order

@@ -1,5 +1,6 @@
 """The one search that all views share."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -14,6 +15,8 @@ from tb_opgraph.tables.sums import Mask, Positions
 
 MAX_LENGTH = 1000
 MAX_WORDS = 20
+# Only a term with one of these words is worth decoding the outputs of every op.
+_DTYPE_WORD = re.compile("float|int|bool|complex|string|resource|variant", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +37,7 @@ class Search:
         return [self.text] if self.is_regex and self.text else self.text.lower().split()
 
     def ops(self, snapshot: Snapshot) -> list[Op] | None:
-        """Those whose name, type or layer matches."""
+        """Those whose name, type, layer or output dtype matches."""
         mask = self.mask(snapshot)
         return None if mask is None else list(compress(snapshot.ops, mask))
 
@@ -60,8 +63,28 @@ def _search(snapshot: Snapshot, search: Search) -> Mask:
     found = np.ones(len(snapshot.ops), dtype=bool)
     for term in search.terms:
         # The appended entry is what -1, an op without a layer, points at.
-        found &= np.append(_hits(term, search.is_regex, texts), False)[texts_of_op].any(axis=0)
+        hits = np.append(_hits(term, search.is_regex, texts), False)[texts_of_op].any(axis=0)
+        if _DTYPE_WORD.search(term):
+            hits[_with_dtype(snapshot, term, search.is_regex)] = True
+        found &= hits
     return found
+
+
+def _with_dtype(snapshot: Snapshot, term: str, is_regex: bool) -> list[int]:
+    """A word must start the dtype: "float16" is not "bfloat16"."""
+    ops = _ops_by_dtype(snapshot)
+    hits = match_pattern(term, list(ops)) if is_regex else [name.startswith(term) for name in ops]
+    return [position for positions in compress(ops.values(), hits) for position in positions]
+
+
+@per_snapshot
+def _ops_by_dtype(snapshot: Snapshot) -> dict[str, list[int]]:
+    ops: dict[str, list[int]] = {}
+    for position, op in enumerate(snapshot.ops):
+        for output in op.outputs or ():
+            if output.dtype:
+                ops.setdefault(output.dtype.lower(), []).append(position)
+    return ops
 
 
 @per_snapshot

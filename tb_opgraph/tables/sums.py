@@ -1,10 +1,12 @@
 """How a group of ops gets its figure from theirs. NaN is what the log does not say."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tb_opgraph.model.snapshot import Op
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -13,8 +15,9 @@ Positions = NDArray[np.intp]
 
 @dataclass(frozen=True, slots=True)
 class Groups:
-    """Op `members[i]` is in group `codes[i]`. An op can be in several, as it is in layers."""
+    """Op `members[i]` is in group `codes[i]`."""
 
+    ops: Sequence[Op]
     members: Positions
     codes: Positions
     size: int
@@ -23,7 +26,7 @@ class Groups:
 
     def only(self, ops: Mask) -> "Groups":
         kept = ops[self.members]
-        return Groups(self.members[kept], self.codes[kept], self.size, self.numbers)
+        return replace(self, members=self.members[kept], codes=self.codes[kept])
 
     def counts(self) -> Positions:
         return np.bincount(self.codes, minlength=self.size)
@@ -45,6 +48,21 @@ def largest(groups: Groups, key: str) -> Floats:
     found = np.full(groups.size, np.nan)
     np.fmax.at(found, groups.codes, groups.numbers(key)[groups.members])
     return found
+
+
+def weighted_by(weight_key: str) -> Sum:
+    """For a rate: the mean over the ops that have one, by their time."""
+
+    def mean(groups: Groups, key: str) -> Floats:
+        weights = groups.numbers(weight_key)
+        amounts = groups.numbers(key) * weights
+        known = groups.only(amounts > 0)
+        amount, weight = (
+            np.bincount(known.codes, each[known.members], known.size) for each in (amounts, weights)
+        )
+        return amount / np.where(weight > 0, weight, np.nan)
+
+    return mean
 
 
 def or_none(values: Floats) -> list[float | None]:

@@ -1,5 +1,6 @@
 """Sums of ops by phase, layer, type or device. Every view and report adds up through here."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from tb_opgraph.model.profile import Microseconds
 from tb_opgraph.model.snapshot import Op, Snapshot
 
 Key = TypeVar("Key", bound=Hashable)
+_LARGEST_FLOAT = 10**308
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +52,19 @@ class Total:
 
     op_count: int = 0
     step_self_us: Microseconds | None = None
-    flops: int | None = None
+    # Per step: of the ops that have a figure, and of those among them whose time is known.
+    counted_flops: int | None = None
+    timed_flops: int = 0
+    lacks_flops: bool = False
+
+    @property
+    def flops(self) -> int | None:
+        """Per step."""
+        return None if self.lacks_flops else self.counted_flops
+
+    @property
+    def flops_per_second(self) -> float | None:
+        return None if self.lacks_flops else flops_per_second(self.timed_flops, self.mean_us)
 
     @property
     def self_us(self) -> float | None:
@@ -67,8 +81,23 @@ class Total:
         if other.step_self_us is not None:
             known = self.step_self_us
             self.step_self_us = other.step_self_us if known is None else known + other.step_self_us
-        if other.flops is not None:
-            self.flops = (self.flops or 0) + other.flops
+        if other.counted_flops is not None:
+            self.counted_flops = (self.counted_flops or 0) + other.counted_flops
+        self.timed_flops += other.timed_flops
+        self.lacks_flops |= other.lacks_flops
+
+
+def lacks_flops(op: Op) -> bool:
+    """Any sum with this op in it would be far too low."""
+    return op.step_flops is None and op.kind == "matmul" and op.origin == "graph"
+
+
+def flops_per_second(flops: int, microseconds: float | None) -> float | None:
+    """To four digits, which is more than a profile's times bear."""
+    if not flops or not microseconds:
+        return None
+    rate = float(f"{min(flops, _LARGEST_FLOAT) / microseconds * 1e6:.4g}")
+    return rate if math.isfinite(rate) else None
 
 
 def totals_by(ops: Iterable[Op], key: Callable[[Op], Key]) -> dict[Key, Total]:
@@ -81,9 +110,15 @@ def totals_by(ops: Iterable[Op], key: Callable[[Op], Key]) -> dict[Key, Total]:
 def total_of(ops: Iterable[Op]) -> Total:
     ops = list(ops)
     times = [op.timing.step_self_us for op in ops if op.timing is not None]
-    flops = [op.flops for op in ops if op.flops is not None]
+    counted = [(op, op.step_flops) for op in ops if op.step_flops is not None]
     summed = np.concatenate(times).reshape(len(times), -1).sum(axis=0) if times else None
-    return Total(len(ops), summed, sum(flops) if flops else None)
+    return Total(
+        len(ops),
+        summed,
+        sum(flops for _, flops in counted) if counted else None,
+        sum(flops for op, flops in counted if op.timing or op.fused_into),
+        any(map(lacks_flops, ops)),
+    )
 
 
 @dataclass(slots=True, eq=False)
@@ -97,6 +132,8 @@ class Layer:
     total: Total = field(default_factory=Total)
     phases: dict[Phase, Total] = field(default_factory=dict)
     parameters: int | None = None
+    own_phases: dict[Phase, Total] = field(default_factory=dict)
+    own_parameters: int | None = None
 
 
 def layer_tree(snapshot: Snapshot) -> dict[str, Layer]:
@@ -118,11 +155,14 @@ def layer_tree(snapshot: Snapshot) -> dict[str, Layer]:
     for (name, phase), total in totals_by(snapshot.ops, lambda op: (op.layer, op.phase)).items():
         path = path_to(name)
         path[-1].own.include(total)
+        path[-1].own_phases.setdefault(phase, Total()).include(total)
         for layer in path:
             layer.total.include(total)
             layer.phases.setdefault(phase, Total()).include(total)
     for variable in snapshot.variables:
         if variable.parameters is not None:
-            for layer in path_to(variable.layer):
+            path = path_to(variable.layer)
+            path[-1].own_parameters = (path[-1].own_parameters or 0) + variable.parameters
+            for layer in path:
                 layer.parameters = (layer.parameters or 0) + variable.parameters
     return layers

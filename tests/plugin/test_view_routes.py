@@ -41,11 +41,20 @@ def test_overview_without_timing_has_no_times(routes):
     assert overview["costliest"]["ops"] == []
 
 
-def test_top_layers_and_loose_ops_add_up_to_the_step(routes, model, op_us):
+def test_the_rows_under_a_layer_add_up_to_it(routes, model, op_us):
     tree = routes.json("layers", run="model")
-    top = [layer for layer in tree["layers"] if layer["parent"] == ""] + [tree["loose"]]
-    assert sum(layer["cost"]["self"] or 0 for layer in top) == pytest.approx(op_us)
-    assert sum(layer["cost"]["op_count"] for layer in top) == len(model.ops)
+    whole = tree["whole"]["values"]
+    assert (whole["time"], whole["ops"]) == (pytest.approx(op_us), len(model.ops))
+    for layer in [tree["whole"], *tree["layers"]]:
+        inside = [row for row in tree["layers"] if row["parent"] == layer["name"]]
+        for key in ("forward", "backward", "time", "ops") if inside and not layer["is_own"] else ():
+            added = sum(row["values"][key] or 0 for row in inside)
+            assert added == pytest.approx(layer["values"][key] or 0)
+
+
+def test_the_own_ops_of_a_layer_leave_out_the_layers_inside(routes):
+    pairs = routes.json("layer", run="model", layer="net/block1", own=1)["pairs"]
+    assert [pair["forward"]["name"] for pair in pairs] == ["net/block1/add"]
 
 
 def test_a_search_keeps_the_way_to_a_layer_and_its_figures(routes):

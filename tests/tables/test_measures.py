@@ -1,7 +1,10 @@
+import csv
+import io
 from pathlib import Path
 
 import tb_opgraph
 from tb_opgraph.logdir import Logdir
+from tb_opgraph.tables.layer_measures import LAYER_MEASURES
 from tb_opgraph.tables.measures import Measure
 from tb_opgraph.tables.op_measures import OP_MEASURES
 from tb_opgraph.tables.sums import added
@@ -11,7 +14,10 @@ from tests.support.routes import Routes
 
 def test_the_manual_defines_every_column_as_the_page_does():
     manual = (Path(__file__).parents[2] / "docs" / "page.md").read_text(encoding="utf-8")
-    rows = [f"| {each.label} | `{key}` | {each.help} |" for key, each in OP_MEASURES.items()]
+    rows = [
+        f"| {each.label} | `{key}` | `{each.field or key}` | {each.help} |"
+        for key, each in [*OP_MEASURES.items(), *LAYER_MEASURES.items()]
+    ]
     assert [row for row in rows if row not in manual] == []
 
 
@@ -33,3 +39,5 @@ def test_one_entry_brings_a_measure_to_every_output(page_logs, monkeypatch):  # 
     panel = routes.json("op", op="encoder/project")
     assert (panel["measures"][-1]["key"], panel["fan_in"]) == ("fan_in", 2)
     assert [op["input_count"] for op in tb_opgraph.to_dict(snapshot)["ops"]] == expected
+    table = csv.DictReader(io.StringIO(routes.get("export", format="csv").text))
+    assert [int(row["input_count"]) for row in table] == expected

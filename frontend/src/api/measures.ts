@@ -1,9 +1,17 @@
 /** A column of a table, as tb_opgraph/tables/measures.py declares it. */
-import { formatBytes, formatCount, formatLarge, formatShare, formatTime } from "../format";
+import {
+  formatBytes,
+  formatCount,
+  formatLarge,
+  formatRatio,
+  formatShare,
+  formatTime,
+} from "../format";
 
 const FORMATS = {
   time: formatTime,
   share: formatShare,
+  ratio: formatRatio,
   count: formatCount,
   large: formatLarge,
   bytes: formatBytes,

@@ -47,6 +47,8 @@ export interface OpSummary {
   phase: Phase;
   self: number | null;
   fate: string | null;
+  /** Why it has no time, if it has none. */
+  untimed: string | null;
   /** The types of the other ops whose time `self` includes. */
   fused_with: string | null;
 }

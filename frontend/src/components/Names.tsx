@@ -1,6 +1,6 @@
 import type { OpSummary } from "../api/types";
 import { formatTime, UNKNOWN } from "../format";
-import { selectedOp } from "../state/app";
+import { opened, selectedOp } from "../state/app";
 import { deviceLabel } from "../state/devices";
 import { PhaseMark } from "./Phase";
 
@@ -37,8 +37,13 @@ export function DeviceName({ name }: { name: string | null }) {
 }
 
 /** What stands in for the time of an op that has none. */
-export function Untimed({ fate }: { fate: string | null }) {
-  return <span class="muted">{!fate || fate.startsWith("ran") ? UNKNOWN : fate}</span>;
+export function Untimed({ op: { fate, untimed } }: { op: Pick<OpSummary, "fate" | "untimed"> }) {
+  const otherwise = opened.value?.steps.length ? "not timed" : UNKNOWN;
+  return (
+    <span class="muted" title={untimed ?? undefined}>
+      {!fate || fate.startsWith("ran") ? otherwise : fate}
+    </span>
+  );
 }
 
 /** One line that selects an op. `detail` takes the place of its time. */
@@ -66,7 +71,7 @@ export function OpLink({
       <Path name={op.name + suffix} />
       {detail === undefined && <FusedWith types={op.fused_with} />}
       <span class="amount">
-        {detail ?? (op.self === null ? <Untimed fate={op.fate} /> : formatTime(op.self))}
+        {detail ?? (op.self === null ? <Untimed op={op} /> : formatTime(op.self))}
       </span>
     </button>
   );

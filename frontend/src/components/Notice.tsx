@@ -1,5 +1,7 @@
 import "./notice.css";
 import type { ComponentChildren } from "preact";
+import { link } from "./link";
+import { Path } from "./Names";
 
 /** Advice in which lines indented by four spaces are code. */
 export function Fix({ text }: { text: string }) {
@@ -31,6 +33,18 @@ export function Notice({ title, fix, children }: NoticeProps) {
       {children && <div>{children}</div>}
       {fix && <Fix text={fix} />}
     </div>
+  );
+}
+
+/** Says why what is selected has no row, and offers to bring it back. */
+export function Hidden(props: { name: string; reason: string; onShow: () => void }) {
+  return (
+    <p class="hidden-note">
+      <Path name={props.name} />
+      <span>
+        {props.reason}. {link("Show it", props.onShow)}
+      </span>
+    </p>
   );
 }
 

@@ -2,6 +2,7 @@
 import { batch, type Signal } from "@preact/signals";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { fetchJson, type Params, routeUrl } from "../../api/client";
+import { readChoices, withChoices } from "../../state/lists";
 import { startWorker } from "./layoutClient";
 import { buildScene, type Scene } from "./scene";
 import type { Box, GraphData, Group, Scope, Target } from "./types";
@@ -52,19 +53,6 @@ interface Content {
   groups: Map<string, Group | undefined>;
 }
 
-function choices(text: string): Map<string, boolean> {
-  try {
-    return new Map(Object.entries(JSON.parse(text)).map(([id, open]) => [id, Boolean(open)]));
-  } catch {
-    return new Map();
-  }
-}
-
-function withChoices(text: string, ids: string[], open: boolean): string {
-  const chosen = [...choices(text), ...ids.map((id) => [id, open])];
-  return chosen.length ? JSON.stringify(Object.fromEntries(chosen)) : "";
-}
-
 async function draw(content: Content, params: Params, chosen: Map<string, boolean>) {
   const data = await content.first;
   for (const group of data.groups) content.groups.set(group.id, group);
@@ -103,7 +91,7 @@ export function useGraph(snapshot: Params, revision: number, settings: GraphSett
 
   useEffect(() => {
     let current = true;
-    draw(content, params, choices(open)).then(
+    draw(content, params, readChoices(open)).then(
       (drawn) => {
         if (!current) return;
         setState({ drawing: { ...drawn, focus: focus.current }, answered: wanted });

@@ -6,28 +6,14 @@ import { NO_LAYER, OpLink, Path } from "../../components/Names";
 import { capitalize, formatCount, formatShape, plural, UNKNOWN } from "../../format";
 import { selectedOp } from "../../state/app";
 import { showOps } from "../../state/opFilter";
-
-interface Variable {
-  name: string;
-  status: keyof typeof STATUSES;
-  op: string | null;
-  shape: (number | null)[] | null;
-}
-
-interface Contents {
-  name: string;
-  op_count: number;
-  unlisted_count: number;
-  pairs: { forward: OpSummary; backward: OpSummary[] }[];
-  unpaired: OpSummary[];
-  variables: Variable[];
-  variable_count: number;
-}
+import type { Layer } from "./tree";
+import type { Contents } from "./types";
 
 const STATUSES = { updated: "updated", no_gradient: "no gradient", state: "state" };
 
-export function LayerOps({ name, onClose }: { name: string; onClose: () => void }) {
-  const remote = useSnapshotData<Contents>("layer", { layer: name });
+export function LayerOps({ layer, onClose }: { layer: Layer; onClose: () => void }) {
+  const { name, is_own } = layer;
+  const remote = useSnapshotData<Contents>("layer", { layer: name, own: is_own });
   const { data } = remote;
   return (
     <section class="layer-ops" aria-label="Ops of the layer" aria-busy={remote.loading}>
@@ -37,8 +23,12 @@ export function LayerOps({ name, onClose }: { name: string; onClose: () => void 
         </h2>
         {data && (
           <span class="muted">
-            <button type="button" class="link" onClick={() => showOps({ layer: name })}>
-              {plural(data.op_count, "op")}
+            <button
+              type="button"
+              class="link"
+              onClick={() => showOps(is_own ? { own_layer: name } : { layer: name })}
+            >
+              {plural(data.op_count, is_own && name ? "own op" : "op")}
             </button>
             {data.unlisted_count > 0 &&
               `, ${formatCount(data.unlisted_count)} plumbing or minor ones not listed`}

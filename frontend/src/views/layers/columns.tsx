@@ -1,158 +1,99 @@
 import type { ComponentChildren } from "preact";
-import type { Phase } from "../../api/types";
+import { formatValue, isNumeric, type Measure } from "../../api/measures";
+import { PHASES, type Phase } from "../../api/types";
 import { PhaseStack, sizeOf, TimeBar } from "../../components/Bars";
 import type { GridColumn } from "../../components/Grid";
 import { PhaseLabel } from "../../components/Phase";
-import { formatCount, formatLarge, formatShare, formatTime, UNKNOWN } from "../../format";
+import { formatCount, UNKNOWN } from "../../format";
 import type { Layer } from "./tree";
+import type { Layers } from "./types";
 
 export interface LayerColumn extends GridColumn {
-  value: (layer: Layer) => number | null;
+  value: (layer: Layer) => unknown;
   cell: (layer: Layer) => ComponentChildren;
 }
 
-const SIDE_BY_SIDE: Phase[] = ["forward", "backward", "optimizer"];
+const BLURRED = "A fusion moved the time of a matmul or a convolution into or out of this layer.";
+const BLURRED_KEYS = ["ratio", "flop_rate"];
 
-function figure(
-  heading: Pick<GridColumn, "key" | "label" | "help" | "width">,
-  value: LayerColumn["value"],
-  format: (value: number) => string,
-): LayerColumn {
-  const cell = (layer: Layer) => {
-    const amount = value(layer);
-    return amount === null ? <span class="muted">{UNKNOWN}</span> : format(amount);
+const isPhase = (key: string): key is Phase => PHASES.includes(key as Phase);
+
+function plainColumn(measure: Measure): LayerColumn {
+  const { key, label, unit } = measure;
+  const numeric = isNumeric(unit);
+  return {
+    ...measure,
+    // A heading needs room for its label and the sort arrow.
+    width: Math.max(numeric ? 68 : 110, label.length * 6 + 36),
+    grow: numeric ? 0 : 0.6,
+    numeric,
+    value: (layer) => layer.values[key],
+    cell: ({ values, blurred }) => {
+      if (values[key] != null) {
+        const text = formatValue(unit, values[key]);
+        return numeric ? (
+          text
+        ) : (
+          <span class="clipped" title={text}>
+            {text}
+          </span>
+        );
+      }
+      const isBlurred = blurred && BLURRED_KEYS.includes(key);
+      return (
+        <span class="muted" title={isBlurred ? BLURRED : undefined}>
+          {isBlurred ? "fused" : UNKNOWN}
+        </span>
+      );
+    },
   };
-  return { ...heading, numeric: true, value, cell };
 }
-
-function backwardRatio({ cost: { phases }, blurred }: Layer): number | null {
-  const forward = phases.forward?.self;
-  const backward = phases.backward?.self;
-  return !blurred && forward && backward != null ? backward / forward : null;
-}
-
-const RATIO: LayerColumn = {
-  key: "ratio",
-  label: "Bwd ÷ fwd",
-  help: "Backward time divided by forward time.",
-  width: 90,
-  numeric: true,
-  value: backwardRatio,
-  cell: (layer) => {
-    const ratio = backwardRatio(layer);
-    if (ratio !== null) return ratio < 0.01 ? "<0.01×" : `${ratio.toFixed(ratio < 1 ? 2 : 1)}×`;
-    if (!layer.blurred) return <span class="muted">{UNKNOWN}</span>;
-    const why = "A fusion moved the time of a matmul or a convolution into or out of this layer.";
-    return (
-      <span class="muted" title={why}>
-        fused
-      </span>
-    );
-  },
-};
 
 /** The columns after the name. Bars are to the scale of the costliest of `peers`. */
-export function layerColumns(whole: Layer, peers: Layer[]): LayerColumn[] {
-  const wholeUs = whole.cost.self;
-  const timed = wholeUs !== null;
+export function layerColumns(data: Layers, peers: Layer[]): LayerColumn[] {
+  const { whole, layers, keys } = data;
+  const timed = whole.cost.self !== null;
+  const isPeer = new Set(peers);
   const most = (size: (layer: Layer) => number) =>
     peers.reduce((top, each) => Math.max(top, size(each)), 0);
+  const phases = keys.filter(isPhase);
   const largest = most(({ cost }) => sizeOf(cost, timed));
   const largestPhase = most(({ cost }) =>
-    Math.max(...SIDE_BY_SIDE.map((phase) => cost.phases[phase]?.self ?? 0)),
+    Math.max(...phases.map((phase) => cost.phases[phase]?.self ?? 0)),
   );
-  const isPeer = new Set(peers);
 
-  const phaseColumn = (phase: Phase): LayerColumn => {
-    const heading = { key: phase, label: <PhaseLabel phase={phase} />, width: 104 };
+  function phaseColumn(measure: Measure, phase: Phase): LayerColumn {
+    const heading = { ...measure, label: <PhaseLabel phase={phase} />, width: 104, numeric: true };
     if (!timed) {
+      const value = ({ cost }: Layer) => cost.phases[phase]?.op_count ?? 0;
       const help = `The number of its ${phase} ops.`;
-      return figure(
-        { ...heading, help },
-        ({ cost }) => cost.phases[phase]?.op_count ?? 0,
-        formatCount,
-      );
+      return { ...heading, help, value, cell: (layer) => formatCount(value(layer)) };
     }
-    const value = ({ cost }: Layer) => cost.phases[phase]?.self ?? null;
-    return {
-      ...heading,
-      help: `The self time per step of its ${phase} ops.`,
-      grow: 1,
-      numeric: true,
-      value,
-      cell: (layer) => (
-        <TimeBar us={value(layer)} largest={isPeer.has(layer) ? largestPhase : 0} phase={phase} />
-      ),
-    };
-  };
+    const value = ({ cost }: Layer) => cost.phases[phase]?.self;
+    const cell = (layer: Layer) => (
+      <TimeBar us={value(layer)} largest={isPeer.has(layer) ? largestPhase : 0} phase={phase} />
+    );
+    return { ...heading, grow: 1, value, cell };
+  }
 
   const split: LayerColumn = {
     key: "split",
     label: "By phase",
-    help: `Its ${timed ? "time" : "ops"}, split by phase.`,
+    help: "Its ops, split by phase.",
     width: 80,
     grow: 1,
     sortable: false,
     value: () => null,
     cell: (layer) =>
       isPeer.has(layer) && (
-        <PhaseStack phases={layer.cost.phases} largest={largest} timed={timed} />
+        <PhaseStack phases={layer.cost.phases} largest={largest} timed={false} />
       ),
   };
 
-  const columns = [
-    ...SIDE_BY_SIDE.map(phaseColumn),
-    timed && RATIO,
-    timed &&
-      figure(
-        {
-          key: "time",
-          label: "Time",
-          width: 68,
-          help: "The self time per step of its ops in all phases.",
-        },
-        ({ cost }) => cost.self,
-        formatTime,
-      ),
-    timed &&
-      figure(
-        {
-          key: "share",
-          label: "Share",
-          width: 66,
-          help: "Its time as a share of the op time of the whole step.",
-        },
-        ({ cost }) => (cost.self === null || !wholeUs ? null : cost.self / wholeUs),
-        formatShare,
-      ),
-    !timed && split,
-    figure(
-      { key: "ops", label: "Ops", width: 68, help: "The number of its ops, plumbing included." },
-      ({ cost }) => cost.op_count,
-      formatCount,
-    ),
-    whole.parameters !== null &&
-      figure(
-        {
-          key: "parameters",
-          label: "Parameters",
-          width: 98,
-          help: "The elements of its variables.",
-        },
-        ({ parameters }) => parameters,
-        formatLarge,
-      ),
-    whole.flops !== null &&
-      figure(
-        {
-          key: "flops",
-          label: "FLOPs",
-          width: 76,
-          help: "Of its ops whose shapes are logged, in all phases. An op in a loop counts once.",
-        },
-        ({ flops }) => flops,
-        formatLarge,
-      ),
-  ];
-  return columns.filter((column) => column !== false);
+  const hasValues = (key: string) =>
+    [whole, ...layers].some(({ values }) => values[key] != null) || (key === "ratio" && timed);
+  const columns = data.columns
+    .filter(({ key }) => key !== "name" && keys.includes(key) && (isPhase(key) || hasValues(key)))
+    .map((each) => (isPhase(each.key) ? phaseColumn(each, each.key) : plainColumn(each)));
+  return timed ? columns : columns.toSpliced(phases.length, 0, split);
 }

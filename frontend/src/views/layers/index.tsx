@@ -1,77 +1,92 @@
 import "./layers.css";
+import { batch } from "@preact/signals";
 import { useMemo, useState } from "preact/hooks";
 import { useSnapshotData } from "../../api/hooks";
+import { ColumnMenu } from "../../components/ColumnMenu";
 import { Grid, type GridRow } from "../../components/Grid";
 import { Loaded } from "../../components/Loaded";
 import { NO_LAYER } from "../../components/Names";
-import { NoOps, Notice } from "../../components/Notice";
+import { Hidden, NoOps, Notice } from "../../components/Notice";
 import { layerOfSelectedOp, opened, search, searchParams, selectedLayer } from "../../state/app";
 import { hashParam } from "../../state/hash";
+import { readChoices, withChoices } from "../../state/lists";
 import { NONE } from "../../state/opFilter";
-import { formatSort, parseSort, type Sort } from "../../state/sort";
-import { type LayerColumn, layerColumns } from "./columns";
+import { formatSort, parseSort } from "../../state/sort";
+import { layerColumns } from "./columns";
 import { LayerOps } from "./LayerOps";
-import { childrenOf, type Layer, openAtFirst, type TreeRow, visibleRows } from "./tree";
-
-interface Layers {
-  whole: Layer;
-  layers: Layer[];
-  loose: Layer | null;
-}
+import { childrenOf, comparer, type Layer, openAtFirst, type TreeRow, visibleRows } from "./tree";
+import type { Layers } from "./types";
 
 const sortChoice = hashParam("layers.sort");
-
-const NAME_COLUMN = {
-  key: "name",
-  label: "Layer",
-  help: "A name scope of the forward pass. Its figures include the layers inside it.",
-  width: 140,
-  grow: 2.2,
-};
+const columnChoice = hashParam("layers.columns");
+const openChoices = hashParam("layers.open");
+/** While this is the selected layer, the row of its own ops is the one that is picked. */
+const pickedOwn = hashParam("layers.own");
 
 export function LayersView() {
-  const remote = useSnapshotData<Layers>("layers", searchParams.value);
+  const columns = columnChoice.value ? columnChoice.value.split(",") : null;
+  const remote = useSnapshotData<Layers>("layers", { ...searchParams.value, columns });
   if (opened.value?.op_count === 0) return <NoOps />;
   return (
     <Loaded remote={remote}>{(data) => <LayerTree data={data} busy={remote.loading} />}</Loaded>
   );
 }
 
-function LayerTree({ data: { whole, layers, loose }, busy }: { data: Layers; busy: boolean }) {
-  const [byHand, setByHand] = useState<ReadonlyMap<string, boolean>>(new Map());
+function label({ name, parent, is_own }: Layer): string {
+  if (is_own) return name ? "(own ops)" : NO_LAYER;
+  return name.slice(parent.length).replace(/^\//, "") || "Whole step";
+}
+
+function LayerTree({ data, busy }: { data: Layers; busy: boolean }) {
+  const { whole, layers } = data;
   const [dismissed, setDismissed] = useState<string | null>(null);
+  const byHand = useMemo(() => readChoices(openChoices.value), [openChoices.value]);
   const children = useMemo(() => childrenOf(layers), [layers]);
   const atFirst = useMemo(() => openAtFirst(children), [children]);
   const ofOp = layerOfSelectedOp.value === dismissed ? null : layerOfSelectedOp.value;
   const wanted = selectedLayer.value || ofOp;
-  const chosen = wanted === NONE ? loose : layers.find(({ name }) => name === wanted);
+  const wantsOwn = wanted === NONE || wanted === pickedOwn.value;
+  const chosen = layers.find(
+    ({ name, is_own }) => (name || NONE) === wanted && is_own === wantsOwn,
+  );
 
+  const leadsToWanted = (name: string) => `${wanted}${wantsOwn ? "/" : ""}`.startsWith(`${name}/`);
   const isOpen = (name: string) =>
-    byHand.get(name) ?? (!!search.value || atFirst.has(name) || !!wanted?.startsWith(`${name}/`));
+    byHand.get(name) ?? (!!search.value || atFirst.has(name) || leadsToWanted(name));
   // A profile alone does not give the order of the model.
   const sort = parseSort(sortChoice.value || (opened.value?.has_graph ? "" : "-time"));
   const inModelOrder = visibleRows(children, isOpen);
   // An open layer would dwarf the layers inside it, which are what the bars are there to compare.
   const peers = inModelOrder.filter((row) => !row.expanded).map((row) => row.layer);
-  const columns = layerColumns(whole, peers);
+  const columns = layerColumns(data, peers);
+  const sorted = columns.find(({ key }) => key === sort?.key)?.value ?? label;
   const rows: TreeRow[] = [
     { layer: whole, level: 1 },
-    ...(sort ? visibleRows(children, isOpen, comparer(sort, columns)) : inModelOrder),
-    ...(loose ? [{ layer: loose, level: 1 }] : []),
+    ...(sort ? visibleRows(children, isOpen, comparer(sorted, sort.descending)) : inModelOrder),
   ];
+
+  function setOpen(names: string[], open: boolean) {
+    openChoices.value = withChoices(openChoices.value, names, open);
+  }
+
+  function pick({ layer, expanded }: TreeRow) {
+    // The layers around it stay open when the selection moves on.
+    const around = rows.filter((each) => each.expanded).map((each) => each.layer.name);
+    batch(() => {
+      selectedLayer.value = layer === whole ? "" : layer.name || NONE;
+      pickedOwn.value = layer.is_own ? layer.name : "";
+      if (!search.value) setOpen(expanded === undefined ? around : [...around, layer.name], true);
+    });
+  }
 
   function rowAt(index: number): GridRow | undefined {
     const row = rows[index];
     if (!row) return undefined;
     const { layer, level, expanded } = row;
-    const setOpen = (open: boolean) => setByHand(new Map(byHand).set(layer.name, open));
-    const label =
-      layer === whole
-        ? "Whole step"
-        : layer.name.slice(layer.parent.length).replace(/^\//, "") || NO_LAYER;
+    const title = layer.is_own && layer.name ? `The ops of ${layer.name} itself` : layer.name;
     const name = (
-      <span class="clipped" title={layer.name}>
-        {label}
+      <span class="clipped" title={title}>
+        {label(layer)}
       </span>
     );
     return {
@@ -80,63 +95,67 @@ function LayerTree({ data: { whole, layers, loose }, busy }: { data: Layers; bus
       expanded,
       strong: layer === whole || expanded,
       selected: layer === chosen,
-      toggle: expanded === undefined ? undefined : () => setOpen(!expanded),
-      activate: () => {
-        selectedLayer.value = layer === whole ? "" : layer.name || NONE;
-        // The layers around it stay open when the selection moves on.
-        const around = rows.filter((each) => each.expanded).map((each) => each.layer.name);
-        const open = search.value ? [] : expanded === undefined ? around : [...around, layer.name];
-        setByHand(new Map([...byHand, ...open.map((each) => [each, true] as const)]));
-      },
+      toggle: expanded === undefined ? undefined : () => setOpen([layer.name], !expanded),
+      activate: () => pick(row),
     };
   }
 
-  if (layers.length === 0 && !loose) return <Notice title="No layer holds an op that matches" />;
+  function showWanted() {
+    batch(() => {
+      if (!chosen) search.value = "";
+      setOpen([...byHand.keys()].filter(leadsToWanted), true);
+    });
+  }
+
   const place = rows.findIndex((row) => row.layer === chosen);
+  const reason = chosen ? "is inside a closed layer" : search.value && "is left out by the search";
+  const [nameColumn] = data.columns;
   return (
     <>
-      <Grid
-        label="Layers"
-        isTree
-        columns={[NAME_COLUMN, ...columns]}
-        rowCount={rows.length}
-        rowAt={rowAt}
-        sort={sort}
-        onSort={(next) => {
-          sortChoice.value = formatSort(next);
-        }}
-        listKey={`${sortChoice.value} ${search.value}`}
-        reveal={place < 0 ? null : { row: place, key: wanted }}
-        busy={busy}
-      />
-      {chosen ? (
+      {wanted && place < 0 && reason && !busy && (
+        <Hidden name={wanted} reason={reason} onShow={showWanted} />
+      )}
+      {layers.length === 0 || !nameColumn ? (
+        <Notice title="No layer holds an op that matches" />
+      ) : (
+        <Grid
+          label="Layers"
+          isTree
+          columns={[{ ...nameColumn, width: 140, grow: 2.2 }, ...columns]}
+          rowCount={rows.length}
+          rowAt={rowAt}
+          sort={sort}
+          onSort={(next) => {
+            sortChoice.value = formatSort(next);
+          }}
+          listKey={`${sortChoice.value} ${search.value}`}
+          reveal={place < 0 ? null : { row: place, key: wanted }}
+          busy={busy}
+        />
+      )}
+      {chosen && (
         <LayerOps
-          name={chosen.name}
+          layer={chosen}
           onClose={() => {
             selectedLayer.value = "";
             setDismissed(layerOfSelectedOp.value);
           }}
         />
-      ) : (
-        <p class="status-line muted">
-          {layers.length === 0
-            ? "No op of this snapshot has a name scope. Keras layers and tf.name_scope give them one."
-            : "Pick a layer to see its forward ops beside their backward ops."}
-          {whole.cost.self === null && " No profile was logged, so the phases count ops."}
-        </p>
       )}
+      <div class="status-line layers-status">
+        <span class="muted">{!chosen && hint(data)}</span>
+        <ColumnMenu columns={data.columns} shown={data.keys} choice={columnChoice} />
+      </div>
     </>
   );
 }
 
-/** Layers without a value come last in either direction. */
-function comparer({ key, descending }: Sort, columns: LayerColumn[]) {
-  const sign = descending ? -1 : 1;
-  const value = columns.find((column) => column.key === key)?.value;
-  return (a: Layer, b: Layer) => {
-    if (!value) return sign * a.name.localeCompare(b.name, "en", { numeric: true });
-    const [first, second] = [value(a), value(b)];
-    if (first === null || second === null) return Number(first === null) - Number(second === null);
-    return sign * (first - second);
-  };
+function hint({ whole, layers }: Layers): string {
+  const first =
+    search.value || layers.some(({ name }) => name)
+      ? "Pick a layer to see its forward ops beside their backward ops."
+      : "No op of this snapshot has a layer: the log names no scopes or modules.";
+  return (
+    first + (whole.cost.self === null ? " No profile was logged, so the phases count ops." : "")
+  );
 }

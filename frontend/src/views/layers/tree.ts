@@ -1,14 +1,16 @@
 import type { Breakdown } from "../../api/types";
 
 export interface Layer {
-  /** Empty for the ops that have no layer. */
+  /** Empty for the whole step, and for the ops that have no layer. */
   name: string;
   parent: string;
+  /** The row of a layer's own ops, which stands among the layers inside it. */
+  is_own: boolean;
   cost: Breakdown;
   /** A fusion moved the time of a matmul or a convolution into or out of it. */
   blurred: boolean;
-  parameters: number | null;
-  flops: number | null;
+  /** By the key of a measure. */
+  values: Record<string, unknown>;
 }
 
 export interface TreeRow {
@@ -25,7 +27,8 @@ const FIRST_SIGHT_ROWS = 24;
 
 export function childrenOf(layers: Layer[]): Children {
   const children = new Map<string, Layer[]>();
-  for (const layer of layers) {
+  // In the order of the model, a layer's own ops come after the layers inside it.
+  for (const layer of layers.toSorted((a, b) => Number(a.is_own) - Number(b.is_own))) {
     if (!children.has(layer.parent)) children.set(layer.parent, []);
     children.get(layer.parent)?.push(layer);
   }
@@ -38,13 +41,13 @@ const countOps = (layers: Layer[]) => layers.reduce((sum, each) => sum + each.co
 export function openAtFirst(children: Children): Set<string> {
   const open = new Set<string>();
   const closed = [...(children.get("") ?? [])];
-  const allOps = countOps(closed);
+  const allOps = countOps(closed.filter((each) => !each.is_own));
   for (let rows = closed.length; closed.length > 0; ) {
     closed.sort((a, b) => a.cost.op_count - b.cost.op_count);
     const layer = closed.pop() as Layer;
-    const inside = children.get(layer.name) ?? [];
+    const inside = layer.is_own ? [] : (children.get(layer.name) ?? []);
     // A Keras layer often has a few ops in a scope of their own, which is not worth a row.
-    if (countOps(inside) < layer.cost.op_count / 2) continue;
+    if (countOps(inside.filter((each) => !each.is_own)) <= layer.cost.op_count / 2) continue;
     const isModel = layer.cost.op_count > allOps / 2;
     if (!isModel && rows + inside.length > FIRST_SIGHT_ROWS) continue;
     open.add(layer.name);
@@ -52,6 +55,19 @@ export function openAtFirst(children: Children): Set<string> {
     for (const each of inside) closed.push(each);
   }
   return open;
+}
+
+/** Rows without a value come last in either direction. */
+export function comparer(value: (layer: Layer) => unknown, descending: boolean) {
+  return (a: Layer, b: Layer) => {
+    const [first, second] = [value(a), value(b)];
+    if (first == null || second == null) return Number(first == null) - Number(second == null);
+    const order =
+      typeof first === "number"
+        ? first - Number(second)
+        : String(first).localeCompare(String(second), "en", { numeric: true });
+    return descending ? -order : order;
+  };
 }
 
 export function visibleRows(
@@ -68,8 +84,8 @@ export function visibleRows(
   };
   enter("", 1);
   for (let row = pending.pop(); row; row = pending.pop()) {
-    const { name } = row.layer;
-    const expanded = children.has(name) ? isOpen(name) : undefined;
+    const { name, is_own } = row.layer;
+    const expanded = children.has(name) && !is_own ? isOpen(name) : undefined;
     rows.push({ ...row, expanded });
     if (expanded) enter(name, row.level + 1);
   }

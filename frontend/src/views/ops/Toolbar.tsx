@@ -1,8 +1,7 @@
 import { batch } from "@preact/signals";
-import type { Measure } from "../../api/measures";
 import { type Cost, PHASES } from "../../api/types";
+import { ColumnMenu } from "../../components/ColumnMenu";
 import { Icon } from "../../components/Icon";
-import { Menu } from "../../components/Menu";
 import { PhaseLabel } from "../../components/Phase";
 import { Segmented } from "../../components/Segmented";
 import { Select } from "../../components/Select";
@@ -10,7 +9,7 @@ import { formatCount, formatTime } from "../../format";
 import { opened } from "../../state/app";
 import { deviceLabel } from "../../state/devices";
 import { type FilterKey, filters, NONE } from "../../state/opFilter";
-import { columnChoice, groupBy, setOpenGroups, shownColumnKeys, toggled } from "./state";
+import { columnChoice, groupBy, setOpenGroups, shownColumnKeys } from "./state";
 import type { Choices, Page } from "./types";
 
 const ALWAYS_OFFERED = ["forward", "backward", "optimizer"];
@@ -58,7 +57,7 @@ export function Toolbar({ choices, page }: { choices: Choices; page?: Page }) {
             })
           }
         />
-        <ColumnMenu columns={choices.columns} />
+        <ColumnMenu columns={choices.columns} shown={shownColumnKeys.value} choice={columnChoice} />
       </div>
       <Chips />
     </div>
@@ -134,41 +133,5 @@ function Chips() {
         </button>
       ))}
     </div>
-  );
-}
-
-function ColumnMenu({ columns }: { columns: Measure[] }) {
-  const shown = shownColumnKeys.value;
-  const label = (
-    <>
-      <Icon name="columns" />
-      Columns
-    </>
-  );
-  return (
-    <Menu label={label}>
-      {() => (
-        <div class="column-menu">
-          {columns.map(({ key, label, help }) => (
-            <label key={key}>
-              <input
-                type="checkbox"
-                aria-label={label}
-                aria-describedby={`help-${key}`}
-                checked={key === "name" || shown.includes(key)}
-                disabled={key === "name"}
-                onChange={() => {
-                  columnChoice.value = toggled(shown, key).join(",");
-                }}
-              />
-              <span>{label}</span>
-              <small class="muted" id={`help-${key}`}>
-                {help}
-              </small>
-            </label>
-          ))}
-        </div>
-      )}
-    </Menu>
   );
 }

@@ -18,6 +18,7 @@ const LAYOUTS: Record<Unit, Layout> = {
   outputs: { width: 130, grow: 1 },
   time: { width: 116, grow: 1.2, numeric: true },
   share: { width: 68, numeric: true },
+  ratio: { width: 68, numeric: true },
   count: { width: 64, numeric: true },
   large: { width: 84, numeric: true },
   bytes: { width: 112, numeric: true },
@@ -40,7 +41,8 @@ function Clipped({ text }: { text: string }) {
 
 export function opCell(op: OpRow, { key, unit }: Measure, largest = 0): ComponentChildren {
   const value = op[key];
-  if (value == null) return <Untimed fate={key === "self" ? op.fate : null} />;
+  if (value == null)
+    return key === "self" ? <Untimed op={op} /> : <span class="muted">{UNKNOWN}</span>;
   switch (unit) {
     case "path":
       return <Path name={value as string} />;

@@ -1,14 +1,15 @@
 import "./ops.css";
+import { batch } from "@preact/signals";
 import { useState } from "preact/hooks";
-import type { Params } from "../../api/client";
 import { useSnapshotData } from "../../api/hooks";
 import type { Measure } from "../../api/measures";
 import type { Cost, Phase } from "../../api/types";
 import { Grid, type GridRow } from "../../components/Grid";
 import { Failure, Loaded, Loading } from "../../components/Loaded";
-import { NoOps, Notice } from "../../components/Notice";
+import { Hidden, NoOps, Notice } from "../../components/Notice";
 import { formatCount, formatTime, plural } from "../../format";
 import { opened, selectedOp, step } from "../../state/app";
+import { toggled } from "../../state/lists";
 import {
   filterParams,
   filters,
@@ -21,9 +22,9 @@ import {
 } from "../../state/opFilter";
 import { formatSort } from "../../state/sort";
 import { gridColumn, groupCell, opCell } from "./cells";
-import { groupBy, openGroups, setOpenGroups, shownColumnKeys, toggled } from "./state";
+import { groupBy, openGroups, setOpenGroups, shownColumnKeys } from "./state";
 import { Toolbar } from "./Toolbar";
-import type { Choices, Page } from "./types";
+import type { Choices, Page, Whereabouts } from "./types";
 
 /** A request brings the block in sight, the one before it and the two after it. */
 const BLOCK_ROWS = 50;
@@ -36,7 +37,6 @@ export function OpsView() {
 
 function OpTable({ choices }: { choices: Choices }) {
   const [block, setBlock] = useState(0);
-  const [locate, setLocate] = useState<{ op: string; listKey: string; rows: Params }>();
   const columns = choices.columns.filter(
     ({ key }) => key === "name" || shownColumnKeys.value.includes(key),
   );
@@ -52,20 +52,16 @@ function OpTable({ choices }: { choices: Choices }) {
   });
   const page = remote.data;
 
-  // The table goes to an op when it is selected, and to the top when the list changes.
-  if (locate?.op !== selectedOp.value) setLocate({ op: selectedOp.value, listKey, rows });
-  const wantsOp = !!locate?.op && locate.listKey === listKey;
-  const located = useSnapshotData<Page>(wantsOp ? "ops" : null, {
-    ...locate?.rows,
-    limit: 0,
-    locate: locate?.op,
-  });
+  const op = selectedOp.value;
+  const located = useSnapshotData<Page>(op ? "ops" : null, { ...rows, limit: 0, locate: op });
 
   const row = located.loading ? null : located.data?.located;
+  const whereabouts = located.loading ? null : located.data?.whereabouts;
 
   return (
     <>
       <Toolbar choices={choices} page={page} />
+      {row === null && whereabouts && <OutOfSight op={op} whereabouts={whereabouts} />}
       {remote.error !== undefined && <Failure message={remote.error} />}
       {!page && remote.loading && <Loading progress={remote.progress} />}
       {page?.row_count === 0 && <NoMatch hidden={page.hidden} />}
@@ -82,7 +78,7 @@ function OpTable({ choices }: { choices: Choices }) {
           }}
           onScroll={(first) => setBlock(Math.floor(first / BLOCK_ROWS))}
           listKey={listKey}
-          reveal={row == null ? null : { row, key: locate }}
+          reveal={row == null ? null : { row, key: op }}
           busy={remote.loading}
         />
       )}
@@ -109,6 +105,23 @@ function gridRow(page: Page, index: number, columns: Measure[]): GridRow | undef
   // While a change of grouping is under way, these rows may stand in a plain grid.
   const tree = groupBy.value ? { level: 1, expanded: row.group.open, toggle } : {};
   return { cells, strong: true, activate: toggle, ...tree };
+}
+
+function OutOfSight({ op, whereabouts }: { op: string; whereabouts: Whereabouts }) {
+  const { filtered_out, is_hidden_plumbing, closed_group } = whereabouts;
+  function show() {
+    batch(() => {
+      if (filtered_out) showOps({});
+      if (is_hidden_plumbing) plumbing.value = "show";
+      if (closed_group !== null) setOpenGroups([...openGroups.value, closed_group]);
+    });
+  }
+  const reason = filtered_out
+    ? "is left out by the search or a filter"
+    : is_hidden_plumbing
+      ? "is plumbing, which is hidden"
+      : "is in a closed group";
+  return <Hidden name={op} reason={reason} onShow={show} />;
 }
 
 function NoMatch({ hidden }: { hidden: Cost }) {
@@ -143,7 +156,7 @@ function StatusLine({ page }: { page: Page }) {
       </span>
       <label
         class="check"
-        title="Constants, reads, identities and other ops that only hold or pass on a value"
+        title="Constants, reads, identities and other ops that only hold or pass on a value. One that takes over 0.5% of the op time is always shown."
       >
         <input
           type="checkbox"

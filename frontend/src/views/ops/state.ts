@@ -25,7 +25,3 @@ export const shownColumnKeys = computed(() => {
     ? keys.filter((key) => key !== "layer" && key !== "calls")
     : keys;
 });
-
-export function toggled(list: string[], entry: string): string[] {
-  return list.includes(entry) ? list.filter((each) => each !== entry) : [...list, entry];
-}

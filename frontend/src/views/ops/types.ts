@@ -6,7 +6,7 @@ export interface Choices {
   columns: Measure[];
 }
 
-export type OpRow = Pick<OpSummary, "name" | "phase" | "fate" | "fused_with"> &
+export type OpRow = Pick<OpSummary, "name" | "phase" | "fate" | "untimed" | "fused_with"> &
   Record<string, unknown>;
 
 /** It has the measures that can be summed. */
@@ -15,12 +15,20 @@ export interface Group extends Cost, Record<string, unknown> {
   open: boolean;
 }
 
+export interface Whereabouts {
+  filtered_out: boolean;
+  is_hidden_plumbing: boolean;
+  closed_group: string | null;
+}
+
 export interface Page {
   row_count: number;
   offset: number;
   rows: ({ op: OpRow } | { group: Group })[];
   /** The row of the op that `locate` named. */
   located: number | null;
+  /** What keeps that op out of sight. */
+  whereabouts: Whereabouts | null;
   all: Cost;
   phases: Record<Phase, Cost>;
   hidden: Cost;

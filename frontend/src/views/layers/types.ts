@@ -1,0 +1,28 @@
+import type { Measure } from "../../api/measures";
+import type { OpSummary } from "../../api/types";
+import type { Layer } from "./tree";
+
+export interface Layers {
+  columns: Measure[];
+  /** Those that the rows have values for. */
+  keys: string[];
+  whole: Layer;
+  layers: Layer[];
+}
+
+export interface Variable {
+  name: string;
+  status: "updated" | "no_gradient" | "state";
+  op: string | null;
+  shape: (number | null)[] | null;
+}
+
+export interface Contents {
+  name: string;
+  op_count: number;
+  unlisted_count: number;
+  pairs: { forward: OpSummary; backward: OpSummary[] }[];
+  unpaired: OpSummary[];
+  variables: Variable[];
+  variable_count: number;
+}

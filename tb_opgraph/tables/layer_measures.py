@@ -1,0 +1,170 @@
+"""All that a table says of a layer, and of any other group of ops."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+from tb_opgraph.model.phase import PHASES, Phase
+from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.tables.derived import layers_of
+from tb_opgraph.tables.fusions import blurred_layers
+from tb_opgraph.tables.measures import Measure, not_exported, ratio
+from tb_opgraph.tables.totals import Total, step_statistics, totals_by
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    name: str
+    total: Total
+    phases: dict[Phase, Total]
+    parameters: int | None = None
+    # The layer whose rows this one is among; "" at the top.
+    parent: str = ""
+    # Only the layer's own ops, without the layers inside it.
+    is_own: bool = False
+    # A fusion moved the time of a matmul or a convolution into or out of it.
+    is_blurred: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class GroupRows:
+    snapshot: Snapshot
+    groups: Sequence[Group]
+
+    def only(self, wanted: Callable[[Group], object]) -> "GroupRows":
+        return replace(self, groups=list(filter(wanted, self.groups)))
+
+
+def layer_rows(snapshot: Snapshot) -> GroupRows:
+    """The whole step, named "", then each layer; and the own ops of those that hold others."""
+    blurred, groups = blurred_layers(snapshot), []
+    for name, layer in layers_of(snapshot).items():
+        parent, is_blurred = name.rpartition("/")[0], name in blurred
+        whole = Group(name, layer.total, layer.phases, layer.parameters, parent, False, is_blurred)
+        groups.append(whole)
+        if (layer.children or not name) and (layer.own.op_count or layer.own_parameters):
+            is_blurred = is_blurred or any(child.name in blurred for child in layer.children)
+            own = layer.own, layer.own_phases, layer.own_parameters
+            groups.append(Group(name, *own, name, True, is_blurred))
+    return GroupRows(snapshot, groups)
+
+
+def rows_by(snapshot: Snapshot, key: Callable[[Op], Hashable]) -> GroupRows:
+    """The costliest first. The ops without a value are named ""."""
+    groups: dict[Hashable, Group] = {}
+    for (name, phase), total in totals_by(snapshot.ops, lambda op: (key(op), op.phase)).items():
+        group = groups.setdefault(name or "", Group(str(name or ""), Total(), {}))
+        group.total.include(total)
+        group.phases.setdefault(phase, Total()).include(total)
+    ordered = sorted(groups.values(), key=lambda g: (-(g.total.self_us or 0), -g.total.op_count))
+    return GroupRows(snapshot, ordered)
+
+
+def phase_rows(snapshot: Snapshot) -> GroupRows:
+    phases = layers_of(snapshot)[""].phases
+    return GroupRows(snapshot, [Group(p, phases[p], {p: phases[p]}) for p in PHASES if p in phases])
+
+
+def each_group(value: Callable[[Group], object]) -> Callable[[GroupRows], list[Any]]:
+    return lambda rows: list(map(value, rows.groups))
+
+
+def _field(name: str) -> Callable[[GroupRows], list[Any]]:
+    return each_group(attrgetter(name))
+
+
+def _phase_us(group: Group, phase: Phase) -> float | None:
+    return group.phases[phase].mean_us if phase in group.phases else None
+
+
+def _phase(phase: Phase) -> Measure[GroupRows]:
+    return Measure(
+        phase.capitalize(),
+        "time",
+        f"The self time per step of its {phase} ops.",
+        each_group(lambda group: _phase_us(group, phase)),
+        field=f"{phase}_us_per_step",
+    )
+
+
+def _shares(rows: GroupRows) -> list[float | None]:
+    step_us = layers_of(rows.snapshot)[""].total.mean_us
+    return [ratio(group.total.mean_us, step_us) for group in rows.groups]
+
+
+def _spread(group: Group) -> float | None:
+    steps = group.total.step_self_us
+    return None if steps is None else step_statistics(steps).stdev_us
+
+
+def _backward_ratio(group: Group) -> float | None:
+    times = _phase_us(group, "backward"), _phase_us(group, "forward")
+    return None if group.is_blurred else ratio(*times)
+
+
+def _own_times(rows: GroupRows) -> list[float | None]:
+    layers = layers_of(rows.snapshot)
+    return [layers[group.name].own.mean_us for group in rows.groups]
+
+
+def named(label: str, help: str) -> dict[str, Measure[GroupRows]]:
+    return {"name": Measure(label, "path", help, each_group(lambda group: group.name or None))}
+
+
+PHASE_TIMES = {str(phase): _phase(phase) for phase in PHASES}
+
+GROUP_MEASURES: dict[str, Measure[GroupRows]] = {
+    "time": Measure(
+        "Time", "time", "The self time per step of its ops in all phases.",
+        _field("total.mean_us"), field="self_us_per_step",
+    ),
+    "spread": Measure(
+        "Spread", "time", "The standard deviation of its time over the steps.",
+        each_group(_spread), field="stdev_us",
+    ),
+    "share": Measure(
+        "Share", "share", "Its time as a share of the op time of the whole step.", _shares
+    ),
+    "ops": Measure(
+        "Ops", "count", "The number of its ops, plumbing included.",
+        _field("total.op_count"), field="op_count",
+    ),
+    "flops": Measure(
+        "FLOPs", "large",
+        "Per step. Unknown if the shapes or the runs of a matmul or a convolution in it are.",
+        _field("total.flops"),
+    ),
+    "flop_rate": Measure(
+        "FLOP/s", "large", "The FLOPs of its timed ops, over its time.",
+        each_group(lambda group: None if group.is_blurred else group.total.flops_per_second),
+        field="flops_per_second",
+    ),
+}  # fmt: skip
+
+# The export says these in fields of its own.
+_DESCRIPTION: dict[str, Measure[GroupRows]] = {
+    **named("Layer", "A name scope of the forward pass. Its figures include the layers inside it."),
+    **PHASE_TIMES,
+    "ratio": Measure(
+        "Bwd ÷ fwd", "ratio", "Backward time divided by forward time.",
+        each_group(_backward_ratio), field="backward_per_forward",
+    ),
+    "own": Measure(
+        "Own time", "time", "Its time without the layers inside it.",
+        _own_times, field="own_us_per_step",
+    ),
+    **GROUP_MEASURES,
+    "parameters": Measure(
+        "Parameters", "large", "The elements of its variables.", _field("parameters")
+    ),
+}  # fmt: skip
+
+LAYER_MEASURES: dict[str, Measure[GroupRows]] = not_exported(_DESCRIPTION) | {
+    "flop_rate": GROUP_MEASURES["flop_rate"],
+}
+# The columns of Layers until the user chooses, and those of the report.
+FIRST_LAYER_COLUMNS = (
+    "name", "forward", "backward", "optimizer", "ratio", "time", "share", "ops", "parameters",
+    "flops", "flop_rate",
+)  # fmt: skip
