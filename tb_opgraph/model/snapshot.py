@@ -142,6 +142,8 @@ class KerasLayer:
     type: str
     inputs: tuple[str, ...] = ()
     output_shape: tuple[int | None, ...] | None = None
+    # How often the model around it calls it; None where the log does not say.
+    calls: int | None = field(default=None, compare=False)
 
 
 @dataclass(slots=True, eq=False)

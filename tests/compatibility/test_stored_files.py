@@ -37,7 +37,11 @@ def test_a_stored_export_opens_whole(folder):
 
 def test_a_stored_capture_gives_what_it_gave(folder):
     stored, now = json.loads((folder / "export.json").read_text()), exported(folder / "logdir")
-    kept = ("name", "type", "phase", "layer", "inputs", "outputs", "timing", "flops", "source")
+    kept = ("name", "type", "phase", "layer", "inputs", "outputs", "flops", "source")
+    # Corrected: `timing` of a fusion is on its matmul, no longer on the op that it is named after.
+    holders = {op["name"]: op["fused_into"] or op["name"] for op in now["ops"]}
+    times = {holders[op["name"]]: op["timing"] for op in stored["ops"] if op["timing"]}
+    assert_holds([op["timing"] for op in now["ops"]], [times.get(op["name"]) for op in now["ops"]])
     assert_holds(now["ops"], [{field: op[field] for field in kept} for op in stored["ops"]])
     assert_holds(now["variables"], stored["variables"])
     assert now["profiled_steps"] == 3
