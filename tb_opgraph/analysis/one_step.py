@@ -37,6 +37,7 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
         if whole.timing is not None:
             ops[row] = Op(*_fields_of_op(whole))
             ops[row].timing = _timing(whole.timing, index, timings, row)
+    parts = snapshot.parts_by_step
     narrowed = replace(
         snapshot,
         ops=ops,
@@ -46,6 +47,7 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
             for each in snapshot.devices
         ],
         timeline=timeline,
+        parts_by_step=parts and {part: us[index : index + 1] for part, us in parts.items()},
     )
     copies_by_op: dict[str | None, list[Transfer]] = {}
     for copy in copies:

@@ -6,11 +6,13 @@ from typing import Any
 
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.wording import rough_time
 from tb_opgraph.tables.breakdown import breakdowns_by, costliest_first, self_us
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.fusions import describe_types, fusion_members
 from tb_opgraph.tables.op_measures import op_links
 from tb_opgraph.tables.search import Search
+from tb_opgraph.tables.speed import parts_of, speed_of
 from tb_opgraph.tables.totals import StepStatistics, Total, step_statistics, totals_by, wall_time
 
 TOP = 8
@@ -21,12 +23,38 @@ def overview(snapshot: Snapshot, whole: Snapshot, search: Search) -> object:
     found = search.ops(snapshot)
     return {
         **_summary(snapshot),
+        "speed": _speed(whole),
+        "parts": parts_of(snapshot),
         "step_phases": {
             phase: total.step_self_us.tolist()
             for phase, total in _phase_totals(whole).items()
             if total.step_self_us is not None
         },
         "costliest": _costliest_of_all(snapshot) if found is None else _costliest(snapshot, found),
+    }
+
+
+def _speed(snapshot: Snapshot) -> object:
+    if (speed := speed_of(snapshot)) is None:
+        return None
+    causes = [
+        {
+            "index": snapshot.findings.index(cause),
+            "message": cause.message,
+            "fix": cause.fix,
+            "op_count": len(cause.ops),
+            "saving": rough_time(cause.saves_us or 0),
+            "share": min((cause.saves_us or 0) / speed.step_us, 1),
+        }
+        for cause in speed.causes
+    ]
+    return {
+        "verdict": speed.verdict,
+        "remarks": speed.remarks,
+        "causes": causes,
+        "unprofiled_step_us": snapshot.unprofiled_step_us,
+        "examples_per_step": snapshot.examples_per_step,
+        "examples_per_second": speed.examples_per_second,
     }
 
 

@@ -2,6 +2,7 @@
 
 import heapq
 import statistics
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
@@ -9,35 +10,60 @@ from operator import attrgetter
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.model.wording import counted
-from tb_opgraph.tables.totals import Layer, Total, layer_tree, step_statistics, total_of
+from tb_opgraph.model.step_parts import STEP_PARTS
+from tb_opgraph.model.wording import counted, rough_time
+from tb_opgraph.tables.derived import layers_of
+from tb_opgraph.tables.speed import Speed, parts_of, speed_of
+from tb_opgraph.tables.totals import Layer, Total, step_statistics, total_of
 from tb_opgraph.terminal.text import UNKNOWN, duration, findings_text, safe, share, table
 
 _TOP = 10
+_BAR_WIDTH = 60
+_MARKS = dict(zip(STEP_PARTS, "#=>.~-*", strict=True))
 _LAYER_PHASES: tuple[Phase, ...] = ("forward", "backward", "optimizer")
 _FATES = {"ran_as": "ran as another type", "optimized_away": "optimized away"}
 
 
 def summary_text(snapshot: Snapshot) -> str:
-    layers = layer_tree(snapshot)
+    layers = layers_of(snapshot)
     phases, whole = layers[""].phases, layers[""].total
+    speed = speed_of(snapshot)
     parts = [
-        "\n".join(_heading(snapshot, whole)),
+        *(_diagnosis(snapshot, speed) if speed else ()),
+        "\n".join(_heading(snapshot, whole, speed)),
         _phases(phases, whole),
         _layers(layers),
         _costliest_ops(snapshot, whole),
         _devices(snapshot),
         _transfers(snapshot),
-        findings_text(snapshot.findings),
+        findings_text(each for each in snapshot.findings if not speed or each not in speed.causes),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _heading(snapshot: Snapshot, whole: Total) -> Iterator[str]:
+def _diagnosis(snapshot: Snapshot, speed: Speed) -> Iterator[str]:
+    yield safe(speed.verdict)
+    rows, bar, reached = [], "", 0.0
+    for part in parts_of(snapshot):
+        reached += part.share
+        bar += _MARKS[part.part] * (round(reached * _BAR_WIDTH) - len(bar))
+        rows.append([f"{_MARKS[part.part]} {part.label}", duration(part.us), share(part.share, 1)])
+    yield f"[{bar}]\n" + table(["Part of the step", "Per step", "Share"], rows)
+    yield "\n".join(map(safe, speed.remarks))
+    for number, cause in enumerate(speed.causes, 1):
+        saving = f"{number}. Saves about {rough_time(cause.saves_us or 0)}"
+        fix = textwrap.indent(safe(cause.fix, keep_lines=True), "   ")
+        yield f"{saving}: {safe(cause.message)} [{safe(cause.code)}]\n{fix}"
+
+
+def _heading(snapshot: Snapshot, whole: Total, speed: Speed | None) -> Iterator[str]:
     yield f"Run {safe(snapshot.run)}, snapshot {safe(snapshot.name)}"
     yield f"{counted(len(snapshot.ops), 'op')}, {counted(snapshot.profiled_steps, 'profiled step')}"
     if walls := [step.wall_us for step in snapshot.steps if step.wall_us is not None]:
         yield f"Wall time of a step: {duration(statistics.fmean(walls))} (mean)"
+    if speed and speed.examples_per_second and snapshot.examples_per_step:
+        rate = f"{speed.examples_per_second:,.0f} a second"
+        yield f"Examples: {snapshot.examples_per_step:,.6g} a step, {rate}"
     if whole.mean_us is not None:
         yield f"Op time of a step, summed over threads: {duration(whole.mean_us)} (mean)"
     if snapshot.joined_share is not None:

@@ -2,6 +2,9 @@ from playwright.sync_api import expect
 
 import tb_opgraph
 
+# Below the axis, the row of waits and a device's heading.
+FIRST_ROW_Y = 90
+
 
 def test_keys_and_pointer_select_events(open_tab, page_logs):
     ops = tb_opgraph.load(page_logs, run="model").ops_by_name
@@ -16,10 +19,10 @@ def test_keys_and_pointer_select_events(open_tab, page_logs):
     expect(tab.panel).to_be_visible()
 
     for x in range(10, 600, 7):
-        canvas.hover(position={"x": x, "y": 62})
+        canvas.hover(position={"x": x, "y": FIRST_ROW_Y})
         if tip.count() and (pointed := tip.locator("strong").inner_text()) != name:
             break
-    canvas.click(position={"x": x, "y": 62})
+    canvas.click(position={"x": x, "y": FIRST_ROW_Y})
     tab.expect_state("op", pointed)
 
 

@@ -31,6 +31,8 @@ def diagnose(
     snapshot: Snapshot, stretches: Stretches, advice: Advice, notes: CaptureNotes
 ) -> list[Finding]:
     """The findings about speed, the largest saving first."""
+    if any(finding.code == "steps_without_kernels" for finding in snapshot.findings):
+        return []  # the accelerator only looks idle
     time = StepTime(snapshot, stretches, advice, notes)
     savings = [saving for rule in _RULES for saving in rule(time)]
     return [

@@ -45,7 +45,7 @@ def input_bound(time: StepTime) -> Iterator[Saving]:
 
 
 def _step_us(op: Op, time: StepTime) -> float:
-    return op.timing.self_us / time.snapshot.profiled_steps if op.timing else 0.0
+    return (op.timing.total_us or 0) / time.snapshot.profiled_steps if op.timing else 0.0
 
 
 def host_bound(time: StepTime) -> Iterator[Saving]:

@@ -56,12 +56,12 @@ _STAGE_PREFIX = "Iterator::"
 
 
 def slow_stage(ops: Sequence[Op]) -> SlowStage | None:
-    """Each stage also waits for those before it, so the slow one is the first that takes long.
+    """A stage's total time holds that of those before it, so the slow one is the first long one.
 
     With Root::Prefetch at 38 ms, Root::Prefetch::Map at 40 ms and ...::Map::Range at 0.1 ms, it
     is Map.
     """
-    times = {op: op.timing.self_us for op in ops if op.timing}
+    times = {op: op.timing.total_us or 0.0 for op in ops if op.timing}
     stages = [op for op in times if _STAGE_PREFIX in op.name]
     longest = max((times[op] for op in stages), default=0.0)
     if not longest:

@@ -1,5 +1,6 @@
 """The ops, function calls and step markers on a host's threads."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from tb_opgraph.readers.profiler.program_runs import find_program_runs
 from tb_opgraph.readers.profiler.trace import ASYNC_OP, Plane
 
 _DATASET_THREAD = "tf_data_private_threadpool"
+_WAITING_STAGE = re.compile(r"Iterator(::.*)?::(Prefetch|Parallel\w+|MapAndBatch|Model)[^:]*$")
 _CHANGES: list[dict[str, Any]] = [{"in_dataset": True}, {"eager": True}, {"kind": "launch"}]
 # Their work is done by other instructions, which have events of their own.
 _CONTROL_FLOW = ("while", "call", "cond")
@@ -42,19 +44,17 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostRecording:
     in_dataset = _is_dataset_work(plane, role)
     is_named_eager, is_duplicate = _match_eager_ops(plane, meanings, role, in_dataset)
     is_timed = (role <= Role.EAGER) & ~is_duplicate & ~_only_queues(plane, role)
-    line, start, duration = plane.line[is_timed], plane.start[is_timed], plane.duration[is_timed]
     others = HostEvents(plane, meanings, role, in_dataset)
-    if len(compilations := others.compilations()):
-        runs_program = np.array([is_cluster(each.label) for each in meanings])[plane.type[is_timed]]
-        _start_after(compilations, np.flatnonzero(runs_program), start, duration)
+    _start_after_compiling(plane, meanings, others.compilations())
+    start = plane.start[is_timed]
     events = Events(
         labels=[meaning.label for meaning in meanings],
         lanes=[Lane(device, name) for name in _distinct(plane)],
         label=plane.type[is_timed],
-        lane=line,
+        lane=plane.line[is_timed],
         start=start,
-        duration=duration,
-        own=self_times(line, start, duration),
+        duration=plane.duration[is_timed],
+        own=_self_times(plane, role, is_timed),
         issued=start,
     )
     is_api_call = np.zeros(len(role), np.bool_)
@@ -87,13 +87,29 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostRecording:
     )
 
 
-def _start_after(compilations: Spans, rows: Integers, start: Times, duration: Times) -> None:
+def _start_after_compiling(plane: Plane, meanings: list[Meaning], compilations: Spans) -> None:
     """The op that runs an XLA program first compiles it if need be, which is no op time."""
-    compiled = np.append(compilations.end, -np.inf)[compilations.index_at(start[rows])]
-    delay = compiled - start[rows]
-    delay[(delay < 0) | (delay > duration[rows])] = 0
-    start[rows] += delay
-    duration[rows] -= delay
+    if len(compilations):
+        rows = np.flatnonzero(np.array([is_cluster(each.label) for each in meanings])[plane.type])
+        compiled = np.append(compilations.end, -np.inf)[compilations.index_at(plane.start[rows])]
+        delay = compiled - plane.start[rows]
+        delay[(delay < 0) | (delay > plane.duration[rows])] = 0
+        plane.start[rows] += delay
+        plane.duration[rows] -= delay
+
+
+def _self_times(plane: Plane, role: Integers, is_timed: Mask) -> Times:
+    """A tf.data stage waits for its function, and for the threads that work ahead of it.
+
+    Their events have that time already, so a 40 ms map behind a prefetch takes 40 ms and not 120.
+    """
+    nested = is_timed | (role == Role.DATASET_CALL)
+    columns = plane.line[nested], plane.start[nested], plane.duration[nested]
+    own: Times = self_times(*columns)[is_timed[nested]]
+    if (stages := np.flatnonzero(role[is_timed] == Role.STAGE)).size:
+        waits = np.array([bool(_WAITING_STAGE.match(each.name)) for each in plane.types])
+        own[stages[waits[plane.type[is_timed][stages]]]] = 0
+    return own
 
 
 def _distinct(plane: Plane) -> list[str]:

@@ -41,8 +41,10 @@ const goTo = (id: string) => () => {
 };
 
 export function Figures({ overview }: { overview: Overview }) {
-  const { wall_time, op_time, joined_share, parameters } = overview;
+  const { speed, wall_time, op_time, joined_share, parameters } = overview;
   const { steps = [], devices = [], has_graph } = opened.value ?? {};
+  // A picked step has only its profiled time.
+  const plain = step.value ? null : speed?.unprofiled_step_us;
   const findings = allFindings.value;
   const warnings = findings.filter((finding) => finding.severity === "warning").length;
   return (
@@ -50,9 +52,18 @@ export function Figures({ overview }: { overview: Overview }) {
       {wall_time && (
         <Figure
           label={steps.length > 1 ? "Step time" : "Wall time"}
-          value={formatTime(wall_time.mean_us)}
-          detail={range(wall_time)}
-          help="From the start of a step to its end. A profile in which no steps are found counts as one."
+          value={formatTime(plain ?? wall_time.mean_us)}
+          detail={plain ? `${formatTime(wall_time.mean_us)} with the profiler` : range(wall_time)}
+          help="From the start of a step to the start of the next; by a plain clock if a capture has one. A profile in which no steps are found counts as one."
+          onClick={goTo("timeline")}
+        />
+      )}
+      {speed?.examples_per_second != null && (
+        <Figure
+          label="Examples a second"
+          value={formatLarge(speed.examples_per_second)}
+          detail={`${formatCount(speed.examples_per_step)} a step`}
+          help="The examples of a step over its time, by a plain clock if a capture has one."
           onClick={goTo("timeline")}
         />
       )}

@@ -1,6 +1,6 @@
 import "./overview.css";
 import { useSnapshotData } from "../../api/hooks";
-import { PHASES } from "../../api/types";
+import { type Finding, PHASES } from "../../api/types";
 import { Card } from "../../components/Card";
 import { Findings } from "../../components/Findings";
 import { Loaded } from "../../components/Loaded";
@@ -13,18 +13,20 @@ import { Costliest } from "./Costliest";
 import { Figures } from "./Figures";
 import { PhaseSplit } from "./PhaseSplit";
 import type { Overview } from "./types";
+import { Verdict } from "./Verdict";
 
 export function OverviewView() {
   const remote = useSnapshotData<Overview>("overview", searchParams.value);
-  const hasWarning = allFindings.value.some((finding) => finding.severity === "warning");
+  const others = otherFindings(remote.data);
+  const hasWarning = others.some(([, finding]) => finding.severity === "warning");
   return (
     <Loaded remote={remote}>
       {(overview) => (
         <div class="cards overview" aria-busy={remote.loading}>
           {overview.op_count === 0 ? <NoOps /> : <Times overview={overview} />}
-          {hasWarning && <FindingsCard />}
+          {hasWarning && <FindingsCard findings={others} />}
           {overview.op_count > 0 && <Costliest overview={overview} />}
-          {!hasWarning && <FindingsCard />}
+          {!hasWarning && <FindingsCard findings={others} />}
         </div>
       )}
     </Loaded>
@@ -41,6 +43,7 @@ function Times({ overview }: { overview: Overview }) {
   );
   return (
     <>
+      {overview.speed && <Verdict speed={overview.speed} parts={overview.parts} />}
       <Figures overview={overview} />
       <div class="card-row">
         <PhaseSplit overview={overview} />
@@ -62,14 +65,23 @@ function Times({ overview }: { overview: Overview }) {
   );
 }
 
-function FindingsCard() {
-  const findings = allFindings.value;
+/** Each with its index. Those about speed are in the verdict. */
+function otherFindings(overview: Overview | null | undefined): [number, Finding][] {
+  const causes = new Set(overview?.speed?.causes.map((cause) => cause.index));
+  return [...allFindings.value.entries()].filter(([index]) => !causes.has(index));
+}
+
+function FindingsCard({ findings }: { findings: [number, Finding][] }) {
+  const hasCauses = findings.length < allFindings.value.length;
   return (
-    <Card title="Findings" class="findings-card">
+    <Card title={hasCauses ? "Other findings" : "Findings"} class="findings-card">
       {findings.length === 0 ? (
-        <p class="muted">Nothing to report about this model or its logs.</p>
+        <p class="muted">Nothing {hasCauses && "else "}to report about this model or its logs.</p>
       ) : (
-        <Findings findings={findings} onShowOps={(index) => showOps({ finding: String(index) })} />
+        <Findings
+          findings={findings.map(([, finding]) => finding)}
+          onShowOps={(place) => showOps({ finding: String(findings[place]?.[0]) })}
+        />
       )}
     </Card>
   );

@@ -1,4 +1,5 @@
 import type { Breakdown, OpSummary, Phase } from "../../api/types";
+import type { StepPart } from "../timeline/parts";
 
 export interface Statistics {
   mean_us: number;
@@ -14,7 +15,37 @@ export interface Ranked {
   fused_with?: string | null;
 }
 
+export interface Part {
+  part: StepPart;
+  label: string;
+  help: string;
+  us: number;
+  share: number;
+}
+
+/** A finding about speed. */
+export interface Cause {
+  /** Among the snapshot's findings. */
+  index: number;
+  message: string;
+  fix: string;
+  op_count: number;
+  saving: string;
+  share: number;
+}
+
+export interface Speed {
+  verdict: string;
+  remarks: string[];
+  causes: Cause[];
+  unprofiled_step_us: number | null;
+  examples_per_step: number | null;
+  examples_per_second: number | null;
+}
+
 export interface Overview {
+  speed: Speed | null;
+  parts: Part[];
   wall_time: Statistics | null;
   op_time: Statistics | null;
   op_count: number;

@@ -9,6 +9,7 @@ import { hashParam } from "../../state/hash";
 import { dark } from "../../state/theme";
 import { AXIS_HEIGHT, formatInstant, readPalette } from "./draw";
 import {
+  causeOf,
   endOf,
   findOp,
   nearest,
@@ -18,6 +19,7 @@ import {
   stack as stackLanes,
   startOf,
 } from "./events";
+import { PartLabel } from "./parts";
 import { middleOf, Plot } from "./plot";
 
 export const ZOOM_STEP = 2;
@@ -45,7 +47,7 @@ export function Lanes({ events, matches, plot }: Props) {
   const [pointed, setPointed] = useState<Pointed | null>(null);
   /** Where the keys go on from. */
   const cursor = useRef<Spot | null>(null);
-  const stack = useMemo(() => stackLanes(events.lanes), [events]);
+  const stack = useMemo(() => stackLanes(events.lanes, events.waits), [events]);
   const palette = useMemo(readPalette, [dark.value]);
   const selected = useMemo(
     () => events.ops.name.indexOf(selectedOp.value),
@@ -88,7 +90,7 @@ export function Lanes({ events, matches, plot }: Props) {
   function select(spot: Spot | null | undefined): void {
     if (!spot) return;
     cursor.current = spot;
-    selectedOp.value = events.ops.name[opOf(spot)] ?? "";
+    if (!causeOf(spot)) selectedOp.value = events.ops.name[opOf(spot)] ?? "";
   }
 
   function goTo(spot: Spot | null): void {
@@ -99,7 +101,7 @@ export function Lanes({ events, matches, plot }: Props) {
   }
 
   function onKeyDown(event: KeyboardEvent): void {
-    const [at, first] = [cursor.current, stack.tracks[0]];
+    const [at, first] = [cursor.current, stack.tracks.find(({ causes }) => !causes)];
     if (!first || event.ctrlKey || event.metaKey || event.altKey) return;
     const move = (right: number, down: number) => {
       if (!at) return goTo(nearest(first, plot.current?.view.startNs ?? 0));
@@ -181,7 +183,7 @@ function Tip({
   canvas: HTMLElement;
 }) {
   const { track, index } = pointed.spot;
-  const op = opOf(pointed.spot);
+  const [op, cause] = [opOf(pointed.spot), causeOf(pointed.spot)];
   const [start, end] = [startOf(track.row, index), endOf(track.row, index)];
   const corner = canvas.getBoundingClientRect();
   const [x, y] = [corner.left + pointed.x, corner.top + pointed.y];
@@ -194,13 +196,19 @@ function Tip({
   };
   return (
     <div class="timeline-tip" style={style}>
-      <strong>{events.ops.name[op]}</strong>
+      <strong>{cause?.label ?? events.ops.name[op]}</strong>
+      {cause ? (
+        <div>
+          <PartLabel part={cause.part} label={cause.part_label} />
+        </div>
+      ) : (
+        <div>
+          <PhaseLabel phase={events.ops.phase[op] as Phase} /> ·{" "}
+          {events.ops.type[op] || "type not logged"}
+        </div>
+      )}
       <div>
-        <PhaseLabel phase={events.ops.phase[op] as Phase} /> ·{" "}
-        {events.ops.type[op] || "type not logged"}
-      </div>
-      <div>
-        {track.row.is_launch[index] ? "Launched in " : "Ran for "}
+        {cause ? "For " : track.row.is_launch[index] ? "Launched in " : "Ran for "}
         {formatTime((end - start) / 1000)}, from{" "}
         {formatInstant(start, Math.max(1, Math.min(end - start, start / 100)))}
       </div>

@@ -1,5 +1,6 @@
 /** Paints the events in view. Its cost grows with the pixels, not with the number of events. */
 import { PHASES, type Phase } from "../../api/types";
+import { formatTime } from "../../format";
 import { themeColor } from "../../state/theme";
 import {
   endOf,
@@ -10,7 +11,9 @@ import {
   type Stack,
   type StepEvents,
   startOf,
+  type WaitCause,
 } from "./events";
+import { STEP_PARTS } from "./parts";
 
 export const AXIS_HEIGHT = 24;
 const BAR_HEIGHT = ROW_HEIGHT - 2;
@@ -62,12 +65,16 @@ function inkOn(hex: string): string {
 export function readPalette() {
   // A canvas gives any colour back as #rrggbb.
   const probe = document.createElement("canvas").getContext("2d") as CanvasRenderingContext2D;
-  const phases = PHASES.map((phase) => {
-    probe.fillStyle = themeColor(`--phase-${phase}`);
-    return [phase, { fill: probe.fillStyle, ink: inkOn(probe.fillStyle) }];
-  });
+  function paints<Key extends string>(kind: string, keys: readonly Key[]) {
+    const entries = keys.map((key) => {
+      probe.fillStyle = themeColor(`--${kind}-${key}`);
+      return [key, { fill: probe.fillStyle, ink: inkOn(probe.fillStyle) }];
+    });
+    return Object.fromEntries(entries) as Record<Key, { fill: string; ink: string }>;
+  }
   return {
-    phases: Object.fromEntries(phases) as Record<Phase, { fill: string; ink: string }>,
+    phases: paints("phase", PHASES),
+    parts: paints("part", STEP_PARTS),
     background: themeColor("--background"),
     surface: themeColor("--surface"),
     border: themeColor("--border"),
@@ -118,8 +125,12 @@ export function draw(context: CanvasRenderingContext2D, view: Viewport, picture:
     context.fillStyle = palette.border;
     context.fillRect(0, screenY(band.y + band.height) - 1, width, 1);
   }
-  for (const { row, y } of stack.tracks) {
+  for (const { row, y, causes } of stack.tracks) {
     if (!inView(y, ROW_HEIGHT)) continue;
+    if (causes) {
+      drawWaits(context, view, palette, row, causes, screenY(y));
+      continue;
+    }
     drawRow(context, view, picture, row, screenY(y));
     if (picture.selected >= 0) outlineSelected(context, view, picture, row, screenY(y));
   }
@@ -146,6 +157,33 @@ function extent(view: Viewport, row: Row, index: number): [number, number] {
   const left = Math.max(-4, (startOf(row, index) - view.startNs) / view.nsPerPixel);
   const right = Math.min(view.width + 4, (endOf(row, index) - view.startNs) / view.nsPerPixel);
   return [left, right];
+}
+
+/** A wait that is narrower than a pixel is pale, or a busy step would look like one long wait. */
+function drawWaits(
+  context: CanvasRenderingContext2D,
+  view: Viewport,
+  palette: Palette,
+  row: Row,
+  causes: WaitCause[],
+  y: number,
+): void {
+  for (let index = firstReaching(row, view.startNs); index < row.op.length; index++) {
+    const [left, right] = extent(view, row, index);
+    if (left > view.width) break;
+    const cause = causes[row.op[index] as number] as WaitCause;
+    const { fill, ink } = palette.parts[cause.part];
+    context.fillStyle = fill;
+    context.fillRect(left, y + 1, right - left, BAR_HEIGHT);
+    const [from, to] = [Math.max(0, left) + 4, Math.min(view.width, right) - 4];
+    if (to - from < 2 * MARK_WIDTH) continue;
+    const time = formatTime((row.duration_ns[index] as number) / 1000);
+    const text = [`${cause.label} · ${time}`, cause.label, cause.part_label].find(
+      (each) => context.measureText(each).width <= to - from,
+    );
+    context.fillStyle = ink;
+    if (text) context.fillText(text, from, y + ROW_HEIGHT / 2 + 0.5);
+  }
 }
 
 function drawRow(

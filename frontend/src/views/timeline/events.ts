@@ -1,5 +1,6 @@
 /** The events of a step as plugin/timeline_routes.py sends them, and where their rows lie. */
 import type { Phase } from "../../api/types";
+import type { StepPart } from "./parts";
 
 /** Columns of events that are sorted by start and do not overlap. */
 export interface Row {
@@ -17,7 +18,16 @@ export interface Lane {
   rows: Row[];
 }
 
+/** Why nothing computed, such as "Waiting for input" or the name of a callback. */
+export interface WaitCause {
+  part: StepPart;
+  part_label: string;
+  label: string;
+}
+
 export interface StepEvents {
+  /** The stretches in which nothing computes. Their `op` indexes `causes`. */
+  waits: { title: string; causes: WaitCause[]; row: Row };
   step: number;
   event_count: number;
   span_ns: number;
@@ -33,6 +43,8 @@ export interface Track {
   lane: Lane;
   row: Row;
   y: number;
+  /** Only of the row of waits. */
+  causes?: WaitCause[];
 }
 
 /** A lane, or the heading of a device's lanes. */
@@ -58,7 +70,7 @@ export interface Spot {
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 /** Accelerators come first: where there is one, it does the step's work. */
-export function stack(lanes: Lane[]): Stack {
+export function stack(lanes: Lane[], waits?: StepEvents["waits"]): Stack {
   const isHost = (lane: Lane) => Number(!lane.is_accelerator);
   const launches = (lane: Lane) => lane.rows[0]?.is_launch[0] ?? 0;
   const sorted = lanes.toSorted(
@@ -73,6 +85,12 @@ export function stack(lanes: Lane[]): Stack {
     result.bands.push({ device, lane, y: result.height, height });
     result.height += height;
   };
+  if (waits?.row.op.length) {
+    const { title, row, causes } = waits;
+    const lane = { device: "Step", is_accelerator: false, name: title, rows: [row] };
+    result.tracks.push({ lane, row, y: LANE_PADDING, causes });
+    add(lane.device, lane, ROW_HEIGHT + 2 * LANE_PADDING);
+  }
   for (const lane of sorted) {
     if (lane.device !== result.bands.at(-1)?.device) add(lane.device, null, DEVICE_HEIGHT);
     lane.rows.forEach((row, depth) => {
@@ -86,7 +104,10 @@ export function stack(lanes: Lane[]): Stack {
 export const startOf = (row: Row, index: number) => row.start_ns[index] as number;
 export const endOf = (row: Row, index: number) =>
   startOf(row, index) + (row.duration_ns[index] as number);
-export const opOf = ({ track, index }: Spot) => track.row.op[index] as number;
+/** -1 for a wait. */
+export const opOf = ({ track, index }: Spot) =>
+  track.causes ? -1 : (track.row.op[index] as number);
+export const causeOf = ({ track, index }: Spot) => track.causes?.[track.row.op[index] as number];
 
 /** The first event from `low` on that ends at `time` or later; the row's length if there is none. */
 export function firstReaching(row: Row, time: number, low = 0): number {
@@ -112,7 +133,7 @@ export function nearest(track: Track, time: number, tolerance = Infinity): Spot 
 export function findOp(tracks: Track[], op: number): Spot | null {
   let best: Spot | null = null;
   let longest = -Infinity;
-  for (const track of tracks) {
+  for (const track of tracks.filter(({ causes }) => !causes)) {
     const { row } = track;
     for (let index = row.op.indexOf(op); index >= 0; index = row.op.indexOf(op, index + 1)) {
       const length = row.is_launch[index] ? -1 : endOf(row, index) - startOf(row, index);

@@ -10,6 +10,7 @@ import { capitalize, formatTime, plural } from "../../format";
 import { opened, search, searchParams, selectedOp, step } from "../../state/app";
 import type { StepEvents } from "./events";
 import { Lanes, ZOOM_STEP } from "./Lanes";
+import { PartLabel, STEP_PARTS } from "./parts";
 import type { Plot } from "./plot";
 
 export function TimelineView() {
@@ -54,6 +55,9 @@ function Step({ events }: { events: StepEvents }) {
     >
       <Icon name="chevron" turn={degrees} />
     </button>
+  );
+  const waitParts = STEP_PARTS.flatMap(
+    (part) => events.waits.causes.find((cause) => cause.part === part) ?? [],
   );
   const name = steps[events.step]?.name ?? "";
   const isAbsent = selectedOp.value && !events.ops.name.includes(selectedOp.value);
@@ -110,6 +114,11 @@ function Step({ events }: { events: StepEvents }) {
       )}
       <div class="status-line muted">
         <PhaseLegend phases={PHASES.filter((phase) => events.ops.phase.includes(phase))} />
+        <span class="legend">
+          {waitParts.map(({ part, part_label }) => (
+            <PartLabel key={part} part={part} label={part_label} />
+          ))}
+        </span>
         {hasLaunches && <span>Pale and underlined: the host launching an accelerator's op</span>}
         <span>Drag to pan, scroll to zoom, click to select.</span>
       </div>

@@ -1,0 +1,149 @@
+"""How fast a step is and why: the verdict, the parts of the step, and the fixes."""
+
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.profile import Microseconds
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.step_parts import StepPart
+from tb_opgraph.model.wording import rough_time
+from tb_opgraph.tables.derived import layers_of, per_snapshot
+
+# Each part's label and help text.
+PARTS: Mapping[StepPart, tuple[str, str]] = {
+    "compute": ("Compute", "An op of the step runs. With an accelerator: a kernel runs on it."),
+    "communication": ("Communication", "Replicas exchange tensors, and nothing computes."),
+    "transfer": ("Transfer", "A tensor is copied between devices, and nothing computes."),
+    "input_wait": ("Waiting for input", "The step waits for its batch."),
+    "tracing": ("Tracing and compiling", "A function is traced, optimized or compiled."),
+    "framework": (
+        "Framework",
+        "The framework dispatches or launches ops, or runs some that it did not time.",
+    ),
+    "host": ("Python", "Your Python between and around the ops, callbacks, and all else."),
+}
+_IN_A_SENTENCE: Mapping[StepPart, str] = {
+    "communication": "communication",
+    "transfer": "copies between devices",
+    "input_wait": "fetching the batch",
+    "tracing": "tracing and compiling",
+    "framework": "the framework's own work",
+    "host": "Python",
+}
+
+_HEALTHY_SHARE = 2 / 3
+# A step that takes this many times the median is worth a word, since it is in every mean.
+_OUTLIER = 2.0
+# Two clocks differ by this much on a quiet machine.
+_CLOCK_NOISE = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    part: StepPart
+    label: str
+    help: str
+    # Per step, as profiled.
+    us: float
+    share: float
+
+
+@dataclass(frozen=True, slots=True)
+class Speed:
+    verdict: str
+    # What to keep in mind about the times.
+    remarks: Sequence[str]
+    # By the plain clock where there is one; else the median of the profiled steps.
+    step_us: float
+    examples_per_second: float | None
+    # The findings about speed, the largest saving first.
+    causes: Sequence[Finding]
+
+
+def parts_of(snapshot: Snapshot) -> list[Part]:
+    """Those that took any time."""
+    means = snapshot.step_parts or {}
+    whole = sum(means.values())
+    return [Part(part, *PARTS[part], us, us / whole) for part, us in means.items() if us]
+
+
+@per_snapshot
+def speed_of(snapshot: Snapshot) -> Speed | None:
+    """None without timing, and for an export that does not hold the parts of its steps."""
+    parts = snapshot.parts_by_step
+    walls = np.sum(list(parts.values()), axis=0) if parts else np.zeros(0)
+    if not parts or not walls.any():
+        return None
+    step_us = snapshot.unprofiled_step_us or float(np.median(walls)) or float(walls.mean())
+    causes = [finding for finding in snapshot.findings if finding.saves_us is not None]
+    causes.sort(key=lambda finding: -(finding.saves_us or 0))
+    verdict = _blame(causes[0]) if causes else _acquit(snapshot, parts, step_us)
+    examples = snapshot.examples_per_step
+    rate = examples * 1e6 / step_us if examples else None
+    return Speed(verdict, list(_remarks(snapshot, parts, walls)), step_us, rate, causes)
+
+
+def _blame(cause: Finding) -> str:
+    claim = cause.message.partition(". ")[0].rstrip(".")
+    return f"{claim}; a fix would save about {rough_time(cause.saves_us or 0)}."
+
+
+def _acquit(snapshot: Snapshot, parts: Mapping[StepPart, Microseconds], step_us: float) -> str:
+    codes = {finding.code for finding in snapshot.findings}
+    subject = "The profile" if "no_steps" in codes else "The step"
+    takes = f"takes {rough_time(step_us)}"
+    if "steps_without_kernels" in codes:
+        return f"{subject} {takes}, and too many of its kernels went unrecorded to say why."
+    typical = {part: statistics.median(by_step.tolist()) for part, by_step in parts.items()}
+    whole = sum(typical.values()) or 1.0
+    share = typical.pop("compute", 0.0) / whole
+    if share >= _HEALTHY_SHARE or not typical:
+        computes = f"computes for {share:.0%} of that{_where(snapshot)}"
+        return f"{subject} is healthy: it {takes} and {computes}."
+    rest = max(typical, key=typical.__getitem__)
+    return (
+        f"{subject} {takes}, and no single fix stands out: it computes for {share:.0%} of that, "
+        f"and {typical[rest] / whole:.0%} goes to {_IN_A_SENTENCE[rest]}."
+    )
+
+
+def _where(snapshot: Snapshot) -> str:
+    """The input pipeline works beside the step, and is no part of its compute."""
+    layers = layers_of(snapshot)
+    phases = {p: t.self_us or 0.0 for p, t in layers[""].phases.items() if p != "input"}
+    whole = sum(phases.values())
+    if not whole or (phase := max(phases, key=phases.__getitem__)) == "other":
+        return ""
+    name = "optimizer" if phase == "optimizer" else f"{phase} pass"
+    text = f", most in the {name} ({phases[phase] / whole:.0%})"
+    top = max(layers.values(), key=lambda layer: (layer.name and layer.own.self_us) or 0.0)
+    if top.name and top.own.self_us:
+        text += f" and in the layer {top.name} ({min(top.own.self_us / whole, 1):.0%})"
+    return text
+
+
+def _remarks(
+    snapshot: Snapshot, parts: Mapping[StepPart, Microseconds], walls: Microseconds
+) -> Iterator[str]:
+    profiled = float(np.median(walls))
+    if plain := snapshot.unprofiled_step_us:
+        clocks = f"A step takes {rough_time(plain)} without the profiler"
+        clocks += f" and {rough_time(profiled)} with it"
+        if profiled > (1 + _CLOCK_NOISE) * plain:
+            yield (
+                f"{clocks}. The {rough_time(profiled - plain)} that it adds are in the parts and "
+                "in the times of small ops, and not in the savings."
+            )
+        else:
+            yield f"{clocks}, so profiling did not distort it."
+    slowest = int(walls.argmax())
+    if len(walls) > 2 and profiled and walls[slowest] > _OUTLIER * profiled:
+        part = max(parts, key=lambda p: parts[p][slowest] - np.median(parts[p]))
+        yield (
+            f"The slowest step, {snapshot.steps[slowest].name}, took {rough_time(walls[slowest])}, "
+            f"with more time for {_IN_A_SENTENCE.get(part, part)}. It is in every mean."
+        )
