@@ -41,6 +41,10 @@ def test_a_stored_capture_gives_what_it_gave(folder):
     # Corrected: `timing` of a fusion is on its matmul, no longer on the op that it is named after.
     holders = {op["name"]: op["fused_into"] or op["name"] for op in now["ops"]}
     times = {holders[op["name"]]: op["timing"] for op in stored["ops"] if op["timing"]}
+    # Corrected: the self time of a tf.data stage no longer holds its wait for other threads.
+    for op in stored["ops"]:
+        if op["type"] == "Dataset":
+            times[op["name"]] = {field: op["timing"][field] for field in ("count", "total_us")}
     assert_holds([op["timing"] for op in now["ops"]], [times.get(op["name"]) for op in now["ops"]])
     assert_holds(now["ops"], [{field: op[field] for field in kept} for op in stored["ops"]])
     assert_holds(now["variables"], stored["variables"])
