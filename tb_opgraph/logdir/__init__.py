@@ -11,6 +11,7 @@ from tb_opgraph.logdir.catalog import Catalog, ProfileSignatures, RunPlans
 from tb_opgraph.logdir.default_run import best_of, newest_first, within
 from tb_opgraph.logdir.items import ItemReader
 from tb_opgraph.logdir.loading import Loaded, Progress, load_snapshot
+from tb_opgraph.logdir.newest import newest_unusable
 from tb_opgraph.logdir.plans import Plan
 from tb_opgraph.logdir.runs import MISSING_LOGDIR, RunFinder, roots_of_spec
 from tb_opgraph.model import limits
@@ -94,10 +95,15 @@ class Logdir:
         report("Reading the run's logs", 0.0)
         return self._open(self._catalog(), run, name, report)
 
+    def graph_file(self, run: str, name: str) -> str | None:
+        graph = _choose(run, self._catalog().plans(run), name).graph
+        return graph.path if graph else None
+
     def _open(self, catalog: Catalog, run: str, name: str | None, report: Progress) -> Snapshot:
         found = catalog.plans(run)
         plan = _choose(run, found, name)
-        plan = replace(plan, findings=(*found.findings, *plan.findings))
+        stale = newest_unusable(catalog.runs[run], found, plan) if name is None else ()
+        plan = replace(plan, findings=(*found.findings, *stale, *plan.findings))
         logs = {file.path: file for file in catalog.runs[run].logs}
         key = run, plan
         watchers = self._watchers.setdefault(key, [])

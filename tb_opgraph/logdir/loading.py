@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tb_opgraph.building import build_snapshot
 from tb_opgraph.logdir import files
@@ -70,6 +70,9 @@ def load_snapshot(
                 runtime_graphs = graph.runtime_graphs or placed
                 logged.runtime_nodes = read_runtime_nodes(_path(plan.graph), runtime_graphs)
             logged.notes = content(plan.notes).body if plan.notes else None
+            if logged.notes and plan.profile and logged.notes.profile != plan.profile.name:
+                # A later capture's profile, whose event file is lost: this clock is not its own.
+                logged.notes = replace(logged.notes, unprofiled_steps_us=())
         if plan.keras_model is not None:
             with _survivable(findings if profile else None):
                 layers = read_keras_model(_path(plan.keras_model), content(plan.keras_model).body)
