@@ -1,10 +1,8 @@
 """Which framework a recording is of. JAX and TensorFlow share the profiler and the compiler."""
 
+from tb_opgraph.frameworks.xla.jax.names import JAX_CALL, is_jax_program
 from tb_opgraph.model.kinds import Framework
 from tb_opgraph.readers.profiler.trace import Trace
-
-_JAX_CALLS = ("PjitFunction(", "JaxCompiledFunction(", "JaxPmapFunction(")
-_JAX_MODULES = ("jit_", "pjit_", "pmap_")
 
 
 def framework_of(trace: Trace) -> Framework:
@@ -12,8 +10,6 @@ def framework_of(trace: Trace) -> Framework:
     names = [event.name for event in trace.host.types]
     modules = [module for module, _ in trace.programs]
     modules += [e.stats.get("hlo_module", "") for p in trace.accelerators for e in p.types]
-    uses_jax = any(module.startswith(_JAX_MODULES) for module in modules) or any(
-        name.startswith(_JAX_CALLS) for name in names
-    )
+    uses_jax = any(map(is_jax_program, modules)) or any(map(JAX_CALL.match, names))
     is_jax = uses_jax and not any("gradient_tape/" in name for name in names)
     return "jax" if is_jax else "tensorflow"

@@ -1,10 +1,12 @@
-"""Runs of XLA programs on a host's threads. JAX returns from a call before its program has run."""
+"""Runs of XLA programs, and the calls behind them. JAX returns before its program has run."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from tb_opgraph.frameworks.xla.jax.names import JAX_CALL, function_key, program_key
 from tb_opgraph.model.arrays import Mask, Numbering, Times, is_among
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.readers.profiler.events import Marker, NamedSpans
@@ -12,6 +14,8 @@ from tb_opgraph.readers.profiler.trace import Plane
 
 # What TensorFlow gives all of its runs.
 _NO_RUN_IDS = (-1, 0)
+# The call of a function that was compiled ahead of time.
+_COMPILED_CALL = re.compile(r"^p?jit\(")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +23,7 @@ class ProgramRuns:
     # For each event of the plane, its own start or the first sign of its run.
     issued: Times
     modules: NamedSpans
-    # Whether an event outside each run, at the call, has the run's id.
+    # Whether each run is dated by its call.
     are_linked: bool
 
     def fit_in(self, markers: Sequence[Marker]) -> bool:
@@ -31,6 +35,7 @@ class ProgramRuns:
 
 
 def find_program_runs(plane: Plane, is_instruction: Mask) -> ProgramRuns | None:
+    """Of the programs that run on the host's own threads."""
     links = plane.links["run_id"]
     chosen = is_instruction[links.rows] & ~is_among(links.values, _NO_RUN_IDS)
     if not chosen.any():
@@ -40,9 +45,43 @@ def find_program_runs(plane: Plane, is_instruction: Mask) -> ProgramRuns | None:
     first = plane.first_with("run_id", ids)
     start, end = plane.start[first], np.zeros(len(ids))
     np.maximum.at(end, run, plane.start[rows] + plane.duration[rows])
+    sample = np.zeros(len(ids), np.intp)
+    sample[run] = rows
+    modules = [plane.types[index].stats.get("hlo_module", "") for index in plane.type[sample]]
+    called = call_times(plane, modules, start, end)
     issued = plane.start.copy()
-    issued[rows] = start[run]
+    issued[rows] = (start if called is None else called)[run]
     names: Numbering[str] = Numbering()
-    modules = [names(plane.types[index].stats.get("hlo_module", "")) for index in plane.type[first]]
-    spans = Spans.outermost(start, end, np.array(modules))
-    return ProgramRuns(issued, NamedSpans(spans, names.items()), not is_instruction[first].any())
+    spans = Spans.outermost(start, end, np.array(list(map(names, modules))))
+    # Some versions give the run's id to an event at the call too.
+    are_linked = called is not None or not is_instruction[first].any()
+    return ProgramRuns(issued, NamedSpans(spans, names.items()), are_linked)
+
+
+def call_times(host: Plane, modules: Sequence[str], start: Times, end: Times) -> Times | None:
+    """When JAX was asked for each run: a function's n-th call is its program's n-th run.
+
+    None if the program with the most time has runs without a call, as when the profile began while
+    some were under way. A run of any other such program goes with the run before it.
+    """
+    keys: Numbering[str] = Numbering()
+    program = np.array([keys(program_key(module)) for module in modules], np.intp)
+    matches = (JAX_CALL.fullmatch(event.name) for event in host.types)
+    by_type = [keys(function_key(_COMPILED_CALL.sub("", m[1]))) if m else -1 for m in matches]
+    function = np.array(by_type, np.intp)[host.type]
+    rows = np.flatnonzero(function >= 0)
+    # A call inside another is only being traced.
+    calls = Spans.outermost(
+        host.start[rows], host.start[rows] + host.duration[rows], function[rows]
+    )
+    order = np.argsort(start, kind="stable")
+    called = np.full(len(start), -np.inf)
+    for key in set(program.tolist()):
+        runs, asked = order[program[order] == key], calls.start[calls.item == key]
+        if len(runs) == len(asked) and (asked <= start[runs]).all():
+            called[runs] = asked
+    if not len(start) or np.isinf(called[program == np.bincount(program, end - start).argmax()][0]):
+        return None
+    before = np.empty_like(called)
+    before[order] = np.maximum.accumulate(called[order])
+    return np.where(np.isfinite(called), called, np.where(np.isfinite(before), before, start))

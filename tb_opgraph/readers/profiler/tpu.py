@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Numbering, distinct_rows
+from tb_opgraph.frameworks.xla.jax.names import is_jax_program
+from tb_opgraph.model.arrays import Integers, Numbering, Times, distinct_rows
 from tb_opgraph.model.profile import Label, Lane
 from tb_opgraph.model.spans import Spans, self_times
 from tb_opgraph.readers.profiler.events import Events, Marker
 from tb_opgraph.readers.profiler.hlo import split_program_title
 from tb_opgraph.readers.profiler.labels import instruction_label
+from tb_opgraph.readers.profiler.program_runs import call_times
 from tb_opgraph.readers.profiler.trace import (
     TPU_MODULES,
     TPU_OPS,
@@ -76,17 +78,37 @@ def _read_core(plane: Plane, trace: Trace, device: str) -> Events:
 
 
 def _issue_with_host(core: Events, plane: Plane, trace: Trace) -> bool:
-    """Date each program run by the host event that enqueued it; False if there is none."""
+    """Date each program run by when the host asked for it; False if that is not known."""
+    runs = _spans(plane, TPU_MODULES)
+    modules = [split_program_title(plane.types[index].name)[0] for index in plane.type[runs.item]]
+    asked: Times | None
+    if not any(map(is_jax_program, modules)):
+        asked = _enqueued(plane, trace.host)[runs.item]
+    # JAX can enqueue a run long after its call, and then numbers the runs of each core apart.
+    elif any("step_num" in event.stats for event in trace.host.types):
+        asked = call_times(trace.host, modules, runs.start, runs.end)
+    else:
+        return False
+    if asked is None:
+        return False
+    issued = np.append(asked, np.nan)[runs.index_at(core.start)]
+    core.issued = np.where(np.isnan(issued), core.issued, issued)
+    return not np.isnan(issued).all()
+
+
+def _enqueued(plane: Plane, host: Plane) -> Times:
+    """For each event of a core, the start of the host's event with its run id, or NaN."""
     runs = plane.links["run_id"]
-    enqueued = np.full(len(plane.type) + 1, -1)
-    enqueued[runs.rows] = trace.host.first_with("run_id", runs.values)
-    source = enqueued[_spans(plane, TPU_MODULES).item_at(core.start)]
-    core.issued[source >= 0] = trace.host.start[source[source >= 0]]
-    return bool((source >= 0).any())
+    source = np.full(len(plane.type), -1)
+    source[runs.rows] = host.first_with("run_id", runs.values)
+    return np.take(np.append(host.start, np.nan), source)
 
 
 def _issue_with_own_steps(cores: Sequence[Events], planes: Sequence[Plane]) -> list[Marker]:
-    """Cores start a step at slightly different times: date its events by the earliest."""
+    """Cores start a step at different times, and it begins with the earliest.
+
+    Cores that exchange nothing can drift whole steps apart. A step then begins with the latest.
+    """
     line = TPU_STEPS if all(len(_line(plane, TPU_STEPS)) for plane in planes) else TPU_MODULES
     keys: Numbering[tuple[str, int]] = Numbering()
     spans = []
@@ -100,9 +122,13 @@ def _issue_with_own_steps(cores: Sequence[Events], planes: Sequence[Plane]) -> l
             seen[name] += 1
         spans.append(Spans(found.start, found.end, np.array(numbers, np.int32)))
     first, last = np.full(len(keys.items()), np.inf), np.full(len(keys.items()), -np.inf)
+    latest = last.copy()
     for each in spans:
         np.minimum.at(first, each.item, each.start)
+        np.maximum.at(latest, each.item, each.start)
         np.maximum.at(last, each.item, each.end)
+    if any((each.end <= latest[each.item]).any() for each in spans):
+        first = latest
     for core, each in zip(cores, spans, strict=True):
         step = each.item_at(core.start)
         core.issued[step >= 0] = first[step[step >= 0]]

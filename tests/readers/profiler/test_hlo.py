@@ -1,4 +1,5 @@
-from tb_opgraph.readers.profiler.hlo import Programs, framework_op
+from tb_opgraph.frameworks.xla.jax.names import framework_op
+from tb_opgraph.readers.profiler.hlo import Programs
 from tests.support.profiles import hlo_module
 
 
@@ -28,7 +29,7 @@ def test_a_rewritten_convolution_gets_the_name_on_the_transpose_of_its_result():
 
 def test_a_nameless_convolution_is_not_given_to_the_optimizer_that_uses_it():
     found = owners(("square", "multiply", "adam/Square:Square"))
-    assert found == {"layout": None, "conv": None, "result": "adam/Add"}
+    assert found == {"layout": "layout", "conv": "conv", "result": "adam/Add"}
 
 
 def test_jax_names():

@@ -1,0 +1,73 @@
+"""What a program's arguments are for. To the compiler, a weight is an array like any other."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+from tb_opgraph.frameworks.xla.graph import Node, ProgramGraph
+from tb_opgraph.model.phase import Phase
+
+Phases = Mapping[Node, Phase]
+
+
+def trained_weights(graph: ProgramGraph, phases: Phases) -> list[Node]:
+    """The model reads a weight, and the optimizer makes an array of its size from it.
+
+    A program without an optimizer returns a gradient of its shape instead.
+    """
+    read = [
+        node
+        for node in graph.nodes
+        if node.is_argument and is_float(node) and is_read_by_model(node, phases)
+    ]
+    if any(phases.get(node) == "optimizer" for node in graph.nodes):
+        return [node for node in read if updates_of(node, phases)]
+    gradients = Counter(
+        output.shape
+        for output, makers in graph.results()
+        if any(phases.get(maker) == "backward" for maker in makers)
+    )
+    weights = []
+    for node in sorted(read, key=lambda node: node.instruction.index):
+        gradients[node.output.shape] -= 1
+        if gradients[node.output.shape] >= 0:
+            weights.append(node)
+    return weights
+
+
+def updates_of(weight: Node, phases: Phases) -> list[Node]:
+    size = element_count(weight)
+    return [u for u in weight.users if phases.get(u) == "optimizer" and element_count(u) == size]
+
+
+def is_read_by_model(argument: Node, phases: Phases) -> bool:
+    return any(phases.get(user) in ("forward", "backward") for user in argument.users)
+
+
+def is_optimizer_state(argument: Node, phases: Phases) -> bool:
+    return {phases.get(user) for user in argument.users} == {"optimizer"}
+
+
+def served_weights(graph: ProgramGraph, phases: Phases, weights: list[Node]) -> dict[Node, Node]:
+    """For the optimizer's ops and state, the one weight that they go into.
+
+    A moment goes into its own weight alone; a step count and a global norm go into all.
+    """
+    served: dict[Node, Node | None] = {
+        update: weight for weight in weights for update in updates_of(weight, phases)
+    }
+    for node in reversed(graph.nodes):
+        is_state = node.is_argument and is_optimizer_state(node, phases)
+        onward = {served[user] for user in node.users if user in served}
+        if onward and node not in served and (is_state or phases.get(node) == "optimizer"):
+            served[node] = onward.pop() if len(onward) == 1 else None
+    return {node: weight for node, weight in served.items() if weight is not None}
+
+
+def is_float(node: Node) -> bool:
+    return "float" in (node.output.dtype or "") or "complex" in (node.output.dtype or "")
+
+
+def element_count(node: Node) -> int | None:
+    shape = node.output.shape
+    return None if shape is None else math.prod(size or 0 for size in shape)

@@ -1,0 +1,20 @@
+"""What a compiled program says of an op: its outputs and its cost."""
+
+from tb_opgraph.frameworks.xla.graph import Node
+from tb_opgraph.frameworks.xla.runs import RanProgram
+from tb_opgraph.model.graph import PlainDetails
+from tb_opgraph.model.memory import size_in_bytes
+from tb_opgraph.model.snapshot import Op
+
+
+def describe(op: Op, node: Node, ran: RanProgram) -> None:
+    instruction = node.instruction
+    attrs = {
+        "opcode": instruction.opcode,
+        "custom_call_target": instruction.target,
+        "known_trip_count": instruction.turns,
+    }
+    op.details = PlainDetails({k: v for k, v in attrs.items() if v}, instruction.outputs)
+    sizes = [size_in_bytes(each.dtype, each.shape) for each in instruction.outputs]
+    op.output_bytes = None if None in sizes else sum(filter(None, sizes))
+    op.flops, op.step_flops = instruction.flops, ran.step_flops(node)

@@ -1,0 +1,140 @@
+"""What the user should know about a JAX step. A new finding is one function, listed at the end."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tb_opgraph.frameworks.xla.jax.phases import is_op_by_op
+from tb_opgraph.frameworks.xla.runs import RanProgram
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.wording import counted, listed
+
+_CAPTURE = """Log the training step with one of these lines:
+    for batch in tb_opgraph.record(batches, "logs/loop"): ...
+    model.fit(x, y, callbacks=[tb_opgraph.Callback("logs/fit")])"""
+_PASSES = ("forward", "backward", "optimizer")
+# A library's call with less of the time cannot hide many FLOPs.
+_NOTABLE_SHARE = 0.05
+
+
+@dataclass(slots=True)
+class StepFacts:
+    snapshot: Snapshot
+    programs: Sequence[RanProgram]
+    is_captured: bool
+
+
+def _no_graph(facts: StepFacts) -> Iterator[Finding]:
+    if facts.snapshot.ops and not facts.programs:
+        yield Finding(
+            "no_graph",
+            "This profile holds no compiled program. Phases and layers come from op names alone, "
+            "which is the weaker evidence, and there are no edges, shapes or variables.",
+            "Open the .xplane.pb file that JAX writes beside its trace.json.gz.",
+            "info",
+        )
+
+
+def _no_timing(facts: StepFacts) -> Iterator[Finding]:
+    if facts.programs and not facts.snapshot.steps:
+        fix = "Run more steps than `skip`, with `steps` above 0." if facts.is_captured else _CAPTURE
+        yield Finding("no_timing", "No step was timed, so the ops have no times.", fix, "info")
+
+
+def _no_backward(facts: StepFacts) -> Iterator[Finding]:
+    if not facts.programs or any(op.phase == "backward" for op in facts.snapshot.ops):
+        return
+    if is_op_by_op([each.graph for each in facts.programs]):
+        yield Finding(
+            "no_phases",
+            f"The step runs op by op, as {counted(len(facts.programs), 'small program')}. JAX "
+            "shares those between all their callers, so they have no phase and no layer."
+            + ("" if facts.is_captured else " Without markers, the steps are a guess."),
+            "Compile the whole step:\n    train_step = jax.jit(train_step)\n"
+            "In Keras, compile the model without run_eagerly.",
+        )
+    else:
+        yield Finding(
+            "no_backward_pass",
+            "No compiled program takes a gradient: this is an inference step, or `jax.grad` is "
+            "called outside `jax.jit`.",
+            "For a training step, compile the gradient too:\n"
+            "    gradients = jax.jit(jax.grad(loss))",
+            "info",
+        )
+
+
+def _no_scopes(facts: StepFacts) -> Iterator[Finding]:
+    products = [op for op in facts.snapshot.ops if op.kind == "matmul" and op.phase == "forward"]
+    if len(products) > 1 and not any(op.layer for op in products):
+        yield Finding(
+            "no_layers",
+            "The model opens no scopes, so its ops are in no layer.",
+            'Name its parts:\n    with jax.named_scope("encoder"):\n        x = encoder(params, x)',
+            "info",
+        )
+
+
+def _no_gradient(facts: StepFacts) -> Iterator[Finding]:
+    variables = [v for v in facts.snapshot.variables if v.status == "no_gradient"]
+    if variables:
+        yield Finding(
+            "no_gradient",
+            f"No gradient updates {listed([variable.name for variable in variables])}.",
+            "If it should train, call its layer in the forward pass, and look for a stop_gradient "
+            "or a cast to integers between it and the loss.",
+            ops=tuple(variable.op for variable in variables if variable.op),
+        )
+
+
+def _mixed_fusions(facts: StepFacts) -> Iterator[Finding]:
+    ops = facts.snapshot.ops_by_name
+    mixed = {
+        op.fused_into: None
+        for op in facts.snapshot.ops
+        if op.fused_into and op.phase in _PASSES and op.phase != ops[op.fused_into].phase
+    }
+    if mixed:
+        yield Finding(
+            "mixed_fusion",
+            f"XLA fused ops of different phases into {counted(len(mixed), 'op')}, each of which "
+            f"has its fusion's whole time: {listed(list(mixed))}.",
+            "For an exact split by phase, keep XLA from fusing across a value:\n"
+            "    gradients = jax.lax.optimization_barrier(gradients)",
+            "info",
+            tuple(mixed),
+        )
+
+
+def _uncounted_flops(facts: StepFacts) -> Iterator[Finding]:
+    def time(op: Op) -> float:
+        return op.timing.self_us if op.timing else 0.0
+
+    ops = facts.snapshot.ops
+    total = sum(map(time, ops))
+    calls = [op for op in ops if op.kind == "compute" and op.details.attr("custom_call_target")]
+    if total and (share := sum(map(time, calls)) / total) >= _NOTABLE_SHARE:
+        names = [op.name for op in sorted(calls, key=time, reverse=True)]
+        yield Finding(
+            "uncounted_flops",
+            f"{share:.0%} of the op time is in calls of a library whose FLOPs the program does not "
+            f"state: {listed(names)}. The FLOPs of their layers and phases leave them out.",
+            "Their times are right. Compare these layers by time.",
+            "info",
+            tuple(names),
+        )
+
+
+_RULES: Sequence[Callable[[StepFacts], Iterator[Finding]]] = (
+    _no_gradient,
+    _no_graph,
+    _no_timing,
+    _no_backward,
+    _no_scopes,
+    _mixed_fusions,
+    _uncounted_flops,
+)
+
+
+def find_findings(facts: StepFacts) -> list[Finding]:
+    return [finding for rule in _RULES for finding in rule(facts)]

@@ -1,0 +1,82 @@
+"""The layer of each op: by its scopes, or where there are none, by the weights it reads."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from tb_opgraph.frameworks.xla.arguments import Phases
+from tb_opgraph.frameworks.xla.graph import Node
+from tb_opgraph.frameworks.xla.jax.names import argument_path, scope_of
+from tb_opgraph.frameworks.xla.pairs import is_heavy, origins
+from tb_opgraph.model.capture import LayerNote
+from tb_opgraph.model.layer_paths import enclosing_layers
+
+
+def assign_layers(
+    nodes: Sequence[Node],
+    phases: Phases,
+    pairs: Mapping[Node, Node],
+    weights: Sequence[Node],
+    known: Sequence[LayerNote],
+) -> dict[Node, str]:
+    """Of the forward and backward ops. `known` are the layers of a model that a capture saw."""
+    in_model = [node for node in nodes if phases.get(node) in ("forward", "backward")]
+    paths = _paths_by_ending(known)
+
+    @cache
+    def real_path(scope: str) -> str:
+        """Keras opens no scope for the model that is trained: "dense" is "net/dense"."""
+        outer = next((each for each in enclosing_layers(scope) if each in paths), None)
+        return scope if outer is None else paths[outer] + scope[len(outer) :]
+
+    layers = {node: real_path(scope) for node in in_model if (scope := scope_of(node.name))}
+    if not any(map(is_heavy, layers)):
+        by_weight = {w: layer for w in weights if (layer := _layer_of_weight(w.name))}
+        for node in in_model:
+            if node not in layers and (layer := _inherited(node, pairs, by_weight, layers)):
+                layers[node] = layer
+    return layers
+
+
+def _paths_by_ending(known: Sequence[LayerNote]) -> dict[str, str]:
+    """Each layer by its path without the model's name, and by each shorter ending that is unique.
+
+    A `train_step` of the user's can call the parts of a model, which then open no scope either.
+    """
+    paths: dict[str, set[str]] = {}
+    for layer in known:
+        parts = layer.path.split("/")
+        for first in range(len(parts)):
+            paths.setdefault("/".join(parts[first:]), set()).add(layer.path)
+    unique = {ending: found.pop() for ending, found in paths.items() if len(found) == 1}
+    return unique | {
+        layer.path.partition("/")[2]: layer.path for layer in known if "/" in layer.path
+    }
+
+
+def _layer_of_weight(name: str) -> str | None:
+    """`params['encoder']['w']` is in "encoder", and `params[0][1]` in "params/0"."""
+    root, *keys = argument_path(name)
+    keys = keys[:-1] or keys
+    return "/".join([root, *keys] if keys[0].isdecimal() else keys) if keys else None
+
+
+def _inherited(
+    node: Node,
+    pairs: Mapping[Node, Node],
+    by_weight: Mapping[Node, str],
+    layers: Mapping[Node, str],
+) -> str | None:
+    """In `x = tanh(x @ w + b)`, the tanh goes with the weights on its line."""
+    sources = origins(node)
+    if weight := next((source for source in sources if source in by_weight), None):
+        return by_weight[weight]
+    if node in pairs:
+        return layers.get(pairs[node])
+    # A gradient reads its own layer's forward op, and the paired gradient of the next layer.
+    beside = [each for each in sources if each in layers and _is_same_line(each, node)]
+    return layers[min(beside, key=lambda each: each in pairs)] if beside else None
+
+
+def _is_same_line(first: Node, second: Node) -> bool:
+    a, b = first.instruction.frame, second.instruction.frame
+    return a is not None and b is not None and (a.file, a.line) == (b.file, b.line)

@@ -1,0 +1,86 @@
+"""What the name of a JAX op says, as in "jit(step)/transpose(jvp(Net))/dense/dot_general"."""
+
+import re
+from functools import lru_cache
+
+from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.program import NamedOp
+
+# The profiler's event for the call of a compiled function.
+JAX_CALL = re.compile(r"(?:PjitFunction|JaxCompiledFunction|JaxPmapFunction)\((.*)\)")
+_PROGRAM_PREFIXES = ("jit_", "pjit_", "pmap_")
+_COMPILED = r"(?:p?jit|pmap|xla_computation)"
+_WRAPPER = re.compile(rf"(?:^|(?<=/)){_COMPILED}\([^/]*\)/")
+# Older versions add a primitive's parameters: "dot_general[dimension_numbers=...]".
+_PARAMETERS = re.compile(r"\[\s*\w+=.*", re.DOTALL)
+_TRANSFORM = r"(?:transpose|jvp|vmap|checkpoint|remat\w*|custom_\w+|shard_map)"
+_INNERMOST_CALL = re.compile(rf"\b(?:{_COMPILED}\([^()]*\)|{_TRANSFORM}\(([^()]*)\))")
+# Scopes that JAX opens itself. An einsum's is its equation.
+_NO_LAYER = re.compile(
+    r"(?<=/)(?:while/(?:body|cond)|cond/branch_\d+_fun|(?:closed|core)_call|checkpoint|shard_map"
+    r"|remat(?:ted_computation|\d*)|custom_(?:jvp|vjp)_call\w*|[^/]*->[^/]*)(?=/)"
+)
+_SECOND_PASS = re.compile(r"/(?=(?:\w+\()*jvp\()")
+# A transform takes one level of parentheses, and second derivatives under a vmap take five.
+_MAX_TRANSFORMS = 16
+_KEY = re.compile(r"""\[\\?['"]?(.*?)\\?['"]?\]|\.(\w+)""")
+
+
+def is_jax_program(name: str) -> bool:
+    return name.startswith(_PROGRAM_PREFIXES)
+
+
+def function_key(name: str) -> str:
+    """Equal to the key of the program that it compiles to: "<lambda>" becomes "jit__lambda"."""
+    return re.sub(r"[\W_]", "", name)
+
+
+def program_key(name: str) -> str:
+    return function_key(name.partition("_")[2])
+
+
+def framework_op(name: str, op_type: str = "") -> NamedOp:
+    """A JAX op goes without its "jit(f)/", and its type is the last part."""
+    if not _WRAPPER.match(name):
+        return NamedOp(name, op_type)
+    path, slash, primitive = _PARAMETERS.sub("", _WRAPPER.sub("", name)).rpartition("/")
+    return NamedOp(path + slash + primitive, primitive)
+
+
+def is_backward_name(name: str) -> bool:
+    return "transpose(" in name
+
+
+def phase_of(name: str) -> Phase | None:
+    """None for an op outside the function that is differentiated."""
+    if is_backward_name(name):
+        return "backward"
+    return "forward" if "jvp(" in name else None
+
+
+def scope_of(name: str) -> str | None:
+    """The scopes that the user or a layer opened around an op: "Net/dense"."""
+    return _scope(name.rpartition("/")[0]) or None
+
+
+@lru_cache(maxsize=4096)
+def _scope(path: str) -> str:
+    scope = ""
+    for piece in map(_without_transforms, _SECOND_PASS.split(path)):
+        # A recomputation names its scopes twice: "transpose(jvp(a))/jvp(a)/checkpoint/b".
+        scope = piece if f"{piece}/".startswith(f"{scope}/") else f"{scope}/{piece}".strip("/")
+    return scope
+
+
+def _without_transforms(path: str) -> str:
+    for _ in range(_MAX_TRANSFORMS):
+        path, count = _INNERMOST_CALL.subn(r"\1", path)
+        if not count:
+            break
+    return "/".join(filter(None, _NO_LAYER.sub("", f"/{path}/").split("/")))
+
+
+def argument_path(name: str) -> list[str]:
+    """["state", "params", "dense", "0"] for "state.params['dense'][0]"."""
+    root = re.split(r"[.\[]", name, maxsplit=1)[0]
+    return [root, *(key or attribute for key, attribute in _KEY.findall(name))]

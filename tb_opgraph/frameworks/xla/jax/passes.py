@@ -1,0 +1,136 @@
+"""Runs the analyses in order, and makes one snapshot of a profile of JAX."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from tb_opgraph.analysis.memory import defer_memory
+from tb_opgraph.analysis.timing import apply_timing
+from tb_opgraph.frameworks.xla.jax.findings import StepFacts, find_findings
+from tb_opgraph.frameworks.xla.jax.names import is_backward_name, scope_of
+from tb_opgraph.frameworks.xla.jax.phases import assign_phases, is_training, phase_by_name
+from tb_opgraph.frameworks.xla.jax.program_ops import ProgramOps, explain_program
+from tb_opgraph.frameworks.xla.jax.variables import unused_variables
+from tb_opgraph.frameworks.xla.memory import planned_lifetimes
+from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION, kind_of
+from tb_opgraph.frameworks.xla.runs import programs_that_ran
+from tb_opgraph.model.capture import CaptureNotes
+from tb_opgraph.model.device_names import is_accelerator
+from tb_opgraph.model.memory import Lifetimes
+from tb_opgraph.model.profile import Label, Profile
+from tb_opgraph.model.snapshot import Op, Snapshot
+
+
+def explain_jax_step(run: str, name: str, profile: Profile, notes: CaptureNotes) -> Snapshot:
+    ran = sorted(programs_that_ran(profile), key=lambda each: not is_training(each.graph))
+    phases = assign_phases([each.graph for each in ran])
+    names = _Names()
+    programs = []
+    for each in ran:
+        unique = partial(names.unique, "" if each is ran[0] else f"{each.graph.program.name}/")
+        is_step = each is ran[0] or is_training(each.graph)
+        programs.append(explain_program(each, phases, notes, unique, is_step=is_step))
+    ops = [op for program in programs for op in program.ops.values()]
+    variables = list({v.name: v for p in programs[::-1] for v in p.variables.values()}.values())
+    variables += unused_variables(notes.variables, variables)
+    snapshot = Snapshot(run, name, ops, variables, framework="jax")
+    if profile.steps:
+        _add_timing(snapshot, profile, programs, names)
+    snapshot.examples_per_step = notes.examples_per_step or _examples(programs)
+    facts = StepFacts(snapshot, ran, is_captured=notes.framework == "jax")
+    snapshot.findings = [*find_findings(facts), *profile.findings]
+    snapshot.deferred_memory = defer_memory(snapshot, partial(_lifetimes, programs, profile))
+    return snapshot
+
+
+class _Names:
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def unique(self, prefix: str, name: str) -> str:
+        unique = name = prefix + name
+        while self._uses[unique]:
+            unique = f"{name}_{self._uses[name]}"
+            self._uses[name] += 1
+        self._uses[unique] += 1
+        return unique
+
+
+def _add_timing(
+    snapshot: Snapshot, profile: Profile, programs: Sequence[ProgramOps], names: _Names
+) -> None:
+    owners: dict[int, Op] = {}
+    fusions: list[tuple[Op, Op]] = []
+    for program in programs:
+        graph, op_of = program.ran.graph, program.ops
+        owners |= {index: op_of[graph.owners[each]] for index, each in program.ran.timed.items()}
+        fusions += [(op_of[n], op_of[graph.owners[n.timed_in]]) for n in graph.nodes if n.timed_in]
+    trains = any(is_backward_name(label.name) for label in profile.labels)
+    named: dict[tuple[str, str | None], Op] = {}
+
+    def named_op(label: Label) -> Op:
+        if (key := (label.name, label.function)) not in named:
+            named[key] = _op_by_name(label, names.unique("", label.name), trains)
+        return named[key]
+
+    for index, label in enumerate(profile.labels):
+        if index not in owners:
+            owners[index] = named_op(label)
+    ops = [*snapshot.ops, *named.values()]
+    rows = {op: row for row, op in enumerate(ops)}
+    op_of_label = np.array([rows[owners[index]] for index in range(len(owners))], np.int32)
+    measured = apply_timing(profile, ops, op_of_label)
+    _share_flops(ops, measured.replicas)
+    snapshot.ops = [*ops, *measured.replicas]
+    for op in snapshot.ops:
+        op.fate = "ran" if op.timing else None
+    for member, owner in fusions:
+        if member.timing is None:
+            member.fate, member.fused_into, member.device = "fused", owner.name, owner.device
+    snapshot.steps, snapshot.timeline = profile.steps, measured.timeline
+    snapshot.devices, snapshot.transfers = measured.devices, measured.transfers
+
+
+def _op_by_name(label: Label, name: str, trains: bool) -> Op:
+    """A copy, a stage of tf.data, or an instruction whose program the profile lacks."""
+    op = Op(name, label.type, kind_of(label.type), origin="profile", evidence="name")
+    feeds_accelerator = label.route and not is_accelerator(label.route[0] or "")
+    if label.in_dataset or op.kind == "data_source" or feeds_accelerator:
+        op.phase = "input"
+    elif label.kernel and op.kind != "copy" and label.type not in ("", UNNAMED_INSTRUCTION):
+        op.phase = phase_by_name(label.name, trains)
+        op.layer = scope_of(label.name) if op.phase in ("forward", "backward") else None
+    return op
+
+
+def _share_flops(ops: Sequence[Op], replicas: Sequence[Op]) -> None:
+    """An op's FLOPs were counted on all devices, and it now has a row for each."""
+    copies = Counter(id(op.details) for op in replicas)
+    for op in (*ops, *replicas):
+        if op.step_flops:
+            op.step_flops //= 1 + copies[id(op.details)]
+
+
+def _examples(programs: Sequence[ProgramOps]) -> int | None:
+    """The first size of the batch's arrays, where they agree and nothing multiplies it."""
+    if not programs:
+        return None
+    ran, ops = programs[0].ran, programs[0].ops
+    # A loop over several batches, or several devices or runs that each take a part.
+    is_split = ran.runs != max(ran.step_count, 1) or any(
+        op.parent and op.phase == "optimizer" for op in ops.values()
+    )
+    sizes = {
+        node.output.shape[0]
+        for node, op in ops.items()
+        # A random key is two of these.
+        if op.phase == "input" and node.output.shape and node.output.dtype != "uint32"
+    }
+    return sizes.pop() if len(sizes) == 1 and programs[0].variables and not is_split else None
+
+
+def _lifetimes(programs: Sequence[ProgramOps], profile: Profile) -> list[Lifetimes]:
+    planned = [planned_lifetimes(p.ran, p.ops, p.tensor_of) for p in programs[:1]]
+    return [*(each for found in planned for each in found), *profile.allocations()]

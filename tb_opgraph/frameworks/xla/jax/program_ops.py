@@ -1,0 +1,96 @@
+"""The ops and variables of one compiled program."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tb_opgraph.frameworks.xla.arguments import (
+    Phases,
+    is_optimizer_state,
+    is_read_by_model,
+    served_weights,
+    trained_weights,
+)
+from tb_opgraph.frameworks.xla.details import describe
+from tb_opgraph.frameworks.xla.graph import Node
+from tb_opgraph.frameworks.xla.jax.layers import assign_layers
+from tb_opgraph.frameworks.xla.jax.names import argument_path
+from tb_opgraph.frameworks.xla.jax.pairs import find_forward_ops
+from tb_opgraph.frameworks.xla.jax.sources import source_of
+from tb_opgraph.frameworks.xla.jax.variables import find_variables, noted_arguments
+from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION, kind_of
+from tb_opgraph.frameworks.xla.runs import RanProgram
+from tb_opgraph.model.capture import CaptureNotes
+from tb_opgraph.model.memory import Holder, Tensor
+from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.snapshot import Op, Variable
+
+_UNNAMED_TYPES = {"parameter": "parameter", "while": "while", "conditional": "cond"}
+
+
+@dataclass(slots=True)
+class ProgramOps:
+    ran: RanProgram
+    ops: dict[Node, Op]
+    variables: dict[Node, Variable]
+
+    def tensor_of(self, argument: Node) -> Tensor:
+        output, op, variable = argument.output, self.ops[argument], self.variables.get(argument)
+        holder: Holder = "optimizer" if op.phase == "optimizer" else "other"
+        if variable is not None and variable.parameters is not None:
+            holder = "weights"
+        return Tensor(op.name, output.dtype, output.shape, holder, op.layer, op.phase == "input")
+
+
+def explain_program(
+    ran: RanProgram,
+    phases: Phases,
+    notes: CaptureNotes,
+    unique: Callable[[str], str],
+    *,
+    is_step: bool,
+) -> ProgramOps:
+    """`unique` makes an op's name: JAX gives one name to all the ops of a type in a scope.
+
+    A helper program has no ops for its arguments, which are the results of other programs.
+    """
+    graph = ran.graph
+    nodes = [node for node in graph.nodes if is_step or not node.is_argument]
+    weights = trained_weights(graph, phases)
+    pairs = find_forward_ops(nodes, phases)
+    layers = assign_layers(nodes, phases, pairs, weights, notes.layers)
+    noted = noted_arguments(graph, notes.variables)
+    variables = find_variables(graph, phases, weights, layers, noted) if is_step else {}
+    served = served_weights(graph, phases, weights)
+    ops: dict[Node, Op] = {}
+    for node in nodes:
+        instruction, variable = node.instruction, variables.get(node)
+        op_type = _UNNAMED_TYPES.get(instruction.opcode) or (
+            instruction.op.type if instruction.op else UNNAMED_INSTRUCTION
+        )
+        name = "/".join(argument_path(node.name)) if node.is_argument else node.name
+        op = ops[node] = Op(unique(variable.name if variable else name), op_type, kind_of(op_type))
+        op.phase = phases.get(node) or _phase_of_argument(node, phases, variable)
+        op.parent = ops[node.holder].name if node.holder else None
+        op.inputs = [
+            f"{ops[source].name}:{output}" for source, output in node.inputs if source in ops
+        ]
+        op.source = source_of(instruction.frame, graph.program.name)
+        describe(op, node, ran)
+        # An optimizer's op or state goes with the weight that it serves, and a lookup its table.
+        table = node.inputs[0].node if op.kind == "lookup" and node.inputs else node
+        owner = variables.get(served.get(node, table))
+        op.variable = owner.name if owner else None
+        op.layer = layers.get(node) or (owner.layer if owner else None)
+        if variable is not None:
+            variable.op, variable.layer = op.name, op.layer
+    for node, forward in pairs.items():
+        ops[node].forward_op = ops[forward].name
+    return ProgramOps(ran, ops, variables)
+
+
+def _phase_of_argument(node: Node, phases: Phases, variable: Variable | None) -> Phase:
+    if is_optimizer_state(node, phases):
+        return "optimizer"
+    if variable is None:
+        return "input"
+    return "forward" if is_read_by_model(node, phases) else "other"

@@ -1,0 +1,82 @@
+"""The forward matmul or convolution that each backward one differentiates."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+
+from tb_opgraph.frameworks.xla.graph import Node
+from tb_opgraph.frameworks.xla.op_types import REARRANGING
+from tb_opgraph.model.phase import Phase
+
+
+def is_heavy(node: Node) -> bool:
+    """A product, or a library's call, such as that of a fused attention."""
+    instruction = node.instruction
+    return instruction.flops is not None or bool(instruction.target)
+
+
+def origins(node: Node) -> list[Node]:
+    """Its inputs, before they were transposed, reshaped or cast."""
+    found = []
+    for source in node.sources:
+        while source.instruction.opcode in REARRANGING and len(source.inputs) == 1:
+            source = source.inputs[0].node
+        found.append(source)
+    return list(dict.fromkeys(found))
+
+
+def pair_products(
+    nodes: Sequence[Node], phases: Mapping[Node, Phase], scope_of: Callable[[Node], Hashable]
+) -> dict[Node, Node]:
+    """For `y = x @ w`, both `dx = dy @ w.T` and `dw = x.T @ dy` share an operand with it.
+
+    Where several forward ops do, as for the query, key and value of one `x`, the line of code
+    decides, and else the gradient beside it, which has the same `dy`. A loop hands `x` over in a
+    stack, so there `dw` has only these two.
+    """
+    heavy = [node for node in nodes if is_heavy(node)]
+    forward = [node for node in heavy if phases.get(node) == "forward"]
+    backward = [node for node in heavy if phases.get(node) == "backward"]
+    by_operand = grouped((source, node) for node in forward for source in origins(node))
+    by_line = grouped(((scope_of(node), node.instruction.frame), node) for node in forward)
+    siblings = grouped((source, node) for node in backward for source in origins(node))
+    pairs: dict[Node, Node] = {}
+    doubtful: dict[Node, list[Node]] = {}
+    for node in backward:
+        scope, frame = scope_of(node), node.instruction.frame
+        sharing = (each for source in origins(node) for each in by_operand.get(source, ()))
+        found = [each for each in dict.fromkeys(sharing) if scope_of(each) == scope]
+        found = _as_large(node, found) or _as_large(node, by_line.get((scope, frame), []))
+        # A library's gradient takes what its forward call saved.
+        saved = [each for each in found if each.instruction.target and each in node.sources]
+        found = saved or [each for each in found if _may_share_line(each, node)]
+        if len(found) == 1:
+            pairs[node] = found[0]
+        else:
+            doubtful[node] = found
+    for node, found in doubtful.items():
+        gradients = (source for source in origins(node) if phases.get(source) == "backward")
+        beside = {pairs.get(each) for source in gradients for each in siblings[source]}
+        if len(agreed := [each for each in found if each in beside]) == 1:
+            pairs[node] = agreed[0]
+    return pairs
+
+
+def _may_share_line(first: Node, second: Node) -> bool:
+    frames = first.instruction.frame, second.instruction.frame
+    return None in frames or frames[0] is frames[1]
+
+
+def _as_large(node: Node, candidates: list[Node]) -> list[Node]:
+    """A gradient has its forward op's FLOPs. A convolution's can differ at the edges."""
+    flops = node.instruction.flops
+    equal = [each for each in candidates if each.instruction.flops == flops]
+    rank = len(node.output.shape or ())
+    is_convolution = "conv" in node.instruction.opcode + node.instruction.target
+    alike = [each for each in candidates if is_convolution and len(each.output.shape or ()) == rank]
+    return equal or alike
+
+
+def grouped(entries: Iterable[tuple[Hashable, Node]]) -> dict[Hashable, list[Node]]:
+    groups: dict[Hashable, list[Node]] = {}
+    for key, node in entries:
+        groups.setdefault(key, []).append(node)
+    return groups

@@ -1,0 +1,88 @@
+"""A program as a compiler left it: instructions with their shapes, and the plan of its memory."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tb_opgraph.model.graph import Output
+
+
+class NamedOp(NamedTuple):
+    """An op of the framework that the program was compiled from."""
+
+    name: str
+    type: str
+
+
+@dataclass(eq=False, frozen=True, slots=True)
+class StackFrame:
+    """One place in the Python code, reached through one chain of calls."""
+
+    file: str
+    line: int
+    function: str | None = None
+    caller: "StackFrame | None" = None
+
+    def outwards(self) -> Iterator["StackFrame"]:
+        frame: StackFrame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.caller
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Instruction:
+    name: str
+    opcode: str
+    # What it works for. For a parameter of the program: the argument's name.
+    op: NamedOp | None = None
+    # One for each element of a tuple.
+    outputs: Sequence[Output] = ()
+    operands: list["Instruction"] = field(default_factory=list)
+    # Where a fusion or a call uses it: the instructions inside that do.
+    users: list["Instruction"] = field(default_factory=list)
+    # What a fusion, call, loop or branch runs. A loop's body comes before its condition.
+    bodies: list["Computation"] = field(default_factory=list)
+    caller: "Instruction | None" = None
+    # Which parameter it is, or which element of a tuple it takes.
+    index: int = 0
+    # The library function that it calls.
+    target: str = ""
+    flops: int | None = None
+    # Of a loop, where the compiler knew them.
+    turns: int | None = None
+    frame: StackFrame | None = None
+
+
+@dataclass(eq=False, frozen=True, slots=True)
+class Computation:
+    # In the order in which they were scheduled.
+    instructions: Sequence[Instruction]
+    root: Instruction
+
+
+class Buffer(NamedTuple):
+    """The memory of one result."""
+
+    instruction: Instruction
+    # The element of its tuple; 0 for a single array.
+    port: int
+    size_bytes: int
+    # Its block and the offset in that. Results that share a place follow each other in it.
+    place: tuple[int, int]
+
+
+class MemoryPlan(NamedTuple):
+    buffers: Sequence[Buffer] = ()
+    # Of all blocks: arguments, results and working memory. A run holds them from start to end.
+    total_bytes: int = 0
+
+
+@dataclass(eq=False, frozen=True, repr=False, slots=True)
+class Program:
+    name: str
+    entry: Computation
+    # By name, with those inside fusions, calls, loops and branches. Those come before their caller.
+    instructions: Mapping[str, Instruction]
+    # Decoded when it is asked for.
+    memory_plan: Callable[[], MemoryPlan] = MemoryPlan
