@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tb_opgraph.readers.profiler.hlo import framework_op
+from tb_opgraph.frameworks.xla.jax.names import framework_op
 from tb_opgraph.readers.profiler.schema import XPlane, XSpace
 from tb_opgraph.readers.profiles import read_profile
 

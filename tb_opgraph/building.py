@@ -7,7 +7,7 @@ from tb_opgraph.analysis.diagnosis import diagnose
 from tb_opgraph.analysis.step_parts import find_stretches
 from tb_opgraph.frameworks import speed_advice
 from tb_opgraph.frameworks.tensorflow.passes import explain_step
-from tb_opgraph.frameworks.xla.passes import explain_jax_step
+from tb_opgraph.frameworks.xla.jax.passes import explain_jax_step
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.profile import Profile
@@ -34,7 +34,7 @@ def _explained(
     keras_layers: Sequence[KerasLayer],
 ) -> Snapshot:
     if profile is not None and profile.framework == "jax":
-        return explain_jax_step(run, name, profile)
+        return explain_jax_step(run, name, profile, (logged and logged.notes) or CaptureNotes())
     return explain_step(run, name, logged, profile, keras_layers)
 
 

@@ -45,9 +45,8 @@ def test_jax(real_logs, export):
     assert time_by_device(document) == pytest.approx({"GPU:0": 12133.6}, abs=0.05)
     assert document["profiled_steps"] == 5
     for op in document["ops"]:
-        assert op["phase"] == ("backward" if "transpose(jvp(" in op["name"] else "forward"), op[
-            "name"
-        ]
+        phase = "backward" if "transpose(jvp(" in op["name"] else "forward"
+        assert op["phase"] == phase or (op["type"], op["phase"]) == ("parameter", "input")
 
 
 def test_a_tf1_timeline(real_logs, export):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.memory import Lifetimes
+from tb_opgraph.model.program import Instruction, Program
 
 Indices = NDArray[np.int32]
 Microseconds = NDArray[np.float64]
@@ -40,6 +41,8 @@ class Label(NamedTuple):
     # Of a copy between two devices: its source and its destination.
     route: tuple[str | None, str | None] | None = None
     size_bytes: int | None = None
+    # Of one of `Profile.programs`.
+    instruction: Instruction | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +118,8 @@ class Profile:
     peak_memory_bytes: Mapping[int, int] = field(default_factory=dict)
     framework: Framework = "tensorflow"
     activities: Sequence[Activity] = ()
+    # The compiled programs that ran.
+    programs: Sequence[Program] = ()
     # Decodes the allocators' events. Tensors are named as the runtime named their ops.
     allocations: Callable[[], Sequence[Lifetimes]] = tuple
 

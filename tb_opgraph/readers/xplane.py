@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from tb_opgraph.frameworks.xla.jax.names import framework_op
 from tb_opgraph.model.arrays import (
     Integers,
     Numbering,
@@ -21,7 +22,7 @@ from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.profile import Indices, Label, ProfilePreview
 from tb_opgraph.readers.profiler import lines, trace
 from tb_opgraph.readers.profiler.allocations import ALLOCATOR_EVENTS, AllocatorLog, read_allocations
-from tb_opgraph.readers.profiler.hlo import Programs, framework_op
+from tb_opgraph.readers.profiler.hlo import Programs
 from tb_opgraph.readers.profiler.labels import is_cluster
 from tb_opgraph.readers.profiler.lines import Batch, Form, Selection
 from tb_opgraph.readers.profiler.schema import EventTable, XLine, XPlane, XSpace, each_text, text

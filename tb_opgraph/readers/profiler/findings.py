@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
+from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.profile import Label
 from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.host import HostRecording
-from tb_opgraph.readers.profiler.labels import UNNAMED_INSTRUCTION, is_cluster
+from tb_opgraph.readers.profiler.labels import is_cluster
 from tb_opgraph.readers.profiler.omissions import steps_without_kernels, untraced_ops
 from tb_opgraph.readers.profiler.steps import Steps
 from tb_opgraph.readers.profiler.trace import PS_PER_US, Trace
@@ -146,9 +147,11 @@ def _handed_off_work(
         gaps = (f"{name} {unrecorded[name] / step_count / PS_PER_US:,.0f} µs" for name in names)
         yield Finding(
             "xla_handed_off_work",
-            "These ops hand their work to a thread pool, and the profiler times only the handing "
-            "over, so their times are too low. Per step, their results came this much later: "
+            "These ops hand their work to a thread pool, where the profiler does not follow it. "
+            "They have the time in which nothing else ran meanwhile, which can be too little. "
+            "Per step, their results came this much later: "
             f"{', '.join(gaps)}.",
             _SEE_HANDED_OFF_WORK[framework],
+            "info",
             ops=tuple(names),
         )

@@ -12,6 +12,7 @@ from tb_opgraph.model.spans import Spans, self_times, time_covered
 from tb_opgraph.readers.profiler.activities import HostEvents, unnamed
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
 from tb_opgraph.readers.profiler.hlo import Programs
+from tb_opgraph.readers.profiler.hlo_handoff import add_handed_off_work
 from tb_opgraph.readers.profiler.labels import Meaning, Role, host_meanings, is_cluster
 from tb_opgraph.readers.profiler.program_runs import find_program_runs
 from tb_opgraph.readers.profiler.trace import ASYNC_OP, Plane
@@ -19,8 +20,6 @@ from tb_opgraph.readers.profiler.trace import ASYNC_OP, Plane
 _DATASET_THREAD = "tf_data_private_threadpool"
 _WAITING_STAGE = re.compile(r"Iterator(::.*)?::(Prefetch|Parallel\w+|MapAndBatch|Model)[^:]*$")
 _CHANGES: list[dict[str, Any]] = [{"in_dataset": True}, {"eager": True}, {"kind": "launch"}]
-# Their work is done by other instructions, which have events of their own.
-_CONTROL_FLOW = ("while", "call", "cond")
 
 
 @dataclass(slots=True)
@@ -67,6 +66,7 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostRecording:
         lambda label, index: label._replace(**_CHANGES[index - 1]) if index else label,
         change[is_timed],
     )
+    unrecorded = add_handed_off_work(events, is_timed, plane, meanings, role)
     if (role == Role.INSTRUCTION).any():
         _subtract_instructions_from_clusters(events)
     calls = _calls(plane, meanings, np.flatnonzero((role == Role.CALL) & ~in_dataset))
@@ -81,7 +81,7 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostRecording:
         events,
         calls,
         markers,
-        _unrecorded(plane, meanings, role),
+        unrecorded,
         activities,
         others.interruptions(),
     )
@@ -218,22 +218,3 @@ def _markers(plane: Plane, meanings: list[Meaning], role: Integers) -> list[Mark
         )
         for row in np.flatnonzero(role == Role.MARKER).tolist()
     ]
-
-
-def _unrecorded(plane: Plane, meanings: list[Meaning], role: Integers) -> dict[str, float]:
-    """On a CPU an instruction can hand its work to a thread pool, and its event ends there."""
-    rows = np.flatnonzero((role == Role.INSTRUCTION) | (role == Role.INSTRUCTION_END))
-    counts = np.bincount(plane.type[rows])
-    ends = np.bincount(plane.type[rows], plane.start[rows] + plane.duration[rows])
-    used = np.flatnonzero(counts).tolist()
-    done = {meanings[i].label.name: i for i in used if meanings[i].role == Role.INSTRUCTION_END}
-    unrecorded: dict[str, float] = {}
-    for index in used:
-        label = meanings[index].label
-        last = done.get(label.kernel or "")
-        if last is None or counts[last] != counts[index]:
-            continue
-        if not (label.kernel or "").startswith(_CONTROL_FLOW):
-            gap = max(float(ends[last] - ends[index]), 0.0)
-            unrecorded[label.name] = unrecorded.get(label.name, 0.0) + gap
-    return unrecorded

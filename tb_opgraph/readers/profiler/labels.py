@@ -7,15 +7,13 @@ from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple
 
+from tb_opgraph.frameworks.xla.jax.names import JAX_CALL, framework_op
+from tb_opgraph.frameworks.xla.op_names import moving_op
+from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION
 from tb_opgraph.model.arrays import rows_of
 from tb_opgraph.model.profile import EventKind, Label
-from tb_opgraph.readers.profiler.hlo import (
-    Attribution,
-    NamedOp,
-    Programs,
-    framework_op,
-    kernel_spelling,
-)
+from tb_opgraph.model.program import NamedOp
+from tb_opgraph.readers.profiler.hlo import Attribution, Programs, kernel_spelling
 from tb_opgraph.readers.profiler.trace import (
     ASYNC_OP,
     DATASET_CALL_PREFIX,
@@ -29,8 +27,6 @@ from tb_opgraph.readers.profiler.trace import (
     EventType,
 )
 
-# The type of an XLA instruction that no op is known for.
-UNNAMED_INSTRUCTION = "XlaInstruction"
 _FUNCTION_PREFIXES = ("__inference_", "__forward_", "__backward_")
 _CLUSTER_TYPES = frozenset(
     {
@@ -38,7 +34,6 @@ _CLUSTER_TYPES = frozenset(
         "PartitionedCall", "StatefulPartitionedCall",
     }
 )  # fmt: skip
-_JAX_CALL = re.compile(r"(?:PjitFunction|JaxCompiledFunction|JaxPmapFunction)\((.*)\)")
 _COPY = re.compile(r"memcpy_?(H|D|P)(?:2|to)(H|D|P)", re.IGNORECASE)
 _COPY_SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,18})\b")
 _COPY_DESTINATION = re.compile(r"\bdest:(\d+)")
@@ -102,7 +97,7 @@ def _meaning_of_other(event: EventType, programs: Programs) -> Meaning:
         # Trace JSON shows a marker as "train 3". In TensorFlow 2.2 all of Keras' have one name.
         title = stats.get("graph_type") or name.removesuffix(f" {stats['step_num']}")
         return Meaning(Role.MARKER, Label(title, ""))
-    if match := _JAX_CALL.fullmatch(name):
+    if match := JAX_CALL.fullmatch(name):
         return Meaning(Role.CALL, Label(match[1], ""))
     if name == "SessionRun" or (name == "FunctionRun" and "name" in stats):
         return Meaning(Role.CALL, Label(stats.get("name", ""), ""))
@@ -126,12 +121,14 @@ def instruction_label(event: EventType, programs: Programs, kind: EventKind) -> 
         instruction = (program and program.instruction_of_kernel(event.name)) or event.name
     found = program.attribute(instruction) if program else None
     if found is None:
-        op = None if in_graph else _op_in_instruction_stats(event)
-        found = Attribution(op or (instruction, UNNAMED_INSTRUCTION))
+        op = None if in_graph else moving_op(instruction) or _op_in_instruction_stats(event)
+        found = Attribution(op or NamedOp(instruction, UNNAMED_INSTRUCTION))
     kernel = instruction
     if kind == "kernel" and kernel_spelling(event.name) != kernel_spelling(instruction):
         kernel = f"{instruction}: {event.name}"
-    return Label(*found.owner, kind, kernel, found.members, function=module or None)
+    return Label(
+        *found.owner, kind, kernel, found.members, module or None, instruction=found.instruction
+    )
 
 
 def _op_in_instruction_stats(event: EventType) -> NamedOp | None:

@@ -28,11 +28,12 @@ def profile_of(traces: list[Trace]) -> Profile:
     host_steps: list[Steps] = []
     findings: list[Finding] = []
     activities: list[Activity] = []
-    allocations = []
+    allocations, programs = [], []
     while traces:
         trace = traces.pop(0)
         prefix = f"{trace.host_name if several else ''}/device:"
         host, events = _read_trace(trace, prefix)
+        programs += trace.programs.used()
         allocations += [partial(read, prefix) for read in trace.allocations]
         if len(events.label):
             if events.launcher is not None:
@@ -64,6 +65,7 @@ def profile_of(traces: list[Trace]) -> Profile:
         findings=list(dict.fromkeys(findings)),
         launcher=None if events.launcher is None else events.launcher.astype(np.int32),
         framework=framework,
+        programs=programs,
         activities=[replace(a, start_us=a.start_us - origin / PS_PER_US) for a in activities],
         allocations=lambda: [each for read in allocations for each in read(origin)],
     )
@@ -84,7 +86,9 @@ def _read_trace(trace: Trace, prefix: str) -> tuple[HostRecording, Events]:
         _name_functions(part, host.calls)
     if accelerators:
         mark_launches(host.events, accelerators)
-    host.markers = tpus.markers or host.markers
+    if tpus.markers:
+        # The host can be many steps ahead, so its calls say nothing about these.
+        host.markers, host.calls = tpus.markers, NamedSpans(host.calls.spans.take(np.arange(0)), [])
     return host, concatenate(parts)
 
 
