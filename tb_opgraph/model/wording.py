@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 _LISTED = 5
 _UNITS = ((1e6, "s"), (1e3, "ms"), (1.0, "µs"))
+_SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
 
 def listed(names: Sequence[str]) -> str:
@@ -20,3 +21,10 @@ def rough_time(microseconds: float) -> str:
     scale, unit = next(((s, u) for s, u in _UNITS if abs(microseconds) >= s), _UNITS[-1])
     value = microseconds / scale
     return f"{value:,.{1 if abs(value) < 9.95 and scale > 1 else 0}f} {unit}"
+
+
+def rough_size(size_bytes: float) -> str:
+    """Such as "512 B", "1.5 KiB" or "310 MiB"."""
+    power = min(max(int(abs(size_bytes)).bit_length() - 1, 0) // 10, len(_SIZE_UNITS) - 1)
+    value = size_bytes / 1024**power
+    return f"{value:,.{1 if abs(value) < 99.95 and power else 0}f} {_SIZE_UNITS[power]}"
