@@ -6,8 +6,9 @@ import io
 import json
 import re
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import orjson
@@ -26,10 +27,7 @@ _DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
 
 def parse_json(path: str, data: bytes) -> Any:
     """The value in a file. Limits are checked before anything is built."""
-    if data.startswith(_GZIP_MAGIC):
-        data = _expand(path, data)
-    EXPANDED_SIZE.check(len(data), path)
-    data = _as_utf8(path, data)
+    data = _as_text(path, data)
     _check_structure(path, data)
     try:
         return orjson.loads(data)
@@ -58,29 +56,33 @@ def json_head(head: bytes) -> bytes:
     return head.decode(json.detect_encoding(head), errors="replace").encode().lstrip()
 
 
-def _expand(path: str, data: bytes) -> bytes:
-    expanded = io.BytesIO()
+def json_pieces(path: str, stream: BinaryIO) -> Iterator[bytes]:
+    """A file's text in UTF-8, a few MiB at a time. Bytes that are no text become U+FFFD."""
+    is_gzipped = stream.read(2) == _GZIP_MAGIC
+    stream.seek(0)
+    source = gzip.GzipFile(fileobj=stream) if is_gzipped else stream
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            while chunk := file.read(_CHUNK):
-                expanded.write(chunk)
-                EXPANDED_SIZE.check(expanded.tell(), path)
-    except (OSError, EOFError, zlib.error) as error:
+        piece = source.read(_CHUNK)
+        encoding = json.detect_encoding(piece)
+        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+        while piece:
+            is_plain = encoding == "utf-8" and piece.isascii() and not decoder.getstate()[0]
+            yield piece if is_plain else decoder.decode(piece).encode()
+            piece = source.read(_CHUNK)
+        yield decoder.decode(b"", final=True).encode()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise LogError(f"{path}: the gzip data is damaged or cut short ({error})") from None
-    return expanded.getvalue()
 
 
-def _as_utf8(path: str, data: bytes) -> bytes:
-    """Bytes that are no text become U+FFFD. In pieces, since a string can take 4 bytes a letter."""
-    encoding = json.detect_encoding(data)
-    if encoding == "utf-8" and data.isascii():
+def _as_text(path: str, data: bytes) -> bytes:
+    if data.isascii() and json.detect_encoding(data) == "utf-8":
+        EXPANDED_SIZE.check(len(data), path)
         return data
-    pieces = (data[offset : offset + _CHUNK] for offset in range(0, len(data), _CHUNK))
-    recoded = io.BytesIO()
-    for text in codecs.iterdecode(pieces, encoding, errors="replace"):
-        recoded.write(text.encode())
-        EXPANDED_SIZE.check(recoded.tell(), path)
-    return recoded.getvalue()
+    text = io.BytesIO()
+    for piece in json_pieces(path, io.BytesIO(data)):
+        text.write(piece)
+        EXPANDED_SIZE.check(text.tell(), path)
+    return text.getvalue()
 
 
 def _check_structure(path: str, data: bytes) -> None:

@@ -13,6 +13,7 @@ from tb_opgraph.readers.profiler.trace import OP_EVENT, Trace
 from tb_opgraph.readers.step_stats import profile_of_runs
 from tb_opgraph.readers.xplane import preview_xplane, read_xplane
 
+Content = TypeVar("Content")
 Result = TypeVar("Result")
 
 _XPLANE = re.compile(r"(?:(.*)\.)?xplane\.pb", re.DOTALL)
@@ -50,7 +51,7 @@ def is_profile(name: str, head: bytes) -> bool:
 
 
 def preview_profile(files: Iterable[tuple[str, bytes]]) -> ProfilePreview:
-    previews, _ = _read_each(files, _preview_file)
+    previews, _ = read_each(files, _preview_file)
     times = [preview.wall_time for preview in previews if preview.wall_time is not None]
     names = frozenset().union(*(preview.op_names for preview in previews))
     return ProfilePreview(names, min(times, default=None))
@@ -58,7 +59,7 @@ def preview_profile(files: Iterable[tuple[str, bytes]]) -> ProfilePreview:
 
 def read_profile(files: Iterable[tuple[str, bytes]]) -> Profile:
     """From the path and content of each host's file. One that is unusable becomes a finding."""
-    contents, findings = _read_each(files, _read_file)
+    contents, findings = read_each(files, _read_file)
     traces = [content for content in contents if isinstance(content, Trace)]
     steps = [step for each in contents if isinstance(each, Tf1Timeline) for step in each.steps]
     contents.clear()
@@ -70,9 +71,10 @@ def read_profile(files: Iterable[tuple[str, bytes]]) -> Profile:
     return profile
 
 
-def _read_each(
-    files: Iterable[tuple[str, bytes]], read: Callable[[str, bytes], Result]
+def read_each(
+    files: Iterable[tuple[str, Content]], read: Callable[[str, Content], Result]
 ) -> tuple[list[Result], list[Finding]]:
+    """A file that cannot be read becomes a finding, unless that goes for all of them."""
     results = []
     errors: list[LogError] = []
     for path, data in files:

@@ -80,8 +80,6 @@ def test_trace_json_of_a_gpu_run(document, encoding):
     ("name", "data", "kind"),
     [
         ("local.trace", b"\n\x8e\x01", "local.trace"),
-        ("w.pt.trace.json", b'{"schemaVersion": 1, "deviceProperties": []}', "PyTorch"),
-        ("t.json", b'[{"ph": "X", "name": "aten::mm", "pid": "CPU functions"}]', "PyTorch"),
         ("t.json", b'[{"ph": "X", "name": "a:B", "pid": 1, "ts": 0, "dur": 1}]', "neither"),
     ],
 )

@@ -1,0 +1,166 @@
+"""What the user should know about a PyTorch step. A new finding is one function, listed below."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from tb_opgraph.frameworks.pytorch.calls import PytorchProfile
+from tb_opgraph.frameworks.pytorch.places import is_fetched
+from tb_opgraph.frameworks.pytorch.roles import Role
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.wording import counted, listed
+
+_CAPTURE = """Log the whole training step with one line:
+    for x, y in tb_opgraph.record(loader, "logs/loop"): ..."""
+_LOW_JOINED_SHARE = 0.9
+
+NO_STEPS = Finding(
+    "no_steps",
+    "The trace has no step markers and no work that repeats, so all of it counts as one step.",
+    "Give the profiler a schedule, and mark the end of each step:\n    profile.step()",
+    "info",
+)
+NO_KERNEL_TIMES = Finding(
+    "no_kernel_times",
+    "The trace lists a GPU, and no work on it. If ops ran there, their times are only what the "
+    "host took to launch them.",
+    "Record the GPU too, and look for CUPTI errors in the training's output:\n"
+    "    torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])",
+)
+
+
+def kernels_without_launch(share: float) -> Finding:
+    return Finding(
+        "kernels_without_launch",
+        f"{share:.0%} of the GPU's time is in kernels whose launch is not in the trace, mostly "
+        "because the GPU was still at work on earlier steps. They are rows of their own in the "
+        "phase `other`, and make the figures per step too high.",
+        "Let the GPU catch up just before the first recorded step:\n    torch.cuda.synchronize()",
+        "info",
+    )
+
+
+def damaged_events(path: str, count: int) -> Finding:
+    return Finding(
+        "damaged_events",
+        f"{path}: {counted(count, 'event')} of the trace cannot be read.",
+        "All others are shown. PyTorch writes a name that holds a quote or a line break as it is, "
+        "which is no JSON: look at the names that you give to record_function.",
+        "info",
+    )
+
+
+def _no_gradient(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]:
+    if variables := [each for each in snapshot.variables if each.status == "no_gradient"]:
+        names = [each.name for each in variables]
+        them = "it" if len(names) == 1 else "them"
+        yield Finding(
+            "no_gradient",
+            f"The forward pass reads {listed(names)}, and no gradient updates {them}.",
+            "If it should train, give it to the optimizer, and look for detach(), .data or "
+            "torch.no_grad() on the way to the loss. If it should not, freeze it:\n"
+            "    parameter.requires_grad_(False)",
+            ops=tuple(each.op for each in variables if each.op),
+        )
+
+
+def _unused_variables(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]:
+    if names := [each.name for each in snapshot.variables if each.op is None and each.trainable]:
+        yield Finding(
+            "unused_variable",
+            f"The step never uses {counted(len(names), 'trainable parameter')}: {listed(names)}.",
+            "Call the module in the model's forward pass, or remove it.",
+        )
+
+
+def _plain_trace(snapshot: Snapshot, profile: PytorchProfile | None) -> Iterator[Finding]:
+    if profile is None or any(op.origin == "graph" for op in snapshot.ops):
+        return
+    calls = [call for course in profile.courses for call in course.calls]
+    if not any(call.role == Role.MODULE for call in calls):
+        yield Finding(
+            "no_module_spans",
+            "The trace has no module spans, so its ops have no layers.",
+            f"{_CAPTURE}\nOr have the profiler record them, by class:\n"
+            "    torch.profiler.profile(with_stack=True)",
+            "info",
+        )
+    if not any(call.arguments for call in calls):
+        yield Finding(
+            "no_shapes",
+            "The trace has no shapes, so its ops have no FLOPs.",
+            "Have the profiler record them:\n    torch.profiler.profile(record_shapes=True)",
+            "info",
+        )
+    message = "A trace has no edges, parameters or source lines. Its ops are in the order they ran."
+    yield Finding("no_graph", message, _CAPTURE, "info")
+
+
+def _uncounted_flops(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]:
+    if not any(op.flops for op in snapshot.ops):
+        return
+    counted_in: set[str | None] = set()
+    for op in reversed(snapshot.ops):
+        if op.flops is not None or op.name in counted_in:
+            counted_in.update((op.name, op.parent))
+    products = {op.name for op in snapshot.ops if op.kind == "matmul"}
+    outermost = (op for op in snapshot.ops if op.name in products and op.parent not in products)
+    if missing := [op for op in outermost if op.name not in counted_in and not is_fetched(op)]:
+        types = list(dict.fromkeys(op.type for op in missing))
+        yield Finding(
+            "uncounted_flops",
+            f"The FLOPs leave out {listed(types)}: PyTorch's own counter has no formula for "
+            "that, or the trace lacks the arguments.",
+            "Take the FLOPs of those layers as a lower bound. Their times are whole.",
+            "info",
+            tuple(op.name for op in missing),
+        )
+
+
+def _compiled(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]:
+    compiled = ("CompiledFunction", "CompiledFunctionBackward", "CompiledFxGraph")
+    if names := [op.name for op in snapshot.ops if op.type in compiled and op.parent is None]:
+        yield Finding(
+            "compiled_region",
+            "torch.compile runs many layers as one op, and PyTorch does not record which kernel "
+            "works for which of them.",
+            "For times by layer, compile each block on its own, or log a few steps under\n"
+            '    torch.compiler.set_stance("force_eager")',
+            "info",
+            tuple(names),
+        )
+
+
+def _no_timing(snapshot: Snapshot, profile: PytorchProfile | None) -> Iterator[Finding]:
+    if profile is None:
+        message = "No profile belongs to this graph, so its ops have no times."
+        yield Finding("no_timing", message, _CAPTURE, "info")
+
+
+def _unjoined(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]:
+    share = snapshot.joined_share
+    if share is not None and share < _LOW_JOINED_SHARE:
+        outside = [op for op in snapshot.ops if op.origin == "profile" and not is_fetched(op)]
+        outside.sort(key=lambda op: -op.timing.self_us if op.timing else 0)
+        yield Finding(
+            "time_outside_graph",
+            f"{1 - share:.0%} of the op time is on ops that the step whose graph was logged did "
+            "not run, or whose place in it is in doubt. They are rows of their own.",
+            "Steps that all run the same ops are matched in full.",
+            "info",
+            tuple(op.name for op in outside),
+        )
+
+
+_RULES: Sequence[Callable[[Snapshot, PytorchProfile | None], Iterator[Finding]]] = (
+    _no_gradient,
+    _unused_variables,
+    _plain_trace,
+    _compiled,
+    _uncounted_flops,
+    _no_timing,
+    _unjoined,
+)
+
+
+def find_findings(snapshot: Snapshot, profile: PytorchProfile | None) -> list[Finding]:
+    return [finding for rule in _RULES for finding in rule(snapshot, profile)]

@@ -1,0 +1,202 @@
+"""One rank's trace as columns: host events, the calls that launch kernels, kernels and memory."""
+
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import compress, repeat
+from operator import attrgetter
+from typing import Any, BinaryIO, Generic, TypeVar
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from tb_opgraph.frameworks.pytorch.calls import Arguments
+from tb_opgraph.frameworks.pytorch.roles import MODULE_SPAN
+from tb_opgraph.model.arrays import numbered
+from tb_opgraph.model.errors import LogError
+from tb_opgraph.model.profile import Indices
+from tb_opgraph.readers.pytorch.trace_json import Event, TraceJson
+
+Key = TypeVar("Key", bound=Hashable)
+Table = NDArray[np.void]
+
+
+class Category(IntEnum):
+    OP = 0
+    ANNOTATION = 1
+    # Of the profiler before 2021, whose ops have neither a category nor always a namespace.
+    LEGACY_OP = 2
+    LAUNCH = 3
+    KERNEL = 4
+    COPY = 5
+    MEMORY = 6
+    UNUSED = 7
+
+
+# In lower case. `gpu_user_annotation` repeats the host's spans, and measures nothing.
+_CATEGORIES = (
+    (re.compile("cpu_op|operator"), Category.OP),
+    (re.compile("user_annotation"), Category.ANNOTATION),
+    (re.compile(r"(\w+_)?runtime|\w+_driver"), Category.LAUNCH),
+    (re.compile(r"kernel|(\w+_)?memset"), Category.KERNEL),
+    (re.compile(r"(\w+_)?memcpy"), Category.COPY),
+)
+_LAUNCHING = re.compile("launch|memcpy|memset|enqueue|append", re.IGNORECASE)
+_LEGACY_PROCESS = "CPU functions"
+# Beyond this a number is damage, and sums of it would overflow.
+_MAX_NUMBER = 4e18
+_MAX_ARGUMENT_BYTES = 1 << 16
+_MAX_ARGUMENT_DEPTH = 8
+
+# Each table's columns beside name, thread, start and duration, with the `Args` that they are from.
+_FIELDS = {
+    "host": ("sequence", "forward_thread", "external"),
+    "launches": ("correlation",),
+    "kernels": ("correlation", "external", "external_2021", "device", "copied"),
+    "memory": ("allocated", "address", "total_allocated", "memory_type", "memory_device"),
+}
+_TABLE_CATEGORIES = {
+    "host": (Category.OP, Category.LEGACY_OP),
+    "launches": (Category.LAUNCH, Category.LAUNCH),
+    "kernels": (Category.KERNEL, Category.COPY),
+    "memory": (Category.MEMORY, Category.MEMORY),
+}
+
+
+@dataclass(slots=True)
+class Columns:
+    """The tables are structured arrays. `name`, `thread` and `arguments` index these lists."""
+
+    names: list[str]
+    categories: list[Category]
+    # The process and the thread, or the device and the stream.
+    threads: list[tuple[str, str]]
+    arguments: list[Arguments | None]
+    host: Table
+    launches: Table
+    kernels: Table
+    memory: Table
+    header: bytes
+    damaged_events: int
+
+
+class _Numbers(dict[Key, int], Generic[Key]):
+    """As `Numbering`, but no Python runs for a key that is known."""
+
+    def __missing__(self, key: Key) -> int:
+        number = self[key] = len(self)
+        return number
+
+    def of(self, keys: Iterable[Key]) -> Indices:
+        return np.fromiter(map(self.__getitem__, keys), np.int32)
+
+
+def read_columns(path: str, stream: BinaryIO) -> Columns:
+    source, builder = TraceJson(path, stream), _Builder(path)
+    for events in source.batches():
+        builder.add(events)
+    # In 2021 a thread was "25738" for its ops and 25738 for its memory events.
+    threads, thread = numbered((str(pid), str(tid)) for pid, tid in builder.threads)
+    tables = {table: np.concatenate(builder.parts.pop(table)) for table in _FIELDS}
+    for table in tables.values():
+        table["thread"] = thread[table["thread"]]
+    return Columns(
+        [name for _, _, name, _ in builder.names],
+        builder.categories,
+        threads,
+        [_arguments(*raw) for raw in builder.arguments],
+        **tables,
+        header=source.header,
+        damaged_events=source.damaged_events,
+    )
+
+
+class _Builder:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.names: _Numbers[tuple[str, str, str, int | str]] = _Numbers()
+        self.categories: list[Category] = []
+        self.threads: _Numbers[tuple[int | str, int | str]] = _Numbers()
+        self.arguments: _Numbers[tuple[bytes, bytes, bytes]] = _Numbers()
+        self.parts: dict[str, list[Table]] = {table: [] for table in _FIELDS}
+        self._is_convolution: list[bool] = []
+
+    def add(self, events: Sequence[Event]) -> None:
+        name = self.names.of(map(attrgetter("ph", "cat", "name", "pid"), events))
+        for key in list(self.names)[len(self.categories) :]:
+            self.categories.append(_category(*key))
+            self._is_convolution.append("convolution" in key[2])
+        category = np.array(self.categories, np.int8)[name]
+        for table, (first, last) in _TABLE_CATEGORIES.items():
+            is_kept = (category >= first) & (category <= last)
+            kept = list(compress(events, is_kept.tolist()))
+            self.parts[table].append(self._table(table, kept, name[is_kept]))
+
+    def _table(self, table: str, events: Sequence[Event], name: Indices) -> Table:
+        args = list(map(attrgetter("args"), events))
+        columns: dict[str, NDArray[Any]] = {
+            "name": name,
+            "thread": self.threads.of(map(attrgetter("pid", "tid"), events)),
+            "start": self._numbers(events, "ts"),
+            "duration": np.maximum(self._numbers(events, "dur"), 0.0),
+        }
+        for field in _FIELDS[table]:
+            columns[field] = self._numbers(args, field).astype(np.int64)
+        if table == "host":
+            # Other ops' values are not needed, and differ from step to step: a learning rate.
+            values = list(repeat(b"", len(args)))
+            for row in np.flatnonzero(np.array(self._is_convolution, np.bool_)[name]).tolist():
+                values[row] = bytes(args[row].values)
+            shapes, types = (map(bytes, map(attrgetter(f), args)) for f in ("shapes", "types"))
+            columns["arguments"] = self.arguments.of(zip(shapes, types, values, strict=True))
+        rows = np.empty(len(events), [(field, column.dtype) for field, column in columns.items()])
+        for field, column in columns.items():
+            rows[field] = column
+        return rows
+
+    def _numbers(self, items: Sequence[object], field: str) -> NDArray[np.float64]:
+        numbers = np.fromiter(map(attrgetter(field), items), np.float64, len(items))
+        is_sound = np.abs(numbers) < _MAX_NUMBER
+        if field in ("ts", "dur") and not is_sound.all():
+            raise LogError(f"{self._path}: the trace is damaged: an event has no sound time")
+        return np.where(is_sound, numbers, -1.0)
+
+
+def _category(phase: str, category: str, name: str, process: int | str) -> Category:
+    if name == "[memory]":
+        return Category.MEMORY
+    if phase != "X":
+        return Category.UNUSED
+    if process == _LEGACY_PROCESS:
+        return Category.LEGACY_OP
+    if name.startswith(MODULE_SPAN):
+        return Category.ANNOTATION
+    found = (known for pattern, known in _CATEGORIES if pattern.fullmatch(category.lower()))
+    known = next(found, Category.UNUSED)
+    return Category.UNUSED if known == Category.LAUNCH and not _LAUNCHING.search(name) else known
+
+
+def _arguments(shapes: bytes, types: bytes, values: bytes) -> Arguments | None:
+    if not shapes:
+        return None
+    # Each value is Python's text of it: "[1, 1]", "False".
+    texts = (str(each).lower().encode() for each in _list(values))
+    return Arguments(_list(shapes), _list(types), [_value(text) for text in texts])
+
+
+def _list(text: bytes) -> list[Any]:
+    value = _value(text)
+    return value if isinstance(value, list) else []
+
+
+def _value(text: bytes) -> Any:
+    if len(text) > _MAX_ARGUMENT_BYTES or b"[" * _MAX_ARGUMENT_DEPTH in text.translate(
+        None, b" \n"
+    ):
+        return None
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return None

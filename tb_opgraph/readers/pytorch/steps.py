@@ -1,0 +1,109 @@
+"""When each step of a rank begins."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tb_opgraph.frameworks.pytorch.roles import Role
+from tb_opgraph.model.arrays import Integers, Times
+from tb_opgraph.model.capture import STEP_SPAN
+from tb_opgraph.model.spans import Spans
+from tb_opgraph.readers.pytorch.columns import Table
+from tb_opgraph.readers.pytorch.tree import Tree
+
+WHOLE_PROFILE = "whole profile"
+_NUMBER = re.compile(r"#(\d{1,18})")
+# A GAN updates twice in a step, and WGAN's critic five times more.
+_MAX_ROUNDS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Steps:
+    names: Sequence[str]
+    start: Times
+    end: Times
+
+    def at(self, moments: Times) -> Integers:
+        """What comes before the first step counts to it."""
+        return np.maximum(np.searchsorted(self.start, moments, side="right") - 1, 0)
+
+
+def find_steps(tree: Tree, markers: Table, names: Sequence[str]) -> Steps:
+    if len(markers):
+        return _marked_steps(markers, names)
+    start = np.concatenate(([tree.start.min()], _later_starts(tree)))
+    end = np.append(start[1:], (tree.start + tree.duration).max())
+    if len(start) == 1 and not (tree.role == Role.NODE).any():
+        return Steps([WHOLE_PROFILE], start, end)
+    return Steps([f"step {number + 1}" for number in range(len(start))], start, end)
+
+
+def _marked_steps(markers: Table, names: Sequence[str]) -> Steps:
+    """A step lasts until the next begins, unless steps between them were left out."""
+    spans = Spans.outermost(
+        markers["start"], markers["start"] + markers["duration"], markers["name"]
+    )
+    titles = [names[name] for name in spans.item.tolist()]
+    found = [_NUMBER.search(title) for title in titles]
+    numbers = np.array([int(match[1]) if match else order for order, match in enumerate(found)])
+    end = spans.end.copy()
+    # A capture's spans touch, except where it cut validation out.
+    if not titles[0].startswith(STEP_SPAN):
+        follows = np.flatnonzero(np.diff(numbers) == 1)
+        end[follows] = spans.start[follows + 1]
+    seen: dict[int, int] = {}
+    unique = []
+    for number in numbers.tolist():
+        seen[number] = seen.get(number, 0) + 1
+        unique.append(f"step {number}" + (f" ({seen[number]})" if seen[number] > 1 else ""))
+    return Steps(unique, spans.start, end)
+
+
+def _later_starts(tree: Tree) -> Times:
+    """Without markers, a step begins where the loop comes round again after its work is done.
+
+    The loop's first event is the loader's, or else whatever the trace begins with.
+    """
+    done = _ends_of_work(tree)[:-1]
+    is_loader = tree.role == Role.LOADER
+    is_top = (tree.parent < 0) & (tree.role != Role.STRAY)
+    if is_loader.sum() > 1:
+        firsts = tree.start[is_loader]
+    else:
+        firsts = tree.start[is_top & (tree.name == tree.name[np.argmax(is_top)])]
+        done = _whole_rounds(tree, done)
+    following = np.append(np.sort(firsts), np.inf)[np.searchsorted(np.sort(firsts), done)]
+    if is_loader.sum() <= 1:
+        following = np.where(following < np.append(done[1:], np.inf), following, done)
+    last = _ends_of_work(tree)[-1:]
+    starts: Times = np.unique(following[following < last.max(initial=-np.inf)])
+    return starts[np.searchsorted(starts, tree.start.min(), side="right") :]
+
+
+def _ends_of_work(tree: Tree) -> Times:
+    """Of the updates; else of the backward passes; else of the model's calls or the fetches."""
+    end = tree.start + tree.duration
+    if (is_update := tree.role == Role.UPDATE).any():
+        return Spans.outermost(tree.start[is_update], end[is_update], tree.name[is_update]).end
+    if (is_node := tree.role == Role.NODE).any():
+        # A pass is over when a differentiated op that is in no node runs, or nothing more does.
+        made = tree.forward[tree.forward >= 0]
+        nodes = Spans.outermost(tree.start[is_node], end[is_node], tree.name[is_node])
+        anew = np.sort(tree.start[made][nodes.index_at(tree.start[made]) < 0])
+        passes = np.searchsorted(anew, nodes.end)
+        return nodes.take(np.flatnonzero(np.append(np.diff(passes) > 0, True))).end
+    if (is_model := (tree.role == Role.MODULE) & (tree.parent < 0)).any():
+        longest = np.bincount(tree.name[is_model], tree.duration[is_model]).argmax()
+        return np.sort(end[is_model & (tree.name == longest)])
+    return np.sort(end[tree.role == Role.LOADER])
+
+
+def _whole_rounds(tree: Tree, done: Times) -> Times:
+    """Updates whose backward passes differ in turn, as a GAN's two do, are one step."""
+    sizes = np.bincount(np.searchsorted(done, tree.start[tree.role == Role.NODE]))
+    for rounds in range(1, min(_MAX_ROUNDS, len(sizes) // 2) + 1):
+        if np.array_equal(sizes[rounds:], sizes[:-rounds]):
+            return done[rounds - 1 :: rounds]
+    return done

@@ -1,0 +1,220 @@
+"""Which event of a rank lies in which, which op launched each kernel, and which made each node."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from tb_opgraph.frameworks.pytorch.op_types import does_no_work, kind_of
+from tb_opgraph.frameworks.pytorch.roles import LAST_OP_ROLE, Role, role_of
+from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows, positions_in
+from tb_opgraph.readers.pytorch.columns import Category, Columns, Table
+
+# Old traces round to whole microseconds, so an event can seem to outlast the one around it.
+_ROUNDING_US = 1.0
+_NO_THREAD = -1
+# "void at::native::reduce_kernel<512, 1>(Reduce)" is "reduce_kernel".
+_KERNEL_NAME = re.compile(r"(?:void )?(?:(?:\w+|\(anonymous namespace\))::)*([^<(]*)")
+
+
+@dataclass(slots=True)
+class Tree:
+    """Host events, in the order in which they began. Rows of other events are -1 for none."""
+
+    name: Integers
+    role: Integers
+    thread: Integers
+    start: Times
+    duration: Times
+    arguments: Integers
+    parent: Integers
+    # Of a backward node: the op that made it.
+    forward: Integers
+    # For each kernel, launch and memory event of the columns: the op that it belongs to.
+    kernel_op: Integers
+    launch_op: Integers
+    memory_op: Integers
+
+    @property
+    def is_op(self) -> Mask:
+        return self.role <= LAST_OP_ROLE
+
+
+def nearest(parent: Integers, is_wanted: Mask) -> Integers:
+    """For each row, the row itself or the closest one around it that is wanted; else -1.
+
+    The result has one more entry, so that it gives -1 for -1.
+    """
+    found = np.append(np.where(is_wanted, np.arange(len(parent)), parent), -1)
+    while not np.array_equal(further := found[found], found):
+        found = further
+    return found
+
+
+def outermost_ops(tree: Tree) -> Integers:
+    """As `nearest`."""
+    is_op = tree.is_op
+    return nearest(tree.parent, is_op & (nearest(tree.parent, is_op)[tree.parent] < 0))
+
+
+def build_tree(columns: Columns) -> tuple[Tree, Table]:
+    """Also the step markers. Adds the names of the ops that it makes for kernels to `columns`."""
+    role = _roles(columns)
+    markers = columns.host[role == Role.STEP]
+    is_kept = role < Role.STEP
+    host, role = columns.host[is_kept], role[is_kept]
+    order = np.lexsort((-host["duration"], host["start"]))
+    host, role = host[order], role[order]
+    parent, at_launch, at_memory = _nest(host, columns.launches, columns.memory)
+    closed = nearest(parent, (role == Role.COMPILE) | (role == Role.CALLBACK))
+    role[closed[parent] >= 0] = Role.IGNORED
+    op_of = nearest(parent, role <= LAST_OP_ROLE)
+    tree = Tree(
+        host["name"], role, host["thread"], host["start"], host["duration"], host["arguments"],
+        parent, _forward_ops(host, role), np.empty(0, np.intp), op_of[at_launch], op_of[at_memory],
+    )  # fmt: skip
+    _assign_kernels(tree, columns, host["external"], at_launch)
+    return tree, markers
+
+
+def _roles(columns: Columns) -> Integers:
+    host = columns.host
+    is_numbered = host["sequence"] >= 0
+    samples, group = distinct_rows(host["name"], is_numbered.view(np.int8))
+    roles = [
+        role_of(
+            columns.names[name],
+            is_annotation=columns.categories[name] == Category.ANNOTATION,
+            is_numbered=numbered or columns.categories[name] == Category.LEGACY_OP,
+        )
+        for name, numbered in zip(
+            host["name"][samples].tolist(), is_numbered[samples].tolist(), strict=True
+        )
+    ]
+    role = np.array(roles, np.int8)[group]
+    role[(role == Role.OP) & is_numbered & (host["forward_thread"] > 0)] = Role.NODE
+    return role
+
+
+def _nest(host: Table, launches: Table, memory: Table) -> list[Integers]:
+    """For the rows of each of the tables, the host event around it."""
+    tables = host, launches, memory
+    thread, start = (np.concatenate([each[f] for each in tables]) for f in ("thread", "start"))
+    duration = np.concatenate([each["duration"] for each in tables])
+    order = np.lexsort((start, thread))
+    inside = start + np.minimum(duration / 2, _ROUNDING_US)
+    columns = order, thread[order], inside[order], (start + duration)[order]
+    parents: list[int] = []
+    rows, ends, current, holders = [-1], [np.inf], _NO_THREAD, len(host)
+    for row, on, moment, end in zip(*(each.tolist() for each in columns), strict=True):
+        if on != current:
+            rows, ends, current = [-1], [np.inf], on
+        while moment > ends[-1]:
+            del rows[-1], ends[-1]
+        parents.append(rows[-1])
+        if row < holders:
+            rows.append(row)
+            ends.append(end if end < ends[-1] else ends[-1])
+    parent = np.empty(len(order), np.intp)
+    parent[order] = parents
+    return np.split(parent, [len(host), len(host) + len(launches)])
+
+
+def _forward_ops(host: Table, role: Integers) -> Integers:
+    """A node has the number of its forward op, which several ops before that one share.
+
+    Each thread counts for itself, and a node names the thread in terms that a trace does not
+    explain. It is the one that has the most of such nodes' numbers.
+    """
+    forward = np.full(len(host), -1)
+    is_numbered = host["sequence"] >= 0
+    # The last op with a number comes first.
+    ops = np.flatnonzero(is_numbered & (role == Role.OP))[::-1]
+    ops = ops[np.argsort(host["sequence"][ops], kind="stable")]
+    nodes = np.flatnonzero(is_numbered & (role == Role.NODE))
+    candidates = [ops[host["thread"][ops] == each] for each in _commonest(host["thread"][ops])]
+    for source in _commonest(host["forward_thread"][nodes]):
+        asking = nodes[host["forward_thread"][nodes] == source]
+        best = 0
+        for rows in candidates:
+            found = np.append(rows, -1)[
+                positions_in(host["sequence"][rows], host["sequence"][asking])
+            ]
+            found[found > asking] = -1
+            if (count := int(np.count_nonzero(found >= 0))) > best:
+                forward[asking], best = found, count
+    return forward
+
+
+def _commonest(threads: Integers) -> list[int]:
+    """DataParallel starts new threads in every step; the bound keeps a damaged trace quick."""
+    values, counts = np.unique(threads, return_counts=True)
+    return values[np.argsort(-counts, kind="stable")[:128]].tolist()  # type: ignore[no-any-return]
+
+
+def _rows_with(keys: Integers, wanted: Integers) -> Integers:
+    """A row that has each wanted key, or -1. Keys count from 1."""
+    order = np.argsort(keys, kind="stable")
+    found = np.append(order, -1)[positions_in(keys[order], wanted)]
+    return np.where(wanted > 0, found, -1)
+
+
+def _assign_kernels(tree: Tree, columns: Columns, external: Integers, at_launch: Integers) -> None:
+    kernels, launches = columns.kernels, columns.launches
+    launch = _rows_with(launches["correlation"], kernels["correlation"])
+    is_launched = launch >= 0
+    issued = np.where(is_launched, np.append(launches["start"], 0.0)[launch], kernels["start"])
+    op = np.append(tree.launch_op, -1)[launch]
+    # A launch can be missing, or be filed under another thread. The kernel names its op too.
+    number = np.maximum(kernels["external"], kernels["external_2021"])
+    named = _rows_with(np.where(tree.is_op, external, -1), number)
+    start = np.append(tree.start, np.inf)[named]
+    end = np.where(is_launched, start + np.append(tree.duration, 0.0)[named], np.inf)
+    is_sound = (start <= issued) & (issued <= end) & (number != kernels["correlation"])
+    op = np.where((op < 0) & is_sound, named, op)
+
+    short_names = [_KERNEL_NAME.match(name)[1].strip() for name in columns.names]  # type: ignore[index]
+    is_collective = np.array([kind_of(name) == "collective" for name in short_names], np.bool_)
+    is_collective_op = np.array([kind_of(name) == "collective" for name in columns.names], np.bool_)
+    is_misfiled = (
+        is_collective[kernels["name"]] & ~np.append(is_collective_op[tree.name], False)[op]
+    )
+    alone = np.flatnonzero((op < 0) | is_misfiled)
+    op[alone] = len(tree.name) + np.arange(len(alone))
+    tree.kernel_op = op
+
+    # Each of these kernels is an op of its own, as Triton's and those of a CUDA graph are.
+    launch = launch[alone]
+    is_first = np.zeros(len(alone), np.bool_)
+    is_first[distinct_rows(launch)[0]] = True
+    added = {
+        "name": kernels["name"][alone] + len(columns.names),
+        "role": np.where(launch >= 0, Role.OP, Role.STRAY).astype(np.int8),
+        "thread": np.append(launches["thread"], _NO_THREAD)[launch],
+        "start": issued[alone],
+        "duration": np.append(launches["duration"], 0.0)[launch] * is_first,
+        "arguments": np.full(len(alone), -1),
+        "parent": np.append(at_launch, -1)[launch],
+        "forward": np.full(len(alone), -1),
+    }
+    columns.names += [short or name for short, name in zip(short_names, columns.names, strict=True)]
+    for field, column in added.items():
+        setattr(tree, field, np.concatenate((getattr(tree, field), column)))
+
+
+def launching_trees(tree: Tree, names: list[str]) -> Mask:
+    """In a trace with kernels: the ops whose time on the host only feeds the accelerator.
+
+    That is every op in or around one that launches, and what only makes views or empty tensors.
+    """
+    outermost, is_op = outermost_ops(tree), tree.is_op
+    is_leaf = is_op.copy()
+    holder = nearest(tree.parent, is_op)[tree.parent[is_op]]
+    is_leaf[holder[holder >= 0]] = False
+    is_idle = np.array([does_no_work(name) for name in names], np.bool_)[tree.name]
+    is_launch = np.ones(len(outermost), np.bool_)
+    is_launch[outermost[:-1][is_leaf & ~is_idle & (tree.role != Role.NODE)]] = False
+    is_launch[outermost[np.concatenate((tree.kernel_op, tree.launch_op))]] = True
+    is_launch[:-1][tree.role == Role.LOADER] = False
+    launching: Mask = is_launch[outermost[:-1]] & is_op
+    return launching
