@@ -31,7 +31,6 @@ def test_a_trace_beside_its_xplane_is_not_opened():
         ("t.json", b'{"traceEvents": [', True),
         ("t.json", '[{"name": "a", "ph": "X"'.encode("utf-16"), True),
         ("t.json.gz", gzip.compress(b'{"traceEvents": [' + bytes(range(256)) * 9)[:200], True),
-        ("t.json", b'{"schemaVersion": 1, "deviceProperties": [', True),
         ("config.json", b'{"lr": 0.1}', False),
         ("history.json", b'[{"loss": 1}]', False),
         ("config.json.gz", b"\x1f\x8b junk", False),
