@@ -69,7 +69,7 @@ $(VENV)/installed: setup.py
 	$(call environment,$(VENV),--editable '.[tensorflow]')
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(call environment,$(VENV),--editable '.[dev]')
+	$(call environment,$(VENV),--editable '.[dev]' --editable '.[dev-s3]')
 
 .venv-oldest/installed: setup.py
 	$(call environment,.venv-oldest,--editable '.[dev]' 'tensorflow==2.15.*' 'setuptools<80')

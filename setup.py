@@ -26,6 +26,8 @@ setup(
     ],
     extras_require={
         "tensorflow": ["tensorflow>=2.15"],
+        # For the tests of object stores, which run only on the newest TensorFlow.
+        "dev-s3": ["moto[server]", "s3fs"],
         "dev": [
             "build",
             "hypothesis",

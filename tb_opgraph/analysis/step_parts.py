@@ -10,13 +10,16 @@ from tb_opgraph.model.arrays import Integers, Mask, Times, sums_by
 from tb_opgraph.model.device_names import host_of, is_accelerator
 from tb_opgraph.model.kinds import OpKind
 from tb_opgraph.model.profile import Activity, ActivityKind, Microseconds, Profile
-from tb_opgraph.model.snapshot import Op, Snapshot, Timeline
+from tb_opgraph.model.snapshot import Op, Snapshot, Timeline, producer
 from tb_opgraph.model.spans import Spans, merged
 from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
 
 # Between two eager ops, Python runs the layers' and the optimizer's code for less than this.
 # A longer gap is the user's own work.
 _EAGER_GAP_US = 2000.0
+# An accelerator pauses up to this long between two kernels that are both in its queue. The host
+# is far ahead by then, so what it does is not the reason.
+_KERNEL_GAP_US = 20.0
 
 
 class Cause(NamedTuple):
@@ -24,8 +27,8 @@ class Cause(NamedTuple):
 
     part: StepPart
     # None for the ops themselves, and for time of which the profile says nothing.
-    # "python" is an op that calls Python, while an accelerator idles.
-    activity: ActivityKind | Literal["python"] | None = None
+    # While an accelerator idles, also an op that calls "python", or a kernel that is "queued".
+    activity: ActivityKind | Literal["python", "queued"] | None = None
     # The function or the callback.
     name: str = ""
 
@@ -115,7 +118,7 @@ class _Events:
 
     def __init__(self, ops: Sequence[Op], timeline: Timeline, profile: Profile) -> None:
         self._timeline, self._profile = timeline, profile
-        self._op_kinds = np.array([op.kind for op in ops])
+        self._op_kinds = np.array(_kinds(ops))
         self._is_input = np.array([op.phase == "input" for op in ops], np.bool_)[timeline.op]
         labels = profile.labels
         self._in_dataset = np.array([label.in_dataset for label in labels], np.bool_)[profile.label]
@@ -143,6 +146,9 @@ class _Events:
         yield self._claim(Cause("compute"), self.computes & ~prepares)
         yield self._claim(Cause("communication"), self._communicates & self._on_device)
         yield self._claim(Cause("transfer"), self._copies & self._on_device)
+        if self.accelerator:
+            cause, start, end = self._claim(Cause("framework", "queued"), self._on_device)
+            yield cause, *_bridged(start, end, _KERNEL_GAP_US, step_starts[:0])
         yield from self._activities("communication", "collective")
         yield from self._activities("input_wait", "input_wait")
         yield self._claim(Cause("input_wait"), self._waits_for_input())
@@ -152,7 +158,7 @@ class _Events:
         yield from self._activities("host", "callback")
         yield self._claim(Cause("host", "python"), self._of_step & self._of_kind("python"))
         for cause, start, end in self._activities("framework", "eager"):
-            yield cause, *_bridged(start, end, step_starts)
+            yield cause, *_bridged(start, end, _EAGER_GAP_US, step_starts)
         yield from self._activities("framework", "dispatch")
         # Launches, and the host's own ops while an accelerator idles.
         yield self._claim(Cause("framework"), self._of_step & self._on_host & ~self.computes)
@@ -203,9 +209,20 @@ class _Events:
             yield cause, start, start + np.concatenate([each.duration_us for each in alike])
 
 
-def _bridged(start: Times, end: Times, step_starts: Times) -> tuple[Times, Times]:
-    """Each eager op lasts until the next one of its step, if that follows soon."""
+def _kinds(ops: Sequence[Op]) -> list[OpKind]:
+    """To wait for a collective is communication too."""
+    collectives = {op.name for op in ops if op.kind == "collective"}
+    return [
+        "collective"
+        if op.kind == "wait" and not collectives.isdisjoint(map(producer, op.inputs))
+        else op.kind
+        for op in ops
+    ]
+
+
+def _bridged(start: Times, end: Times, gap_us: float, cuts: Times) -> tuple[Times, Times]:
+    """Each span lasts until the next one, if that follows soon and no cut lies between them."""
     start, end = merged(start, end)
-    step = np.searchsorted(np.sort(step_starts), start, "right")
-    is_soon = (start[1:] - end[:-1] < _EAGER_GAP_US) & (step[1:] == step[:-1])
+    section = np.searchsorted(np.sort(cuts), start, "right")
+    is_soon = (start[1:] - end[:-1] < gap_us) & (section[1:] == section[:-1])
     return start, np.append(np.where(is_soon, start[1:], end[:-1]), end[-1:])

@@ -20,6 +20,7 @@ _WAITS = {
     "callback": "Callback {}",
     "running": "Work that the profiler did not time",
     "eager": "Calling ops from Python",
+    "queued": "Between two kernels",
     "python": "Python called by an op",
 }
 
@@ -42,6 +43,9 @@ def step_timeline(snapshot: Snapshot, step: int | None) -> object:
     op_numbers, op = np.unique(events.op[chosen], return_inverse=True)
     ops = [snapshot.ops[number] for number in op_numbers.tolist()]
     lane, is_launch = events.lane[chosen], events.is_launch[chosen]
+
+    # The input pipeline works on into the next step.
+    of_step = np.array([each.phase != "input" for each in ops], np.bool_)[op]
 
     lanes = []
     rows = np.empty(len(chosen), np.int64)
@@ -69,7 +73,7 @@ def step_timeline(snapshot: Snapshot, step: int | None) -> object:
     return {
         "step": step,
         "event_count": len(chosen),
-        "span_ns": int(end.max(initial=round((begins_us + wall_us - origin_us) * 1000))),
+        "span_ns": int(end[of_step].max(initial=round((begins_us + wall_us - origin_us) * 1000))),
         "waits": _waits(snapshot, step, origin_us),
         "lanes": lanes,
         "ops": {

@@ -40,7 +40,7 @@ def _speed(snapshot: Snapshot) -> object:
     causes = [
         {
             "index": snapshot.findings.index(cause),
-            "message": cause.message,
+            "detail": speed.detail(cause),
             "fix": cause.fix,
             "op_count": len(cause.ops),
             "saving": rough_time(cause.saves_us or 0),

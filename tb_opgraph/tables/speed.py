@@ -63,6 +63,10 @@ class Speed:
     # The findings about speed, the largest saving first.
     causes: Sequence[Finding]
 
+    def detail(self, cause: Finding) -> str:
+        """Its message, without the sentence that the verdict has taken."""
+        return cause.message.partition(". ")[2] if cause is self.causes[0] else cause.message
+
 
 def parts_of(snapshot: Snapshot) -> list[Part]:
     """Those that took any time."""

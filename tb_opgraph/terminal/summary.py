@@ -53,7 +53,7 @@ def _diagnosis(snapshot: Snapshot, speed: Speed) -> Iterator[str]:
     for number, cause in enumerate(speed.causes, 1):
         saving = f"{number}. Saves about {rough_time(cause.saves_us or 0)}"
         fix = textwrap.indent(safe(cause.fix, keep_lines=True), "   ")
-        yield f"{saving}: {safe(cause.message)} [{safe(cause.code)}]\n{fix}"
+        yield f"{saving} [{safe(cause.code)}]. {safe(speed.detail(cause))}".rstrip() + f"\n{fix}"
 
 
 def _heading(snapshot: Snapshot, whole: Total, speed: Speed | None) -> Iterator[str]:

@@ -41,7 +41,7 @@ def diagnose(
             saving.message,
             advice.fixes[saving.code],
             ops=tuple(op.name for op in saving.ops),
-            saves_us=round(min(saving.us, time.step_us), 1),
+            saves_us=round(float(min(saving.us, time.step_us)), 1),
         )
         for saving in sorted(savings, key=lambda saving: -saving.us)
         if saving.us >= _NOTABLE_SHARE * time.step_us > 0

@@ -65,7 +65,7 @@ function CauseItem({ cause }: { cause: Cause }) {
       </div>
       <div class="advice">
         <p>
-          {cause.message}{" "}
+          {cause.detail && `${cause.detail} `}
           {cause.op_count > 0 && (
             <button
               type="button"

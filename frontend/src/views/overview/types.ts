@@ -27,7 +27,8 @@ export interface Part {
 export interface Cause {
   /** Among the snapshot's findings. */
   index: number;
-  message: string;
+  /** What its message says beyond the verdict. */
+  detail: string;
   fix: string;
   op_count: number;
   saving: string;
