@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,8 +26,7 @@ def striped_images() -> tuple[Any, Any]:
     return (stripes + random.normal(size=stripes.shape))[..., None].astype("float32"), labels
 
 
-def fit_convolutional(logdir: Path, width: int) -> None:
-    """Keras' `fit`, with the callback."""
+def convolutional(width: int) -> Any:
     inputs = keras.Input((28, 28, 1))
     x = layers.Conv2D(16, 3, padding="same", activation="relu", name="stem")(inputs)
     x = layers.MaxPooling2D(name="pool")(x)
@@ -36,8 +36,33 @@ def fit_convolutional(logdir: Path, width: int) -> None:
     x = layers.Dropout(0.1, name="dropout")(layers.GlobalAveragePooling2D(name="average")(x))
     model = keras.Model(inputs, layers.Dense(CLASSES, name="head")(x), name="cnn")
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    callback = tb_opgraph.Callback(str(logdir))
-    model.fit(*striped_images(), batch_size=BATCH_SIZE, callbacks=[callback], verbose=0)
+    return model
+
+
+def fit_convolutional(logdir: Path, width: int) -> None:
+    """Keras' `fit`, with the callback."""
+    callbacks = [tb_opgraph.Callback(logdir)]
+    convolutional(width).fit(
+        *striped_images(), batch_size=BATCH_SIZE, callbacks=callbacks, verbose=0
+    )
+
+
+def fit_from_slow_storage(logdir: Path, parallel_reads: int | None) -> None:
+    """Each image takes 2 ms to arrive, as from a network drive. The fix is to read several at once."""
+    images, labels = striped_images()
+
+    def read(index: int) -> Any:
+        time.sleep(0.002)
+        return images[index]
+
+    def load(index: Any) -> tuple[Any, Any]:
+        image = tf.numpy_function(read, [index], tf.float32)
+        return tf.ensure_shape(image, images.shape[1:]), tf.gather(labels, index)
+
+    dataset = tf.data.Dataset.range(len(images)).map(load, num_parallel_calls=parallel_reads)
+    dataset = dataset.batch(BATCH_SIZE, drop_remainder=True).prefetch(2)
+    callbacks = [tb_opgraph.Callback(logdir)]
+    convolutional(width=24).fit(dataset, shuffle=False, callbacks=callbacks, verbose=0)
 
 
 def loop_on_two_devices(logdir: Path) -> None:
@@ -87,7 +112,7 @@ def eager_attention(logdir: Path) -> None:
     model = keras.Model(inputs, layers.Dense(CLASSES, name="head")(x), name="transformer")
     optimizer = keras.optimizers.Adam()
     loss_of = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    dataset = tf.data.Dataset.from_tensor_slices(striped_images()).batch(BATCH_SIZE).take(16)
+    dataset = tf.data.Dataset.from_tensor_slices(striped_images()).batch(BATCH_SIZE)
     for images, labels in tb_opgraph.record(dataset, str(logdir)):
         with tf.GradientTape() as tape:
             loss = loss_of(labels, model(images[..., 0], training=True))
@@ -101,6 +126,8 @@ def main(logdir: Path) -> None:
     runs: dict[str, Callable[[Path], None]] = {
         "two_devices": loop_on_two_devices,
         "eager_attention": eager_attention,
+        "slow_input_fixed": lambda folder: fit_from_slow_storage(folder, parallel_reads=32),
+        "slow_input": lambda folder: fit_from_slow_storage(folder, parallel_reads=None),
         "cnn_wide": lambda folder: fit_convolutional(folder, width=96),
         "cnn": lambda folder: fit_convolutional(folder, width=24),
     }

@@ -52,9 +52,10 @@ def read_xplane(path: str, data: bytes, host_name: str) -> Trace:
                     allocations.append(partial(read_allocations, log))
     built: list[Plane] = [builder.build() for builder in builders.values()]
     errors = [text(error) for error in space.errors]
+    warnings = [text(warning) for warning in space.warnings]
     others = (text(plane.message.name) for plane in planes if plane.lines and not plane.device)
     unread = [name for name in others if "/device:" in name]
-    return Trace(host_name, built[0], built[1:], _programs(planes), errors, unread, (), allocations)
+    return Trace(host_name, built[0], built[1:], _programs(planes), errors, unread, warnings, allocations)
 
 
 def preview_xplane(path: str, data: bytes) -> ProfilePreview:

@@ -20,8 +20,7 @@ _STEP_MARKER = {
 }
 _SEE_HANDED_OFF_WORK = {
     "tensorflow": "To see their full times, profile with jit_compile=False.",
-    "jax": "To see their full times, keep each op on one thread while profiling:\n"
-    "    XLA_FLAGS=--xla_cpu_multi_thread_eigen=false python train.py",
+    "jax": "Compare these ops by their total time, which lasts until the result is there.",
 }
 
 EMPTY_PROFILE = Finding(
