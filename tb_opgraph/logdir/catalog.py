@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tb_opgraph.frameworks.tensorflow.signatures import timing_signature
@@ -24,6 +24,7 @@ from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.listing import RunListing
 from tb_opgraph.model.wording import listed
 from tb_opgraph.readers.profiles import preview_profile
+from tb_opgraph.readers.pytorch import has_backward_pass
 
 Value = TypeVar("Value")
 
@@ -64,6 +65,11 @@ class ProfileSignatures:
 
 def _signature(profile: ProfileFiles) -> Timed | str:
     """Or why its kind is not read, which unlike damage cannot pass."""
+    if profile.pytorch is not None:
+        # Its ops have no names to pair it by. A capture names its own profile.
+        with files.open_file(profile.files[0].path) as stream:
+            trains = has_backward_pass(files.printable(profile.files[0].path), stream)
+        return Timed(replace(timing_signature(()), has_backward=trains), profile.pytorch.wall_time)
     try:
         found = preview_profile(profile_contents(profile))
     except UnsupportedError as error:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tb_opgraph.building import build_snapshot
 from tb_opgraph.logdir import files
@@ -12,6 +13,7 @@ from tb_opgraph.logdir.files import File
 from tb_opgraph.logdir.items import PARSED_PER_BYTE, Item, ItemReader
 from tb_opgraph.logdir.plans import Plan
 from tb_opgraph.logdir.reasons import UNREADABLE_FILE, unread
+from tb_opgraph.logdir.runs import ProfileFiles
 from tb_opgraph.model.errors import LimitError, LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import LoggedGraph
@@ -21,6 +23,7 @@ from tb_opgraph.readers.event_file import Content
 from tb_opgraph.readers.graph_def import read_graph
 from tb_opgraph.readers.keras_model import read_keras_model
 from tb_opgraph.readers.profiles import read_profile
+from tb_opgraph.readers.pytorch import read_pytorch_profile
 from tb_opgraph.readers.runtime_graphs import read_runtime_nodes
 from tb_opgraph.readers.step_stats import read_step_stats
 
@@ -59,7 +62,7 @@ def load_snapshot(
         progress("Reading the profile", 0.1)
         with _survivable(findings if graph else None):
             if plan.profile is not None:
-                profile = read_profile(profile_contents(plan.profile))
+                profile = _read_profile(plan.profile)
             elif steps := [content(item) for item in plan.step_stats]:
                 profile = read_step_stats([(step.tag, step.body) for step in steps])
         progress("Reading the graph", 0.4)
@@ -84,6 +87,13 @@ def load_snapshot(
     snapshot.findings = [*plan.findings, *findings, *snapshot.findings]
     worth_retrying = any(finding.code == UNREADABLE_FILE for finding in findings)
     return Loaded(snapshot, _size_in_memory(snapshot, plan), worth_retrying)
+
+
+def _read_profile(profile: ProfileFiles) -> Profile:
+    if profile.pytorch is None:
+        return read_profile(profile_contents(profile))
+    paths = [file.path for file in profile.files]
+    return read_pytorch_profile([(files.printable(p), partial(files.open_file, p)) for p in paths])
 
 
 def _size_in_memory(snapshot: Snapshot, plan: Plan) -> int:

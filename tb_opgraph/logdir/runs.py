@@ -12,6 +12,7 @@ from tb_opgraph.logdir.files import File, Folder, MissingError
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.readers.profiles import is_profile, profile_files
+from tb_opgraph.readers.pytorch.ranks import TraceHead, group_ranks, read_head
 from tb_opgraph.readers.records import HEADER_SIZE, starts_with_record
 
 # A root that is not there yet, as when TensorBoard starts before the training.
@@ -27,10 +28,12 @@ _REMEMBERED_HEADS = 100_000
 
 @dataclass(frozen=True, slots=True)
 class ProfileFiles:
-    """A folder under plugins/profile with a file for each host, or one bare file."""
+    """A folder under plugins/profile with a file for each host, or bare files: one a rank."""
 
     name: str
     files: tuple[File, ...]
+    # Of the first file, if PyTorch's profiler wrote them.
+    pytorch: TraceHead | None = None
 
 
 @dataclass(slots=True)
@@ -71,7 +74,7 @@ def parent_of(run: str) -> str | None:
 class RunFinder:
     def __init__(self, roots: Mapping[str, str]) -> None:
         self._roots = roots
-        self._holds_profile: Cache[bool] = Cache(lambda: _REMEMBERED_HEADS, lambda _: 1)
+        self._kinds: Cache[TraceHead | bool] = Cache(lambda: _REMEMBERED_HEADS, lambda _: 1)
 
     def all_runs(self, findings: list[Finding]) -> dict[str, RunFiles]:
         runs: dict[str, RunFiles] = {}
@@ -123,30 +126,46 @@ class RunFinder:
         by_name = {file.name: file for file in folder.files if not file.name.startswith("._")}
         logs = [file for name, file in by_name.items() if _is_log(name)]
         candidates = (by_name[name] for name in profile_files(list(by_name)))
-        profiles = [file for file in candidates if self._is_profile(file)]
+        kinds = {file: kind for file in candidates if (kind := self._kind_of(file))}
         if session := _SESSION.fullmatch(folder.name):
-            if profiles:
-                yield session[1] or ".", RunFiles([], [ProfileFiles(session[2], tuple(profiles))])
-        elif logs or profiles or any("tfevents" in name for name in by_name):
-            yield folder.name, RunFiles(logs, [_alone(file) for file in profiles])
+            if kinds:
+                yield session[1] or ".", RunFiles([], [_profile(session[2], list(kinds), kinds)])
+        elif logs or kinds or any("tfevents" in name for name in by_name):
+            yield folder.name, RunFiles(logs, _bare_profiles(kinds))
 
-    def _is_profile(self, file: File) -> bool:
+    def _kind_of(self, file: File) -> TraceHead | bool:
         try:
-            return self._holds_profile.get(file, lambda: _holds_profile(file))
+            return self._kinds.get(file, lambda: _kind_of(file))
         except LogError:
-            return False
+            return is_profile(file.name, b"")
 
 
 def _is_log(name: str) -> bool:
     return name == "graph.pbtxt" or ("tfevents" in name and not name.endswith(_NOT_EVENTS))
 
 
-def _holds_profile(file: File) -> bool:
-    return is_profile(file.name, b"") or is_profile(file.name, files.read_head(file, _HEAD_SIZE))
+def _kind_of(file: File) -> TraceHead | bool:
+    """The head of a PyTorch trace, or else whether it is a profile at all."""
+    if not file.name.endswith(".gz") and is_profile(file.name, b""):
+        return True
+    head = files.read_head(file, _HEAD_SIZE)
+    return read_head(head) or is_profile(file.name, head)
 
 
-def _alone(file: File) -> ProfileFiles:
-    return ProfileFiles(files.printable(file.name), (file,))
+def _profile(name: str, own: list[File], kinds: Mapping[File, TraceHead | bool]) -> ProfileFiles:
+    first = kinds[own[0]]
+    return ProfileFiles(name, tuple(own), first if isinstance(first, TraceHead) else None)
+
+
+def _bare_profiles(kinds: Mapping[File, TraceHead | bool]) -> list[ProfileFiles]:
+    traces = [(file, kind) for file, kind in kinds.items() if isinstance(kind, TraceHead)]
+    alone = [[file] for file, kind in kinds.items() if kind is True]
+    return [_profile(_bare_name(own), own, kinds) for own in (*alone, *group_ranks(traces))]
+
+
+def _bare_name(own: list[File]) -> str:
+    name = files.printable(own[0].name)
+    return name if len(own) == 1 else f"{name} ({len(own)} ranks)"
 
 
 def _given_file(file: File) -> Iterator[tuple[str, RunFiles]]:
@@ -154,5 +173,5 @@ def _given_file(file: File) -> Iterator[tuple[str, RunFiles]]:
     is_named = "tfevents" in file.name or file.name.endswith(".pbtxt")
     if is_named or starts_with_record(files.read_head(file, HEADER_SIZE)):
         yield ".", RunFiles([file])
-    elif _holds_profile(file):
-        yield ".", RunFiles([], [_alone(file)])
+    elif kind := _kind_of(file):
+        yield ".", RunFiles([], _bare_profiles({file: kind}))

@@ -41,6 +41,9 @@ FILE_SIZE = Limit("TB_OPGRAPH_MAX_FILE_MIB", 1024, "MiB for one file or record",
 EXPANDED_SIZE = Limit("TB_OPGRAPH_MAX_EXPANDED_MIB", 512, "MiB of JSON text, once expanded", MIB)
 JSON_DEPTH = Limit("TB_OPGRAPH_MAX_JSON_DEPTH", 200, "levels of JSON nesting")
 JSON_VALUES = Limit("TB_OPGRAPH_MAX_JSON_VALUES", 25_000_000, "keys and values in one JSON file")
+# A trace of PyTorch's is read in pieces, and only a few numbers are kept of each event.
+TRACE_SIZE = Limit("TB_OPGRAPH_MAX_TRACE_MIB", 4096, "MiB for a PyTorch trace, once expanded", MIB)
+TRACE_EVENTS = Limit("TB_OPGRAPH_MAX_TRACE_EVENTS", 10_000_000, "events in a PyTorch trace")
 OP_COUNT = Limit("TB_OPGRAPH_MAX_OPS", 1_000_000, "ops with all calls opened")
 CACHE_SIZE = Limit("TB_OPGRAPH_CACHE_MIB", 1024, "MiB of cached snapshots", MIB)
 READ_AHEAD = Limit("TB_OPGRAPH_READ_AHEAD_MIB", 64, "MiB of logs read at start-up", MIB)

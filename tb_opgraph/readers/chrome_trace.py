@@ -16,8 +16,6 @@ from tb_opgraph.readers.profiler.trace import EventType, Need, Plane, PlaneBuild
 from tb_opgraph.readers.step_stats import NodeRun, split_op
 
 _TRACE_START = re.compile(rb'"traceEvents"\s*:\s*\[|\A\[\s*\{.*?"ph"\s*:\s*"', re.DOTALL)
-_PYTORCH_START = re.compile(rb'"schemaVersion"\s*:.*"deviceProperties"\s*:', re.DOTALL)
-_PYTORCH_CATEGORIES = ("cpu_op", "Operator", "python_function", "user_annotation")
 _TIMELINE_SUFFIX = " Compute"
 # Beyond this a number is damage, and sums of it would overflow.
 _MAX_US = 1e18
@@ -46,41 +44,24 @@ class Tf1Timeline:
 
 def looks_like_trace(head: bytes) -> bool:
     start = json_head(head)
-    return start[:1] in (b"{", b"[") and bool(
-        _TRACE_START.search(start) or _PYTORCH_START.search(start[:4096])
-    )
+    return start[:1] in (b"{", b"[") and bool(_TRACE_START.search(start))
 
 
 def read_chrome_trace(path: str, data: bytes, host_name: str) -> Trace | Tf1Timeline:
-    if _PYTORCH_START.search(json_head(data[:4096])[:4096]):
-        raise _pytorch_error(path)
     document = parse_json(path, data)
     events = document.get("traceEvents") if isinstance(document, dict) else document
     if not isinstance(events, list):
         raise LogError(f"{path}: not a trace: it has no list of trace events")
     events = [event for event in events if isinstance(event, dict)]
-    if any(_is_pytorch(event) for event in events):
-        raise _pytorch_error(path)
     threads = _threads(path, events)
     if any(thread.process.endswith(_TIMELINE_SUFFIX) for thread in threads):
         return Tf1Timeline(split_merged(list(_node_runs(threads))))
     if threads and not any(trace.device_of_plane(thread.process) for thread in threads):
         raise UnsupportedError(
-            f"{path} is a Chrome trace that neither TensorFlow nor JAX wrote, and is not read. "
-            "Open it in Perfetto."
+            f"{path} is a Chrome trace that neither TensorFlow, JAX nor PyTorch wrote, and is not "
+            "read. Open it in Perfetto."
         )
     return _trace(threads, host_name)
-
-
-def _is_pytorch(event: dict[str, Any]) -> bool:
-    return event.get("cat") in _PYTORCH_CATEGORIES or event.get("pid") == "CPU functions"
-
-
-def _pytorch_error(path: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{path} is a PyTorch profiler trace, which is not supported. "
-        "Open it in Perfetto or with torch-tb-profiler."
-    )
 
 
 def _threads(path: str, events: list[dict[str, Any]]) -> list[_Thread]:
