@@ -6,6 +6,8 @@ from dataclasses import replace
 from tb_opgraph.analysis.diagnosis import diagnose
 from tb_opgraph.analysis.step_parts import find_stretches
 from tb_opgraph.frameworks import speed_advice
+from tb_opgraph.frameworks.pytorch.calls import PytorchProfile
+from tb_opgraph.frameworks.pytorch.passes import explain_pytorch_step
 from tb_opgraph.frameworks.tensorflow.passes import explain_step
 from tb_opgraph.frameworks.xla.jax.passes import explain_jax_step
 from tb_opgraph.model.capture import CaptureNotes
@@ -33,6 +35,10 @@ def _explained(
     profile: Profile | None,
     keras_layers: Sequence[KerasLayer],
 ) -> Snapshot:
+    if isinstance(profile, PytorchProfile):
+        return explain_pytorch_step(run, name, logged, profile)
+    if logged is not None and logged.notes is not None and logged.notes.framework == "pytorch":
+        return explain_pytorch_step(run, name, logged, None)
     if profile is not None and profile.framework == "jax":
         return explain_jax_step(run, name, profile, (logged and logged.notes) or CaptureNotes())
     return explain_step(run, name, logged, profile, keras_layers)

@@ -72,11 +72,6 @@ def test_trace_json_alone(real_logs, export):
     assert all(phases[phase] for phase in ("input", "forward", "backward", "optimizer"))
 
 
-def test_a_pytorch_trace_is_named(real_logs, capsys):
-    assert main(["export", str(real_logs / "torch-trace")]) == 2
-    assert "PyTorch" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize("folder", ["tf21-keras-functions", "tf21-trace-export"])
 def test_local_trace_is_named(real_logs, export, folder):
     document = export(real_logs / folder)

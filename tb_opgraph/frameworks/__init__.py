@@ -1,6 +1,7 @@
 """What ops mean, a folder for each framework. Nothing after the snapshot knows any of it."""
 
 from tb_opgraph.analysis.diagnosis.advice import Advice
+from tb_opgraph.frameworks.pytorch import op_types as pytorch_types
 from tb_opgraph.frameworks.pytorch import speed as pytorch_speed
 from tb_opgraph.frameworks.tensorflow import op_types as tensorflow_types
 from tb_opgraph.frameworks.tensorflow import speed as tensorflow_speed
@@ -13,6 +14,8 @@ def op_kind(framework: Framework | None, op_type: str) -> OpKind:
     """For an export, which stores an op's type and not its kind."""
     if framework == "jax":
         return jax_types.kind_of(op_type)
+    if framework == "pytorch":
+        return pytorch_types.kind_of(op_type)
     return tensorflow_types.kind_of(op_type)
 
 
