@@ -48,7 +48,7 @@ def fit_convolutional(logdir: Path, width: int) -> None:
 
 
 def fit_from_slow_storage(logdir: Path, parallel_reads: int | None) -> None:
-    """Each image takes 2 ms to arrive, as from a network drive. The fix is to read several at once."""
+    """Each image takes 2 ms to arrive, as from a network drive. The fix: read several at once."""
     images, labels = striped_images()
 
     def read(index: int) -> Any:
