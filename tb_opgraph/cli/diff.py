@@ -17,27 +17,43 @@ def add_command(commands: Commands) -> argparse.ArgumentParser:
     formats.add_argument("--json", action="store_true", help="print every row as JSON")
     formats.add_argument("--csv", action="store_true", help="print every row as CSV")
     diff.add_argument(
+        "--per-example", action="store_true", help="divide times by the examples in a step"
+    )
+    diff.add_argument(
         "--fail-if-slower",
         metavar="PERCENT",
         type=_percentage,
         help="exit with 1 if a step of B is slower by more than this, beyond noise",
+    )
+    diff.add_argument(
+        "--fail-if-memory-grows",
+        metavar="PERCENT",
+        type=_percentage,
+        help="exit with 1 if B's peak memory is higher by more than this",
     )
     return diff
 
 
 def run(options: argparse.Namespace) -> int:
     # Imported here, so that the other commands start sooner.
-    from tb_opgraph.comparison import compare_snapshots
-    from tb_opgraph.comparison.gate import slowdown_beyond
+    from tb_opgraph.comparing import check_side, compare
+    from tb_opgraph.comparison.gate import memory_growth_beyond, slowdown_beyond
     from tb_opgraph.export.diff_csv import diff_csv_chunks
     from tb_opgraph.export.diff_json import diff_json_chunks
-    from tb_opgraph.terminal.diff import diff_text, slowdown_text
+    from tb_opgraph.terminal.diff import diff_text
 
-    a = open_side("a", options.path_a, options.run_a, options.snapshot_a)
-    b = open_side("b", options.path_b, options.run_b, options.snapshot_b)
-    allowed = options.fail_if_slower
-    slowdown = None if allowed is None else slowdown_beyond(a, b, allowed)
-    comparison = compare_snapshots(a, b)
+    slower, grows = options.fail_if_slower, options.fail_if_memory_grows
+    sides = []
+    for side in "ab":
+        path, run, name = (getattr(options, f"{o}_{side}") for o in ("path", "run", "snapshot"))
+        sides.append(open_side(side, path, run, name))
+        if slower is not None or grows is not None:
+            check_side(side.upper(), sides[-1], path, run, name, needs_timing=slower is not None)
+    comparison = compare(*sides, per_example=options.per_example)
+    failures = [
+        None if slower is None else slowdown_beyond(comparison, slower),
+        None if grows is None else memory_growth_beyond(comparison, sides[1], grows),
+    ]
     try:
         if options.json or options.csv:
             write((diff_json_chunks if options.json else diff_csv_chunks)(comparison))
@@ -45,10 +61,9 @@ def run(options: argparse.Namespace) -> int:
             print_text(diff_text(comparison, options.path_a, options.path_b))
     except BrokenPipeError:  # a check fails even if `head` has seen enough
         drop_output()
-    if slowdown is None:
-        return DONE
-    complain(slowdown_text(*slowdown, allowed))
-    return CONDITION_HOLDS
+    for failure in filter(None, failures):
+        complain(failure)
+    return CONDITION_HOLDS if any(failures) else DONE
 
 
 def _percentage(text: str) -> float:

@@ -1,89 +1,83 @@
 """Compares two snapshots by structure and role. docs/compare.md describes the rules."""
 
-from collections.abc import Iterator
-
 from tb_opgraph.comparison import noise
-from tb_opgraph.comparison.levels import RECORD_BOTH, Levels, Support, choose_levels
+from tb_opgraph.comparison.batches import examples_per_step
+from tb_opgraph.comparison.causes import causes_of
+from tb_opgraph.comparison.caveats import caveats, warnings_of_sides
+from tb_opgraph.comparison.headline import headline
+from tb_opgraph.comparison.levels import RECORD_BOTH, Support, choose_levels
 from tb_opgraph.comparison.matching import match
+from tb_opgraph.comparison.memory import memory_rows
+from tb_opgraph.comparison.recording import untraced_ops
+from tb_opgraph.comparison.refiling import refile
 from tb_opgraph.comparison.rows import RowMaker
 from tb_opgraph.comparison.sides import Operand
-from tb_opgraph.comparison.times import op_times, wall_times
+from tb_opgraph.comparison.times import UNTIMED, drift_factor
 from tb_opgraph.comparison.traits import TraitReader
-from tb_opgraph.comparison.wording import summary
+from tb_opgraph.comparison.whole_step import WholeStep, step_change
 from tb_opgraph.model.comparison import Comparison, Side
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.model.wording import counted
-
-_NOTABLE_DRIFT = 1.15
 
 
-def compare_snapshots(a: Snapshot, b: Snapshot) -> Comparison:
-    for label, snapshot in (("A", a), ("B", b)):
-        if not snapshot.ops:
-            raise LogError(
-                f"{label} (run {snapshot.run!r}, snapshot {snapshot.name!r}) holds no ops to "
-                f"compare. {RECORD_BOTH}"
-            )
+def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Comparison:
+    examples = examples_per_step(a, b)
+    sides = _side(a, b, examples[0]), _side(b, a, examples[1])
+    _check_side("A", a, per_example and not examples[0])
+    _check_side("B", b, per_example and not examples[1])
+    scale = noise.Scale.of(*sides) if per_example else noise.PER_STEP
     levels = choose_levels(Support.of(a), Support.of(b))
     read = TraitReader()
     first, second = Operand.of(a, levels, read), Operand.of(b, levels, read)
-    rows = RowMaker(first, second, match(first, second, levels), levels)
+    matching = match(first, second, levels)
+    refile(first, second, matching, levels)
+    untraced = untraced_ops(first, second, matching, levels)
+    rows = RowMaker(first, second, matching, levels, scale, untraced)
+    whole = WholeStep(a, b, rows.clock.totals(), scale)
+    samples = whole.samples()
     comparison = Comparison(
-        a=_side(a),
-        b=_side(b),
+        *sides,
         level=levels.structure,
         time_level=levels.time,
-        op_time=noise.time_change(op_times(a), op_times(b), noise.WHOLE_STEP),
-        wall_time=noise.time_change(wall_times(a), wall_times(b), noise.WHOLE_STEP),
+        op_time=whole.op_time(),
+        wall_time=whole.wall_time(),
+        unprofiled_time=whole.unprofiled_time(),
+        step_time=step_change(samples[0], noise.WHOLE_STEP, scale) if samples else UNTIMED,
+        judged_by=samples[0].gauge if samples else None,
+        samples=samples,
+        per_example=per_example,
+        drift_factor=drift_factor(rows.drifts),
+        step_parts=whole.parts(),
+        memory=memory_rows(a.memory, b.memory),
         phases=rows.phases(),
         layers=rows.layers(),
         blocks=rows.blocks(),
         op_types=rows.op_types(),
         devices=rows.devices(),
         ops=rows.ops(),
-        findings=[],
     )
-    drift = rows.drift.factor if rows.drift else 1.0
-    comparison.findings = [*levels.findings, *_caveats(comparison, levels, drift)]
-    comparison.summary = summary(comparison)
+    comparison.findings = [
+        *warnings_of_sides(a, b),
+        *levels.findings,
+        *caveats(comparison, a, b, len(untraced)),
+    ]
+    comparison.causes = causes_of(comparison, first, second, matching, levels)
+    comparison.summary = headline(comparison)
     return comparison
 
 
-def _side(snapshot: Snapshot) -> Side:
-    return Side(snapshot.run, snapshot.name, snapshot.profiled_steps, snapshot.filtered)
+def _check_side(letter: str, snapshot: Snapshot, lacks_examples: bool) -> None:
+    side = f"{letter} (run {snapshot.run!r}, snapshot {snapshot.name!r})"
+    if not snapshot.ops:
+        raise LogError(f"{side} holds no ops to compare. {RECORD_BOTH}")
+    if lacks_examples:
+        raise LogError(f"{side} does not say how many examples a step has. {RECORD_BOTH}")
 
 
-def _caveats(comparison: Comparison, levels: Levels, drift: float) -> Iterator[Finding]:
-    sides = {"A": comparison.a, "B": comparison.b}
-    for label, side in sides.items():
-        if side.filtered:
-            yield Finding(
-                "filtered_export",
-                f"{label} is an export of only some ops: the others show as added or removed.",
-                "Export the whole snapshot.",
-            )
-    if comparison.op_time.verdict == "too_few_steps":
-        counts = (f"{k} has {counted(s.profiled_steps, 'profiled step')}" for k, s in sides.items())
-        yield Finding(
-            "too_few_steps",
-            f"{' and '.join(counts)}: too few to tell a real change from noise.",
-            f"Profile at least {noise.MIN_STEPS} steps on each side, better 10.",
-        )
-    elif levels.time and max(drift, 1 / drift) > _NOTABLE_DRIFT:
-        yield Finding(
-            "drift",
-            f"Layers that did not change take {drift:.2f} times as long in B, typically. "
-            "What moved only as far as they did is called drift.",
-            "Unless a setting of the whole step explains it, profile again on an idle machine.",
-            "info",
-        )
-    is_edited = any(row.status in ("added", "removed") for row in comparison.layers)
-    if levels.structure == "timed_ops" and is_edited:
-        yield Finding(
-            "paired_by_order",
-            "Without a graph, optimizer ops and layers of one class are paired by their order, "
-            "which an added or removed layer can shift. Phases and op types are not affected.",
-            RECORD_BOTH,
-        )
+def _side(snapshot: Snapshot, other: Snapshot, examples: int | None) -> Side:
+    run, name = snapshot.run, snapshot.name
+    label = run
+    if run == other.run and name != other.name:
+        label = name if run == "." else f"{run} ({name})"
+    steps = snapshot.profiled_steps
+    return Side(run, name, steps, snapshot.filtered, label, snapshot.framework, examples)

@@ -1,38 +1,59 @@
 """Several comparisons with one baseline, side by side."""
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
-from tb_opgraph.comparison.columns import time_record
-from tb_opgraph.model.comparison import Comparison, GroupRow
+from tb_opgraph.comparison.columns import WHOLE_STEP, TableName, tabulated
+from tb_opgraph.comparison.selection import searched
+from tb_opgraph.model.comparison import Comparison, Row
 from tb_opgraph.model.phase import PHASES
+from tb_opgraph.tables.search import Search
 
 
-def side_by_side(comparisons: Sequence[Comparison]) -> dict[str, Any]:
-    def merged(tables: list[Sequence[GroupRow]]) -> list[dict[str, Any]]:
-        lines: dict[tuple[str | None, str | None], dict[str, Any]] = {}
-        for column, table in enumerate(tables):
-            for row in table:
-                key = (row.a, None) if row.a else (None, row.b)
-                empty = {"name": row.a or row.b, "a_us": None, "cells": [None] * len(tables)}
-                line = lines.setdefault(key, empty)
-                line["cells"][column] = {"status": row.status, "time": time_record(row.time)}
-                line["a_us"] = line["a_us"] or row.time.a_us
-        return list(lines.values())
+@dataclass(frozen=True, slots=True)
+class Line:
+    # As in A, if A has it.
+    name: str
+    # For each comparison, its own row; None where neither of its sides has this.
+    cells: list[Row | None]
 
-    def largest_change(line: dict[str, Any]) -> float:
-        return max(abs(cell["time"]["delta_us"] or 0) for cell in line["cells"] if cell)
+    @property
+    def rows(self) -> list[Row]:
+        return [row for row in self.cells if row]
 
-    def whole(name: str, measure: str) -> dict[str, Any]:
-        times = [getattr(each, measure) for each in comparisons]
-        cells = [{"status": "same", "time": time_record(time)} for time in times]
-        return {"name": name, "a_us": times[0].a_us, "cells": cells}
+    @property
+    def a_us(self) -> float | None:
+        """The baseline's time in most cells.
 
-    phases = merged([each.phases for each in comparisons])
-    layers = sorted(merged([each.layers for each in comparisons]), key=largest_change, reverse=True)
+        A cell can have another, and then shows it: against a run without a graph, for one, a
+        layer's time leaves out its optimizer ops.
+        """
+        times = Counter(row.time.a_us for row in self.rows if row.time.a_us is not None)
+        return max(times, key=lambda us: (times[us], us), default=None)
+
+
+def side_by_side(comparisons: Sequence[Comparison], search: Search) -> dict[str, list[Line]]:
+    """The lines of the whole step, of the phases, and of the layers that the search finds."""
+
+    def lines(table: TableName) -> list[Line]:
+        found: dict[tuple[str, bool], Line] = {}
+        for column, comparison in enumerate(comparisons):
+            for row in tabulated(comparison, table).rows:
+                # A layer that a run added is not the baseline's layer of that name.
+                key = row.a or row.b, table == "layers" and not row.a
+                found.setdefault(key, Line(key[0], [None] * len(comparisons))).cells[column] = row
+        return list(found.values())
+
+    whole, layers = {line.name: line.cells for line in lines("step")}, lines("layers")
+    hits = set(map(id, searched([row for line in layers for row in line.rows], search)))
     return {
-        "runs": [{"run": each.b.run, "summary": each.summary} for each in comparisons],
-        "whole": [whole("Wall time", "wall_time"), whole("Op time", "op_time")],
-        "phases": sorted(phases, key=lambda line: PHASES.index(line["name"])),
-        "layers": layers,
+        "whole": [Line(label, whole[key]) for key, label in WHOLE_STEP.items() if key in whole],
+        "phases": sorted(lines("phases"), key=lambda line: PHASES.index(line.name)),
+        "layers": sorted((line for line in layers if hits & {*map(id, line.rows)}), key=_rank),
     }
+
+
+def _rank(line: Line) -> tuple[bool, float]:
+    largest = max((row.time.is_real, abs(row.time.delta_us or 0)) for row in line.rows)
+    return not largest[0], -largest[1]

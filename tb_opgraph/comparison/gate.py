@@ -1,33 +1,103 @@
-"""The check behind `--fail-if-slower`."""
+"""The checks behind `--fail-if-slower` and `--fail-if-memory-grows`.
 
+Each returns why B fails, or None, and raises `LogError` rather than pass on what it cannot judge.
+"""
+
+from collections.abc import Container
+
+from tb_opgraph.comparison import noise
+from tb_opgraph.comparison.headline import drift_sentence
 from tb_opgraph.comparison.levels import RECORD_BOTH
-from tb_opgraph.comparison.noise import WHOLE_STEP, Tolerance, time_change
-from tb_opgraph.comparison.times import op_times, wall_times
-from tb_opgraph.model.comparison import TimeChange
+from tb_opgraph.comparison.recording import has_finding
+from tb_opgraph.comparison.whole_step import step_change
+from tb_opgraph.comparison.wording import GAUGE_NAMES
+from tb_opgraph.model.comparison import Comparison
+from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.wording import rough_size, rough_time
 
-_CANNOT_TELL = "cannot tell whether B is slower"
+# The snapshot is not the one that the user means, or a part of it is missing.
+_NOT_WHOLE = ("newest_unusable", "unread_profile_file")
+# Files that could not be read, and so why a snapshot may lack its timing.
+DAMAGE = ("damaged_file", "cut_file", "unreadable_file", "unsupported_file", "over_limit")
 
 
-def slowdown_beyond(a: Snapshot, b: Snapshot, percent: float) -> tuple[str, TimeChange] | None:
-    """The measure, wall time or op time, by which B is really more than `percent` slower."""
-    ops = op_times(a), op_times(b)
-    if untimed := [label for label, times in zip("AB", ops, strict=True) if times is None]:
-        subject = "neither side has" if len(untimed) > 1 else f"{untimed[0]} has no"
-        raise LogError(f"{_CANNOT_TELL}: {subject} timing. {RECORD_BOTH}")
-    if a.filtered != b.filtered:
+def check_whole(letter: str, snapshot: Snapshot, is_named: bool) -> None:
+    """A snapshot that the user named is meant, even if it is not the newest."""
+    if faults := _messages(snapshot, _NOT_WHOLE[is_named:]):
+        raise LogError(f"cannot check {letter}: {faults}")
+
+
+def check_timed(letter: str, snapshot: Snapshot, where: str) -> None:
+    if not any(op.timing for op in snapshot.ops):
+        causes = _messages(snapshot, DAMAGE) or RECORD_BOTH
         raise LogError(
-            f"{_CANNOT_TELL}: {'A' if a.filtered else 'B'} is an export of only some ops. "
-            "Export the whole snapshot."
+            f"cannot tell whether B is slower: {letter} has no timing ({where}). {causes}"
         )
-    allowed = Tolerance(WHOLE_STEP.faster, 1 + percent / 100)
-    wall_time = time_change(wall_times(a), wall_times(b), allowed)
-    # A step that ends sooner is no slowdown, even if more threads worked on it.
-    if wall_time.verdict == "faster":
-        return None
-    for measure, time in (("wall time", wall_time), ("op time", time_change(*ops, allowed))):
+
+
+def _messages(snapshot: Snapshot, codes: Container[str]) -> str:
+    return " ".join(finding.message for finding in snapshot.findings if finding.code in codes)
+
+
+def slowdown_beyond(comparison: Comparison, percent: float) -> str | None:
+    if comparison.a.filtered != comparison.b.filtered:
+        raise LogError(
+            f"cannot tell whether B is slower: {'A' if comparison.a.filtered else 'B'} is an "
+            "export of only some ops. Export the whole snapshot."
+        )
+    allowed = noise.Tolerance(noise.WHOLE_STEP.faster, 1 + percent / 100)
+    scale = noise.Scale.of(comparison.a, comparison.b) if comparison.per_example else noise.PER_STEP
+    for samples in comparison.samples:
+        time = step_change(samples, allowed, scale)
+        # A step that ends sooner is no slowdown, even if more threads worked on it.
+        if time.verdict == "faster":
+            break
         # With too few steps the figures alone decide: a check that cannot fail is none.
-        if time.verdict in ("slower", "too_few_steps") and (time.percent or 0) > percent:
-            return measure, time
+        if time.verdict != "noise" and (time.percent or 0) > percent:
+            sentence = (
+                f"B is {time.percent:.1f}% slower {GAUGE_NAMES[samples.gauge]} "
+                f"({rough_time(time.a_us or 0)} to {rough_time(time.b_us or 0)} per "
+                f"{'example' if comparison.per_example else 'step'}), "
+                f"more than the {percent:g}% allowed."
+            )
+            too_few = time.verdict == "too_few_steps"
+            caveats = "There are too few steps to rule out noise." * too_few, _doubt(comparison)
+            return " ".join(filter(None, [sentence, *caveats]))
+    return None
+
+
+def _doubt(comparison: Comparison) -> str | None:
+    a, b = comparison.a.examples_per_step, comparison.b.examples_per_step
+    if a and b and b > a and not comparison.per_example:
+        return f"Its steps hold {b:,} examples and A's {a:,}: --per-example allows for that."
+    return drift_sentence(comparison)
+
+
+def memory_growth_beyond(comparison: Comparison, b: Snapshot, percent: float) -> str | None:
+    """Of the fullest device, and of every accelerator: a host's small pools come and go."""
+    if has_finding(b, "out_of_memory"):
+        return f"B ran out of memory. {_messages(b, ['out_of_memory'])}"
+    peaks = [row for row in comparison.memory if row.kind == "peak"]
+    for letter in "AB":
+        if not any(getattr(row, letter.lower()) for row in peaks):
+            raise LogError(
+                f"cannot tell whether memory grew: {letter} has no figures for it. That takes a "
+                f"graph with shapes, or a profile with an allocator's events. {RECORD_BOTH}"
+            )
+    paired = [row for row in peaks if row.a and row.b]
+    for row in paired[:1] + [row for row in paired[1:] if is_accelerator(row.b or "")]:
+        size = row.size
+        if size.delta_bytes is None:
+            raise LogError(
+                f"cannot tell whether memory grew on {row.b}: only "
+                f"{'A' if row.a_measured else 'B'} was measured, and the other is an estimate."
+            )
+        if size.delta_bytes > (size.a_bytes or 0) * percent / 100:
+            return (
+                f"B's {'' if row.b_measured else 'estimated '}peak memory on {row.b} grew from "
+                f"{rough_size(size.a_bytes or 0)} to {rough_size(size.b_bytes or 0)}, "
+                f"more than the {percent:g}% allowed."
+            )
     return None

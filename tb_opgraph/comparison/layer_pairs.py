@@ -1,7 +1,7 @@
 """Which layer of A is which layer of B."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -97,6 +97,28 @@ def pair_layers(a: Mapping[str, LayerSketch], b: Mapping[str, LayerSketch]) -> d
             descend(x, candidates.popleft())
     del pairs[""]
     return pairs
+
+
+def pair_across_frameworks(
+    a: Mapping[str, LayerSketch], b: Mapping[str, LayerSketch]
+) -> dict[str, str]:
+    """By name first, at any depth: one framework's `net/hidden` can be another's `hidden`."""
+    in_a, in_b = (_by_shortest_name(side) for side in (a, b))
+    pairs = {in_a[name]: in_b[name] for name in in_a if name in in_b}
+    taken = set(pairs.values())
+    by_structure = {x: y for x, y in pair_layers(a, b).items() if y not in taken}
+    return by_structure | pairs
+
+
+def _by_shortest_name(layers: Iterable[str]) -> dict[str, str]:
+    """Each layer under the shortest end of its path that no other layer has."""
+    parts = {layer: layer.split("/") for layer in layers if layer}
+    ends = {
+        layer: ["/".join(path[-size:]) for size in range(1, len(path) + 1)]
+        for layer, path in parts.items()
+    }
+    uses = Counter(end for each in ends.values() for end in each)
+    return {next((e for e in each if uses[e] == 1), layer): layer for layer, each in ends.items()}
 
 
 def _uniquely_named(

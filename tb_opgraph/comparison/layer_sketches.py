@@ -63,6 +63,18 @@ def sketch_layers(
     return layers
 
 
+def sketch_across_frameworks(ops: Sequence[Op]) -> dict[str, LayerSketch]:
+    """Types, attributes and layouts differ. Whether a layer multiplies matrices does not."""
+    layers = {"": LayerSketch("")}
+    names = dict.fromkeys([*_in_data_order(ops), *(op.layer for op in ops if op.layer)])
+    paths = {name: _add_path(layers, name) for name in names}
+    for op in ops:
+        if op.layer and op.phase == "forward" and op.kind == "matmul":
+            for layer in paths[op.layer]:
+                layer.work[op.kind] = 1
+    return layers
+
+
 def _add_links(ops: Sequence[Op], paths: dict[str, list[LayerSketch]]) -> None:
     forward = {op.name: op for op in ops if op.phase in ("forward", "input") and not op.variable}
     for op in forward.values():

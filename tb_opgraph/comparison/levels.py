@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tb_opgraph.model.capture import EAGER_ATTR
 from tb_opgraph.model.comparison import Level
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.snapshot import Op, Snapshot
 
 RECORD_BOTH = (
@@ -12,6 +13,7 @@ RECORD_BOTH = (
     '    model.fit(x, y, callbacks=[tb_opgraph.Callback("logs/fit")])\n'
     '    for x, y in tb_opgraph.record(dataset, "logs/loop"): ...'
 )
+FRAMEWORK_NAMES = {"tensorflow": "TensorFlow", "jax": "JAX", "pytorch": "PyTorch", None: "?"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +26,13 @@ class Support:
     phases: bool
     timing: bool
     eager: bool
-    xla: bool
+    compiled: bool
+    # None in an export that is older than this field.
+    framework: Framework | None
+
+    @property
+    def compiler(self) -> str:
+        return "torch.compile" if self.framework == "pytorch" else "XLA"
 
     @staticmethod
     def of(snapshot: Snapshot) -> "Support":
@@ -36,7 +44,8 @@ class Support:
             phases=bool(in_graph) or any(op.phase == "forward" for op in ops),
             timing=any(op.timing for op in ops),
             eager=_ran_eagerly(in_graph),
-            xla=_ran_compiled(snapshot),
+            compiled=_ran_compiled(snapshot),
+            framework=snapshot.framework,
         )
 
 
@@ -48,7 +57,7 @@ def _ran_eagerly(ops: list[Op]) -> bool:
 
 
 def _ran_compiled(snapshot: Snapshot) -> bool:
-    """TensorFlow's own fusions have a type that says so; XLA's are timed under a member's type."""
+    """A runtime's fusion has a type of its own; a compiler's is timed under a member's type."""
     owners = {op.fused_into for op in snapshot.ops if op.fused_into}
     return any(
         op.kind == "instruction"
@@ -59,17 +68,37 @@ def _ran_compiled(snapshot: Snapshot) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Levels:
+    a: Support
+    b: Support
     structure: Level
     time: Level | None
-    both_graphs: bool
-    phases: bool
-    # Both ran eagerly, or as a graph, or compiled.
-    same_runtime: bool
     findings: list[Finding]
+
+    @property
+    def both_graphs(self) -> bool:
+        return self.a.graph and self.b.graph
+
+    @property
+    def phases(self) -> bool:
+        return self.a.phases and self.b.phases
+
+    @property
+    def same_framework(self) -> bool:
+        return _same_framework(self.a, self.b)
+
+    @property
+    def same_runtime(self) -> bool:
+        """Both ran eagerly, or as a graph, or compiled."""
+        a, b = self.a, self.b
+        return self.same_framework and (a.eager, a.compiled) == (b.eager, b.compiled)
 
     @property
     def has_ops(self) -> bool:
         return self.structure in ("ops", "timed_ops")
+
+
+def _same_framework(a: Support, b: Support) -> bool:
+    return a.framework == b.framework or None in (a.framework, b.framework)
 
 
 def choose_levels(a: Support, b: Support) -> Levels:
@@ -89,15 +118,23 @@ def choose_levels(a: Support, b: Support) -> Levels:
         structure = "op_types"
         side = only(not a.phases, not b.phases)
         note("unnamed_ops", f"The profile of {side} names no op or layer: compared by op type.")
+    elif not _same_framework(a, b):
+        structure = by_layer
+        note(
+            "other_framework",
+            f"A ran on {FRAMEWORK_NAMES[a.framework]} and B on {FRAMEWORK_NAMES[b.framework]}, "
+            f"which take other ops: compared by {coarse}, without the optimizer's time.",
+            "A compiler can fuse layers. Phases and the whole step are the safest figures.",
+        )
     elif a.eager != b.eager:
         structure = by_layer
         note(
             "eager_and_graph",
             f"{only(a.eager, b.eager)} ran eagerly, which takes other ops than a graph does: "
             f"compared by {coarse}.",
-            "To compare op by op, run both steps eagerly, or both in a tf.function.",
+            "To compare op by op, run both steps eagerly, or both as a graph.",
         )
-    elif not both_graphs and (a.xla != b.xla or not (a.timing and b.timing)):
+    elif not both_graphs and (a.compiled != b.compiled or not (a.timing and b.timing)):
         structure = by_layer
         side = only(not a.graph, not b.graph)
         note("no_graph", f"{side} has no graph, and ran other ops: compared by {coarse}.")
@@ -114,13 +151,12 @@ def choose_levels(a: Support, b: Support) -> Levels:
         time = None
         side = f"{'B' if a.timing else 'A'} has no" if a.timing or b.timing else "neither side has"
         note("no_timing", f"{side} timing: only the structure is compared.")
-    elif a.xla != b.xla and structure == "ops":
+    elif a.compiled != b.compiled and structure == "ops":
         time = by_layer
         note(
             "xla_and_graph",
-            f"{only(a.xla, b.xla)} was compiled by XLA, which times a fusion under one of its ops: "
-            f"times are compared by {coarse}.",
+            f"{only(a.compiled, b.compiled)} was compiled by {(a if a.compiled else b).compiler}, "
+            f"which times a fusion under one of its ops: times are compared by {coarse}.",
             "A fusion can also span layers. Phases and the whole step are the safest figures.",
         )
-    same_runtime = (a.eager, a.xla) == (b.eager, b.xla)
-    return Levels(structure, time, both_graphs, a.phases and b.phases, same_runtime, findings)
+    return Levels(a, b, structure, time, findings)

@@ -1,12 +1,12 @@
 """Pairs layers, then variables, then ops: each within what has been paired before it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from tb_opgraph.comparison.layer_pairs import pair_layers
-from tb_opgraph.comparison.layer_sketches import sketch_layers
+from tb_opgraph.comparison.layer_pairs import pair_across_frameworks, pair_layers
+from tb_opgraph.comparison.layer_sketches import sketch_across_frameworks, sketch_layers
 from tb_opgraph.comparison.levels import Levels
 from tb_opgraph.comparison.sequences import Aligner
 from tb_opgraph.comparison.sides import Operand, comes_first
@@ -34,6 +34,9 @@ def match(a: Operand, b: Operand, levels: Levels) -> Matching:
         return Matching(_inverse(found.layers), _inverse(found.variables), _inverse(found.ops))
     if levels.structure == "op_types":
         return Matching({}, {}, {})
+    if not levels.same_framework:
+        sketches = (sketch_across_frameworks(side.ops) for side in (a, b))
+        return Matching(pair_across_frameworks(*sketches), {}, {})
     layers = pair_layers(
         *(
             sketch_layers(side.ops, side.snapshot.variables, side.traits, levels.both_graphs)
@@ -43,7 +46,7 @@ def match(a: Operand, b: Operand, levels: Levels) -> Matching:
     variables = _pair_variables(a, b, layers) if levels.both_graphs else {}
     matching = Matching(layers, variables, {})
     if levels.has_ops:
-        _OpMatcher(a, b, matching, levels.both_graphs).run()
+        _OpMatcher(a, b, matching).run(levels)
     return matching
 
 
@@ -112,16 +115,16 @@ GroupKey = Callable[[_Names, Op], Hashable | None]
 class _OpMatcher:
     """Each pass groups the ops that are left by a key, and aligns each group in its order."""
 
-    def __init__(self, a: Operand, b: Operand, matching: Matching, both_graphs: bool) -> None:
-        self._pairs, self._both_graphs = matching.ops, both_graphs
+    def __init__(self, a: Operand, b: Operand, matching: Matching) -> None:
+        self._pairs = matching.ops
         self._a = _Names(a, matching.layers, matching.variables)
         self._b = _Names(
             b, *({n: n for n in pairs.values()} for pairs in (matching.layers, matching.variables))
         )
         self._align = Aligner(_likeness, label=lambda look: (look.kind, look.weight))
 
-    def run(self) -> None:
-        if self._both_graphs:
+    def run(self, levels: Levels) -> None:
+        if levels.both_graphs:
             self._align_groups(_forward_by_layer)
             self._pair_replaced(_forward_by_layer)
             self._align_groups(_by_forward_op)
@@ -139,8 +142,11 @@ class _OpMatcher:
             self._align_groups(_runtime_by_layer)
             self._align_groups(_runtime_by_type)
         else:
+            if levels.a.graph != levels.b.graph:
+                self._pair_namesakes()
             self._align_groups(_timed_by_role, any_type=True)
             self._align_groups(_timed_by_layer)
+            self._align_groups(_timed_outside_its_scope)
 
     def _groups(self, key: GroupKey) -> Iterator[tuple[list[Op], list[Op]]]:
         sides: list[dict[Hashable, list[Op]]] = [defaultdict(list), defaultdict(list)]
@@ -167,6 +173,17 @@ class _OpMatcher:
             else:
                 for i, j in self._align(_looks(self._a, xs), _looks(self._b, ys)):
                     self._pair(xs[i], ys[j])
+
+    def _pair_namesakes(self) -> None:
+        """A graph files ops otherwise than their names do. In one model, the names still agree."""
+        a, b = (
+            Counter(without_numbers(op.name) for op in names.side.ops if op.kind == "matmul")
+            for names in (self._a, self._b)
+        )
+        for xs, ys in self._groups(lambda _, op: without_numbers(op.name)) if a == b else ():
+            if len(xs) == len(ys):
+                for x, y in zip(xs, ys, strict=True):
+                    self._pair(x, y)
 
     def _pair_replaced(self, key: GroupKey) -> None:
         """One op that computes, in place of one other, has changed its type: Relu to Tanh."""
@@ -272,3 +289,9 @@ def _timed_by_role(names: _Names, op: Op) -> Hashable | None:
 
 def _timed_by_layer(names: _Names, op: Op) -> Hashable | None:
     return "loose" if op.phase == "optimizer" or op.layer is None else _layer_and_phase(names, op)
+
+
+def _timed_outside_its_scope(names: _Names, op: Op) -> Hashable | None:
+    """`AddN_2` of a graph is `ArithmeticOptimizer/AddOpsRewrite_AddN_2` to a profile alone."""
+    is_in_scope = op.layer is not None and without_numbers(op.layer) in without_numbers(op.name)
+    return None if is_in_scope or op.phase == "optimizer" else names.side.type_of(op)

@@ -1,11 +1,12 @@
 """Tells a real change in time from the spread between steps, and from drift between profiles."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.model.comparison import TimeChange, Verdict
+from tb_opgraph.model.comparison import Side, TimeChange, Verdict
 
 # One row per thing, one column per profiled step.
 Samples = NDArray[np.float64]
@@ -21,9 +22,10 @@ _CRITICAL_T = np.array([12.71, 6.02, 4.30, 3.18, 2.78, 2.57, 2.36, 2.23, 2.09, 2
 _PLAIN_GAP = np.log(1.5)
 # In standard deviations of the peers' shifts, and at most this factor.
 _SCATTERS, _MAX_SCATTER = 3.0, np.log(2.0)
-# Exports round to a picosecond; differences are no finer than a nanosecond.
-_DECIMALS = 3
-_VERDICTS: tuple[Verdict, ...] = ("noise", "slower", "faster", "drift")
+# A stall takes this many times as long as the other side's slowest step, and this much longer:
+# more than a busy machine's scheduler holds a step up.
+_STALL_FACTOR, _STALL_US = 3.0, 20_000.0
+_VERDICTS: tuple[Verdict, ...] = ("noise", "slower", "faster")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,28 @@ class Tolerance:
     least_us: float = 0.0
 
 
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """What each side's time per step is divided by: 1, or its examples."""
+
+    a: int = 1
+    b: int = 1
+
+    @staticmethod
+    def of(a: Side, b: Side) -> "Scale":
+        return Scale(a.examples_per_step or 1, b.examples_per_step or 1)
+
+    @property
+    def decimals(self) -> int:
+        """Differences are no finer than a nanosecond per step."""
+        return 3 + math.ceil(math.log10(max(self.a, self.b)))
+
+    @property
+    def typical(self) -> float:
+        return math.sqrt(self.a * self.b)
+
+
+PER_STEP = Scale()
 # The errors of a whole step's ops mostly cancel; those of a part less so.
 WHOLE_STEP = Tolerance(1 / 1.05, 1.05)
 PART = Tolerance(1 / 1.2, 1.2, least_us=2.0)
@@ -92,7 +116,8 @@ class Drift:
         self._low, self._high = ranges.T
         self.factor = float(np.exp(np.median(shift.size)))
 
-    def explains(self, shift: _Shift) -> NDArray[np.bool_]:
+    def explains(self, a: Samples, b: Samples) -> NDArray[np.bool_]:
+        shift = _Shift(a, b)
         band = np.searchsorted(self._starts, shift.level, side="right")
         low: Values = self._low[band]
         high: Values = self._high[band]
@@ -107,40 +132,59 @@ def _usual_range(shifts: Values) -> tuple[float, float]:
     return min(middle, 0) - margin, max(middle, 0) + margin
 
 
-def verdicts(
-    a: Samples, b: Samples, tolerance: Tolerance, drift: Drift | None = None
-) -> list[Verdict]:
+def _verdicts(a: Samples, b: Samples, tolerance: Tolerance, scale: Scale) -> list[Verdict]:
     """A real change stands out from the spread, and both the mean and the typical step show it."""
     if min(a.shape[1], b.shape[1]) < MIN_STEPS:
         return ["too_few_steps"] * len(a)
     shift, delta = _Shift(a, b), b.mean(axis=1) - a.mean(axis=1)
-    is_real = shift.stands_out() & (np.abs(delta) >= tolerance.least_us)
+    is_real = shift.stands_out() & (np.abs(delta) * scale.typical >= tolerance.least_us)
     codes = np.zeros(len(a), np.intp)
     codes[is_real & (delta > 0) & (shift.size > np.log(tolerance.slower))] = 1
     codes[is_real & (delta < 0) & (shift.size < np.log(tolerance.faster))] = 2
-    if drift is not None:
-        codes[(codes > 0) & drift.explains(shift)] = 3
     return [_VERDICTS[code] for code in codes.tolist()]
 
 
-def means_and_spreads(samples: Samples) -> tuple[list[float], list[float | None]]:
-    means: list[float] = np.round(samples.mean(axis=1), _DECIMALS).tolist()
+def _figures(samples: Samples, decimals: int) -> list[tuple[float, float | None]]:
+    """Each row's mean and standard deviation."""
+    means: list[float] = np.round(samples.mean(axis=1), decimals).tolist()
     if samples.shape[1] < 2:
-        return means, [None] * len(means)
-    return means, np.round(samples.std(axis=1, ddof=1), _DECIMALS).tolist()
+        return [(mean, None) for mean in means]
+    spreads = np.round(samples.std(axis=1, ddof=1), decimals).tolist()
+    return list(zip(means, spreads, strict=True))
 
 
-def difference(a_us: float, b_us: float) -> float:
-    return round(b_us - a_us, _DECIMALS)
+def time_changes(a: Samples, b: Samples, tolerance: Tolerance, scale: Scale) -> list[TimeChange]:
+    a, b, decimals = a / scale.a, b / scale.b, scale.decimals
+    rows = _figures(a, decimals), _figures(b, decimals), _verdicts(a, b, tolerance, scale)
+    return [
+        TimeChange(a_us, b_us, round(b_us - a_us, decimals), a_spread, b_spread, verdict)
+        for (a_us, a_spread), (b_us, b_spread), verdict in zip(*rows, strict=True)
+    ]
 
 
-def time_change(a: Values | None, b: Values | None, tolerance: Tolerance) -> TimeChange:
+def time_change(
+    a: Values | None, b: Values | None, tolerance: Tolerance, scale: Scale = PER_STEP
+) -> TimeChange:
     """For a single thing, given its time in each step."""
-    (a_us, a_spread), (b_us, b_spread) = (
-        (None, None) if side is None else next(zip(*means_and_spreads(side[None]), strict=True))
-        for side in (a, b)
-    )
-    if a is None or b is None or a_us is None or b_us is None:
-        return TimeChange(a_us, b_us, None, a_spread, b_spread)
-    (verdict,) = verdicts(a[None], b[None], tolerance)
-    return TimeChange(a_us, b_us, difference(a_us, b_us), a_spread, b_spread, verdict)
+    known = (np.zeros((1, 1)) if side is None else side[None] for side in (a, b))
+    (time,) = time_changes(next(known), next(known), tolerance, scale)
+    if a is None or b is None:
+        return unjudged(only_of(time, a is not None, b is not None))
+    return time
+
+
+def only_of(time: TimeChange, has_a: bool, has_b: bool) -> TimeChange:
+    """Without the figures of a side that was not timed."""
+    if not has_a:
+        time = replace(time, a_us=None, a_stdev_us=None)
+    return time if has_b else replace(time, b_us=None, b_stdev_us=None)
+
+
+def unjudged(time: TimeChange) -> TimeChange:
+    return replace(time, delta_us=None, verdict=None)
+
+
+def stalls_recur(steps: Values, others: Values) -> bool:
+    """One stalled step can be chance. Several are the program's: it logs every fifth step, say."""
+    slowest = float(others.max())
+    return int(np.sum(steps > max(_STALL_FACTOR * slowest, slowest + _STALL_US))) > 1

@@ -1,35 +1,35 @@
 """The rows of a comparison: ops, and their sums by layer, op type, phase and device."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
-from tb_opgraph.comparison.changes import ChangeFinder, placement_changes, variable_changes
+from tb_opgraph.comparison import noise
+from tb_opgraph.comparison.edits import Edits, Pair, listed_changes
 from tb_opgraph.comparison.levels import Levels
 from tb_opgraph.comparison.matching import Matching
-from tb_opgraph.comparison.noise import Drift
+from tb_opgraph.comparison.memory import held_changes
+from tb_opgraph.comparison.noise import Scale
 from tb_opgraph.comparison.sides import Operand
-from tb_opgraph.comparison.times import Clock
-from tb_opgraph.model.comparison import Change, GroupRow, OpRow, Row, Status
+from tb_opgraph.comparison.times import Clock, Drifts
+from tb_opgraph.comparison.yardsticks import steady_ops
+from tb_opgraph.model.comparison import (
+    Change,
+    GroupRow,
+    LayerRow,
+    OpRow,
+    Row,
+    Status,
+    TimeChange,
+)
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.layer_paths import enclosing_layers
-from tb_opgraph.model.phase import PHASES
+from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Op
 
 AnyRow = TypeVar("AnyRow", bound=Row)
 Groups = dict[str, list[Op]]
-
-# A group's row names this many of its ops' changes. The ops' own rows have them all.
-_LISTED_CHANGES = 6
-_TELLING_FIRST = ("unpaired_ops", "type", "device", "shape", "dtype", "input", "attribute")
-
-
-class _Pair(NamedTuple):
-    a: str | None
-    b: str | None
-    ops_a: Sequence[Op]
-    ops_b: Sequence[Op]
+Key = Callable[[Operand, Op], str | None]
 
 
 def by_largest_change(rows: Iterable[AnyRow]) -> list[AnyRow]:
@@ -42,69 +42,56 @@ def by_largest_change(rows: Iterable[AnyRow]) -> list[AnyRow]:
 
 
 class RowMaker:
-    def __init__(self, a: Operand, b: Operand, matching: Matching, levels: Levels) -> None:
+    def __init__(
+        self,
+        a: Operand,
+        b: Operand,
+        matching: Matching,
+        levels: Levels,
+        scale: Scale,
+        untraced: set[Op],
+    ) -> None:
         self._a, self._b, self._matching, self._levels = a, b, matching, levels
-        self._clock = Clock(a.snapshot, b.snapshot, levels.time is not None)
-        find = ChangeFinder(a, b, matching, levels.both_graphs)
-        self._changes = {x: found for x, y in matching.ops.items() if (found := find(x, y))}
-        self._partners_in_a = {y: x for x, y in matching.ops.items()}
-        self._edited_a = self._edited(a, matching.ops, self._changes)
-        self._edited_b = self._edited(
-            b, self._partners_in_a, map(matching.ops.__getitem__, self._changes)
-        )
-        self._variable_changes = self._changes_of_variables()
+        self._edits = Edits(a, b, matching, levels)
         self._layers = self._layer_pairs(lambda layer: [layer])
-        self._layers_changes = [self._layer_changes(pair, [pair.a]) for pair in self._layers]
-        self._op_drift: Drift | None = None
-        self.drift: Drift | None = None
-        if levels.same_runtime and not self._input_changed():
-            self._measure_drift()
-
-    def _input_changed(self) -> bool:
-        """A larger batch slows every layer, even where the log has no shapes that show it."""
-        return any(
-            x.phase == "input" and change.aspect in ("shape", "dtype")
-            for x, changes in self._changes.items()
-            for change in changes
+        can_drift = levels.both_graphs and levels.same_runtime and levels.time is not None
+        steady = steady_ops(a, b, matching, self._edits.of_ops) if can_drift else set()
+        self.clock = Clock(a.snapshot, b.snapshot, scale, untraced, steady)
+        ops = [(x, y) for x, y in matching.ops.items() if x.timing and x in steady]
+        self._op_drifts = self.clock.drifts([(x,) for x, _ in ops], [(y,) for _, y in ops])
+        self.drifts = self._op_drifts | self.clock.drifts(
+            [pair.ops_a for pair in self._layers], [pair.ops_b for pair in self._layers]
         )
-
-    def _measure_drift(self) -> None:
-        ops = [pair for pair in self._matching.ops.items() if pair[0] not in self._changes]
-        ops = [(x, y) for x, y in ops if x.timing and y.timing]
-        self._op_drift = self._clock.drift([(x,) for x, _ in ops], [(y,) for _, y in ops])
-        layers = zip(self._layers, self._layers_changes, strict=True)
-        peers = [pair for pair, changes in layers if pair.a and pair.b and not changes]
-        of_layers = self._clock.drift([p.ops_a for p in peers], [p.ops_b for p in peers])
-        self.drift = of_layers or self._op_drift
 
     def ops(self) -> list[OpRow]:
         if not self._levels.has_ops:
             return []
         pairs: list[tuple[Op | None, Op | None]]
-        pairs = [(self._partners_in_a.get(y), y) for y in self._b.ops]
+        pairs = [(self._edits.partners_in_a.get(y), y) for y in self._b.ops]
         pairs += [(x, None) for x in self._a.ops if x not in self._matching.ops]
-        times = self._clock.changes(
+        times = self.clock.changes(
             [(x,) if x else () for x, _ in pairs],
             [(y,) if y else () for _, y in pairs],
-            self._op_drift,
+            self._op_drifts,
             judged=self._levels.time == self._levels.structure,
         )
         rows = []
         for (x, y), time in zip(pairs, times, strict=True):
-            op, changes = y or x, self._changes.get(x, ()) if x else ()
+            op, changes = y or x, self._edits.of_ops.get(x, ()) if x else ()
             assert op is not None
             if x and y and (time.a_us is None) != (time.b_us is None):
                 # Fused or merged on one side: its time is there, under another op.
-                time = replace(time, delta_us=None, verdict=None)
-            a, b = x.name if x else None, y.name if y else None
-            about = op.type, op.phase, op.layer, self._is_in_model(op)
+                time = noise.unjudged(time)
+            a, b, side = x.name if x else None, y.name if y else None, self._b if y else self._a
+            about = op.type, side.phase_of(op), side.layer_of(op), self._edits.is_in_model(op)
             rows.append(OpRow(a, b, _status(a, b, bool(changes)), changes, time, *about))
         return by_largest_change(rows)
 
-    def layers(self) -> list[GroupRow]:
-        return by_largest_change(self._rows(self._layers, self._layers_changes, self.drift))
+    def layers(self) -> list[LayerRow]:
+        changes = [self._edits.of_layer(pair, [pair.a]) for pair in self._layers]
+        return self._layer_rows(self._layers, changes, with_inner=False)
 
-    def blocks(self) -> list[GroupRow]:
+    def blocks(self) -> list[LayerRow]:
         inside: list[dict[str, list[str | None]]] = [defaultdict(list), defaultdict(list)]
         for pair in self._layers:
             for held, name in zip(inside, (pair.a, pair.b), strict=True):
@@ -115,93 +102,80 @@ class RowMaker:
             for pair in self._layer_pairs(lambda layer: list(enclosing_layers(layer))[:-1])
             if pair.a in inside[0] or pair.b in inside[1]
         ]
-        changes = [self._layer_changes(p, [p.a, *inside[0].get(p.a or "", ())]) for p in pairs]
-        return by_largest_change(self._rows(pairs, changes, self.drift))
+        changes = [self._edits.of_layer(p, [p.a, *inside[0].get(p.a or "", ())]) for p in pairs]
+        return self._layer_rows(pairs, changes, with_inner=True)
 
     def phases(self) -> list[GroupRow]:
-        rows = self._rows_by(lambda op: op.phase) if self._levels.phases else []
+        rows = self._rows_by(Operand.phase_of, {}) if self._levels.phases else []
         return sorted(rows, key=lambda row: PHASES.index(row.a or row.b))
 
     def op_types(self) -> list[GroupRow]:
-        """A fusion's time belongs to what ran: under the Relu that lends its name, it misleads."""
+        """A fusion's time belongs to what ran, and not to the op that lends it its name."""
         as_run = self._levels.time is not None
-        rows = self._rows_by(lambda op: (as_run and op.ran_as) or op.type, self.drift)
+        rows = self._rows_by(lambda _, op: (as_run and op.ran_as) or op.type, self.drifts)
         return by_largest_change(rows)
 
     def devices(self) -> list[GroupRow]:
-        sides = self._a.ops, self._b.ops
-        if not all(any(op.device for op in ops) for ops in sides):
+        if not all(any(op.device for op in side.ops) for side in (self._a, self._b)):
             return []
-        labels = {
-            name: short_device(name) for name in {op.device for s in sides for op in s} if name
-        }
-        return by_largest_change(self._rows_by(lambda op: labels.get(op.device or "")))
+        rows = self._rows_by(lambda _, op: op.device and short_device(op.device), {})
+        return by_largest_change(rows)
 
-    def _is_in_model(self, op: Op) -> bool:
-        return op.origin == "graph" or not self._levels.both_graphs
-
-    def _rows_by(
-        self, key: Callable[[Op], str | None], drift: Drift | None = None
-    ) -> list[GroupRow]:
-        a, b = (_grouped(side.ops, key) for side in (self._a, self._b))
+    def _rows_by(self, key: Key, drifts: Drifts) -> list[GroupRow]:
+        a, b = _grouped(self._a, key), _grouped(self._b, key)
         pairs = _paired(a, b, {name: name for name in a})
-        return self._rows(pairs, [self._op_changes(pair) for pair in pairs], drift)
+        found = zip(
+            pairs, map(self._edits.of_group, pairs), self._times(pairs, drifts), strict=True
+        )
+        return [GroupRow(*_fields(*each)) for each in found]
 
-    def _layer_pairs(self, groups_of: Callable[[str], list[str]]) -> list[_Pair]:
+    def _layer_pairs(self, groups_of: Callable[[str], list[str]]) -> list[Pair]:
         if self._levels.structure == "op_types":
             return []
         sides: list[Groups] = [defaultdict(list), defaultdict(list)]
         for side, groups in zip((self._a, self._b), sides, strict=True):
-            for layer, ops in _grouped(side.ops, self._layer_of).items():
+            for layer, ops in _grouped(side, self._layer_of).items():
                 for name in groups_of(layer):
                     groups[name] += ops
-        return _paired(sides[0], sides[1], self._matching.layers, keep_partners=True)
+        pairs = _paired(sides[0], sides[1], self._matching.layers, keep_partners=True)
+        if self._levels.same_framework:
+            return pairs
+        # A layer that costs nothing, such as a reshape, can leave no op in another framework.
+        return [p for p in pairs if (p.a and p.b) or any(o.timing for o in (*p.ops_a, *p.ops_b))]
 
-    def _layer_of(self, op: Op) -> str | None:
-        """Only a graph knows an optimizer op's layer, so without one neither side counts it."""
-        return op.layer if self._levels.both_graphs or op.phase != "optimizer" else None
+    def _layer_of(self, side: Operand, op: Op) -> str | None:
+        """Only a graph knows an optimizer op's layer, and one op can update all layers at once."""
+        counts_optimizer = self._levels.both_graphs and self._levels.same_framework
+        return side.layer_of(op) if counts_optimizer or side.phase_of(op) != "optimizer" else None
 
-    def _rows(
-        self, pairs: Sequence[_Pair], changes: Sequence[list[Change]], drift: Drift | None
-    ) -> list[GroupRow]:
-        times = self._clock.changes([p.ops_a for p in pairs], [p.ops_b for p in pairs], drift)
-        return [
-            GroupRow(a, b, _status(a, b, bool(found)), _listed(found), time, len(xs), len(ys))
-            for (a, b, xs, ys), found, time in zip(pairs, changes, times, strict=True)
-        ]
+    def _layer_rows(
+        self, pairs: Sequence[Pair], changes: Sequence[list[Change]], with_inner: bool
+    ) -> list[LayerRow]:
+        def times_in(phase: Phase) -> list[TimeChange]:
+            def only(side: Operand, ops: Sequence[Op]) -> list[Op]:
+                return [op for op in ops if op.timing and side.phase_of(op) == phase]
 
-    def _changes_of_variables(self) -> dict[str | None, list[Change]]:
-        """By their layer in A."""
-        in_b = {variable.name: variable for variable in self._b.snapshot.variables}
-        changes: dict[str | None, list[Change]] = defaultdict(list)
-        for x in self._a.snapshot.variables:
-            if x.name in self._matching.variables:
-                changes[x.layer] += variable_changes(x, in_b[self._matching.variables[x.name]])
-        return changes
+            parts = [Pair(a, b, only(self._a, xs), only(self._b, ys)) for a, b, xs, ys in pairs]
+            return self._times(parts, self.drifts)
 
-    def _layer_changes(self, pair: _Pair, layers: Iterable[str | None]) -> list[Change]:
-        if pair.a is None or pair.b is None:
-            return []
-        own = [c for layer in layers if layer for c in self._variable_changes.get(layer, ())]
-        if self._levels.has_ops:
-            return own + self._op_changes(pair)
-        return own + placement_changes(pair.ops_a, pair.ops_b, self._levels.both_graphs)
+        found = zip(pairs, changes, self._times(pairs, self.drifts), strict=True)
+        held = held_changes(self._a.snapshot, self._b.snapshot, pairs, with_inner)
+        rows = zip(found, times_in("forward"), times_in("backward"), held, strict=True)
+        return by_largest_change(
+            LayerRow(*_fields(*each), forward, backward, size)
+            for each, forward, backward, size in rows
+        )
 
-    def _edited(self, side: Operand, paired: Container[Op], changed: Iterable[Op]) -> set[Op]:
-        """Ops that the runtime makes up follow from the model's, and are no change of their own."""
-        unpaired = [op for op in side.ops if op not in paired] if self._levels.has_ops else []
-        return set(filter(self._is_in_model, [*changed, *unpaired]))
+    def _times(self, pairs: Sequence[Pair], drifts: Drifts) -> list[TimeChange]:
+        rows_a, rows_b = [pair.ops_a for pair in pairs], [pair.ops_b for pair in pairs]
+        return self.clock.changes(rows_a, rows_b, drifts, judged=self._levels.time is not None)
 
-    def _op_changes(self, pair: _Pair) -> list[Change]:
-        if not ((self._edited_a or self._edited_b) and pair.a and pair.b):
-            return []
-        xs, ys = self._edited_a.intersection(pair.ops_a), self._edited_b.intersection(pair.ops_b)
-        partners = {self._partners_in_a[y] for y in ys if y in self._partners_in_a}
-        changes = [change for x in xs | partners for change in self._changes.get(x, ())]
-        counts = sum(x not in self._changes for x in xs), len(ys) - len(partners)
-        if any(counts):
-            changes.append(Change("unpaired_ops", None, *counts))
-        return changes
+
+def _fields(
+    pair: Pair, changes: Sequence[Change], time: TimeChange
+) -> tuple[str | None, str | None, Status, Sequence[Change], TimeChange, int, int]:
+    a, b, ops_a, ops_b = pair
+    return a, b, _status(a, b, bool(changes)), listed_changes(changes), time, len(ops_a), len(ops_b)
 
 
 def _status(a: str | None, b: str | None, has_changed: bool) -> Status:
@@ -210,37 +184,19 @@ def _status(a: str | None, b: str | None, has_changed: bool) -> Status:
     )
 
 
-def _grouped(ops: Iterable[Op], key: Callable[[Op], str | None]) -> Groups:
+def _grouped(side: Operand, key: Key) -> Groups:
     groups: Groups = defaultdict(list)
-    for op in ops:
-        if name := key(op):
+    for op in side.ops:
+        if name := key(side, op):
             groups[name].append(op)
     return groups
 
 
 def _paired(
     a: Groups, b: Groups, partners: dict[str, str], keep_partners: bool = False
-) -> list[_Pair]:
+) -> list[Pair]:
     """With `keep_partners`, a group whose partner has no ops of its own still is a pair."""
     in_a = {y: x for x, y in partners.items() if keep_partners or y in b}
     in_b = {x: y for y, x in in_a.items()}
-    pairs = [_Pair(in_a.get(y), y, a.get(in_a.get(y, ""), ()), ops) for y, ops in b.items()]
-    return pairs + [_Pair(x, in_b.get(x), ops, ()) for x, ops in a.items() if in_b.get(x) not in b]
-
-
-def _listed(changes: Sequence[Change]) -> list[Change]:
-    """The most telling few, each once. A change and its reverse rank alike, as a swap mirrors."""
-    ranked: dict[tuple[object, ...], dict[str, Change]] = defaultdict(dict)
-    for change in {id(change): change for change in changes}.values():
-        name, a, b = change.name or "", repr(change.a), repr(change.b)
-        rank = _TELLING_FIRST.index(change.aspect), _is_of_output(change), name, *sorted([a, b])
-        ranked[rank][a] = change
-    groups = [[ranked[rank][a] for a in sorted(ranked[rank])] for rank in sorted(ranked)]
-    if any(group[0].aspect == "shape" and not _is_of_output(group[0]) for group in groups):
-        # The shapes of outputs follow from those of the variables.
-        groups = [g for g in groups if not (g[0].aspect == "shape" and _is_of_output(g[0]))]
-    return [change for group in groups[:_LISTED_CHANGES] for change in group]
-
-
-def _is_of_output(change: Change) -> bool:
-    return (change.name or "").partition(" ")[0] == "output"
+    pairs = [Pair(in_a.get(y), y, a.get(in_a.get(y, ""), ()), ops) for y, ops in b.items()]
+    return pairs + [Pair(x, in_b.get(x), ops, ()) for x, ops in a.items() if in_b.get(x) not in b]

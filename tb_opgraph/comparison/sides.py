@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tb_opgraph.comparison.levels import Levels
 from tb_opgraph.comparison.traits import TraitReader, Traits, natural_key
+from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op, Snapshot, Variable, producer
 
 
@@ -16,20 +17,30 @@ class Operand:
     traits: dict[Op, Traits] = field(default_factory=dict)
     # The variable whose size an op's work depends on.
     weights: dict[Op, Variable] = field(default_factory=dict)
+    # Ops that count to another phase or layer than their own: see refiling.py.
+    refiled: dict[Op, tuple[Phase, str | None]] = field(default_factory=dict)
 
     @staticmethod
     def of(snapshot: Snapshot, levels: Levels, read: TraitReader) -> "Operand":
-        if not levels.both_graphs:
+        if not levels.both_graphs and levels.same_framework:
             timed = [op for op in snapshot.ops if op.timing or not snapshot.steps]
             return Operand(snapshot, _by_name(timed))
         logged = [op for op in snapshot.ops if op.origin == "graph"]
         others = _by_name([op for op in snapshot.ops if op.origin != "graph"])
+        if not levels.same_framework:
+            return Operand(snapshot, logged + others)
         traits = {op: read(op) for op in logged}
         return Operand(snapshot, logged + others, traits, _weights(snapshot, logged))
 
     def type_of(self, op: Op) -> str:
         """Only a graph knows an op's own type; a profile has the one that it ran as."""
         return op.type if op in self.traits else op.ran_as or op.type
+
+    def phase_of(self, op: Op) -> Phase:
+        return self.refiled[op][0] if op in self.refiled else op.phase
+
+    def layer_of(self, op: Op) -> str | None:
+        return self.refiled[op][1] if op in self.refiled else op.layer
 
 
 def _by_name(ops: list[Op]) -> list[Op]:

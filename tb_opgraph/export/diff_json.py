@@ -5,15 +5,17 @@ from typing import Any
 
 import orjson
 
-from tb_opgraph.comparison.columns import time_record
+from tb_opgraph.comparison.columns import tabulated, time_record
 from tb_opgraph.model.comparison import (
     DIFF_FORMAT,
     DIFF_VERSION,
     TABLES,
     Comparison,
     GroupRow,
+    LayerRow,
     OpRow,
 )
+from tb_opgraph.tables.measures import records
 
 
 def diff_json_chunks(comparison: Comparison) -> Iterator[bytes]:
@@ -36,11 +38,25 @@ def head_record(comparison: Comparison) -> dict[str, Any]:
         "time_level": comparison.time_level,
         "op_time": time_record(comparison.op_time),
         "wall_time": time_record(comparison.wall_time),
-        "findings": [
-            {"code": f.code, "message": f.message, "fix": f.fix, "severity": f.severity}
-            for f in comparison.findings
+        "unprofiled_time": time_record(comparison.unprofiled_time),
+        "step_time": time_record(comparison.step_time),
+        "judged_by": comparison.judged_by,
+        "per_example": comparison.per_example,
+        "causes": comparison.causes,
+        "drift_factor": comparison.drift_factor,
+        "step_parts": [
+            {"part": row.a, "time": time_record(row.time)} for row in comparison.step_parts
         ],
+        "memory": records(*tabulated(comparison, "memory")),
+        "findings": finding_records(comparison),
     }
+
+
+def finding_records(comparison: Comparison) -> list[dict[str, str]]:
+    return [
+        {"code": f.code, "message": f.message, "fix": f.fix, "severity": f.severity}
+        for f in comparison.findings
+    ]
 
 
 def row_record(row: OpRow | GroupRow) -> dict[str, Any]:
@@ -54,6 +70,9 @@ def row_record(row: OpRow | GroupRow) -> dict[str, Any]:
         }
     else:
         about = {"a_op_count": row.a_op_count, "b_op_count": row.b_op_count}
+    if isinstance(row, LayerRow):
+        about["forward"], about["backward"] = time_record(row.forward), time_record(row.backward)
+        about["held_for_backward"] = row.held_for_backward
     return {
         "a": row.a,
         "b": row.b,

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.profile import Microseconds
 
 DIFF_FORMAT, DIFF_VERSION = "tb-opgraph-diff", 1
 
@@ -18,6 +20,10 @@ Aspect = Literal["type", "shape", "dtype", "attribute", "device", "input", "unpa
 # A "block" is a layer that holds other layers, summed with them.
 Table = Literal["phases", "layers", "blocks", "op_types", "devices", "ops"]
 TABLES: tuple[Table, ...] = get_args(Table)
+# How a whole step is timed. "least_gap": of two sides that were recorded differently, the figures
+# that lie closest together.
+Gauge = Literal["plain_clock", "wall_time", "op_time", "least_gap"]
+MemoryKind = Literal["peak", "weights", "optimizer", "held_for_backward"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +53,40 @@ class TimeChange:
     @property
     def percent(self) -> float | None:
         return 100 * self.delta_us / self.a_us if self.delta_us is not None and self.a_us else None
+
+
+@dataclass(frozen=True, slots=True)
+class BytesChange:
+    a_bytes: int | None = None
+    b_bytes: int | None = None
+    # B less A. None where the two cannot be set against each other.
+    delta_bytes: int | None = None
+
+    @property
+    def percent(self) -> float | None:
+        delta = self.delta_bytes
+        return 100 * delta / self.a_bytes if delta is not None and self.a_bytes else None
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryRow:
+    # The device, on each side that knows its memory.
+    a: str | None
+    b: str | None
+    kind: MemoryKind
+    size: BytesChange
+    # False for an estimate from shapes.
+    a_measured: bool | None
+    b_measured: bool | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class StepSamples:
+    """Each side's steps by one gauge."""
+
+    gauge: Gauge
+    a_us: Microseconds
+    b_us: Microseconds
 
 
 @dataclass(slots=True)
@@ -81,12 +121,23 @@ class GroupRow(Row):
     b_op_count: int
 
 
+@dataclass(slots=True)
+class LayerRow(GroupRow):
+    forward: TimeChange
+    backward: TimeChange
+    held_for_backward: BytesChange
+
+
 @dataclass(frozen=True, slots=True)
 class Side:
     run: str
     snapshot: str
     profiled_steps: int
     filtered: bool
+    # The run, with its snapshot if the other side has the same run.
+    label: str
+    framework: Framework | None
+    examples_per_step: int | None
 
 
 @dataclass(eq=False, repr=False)
@@ -101,13 +152,28 @@ class Comparison:
     # Self time summed over all ops and threads, and the wall time of a step.
     op_time: TimeChange
     wall_time: TimeChange
+    # Steps that a plain clock timed with no profiler running. Medians, unless stalls recur.
+    unprofiled_time: TimeChange
+    # The whole step, by the best gauge that both sides have.
+    step_time: TimeChange
+    judged_by: Gauge | None
+    # What a check may go by, the best first.
+    samples: Sequence[StepSamples]
+    # If set, every time is per example and not per step.
+    per_example: bool
+    # How many times as long the layers that did not change take in B. None without such layers.
+    drift_factor: float | None
+    step_parts: Sequence[Row]
+    memory: Sequence[MemoryRow]
     phases: Sequence[GroupRow]
-    layers: Sequence[GroupRow]
-    blocks: Sequence[GroupRow]
+    layers: Sequence[LayerRow]
+    blocks: Sequence[LayerRow]
     op_types: Sequence[GroupRow]
     devices: Sequence[GroupRow]
     ops: Sequence[OpRow]
-    findings: Sequence[Finding]
+    findings: Sequence[Finding] = ()
+    # Such as "batch 256 → 512". The summary opens with them.
+    causes: Sequence[str] = ()
     summary: str = ""
 
     def table(self, name: Table) -> Sequence[GroupRow] | Sequence[OpRow]:
@@ -115,4 +181,4 @@ class Comparison:
         return rows
 
     def __repr__(self) -> str:
-        return f"<Comparison of {self.a.run!r} and {self.b.run!r}: {self.summary}>"
+        return f"<Comparison of {self.a.label!r} and {self.b.label!r}: {self.summary}>"

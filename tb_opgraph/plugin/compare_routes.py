@@ -2,43 +2,72 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from itertools import compress
+from dataclasses import asdict
 from typing import Any
 
 from tb_opgraph.comparing import compare
-from tb_opgraph.comparison.all_runs import side_by_side
-from tb_opgraph.comparison.columns import columns_of, sorted_by
-from tb_opgraph.comparison.wording import describe
+from tb_opgraph.comparison.all_runs import Line, side_by_side
+from tb_opgraph.comparison.batches import examples_per_step
+from tb_opgraph.comparison.columns import (
+    MEASURES,
+    TableName,
+    memory_title,
+    row_labels,
+    tabulated,
+    time_record,
+)
+from tb_opgraph.comparison.selection import layers_and_blocks, select, sorted_by
+from tb_opgraph.comparison.wording import describe, how_compared
 from tb_opgraph.export.diff_csv import diff_csv_chunks
-from tb_opgraph.export.diff_json import diff_json_chunks, head_record, row_record
+from tb_opgraph.export.diff_json import diff_json_chunks, finding_records, head_record, row_record
 from tb_opgraph.model.comparison import TABLES, Comparison, GroupRow, OpRow, Row
-from tb_opgraph.model.errors import LogError
+from tb_opgraph.model.errors import LogError, NotFoundError
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.plugin.derived import per_snapshot
 from tb_opgraph.plugin.export_route import file_name
 from tb_opgraph.plugin.query import BadParameterError, Query
-from tb_opgraph.plugin.search import matching
+from tb_opgraph.tables.derived import per_snapshot
+from tb_opgraph.tables.measures import headings
 
 MAX_ROWS = 500
 MAX_RUNS = 12
 WRITERS = {"json": diff_json_chunks, "csv": diff_csv_chunks}
+_SUMMARY_TABLES: tuple[TableName, ...] = ("step", "step_parts", "memory")
 
 
 @per_snapshot
-def _against(b: Snapshot, baseline: "weakref.ref[Snapshot]") -> Comparison:
+def _against(b: Snapshot, baseline: "weakref.ref[Snapshot]", per_example: bool) -> Comparison:
     """Kept with B, so that one baseline can have many. The caller keeps the baseline alive."""
     a = baseline()
     assert a is not None
-    return compare(a, b)
+    return compare(a, b, per_example=per_example and all(examples_per_step(a, b)))
+
+
+def _sides(query: Query) -> tuple[Snapshot, Snapshot]:
+    """A link outlives its snapshots: one that is gone gives way to its run's default."""
+
+    def side(prefix: str) -> tuple[Snapshot, bool]:
+        try:
+            return query.whole_snapshot(prefix), bool(query.optional(f"{prefix}snapshot"))
+        except NotFoundError:
+            return query.loader.snapshot(query.optional(f"{prefix}run") or None, None), False
+
+    (a, is_a_named), (b, is_b_named) = side("a_"), side("b_")
+    if (a.run, a.name) == (b.run, b.name) and not (is_a_named and is_b_named):
+        # Two snapshots of one run start as older against newer.
+        names = [info.name for info in query.logdir.listing(b.run).snapshots if not info.trivial]
+        older = names[names.index(b.name) + 1 :] if b.name in names else []
+        a = query.loader.snapshot(b.run, older[0]) if older else a
+    return a, b
 
 
 def _compare(query: Query, a: Snapshot, b: Snapshot) -> Comparison:
-    key = ("compare", id(a), id(b))
-    return query.loader.read(key, "Comparing", lambda _: _against(b, weakref.ref(a)))
+    per_example = query.flag("per_example")
+    key = "compare", id(a), id(b), per_example
+    return query.loader.read(key, "Comparing", lambda _: _against(b, weakref.ref(a), per_example))
 
 
 def _comparison(query: Query) -> Comparison:
-    return _compare(query, query.whole_snapshot("a_"), query.whole_snapshot("b_"))
+    return _compare(query, *_sides(query))
 
 
 def _row(row: OpRow | GroupRow) -> dict[str, Any]:
@@ -63,27 +92,29 @@ def runs(query: Query) -> object:
 
 def overview(query: Query) -> object:
     comparison = _comparison(query)
+
+    def labels(name: TableName) -> list[str]:
+        return row_labels(name, tabulated(comparison, name).rows)
+
     return {
         **head_record(comparison),
+        "how": how_compared(comparison),
+        "step": [time_record(row.time) for row in tabulated(comparison, "step").rows],
+        "labels": {name: labels(name) for name in _SUMMARY_TABLES},
+        "memory_title": memory_title(comparison),
         "phases": [_row(row) for row in comparison.phases],
         "row_counts": {name: len(comparison.table(name)) for name in TABLES},
+        "columns": headings(MEASURES["layers"]),
     }
 
 
 def rows(query: Query) -> object:
     table = query.choice("table", TABLES) or "layers"
-    sort, descending = (
-        query.choice("sort", [column.key for column in columns_of(table)]),
-        query.flag("descending"),
-    )
     offset, limit = query.integer("offset") or 0, query.integer("limit", MAX_ROWS) or MAX_ROWS
-    chosen: Sequence[OpRow | GroupRow] = _comparison(query).table(table)
-    if query.flag("changes_only"):
-        chosen = [row for row in chosen if row.has_changed]
-    if query.optional("q"):
-        chosen = _searched(chosen, query)
-    if sort:
-        chosen = sorted_by(chosen, sort, descending)
+    chosen = select(_comparison(query), table, query.flag("changes_only"), query.search())
+    # A sort that was chosen in another table may have no column in this one.
+    if (sort := query.optional("sort") or "") in MEASURES[table]:
+        chosen = sorted_by(chosen, table, sort, query.flag("descending"))
     return {
         "table": table,
         "row_count": len(chosen),
@@ -91,16 +122,6 @@ def rows(query: Query) -> object:
         "offset": offset,
         "rows": [_row(row) for row in chosen[offset : offset + limit]],
     }
-
-
-def _searched(rows: Sequence[OpRow | GroupRow], query: Query) -> Sequence[OpRow | GroupRow]:
-    def text(row: Row, name: str | None) -> str:
-        if isinstance(row, OpRow) and not query.flag("regex"):
-            return f"{name or ''} {row.type} {row.layer or ''}"
-        return name or ""
-
-    found = matching([text(row, name) for row in rows for name in (row.a, row.b)], query)
-    return rows if found is None else list(compress(rows, found[::2] | found[1::2]))
 
 
 def marks(query: Query) -> object:
@@ -114,11 +135,9 @@ def marks(query: Query) -> object:
             if row.has_changed
         ]
 
-    blocks = {(row.a, row.b) for row in comparison.blocks}
-    layers = [row for row in comparison.layers if (row.a, row.b) not in blocks]
     return {
         "ops": changed(comparison.ops),
-        "layers": changed([*layers, *comparison.blocks]),
+        "layers": changed(layers_and_blocks(comparison)),
         "phases": changed(comparison.phases),
     }
 
@@ -129,32 +148,56 @@ def partner(query: Query) -> object:
     comparison, op = _comparison(query), query.optional("op")
     name = op or query.text("layer")
     among: Sequence[OpRow | GroupRow]
-    among = comparison.ops if op else [*comparison.blocks, *comparison.layers]
+    among = comparison.ops if op else layers_and_blocks(comparison)
     found = next((row for row in among if getattr(row, side) == name), None)
     return {"row": found and _row(found)}
 
 
 def many(query: Query) -> object:
-    """Phases and layers of B and of each run in `more`, against the baseline A."""
+    """B and each run in `more` against A. `more_snapshot` names a snapshot, or "", for each."""
     more = query.texts("more")
     if len(more) > MAX_RUNS:
         raise BadParameterError(f"At most {MAX_RUNS} more runs can be compared at once.")
-    a, b = query.whole_snapshot("a_"), query.whole_snapshot("b_")
+    a, b = _sides(query)
+    first = _compare(query, a, b)
+    names = dict(zip(more, query.texts("more_snapshot"), strict=False))
 
-    def read(_: object) -> object:
-        # One at a time: all of them together may not fit the cache.
-        others = (query.logdir.snapshot(run) for run in more)
-        baseline = weakref.ref(a)
-        return side_by_side([_against(b, baseline), *(_against(s, baseline) for s in others)])
+    def against(run: str) -> Comparison | str:
+        """Or why not: one run that was deleted must not cost the others."""
+        try:
+            known = [info.name for info in query.logdir.listing(run).snapshots]
+            other = query.logdir.snapshot(run, names[run] if names.get(run) in known else None)
+            if first.per_example and not all(examples_per_step(a, other)):
+                return f"Run {run!r} does not say how many examples a step has."
+            return _against(other, weakref.ref(a), first.per_example)
+        except LogError as error:
+            return str(error)
 
-    return query.loader.read(("compare_many", id(a), id(b), *more), "Comparing", read)
+    # One at a time: all of them together may not fit the cache.
+    key = "compare_many", id(first), *more, *names.values()
+    others = query.loader.read(key, "Comparing", lambda _: [*map(against, more)])
+    comparisons = [first, *(each for each in others if isinstance(each, Comparison))]
+    lines = side_by_side(comparisons, query.search())
+    return {
+        "runs": [
+            {**asdict(each.b), "summary": each.summary, "findings": finding_records(each)}
+            for each in comparisons
+        ],
+        "failures": [each for each in others if isinstance(each, str)],
+        **{section: [_line(line) for line in found] for section, found in lines.items()},
+    }
+
+
+def _line(line: Line) -> object:
+    cells = [row and {"status": row.status, "time": time_record(row.time)} for row in line.cells]
+    return {"name": line.name, "a_us": line.a_us, "cells": cells}
 
 
 def download(query: Query) -> object:
     extension = query.choice("format", WRITERS) or "json"
     comparison = _comparison(query)
     return {
-        "name": file_name(["opgraph", comparison.a.run, "vs", comparison.b.run], extension),
+        "name": file_name(["opgraph", comparison.a.label, "vs", comparison.b.label], extension),
         "text": b"".join(WRITERS[extension](comparison)).decode(),
     }
 

@@ -84,7 +84,7 @@ def report_noise(root, kind, steps):
     heads = [tb_opgraph.compare(a, b).layers[0] for a in plain for b in costly]
     first = [row for row in heads if row.b.endswith(COSTLY_LAYER)]
     factor = statistics.median(1 + row.time.percent / 100 for row in first)
-    alarms = sum(bool(slowdown_beyond(a, b, 20)) for a, b in itertools.permutations(plain, 2))
+    alarms = sum(bool(slowdown_beyond(tb_opgraph.compare(a, b), 20)) for a, b in itertools.permutations(plain, 2))
     print(
         f"| {kind} | {steps} | {share_called(c.layers for c in same):.1%} "
         f"| {max(share_called([c.layers]) for c in same):.0%} "

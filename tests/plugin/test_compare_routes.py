@@ -50,4 +50,10 @@ def test_more_runs_line_up_under_the_baseline(compared, comparison):
         ["same", "same", "same"],
     ]
     assert many["whole"][1]["a_us"] == comparison.op_time.a_us
-    assert compared.get("compare_many", **SIDES, more=["absent"]).status_code == 404
+
+
+def test_a_deleted_run_costs_only_its_own_column(compared):
+    many = compared.json("compare_many", **SIDES, more=["absent", "wide"])
+    assert [each["run"] for each in many["runs"]] == ["middle", "wide"]
+    (failure,) = many["failures"]
+    assert "no run 'absent'" in failure

@@ -8,17 +8,8 @@ import { GraphCanvas } from "../graph/GraphCanvas";
 import { SCOPES, type Target } from "../graph/types";
 import { useGraph } from "../graph/useGraph";
 import { colorOf, KEYS, painter } from "./paints";
-import {
-  currentPick,
-  plumbing,
-  SIDES,
-  type Sides,
-  scope,
-  setPick,
-  sideParams,
-  stored,
-} from "./state";
-import type { Marks, Row, SideName } from "./types";
+import { currentPick, plumbing, SIDES, scope, setPick, sideParams, stored } from "./state";
+import type { Marks, Overview, Row, SideName } from "./types";
 
 export function GraphControls() {
   return (
@@ -53,7 +44,7 @@ export function GraphControls() {
 }
 
 /** `picked` is the row of the pick, once the server has said what its partner is. */
-export function Graphs({ sides, picked }: { sides: Sides; picked: Row | null }) {
+export function Graphs({ sides, picked }: { sides: Overview; picked: Row | null }) {
   const marks = useData<Marks>("compare_marks", sideParams(sides), reloads.value);
   return (
     <div class="compare-graphs" aria-busy={marks.loading}>
@@ -66,14 +57,15 @@ export function Graphs({ sides, picked }: { sides: Sides; picked: Row | null }) 
 
 interface Props {
   side: SideName;
-  sides: Sides;
+  sides: Overview;
   marks?: Marks;
   picked: Row | null;
 }
 
 function SideGraph({ side, sides, marks, picked }: Props) {
   const { open, position } = stored[side];
-  const graph = useGraph({ ...sides[side] }, reloads.value, { scope, plumbing, open });
+  const { run, snapshot, label } = sides[side];
+  const graph = useGraph({ run, snapshot }, reloads.value, { scope, plumbing, open });
   const paint = useMemo(() => painter(marks, side), [marks, side]);
   const pick = currentPick();
   const name = pick?.side === side ? pick.name : picked?.[side];
@@ -95,7 +87,7 @@ function SideGraph({ side, sides, marks, picked }: Props) {
   return (
     <section aria-label={`Side ${letter}`}>
       <h3 class="clipped">
-        <strong>{letter}</strong> {sides[side].run}
+        <strong>{letter}</strong> {label}
       </h3>
       <GraphCanvas
         label={`Graph of ${letter}`}

@@ -1,24 +1,67 @@
 /** Phases and layers of several runs, each against the baseline A. */
+import { useEffect } from "preact/hooks";
 import { useData } from "../../api/hooks";
 import { Grid, type GridColumn } from "../../components/Grid";
 import { Loaded } from "../../components/Loaded";
 import { Path } from "../../components/Names";
 import { capitalize, formatTime, UNKNOWN } from "../../format";
-import { reloads } from "../../state/app";
-import { formatPercent, isReal, StatusLabel, toneOf } from "./cells";
-import { changesOnly, type Sides, sideParams } from "./state";
-import type { Line, Many } from "./types";
+import { reloads, search, searchParams } from "../../state/app";
+import { arrowOf, formatPercent, isReal, StatusLabel, toneOf } from "./cells";
+import { Notes } from "./Notes";
+import { changesOnly, moreSides, type Side, setMoreSides, sideParams } from "./state";
+import type { Line, Many, Note, Overview } from "./types";
 
 const hasChanged = (line: Line) =>
   line.cells.some((cell) => cell && (cell.status !== "same" || isReal(cell.time.verdict)));
 
-export function ManyRuns({ sides, more }: { sides: Sides; more: string[] }) {
-  const remote = useData<Many>("compare_many", { ...sideParams(sides), more }, reloads.value);
+export function ManyRuns({ sides, more }: { sides: Overview; more: Side[] }) {
+  const params = {
+    ...sideParams(sides),
+    ...searchParams.value,
+    more: more.map(({ run }) => run),
+    more_snapshot: more.map(({ snapshot }) => snapshot),
+  };
+  const remote = useData<Many>("compare_many", params, reloads.value);
+  const shown = (run: string) => remote.data?.runs.find((each) => each.run === run)?.snapshot;
+
+  useEffect(() => {
+    if (remote.loading) return;
+    const pinned = ({ run, snapshot }: Side) => ({ run, snapshot: snapshot || (shown(run) ?? "") });
+    setMoreSides(moreSides().map(pinned));
+  }, [remote.data, remote.loading]);
+
+  const replaced = more
+    .filter(({ run, snapshot }) => snapshot && (shown(run) ?? snapshot) !== snapshot)
+    .map(({ run }) => `The link's snapshot of run “${run}” is gone: its newest is shown.`);
   return (
     <Loaded remote={remote}>
-      {(many) => <Lines many={many} baseline={sides.a.run} busy={remote.loading} />}
+      {(many) => (
+        <>
+          <Notes notes={notesOf(many, remote.loading ? [] : replaced)} />
+          <Lines many={many} baseline={sides.a.label} busy={remote.loading} />
+        </>
+      )}
     </Loaded>
   );
+}
+
+/** Each note once, with the runs that it is about: to a note, each of them is B. */
+function notesOf(many: Many, replaced: string[]): Note[] {
+  const found = new Map<string, { note: Note; runs: string[] }>();
+  for (const { label, findings } of many.runs) {
+    for (const note of findings) {
+      found.set(note.message, { note, runs: [...(found.get(note.message)?.runs ?? []), label] });
+    }
+  }
+  return [
+    ...[...many.failures, ...replaced].map(
+      (message): Note => ({ code: "run_gone", message, fix: "", severity: "warning" }),
+    ),
+    ...[...found.values()].map(({ note, runs }) => ({
+      ...note,
+      message: `With ${runs.join(", ")} as B: ${note.message}`,
+    })),
+  ];
 }
 
 function Lines({ many, baseline, busy }: { many: Many; baseline: string; busy: boolean }) {
@@ -29,7 +72,7 @@ function Lines({ many, baseline, busy }: { many: Many; baseline: string; busy: b
   ];
   const runColumn = (run: string, help: string, key: string): GridColumn => {
     const label = <span class="clipped">{run}</span>;
-    return { key, label, help, width: 210, grow: 1, numeric: true, sortable: false };
+    return { key, label, help, width: 230, grow: 1, numeric: true, sortable: false };
   };
   const columns = [
     {
@@ -40,8 +83,8 @@ function Lines({ many, baseline, busy }: { many: Many; baseline: string; busy: b
       grow: 2,
       sortable: false,
     },
-    runColumn(`${baseline} (baseline)`, "Time per step in A", "baseline"),
-    ...many.runs.map(({ run, summary }, index) => runColumn(run, summary, String(index))),
+    runColumn(`${baseline} (baseline)`, "Time in A", "baseline"),
+    ...many.runs.map(({ label, summary }, index) => runColumn(label, summary, String(index))),
   ];
 
   function rowAt(index: number) {
@@ -49,7 +92,9 @@ function Lines({ many, baseline, busy }: { many: Many; baseline: string; busy: b
     if (!line) return undefined;
     const isTotal = index < totals.length;
     const name = isTotal ? capitalize(line.name) : <Path name={line.name} />;
-    const cells = line.cells.map((cell, place) => <Cell key={place} cell={cell} />);
+    const cells = line.cells.map((cell, place) => (
+      <Cell key={place} cell={cell} baseline={line.a_us} />
+    ));
     return { cells: [name, formatTime(line.a_us), ...cells], strong: isTotal, activate() {} };
   }
 
@@ -63,7 +108,7 @@ function Lines({ many, baseline, busy }: { many: Many; baseline: string; busy: b
         rowAt={rowAt}
         sort={null}
         onSort={() => {}}
-        listKey={changesOnly.value}
+        listKey={changesOnly.value + search.value}
         reveal={null}
         busy={busy}
       />
@@ -71,7 +116,7 @@ function Lines({ many, baseline, busy }: { many: Many; baseline: string; busy: b
   );
 }
 
-function Cell({ cell }: { cell: Line["cells"][number] }) {
+function Cell({ cell, baseline }: { cell: Line["cells"][number]; baseline: number | null }) {
   if (!cell)
     return (
       <span class="compare-cell muted">
@@ -80,14 +125,18 @@ function Cell({ cell }: { cell: Line["cells"][number] }) {
       </span>
     );
   const { time, status } = cell;
-  const arrow = time.verdict === "slower" ? "▲ " : time.verdict === "faster" ? "▼ " : "";
   return (
     <>
       {status !== "same" && <StatusLabel status={status} />}
+      {time.a_us !== null && time.a_us !== baseline && (
+        <span class="muted" title="The baseline's time in what this run holds too: see the notes">
+          {formatTime(time.a_us)} →
+        </span>
+      )}
       <span class="compare-cell" title={time.verdict?.replaceAll("_", " ")}>
         {formatTime(time.b_us)}
         <span class={toneOf(time.verdict)}>
-          {time.delta_percent !== null && arrow + formatPercent(time.delta_percent)}
+          {time.delta_percent !== null && arrowOf(time.verdict) + formatPercent(time.delta_percent)}
         </span>
       </span>
     </>

@@ -7,24 +7,32 @@ import { Loaded } from "../../components/Loaded";
 import { Path } from "../../components/Names";
 import { Notice } from "../../components/Notice";
 import { PhaseMark } from "../../components/Phase";
-import { UNKNOWN } from "../../format";
+import { formatBytes, UNKNOWN } from "../../format";
 import { reloads, search, searchParams } from "../../state/app";
 import { formatSort, parseSort } from "../../state/sort";
-import { DeltaBar, formatPercent, StatusLabel, Time, toneOf, VerdictLabel } from "./cells";
+import {
+  Delta,
+  DeltaBar,
+  formatDelta,
+  formatPercent,
+  StatusLabel,
+  Time,
+  toneOf,
+  VerdictLabel,
+} from "./cells";
 import { changesOnly, currentPick, pickOf, SIDES, setPick, sort } from "./state";
-import type { Page, Row, SideName, TableName } from "./types";
+import type { Overview, Page, Row, SideName, TableName } from "./types";
 
 /** Three blocks are fetched: the one in sight and its neighbours. */
 const BLOCK = 100;
 
-type Column = GridColumn & { cell(row: Row, page: Page): ComponentChildren };
+/** The server declares each column's label and help; this is how it is drawn. */
+type Look = Omit<GridColumn, "label" | "help"> & { cell(row: Row, page: Page): ComponentChildren };
 
-function nameColumn(side: SideName): Column {
+function nameColumn(side: SideName): Look {
   return {
     key: side,
-    label: `In ${side.toUpperCase()}`,
-    help: "Paired by structure and role, so the two names may differ",
-    width: 170,
+    width: 150,
     grow: 1,
     cell: (row) => {
       const name = row[side];
@@ -43,11 +51,9 @@ function nameColumn(side: SideName): Column {
   };
 }
 
-const STRUCTURE: Column = {
+const STRUCTURE: Look = {
   key: "status",
-  label: "Structure",
-  help: "Type, shapes, dtype, attributes, inputs and device; never time",
-  width: 200,
+  width: 180,
   grow: 1,
   cell: (row) => (
     <>
@@ -59,50 +65,72 @@ const STRUCTURE: Column = {
   ),
 };
 
-const TIMES: Column[] = [
+const TIMES: Look[] = [
   ...SIDES.map((side) => ({
     key: `${side}_us`,
-    label: `Time ${side.toUpperCase()}`,
-    help: "Self time, as a mean per step",
     width: 80,
     numeric: true,
     cell: (row: Row) => <Time time={row.time} side={side} />,
   })),
   {
     key: "delta_us",
-    label: "Change",
-    help: "B less A, per step",
-    width: 170,
+    width: 150,
     numeric: true,
     cell: (row, page) => <DeltaBar time={row.time} largest={page.largest_delta_us} />,
   },
   {
     key: "delta_percent",
-    label: "%",
-    help: "The change as a share of the time in A",
     width: 72,
     numeric: true,
     cell: ({ time }) => (
       <span class={toneOf(time.verdict)}>{formatPercent(time.delta_percent)}</span>
     ),
   },
-  {
-    key: "verdict",
-    label: "Verdict",
-    help: "Whether the change stands out from the spread between steps",
-    width: 84,
-    cell: (row) => <VerdictLabel verdict={row.time.verdict} />,
-  },
+  { key: "verdict", width: 76, cell: (row) => <VerdictLabel verdict={row.time.verdict} /> },
 ];
+
+const PASSES: Look[] = (["forward", "backward"] as const).map((pass) => ({
+  key: `${pass}_delta_us`,
+  width: 92,
+  numeric: true,
+  cell: (row) => <Delta time={row[pass]} />,
+}));
+
+const HELD: Look = {
+  key: "held_delta_bytes",
+  width: 88,
+  numeric: true,
+  cell: ({ held_for_backward: held }) => (
+    <span
+      class={held?.delta_bytes ? undefined : "muted"}
+      title={`${formatBytes(held?.a_bytes)} → ${formatBytes(held?.b_bytes)}`}
+    >
+      {formatDelta(held?.delta_bytes ?? null, formatBytes)}
+    </span>
+  ),
+};
+
+function columnsOf(overview: Overview, isLayers: boolean): (Look & GridColumn)[] {
+  const timed = overview.time_level !== null;
+  const looks = [
+    ...SIDES.map(nameColumn),
+    STRUCTURE,
+    ...(timed ? TIMES : []),
+    ...(timed && isLayers ? PASSES : []),
+    ...(isLayers && overview.memory.some((row) => row.delta_bytes) ? [HELD] : []),
+  ];
+  const headings = new Map(overview.columns.map((heading) => [heading.key, heading]));
+  return looks.map((look) => ({ label: "", help: "", ...headings.get(look.key), ...look }));
+}
 
 interface Props {
   table: TableName;
   label: string;
   params: Params;
-  timed: boolean;
+  overview: Overview;
 }
 
-export function RowsTable({ table, label, params, timed }: Props) {
+export function RowsTable({ table, label, params, overview }: Props) {
   const [block, setBlock] = useState(0);
   const order = parseSort(sort.value);
   const list = {
@@ -115,8 +143,8 @@ export function RowsTable({ table, label, params, timed }: Props) {
   };
   const window = { offset: Math.max(0, block - 1) * BLOCK, limit: 3 * BLOCK };
   const remote = useData<Page>("compare_rows", { ...list, ...window }, reloads.value);
-  const columns = [...SIDES.map(nameColumn), STRUCTURE, ...(timed ? TIMES : [])];
   const kind = table === "ops" ? "op" : table === "layers" || table === "blocks" ? "layer" : null;
+  const columns = columnsOf(overview, kind === "layer");
   const pick = currentPick();
 
   function rowAt(page: Page, index: number) {

@@ -1,65 +1,125 @@
+import type { ComponentChildren } from "preact";
 import type { Phase } from "../../api/types";
-import { Findings } from "../../components/Findings";
-import { PhaseLabel, phaseColor } from "../../components/Phase";
-import { formatCount, plural } from "../../format";
-import { formatDelta, formatPercent, Time, toneOf, VerdictLabel } from "./cells";
+import { PhaseLabel } from "../../components/Phase";
+import { formatBytes, formatCount } from "../../format";
+import { PartLabel } from "../timeline/parts";
+import { Delta, formatDelta, formatPercent, Time, toneOf } from "./cells";
+import { Notes } from "./Notes";
 import { SIDES } from "./state";
-import type { Level, Overview, Row, TimeChange } from "./types";
+import type { Overview, TimeChange } from "./types";
 
-const LEVELS: Record<Level, string> = {
-  ops: "op",
-  timed_ops: "timed op",
-  layers: "layer",
-  op_types: "op type",
-};
+const CHANGE = ["A", "B", "Change", "%"];
 
 export function Summary({ overview, isBrief }: { overview: Overview; isBrief: boolean }) {
-  const { level, time_level, findings } = overview;
-  const times = time_level && time_level !== level ? `, times by ${LEVELS[time_level]}` : "";
+  const notes = overview.findings.filter((note) => !isBrief || note.severity === "warning");
+  const per = overview.per_example ? "example" : "step";
   return (
     <section class="compare-summary" aria-label="Summary">
-      <div class="compare-words">
-        <h2>{overview.summary}</h2>
-        {!isBrief && (
-          <p class="muted">
-            Compared by {LEVELS[level]}
-            {times}.{time_level && " Times are means per step."}
-          </p>
-        )}
-        {!isBrief && findings[0] && (
-          <details>
-            <summary>
-              <span class="when-closed">
-                {findings[0].message}
-                {findings.length > 1 && ` (${plural(findings.length - 1, "more note")})`}
-              </span>
-              <span class="when-open">{plural(findings.length, "note")}</span>
-            </summary>
-            <Findings findings={findings.map((finding) => ({ ...finding, op_count: 0 }))} />
-          </details>
-        )}
-      </div>
-      {!isBrief && <Phases overview={overview} />}
+      <h2>{overview.summary}</h2>
+      {!isBrief && (
+        <p class="muted">
+          {overview.how}
+          {overview.time_level && ` Times are per ${per}. ▲ and ▼ mark a change beyond noise.`}
+        </p>
+      )}
+      <Notes notes={notes} />
+      {!isBrief && (
+        <div class="compare-totals">
+          {overview.time_level && <WholeStep overview={overview} />}
+          {overview.phases.length > 0 && <Phases overview={overview} />}
+          {overview.memory.length > 0 && <Memory overview={overview} />}
+        </div>
+      )}
     </section>
+  );
+}
+
+function WholeStep({ overview }: { overview: Overview }) {
+  const { step, step_parts, labels } = overview;
+  return (
+    <Table label="Whole step" title="Step" headings={CHANGE}>
+      <tbody>
+        {step.map((time, place) => (
+          <Line key={place} label={labels.step[place]} cells={timeCells(time)} />
+        ))}
+      </tbody>
+      <tbody>
+        {step_parts.map(({ part, time }, place) => (
+          <Line
+            key={part}
+            label={<PartLabel part={part} label={labels.step_parts[place] ?? part} />}
+            cells={timeCells(time)}
+          />
+        ))}
+      </tbody>
+    </Table>
   );
 }
 
 function Phases({ overview }: { overview: Overview }) {
   const timed = overview.time_level !== null;
-  const size = (row: Row, side: "a" | "b") =>
-    (timed ? row.time[`${side}_us`] : row[`${side}_op_count`]) ?? 0;
-  const rows = overview.phases.filter((row) => size(row, "a") || size(row, "b"));
-  const largest = Math.max(...rows.flatMap((row) => SIDES.map((side) => size(row, side))));
-  const totals = { "Op time": overview.op_time, "Wall time": overview.wall_time };
-  const headings = timed ? ["A", "B", "Change", "%", "Verdict"] : ["Ops in A", "Ops in B"];
+  const rows = overview.phases.filter(({ time }) => !timed || time.a_us || time.b_us);
+  const headings = timed ? CHANGE : ["Ops in A", "Ops in B"];
   return (
-    <table class="plain compare-phases" aria-label="Phases">
+    <Table label="Phases" title={timed ? "Op time by phase" : "Phase"} headings={headings}>
+      <tbody>
+        {rows.map((row) => (
+          <Line
+            key={row.a ?? row.b}
+            label={<PhaseLabel phase={(row.a ?? row.b) as Phase} />}
+            cells={
+              timed
+                ? timeCells(row.time)
+                : SIDES.map((side) => formatCount(row[`${side}_op_count`]))
+            }
+          />
+        ))}
+      </tbody>
+    </Table>
+  );
+}
+
+/** Of many devices, those that come first are the fullest. */
+const MEMORY_ROWS = 8;
+
+function Memory({ overview }: { overview: Overview }) {
+  return (
+    <Table label="Memory" title={overview.memory_title} headings={CHANGE}>
+      <tbody>
+        {overview.memory.slice(0, MEMORY_ROWS).map((row, place) => {
+          const changes = [
+            formatDelta(row.delta_bytes, formatBytes),
+            formatPercent(row.delta_percent),
+          ].map((text) => <span class={row.delta_bytes ? undefined : "muted"}>{text}</span>);
+          const cells = [formatBytes(row.a_bytes), formatBytes(row.b_bytes), ...changes];
+          return <Line key={place} label={overview.labels.memory[place]} cells={cells} />;
+        })}
+      </tbody>
+    </Table>
+  );
+}
+
+function timeCells(time: TimeChange): ComponentChildren[] {
+  return [
+    ...SIDES.map((side) => <Time time={time} side={side} />),
+    <Delta time={time} />,
+    <span class={toneOf(time.verdict)}>{formatPercent(time.delta_percent)}</span>,
+  ];
+}
+
+interface TableProps {
+  label: string;
+  title: string;
+  headings: string[];
+  children: ComponentChildren;
+}
+
+function Table({ label, title, headings, children }: TableProps) {
+  return (
+    <table class="plain" aria-label={label}>
       <thead>
         <tr>
-          <th scope="col">Phase</th>
-          <th scope="col" class="bars">
-            {rows.length > 0 && "A above B"}
-          </th>
+          <th scope="col">{title}</th>
           {headings.map((heading) => (
             <th key={heading} scope="col" class="numeric">
               {heading}
@@ -67,69 +127,20 @@ function Phases({ overview }: { overview: Overview }) {
           ))}
         </tr>
       </thead>
-      <tbody>
-        {rows.map((row) => {
-          const phase = (row.a ?? row.b) as Phase;
-          return (
-            <tr key={phase}>
-              <th scope="row">
-                <PhaseLabel phase={phase} />
-              </th>
-              <td class="bars">
-                {SIDES.map((side) => (
-                  <span
-                    key={side}
-                    class={side}
-                    style={{
-                      width: `${(100 * size(row, side)) / largest}%`,
-                      background: phaseColor(phase),
-                    }}
-                  />
-                ))}
-              </td>
-              {timed ? (
-                <TimeCells time={row.time} />
-              ) : (
-                SIDES.map((side) => (
-                  <td key={side} class="numeric">
-                    {formatCount(size(row, side))}
-                  </td>
-                ))
-              )}
-            </tr>
-          );
-        })}
-      </tbody>
-      <tfoot>
-        {Object.entries(totals)
-          .filter(([, time]) => timed && time.delta_us !== null)
-          .map(([label, time]) => (
-            <tr key={label}>
-              <th scope="row" colSpan={2}>
-                {label}
-              </th>
-              <TimeCells time={time} />
-            </tr>
-          ))}
-      </tfoot>
+      {children}
     </table>
   );
 }
 
-function TimeCells({ time }: { time: TimeChange }) {
-  const toned = `numeric ${toneOf(time.verdict)}`;
+function Line({ label, cells }: { label: ComponentChildren; cells: ComponentChildren[] }) {
   return (
-    <>
-      {SIDES.map((side) => (
-        <td key={side} class="numeric">
-          <Time time={time} side={side} />
+    <tr>
+      <th scope="row">{label}</th>
+      {cells.map((cell, place) => (
+        <td key={place} class="numeric">
+          {cell}
         </td>
       ))}
-      <td class={toned}>{formatDelta(time.delta_us)}</td>
-      <td class={toned}>{formatPercent(time.delta_percent)}</td>
-      <td class="numeric">
-        <VerdictLabel verdict={time.verdict} />
-      </td>
-    </>
+    </tr>
   );
 }

@@ -5,18 +5,31 @@ import type { Listing } from "../../api/types";
 import { download } from "../../components/download";
 import { Icon } from "../../components/Icon";
 import { Failure } from "../../components/Loaded";
+import { link } from "../../components/link";
 import { Menu } from "../../components/Menu";
 import { Select } from "../../components/Select";
 import { reloads } from "../../state/app";
-import { moreRuns, type Sides, setMoreRuns, setSides, sideParams } from "./state";
-import type { SideName } from "./types";
+import {
+  moreSides,
+  perExample,
+  SIDES,
+  type Side,
+  type Sides,
+  section,
+  setMoreSides,
+  setSides,
+  sideParams,
+} from "./state";
+import type { Overview, SideName } from "./types";
 
 interface Props {
   runs: string[];
   sides: Sides;
 }
 
-export function Toolbar({ runs, sides }: Props) {
+export function Toolbar({ runs, sides, overview }: Props & { overview?: Overview }) {
+  const counts = new Set(SIDES.map((name) => overview?.[name].examples_per_step));
+  const canDivide = overview?.per_example || (counts.size > 1 && !counts.has(null));
   return (
     <div class="toolbar compare-toolbar">
       <SidePicker name="a" runs={runs} sides={sides} />
@@ -24,6 +37,18 @@ export function Toolbar({ runs, sides }: Props) {
         <span aria-hidden="true">⇄</span> Swap
       </button>
       <SidePicker name="b" runs={runs} sides={sides} />
+      {canDivide && (
+        <label class="check" title="Divide every time by the examples in a step">
+          <input
+            type="checkbox"
+            checked={perExample.value === "1"}
+            onChange={(event) => {
+              perExample.value = event.currentTarget.checked ? "1" : "";
+            }}
+          />
+          Per example
+        </label>
+      )}
       <span class="compare-actions">
         <MoreRuns runs={runs} sides={sides} />
         <Downloads sides={sides} />
@@ -38,35 +63,46 @@ function SidePicker({ name, runs, sides }: Props & { name: SideName }) {
   const listing = data?.run === run ? data : undefined;
   const snapshots = (listing?.snapshots ?? []).filter((info) => !info.trivial);
   const letter = name.toUpperCase();
+  const other = sides[name === "a" ? "b" : "a"];
+  const newer = run !== other.run && snapshot && listing?.default !== snapshot && listing?.default;
+  const choose = (side: Side) => setSides({ ...sides, [name]: side });
+  // With one run on both sides, the server starts with its older snapshot against its newer.
+  const chooseRun = (side: Side) =>
+    side.run === other.run ? setSides({ a: side, b: side }) : choose(side);
   return (
     <>
       <Select
         label={`Run ${letter}`}
         value={run}
         options={runs.map((each) => ({ value: each, label: each }))}
-        onChange={(chosen) => setSides({ ...sides, [name]: { run: chosen, snapshot: "" } })}
+        onChange={(chosen) => chooseRun({ run: chosen, snapshot: "" })}
       />
       {snapshots.length > 1 && (
         <Select
           label={`Snapshot ${letter}`}
           value={snapshot || (listing?.default ?? "")}
           options={snapshots.map((info) => ({ value: info.name, label: info.name }))}
-          onChange={(chosen) => setSides({ ...sides, [name]: { run, snapshot: chosen } })}
+          onChange={(chosen) => choose({ run, snapshot: chosen })}
         />
       )}
+      {newer && link(`Use the newest for ${letter}`, () => choose({ run, snapshot: newer }))}
     </>
   );
 }
 
 function MoreRuns({ runs, sides }: Props) {
-  const chosen = moreRuns();
+  const more = moreSides();
+  const chosen = more.map(({ run }) => run);
   const others = [...new Set([...runs, ...chosen])].filter(
     (run) => run !== sides.a.run && run !== sides.b.run,
   );
   if (others.length === 0) return null;
   const count = others.filter((run) => chosen.includes(run)).length;
-  const toggle = (run: string) =>
-    setMoreRuns(others.filter((each) => chosen.includes(each) !== (each === run)));
+  function toggle(run: string) {
+    const kept = more.filter((each) => each.run !== run && others.includes(each.run));
+    setMoreSides(chosen.includes(run) ? kept : [...kept, { run, snapshot: "" }]);
+    section.value = "runs";
+  }
   return (
     <Menu label={count ? `More runs (${count})` : "More runs"}>
       {() =>

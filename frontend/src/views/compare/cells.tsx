@@ -16,8 +16,8 @@ function signed(value: number, text: string): string {
   return `${value > 0 ? "+" : value < 0 ? "−" : ""}${text}`;
 }
 
-export function formatDelta(us: number | null): string {
-  return us === null ? UNKNOWN : signed(us, formatTime(Math.abs(us)));
+export function formatDelta(delta: number | null, format = formatTime): string {
+  return delta === null ? UNKNOWN : signed(delta, format(Math.abs(delta)));
 }
 
 export function formatPercent(percent: number | null): string {
@@ -46,6 +46,20 @@ export function Time({ time, side }: { time: TimeChange; side: "a" | "b" }) {
   const spread = time[`${side}_stdev_us`];
   const title = spread === null ? undefined : `± ${formatTime(spread)} between steps`;
   return <span title={title}>{formatTime(time[`${side}_us`])}</span>;
+}
+
+export const arrowOf = (verdict: Verdict | null) =>
+  verdict === "slower" ? "▲ " : verdict === "faster" ? "▼ " : "";
+
+/** The difference where there is no room for the verdict, which its arrow then gives. */
+export function Delta({ time }: { time?: TimeChange }) {
+  if (!time?.verdict) return <span class="muted">{UNKNOWN}</span>;
+  const title = `${formatTime(time.a_us)} → ${formatTime(time.b_us)}. ${VERDICTS[time.verdict]}`;
+  return (
+    <span class={toneOf(time.verdict)} title={title}>
+      {arrowOf(time.verdict) + formatDelta(time.delta_us)}
+    </span>
+  );
 }
 
 /** The difference, with a bar that goes left for faster and right for slower. */

@@ -2,6 +2,7 @@ import "./compare.css";
 import { useEffect } from "preact/hooks";
 import { useData } from "../../api/hooks";
 import { Failure, Loaded, Loading } from "../../components/Loaded";
+import { link } from "../../components/link";
 import { Notice } from "../../components/Notice";
 import { Segmented } from "../../components/Segmented";
 import { reloads } from "../../state/app";
@@ -12,7 +13,7 @@ import { RowsTable } from "./RowsTable";
 import { Summary } from "./Summary";
 import * as state from "./state";
 import { Toolbar } from "./Toolbar";
-import type { Overview, Row, TableName } from "./types";
+import type { Overview, Row, SideName, TableName } from "./types";
 
 const TABLES: Record<TableName, string> = {
   layers: "Layers",
@@ -33,35 +34,59 @@ export function CompareView() {
 }
 
 function Runs({ runs }: { runs: string[] }) {
-  const sides = state.currentSides(runs);
-  const params = state.sideParams(sides);
-  // A link must show the same two runs later, whatever has been logged since.
+  const asked = state.currentSides(runs);
+  const remote = useData<Overview>("compare_overview", state.sideParams(asked), reloads.value);
+  const answer = remote.data;
+  // Pinning asks again for the very same two, which must not blank the view.
+  const isCurrent = (name: SideName) =>
+    answer?.[name].run === asked[name].run && answer[name].snapshot === asked[name].snapshot;
+  const overview = !remote.loading || state.SIDES.every(isCurrent) ? answer : undefined;
+  const gone = state.SIDES.filter(
+    (name) =>
+      overview &&
+      state.stored[name].snapshot.value &&
+      !state.isSnapshot(overview[name].snapshot, asked[name].snapshot),
+  );
+
   useEffect(() => {
-    state.stored.b.run.value = sides.b.run;
-  }, [sides.b.run]);
+    if (!overview || remote.loading) return;
+    for (const name of state.SIDES) if (!gone.includes(name)) state.pin(name, overview[name]);
+  }, [overview, remote.loading]);
+
+  const sides = overview ?? asked;
   return (
     <div class="compare-view">
-      <Toolbar runs={runs} sides={sides} />
-      <Comparison key={JSON.stringify(params)} sides={sides} />
+      <Toolbar runs={runs} sides={sides} overview={overview} />
+      {overview &&
+        gone.map((name) => (
+          <p key={name} class="hidden-note compare-gone" role="status">
+            The snapshot “{asked[name].snapshot}” is no longer in run “{asked[name].run}”, so{" "}
+            {name.toUpperCase()} is “{overview[name].snapshot}”.{" "}
+            {link("Keep it", () => state.pin(name, overview[name]))}
+          </p>
+        ))}
+      {remote.error !== undefined ? (
+        <Failure message={remote.error} />
+      ) : overview ? (
+        <Comparison key={JSON.stringify([overview.a, overview.b])} overview={overview} />
+      ) : (
+        <Loading progress={remote.progress} />
+      )}
     </div>
   );
 }
 
-function Comparison({ sides }: { sides: state.Sides }) {
-  const params = state.sideParams(sides);
-  const remote = useData<Overview>("compare_overview", params, reloads.value);
-  const overview = remote.data;
+function Comparison({ overview }: { overview: Overview }) {
+  const params = state.sideParams(overview);
   const pick = state.currentPick();
   const partner = useData<{ row: Row | null }>(
-    pick && overview ? "compare_partner" : null,
+    pick ? "compare_partner" : null,
     { ...params, side: pick?.side, [pick?.kind ?? "op"]: pick?.name },
     reloads.value,
   );
-  if (remote.error !== undefined) return <Failure message={remote.error} />;
-  if (!overview) return <Loading progress={remote.progress} />;
 
-  const more = state.moreRuns().filter((run) => run !== sides.a.run && run !== sides.b.run);
   const { a, b } = overview;
+  const more = state.moreSides().filter(({ run }) => run !== a.run && run !== b.run);
   if (a.run === b.run && a.snapshot === b.snapshot && more.length === 0) {
     return (
       <Notice title="Pick two runs or snapshots" fix={LOG_ANOTHER}>
@@ -95,16 +120,16 @@ function Comparison({ sides }: { sides: state.Sides }) {
       </div>
       <div class="compare-body">
         {section === "graphs" ? (
-          <Graphs sides={sides} picked={partner.loading ? null : picked} />
+          <Graphs sides={overview} picked={partner.loading ? null : picked} />
         ) : section === "runs" ? (
-          <ManyRuns sides={sides} more={more} />
+          <ManyRuns sides={overview} more={more} />
         ) : (
           <RowsTable
             key={section}
             table={section as TableName}
             label={label}
             params={params}
-            timed={overview.time_level !== null}
+            overview={overview}
           />
         )}
       </div>

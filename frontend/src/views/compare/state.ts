@@ -27,7 +27,10 @@ export const sort = hashParam("compare.sort");
 export const changesOnly = hashParam("compare.changes");
 export const scope = hashParam("compare.scope");
 export const plumbing = hashParam("compare.plumbing");
+export const perExample = hashParam("compare.per_example");
 const more = hashParam("compare.more");
+/** The snapshot of each of those runs, in the same order. */
+const moreSnapshots = hashParam("compare.more_snapshots");
 /** Such as "b:op:net/dense/MatMul". */
 const picked = hashParam("compare.pick");
 
@@ -60,22 +63,43 @@ export function setSides(sides: Sides): void {
   });
 }
 
-export function sideParams({ a, b }: Sides) {
-  return { a_run: a.run, a_snapshot: a.snapshot, b_run: b.run, b_snapshot: b.snapshot };
+/** A link must show the same snapshots later, whatever has been logged since. */
+export function pin(name: SideName, { run, snapshot }: Side): void {
+  batch(() => {
+    stored[name].run.value = run;
+    stored[name].snapshot.value = snapshot;
+  });
 }
 
-export function moreRuns(): string[] {
+/** A snapshot keeps answering to the name that its graph or its profile had alone. */
+export function isSnapshot(name: string, asked: string): boolean {
+  return name === asked || name.startsWith(`${asked} + `) || name.endsWith(` + ${asked}`);
+}
+
+export function sideParams({ a, b }: Sides) {
+  const sides = { a_run: a.run, a_snapshot: a.snapshot, b_run: b.run, b_snapshot: b.snapshot };
+  return { ...sides, per_example: perExample.value === "1" };
+}
+
+function parseList(text: string): string[] {
   try {
-    return [JSON.parse(more.value || "[]")].flat().map(String);
+    return [JSON.parse(text || "[]")].flat().map(String);
   } catch {
     return [];
   }
 }
 
-export function setMoreRuns(runs: string[]): void {
+export function moreSides(): Side[] {
+  const snapshots = parseList(moreSnapshots.value);
+  return parseList(more.value).map((run, place) => ({ run, snapshot: snapshots[place] ?? "" }));
+}
+
+export function setMoreSides(sides: Side[]): void {
+  const text = (key: keyof Side) =>
+    sides.some((side) => side[key]) ? JSON.stringify(sides.map((side) => side[key])) : "";
   batch(() => {
-    more.value = runs.length ? JSON.stringify(runs) : "";
-    if (runs.length) section.value = "runs";
+    more.value = text("run");
+    moreSnapshots.value = text("snapshot");
   });
 }
 

@@ -1,10 +1,10 @@
 /** What plugin/compare_routes.py sends. Times are means per step. */
 import type { Finding, Phase } from "../../api/types";
+import type { StepPart } from "../timeline/parts";
 
 export type SideName = "a" | "b";
 export type Status = "same" | "changed" | "added" | "removed";
 export type Verdict = "slower" | "faster" | "noise" | "drift" | "too_few_steps";
-export type Level = "ops" | "timed_ops" | "layers" | "op_types";
 export type TableName = "layers" | "blocks" | "ops" | "op_types" | "devices";
 
 export interface TimeChange {
@@ -15,6 +15,22 @@ export interface TimeChange {
   a_stdev_us: number | null;
   b_stdev_us: number | null;
   verdict: Verdict | null;
+}
+
+export interface BytesChange {
+  a_bytes: number | null;
+  b_bytes: number | null;
+  delta_bytes: number | null;
+}
+
+export type Note = Omit<Finding, "op_count">;
+
+export interface ComparedSide {
+  run: string;
+  snapshot: string;
+  /** The run, with its snapshot if the other side has the same run. */
+  label: string;
+  examples_per_step: number | null;
 }
 
 export interface Row {
@@ -30,17 +46,28 @@ export interface Row {
   /** Of a group. */
   a_op_count?: number;
   b_op_count?: number;
+  /** Of a layer or a block. */
+  forward?: TimeChange;
+  backward?: TimeChange;
+  held_for_backward?: BytesChange;
 }
 
-export interface Overview extends Record<SideName, { run: string; snapshot: string }> {
+export interface Overview extends Record<SideName, ComparedSide> {
   summary: string;
-  level: Level;
-  time_level: Level | null;
-  op_time: TimeChange;
-  wall_time: TimeChange;
-  findings: Omit<Finding, "op_count">[];
+  /** How finely the two were compared, as a sentence. */
+  how: string;
+  time_level: string | null;
+  per_example: boolean;
+  findings: Note[];
+  step: TimeChange[];
+  step_parts: { part: StepPart; time: TimeChange }[];
+  memory: (BytesChange & { delta_percent: number | null })[];
+  memory_title: string;
+  /** One for each row of these three. */
+  labels: Record<"step" | "step_parts" | "memory", string[]>;
   phases: Row[];
   row_counts: Record<TableName, number>;
+  columns: { key: string; label: string; help: string }[];
 }
 
 export interface Page {
@@ -62,11 +89,14 @@ export type Marks = Record<"ops" | "layers" | "phases", Mark[]>;
 
 export interface Line {
   name: string;
+  /** In most cells. One that has another time for A shows it. */
   a_us: number | null;
   /** One for each run; null where neither it nor the baseline has this layer. */
   cells: ({ status: Status; time: TimeChange } | null)[];
 }
 
 export interface Many extends Record<"whole" | "phases" | "layers", Line[]> {
-  runs: { run: string; summary: string }[];
+  runs: (ComparedSide & { summary: string; findings: Note[] })[];
+  /** Why a run has no column. */
+  failures: string[];
 }

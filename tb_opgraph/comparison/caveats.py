@@ -1,0 +1,130 @@
+"""What a reader must know before trusting a comparison's figures."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tb_opgraph.comparison import noise
+from tb_opgraph.comparison.levels import RECORD_BOTH
+from tb_opgraph.comparison.recording import Recording
+from tb_opgraph.model.comparison import Comparison
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.wording import counted
+
+_NOTABLE_DRIFT = 1.15
+# The share of layers that must have moved the same way for a common cause to be likely.
+_MOST = 0.8
+
+
+def warnings_of_sides(a: Snapshot, b: Snapshot) -> list[Finding]:
+    """Each side's own, without the advice on speed."""
+    sides: dict[Finding, dict[str, None]] = {}
+    for letter, snapshot in (("A", a), ("B", b)):
+        for finding in snapshot.findings:
+            if finding.severity == "warning" and finding.saves_us is None:
+                sides.setdefault(replace(finding, ops=()), {})[letter] = None
+    return [
+        replace(finding, message=f"{' and '.join(letters)}: {finding.message}")
+        for finding, letters in sides.items()
+    ]
+
+
+def caveats(comparison: Comparison, a: Snapshot, b: Snapshot, untraced: int) -> Iterator[Finding]:
+    yield from _filtered_exports(comparison)
+    if comparison.time_level:
+        yield from _recorded_differently(a, b, untraced)
+        yield from _too_few_steps(comparison)
+        yield from _drift(comparison)
+    yield from _unlike_memory(comparison)
+    yield from _paired_by_order(comparison)
+
+
+def notable_drift(comparison: Comparison) -> float | None:
+    factor = comparison.drift_factor
+    if not factor or comparison.op_time.verdict == "too_few_steps":
+        return None
+    return factor if max(factor, 1 / factor) > _NOTABLE_DRIFT else None
+
+
+def _filtered_exports(comparison: Comparison) -> Iterator[Finding]:
+    for letter, side in (("A", comparison.a), ("B", comparison.b)):
+        if side.filtered:
+            yield Finding(
+                "filtered_export",
+                f"{letter} is an export of only some ops: the others show as added or removed.",
+                "Export the whole snapshot.",
+            )
+
+
+def _recorded_differently(a: Snapshot, b: Snapshot, untraced: int) -> Iterator[Finding]:
+    one, other = Recording.of(a), Recording.of(b)
+    if one == other and not untraced:
+        return
+    facts = []
+    if one.traces_all != other.traces_all:
+        facts.append(f"only {'A' if one.traces_all else 'B'} was profiled with every op traced")
+    if one.ends_early != other.ends_early:
+        facts.append(f"{'A' if one.ends_early else 'B'}'s steps end at their last op")
+    sentences = [f"The sides were recorded differently: {', and '.join(facts)}."] * bool(facts)
+    if one != other:
+        sentences.append("Wall times count only where their gap is more than that explains.")
+    if untraced:
+        sentences.append("Op times leave out, on both sides, the cheap ops that one did not trace.")
+    fix = "To compare whole steps, with callbacks and all, record the baseline again, as the other."
+    yield Finding("recorded_differently", " ".join(sentences), fix)
+
+
+def _too_few_steps(comparison: Comparison) -> Iterator[Finding]:
+    if comparison.op_time.verdict == "too_few_steps":
+        sides = {"A": comparison.a, "B": comparison.b}
+        counts = (f"{k} has {counted(s.profiled_steps, 'profiled step')}" for k, s in sides.items())
+        yield Finding(
+            "too_few_steps",
+            f"{' and '.join(counts)}: too few to tell a real change from noise.",
+            f"Profile at least {noise.MIN_STEPS} steps on each side, better 10.",
+        )
+
+
+def _drift(comparison: Comparison) -> Iterator[Finding]:
+    if factor := notable_drift(comparison):
+        yield Finding(
+            "drift",
+            f"Layers that did not change take {factor:.2f} times as long in B, typically. "
+            "What moved only as far as they did is called drift.",
+            "Unless a setting of the whole step explains it, profile again on an idle machine.",
+            "info",
+        )
+    elif comparison.level == "timed_ops":
+        verdicts = [row.time.verdict for row in comparison.layers if row.a and row.b]
+        for verdict in ("slower", "faster"):
+            if verdicts.count(verdict) >= max(_MOST * len(verdicts), noise.MIN_PEERS):
+                yield Finding(
+                    "no_yardstick",
+                    f"Nearly every layer is {verdict}. Without shapes, the logs do not tell "
+                    "whether the batch, the precision or the machine is why.",
+                    RECORD_BOTH,
+                    "info",
+                )
+
+
+def _unlike_memory(comparison: Comparison) -> Iterator[Finding]:
+    for row in comparison.memory[:1]:
+        if row.a and row.b and row.a_measured != row.b_measured:
+            yield Finding(
+                "unlike_memory",
+                f"Memory was measured in {'A' if row.a_measured else 'B'} and is an estimate on "
+                "the other side, which sees no scratch space: the peaks are not compared.",
+                "Measure both, or neither.",
+                "info",
+            )
+
+
+def _paired_by_order(comparison: Comparison) -> Iterator[Finding]:
+    is_edited = any(row.status in ("added", "removed") for row in comparison.layers)
+    if comparison.level == "timed_ops" and is_edited:
+        yield Finding(
+            "paired_by_order",
+            "Without a graph, optimizer ops and layers of one class are paired by their order, "
+            "which an added or removed layer can shift. Phases and op types are not affected.",
+            RECORD_BOTH,
+        )

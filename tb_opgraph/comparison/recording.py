@@ -1,0 +1,66 @@
+"""What two profiles both hold, where they were not recorded in the same way."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tb_opgraph.comparison.levels import Levels
+from tb_opgraph.comparison.matching import Matching
+from tb_opgraph.comparison.sides import Operand
+from tb_opgraph.model.device_names import is_accelerator
+from tb_opgraph.model.snapshot import Op, Snapshot
+
+# A profiler that spares cheap ops drops those of up to 5 µs. Traced, they read a few times that.
+_CHEAP_US = 20.0
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    # The profiler was told to trace every op, which slows a step of small ops severalfold.
+    traces_all: bool
+    # Steps end with their last op, and not where the next begins.
+    ends_early: bool
+
+    @staticmethod
+    def of(snapshot: Snapshot) -> "Recording":
+        # Exports have named their framework for as long as their steps have been whole.
+        return Recording(snapshot.all_ops_traced, ends_early=snapshot.framework is None)
+
+
+def has_finding(snapshot: Snapshot, code: str) -> bool:
+    return any(finding.code == code for finding in snapshot.findings)
+
+
+def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Levels) -> set[Op]:
+    """Cheap ops of either side whose time the other side's profiler did not record in full."""
+    found: set[Op] = set()
+    if not (levels.time and levels.has_ops and levels.same_runtime):
+        return found
+    backwards = {y: x for x, y in matching.ops.items()}
+    for full, thin, partners in ((a, b, matching.ops), (b, a, backwards)):
+        is_known_to_lack = has_finding(thin.snapshot, "untraced_ops")
+        was_alike = Recording.of(thin.snapshot) == Recording.of(full.snapshot)
+        if thin.snapshot.all_ops_traced or (was_alike and not is_known_to_lack):
+            continue
+        for op in filter(_is_cheap, full.ops):
+            partner = partners.get(op)
+            if partner is None:
+                # Without a graph, an op that was not traced is not there at all.
+                found.update([op] if is_known_to_lack and not levels.both_graphs else [])
+            elif _lacks_runs(partner, thin.snapshot.profiled_steps):
+                found.update([op, partner])
+    return found
+
+
+def _is_cheap(op: Op) -> bool:
+    timing = op.timing
+    if timing is None or not timing.count or is_accelerator(op.device or ""):
+        return False
+    typical_us = float(np.median(timing.step_self_us))
+    return typical_us * len(timing.step_self_us) < _CHEAP_US * timing.count
+
+
+def _lacks_runs(op: Op, steps: int) -> bool:
+    if op.timing is None:
+        return op.fused_into is None
+    return bool((op.timing.count or 0) % steps) or not op.timing.step_self_us.all()

@@ -1,0 +1,38 @@
+"""Files the same work under the same phase and layer on both sides, so that none seems to move."""
+
+from tb_opgraph.comparison.levels import Levels
+from tb_opgraph.comparison.matching import Matching
+from tb_opgraph.comparison.sides import Operand
+from tb_opgraph.model.layer_paths import enclosing_layers
+from tb_opgraph.model.snapshot import Op
+
+
+def refile(a: Operand, b: Operand, matching: Matching, levels: Levels) -> None:
+    if levels.both_graphs:
+        _keep_to_the_graphs_layers(a)
+        _keep_to_the_graphs_layers(b)
+    elif levels.a.graph:
+        _follow_the_graph(b, matching.ops, matching.layers)
+    elif levels.b.graph:
+        layers = {y: x for x, y in matching.layers.items()}
+        _follow_the_graph(a, {y: x for x, y in matching.ops.items()}, layers)
+        matching.layers = {x: y for y, x in layers.items()}
+
+
+def _keep_to_the_graphs_layers(side: Operand) -> None:
+    """The name of a rewrite, such as `dense/Gelu/Exp/composition`, opens no layer of its own."""
+    logged = {op.layer for op in side.ops if op.origin == "graph"}
+    known = {outer for layer in logged for outer in enclosing_layers(layer)} | {""}
+    for op in side.ops:
+        if op.layer and op.layer not in known:
+            nearest = next(outer for outer in enclosing_layers(op.layer) if outer in known)
+            side.refiled[op] = op.phase, nearest or None
+
+
+def _follow_the_graph(profile: Operand, ops: dict[Op, Op], layers: dict[str, str]) -> None:
+    """`ops` and `layers` lead from the side with a graph, whose evidence is the stronger one."""
+    taken = set(layers.values())
+    for known, op in ops.items():
+        if known.layer and known.layer not in layers and known.layer not in taken:
+            layers[known.layer] = known.layer
+        profile.refiled[op] = known.phase, known.layer and layers.get(known.layer, op.layer)
