@@ -9,12 +9,12 @@ from tb_opgraph.frameworks.xla.graph import Node
 from tb_opgraph.frameworks.xla.op_types import PASSING_ON
 from tb_opgraph.frameworks.xla.runs import RanProgram
 from tb_opgraph.model.graph import Output
-from tb_opgraph.model.memory import Bytes, Holder, Lifetimes, Moments, Tensor
+from tb_opgraph.model.memory import Bytes, Holder, Lifetimes, Moments, Tensor, size_in_bytes
 from tb_opgraph.model.program import Buffer, Computation, Instruction
 from tb_opgraph.model.snapshot import Op
 
 _RESERVED = Tensor("reserved by XLA", holder="other", grows=False)
-_ONE_PROGRAM = "This is XLA's plan for the program {}. Arrays that it is not given are left out."
+_ONE_PROGRAM = "This is XLA's plan for the program {}. Other arrays of the process are left out."
 
 
 @dataclass(eq=False, slots=True)
@@ -30,9 +30,15 @@ _Held = tuple[_Block, ...] | list["_Held"]
 
 
 def planned_lifetimes(
-    ran: RanProgram, op_of: Mapping[Node, Op], argument: Callable[[Node], Tensor]
+    ran: RanProgram,
+    op_of: Mapping[Node, Op],
+    argument: Callable[[Node], Tensor],
+    beside: Sequence[Tensor] = (),
 ) -> list[Lifetimes]:
-    """One for each device that ran the program. `argument` says what an argument is for."""
+    """One for each device that ran the program. `argument` says what an argument is for.
+
+    `beside` are arrays that stay on the device, though the program is not given them.
+    """
     graph = ran.graph
     plan = graph.program.memory_plan()
     if not plan.buffers:
@@ -61,15 +67,17 @@ def planned_lifetimes(
     )
     # The gaps between the buffers are allocated too, and so are results before they are written.
     reserved = max(plan.total_bytes - _peak(size, start, end), 0)
+    resident = [reserved, *(size_in_bytes(each.dtype, each.shape) or 0 for each in beside)]
+    tensors = [*map(tensor, blocks), _RESERVED, *beside]
     return [
         Lifetimes(
             device,
             "compiler",
-            [*map(tensor, blocks), _RESERVED],
-            np.arange(len(blocks) + 1, dtype=np.int32),
-            np.append(size, reserved),
-            np.append(start, -np.inf),
-            np.append(end, np.inf),
+            tensors,
+            np.arange(len(tensors), dtype=np.int32),
+            np.append(size, resident),
+            np.append(start, [-np.inf] * len(resident)),
+            np.append(end, [np.inf] * len(resident)),
             caveats=[_ONE_PROGRAM.format(graph.program.name)],
         )
         for device in ran.devices or ["device"]

@@ -28,7 +28,7 @@ class RanProgram:
         return sorted({device for counts in self.counts.values() for device in counts})
 
     def step_flops(self, node: Node) -> int | None:
-        """On all devices. None in a loop whose turns were neither timed nor known beforehand."""
+        """None in a loop whose turns were neither timed nor known beforehand."""
         flops, timed_in = node.instruction.flops, node.timed_in
         if flops is None:
             return None
@@ -44,7 +44,14 @@ class RanProgram:
                     return None
                 runs *= outer.turns
             outer = outer.caller
-        return round(flops * runs / (self.step_count or 1))
+        # An op with time has a row for each device.
+        is_timed = timed_in is not None and self.graph.owners[timed_in] is node
+        rows = len(self.counts[timed_in]) if timed_in and is_timed else 1
+        return round(flops * runs / rows / (self.step_count or 1))
+
+
+def untimed(program: Program) -> RanProgram:
+    return RanProgram(ProgramGraph(program), {}, {}, total_us=0.0, step_count=0, runs=1)
 
 
 def programs_that_ran(profile: Profile) -> list[RanProgram]:

@@ -1,13 +1,13 @@
 """The compiled programs of a profile, and the op that each timed instruction works for."""
 
+import base64
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tb_opgraph.frameworks.xla.jax.names import framework_op as framework_op
-from tb_opgraph.frameworks.xla.op_names import mend_op_names
 from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION
 from tb_opgraph.frameworks.xla.ownership import owner_of, parts_of
+from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.program import Instruction, NamedOp, Program
 from tb_opgraph.readers.profiler.hlo_module import read_program
 
@@ -84,10 +84,17 @@ class Programs:
 
     def _parse(self, key: tuple[str, str]) -> ProgramIndex | None:
         if key not in self._parsed:
-            if program := read_program(self._serialized[key]):
-                mend_op_names(program)
+            program = read_program(self._serialized[key])
             self._parsed[key] = ProgramIndex(program) if program else None
         return self._parsed[key]
+
+
+def noted_program(notes: CaptureNotes) -> Program | None:
+    """The step's program, which a capture of JAX logs. None if it is missing or damaged."""
+    try:
+        return read_program(base64.b64decode(str(notes.details.get("program", ""))))
+    except ValueError:
+        return None
 
 
 def split_program_title(title: str) -> tuple[str, str]:

@@ -8,6 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from tb_opgraph.frameworks.xla.jax.names import framework_op, is_jax_program
+from tb_opgraph.frameworks.xla.op_names import mend_op_names
 from tb_opgraph.frameworks.xla.op_types import CONTROL_FLOW, WRAPPERS
 from tb_opgraph.model.graph import Output
 from tb_opgraph.model.program import (
@@ -42,9 +43,12 @@ _MAX_NESTING = 64
 def read_program(serialized: bytes) -> Program | None:
     """None if it is damaged or empty."""
     try:
-        return _ModuleReader(HloProto.FromString(serialized)).read()
+        program = _ModuleReader(HloProto.FromString(serialized)).read()
     except DecodeError:
         return None
+    if program is not None:
+        mend_op_names(program)
+    return program
 
 
 class _ModuleReader:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tb_opgraph.frameworks.xla.jax.phases import is_op_by_op
+from tb_opgraph.frameworks.xla.jax.phases import is_op_by_op, is_training
 from tb_opgraph.frameworks.xla.runs import RanProgram
+from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.model.wording import counted, listed
+from tb_opgraph.model.wording import counted, listed, rough_size
 
 _CAPTURE = """Log the training step with one of these lines:
     for batch in tb_opgraph.record(batches, "logs/loop"): ...
@@ -21,7 +22,23 @@ _NOTABLE_SHARE = 0.05
 class StepFacts:
     snapshot: Snapshot
     programs: Sequence[RanProgram]
-    is_captured: bool
+    notes: CaptureNotes
+
+    @property
+    def is_captured(self) -> bool:
+        return self.notes.framework == "jax"
+
+
+def _out_of_memory(facts: StepFacts) -> Iterator[Finding]:
+    if (note := facts.notes.out_of_memory) is not None:
+        asked = f" It asked for {rough_size(note.requested_bytes)}." if note.requested_bytes else ""
+        yield Finding(
+            "out_of_memory",
+            f"The step ran out of memory.{asked} XLA allocates for a whole program at once, so "
+            "no single op is the one that asked.",
+            "See under Memory which layers hold the most. Use a smaller batch, or recompute one:\n"
+            "    block = jax.checkpoint(block)",
+        )
 
 
 def _no_graph(facts: StepFacts) -> Iterator[Finding]:
@@ -71,6 +88,19 @@ def _no_scopes(facts: StepFacts) -> Iterator[Finding]:
             "no_layers",
             "The model opens no scopes, so its ops are in no layer.",
             'Name its parts:\n    with jax.named_scope("encoder"):\n        x = encoder(params, x)',
+            "info",
+        )
+
+
+def _several_compilations(facts: StepFacts) -> Iterator[Finding]:
+    names = [each.graph.program.name for each in facts.programs]
+    if names and (count := names.count(names[0])) > 1 and is_training(facts.programs[0].graph):
+        yield Finding(
+            "shapes_varied",
+            f"The timed steps ran {count} compilations of {names[0]}, as for batches of different "
+            f'shapes. Each has ops of its own, and all but the first have "{names[0]}/" in front '
+            "of their names. Layers and phases are means over all steps.",
+            "For one set of ops, give all batches one shape, and drop a last short one.",
             "info",
         )
 
@@ -126,11 +156,13 @@ def _uncounted_flops(facts: StepFacts) -> Iterator[Finding]:
 
 
 _RULES: Sequence[Callable[[StepFacts], Iterator[Finding]]] = (
+    _out_of_memory,
     _no_gradient,
     _no_graph,
     _no_timing,
     _no_backward,
     _no_scopes,
+    _several_compilations,
     _mixed_fusions,
     _uncounted_flops,
 )

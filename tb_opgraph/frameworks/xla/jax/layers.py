@@ -6,7 +6,7 @@ from functools import cache
 from tb_opgraph.frameworks.xla.arguments import Phases
 from tb_opgraph.frameworks.xla.graph import Node
 from tb_opgraph.frameworks.xla.jax.names import argument_path, scope_of
-from tb_opgraph.frameworks.xla.pairs import is_heavy, origins
+from tb_opgraph.frameworks.xla.jax.product_pairs import is_heavy, origins
 from tb_opgraph.model.capture import LayerNote
 from tb_opgraph.model.layer_paths import enclosing_layers
 

@@ -1,6 +1,7 @@
 """What the name of a JAX op says, as in "jit(step)/transpose(jvp(Net))/dense/dot_general"."""
 
 import re
+from collections import Counter
 from functools import lru_cache
 
 from tb_opgraph.model.phase import Phase
@@ -24,6 +25,21 @@ _SECOND_PASS = re.compile(r"/(?=(?:\w+\()*jvp\()")
 # A transform takes one level of parentheses, and second derivatives under a vmap take five.
 _MAX_TRANSFORMS = 16
 _KEY = re.compile(r"""\[\\?['"]?(.*?)\\?['"]?\]|\.(\w+)""")
+
+
+class UniqueNames:
+    """JAX gives one name to all the ops of a type in a scope. The second becomes "add_1"."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def unique(self, name: str, prefix: str = "") -> str:
+        unique = name = prefix + name
+        while self._uses[unique]:
+            unique = f"{name}_{self._uses[name]}"
+            self._uses[name] += 1
+        self._uses[unique] = 1
+        return unique
 
 
 def is_jax_program(name: str) -> bool:

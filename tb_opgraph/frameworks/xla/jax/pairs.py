@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from tb_opgraph.frameworks.xla.arguments import Phases
 from tb_opgraph.frameworks.xla.graph import Node
 from tb_opgraph.frameworks.xla.jax.names import scope_of
-from tb_opgraph.frameworks.xla.pairs import grouped, is_heavy, origins, pair_products
+from tb_opgraph.frameworks.xla.jax.product_pairs import grouped, is_heavy, origins, pair_products
 
 # A line with more is in a Python loop, where only an edge tells its turns apart.
 _MAX_OPS_OF_A_LINE = 16

@@ -9,57 +9,58 @@ import numpy as np
 from tb_opgraph.analysis.memory import defer_memory
 from tb_opgraph.analysis.timing import apply_timing
 from tb_opgraph.frameworks.xla.jax.findings import StepFacts, find_findings
-from tb_opgraph.frameworks.xla.jax.names import is_backward_name, scope_of
-from tb_opgraph.frameworks.xla.jax.phases import assign_phases, is_training, phase_by_name
+from tb_opgraph.frameworks.xla.jax.names import UniqueNames, is_backward_name, scope_of
+from tb_opgraph.frameworks.xla.jax.phases import (
+    assign_phases,
+    is_op_by_op,
+    is_training,
+    phase_by_name,
+)
 from tb_opgraph.frameworks.xla.jax.program_ops import ProgramOps, explain_program
 from tb_opgraph.frameworks.xla.jax.variables import unused_variables
 from tb_opgraph.frameworks.xla.memory import planned_lifetimes
 from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION, kind_of
-from tb_opgraph.frameworks.xla.runs import programs_that_ran
+from tb_opgraph.frameworks.xla.runs import programs_that_ran, untimed
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.device_names import is_accelerator
-from tb_opgraph.model.memory import Lifetimes
+from tb_opgraph.model.memory import Lifetimes, Tensor
 from tb_opgraph.model.profile import Label, Profile
+from tb_opgraph.model.program import Program
 from tb_opgraph.model.snapshot import Op, Snapshot
 
 
-def explain_jax_step(run: str, name: str, profile: Profile, notes: CaptureNotes) -> Snapshot:
-    ran = sorted(programs_that_ran(profile), key=lambda each: not is_training(each.graph))
+def explain_jax_step(
+    run: str, name: str, profile: Profile | None, notes: CaptureNotes, noted: Program | None = None
+) -> Snapshot:
+    """`noted` is the program that a capture logged, which stands in where no step was timed."""
+    ran = programs_that_ran(profile) if profile else []
+    ran.sort(key=lambda each: not is_training(each.graph))
+    if noted is not None:
+        ran.append(untimed(noted))
     phases = assign_phases([each.graph for each in ran])
-    names = _Names()
+    names = UniqueNames()
     programs = []
     for each in ran:
-        unique = partial(names.unique, "" if each is ran[0] else f"{each.graph.program.name}/")
+        unique = partial(
+            names.unique, prefix="" if each is ran[0] else f"{each.graph.program.name}/"
+        )
         is_step = each is ran[0] or is_training(each.graph)
         programs.append(explain_program(each, phases, notes, unique, is_step=is_step))
     ops = [op for program in programs for op in program.ops.values()]
     variables = list({v.name: v for p in programs[::-1] for v in p.variables.values()}.values())
     variables += unused_variables(notes.variables, variables)
     snapshot = Snapshot(run, name, ops, variables, framework="jax")
-    if profile.steps:
+    if profile and profile.steps:
         _add_timing(snapshot, profile, programs, names)
     snapshot.examples_per_step = notes.examples_per_step or _examples(programs)
-    facts = StepFacts(snapshot, ran, is_captured=notes.framework == "jax")
-    snapshot.findings = [*find_findings(facts), *profile.findings]
+    facts = StepFacts(snapshot, ran, notes)
+    snapshot.findings = [*find_findings(facts), *(profile.findings if profile else ())]
     snapshot.deferred_memory = defer_memory(snapshot, partial(_lifetimes, programs, profile))
     return snapshot
 
 
-class _Names:
-    def __init__(self) -> None:
-        self._uses: Counter[str] = Counter()
-
-    def unique(self, prefix: str, name: str) -> str:
-        unique = name = prefix + name
-        while self._uses[unique]:
-            unique = f"{name}_{self._uses[name]}"
-            self._uses[name] += 1
-        self._uses[unique] += 1
-        return unique
-
-
 def _add_timing(
-    snapshot: Snapshot, profile: Profile, programs: Sequence[ProgramOps], names: _Names
+    snapshot: Snapshot, profile: Profile, programs: Sequence[ProgramOps], names: UniqueNames
 ) -> None:
     owners: dict[int, Op] = {}
     fusions: list[tuple[Op, Op]] = []
@@ -72,7 +73,7 @@ def _add_timing(
 
     def named_op(label: Label) -> Op:
         if (key := (label.name, label.function)) not in named:
-            named[key] = _op_by_name(label, names.unique("", label.name), trains)
+            named[key] = _op_by_name(label, names.unique(label.name), trains)
         return named[key]
 
     for index, label in enumerate(profile.labels):
@@ -82,7 +83,6 @@ def _add_timing(
     rows = {op: row for row, op in enumerate(ops)}
     op_of_label = np.array([rows[owners[index]] for index in range(len(owners))], np.int32)
     measured = apply_timing(profile, ops, op_of_label)
-    _share_flops(ops, measured.replicas)
     snapshot.ops = [*ops, *measured.replicas]
     for op in snapshot.ops:
         op.fate = "ran" if op.timing else None
@@ -105,14 +105,6 @@ def _op_by_name(label: Label, name: str, trains: bool) -> Op:
     return op
 
 
-def _share_flops(ops: Sequence[Op], replicas: Sequence[Op]) -> None:
-    """An op's FLOPs were counted on all devices, and it now has a row for each."""
-    copies = Counter(id(op.details) for op in replicas)
-    for op in (*ops, *replicas):
-        if op.step_flops:
-            op.step_flops //= 1 + copies[id(op.details)]
-
-
 def _examples(programs: Sequence[ProgramOps]) -> int | None:
     """The first size of the batch's arrays, where they agree and nothing multiplies it."""
     if not programs:
@@ -131,6 +123,21 @@ def _examples(programs: Sequence[ProgramOps]) -> int | None:
     return sizes.pop() if len(sizes) == 1 and programs[0].variables and not is_split else None
 
 
-def _lifetimes(programs: Sequence[ProgramOps], profile: Profile) -> list[Lifetimes]:
-    planned = [planned_lifetimes(p.ran, p.ops, p.tensor_of) for p in programs[:1]]
-    return [*(each for found in planned for each in found), *profile.allocations()]
+def _lifetimes(programs: Sequence[ProgramOps], profile: Profile | None) -> list[Lifetimes]:
+    measured = profile.allocations() if profile else ()
+    # One of many small programs says nothing about the step.
+    if not programs or is_op_by_op([each.ran.graph for each in programs]):
+        return list(measured)
+    step, *others = programs
+    planned = planned_lifetimes(step.ran, step.ops, step.tensor_of, _state_elsewhere(step, others))
+    return [*planned, *measured]
+
+
+def _state_elsewhere(step: ProgramOps, others: Sequence[ProgramOps]) -> list[Tensor]:
+    """An optimizer in a program of its own returns the new weights, and beside them its state."""
+    updates = [p for p in others if any(op.phase == "optimizer" for op in p.ops.values())]
+    if len(updates) != 1 or is_training(updates[0].ran.graph):
+        return []
+    results = Counter(output for output, _ in updates[0].ran.graph.results())
+    results -= Counter(node.output for node, each in step.variables.items() if each.parameters)
+    return [Tensor(None, each.dtype, each.shape, "optimizer") for each in results.elements()]

@@ -49,10 +49,7 @@ def explain_program(
     *,
     is_step: bool,
 ) -> ProgramOps:
-    """`unique` makes an op's name: JAX gives one name to all the ops of a type in a scope.
-
-    A helper program has no ops for its arguments, which are the results of other programs.
-    """
+    """A helper program has no ops for its arguments, which are the results of other programs."""
     graph = ran.graph
     nodes = [node for node in graph.nodes if is_step or not node.is_argument]
     weights = trained_weights(graph, phases)
