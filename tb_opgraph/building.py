@@ -14,6 +14,7 @@ from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import KerasLayer, Snapshot
+from tb_opgraph.readers.profiler.hlo import noted_program
 
 
 def build_snapshot(
@@ -39,8 +40,10 @@ def _explained(
         return explain_pytorch_step(run, name, logged, profile)
     if logged is not None and logged.notes is not None and logged.notes.framework == "pytorch":
         return explain_pytorch_step(run, name, logged, None)
-    if profile is not None and profile.framework == "jax":
-        return explain_jax_step(run, name, profile, (logged and logged.notes) or CaptureNotes())
+    notes = (logged and logged.notes) or CaptureNotes()
+    if notes.framework == "jax" or (profile is not None and profile.framework == "jax"):
+        noted = None if profile and profile.steps else noted_program(notes)
+        return explain_jax_step(run, name, profile, notes, noted)
     return explain_step(run, name, logged, profile, keras_layers)
 
 
