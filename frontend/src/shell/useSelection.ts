@@ -85,7 +85,8 @@ const KEPT = new Set([
 
 export function openSnapshot(runName: string, name = ""): void {
   batch(() => {
-    resetHashParams((key) => KEPT.has(key));
+    // A comparison names its own two snapshots.
+    resetHashParams((key) => KEPT.has(key) || key.startsWith("compare."));
     run.value = runName;
     snapshot.value = name;
   });
