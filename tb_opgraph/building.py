@@ -25,33 +25,23 @@ def build_snapshot(
     keras_layers: Sequence[KerasLayer] = (),
 ) -> Snapshot:
     notes = (logged and logged.notes) or CaptureNotes()
-    snapshot = _explained(run, name, logged, profile, keras_layers)
-    return _with_speed(_with_clock(snapshot, profile, notes), notes)
-
-
-def _explained(
-    run: str,
-    name: str,
-    logged: LoggedGraph | None,
-    profile: Profile | None,
-    keras_layers: Sequence[KerasLayer],
-) -> Snapshot:
-    if isinstance(profile, PytorchProfile):
-        return explain_pytorch_step(run, name, logged, profile)
-    if logged is not None and logged.notes is not None and logged.notes.framework == "pytorch":
-        return explain_pytorch_step(run, name, logged, None)
-    notes = (logged and logged.notes) or CaptureNotes()
-    if notes.framework == "jax" or (profile is not None and profile.framework == "jax"):
+    framework = profile.framework if profile and (profile.steps or not logged) else notes.framework
+    if framework == "pytorch":
+        trace = profile if isinstance(profile, PytorchProfile) else None
+        snapshot = explain_pytorch_step(run, name, logged, trace)
+    elif framework == "jax":
         noted = None if profile and profile.steps else noted_program(notes)
-        return explain_jax_step(run, name, profile, notes, noted)
-    return explain_step(run, name, logged, profile, keras_layers)
+        snapshot = explain_jax_step(run, name, profile, notes, noted)
+    else:
+        snapshot = explain_step(run, name, logged, profile, keras_layers)
+    return _with_speed(_with_clock(snapshot, notes), notes)
 
 
-def _with_clock(snapshot: Snapshot, profile: Profile | None, notes: CaptureNotes) -> Snapshot:
+def _with_clock(snapshot: Snapshot, notes: CaptureNotes) -> Snapshot:
     """What a capture counted and clocked beside its profile."""
     return replace(
         snapshot,
-        framework=snapshot.framework or (profile.framework if profile else "tensorflow"),
+        framework=snapshot.framework or "tensorflow",
         examples_per_step=notes.examples_per_step or snapshot.examples_per_step,
         all_ops_traced=notes.all_ops_traced,
         unprofiled_steps_us=notes.unprofiled_steps_us if snapshot.steps else (),

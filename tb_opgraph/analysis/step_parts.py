@@ -120,6 +120,7 @@ class _Events:
         self._timeline, self._profile = timeline, profile
         self._op_kinds = np.array(_kinds(ops))
         self._is_input = np.array([op.phase == "input" for op in ops], np.bool_)[timeline.op]
+        self._is_backward = np.array([op.phase == "backward" for op in ops], np.bool_)
         labels = profile.labels
         self._in_dataset = np.array([label.in_dataset for label in labels], np.bool_)[profile.label]
         self._of_step = ~self._in_dataset & ~self._of_kind("data_source")
@@ -159,6 +160,7 @@ class _Events:
         yield self._claim(Cause("host", "python"), self._of_step & self._of_kind("python"))
         for cause, start, end in self._activities("framework", "eager"):
             yield cause, *_bridged(start, end, _EAGER_GAP_US, step_starts)
+            yield Cause("framework"), *self._within_backward_passes()
         yield from self._activities("framework", "dispatch")
         # Launches, and the host's own ops while an accelerator idles.
         yield self._claim(Cause("framework"), self._of_step & self._on_host & ~self.computes)
@@ -192,6 +194,18 @@ class _Events:
             spans = Spans.outermost(start, end, np.arange(len(start)))
             inside |= spans.index_at(self._timeline.start_us) >= 0
         return inside & ~self._is_kernel
+
+    def _within_backward_passes(self) -> tuple[Times, Times]:
+        """Between two eager ops of a backward pass it is the framework that works, however long."""
+        timeline = self._timeline
+        rows = np.flatnonzero(
+            self._of_step & self._on_host & (timeline.is_launch | ~self._is_kernel)
+        )
+        rows = rows[np.argsort(timeline.start_us[rows], kind="stable")]
+        start, step = timeline.start_us[rows], timeline.step[rows]
+        is_backward = self._is_backward[timeline.op[rows]]
+        goes_on = is_backward[:-1] & is_backward[1:] & (step[:-1] == step[1:])
+        return start[:-1][goes_on], start[1:][goes_on]
 
     def _claim(self, cause: Cause, chosen: Mask) -> _Claim:
         start = self._timeline.start_us[chosen]

@@ -55,7 +55,9 @@ def read_xplane(path: str, data: bytes, host_name: str) -> Trace:
     warnings = [text(warning) for warning in space.warnings]
     others = (text(plane.message.name) for plane in planes if plane.lines and not plane.device)
     unread = [name for name in others if "/device:" in name]
-    return Trace(host_name, built[0], built[1:], _programs(planes), errors, unread, warnings, allocations)
+    return Trace(
+        host_name, built[0], built[1:], _programs(planes), errors, unread, warnings, allocations
+    )
 
 
 def preview_xplane(path: str, data: bytes) -> ProfilePreview:
