@@ -1,21 +1,19 @@
 """`record`, for a loop of any kind."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator, Sized
 from types import CodeType
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
-import tensorflow as tf
-
-from tb_opgraph.capture.recorder import DEFAULT_SKIP, DEFAULT_STEPS, Logdir, Options, Recorder
+from tb_opgraph.capture.options import DEFAULT_SKIP, DEFAULT_STEPS, Logdir, Options
+from tb_opgraph.capture.protocol import Training, WatchedStep
 from tb_opgraph.capture.report import Report
-from tb_opgraph.capture.watcher import SeenStep
+from tb_opgraph.capture.window import Window
 
 Item = TypeVar("Item")
 
-# A call of `record`: where it is in the user's code, the working folder, and its options.
-_Call = tuple[CodeType, int, str, Options]
+# A call of `record`: where it is in the user's code, and its options.
+_Call = tuple[CodeType, int, Options]
 # The fingerprints of the steps that each call logged last, and its event file.
 _logged: dict[_Call, tuple[set[int], str]] = {}
 
@@ -27,6 +25,7 @@ def record(
     skip: int = DEFAULT_SKIP,
     steps: int = DEFAULT_STEPS,
     sources: bool = True,
+    framework: str | None = None,
 ) -> Iterable[Item]:
     """Yields the items of `iterable`, and logs the graph and the timing of the loop's body.
 
@@ -39,20 +38,28 @@ def record(
         skip: How many warm-up steps come before the timed ones.
         steps: How many steps are timed; 0 logs the graph alone.
         sources: False leaves the file and line of each op out of the log.
+        framework: "tensorflow", "pytorch" or "jax". By default the warm-up shows which of them
+            does the work.
     """
     if not isinstance(iterable, Iterable) and not hasattr(iterable, "__getitem__"):
         raise TypeError(f"record takes what the loop runs over first, not {iterable!r}")
-    options = Options.checked(logdir, skip, steps, sources)
-    if not tf.executing_eagerly():
-        Report(options.logdir).warn(
+    options = Options.checked(logdir, skip, steps, sources, framework)
+    if options.framework in (None, "tensorflow") and _is_building_a_graph():
+        Report(options.folder).warn(
             "record logs nothing inside a tf.function or in graph mode. Put it around the Python "
             "loop that calls the function, or use log_graph"
         )
         return iterable
     caller = sys._getframe(1)
-    call = (caller.f_code, caller.f_lasti, os.path.realpath(os.curdir), options)
+    call = (caller.f_code, caller.f_lasti, options)
     loop = _RecordedLoop(iterable, call)
     return _RecordedIterator(loop) if isinstance(iterable, Iterator) else loop
+
+
+def _is_building_a_graph() -> bool:
+    """AutoGraph must see the user's own iterable, so this cannot wait for the first step."""
+    tensorflow: Any = sys.modules.get("tensorflow")
+    return hasattr(tensorflow, "executing_eagerly") and not tensorflow.executing_eagerly()
 
 
 class _RecordedLoop(Generic[Item]):
@@ -69,45 +76,48 @@ class _RecordedLoop(Generic[Item]):
     def __iter__(self) -> Iterator[Item]:
         """A generator, because Python closes one as soon as its loop is left in any way."""
         items = iter(self._iterable)
-        recorder = Recorder(self._call[-1], self._is_logged)
+        options = self._call[-1]
+        window = Window(options, Training(options.sources, self._iterable), self._is_logged)
         try:
-            while not recorder.is_done:
-                recorder.begin_step(fetching=True)
+            while not window.is_done:
+                window.begin_step()
+                window.begin_work()
+                window.begin_fetch()
                 try:
                     item = next(items)
                 except StopIteration:
-                    recorder.cancel_step()
-                    recorder.close()
-                    self._remember(recorder)
+                    window.cancel_step()
+                    window.close()
+                    self._remember(window)
                     return
-                recorder.end_fetching(item)
+                window.end_fetch(item)
                 yield item
                 del item
-                recorder.end_step()
+                window.end_step()
         finally:
-            recorder.close()
+            window.close()
             # A loop that was broken off before any timing gets another try.
-            if recorder.timed_steps:
-                self._remember(recorder)
-        self._remember(recorder)
-        del recorder
+            if window.timed_steps:
+                self._remember(window)
+        self._remember(window)
+        del window
         # Not `yield from`, which would close the user's generator at a `break`.
         for item in items:
             yield item
 
-    def _remember(self, recorder: Recorder) -> None:
-        if recorder.event_file is not None:
-            _logged[self._call] = (recorder.fingerprints, recorder.event_file)
+    def _remember(self, window: Window) -> None:
+        if window.event_file is not None:
+            _logged[self._call] = (window.fingerprints, window.event_file)
 
-    def _is_logged(self, step: SeenStep) -> bool:
+    def _is_logged(self, step: WatchedStep) -> bool:
         """Inside a loop over epochs, the same line meets the same step again and again."""
         if self._call not in _logged:
             return False
         fingerprints, event_file = _logged[self._call]
         is_known = any(step.fingerprint(shapes=shapes) in fingerprints for shapes in (True, False))
         try:
-            return is_known and bool(tf.io.gfile.exists(event_file))
-        except tf.errors.OpError:
+            return is_known and self._call[-1].folder.has(event_file)
+        except OSError:
             return False
 
 

@@ -1,15 +1,16 @@
 """What a framework's folder gives the capture, which itself imports no framework.
 
-`capture/<name>/__init__.py` has `open_framework(*, sources: bool, fit: KerasFit | None)`, which
-returns a `Framework`. Any method may raise: the user gets one warning, and training goes on.
+`capture/<name>/__init__.py` has `open_framework(training: Training) -> Framework`. Any method may
+raise: the user gets one warning, and training goes on.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
+from tb_opgraph.capture.batch_shapes import Batch
 from tb_opgraph.model.capture import CaptureNotes
 
 # How a step's span ended.
@@ -29,12 +30,16 @@ class ProfilerBusyError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class KerasFit:
-    """Of a capture by `Callback`."""
+class Training:
+    """What is captured."""
 
-    model: Any
-    # From `on_train_begin` outwards. Read what is needed at once, and keep none of them.
-    frames: Sequence[FrameType]
+    # False leaves the user's files and lines out of the log.
+    sources: bool
+    # What `record` or `fit` was given to run over.
+    data: object = None
+    # In `fit`: the Keras model, and the frames from `on_train_begin` outwards. Keep no frame.
+    model: Any = None
+    frames: Sequence[FrameType] = ()
 
 
 class WatchedStep(Protocol):
@@ -94,7 +99,7 @@ Timed_co = TypeVar("Timed_co", bound=Timing, covariant=True)
 
 
 class Profiler(Protocol[Timed_co]):
-    def span(self, name: str, **stats: int | str) -> AbstractContextManager[object]:
+    def span(self, name: str, /, **stats: int | str) -> AbstractContextManager[object]:
         """Marks the block, in any thread. The names are in `model.capture`."""
 
     def stop(self, endings: Sequence[Ending]) -> Timed_co:
@@ -103,6 +108,23 @@ class Profiler(Protocol[Timed_co]):
         A broken step is kept only if it ran all that the others did. What ran outside the steps
         that are kept is cut out, and so are the ops that a callback ran.
         """
+
+
+@dataclass(frozen=True)
+class Observed(Generic[Step, Timed]):
+    """All that a capture has seen so far."""
+
+    # The step to log, and its batch. A batch is empty unless Python was seen to fetch arrays.
+    step: Step
+    batch: Batch
+    # A step after the timed ones has been watched too.
+    is_late: bool
+    # The last few that were watched, in order.
+    steps: Sequence[Step]
+    timing: Timed | None
+    timed_batches: Sequence[Batch]
+    # What ended `fit`. A loop does not tell `record` of an exception.
+    error: BaseException | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,15 +157,13 @@ class Framework(Protocol[Step, Timed]):
     def wait(self) -> None:
         """Until the devices have done all that they were given."""
 
-    def is_typical(self, step: Step, timing: Timed) -> bool:
+    def is_profiling(self) -> bool:
+        """Whether anyone's profiler runs. Such a step is not clocked."""
+
+    def is_typical(self, observed: Observed[Step, Timed]) -> bool:
         """False if the timed steps did more, or had other shapes. Later steps are then watched."""
 
-    def is_out_of_memory(self, error: BaseException) -> bool: ...
+    def describe(self, observed: Observed[Step, Timed]) -> Description: ...
 
-    def describe(
-        self, steps: Sequence[Step], step: Step, timing: Timed | None, error: BaseException | None
-    ) -> Description:
-        """`step` is the one to log, of all the `steps` that were watched.
-
-        `error` says that it ran out of memory.
-        """
+    def close(self) -> None:
+        """The capture is over, or another framework does the work. May come before `describe`."""

@@ -6,38 +6,36 @@ import sys
 import warnings
 from collections.abc import Iterator
 
-import tensorflow as tf
+from tb_opgraph.capture.folder import Folder
 
 
 class Report:
-    def __init__(self, logdir: str) -> None:
-        self._logdir = logdir
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
         self._has_warned = False
 
     def warn(self, problem: str) -> None:
         if self._has_warned:
             return
         self._has_warned = True
-        message = f"tb-opgraph: {problem} (logdir: {self._logdir})"
+        message = f"tb-opgraph: {problem} (logdir: {self._folder.shown})"
         try:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         except RuntimeWarning:  # Under -W error it would end the training.
             print(message, file=sys.stderr)
 
     @contextlib.contextmanager
-    def attempting(self, task: str) -> Iterator[None]:
+    def attempting(self, task: str, framework: str | None = None) -> Iterator[None]:
         """Turns any failure of the block into the warning."""
         try:
             yield
-        except (OSError, tf.errors.OpError) as error:
+        except OSError as error:
             self.warn(f"could not {task}: {error}")
         except Exception as error:
-            self.warn(
-                f"could not {task} with TensorFlow {tf.__version__}; a newer tb-opgraph may be "
-                f"able to: {type(error).__name__}: {error}"
-            )
+            hint = f" with {framework}; a newer tb-opgraph may be able to" if framework else ""
+            self.warn(f"could not {task}{hint}: {type(error).__name__}: {error}")
 
     def announce(self, logged: str) -> None:
-        view = f"tensorboard --logdir {shlex.quote(self._logdir)}"
+        view = f"tensorboard --logdir {shlex.quote(self._folder.shown)}"
         with contextlib.suppress(OSError, ValueError):  # The output may be closed by now.
             print(f"tb-opgraph: logged {logged}. To view: {view} (tab Op Graph)", flush=True)

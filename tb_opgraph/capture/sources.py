@@ -1,11 +1,13 @@
 """Which line of a stack is the user's."""
 
 import functools
+import inspect
 import os
 import re
 import sysconfig
 from collections.abc import Iterable, Iterator
 from types import FrameType
+from typing import Any
 
 from tb_opgraph.model.capture import Source
 
@@ -13,8 +15,14 @@ _PACKAGES = re.compile(r"/(site|dist)-packages/")
 _FRAMEWORK = re.compile(
     r"/(tensorflow/(python|_api|core|dtensor)|(tf_)?keras/src|tb_opgraph/capture)/"
     r"|/__autograph_generated_file|^<(frozen |embedded)"
+    r"|-packages/(torch|jax|jaxlib|flax|optax|absl)/"
     # These only pass a call on: Keras casts through optree, and tf.summary lives in tensorboard.
     r"|-packages/(optree|tree|wrapt|numpy|tensorboard|tqdm|rich)/"
+)
+# Whoever calls one of these starts a training or a trace, and computes no op of it.
+_DRIVER = re.compile(
+    r"keras/src/.*:(fit|evaluate|predict|(train|test|predict)_(step|on_batch))$"
+    r"|tb_opgraph/capture/.*:log_graph$"
 )
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
 
@@ -26,9 +34,27 @@ def _is_users(file: str) -> bool:
     return not is_standard and not _FRAMEWORK.search(path)
 
 
+@functools.cache
+def _is_driver(file: str, function: str) -> bool:
+    return _DRIVER.search(f"{file}:{function}".replace("\\", "/")) is not None
+
+
 def users_line(lines: Iterable[tuple[str, int, str]]) -> Source | None:
-    """The first of these (file, line, function) that is neither TensorFlow's nor Python's."""
-    return next((Source(*line) for line in lines if _is_users(line[0])), None)
+    """Of these (file, line, function), from an op outwards: the user's line that computes it."""
+    for file, line, function in lines:
+        if _is_users(file):
+            return Source(file, line, function)
+        if _is_driver(file, function):
+            break
+    return None
+
+
+def definition_of(function: Any) -> Source | None:
+    """Where a function, a method or a generator begins, if it is the user's."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    code = getattr(function, "gi_code", None) or getattr(inspect.unwrap(function), "__code__", None)
+    return code and users_line([(code.co_filename, code.co_firstlineno, code.co_name)])
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:

@@ -1,76 +1,134 @@
-"""Runs TensorFlow's profiler over some steps."""
+"""Runs the framework's profiler over the timed steps, and marks them."""
 
 import contextlib
-import pathlib
-import shutil
-import tempfile
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
-import tensorflow as tf
+from tb_opgraph.capture.batch_shapes import Batch
+from tb_opgraph.capture.choice import AnyFramework
+from tb_opgraph.capture.protocol import Ending, Profiler, ProfilerBusyError, Timing
+from tb_opgraph.capture.report import Report
+from tb_opgraph.model.capture import FETCH_SPAN, STEP_SPAN, WAIT_SPAN
 
-from tb_opgraph.capture import tf_private
-from tb_opgraph.capture.trimming import (
-    ASIDE_MARKER,
-    CANCELLED_MARKER,
-    STEP_MARKER,
-    UNFINISHED_MARKER,
-)
+# For how many steps a busy profiler is waited for.
+_PATIENCE = 20
 
 
 class Timer:
-    """Raises tf.errors.AlreadyExistsError if the process's one profiler is in use."""
+    """No method raises."""
 
-    def __init__(self, make_way: Callable[[], None]) -> None:
-        """`make_way` must stop this timer. It is called when the user starts the profiler."""
-        self._marker: Any = None
-        # The profile is trimmed before it goes into the logdir.
-        self._folder = tempfile.mkdtemp(prefix="tb-opgraph-")
-        try:
-            tf.profiler.experimental.start(self._folder)
-        except BaseException:
-            shutil.rmtree(self._folder, ignore_errors=True)
-            raise
-        self._stop_listening: Callable[[], None] = lambda: None
-        with contextlib.suppress(ImportError, AttributeError):
-            self._stop_listening = tf_private.before_profiler_use(make_way)
+    def __init__(self, framework: AnyFramework, steps: int, report: Report) -> None:
+        # The longest one so far, and the batches that its steps fetched.
+        self.timing: Timing | None = None
+        self.batches: Sequence[Sequence[Batch]] = ()
+        self._framework = framework
+        self._report = report
+        self._wanted = self._left = steps
+        self._tries = 0
+        self._profiler: Profiler[Timing] | None = None
+        self._endings: list[Ending] = []
+        self._batches: list[list[Batch]] = []
+        # The step's span, and within it that of a fetch.
+        self._open_spans: list[AbstractContextManager[object]] = []
+
+    @property
+    def is_done(self) -> bool:
+        return not self._left
+
+    @property
+    def has_steps(self) -> bool:
+        return self._profiler is not None and self._left < self._wanted
 
     def begin_step(self, number: int) -> None:
-        self._mark(STEP_MARKER, step_num=number, _r=1)
+        self._tries += 1
+        if self._profiler is None:
+            self._start()
+        if self._profiler is not None:
+            self._open(STEP_SPAN, step_num=number, _r=1)
 
-    def begin_aside(self) -> None:
-        """What runs between the last step and the next one is left out."""
-        self._mark(ASIDE_MARKER)
+    def begin_fetch(self) -> None:
+        if len(self._open_spans) == 1:
+            self._open(FETCH_SPAN)
 
-    def cancel_step(self) -> None:
-        """The step that began is left out, and so is what runs until the next one."""
-        self._mark(CANCELLED_MARKER)
+    def end_fetch(self) -> None:
+        self._close_spans(keep=1)
 
-    def end_marker(self) -> None:
-        if self._marker is not None:
-            self._marker.__exit__(None, None, None)
-            self._marker = None
+    def note_batch(self, batch: Batch) -> None:
+        if self._open_spans and batch:
+            self._batches[-1].append(batch)
 
-    def stop(self, *, in_step: bool) -> bytes:
-        """The XSpace. `in_step` says that the last step was not seen to end."""
-        self._stop_listening()
-        try:
+    def span(self, name: str, /, **stats: int | str) -> AbstractContextManager[object]:
+        """For any thread."""
+        if (profiler := self._profiler) is not None:
+            with self._report.attempting("mark a span", self._framework.title):
+                return profiler.span(name, **stats)
+        return contextlib.nullcontext()
+
+    def end_step(self, ending: Ending) -> None:
+        if not self._open_spans:
+            return
+        self._left -= ending in ("whole", "last")
+        self._close_step("last" if self.is_done else ending)
+        if self.is_done:
+            self.stop()
+
+    def stop(self) -> None:
+        """A step that is in progress counts as broken off."""
+        if self._open_spans:
+            self._close_step("broken")
+        profiler, self._profiler = self._profiler, None
+        endings, batches, self._endings, self._batches = self._endings, self._batches, [], []
+        if profiler is None:
+            return
+        with self._report.attempting("save the timing", self._framework.title):
+            timing = profiler.stop(endings)
+            if timing.step_count > (self.timing.step_count if self.timing else 0):
+                pairs = zip(batches, endings, strict=True)
+                kept = [fetched for fetched, ending in pairs if ending != "cancelled"]
+                self.timing, self.batches = timing, kept[: timing.step_count]
+
+    def give_up(self) -> None:
+        """Makes do with the steps so far. Without any, the timing begins anew at the next step."""
+        if self.has_steps:
+            self._left = 0
+        self.stop()
+
+    def _start(self) -> None:
+        self._left = 0
+        with self._report.attempting("start the profiler", self._framework.title):
             try:
-                if in_step:
-                    self._mark(UNFINISHED_MARKER)
-                self.end_marker()
-                # An accelerator may still be at work on the last step. An error that it then
-                # reports belongs to the user's op, and comes again where its result is read.
-                with contextlib.suppress(tf.errors.OpError):
-                    if tf.config.list_logical_devices("GPU"):
-                        tf.test.experimental.sync_devices()
-            finally:
-                tf.profiler.experimental.stop()
-            return next(pathlib.Path(self._folder).rglob("*.xplane.pb")).read_bytes()
-        finally:
-            shutil.rmtree(self._folder, ignore_errors=True)
+                self._framework.wait()
+                self._profiler = self._framework.start_profiler(self._make_way)
+            except ProfilerBusyError:
+                self._report.warn(
+                    "another profiler is running. Steps are timed if it stops within "
+                    f"{_PATIENCE} steps; otherwise the graph is logged without timing"
+                )
+                if self._tries > _PATIENCE:
+                    return
+            self._left = self._wanted
 
-    def _mark(self, name: str, **stats: int) -> None:
-        self.end_marker()
-        self._marker = tf.profiler.experimental.Trace(name, **stats)
-        self._marker.__enter__()
+    def _make_way(self) -> None:
+        """The user's start of the profiler would else raise. The timing begins anew after it."""
+        self.stop()
+        self._left = self._wanted if self._tries <= _PATIENCE else 0
+
+    def _close_step(self, ending: Ending) -> None:
+        self.end_fetch()
+        if ending != "whole":
+            with self._report.attempting("wait for the device"), self.span(WAIT_SPAN):
+                self._framework.wait()
+        self._close_spans(keep=0)
+        self._endings.append(ending)
+
+    def _open(self, name: str, **stats: int) -> None:
+        if not self._open_spans:
+            self._batches.append([])
+        self._open_spans.append(self.span(name, **stats))
+        with self._report.attempting("mark a span", self._framework.title):
+            self._open_spans[-1].__enter__()
+
+    def _close_spans(self, *, keep: int) -> None:
+        while len(self._open_spans) > keep:
+            with self._report.attempting("mark a span", self._framework.title):
+                self._open_spans.pop().__exit__(None, None, None)

@@ -1,180 +1,175 @@
-"""Cuts out of a profile what is no part of a whole training step. The profiler cannot pause."""
+"""Cuts out of an XSpace what is no part of a whole training step. The profiler cannot pause."""
 
-import bisect
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from tb_opgraph.capture import tf_private
-from tb_opgraph.capture.redaction import redact_programs
+import numpy as np
 
-STEP_MARKER = "opgraph_step"
-# Stands between two steps. What any thread ran between them is left out, such as validation.
-ASIDE_MARKER = "opgraph_aside"
-# The same, after a step that found no batch and is left out too.
-CANCELLED_MARKER = "opgraph_cancelled"
-# Follows a step that ended in `break` or an exception, at a point that is not known.
-UNFINISHED_MARKER = "opgraph_unfinished"
+from tb_opgraph.capture.programs import redact_programs
+from tb_opgraph.capture.protocol import Ending
+from tb_opgraph.capture.xspace import Event, Line, Plane, Span, index_at, parse_space
+from tb_opgraph.model.capture import CALLBACK_SPAN, STEP_SPAN
 
-_EAGER_RUN = "EagerLocalExecute: "
-_OP_EVENT = re.compile(r"[^: ]+:\w+")
+# What the loop's thread asks of TensorFlow or JAX. A function's trace has a number.
+_REQUEST = re.compile(r"(?:EagerLocalExecute: |PjitFunction)(.*)")
+_TRACE_NUMBER = re.compile(r"(_\d+)+$")
+_FUNCTION_CALL = re.compile(r"EagerLocalExecute: __(inference|forward|backward)_")
+OP_EVENT = re.compile(r"([^: ]+):(\w+)")
+# Full tracing adds these to each op. Nothing reads them, and they would double the file.
+_BOOKKEEPING = ("ExecutorPropagateOutputs", "ExecutorState::ScheduleReady")
+_ALLOCATOR = ("MemoryAllocation", "MemoryDeallocation")
 
-# Start and end, in picoseconds.
-_Span = tuple[int, int]
+
+def is_input_thread(line: Line) -> bool:
+    return line.name.startswith("tf_data")
 
 
-@dataclass(frozen=True, slots=True)
 class TrimmedProfile:
-    data: bytes
-    # For each step: the types of its eager ops and the names of its functions, in order.
-    steps: Sequence[Sequence[str]]
-    # The size of each element that tf.data handed out.
-    batch_bytes: Sequence[int]
+    """A `Timing`."""
+
+    suffix = ".xplane.pb"
+
+    def __init__(self, data: bytes, endings: Sequence[Ending], *, keep_sources: bool) -> None:
+        self._space = parse_space(data)
+        planes = self._space.planes
+        self.host = Plane(next(plane for plane in planes if plane.name == b"/host:CPU"))
+        markers = sorted(self.host.events(STEP_SPAN.__eq__), key=lambda marker: marker.span)
+        self._loop_threads = {marker.line for marker in markers}
+        ended = list(zip((marker.span for marker in markers), endings, strict=True))
+        self.steps = [span for span, ending in ended if ending != "cancelled"]
+        if endings and endings[-1] == "broken" and not self._is_last_step_whole():
+            del self.steps[-1], self.requests[-1], ended[-1]
+        launches = self._cut_host(_stretches(ended), _has_kernels(planes))
+        for plane in planes:
+            if launches and plane.name.startswith(b"/device:"):
+                _cut_kernels(Plane(plane), launches)
+            _drop_options(plane)
+        redact_programs(planes, keep_sources=keep_sources)
+
+    @property
+    def step_count(self) -> int:
+        return len(self.steps)
+
+    def serialize(self) -> bytes:
+        return bytes(self._space.SerializeToString())
+
+    @functools.cached_property
+    def requests(self) -> list[list[str]]:
+        """For each step: the types of its eager ops and the names of its functions, in order."""
+        ids = self.host.ids(_REQUEST.match)
+        names = {key: _REQUEST.sub(r"\1", self.host.event_names[key]) for key in ids.tolist()}
+        requests: list[list[str]] = [[] for _ in self.steps]
+        for line in self._loop_threads:
+            steps = index_at(self.steps, line.starts)
+            rows = np.isin(line.ids, ids) & (steps >= 0)
+            for step, key in zip(steps[rows].tolist(), line.ids[rows].tolist(), strict=True):
+                requests[step].append(names[key])
+        return requests
+
+    def first_runs(self, is_wanted: Callable[[str], object]) -> Iterator[tuple[int, Line, int]]:
+        """The step, line and row of each name's first event in each step and thread."""
+        ids = self.host.ids(is_wanted)
+        for line in (line for line in self.host.lines if not is_input_thread(line)):
+            steps = index_at(self.steps, line.starts)
+            rows = np.flatnonzero(np.isin(line.ids, ids) & (steps >= 0))
+            keys = line.ids[rows] * len(self.steps) + steps[rows]
+            rows = rows[np.unique(keys, return_index=True)[1]]
+            yield from (
+                (step, line, row)
+                for step, row in zip(steps[rows].tolist(), rows.tolist(), strict=True)
+            )
+
+    def _is_last_step_whole(self) -> bool:
+        """As after a `break` at the end of the loop's body. A function may also raise midway."""
+        *others, last = [list(map(without_trace_number, step)) for step in self.requests]
+        if last not in others:
+            return False
+        ops: list[set[int]] = [set() for _ in self.steps]
+        for step, line, row in self.first_runs(OP_EVENT.fullmatch):
+            ops[step].add(int(line.ids[row]))
+        return set.intersection(*ops[:-1]) <= ops[-1]
+
+    def _cut_host(self, stretches: Sequence[Span], has_kernels: bool) -> set[int]:
+        """Returns the ids of the kernels that the dropped events launched."""
+        host = self.host
+        callbacks = list(host.events(CALLBACK_SPAN.__eq__))
+        calls = self._calls_within(callbacks)
+        never = np.concatenate([host.ids(_BOOKKEEPING.__contains__), self._other_step_markers()])
+        # Memory that a callback frees was taken by the step.
+        spared = host.ids((*_ALLOCATOR, CALLBACK_SPAN).__contains__)
+        launches: set[int] = set()
+        for line in host.lines:
+            spans = self.steps if line in self._loop_threads else stretches
+            aside = _merged([event.span for event in callbacks if event.line is line])
+            if not aside and line not in self._loop_threads and not is_input_thread(line):
+                aside = calls
+            is_aside = (index_at(aside, line.starts) >= 0) & ~np.isin(line.ids, spared)
+            is_cut = (index_at(spans, line.starts) < 0) | is_aside
+            for row in np.flatnonzero(is_cut) if has_kernels else ():
+                launches.add(host.event(line, row).stats.get("correlation_id", -1))
+            line.keep(~is_cut & ~np.isin(line.ids, never))
+        return launches - {-1}
+
+    def _calls_within(self, callbacks: Sequence[Event]) -> list[Span]:
+        """A callback that predicts runs ops with the very names of the step's, in other threads."""
+        spans = _merged([event.span for event in callbacks if event.line in self._loop_threads])
+        calls = list(self.host.events(_FUNCTION_CALL.match)) if spans else []
+        inside = index_at(spans, np.array([call.span[0] for call in calls], np.int64)) >= 0
+        return _merged([call.span for call, is_in in zip(calls, inside, strict=True) if is_in])
+
+    def _other_step_markers(self) -> Any:
+        """Keras 2, and some loops, mark steps too. Each step must count once."""
+        samples = (
+            (int(line.ids[row]), self.host.event(line, row))
+            for line in self._loop_threads
+            for row in np.unique(line.ids, return_index=True)[1]
+        )
+        ids = [key for key, e in samples if "step_num" in e.stats and e.name != STEP_SPAN]
+        return np.array(ids, np.int64)
 
 
-def trim_profile(data: bytes) -> TrimmedProfile:
-    space = tf_private.parse_profile(data)
-    host = next(plane for plane in space.planes if plane.name == "/host:CPU")
-    markers, threads = _markers(host)
-    steps, asides = markers[STEP_MARKER], markers[ASIDE_MARKER]
-    for cancelled in markers[CANCELLED_MARKER]:
-        del steps[bisect.bisect_left(steps, cancelled) - 1]
-        asides.append(cancelled)
-    runs = _eager_runs(host, threads, steps)
-    # A `break` at the end of the loop's body leaves a step that is whole.
-    if markers[UNFINISHED_MARKER] and not (runs[-1] in runs[:-1] and _ran_usual_ops(host, steps)):
-        del steps[-1], runs[-1]
-
-    launches = _cut(host, threads, steps, _stretches(steps, sorted(asides)))
-    for plane in space.planes:
-        if launches and plane.name.startswith("/device:"):
-            _cut_kernels(plane, launches)
-        _drop_options(plane)
-    redact_programs(space)
-    return TrimmedProfile(space.SerializeToString(), runs, _batch_bytes(host))
+def without_trace_number(request: str) -> str:
+    return _TRACE_NUMBER.sub("", request)
 
 
-def _ids(metadata: Any, is_wanted: Callable[[str], bool]) -> set[int]:
-    return {number for number, entry in metadata.items() if is_wanted(entry.name)}
+def _stretches(ended: Sequence[tuple[Span, Ending]]) -> list[Span]:
+    """Runs of steps with nothing between them. A device catches up in a cancelled step."""
+    stretches: list[Span] = []
+    goes_on = False
+    for span, ending in ended:
+        if goes_on:
+            stretches[-1] = (stretches[-1][0], span[1])
+        elif ending != "cancelled":
+            stretches.append(span)
+        goes_on = ending == "whole"
+    return stretches
+
+
+def _merged(spans: Sequence[Span]) -> list[Span]:
+    """In order, and without those inside another."""
+    outer: list[Span] = []
+    for span in sorted(spans):
+        if not outer or span[0] >= outer[-1][1]:
+            outer.append(span)
+    return outer
+
+
+def _has_kernels(planes: Any) -> bool:
+    return any(plane.name.startswith(b"/device:") and plane.lines for plane in planes)
+
+
+def _cut_kernels(device: Plane, launches: set[int]) -> None:
+    """By their launch, not by time: an accelerator lags behind the host."""
+    for line in device.lines:
+        events = (device.event(line, row) for row in range(len(line.ids)))
+        line.keep(np.array([e.stats.get("correlation_id") not in launches for e in events], bool))
 
 
 def _drop_options(plane: Any) -> None:
     """They name the temporary folder that the profile was first written to."""
-    options = _ids(plane.stat_metadata, "profile_options".__eq__)
-    for stat in [stat for stat in plane.stats if stat.metadata_id in options]:
-        plane.stats.remove(stat)
-
-
-def _numbers(event: Any, stat_ids: set[int]) -> Iterator[int]:
-    return (s.int64_value or s.uint64_value for s in event.stats if s.metadata_id in stat_ids)
-
-
-def _start(line: Any, event: Any) -> int:
-    return int(line.timestamp_ns * 1000 + event.offset_ps)
-
-
-def _index_at(spans: Sequence[_Span], moment: int) -> int | None:
-    index = bisect.bisect_right(spans, moment, key=lambda span: span[0]) - 1
-    return index if index >= 0 and moment <= spans[index][1] else None
-
-
-def _markers(host: Any) -> tuple[dict[str, list[_Span]], set[int]]:
-    """Our markers by name, and the ids of the threads that ran the loop."""
-    names = (STEP_MARKER, ASIDE_MARKER, CANCELLED_MARKER, UNFINISHED_MARKER)
-    ids = _ids(host.event_metadata, names.__contains__)
-    markers: dict[str, list[_Span]] = {name: [] for name in names}
-    threads = set()
-    for line in host.lines:
-        for event in (event for event in line.events if event.metadata_id in ids):
-            start = _start(line, event)
-            name = host.event_metadata[event.metadata_id].name
-            bisect.insort(markers[name], (start, start + event.duration_ps))
-            threads.add(line.id)
-    return markers, threads
-
-
-def _eager_runs(host: Any, threads: set[int], steps: Sequence[_Span]) -> list[list[str]]:
-    ids = _ids(host.event_metadata, lambda name: name.startswith(_EAGER_RUN))
-    names = {number: host.event_metadata[number].name.removeprefix(_EAGER_RUN) for number in ids}
-    runs: list[list[str]] = [[] for _ in steps]
-    for line in (line for line in host.lines if line.id in threads):
-        for event in (event for event in line.events if event.metadata_id in names):
-            if (step := _index_at(steps, _start(line, event))) is not None:
-                runs[step].append(names[event.metadata_id])
-    return runs
-
-
-def _ran_usual_ops(host: Any, steps: Sequence[_Span]) -> bool:
-    """Whether the last step has every op that all others have. A function may raise midway."""
-    ids = _ids(host.event_metadata, lambda name: _OP_EVENT.fullmatch(name) is not None)
-    ops: list[set[int]] = [set() for _ in steps]
-    for line in host.lines:
-        for event in (event for event in line.events if event.metadata_id in ids):
-            if (step := _index_at(steps, _start(line, event))) is not None:
-                ops[step].add(event.metadata_id)
-    return set.intersection(*ops[:-1]) <= ops[-1]
-
-
-def _stretches(steps: Sequence[_Span], asides: Sequence[_Span]) -> list[_Span]:
-    """Runs of steps with no aside between them."""
-    stretches: dict[int, _Span] = {}
-    for step in steps:
-        earlier_asides = bisect.bisect_left(asides, step)
-        stretches[earlier_asides] = (stretches.get(earlier_asides, step)[0], step[1])
-    return list(stretches.values())
-
-
-def _cut(
-    host: Any, threads: set[int], steps: Sequence[_Span], stretches: Sequence[_Span]
-) -> set[int]:
-    """Returns the ids of the kernels that the dropped events launched.
-
-    Between two steps the loop's thread runs other callbacks, while tf.data makes the next batch.
-    """
-    correlation = _ids(host.stat_metadata, "correlation_id".__eq__)
-    rivals = _other_step_markers(host)
-    launches: set[int] = set()
-    for line in host.lines:
-        spans = steps if line.id in threads else stretches
-        kept = []
-        for event in line.events:
-            if _index_at(spans, _start(line, event)) is None:
-                launches.update(_numbers(event, correlation))
-            elif event.metadata_id not in rivals:
-                kept.append(event)
-        _keep_only(line, kept)
-    return launches
-
-
-def _keep_only(line: Any, events: Sequence[Any]) -> None:
-    if len(events) < len(line.events):
-        copy = type(line)(events=events)
-        del line.events[:]
-        line.events.extend(copy.events)
-
-
-def _other_step_markers(host: Any) -> set[int]:
-    """Keras 2, and some loops, mark steps too. Each step must count once."""
-    step_number = _ids(host.stat_metadata, "step_num".__eq__)
-    samples = {event.metadata_id: event for line in host.lines for event in line.events}
-    marking = {
-        number
-        for number, event in samples.items()
-        if any(stat.metadata_id in step_number for stat in event.stats)
-    }
-    return marking - _ids(host.event_metadata, STEP_MARKER.__eq__)
-
-
-def _cut_kernels(device: Any, launches: set[int]) -> None:
-    """By their launch, not by time: an accelerator lags behind the host."""
-    correlation = _ids(device.stat_metadata, "correlation_id".__eq__)
-    for line in device.lines:
-        _keep_only(line, [e for e in line.events if launches.isdisjoint(_numbers(e, correlation))])
-
-
-def _batch_bytes(host: Any) -> list[int]:
-    fetches = _ids(host.event_metadata, lambda name: name.startswith("IteratorGetNext"))
-    size = _ids(host.stat_metadata, "element_size".__eq__)
-    events = (event for line in host.lines for event in line.events if event.metadata_id in fetches)
-    return [number for event in events for number in _numbers(event, size)]
+    if plane.stats:
+        options = {e.key for e in plane.stat_metadata if e.value.name == b"profile_options"}
+        for stat in [stat for stat in plane.stats if stat.metadata_id in options]:
+            plane.stats.remove(stat)

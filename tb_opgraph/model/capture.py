@@ -135,6 +135,8 @@ class CaptureNotes:
     function: str | None = None
     # "tensorflow", "pytorch" or "jax".
     framework: str = "tensorflow"
+    # "Callback", "record" or "log_graph".
+    made_by: str | None = None
     # Outer ones first.
     layers: Sequence[LayerNote] = ()
     # The mean of the timed steps: their batch, times the batches in one step.

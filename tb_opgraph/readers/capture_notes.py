@@ -71,6 +71,7 @@ def _notes(notes: dict[str, Any]) -> CaptureNotes:
         eager=bool(_optional(notes, "eager", bool)),
         function=_optional(notes, "function", str),
         framework=_optional(notes, "framework", str) or "tensorflow",
+        made_by=_optional(notes, "made_by", str),
         layers=tuple(map(_layer, _entries(notes, "layers"))),
         examples_per_step=_optional_amount(notes, "examples_per_step") or None,
         batches_per_step=_size(notes.get("batches_per_step")) or 1,

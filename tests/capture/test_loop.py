@@ -171,7 +171,8 @@ def test_an_update_that_comes_every_few_steps_is_in_the_graph(tf, logdir):
             update(gradients)
     snapshot = tb_opgraph.load(logdir)
     assert_layers(snapshot)
-    assert {op.timing.count for op in ops_of(snapshot, "head", "optimizer") if op.timing} == {2}
+    updates = [op for op in ops_of(snapshot, "head", "optimizer") if op.type.startswith("Assign")]
+    assert {op.timing.count for op in updates} == {2}
 
 
 def test_a_folder_for_each_fold_with_a_shared_layer(tf, logdir):
@@ -351,7 +352,7 @@ def test_an_iterator_still_answers_next(tf, logdir):
 
 
 def test_a_step_that_is_a_whole_epoch_is_given_up(tf, logdir, monkeypatch):
-    monkeypatch.setattr("tb_opgraph.capture.watcher._MAX_OPS", 20)
+    monkeypatch.setattr("tb_opgraph.capture.tensorflow.watcher._MAX_OPS", 20)
     step = tf.function(lambda x: tf.tanh(x) * x + x)
     with capture_warnings() as warned:
         for _ in tb_opgraph.record(range(4), logdir):

@@ -10,6 +10,7 @@ import weakref
 
 import numpy as np
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 import tb_opgraph
 from tests.support import training
@@ -68,12 +69,12 @@ def test_watching_and_timing_happen_in_their_own_steps_only(tf, logdir):
 
     model, states = training.sequential(tf), []
     step = training.train_step(tf, model)
-    for x, y in tb_opgraph.record(training.dataset(tf, 9), logdir, skip=4, steps=3):
+    for x, y in tb_opgraph.record(training.dataset(tf, 14), logdir, skip=4, steps=3):
         step(x, y)
         enabled = trace.enabled() if callable(trace.enabled) else trace.enabled
         states.append("w" * len(context.context().op_callbacks) + "t" * enabled)
-        assert logdir.exists() == (len(states) > 7)
-    assert states == ["w", "", "", "w", "t", "t", "t", "", ""]
+        assert logdir.exists() == (len(states) > 12)
+    assert states == ["w", "", "", "w", "t", "t", "t", *[""] * 7]
 
 
 def test_a_watched_step_keeps_no_tensor_alive(tf, logdir):
@@ -200,11 +201,11 @@ def test_a_logdir_that_cannot_be_made(tf, logdir):
 
 
 def test_a_full_disk_leaves_no_broken_file(tf, logdir, monkeypatch, capsys):
-    def no_space(*_):
+    def no_space(_, path, data):
+        pathlib.Path(path).write_bytes(data[:9])
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(tf.io.gfile.GFile, "write", no_space)
-    monkeypatch.setattr(tf.io.TFRecordWriter, "write", no_space)
+    monkeypatch.setattr(LocalFileSystem, "pipe_file", no_space)
     with capture_warnings() as warned:
         train(tf, recording(logdir))
     assert len(warned) == 1
@@ -226,7 +227,7 @@ def test_a_changed_private_api(tf, logdir, monkeypatch):
 
 
 def test_a_failure_inside_the_op_callback_does_not_reach_the_op(tf, logdir, monkeypatch, capsys):
-    monkeypatch.setattr("tb_opgraph.capture.tf_private.read_stack", None)
+    monkeypatch.setattr("tb_opgraph.capture.tensorflow.private.read_stack", None)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "tb-opgraph")
         train(tf, recording(logdir))
@@ -234,11 +235,11 @@ def test_a_failure_inside_the_op_callback_does_not_reach_the_op(tf, logdir, monk
 
 
 def test_private_parts_of_tensorflow_are_used_in_one_module():
-    files = pathlib.Path(tb_opgraph.__file__).parent.glob("capture/*.py")
+    files = pathlib.Path(tb_opgraph.__file__).parent.glob("capture/tensorflow/*.py")
     private = re.compile(
         r"tensorflow\.(python|tsl|core)|keras\.src|(?<!self)(?<!sys)(?<![A-Z]nference)\._[a-z]"
     )
-    assert [file.name for file in files if private.search(file.read_text())] == ["tf_private.py"]
+    assert [file.name for file in files if private.search(file.read_text())] == ["private.py"]
 
 
 @pytest.mark.parametrize(
@@ -259,6 +260,6 @@ def test_a_mistake_in_the_call_is_raised_at_once(logdir, options, error, message
 
 
 def test_without_tensorflow_the_error_says_what_to_install():
-    code = "import sys; sys.modules['tensorflow'] = None; import tb_opgraph; tb_opgraph.record"
+    code = "import sys; sys.modules['tensorflow'] = None; import tb_opgraph; tb_opgraph.log_graph"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'tb-opgraph[tensorflow]'" in result.stderr
+    assert "log_graph needs TensorFlow" in result.stderr

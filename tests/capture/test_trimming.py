@@ -1,6 +1,7 @@
 """A GPU's plane, by hand. Profiles that a CPU can make are trimmed in the other tests."""
 
-from tb_opgraph.capture.trimming import ASIDE_MARKER, STEP_MARKER, trim_profile
+from tb_opgraph.capture.trimming import TrimmedProfile
+from tb_opgraph.model.capture import STEP_SPAN
 
 
 def add_plane(space, name, events):
@@ -20,11 +21,11 @@ def test_a_kernel_is_kept_or_cut_with_its_launch(tf):
     from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
     space = XSpace()
-    host = [(STEP_MARKER, 0, 10), (ASIDE_MARKER, 12, 7), (STEP_MARKER, 20, 10)]
+    host = [(STEP_SPAN, 0, 10), (STEP_SPAN, 20, 10)]
     launches = [("launch", 5, 1, 1), ("launch", 15, 1, 2), ("launch", 25, 1, 3)]
     add_plane(space, "/host:CPU", host + launches)
     add_plane(space, "/device:GPU:0", [("gemm", 14, 5, 1), ("gemm", 22, 5, 2), ("gemm", 40, 5, 3)])
-    profile = trim_profile(space.SerializeToString())
-    kernels = XSpace.FromString(profile.data).planes[1].lines[0].events
+    profile = TrimmedProfile(space.SerializeToString(), ["last", "last"], keep_sources=False)
+    kernels = XSpace.FromString(profile.serialize()).planes[1].lines[0].events
     assert [kernel.offset_ps for kernel in kernels] == [14, 40]
-    assert len(profile.steps) == 2
+    assert profile.step_count == 2

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture import tf_private
 from tb_opgraph.capture.sources import users_line
+from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.model.capture import Source
 
 # The name of a node or an argument, and the index of its output.
@@ -38,7 +38,7 @@ class Body:
 
 def read_bodies(functions: Sequence[Any], *, sources: bool) -> dict[str, Body]:
     """By name: these runtime functions, and those that they call."""
-    traced = {f.definition.signature.name: f for f in tf_private.traced_functions(functions)}
+    traced = {f.definition.signature.name: f for f in private.traced_functions(functions)}
     bodies: dict[str, Body] = {}
     pending = [tf.compat.as_str(function.name) for function in functions]
     while pending:
@@ -60,8 +60,8 @@ def _callees(definition: Any) -> Iterator[str]:
 
 
 def _body(
-    function: tf_private.TracedFunction,
-    library: dict[str, tf_private.TracedFunction],
+    function: private.TracedFunction,
+    library: dict[str, private.TracedFunction],
     sources: bool,
 ) -> Body:
     definition = function.definition
@@ -76,7 +76,7 @@ def _body(
     for node in definition.node_def:
         # An old form of call has the function's name as its type.
         called = library.get(node.op)
-        signature = called.definition.signature if called else tf_private.op_definition(node.op)
+        signature = called.definition.signature if called else private.op_definition(node.op)
         found = dtypes[node.name] = []
         for output in signature.output_arg:
             for index, dtype in enumerate(_output_dtypes(output, node, signature)):
@@ -109,7 +109,7 @@ def _output_dtypes(output: Any, node: Any, signature: Any) -> Sequence[int]:
     return [attr(output.type_attr).type if output.type_attr else output.type] * count
 
 
-def _operations(function: tf_private.TracedFunction) -> Sequence[Any]:
+def _operations(function: private.TracedFunction) -> Sequence[Any]:
     """The operation behind each node. By order, as a node whose name a result took is renamed."""
     nodes = function.definition.node_def
     in_order = function.operations[: len(nodes)]

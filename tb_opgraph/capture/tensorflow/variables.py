@@ -9,7 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture import tf_private
+from tb_opgraph.capture.keras_layers import LayerTree, is_keras, sublayers
+from tb_opgraph.capture.tensorflow import private
+from tb_opgraph.model.capture import LayerNote
 
 # Graphs number a scope that is opened twice.
 _SCOPE_NUMBER = re.compile(r"_\d+$")
@@ -22,34 +24,40 @@ class SeenVariable:
     spec: tf.TensorSpec
     # The second or a later copy of a mirrored variable.
     is_replica: bool = False
+    layer: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class _Owner:
     """A model, a layer or a module."""
 
-    name: str
+    module: Any
     # Ids of handles.
     variables: frozenset[int]
     frozen: frozenset[int]
 
 
-def find_variables(handles: Collection[int], scopes: Iterable[str]) -> dict[int, SeenVariable]:
-    """By the id of the handle, in the order of creation. `scopes` are the step's name scopes.
+def find_variables(
+    handles: Collection[int], paths: Collection[str], model: Any
+) -> tuple[dict[int, SeenVariable], list[LayerNote]]:
+    """By the id of the handle, in the order of creation; and the layers of the step's models.
 
+    `paths` are the step's name scopes, and `model` is one that is known to be in it, or None.
     A handle does not lead back to its variable, so this looks through the objects that are alive.
     """
-    if not handles:
-        return {}
-    variables, modules = _live_objects()
+    variables, modules = _live_objects() if handles else ([], [])
+    scopes = {scope for path in paths for scope in path.split("/")}
     owners = _owners_that_ran(modules, frozenset(handles), scopes)
+    models = [model, *(owner.module for owner in owners)]
+    tree = LayerTree(_outermost(models, {path.partition("/")[0] for path in paths}))
+    layers = {handle: path for path, weight in tree.weights for handle in _handles([weight])}
     wanted = set(handles).union(*(owner.variables for owner in owners))
     frozen = set[int]().union(*(owner.frozen for owner in owners))
     found: dict[int, SeenVariable] = {}
     # What wraps a variable knows better: Keras 3 keeps the path and the trainability there.
     for variable in sorted(variables, key=_authority):
-        for index, plain in enumerate(tf_private.replicas_of(variable)):
-            handle = tf_private.handle_id(plain)
+        for index, plain in enumerate(private.replicas_of(variable)):
+            handle = private.handle_id(plain)
             if handle is not None and handle in wanted:
                 name = getattr(variable, "path", None) or variable.name.rpartition(":")[0]
                 found[handle] = SeenVariable(
@@ -57,8 +65,46 @@ def find_variables(handles: Collection[int], scopes: Iterable[str]) -> dict[int,
                     _can_train(variable, plain.dtype) and handle not in frozen,
                     tf.TensorSpec(plain.shape, plain.dtype),
                     is_replica=index > 0,
+                    layer=layers.get(handle),
                 )
-    return dict(sorted(found.items()))
+    return dict(sorted(found.items())), tree.notes
+
+
+def _outermost(modules: Iterable[Any], first_scopes: Iterable[str]) -> list[Any]:
+    """The Keras layers that are in no other one, or that the step also calls by themselves."""
+    layers = {id(layer): layer for module in modules for layer in _keras_layers(module)}
+    inner: dict[int, Any] = {}
+    pending = list(layers.values())
+    while pending:
+        new = {id(each): each for each in sublayers(pending.pop()) if id(each) not in inner}
+        inner |= new
+        pending += new.values()
+    outer = [layer for key, layer in layers.items() if key not in inner]
+    names = _with_unnumbered(first_scopes) - {layer.name for layer in outer}
+    return outer + [layer for layer in inner.values() if layer.name in names and sublayers(layer)]
+
+
+def _keras_layers(module: Any) -> list[Any]:
+    """Itself, or those that a tf.Module holds."""
+    held = [module]
+    if isinstance(module, tf.Module) and not is_keras(type(module), "Layer"):
+        held = [part for each in (module, *module.submodules) for part in _parts(each)]
+    return [
+        each
+        for each in held
+        if is_keras(type(each), "Layer") and not is_keras(type(each), "Metric")
+    ]
+
+
+def _parts(module: Any) -> list[Any]:
+    values = (value for name, value in vars(module).items() if not name.startswith("_self_"))
+    return [
+        part for value in values for part in (value if isinstance(value, list | tuple) else [value])
+    ]
+
+
+def _with_unnumbered(scopes: Iterable[str]) -> set[str]:
+    return {name for scope in scopes for name in (scope, _SCOPE_NUMBER.sub("", scope))}
 
 
 def _can_train(variable: Any, dtype: tf.DType) -> bool:
@@ -67,7 +113,7 @@ def _can_train(variable: Any, dtype: tf.DType) -> bool:
 
 
 def _authority(variable: Any) -> tuple[bool, int]:
-    return not isinstance(variable, tf.Variable), len(tf_private.replicas_of(variable))
+    return not isinstance(variable, tf.Variable), len(private.replicas_of(variable))
 
 
 def _live_objects() -> tuple[list[Any], list[Any]]:
@@ -77,32 +123,28 @@ def _live_objects() -> tuple[list[Any], list[Any]]:
     variable_kinds = {
         kind
         for kind in kinds
-        if issubclass(kind, tf.Variable) or _is_keras(kind, "Variable", "KerasVariable")
+        if issubclass(kind, tf.Variable) or is_keras(kind, "Variable", "KerasVariable")
     }
-    module_kinds = {k for k in kinds if issubclass(k, tf.Module) or _is_keras(k, "Layer")}
+    module_kinds = {k for k in kinds if issubclass(k, tf.Module) or is_keras(k, "Layer")}
     return (
         [item for item in everything if type(item) in variable_kinds],
         [item for item in everything if type(item) in module_kinds],
     )
 
 
-def _is_keras(kind: type, *names: str) -> bool:
-    return any(base.__name__ in names and "keras" in str(base.__module__) for base in kind.__mro__)
-
-
 def _handles(variables: Iterable[Any]) -> frozenset[int]:
-    ids = (tf_private.handle_id(plain) for v in variables for plain in tf_private.replicas_of(v))
+    ids = (private.handle_id(plain) for v in variables for plain in private.replicas_of(v))
     return frozenset(handle for handle in ids if handle is not None)
 
 
 def _owner(module: Any) -> _Owner | None:
     # A model that is not built yet, or a module that holds what cannot be walked, raises.
     with contextlib.suppress(Exception):
-        if not _is_keras(type(module), "Layer"):
-            return _Owner(module.name, _handles(module.variables), frozenset())
+        if not is_keras(type(module), "Layer"):
+            return _Owner(module, _handles(module.variables), frozenset())
         variables = _handles(module.weights)
         # Keras 2 freezes a layer and leaves its variables marked as trainable.
-        return _Owner(module.name, variables, variables - _handles(module.trainable_weights))
+        return _Owner(module, variables, variables - _handles(module.trainable_weights))
     return None
 
 
@@ -114,7 +156,7 @@ def _owners_that_ran(
     for owner in filter(None, map(_owner, modules)):
         if shared := owner.variables & used:
             by_used.setdefault(shared, []).append(owner)
-    names = {name for scope in scopes for name in (scope, _SCOPE_NUMBER.sub("", scope))}
+    names = _with_unnumbered(scopes)
     widest: list[frozenset[int]] = []
     for shared in sorted(by_used, key=len, reverse=True):
         if not any(shared < wider for wider in widest):
@@ -122,6 +164,6 @@ def _owners_that_ran(
     ran = []
     for shared in widest:
         rivals = by_used[shared]
-        named = [owner for owner in rivals if owner.name in names]
+        named = [owner for owner in rivals if owner.module.name in names]
         ran += named or [min(rivals, key=lambda owner: len(owner.variables))]
     return ran

@@ -11,10 +11,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture.batches import FETCHES, element_specs
-from tb_opgraph.capture.functions import Body, BodyNode, Endpoint
-from tb_opgraph.capture.variables import SeenVariable
-from tb_opgraph.capture.watcher import SeenOp
+from tb_opgraph.capture.tensorflow.batches import FETCHES, element_specs
+from tb_opgraph.capture.tensorflow.functions import Body, BodyNode, Endpoint
+from tb_opgraph.capture.tensorflow.seen import SeenOp
+from tb_opgraph.capture.tensorflow.variables import SeenVariable
 
 
 @dataclass(slots=True, eq=False)

@@ -6,6 +6,8 @@ They are looked up on use, never on import, so that a change in them costs a war
 import enum
 import functools
 import importlib
+import inspect
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -94,6 +96,8 @@ class _Role(enum.Enum):
     RECOMPUTATION = enum.auto()
     RUNTIME_FUNCTION = enum.auto()
     CONCRETE_FUNCTION = enum.auto()
+    TF_FUNCTION = enum.auto()
+    TRACING = enum.auto()
 
 
 # Matched against "<file>:<function>".
@@ -104,6 +108,9 @@ _ROLES: dict[str, _Role | Phase] = {
     r"/ops/custom_gradient\.py:inner_recompute_grad": _Role.RECOMPUTATION,
     r"/atomic_function\.py:(call_flat|__call__)": _Role.RUNTIME_FUNCTION,
     r"/concrete_function\.py:_call_flat": _Role.CONCRETE_FUNCTION,
+    r"/polymorphic_function\.py:_call": _Role.TF_FUNCTION,
+    r"/func_graph\.py:func_graph_from_py_func": _Role.TRACING,
+    r"/polymorphic_function\.py:_initialize_uninitialized_variables": _Role.TRACING,
     r"/eager/imperative_grad\.py:imperative_grad": "backward",
     r"(keras|tensorflow)/.*optimizer\w*\.py:(apply|\w*apply_gradients\w*|_?distributed_\w+)": (
         "optimizer"
@@ -131,6 +138,10 @@ class StackFacts:
     # The function that is being called, and the object without which its graph is dismantled.
     function: Any = None
     function_owner: Any = None
+    # The tf.function that has chosen it among its traces.
+    tf_function: Any = None
+    # It runs while a function is traced, as the making of a variable does.
+    is_set_up: bool = False
 
 
 def gradient_key(attrs: Any) -> int:
@@ -144,10 +155,13 @@ def read_stack(frames: Sequence[FrameType]) -> StackFacts:
     for frame in frames:
         code: CodeType = frame.f_code
         role = _role(code.co_filename, code.co_name)
-        if isinstance(role, str):
+        if role is _Role.TRACING:
+            facts.is_set_up = True
+        elif facts.phase is not None or role is None:
+            continue
+        elif isinstance(role, str):
             facts.phase = role
-            break
-        if role is _Role.GRADIENT:
+        elif role is _Role.GRADIENT:
             facts.differentiates = gradient_key(frame.f_locals["attr_tuple"])
         elif role is _Role.CUSTOM_GRADIENT:
             facts.differentiates = id(frame.f_locals["grad_fn"])
@@ -159,6 +173,8 @@ def read_stack(frames: Sequence[FrameType]) -> StackFacts:
             facts.function = frame.f_locals["self"]
         elif role is _Role.CONCRETE_FUNCTION and facts.function_owner is None:
             facts.function_owner = frame.f_locals["self"]
+        elif role is _Role.TF_FUNCTION and facts.tf_function is None:
+            facts.tf_function = frame.f_locals["self"]
     return facts
 
 
@@ -211,6 +227,11 @@ def flat_arguments(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 def op_count(function: Any) -> int:
     """Of a runtime function and all that it may call. Builds no graph, as an op is running."""
     return sum(len(callee.cached_definition.node_def) for callee in _with_callees([function]))
+
+
+def traces_of(tf_function: Any) -> list[Any]:
+    """Its concrete functions, the oldest first."""
+    return list(tf_function._function_cache.values())
 
 
 def backward_function_name(definition: Any) -> str | None:
@@ -277,11 +298,56 @@ def before_profiler_use(action: Callable[[], None]) -> Callable[[], None]:
     return lambda: setattr(module, "_profiler_lock", lock)
 
 
-def parse_profile(data: bytes) -> Any:
-    schema = importlib.import_module("tensorflow.tsl.profiler.protobuf.xplane_pb2")
-    return schema.XSpace.FromString(data)
+def is_profiling() -> bool:
+    return _python("profiler.profiler_v2")._profiler is not None
 
 
-def parse_program(data: bytes) -> Any:
-    schema = importlib.import_module("tensorflow.compiler.xla.service.hlo_pb2")
-    return schema.HloProto.FromString(data)
+# Workers
+
+
+def worker_number() -> int | None:
+    """Of a process that MultiWorkerMirroredStrategy has joined to others."""
+    server = _context()._collective_ops_server_def
+    if server is None:
+        return None
+    tasks = sorted((job.name, task) for job in server.cluster.job for task in job.tasks)
+    return tasks.index((server.job_name, server.task_index)) if len(tasks) > 1 else None
+
+
+# tf.data
+
+
+def dataset_functions(dataset: Any) -> Iterator[tuple[str, Any, Any]]:
+    """From the source on: the class of each stage, a Python function of it, and its trace."""
+    pending, stages = [getattr(dataset, "_original_dataset", dataset)], {}
+    while pending:
+        stage = pending.pop()
+        if isinstance(stage, tf.data.Dataset) and id(stage) not in stages:
+            stages[id(stage)] = stage
+            pending += stage._inputs()
+    for stage in reversed(stages.values()):
+        for wrapper in stage._functions():
+            # `from_generator` hides the generator in a function of its own.
+            function = wrapper._func
+            if getattr(function, "__qualname__", "") == "_from_generator.<locals>.flat_map_fn":
+                state = inspect.getclosurevars(function).nonlocals["get_iterator_id_fn"]
+                state = inspect.getclosurevars(state).nonlocals["generator_state"]
+                yield "Generator", state._generator, None
+            else:
+                yield type(stage).__name__, function, wrapper.function
+
+
+# Errors
+
+
+def failed_call(frames: Sequence[FrameType]) -> tuple[str, list[Any]] | None:
+    """The op or function whose error these frames are raising, and its tensors."""
+    for frame, caller in itertools.pairwise(frames):
+        if frame.f_code.co_name == "quick_execute":
+            return tf.compat.as_str(frame.f_locals["op_name"]), list(frame.f_locals["inputs"])
+        if frame.f_code.co_name == "raise_from_not_ok_status":
+            op_type = re.findall(r"\[Op:(\w+)\]", frame.f_locals["e"].message)[-1]
+            count = len(op_definition(op_type).input_arg)
+            given = [caller.f_locals[name] for name in caller.f_code.co_varnames[:count]]
+            return op_type, [part for part in tf.nest.flatten(given) if tensor_id(part) is not None]
+    return None

@@ -1,106 +1,21 @@
 """Notes each op and function that one step runs eagerly. Keeps no tensor alive."""
 
-import contextlib
-import re
 import sys
 import threading
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from tb_opgraph.capture import tf_private
+from tb_opgraph.capture.batch_shapes import shapes_of
+from tb_opgraph.capture.protocol import NoStepError
 from tb_opgraph.capture.sources import outwards, users_line
-from tb_opgraph.model.capture import Source
-from tb_opgraph.model.phase import Phase
+from tb_opgraph.capture.tensorflow import private
+from tb_opgraph.capture.tensorflow.seen import BATCH_SOURCES, SeenOp, SeenStep, SeenTensor
 
-_TRACE_NUMBER = re.compile(r"(_\d+)+$")
-# How a Python value becomes a tensor. No op callback hears of it.
-_UNWATCHED = "_EagerConst"
-_BATCH_SOURCES = ("IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue")
 # Those in called functions included. Watching and timing more would exhaust the memory.
 _MAX_OPS = 500_000
-
-Shape = tuple[int, ...]
-
-
-class NoStepError(Exception):
-    """What was watched is not one step of training. The message is for the user."""
-
-
-@dataclass(frozen=True, slots=True)
-class SeenTensor:
-    id: int | None
-    spec: tf.TensorSpec
-
-    @classmethod
-    def of(cls, tensor: Any) -> "SeenTensor":
-        tensor_id = tf_private.tensor_id(tensor)
-        if tensor_id is None:
-            raise TypeError(f"an op took {type(tensor).__name__}, which is no eager tensor")
-        return cls(tensor_id, tf.TensorSpec(tensor.shape, tensor.dtype))
-
-
-@dataclass(slots=True, eq=False)
-class SeenOp:
-    # For a call, the name of the function.
-    type: str
-    inputs: Sequence[SeenTensor]
-    outputs: Sequence[SeenTensor]
-    # Names and values in turn.
-    attrs: Sequence[Any] = ()
-    scope: str = ""
-    name: str | None = None
-    requested_device: str = ""
-    device: str | None = None
-    phase: Phase | None = None
-    forward_op: "SeenOp | None" = None
-    source: Source | None = None
-    # Of a call: the runtime's function, and the object that keeps its graph alive.
-    function: Any = None
-    function_owner: Any = None
-
-
-@dataclass(slots=True)
-class SeenStep:
-    ops: list[SeenOp] = field(default_factory=list)
-    # It traced a function or made a variable, so it is not like the steps that follow.
-    has_set_up: bool = False
-    # The shapes of its batch's parts, where the loop or tf.data was seen to hand them out.
-    batch: tuple[Shape, ...] = ()
-
-    @property
-    def batch_size(self) -> int:
-        """0 if it is not known."""
-        return next((shape[0] for shape in self.batch if shape), 0)
-
-    @property
-    def handle_ids(self) -> set[int]:
-        tensors = (tensor for op in self.ops for tensor in op.inputs)
-        return {t.id for t in tensors if t.id is not None and t.spec.dtype == tf.resource}
-
-    @property
-    def kinds(self) -> set[str]:
-        return kinds_of(op.type for op in self.ops)
-
-    def fingerprint(self, *, shapes: bool) -> int:
-        """Equal for steps that run the same ops on the same variables.
-
-        Without `shapes` only the kinds of op count, as an eager RNN has ops for each position.
-        """
-        work = SeenStep([op for op in self.ops if not op.type.startswith("Iterator")])
-        if not shapes:
-            return hash((frozenset(work.kinds), frozenset(work.handle_ids)))
-        ops = tuple((op.type, *(tensor.spec for tensor in op.outputs)) for op in work.ops)
-        return hash((ops, frozenset(work.handle_ids)))
-
-
-def kinds_of(runs: Iterable[str]) -> set[str]:
-    """Of op types and function names. A function that is traced again is of the same kind."""
-    return {_TRACE_NUMBER.sub("", run) for run in runs} - {_UNWATCHED}
 
 
 class Watcher:
@@ -118,17 +33,16 @@ class Watcher:
         self._op_count = 0
         self._function_sizes: dict[str, int] = {}
         self._thread = threading.current_thread()
-        self._remove_callback = tf_private.add_op_callback(self._on_op)
+        self._remove_callback = private.add_op_callback(self._on_op)
 
-    def note_batch(self, batch: Any) -> None:
-        """Of the first one that has arrays. A loop's item may be anything."""
-        with contextlib.suppress(Exception):
-            parts = tf.nest.flatten(batch)
-            self._step.batch = self._step.batch or tuple(
-                tuple(part.shape) for part in parts if isinstance(part, np.ndarray | tf.Tensor)
-            )
+    def note_failed_call(
+        self, op_type: str, inputs: Sequence[Any], frames: Sequence[FrameType]
+    ) -> None:
+        """No op callback hears of an op or a function that raises."""
+        if not self._is_stopped:
+            self._note(op_type, inputs, None, (), None, frames)
 
-    def stop(self) -> SeenStep:
+    def stop(self) -> SeenStep | None:
         self._is_stopped = True
         self._remove_callback()
         if threading.current_thread() is not self._thread:
@@ -138,7 +52,7 @@ class Watcher:
             )
         if self._failure is not None:
             raise self._failure
-        return self._step
+        return self._step if self._step.ops else None
 
     def _on_op(
         self,
@@ -169,7 +83,9 @@ class Watcher:
         op_name: str | None,
         frames: Sequence[FrameType],
     ) -> None:
-        facts = tf_private.read_stack(frames)
+        facts = private.read_stack(frames)
+        if facts.is_set_up:
+            return
         scope, name = _scope_and_name(op_name)
         placed = next(iter((*outputs, *inputs)), None)
         op = SeenOp(
@@ -179,7 +95,7 @@ class Watcher:
             attrs or (),
             scope,
             name,
-            tf_private.requested_device(),
+            private.requested_device(),
             None if placed is None else placed.device,
             "input" if self.is_fetching else facts.phase,
             self._by_gradient_key.get(facts.differentiates or 0),
@@ -191,22 +107,25 @@ class Watcher:
             op.source = users_line(
                 (f.f_code.co_filename, f.f_lineno, f.f_code.co_name) for f in frames
             )
-        if tf_private.op_definition(op_type) is None:
+        if private.op_definition(op_type) is None:
             if facts.function is None:
                 raise LookupError(f"the function {op_type} was called in a way that is not known")
             op.function, op.function_owner, op.device = facts.function, facts.function_owner, None
+            op.tf_function = facts.tf_function
         else:
             self._note_hidden_reads(op, frames[0])
             self._remember_for_gradient(op, facts.custom_gradient)
         self._step.has_set_up |= op_type == "VarHandleOp"
-        if op_type in _BATCH_SOURCES:
-            self.note_batch(outputs)
+        if op_type in BATCH_SOURCES:
+            self._step.batch = self._step.batch or shapes_of(outputs)
         self._add(op)
 
     def _add(self, op: SeenOp) -> None:
         if op.function is not None and op.type not in self._function_sizes:
-            self._function_sizes[op.type] = tf_private.op_count(op.function)
-        self._op_count += self._function_sizes.get(op.type, 1)
+            self._function_sizes[op.type] = private.op_count(op.function)
+        size = self._function_sizes.get(op.type, 1)
+        self._op_count += size
+        self._step.work += 0 if self.is_fetching else size
         if self._op_count > _MAX_OPS:
             raise NoStepError(
                 f"one step ran more than {_MAX_OPS:,} ops, which is too many to log. If record is "
@@ -218,7 +137,7 @@ class Watcher:
     def _note_hidden_reads(self, op: SeenOp, frame: FrameType) -> None:
         if all(t.id in self._produced or t.spec.dtype == tf.resource for t in op.inputs):
             return
-        variables = tf_private.variables_read_in_passing(frame, op.type, len(op.inputs))
+        variables = private.variables_read_in_passing(frame, op.type, len(op.inputs))
         for value, variable in zip(op.inputs, variables, strict=True):
             if variable is None or value.id in self._produced or value.spec.dtype == tf.resource:
                 continue
@@ -240,7 +159,7 @@ class Watcher:
         if custom_gradient is not None and op.type == "Identity":
             self._by_gradient_key[custom_gradient] = op
         if op.attrs:
-            key = tf_private.gradient_key(op.attrs)
+            key = private.gradient_key(op.attrs)
             known = self._by_gradient_key.get(key, op)
             # Ops that share one tuple cannot be told apart.
             is_shared = known is None or (known is not op and known.attrs is op.attrs)

@@ -1,14 +1,17 @@
-"""The shapes of batches that are fetched inside a function, where no op callback sees them."""
+"""The batches that tf.data handed out in the timed steps, of which a profile gives the bytes."""
 
-from collections import Counter
+import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture.functions import Body
-from tb_opgraph.capture.watcher import SeenOp
+from tb_opgraph.capture.batch_shapes import Batch, batch_size
+from tb_opgraph.capture.protocol import Training
+from tb_opgraph.capture.tensorflow import private
+from tb_opgraph.capture.tensorflow.functions import Body
+from tb_opgraph.capture.tensorflow.seen import BATCH_SOURCES, SeenOp, SeenStep
 
 FETCHES = ("IteratorGetNext", "IteratorGetNextSync", "IteratorGetNextAsOptional")
 
@@ -20,6 +23,12 @@ class Declared:
     batch_size: int
     # Of the model's inputs, which come first in a batch.
     input_shapes: Sequence[tf.TensorShape]
+
+
+def declared_batch(training: Training) -> Declared | None:
+    size = private.first_batch_size(training.frames)
+    inputs = getattr(training.model, "inputs", None) or ()
+    return Declared(size, [tensor.shape for tensor in inputs]) if size else None
 
 
 def element_specs(fetch: Any) -> tuple[tf.TensorSpec, ...]:
@@ -39,15 +48,52 @@ def find_batch(
     # With data of several kinds, there is no telling whose bytes are whose.
     if len(kinds) != 1 or any(op.type in FETCHES for op in ops) or not batch_bytes:
         return None
-    specs, counts = kinds.pop(), Counter(batch_bytes)
-    usual = max(counts, key=lambda size: (counts[size], size))
+    specs, sizes, usual = kinds.pop(), set(batch_bytes), _most_usual(batch_bytes)
     layout = _byte_layout(specs)
     if layout is None:
-        return _as_declared(specs, declared, usual, counts) if declared else None
+        return _as_declared(specs, declared, usual, sizes) if declared else None
     fixed, per_example = layout
-    if not per_example or usual <= fixed or any((size - fixed) % per_example for size in counts):
+    if not per_example or usual <= fixed or any((size - fixed) % per_example for size in sizes):
         return None
     return _with_size(specs, (usual - fixed) // per_example)
+
+
+def timed_batches(
+    step: SeenStep, usual: Sequence[tf.TensorSpec] | None, batch_bytes: Sequence[int]
+) -> tuple[Batch, list[Batch]]:
+    """The logged batch, and each timed one as far as its bytes tell; `usual` is from `find_batch`.
+
+    One whose shapes are other than the logged batch's, and not known, is empty.
+    """
+    if usual is not None:
+        batch = tuple(tuple(size or 0 for size in spec.shape) for spec in usual if spec.shape.rank)
+        full = _most_usual(batch_bytes)
+        return batch, [_resized(batch, batch_size(batch) * size // full) for size in batch_bytes]
+    fetches = [op for op in step.ops if op.type in BATCH_SOURCES]
+    if len({tuple(tensor.spec for tensor in op.outputs) for op in fetches}) != 1:
+        return step.batch, []
+    seen = [tensor.spec for tensor in fetches[0].outputs]
+    if (seen_layout := _byte_layout(seen)) is None:
+        return step.batch, []
+    attrs = dict(zip(fetches[0].attrs[::2], fetches[0].attrs[1::2], strict=True))
+    declared = list(map(tf.TensorSpec, attrs["output_shapes"], (spec.dtype for spec in seen)))
+    fixed, per_example = _byte_layout(declared) or (0, 0)
+
+    def batch_of(size: int) -> Batch:
+        if size == seen_layout[0]:
+            return step.batch
+        return _resized(step.batch, (size - fixed) // per_example) if per_example else ()
+
+    return step.batch, list(map(batch_of, batch_bytes))
+
+
+def _most_usual(batch_bytes: Sequence[int]) -> int:
+    return max(statistics.multimode(batch_bytes))
+
+
+def _resized(batch: Batch, size: int) -> Batch:
+    full = batch_size(batch)
+    return tuple((size, *shape[1:]) if shape[0] == full else shape for shape in batch)
 
 
 def _as_declared(

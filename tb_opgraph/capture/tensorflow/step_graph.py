@@ -5,51 +5,26 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture import tf_private
-from tb_opgraph.capture.batches import Declared, find_batch
-from tb_opgraph.capture.functions import Body, read_bodies
-from tb_opgraph.capture.redaction import redact
-from tb_opgraph.capture.shapes import fill_in_shapes
-from tb_opgraph.capture.variables import SeenVariable, find_variables
-from tb_opgraph.capture.watcher import SeenOp, SeenStep, SeenTensor
+from tb_opgraph.capture.tensorflow import private
+from tb_opgraph.capture.tensorflow.functions import Body
+from tb_opgraph.capture.tensorflow.redaction import redact
+from tb_opgraph.capture.tensorflow.seen import SeenOp, SeenStep, SeenTensor
+from tb_opgraph.capture.tensorflow.variables import SeenVariable
 from tb_opgraph.model.capture import EAGER_ATTR, TOP_LEVEL, CaptureNotes, NodeNote, VariableNote
 
 _FUNCTION_NAME = re.compile(r"(?:__inference_|__forward_|__backward_|_)*(.*?)[_\d]*")
 _NOT_IN_A_NAME = re.compile(r"[:^\s]")
-# An outside tensor of at most this many integers is a shape or an axis, and no input of the step.
-_MAX_RANK = 8
-
-
-@dataclass(frozen=True, slots=True)
-class StepGraph:
-    graph_def: Any
-    notes: CaptureNotes
-
-    @property
-    def op_count(self) -> int:
-        functions = self.graph_def.library.function
-        return len(self.graph_def.node) + sum(len(function.node_def) for function in functions)
 
 
 def build_step_graph(
-    step: SeenStep,
-    batch_bytes: Sequence[int] = (),
-    declared: Declared | None = None,
-    *,
-    sources: bool,
-) -> StepGraph:
-    calls = [op for op in step.ops if op.function is not None]
-    bodies = read_bodies([call.function for call in calls], sources=sources)
-    paths = [f"{op.scope}/" for op in step.ops]
-    paths += (node.definition.name for body in bodies.values() for node in body.nodes)
-    scopes = {scope for path in paths for scope in path.split("/")[:-1]}
-    variables = find_variables(step.handle_ids, scopes)
-    fill_in_shapes(step.ops, bodies, variables, find_batch(step.ops, bodies, batch_bytes, declared))
+    step: SeenStep, bodies: dict[str, Body], variables: Mapping[int, SeenVariable]
+) -> tuple[Any, CaptureNotes]:
+    """Changes the `bodies`, which are those of the step's calls."""
+    calls = step.calls
     _pair_calls(calls, bodies)
 
     # A step that is one function reads best as that function's body.
@@ -83,7 +58,7 @@ def build_step_graph(
         eager=len(calls) < len(step.ops),
         function=opened.name if opened else None,
     )
-    return StepGraph(graph_def, notes)
+    return graph_def, notes
 
 
 def _pair_calls(calls: Sequence[SeenOp], bodies: Mapping[str, Body]) -> None:
@@ -96,7 +71,7 @@ def _pair_calls(calls: Sequence[SeenOp], bodies: Mapping[str, Body]) -> None:
             rivals = [rival for rival in rivals if any(t.id in taken for t in rival.outputs)]
         if len(rivals) == 1:
             call.forward_op = rivals[0]
-        backward = tf_private.backward_function_name(bodies[call.type].definition)
+        backward = private.backward_function_name(bodies[call.type].definition)
         forward_calls.setdefault(backward, []).append(call)
 
 
@@ -127,6 +102,7 @@ def _variable_notes(
             variable.spec.dtype.name,
             None if variable.spec.shape.rank is None else tuple(variable.spec.shape.as_list()),
             variable.is_replica,
+            variable.layer,
         )
         for handle, variable in variables.items()
     ]
@@ -240,10 +216,7 @@ class _TopLevel:
 
     def _add_outsider(self, tensor: SeenTensor, argument: str, user: str, note: NodeNote) -> str:
         """A tensor that no op of the step made: a Python value, a batch or a variable's handle."""
-        dtype, shape = tensor.spec.dtype, tensor.spec.shape
-        is_number = shape.rank == 0 and dtype not in (tf.resource, tf.variant)
-        is_layout = dtype == tf.int32 and shape.rank == 1 and shape[0] <= _MAX_RANK
-        if not is_number and not is_layout:
+        if tensor.is_data or tensor.spec.dtype in (tf.resource, tf.variant):
             return self._add_placeholder(tensor, argument)
         # One for each use: TensorFlow caches small constants, which would tie unrelated ops.
         return self._add_const(tensor, f"{user}/Const", note)
@@ -257,7 +230,7 @@ class _TopLevel:
 
     def _add_placeholder(self, tensor: SeenTensor, argument: str) -> str:
         variable = self._variables.get(tensor.id or 0)
-        name = self._new_name(variable.name if variable else argument)
+        name = self._new_name(variable.name if variable else tensor.spec.name or argument)
         node = self.graph_def.node.add(name=name, op="Placeholder")
         node.attr["dtype"].type = tensor.spec.dtype.as_datatype_enum
         node.attr["shape"].shape.CopyFrom(tensor.spec.shape.as_proto())
@@ -295,7 +268,7 @@ def _describe_op(node: Any, op: SeenOp) -> None:
     node.op = op.type
     node.attr[EAGER_ATTR].b = True
     given = dict(zip(op.attrs[::2], op.attrs[1::2], strict=True))
-    for attr in tf_private.op_definition(op.type).attr:
+    for attr in private.op_definition(op.type).attr:
         value = given.get(attr.name)
         if value is None:
             if attr.HasField("default_value"):
@@ -303,5 +276,5 @@ def _describe_op(node: Any, op: SeenOp) -> None:
         elif "func" not in attr.type and "tensor" not in attr.type:
             # Eager ops take looser forms of some values than graphs do.
             with contextlib.suppress(TypeError, ValueError):
-                converted = tf_private.attr_value(value, attr)
+                converted = private.attr_value(value, attr)
                 node.attr[attr.name].CopyFrom(converted)

@@ -1,0 +1,69 @@
+"""Which framework does the work of a loop."""
+
+import dataclasses
+import importlib
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from tb_opgraph.capture.protocol import Framework, Training, WatchedStep
+from tb_opgraph.capture.report import Report
+
+# The name of each one's folder, and of its own module.
+FRAMEWORKS = {"tensorflow": "tensorflow", "pytorch": "torch", "jax": "jax"}
+
+AnyFramework = Framework[Any, Any]
+
+
+class Choice:
+    """Several may be imported: Keras imports JAX wherever it is installed, and loaders travel."""
+
+    def __init__(self, wanted: str | None, training: Training, report: Report) -> None:
+        self._report = report
+        self._training = training
+        self._untried = [wanted] if wanted else list(FRAMEWORKS)
+        self._is_forced = wanted is not None
+        self.candidates: dict[str, AnyFramework] = {}
+        # Of the chosen one.
+        self.name: str | None = None
+        self.open_candidates()
+        self._training = dataclasses.replace(training, frames=())
+
+    @property
+    def framework(self) -> AnyFramework | None:
+        return self.candidates[self.name] if self.name else None
+
+    def open_candidates(self) -> None:
+        """Again before each step, as the loop's body may be the first to import its framework."""
+        for name in [name for name in self._untried if self._is_in_use(name)]:
+            self._untried.remove(name)
+            with self._report.attempting(f"capture {name}"):
+                module = importlib.import_module(f"{__package__}.{name}")
+                self.candidates[name] = module.open_framework(self._training)
+
+    def choose_if_alone(self) -> None:
+        if len(self.candidates) == 1:
+            self._choose(*self.candidates)
+
+    def choose_by(self, steps: Mapping[str, WatchedStep], *, is_urgent: bool) -> None:
+        """Unless it is urgent, this waits for a step that ran a model."""
+        ranks = {name: (step.ran_model, step.work) for name, step in steps.items()}
+        best = max(ranks, key=ranks.__getitem__, default=None)
+        if best and (steps[best].ran_model or is_urgent):
+            self._choose(best)
+
+    def close(self) -> None:
+        self._close(*self.candidates.values())
+
+    def _is_in_use(self, name: str) -> bool:
+        return self._is_forced or sys.modules.get(FRAMEWORKS[name]) is not None
+
+    def _choose(self, name: str) -> None:
+        chosen = self.candidates.pop(name)
+        self._close(*self.candidates.values())
+        self.name, self.candidates, self._untried = name, {name: chosen}, []
+
+    def _close(self, *frameworks: AnyFramework) -> None:
+        for framework in frameworks:
+            with self._report.attempting("end the capture", framework.title):
+                framework.close()

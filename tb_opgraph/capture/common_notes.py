@@ -1,0 +1,55 @@
+"""The notes that no framework is needed for."""
+
+import dataclasses
+from types import GeneratorType
+from typing import Any
+
+from tb_opgraph.capture.batch_shapes import Batch, batch_size
+from tb_opgraph.capture.clock import Clock
+from tb_opgraph.capture.keras_layers import LayerTree, batches_per_step
+from tb_opgraph.capture.protocol import Observed, Training
+from tb_opgraph.capture.sources import definition_of
+from tb_opgraph.model.capture import CaptureNotes, InputFunctionNote
+
+
+def with_common_notes(
+    notes: CaptureNotes, training: Training, observed: Observed[Any, Any], clock: Clock | None
+) -> CaptureNotes:
+    """What the framework has noted stays."""
+    models = [] if training.model is None else [training.model]
+    batches = batches_per_step(training.model)
+    return dataclasses.replace(
+        notes,
+        made_by="Callback" if models else "record",
+        layers=notes.layers or LayerTree(models).notes,
+        examples_per_step=notes.examples_per_step or _examples(observed, batches) or None,
+        batches_per_step=batches,
+        input_functions=notes.input_functions or _generator(training),
+        unprofiled_steps_us=clock.steps_us if clock else (),
+        unprofiled_fetches_us=clock.fetches_us if clock and any(clock.fetches_us) else (),
+    )
+
+
+def _examples(observed: Observed[Any, Any], batches: int) -> float:
+    if not observed.timed_batches or observed.timing is None:
+        return _stacked_size(observed.batch, batches) or batch_size(observed.batch) * batches
+    # A step fetches either each of its batches, or one stack of them.
+    timed, steps = observed.timed_batches, observed.timing.step_count
+    sizes = [
+        (len(timed) == steps and _stacked_size(batch, batches)) or batch_size(batch)
+        for batch in timed
+    ]
+    return float(sum(sizes) / steps) if all(sizes) else 0
+
+
+def _stacked_size(stack: Batch, batches: int) -> int:
+    """Of several batches that Keras on JAX has stacked; 0 if this is no such stack."""
+    is_stack = batches > 1 and batch_size(stack) == batches
+    return batches * batch_size(shape[1:] for shape in stack) if is_stack else 0
+
+
+def _generator(training: Training) -> list[InputFunctionNote]:
+    if not isinstance(training.data, GeneratorType):
+        return []
+    source = definition_of(training.data) if training.sources else None
+    return [InputFunctionNote("Generator", source, runs_python=True)]

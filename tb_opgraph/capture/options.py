@@ -1,0 +1,55 @@
+"""The arguments of a capture. A mistake in them is raised at once, before any training."""
+
+import operator
+import os
+from dataclasses import dataclass
+
+from tb_opgraph.capture.choice import FRAMEWORKS
+from tb_opgraph.capture.folder import Folder
+
+DEFAULT_SKIP = 2
+DEFAULT_STEPS = 10
+
+Logdir = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    folder: Folder
+    skip: int = 0
+    steps: int = 0
+    sources: bool = True
+    # None: the warm-up shows which one does the work.
+    framework: str | None = None
+
+    @classmethod
+    def checked(
+        cls, logdir: Logdir, skip: int, steps: int, sources: bool, framework: str | None = None
+    ) -> "Options":
+        if not isinstance(logdir, str | os.PathLike):
+            raise TypeError(f"logdir must be the path of a folder, not {type(logdir).__name__}")
+        if not os.fspath(logdir):
+            raise ValueError("logdir must be the path of a folder, not empty")
+        folder = Folder.named(os.fsdecode(logdir))
+        return cls(folder, _count("skip", skip), _count("steps", steps), sources, _name(framework))
+
+
+def _count(name: str, value: int) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}") from None
+    if count < 0:
+        raise ValueError(f"{name} must be 0 or more, not {count}")
+    return count
+
+
+def _name(framework: str | None) -> str | None:
+    """Also by the name of its module, as Keras calls its backends."""
+    if framework is None:
+        return None
+    for name, module in FRAMEWORKS.items():
+        if framework in (name, module):
+            return name
+    choices = ", ".join(map(repr, FRAMEWORKS))
+    raise ValueError(f"framework must be one of {choices}, not {framework!r}")

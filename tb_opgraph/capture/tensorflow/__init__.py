@@ -1,0 +1,78 @@
+"""Captures a step of TensorFlow."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tb_opgraph.capture.protocol import Description, Observed, Training
+from tb_opgraph.capture.sources import outwards
+from tb_opgraph.capture.tensorflow import private
+from tb_opgraph.capture.tensorflow.batches import declared_batch
+from tb_opgraph.capture.tensorflow.describing import describe
+from tb_opgraph.capture.tensorflow.out_of_memory import on_out_of_memory
+from tb_opgraph.capture.tensorflow.profiler import Profiler, TimedSteps
+from tb_opgraph.capture.tensorflow.seen import SeenStep, kinds_of
+from tb_opgraph.capture.tensorflow.timed_shapes import needs_another_look
+from tb_opgraph.capture.tensorflow.watcher import Watcher
+
+TITLE = f"TensorFlow {tf.__version__}"
+
+
+class TensorFlow:
+    title = TITLE
+
+    def __init__(self, training: Training) -> None:
+        self._declared = declared_batch(training)
+        self._training = dataclasses.replace(training, frames=())
+        self._watcher: Watcher | None = None
+        # The message of the last error that said so.
+        self._out_of_memory: str | None = None
+        self._stop_listening = on_out_of_memory(self._note_out_of_memory)
+
+    def worker(self) -> int | None:
+        return private.worker_number()
+
+    def watch(self) -> Watcher:
+        self._watcher = Watcher(sources=self._training.sources)
+        return self._watcher
+
+    def start_profiler(self, make_way: Callable[[], None]) -> Profiler:
+        return Profiler(make_way)
+
+    def is_profiling(self) -> bool:
+        return private.is_profiling()
+
+    def wait(self) -> None:
+        # An error that a GPU reports belongs to the user's op, and comes again with its result.
+        with contextlib.suppress(tf.errors.OpError):
+            if tf.config.list_logical_devices("GPU"):
+                tf.test.experimental.sync_devices()
+
+    def is_typical(self, observed: Observed[SeenStep, TimedSteps]) -> bool:
+        """Not if a timed step did more, as every few do where gradients are accumulated."""
+        if observed.timing is None:
+            return True
+        kinds = observed.step.kinds
+        did_more = any(kinds_of(requests) > kinds for requests in observed.timing.requests)
+        return not did_more and not needs_another_look(observed)
+
+    def describe(self, observed: Observed[SeenStep, TimedSteps]) -> Description:
+        return describe(observed, self._training, self._declared, self._out_of_memory)
+
+    def close(self) -> None:
+        self._stop_listening()
+
+    def _note_out_of_memory(self, message: str) -> None:
+        frames = list(outwards(sys._getframe()))
+        # Keras raises the error anew, with more text.
+        if (call := private.failed_call(frames)) is not None:
+            self._out_of_memory = message
+            if self._watcher is not None:
+                self._watcher.note_failed_call(*call, frames)
+
+
+def open_framework(training: Training) -> TensorFlow:
+    return TensorFlow(training)

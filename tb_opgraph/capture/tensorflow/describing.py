@@ -1,0 +1,74 @@
+"""From a watched step and its timing to the graph and the notes of a log."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from tb_opgraph.capture.batch_shapes import batch_size
+from tb_opgraph.capture.keras_layers import batches_per_step
+from tb_opgraph.capture.protocol import Description, Observed, Training
+from tb_opgraph.capture.tensorflow.batches import Declared, find_batch
+from tb_opgraph.capture.tensorflow.functions import read_bodies
+from tb_opgraph.capture.tensorflow.input_functions import find_input_functions
+from tb_opgraph.capture.tensorflow.out_of_memory import out_of_memory_note
+from tb_opgraph.capture.tensorflow.profiler import TimedSteps
+from tb_opgraph.capture.tensorflow.retraces import find_retraces
+from tb_opgraph.capture.tensorflow.seen import SeenStep
+from tb_opgraph.capture.tensorflow.shapes import fill_in_shapes
+from tb_opgraph.capture.tensorflow.step_graph import build_step_graph
+from tb_opgraph.capture.tensorflow.timed_shapes import (
+    batch_and_share,
+    do_other_inputs_vary,
+    forget_shapes,
+)
+from tb_opgraph.capture.tensorflow.variables import find_variables
+
+
+def describe(
+    observed: Observed[SeenStep, TimedSteps],
+    training: Training,
+    declared: Declared | None = None,
+    out_of_memory: str | None = None,
+) -> Description:
+    step, timing, sources = observed.step, observed.timing, training.sources
+    functions = [call.function for call in step.calls]
+    bodies = read_bodies(functions, sources=sources)
+    paths = {op.scope for op in step.ops}
+    paths |= {n.definition.name.rpartition("/")[0] for b in bodies.values() for n in b.nodes}
+    variables, layers = find_variables(step.handle_ids, paths, training.model)
+    retraces = find_retraces(observed.steps, timing, sources=sources) if timing else []
+
+    usual = find_batch(step.ops, bodies, timing.batch_bytes if timing else (), declared)
+    batch, share = batch_and_share(observed, usual)
+    examples = batch_size(batch) or step.batch_size
+    fill_in_shapes(step.ops, bodies, variables, usual)
+    is_reshaped = share == 1 and any(retrace.change == "shape" for retrace in retraces)
+    if timing and (share is None or is_reshaped or do_other_inputs_vary(observed, bodies)):
+        bodies, share = read_bodies(functions, sources=sources), None
+        forget_shapes(step, bodies, timing)
+
+    graph_def, notes = build_step_graph(step, bodies, variables)
+    notes = dataclasses.replace(
+        notes,
+        layers=layers,
+        # What Python fetched says it better.
+        examples_per_step=None if observed.batch else _examples(examples, share, training),
+        all_ops_traced=timing is not None and timing.has_every_op,
+        shapes_varied=share != 1,
+        timed_batch_share=share or 1.0,
+        retraces=retraces,
+        input_functions=find_input_functions(training.data, sources=sources),
+        out_of_memory=out_of_memory_note(out_of_memory, graph_def) if out_of_memory else None,
+    )
+    op_count = len(graph_def.node) + sum(len(f.node_def) for f in graph_def.library.function)
+    return Description(notes, graph_def.SerializeToString(deterministic=True), op_count)
+
+
+def _examples(size: int, share: float | None, training: Training) -> float | None:
+    """`size` is that of one replica's batch."""
+    if not size or share is None:
+        return None
+    if training.data is None:
+        return size * share
+    strategy = getattr(training.model, "distribute_strategy", None) or tf.distribute.get_strategy()
+    return float(size * share * batches_per_step(training.model) * strategy.num_replicas_in_sync)

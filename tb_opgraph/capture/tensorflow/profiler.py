@@ -1,0 +1,92 @@
+"""Runs TensorFlow's profiler, and reads from its profile what the graph needs."""
+
+import contextlib
+import functools
+import pathlib
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+import tensorflow as tf
+
+from tb_opgraph.capture.protocol import Ending, ProfilerBusyError
+from tb_opgraph.capture.tensorflow import private
+from tb_opgraph.capture.trimming import OP_EVENT, TrimmedProfile
+
+# An inlined call puts its own name before those of its ops.
+_CALLS = re.compile(r"^((Stateful)?PartitionedCall(_\d+)?/)+")
+
+
+class _EveryOp:
+    """Below level 3, TensorFlow stops tracing an op once it has learned that it is cheap.
+
+    TensorFlow 2.22 ignores a level that is a plain int.
+    """
+
+    def __index__(self) -> int:
+        return 3
+
+    __int__ = __index__
+
+
+class TimedSteps(TrimmedProfile):
+    @property
+    def has_every_op(self) -> bool:
+        """Only full tracing has the first of these events, and only functions the second."""
+        names = set(self.host.event_names.values())
+        return "ExecutorPropagateOutputs" in names or "ExecutorState::Process" not in names
+
+    @functools.cached_property
+    def batch_bytes(self) -> list[int]:
+        """The size of each element that tf.data handed out."""
+        fetches = self.host.events(lambda name: name.startswith("IteratorGetNext"))
+        return [fetch.stats["element_size"] for fetch in fetches if "element_size" in fetch.stats]
+
+    def traced_functions(self, names: set[str]) -> set[str]:
+        """Those of these tf.functions that a timed step traced."""
+        calls = self.host.events(names.__contains__)
+        return {c.name for c in calls if c.stats.get("tf_function_call", "").startswith("traced")}
+
+    def varying_ops(self) -> set[str]:
+        """The names of the ops whose inputs had other shapes in one step than in another."""
+        shapes: dict[str, set[str]] = {}
+        for _, line, row in self.first_runs(OP_EVENT.fullmatch):
+            event = self.host.event(line, row)
+            shapes.setdefault(event.name, set()).add(event.stats.get("shape", ""))
+        names = (name.partition(":")[0] for name, seen in shapes.items() if len(seen) > 1)
+        return {_CALLS.sub("", name) for name in names}
+
+
+class Profiler:
+    def __init__(self, make_way: Callable[[], None]) -> None:
+        # The profile is trimmed before it goes into the logdir.
+        self._folder = tempfile.mkdtemp(prefix="tb-opgraph-")
+        options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=_EveryOp())
+        try:
+            tf.profiler.experimental.start(self._folder, options)
+        except BaseException as error:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            if isinstance(error, tf.errors.AlreadyExistsError):
+                raise ProfilerBusyError from None
+            raise
+        self._stop_listening: Callable[[], None] = lambda: None
+        with contextlib.suppress(ImportError, AttributeError):
+            self._stop_listening = private.before_profiler_use(make_way)
+
+    def span(self, name: str, /, **stats: int | str) -> AbstractContextManager[object]:
+        # `Trace` cannot take a stat called `name`, but the profiler reads stats from this form too.
+        listed = ",".join(f"{key}={value}" for key, value in stats.items())
+        span: AbstractContextManager[object]
+        span = tf.profiler.experimental.Trace(f"{name}#{listed}#" if stats else name)
+        return span
+
+    def stop(self, endings: Sequence[Ending]) -> TimedSteps:
+        self._stop_listening()
+        try:
+            tf.profiler.experimental.stop()
+            data = next(pathlib.Path(self._folder).rglob("*.xplane.pb")).read_bytes()
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        return TimedSteps(data, endings, keep_sources=False)

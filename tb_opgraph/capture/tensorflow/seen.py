@@ -1,0 +1,119 @@
+"""A step as it was watched: the ops and functions that it ran eagerly."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+
+from tb_opgraph.capture.batch_shapes import Batch, batch_size
+from tb_opgraph.capture.tensorflow import private
+from tb_opgraph.capture.trimming import without_trace_number
+from tb_opgraph.model.capture import Source
+from tb_opgraph.model.phase import Phase
+
+# The ops whose outputs are a batch.
+BATCH_SOURCES = ("IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue")
+# How a Python value becomes a tensor. No op callback hears of it.
+_UNWATCHED = "_EagerConst"
+# An outside tensor of at most this many integers is a shape or an axis, and no input of the step.
+_MAX_RANK = 8
+
+
+@dataclass(frozen=True, slots=True)
+class SeenTensor:
+    id: int | None
+    spec: tf.TensorSpec
+
+    @property
+    def is_data(self) -> bool:
+        """Neither a handle, nor one number, nor a shape or a list of axes."""
+        dtype, shape = self.spec.dtype, self.spec.shape
+        is_layout = dtype == tf.int32 and shape.rank == 1 and 0 < (shape[0] or 0) <= _MAX_RANK
+        return shape.rank != 0 and not is_layout and dtype not in (tf.resource, tf.variant)
+
+    @classmethod
+    def of(cls, tensor: Any) -> "SeenTensor":
+        tensor_id = private.tensor_id(tensor)
+        if tensor_id is None:
+            raise TypeError(f"an op took {type(tensor).__name__}, which is no eager tensor")
+        return cls(tensor_id, tf.TensorSpec(tensor.shape, tensor.dtype))
+
+
+@dataclass(slots=True, eq=False)
+class SeenOp:
+    # For a call, the name of the function.
+    type: str
+    inputs: Sequence[SeenTensor]
+    outputs: Sequence[SeenTensor]
+    # Names and values in turn.
+    attrs: Sequence[Any] = ()
+    scope: str = ""
+    name: str | None = None
+    requested_device: str = ""
+    device: str | None = None
+    phase: Phase | None = None
+    forward_op: "SeenOp | None" = None
+    source: Source | None = None
+    # Of a call: the runtime's function, and the object that keeps its graph alive.
+    function: Any = None
+    function_owner: Any = None
+    tf_function: Any = None
+
+
+@dataclass(slots=True)
+class SeenStep:
+    ops: list[SeenOp] = field(default_factory=list)
+    # It traced a function or made a variable, so it is not like the steps that follow.
+    has_set_up: bool = False
+    # The shapes of its batch's parts, where tf.data was seen to hand them out.
+    batch: Batch = ()
+    # Those in called functions included, and those of the fetch left out.
+    work: int = 0
+
+    @property
+    def calls(self) -> list[SeenOp]:
+        return [op for op in self.ops if op.function is not None]
+
+    @property
+    def ran_model(self) -> bool:
+        work = (op for op in self.ops if op.phase != "input")
+        return any(op.function is not None or op.phase == "backward" for op in work)
+
+    @property
+    def given_shapes(self) -> list[tuple[int | None, ...]]:
+        """Of the data that came from outside the step, in the order of its first use."""
+        made = {tensor.id for op in self.ops for tensor in op.outputs}
+        given = (t for op in self.ops for t in op.inputs if t.id is None or t.id not in made)
+        specs = {t.id or id(t): t.spec for t in given if t.is_data and t.spec.shape.rank}
+        return [tuple(spec.shape) for spec in specs.values()]
+
+    @property
+    def batch_size(self) -> int:
+        """0 if it is not known."""
+        return batch_size(self.batch or self.given_shapes)
+
+    @property
+    def handle_ids(self) -> set[int]:
+        tensors = (tensor for op in self.ops for tensor in op.inputs)
+        return {t.id for t in tensors if t.id is not None and t.spec.dtype == tf.resource}
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        return kinds_of(op.type for op in self.ops)
+
+    def fingerprint(self, *, shapes: bool) -> int:
+        """Equal for steps that run the same ops on the same variables.
+
+        Without `shapes` only the kinds of op count, as an eager RNN has ops for each position.
+        """
+        work = SeenStep([op for op in self.ops if not op.type.startswith("Iterator")])
+        if not shapes:
+            return hash((work.kinds, frozenset(work.handle_ids)))
+        ops = tuple((op.type, *(tensor.spec for tensor in op.outputs)) for op in work.ops)
+        return hash((ops, frozenset(work.handle_ids)))
+
+
+def kinds_of(runs: Iterable[str]) -> frozenset[str]:
+    """Of op types and function names. A function that is traced again is of the same kind."""
+    return frozenset(map(without_trace_number, set(runs))) - {_UNWATCHED}

@@ -1,0 +1,90 @@
+"""Whether the timed steps, which nothing watched, had the shapes of the step that is logged."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import tensorflow as tf
+
+from tb_opgraph.capture.batch_shapes import Batch, timed_share
+from tb_opgraph.capture.protocol import Observed
+from tb_opgraph.capture.tensorflow.batches import timed_batches
+from tb_opgraph.capture.tensorflow.functions import Body
+from tb_opgraph.capture.tensorflow.profiler import TimedSteps
+from tb_opgraph.capture.tensorflow.seen import SeenStep, SeenTensor
+
+_Observed = Observed[SeenStep, TimedSteps]
+# Their outputs do not depend on the batch.
+_STEADY_TYPES = ("Const", "ReadVariableOp")
+
+
+def batch_and_share(
+    observed: _Observed, usual: Sequence[tf.TensorSpec] | None = None
+) -> tuple[Batch, float | None]:
+    """The logged batch and its `timed_share`, which is 1 where the timed ones are not known."""
+    batch, timed = observed.batch, observed.timed_batches
+    if not batch:
+        batch_bytes = observed.timing.batch_bytes if observed.timing else ()
+        batch, timed = timed_batches(observed.step, usual, batch_bytes)
+    return batch, timed_share(batch, timed) if batch and timed else 1.0
+
+
+def needs_another_look(observed: _Observed) -> bool:
+    """A step after the timed ones may have their shapes, or shows that shapes change."""
+    if observed.is_late:
+        return False
+    return batch_and_share(observed)[1] is None or _has_other_inputs(observed)
+
+
+def do_other_inputs_vary(observed: _Observed, bodies: Mapping[str, Body]) -> bool:
+    """Of a step that takes more than its batch, as in `for i in record(range(9)): step(x[:i])`."""
+    if observed.timing is None or not _has_other_inputs(observed):
+        return False
+    before, after = observed.steps[-2:] if len(observed.steps) > 1 else [observed.step] * 2
+    if before.kinds == after.kinds and before.given_shapes != after.given_shapes:
+        return True
+    uses = Counter(node.definition.name for body in bodies.values() for node in body.nodes)
+    # A size that depends on the data, as that of a mask's result does, is unknown already.
+    claimed = {
+        name for body in bodies.values() for name in _with_known_inputs(body) if uses[name] == 1
+    }
+    return bool(claimed) and not claimed.isdisjoint(observed.timing.varying_ops())
+
+
+def forget_shapes(step: SeenStep, bodies: Mapping[str, Body], timing: TimedSteps) -> None:
+    """Leaves what holds for every timed step. `bodies` have the shapes that they were traced with.
+
+    Those hold if each step called these very traces.
+    """
+    called = {call.type for call in step.calls}
+    if not all(called.issubset(requests) for requests in timing.requests):
+        for body in bodies.values():
+            body.arguments = {name: _unknown(spec) for name, spec in body.arguments.items()}
+            for node in (n for n in body.nodes if n.definition.op not in _STEADY_TYPES):
+                node.outputs = list(map(_unknown, node.outputs))
+    for op in (op for op in step.ops if op.type not in _STEADY_TYPES):
+        op.inputs, op.outputs = list(map(_forgotten, op.inputs)), list(map(_forgotten, op.outputs))
+        if op.function is not None:
+            traced = zip(op.inputs, bodies[op.type].arguments.values(), strict=True)
+            op.inputs = [SeenTensor(t.id, spec) if t.is_data else t for t, spec in traced]
+
+
+def _with_known_inputs(body: Body) -> Iterator[str]:
+    specs = {node.definition.name: node.outputs for node in body.nodes}
+    specs |= {name: [spec] for name, spec in body.arguments.items()}
+    for node in body.nodes:
+        if all(specs[name][index].shape.is_fully_defined() for name, index in node.inputs):
+            yield node.definition.name
+
+
+def _has_other_inputs(observed: _Observed) -> bool:
+    return not set(observed.step.given_shapes) <= {*observed.batch, *observed.step.batch}
+
+
+def _forgotten(tensor: SeenTensor) -> SeenTensor:
+    return dataclasses.replace(tensor, spec=_unknown(tensor.spec)) if tensor.is_data else tensor
+
+
+def _unknown(spec: tf.TensorSpec) -> tf.TensorSpec:
+    rank = spec.shape.rank
+    return tf.TensorSpec(None if rank is None else [None] * rank, spec.dtype)
