@@ -1,39 +1,33 @@
-"""The time that a box stands for."""
+"""The time and the devices that a box stands for."""
 
-from collections.abc import Mapping
+import numpy as np
 
 from tb_opgraph.drawing.boxes import Box
-from tb_opgraph.drawing.build import Scope
+from tb_opgraph.drawing.build import Hierarchy
+from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.tables.totals import Layer, Total, totals_by
+from tb_opgraph.tables.op_index import op_index, summed
+from tb_opgraph.tables.sums import Positions
 
 
-def box_times_us(
-    box: Box, scope: Scope, snapshot: Snapshot, layers: Mapping[str, Layer]
-) -> dict[Phase, float]:
-    """Self time per step, for the phases that have any.
+def _borne(box: Box, hierarchy: Hierarchy) -> Positions:
+    bearers = hierarchy.bearers
+    return np.flatnonzero((bearers >= box.number) & (bearers < box.number + box.size))
 
-    A layer's time includes its hidden plumbing. In the forward pass a box also bears the cost of
-    what is not drawn: a layer its backward and optimizer ops, an op its backward ops.
-    """
-    totals: dict[Phase, Total] = {}
-    names: list[str] = []
-    stack = [box]
-    while stack:
-        current = stack.pop()
-        if current.kind in ("op", "flow", "part"):
-            stack += current.children
-            if current.op is not None and current.op.phase == current.phase:
-                names.append(current.op.name)
-        elif (layer := layers.get(current.layer or "")) is not None:
-            for phase, total in layer.phases.items():
-                if phase == current.phase or (scope == "forward" and phase != "other"):
-                    totals.setdefault(phase, Total()).include(total)
-    if scope == "forward":
-        names += [partner for name in names for partner in snapshot.backward_ops.get(name, ())]
-    ops = (snapshot.ops_by_name[name] for name in names)
-    for phase, total in totals_by(ops, lambda op: op.phase).items():
-        totals.setdefault(phase, Total()).include(total)
-    means = ((phase, totals[phase].mean_us) for phase in PHASES if phase in totals)
-    return {phase: mean_us for phase, mean_us in means if mean_us is not None}
+
+def box_times_us(box: Box, hierarchy: Hierarchy, snapshot: Snapshot) -> dict[Phase, float]:
+    """Self time per step, for the phases that have any. `snapshot` may be one step."""
+    index = op_index(snapshot)
+    times = summed(index.groups("phase", _borne(box, hierarchy)), "self")
+    by_phase = dict(zip(index.categories("phase").values, times, strict=True))
+    return {phase: us for phase in PHASES if (us := by_phase.get(phase)) is not None}
+
+
+def box_devices(box: Box, hierarchy: Hierarchy, snapshot: Snapshot) -> list[str]:
+    """Where its work ran. A read or a send at the other end of a transfer is not its work."""
+    index, borne = op_index(snapshot), _borne(box, hierarchy)
+    working = borne[~index.only_moves[borne]]
+    devices = index.categories("device")
+    codes = np.unique(devices.codes[working if len(working) else borne]).tolist()
+    return sorted({short_device(name) for code in codes if (name := devices.values[code])})

@@ -24,6 +24,8 @@ class Box:
     keras_layer: KerasLayer | None = None
     # Its place in `Hierarchy.boxes`.
     number: int = 0
+    # The number of boxes in it, itself included. They follow it in `Hierarchy.boxes`.
+    size: int = 1
     parent: "Box | None" = field(default=None, repr=False)
     children: list["Box"] = field(default_factory=list, repr=False)
     # The links that end inside this box and start outside it, and the reverse.

@@ -1,16 +1,16 @@
 """The content of groups, as the page draws it: see frontend/src/views/graph/types.ts."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
-from tb_opgraph.drawing.box_times import box_times_us
+from tb_opgraph.drawing.box_times import box_devices, box_times_us
 from tb_opgraph.drawing.boxes import Box
-from tb_opgraph.drawing.build import Hierarchy, Scope, has_graph
+from tb_opgraph.drawing.build import Hierarchy
+from tb_opgraph.drawing.choice import has_graph
 from tb_opgraph.drawing.edges import Port, group_edges
 from tb_opgraph.drawing.first_view import first_groups
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables.derived import layers_of
-from tb_opgraph.tables.totals import Layer
 
 MAX_PORT_LABELS = 12
 
@@ -21,18 +21,17 @@ def describe_groups(snapshot: Snapshot, hierarchy: Hierarchy, ids: Iterable[str]
         groups = [hierarchy.root, *first_groups(hierarchy)]
     else:
         groups = [hierarchy.boxes[known] for known in ids if known in hierarchy.boxes]
-    layers = layers_of(snapshot)
     lesser_source = "keras" if snapshot.keras_layers else "profile"
     return {
         "scope": hierarchy.scope,
         "source": "graph" if has_graph(snapshot) else lesser_source,
         "devices": [short_device(device.name) for device in snapshot.devices],
-        "step_us": layers[""].total.mean_us,
-        "groups": [_group(group, hierarchy.scope, snapshot, layers) for group in groups],
+        "step_us": layers_of(snapshot)[""].total.mean_us,
+        "groups": [_group(group, hierarchy, snapshot) for group in groups],
     }
 
 
-def _group(group: Box, scope: Scope, snapshot: Snapshot, layers: Mapping[str, Layer]) -> object:
+def _group(group: Box, hierarchy: Hierarchy, snapshot: Snapshot) -> object:
     edges = group_edges(group)
     inputs = list(dict.fromkeys(source for source, _ in edges if isinstance(source, Port)))
     outputs = list(dict.fromkeys(target for _, target in edges if isinstance(target, Port)))
@@ -41,10 +40,7 @@ def _group(group: Box, scope: Scope, snapshot: Snapshot, layers: Mapping[str, La
     return {
         "id": group.id,
         "inputs": [_port(port) for port in inputs],
-        "boxes": [
-            {**_box(box), "times_us": box_times_us(box, scope, snapshot, layers)}
-            for box in group.children
-        ],
+        "boxes": [_box(box, hierarchy, snapshot) for box in group.children],
         "outputs": [_port(port) for port in outputs],
         "edges": [
             {
@@ -66,7 +62,7 @@ def _port(port: Port) -> object:
     }
 
 
-def _box(box: Box) -> dict[str, object]:
+def _box(box: Box, hierarchy: Hierarchy, snapshot: Snapshot) -> dict[str, object]:
     ops = [inner.op for inner in box.walk() if inner.op is not None]
     # The forward pass also draws the input pipeline.
     phases = {op.phase for op in ops}
@@ -87,7 +83,8 @@ def _box(box: Box) -> dict[str, object]:
         "fate": box.op and box.op.fate,
         "op_count": len(ops),
         "layers": [layer.layer for layer in _layers_in_part(box)],
-        "devices": sorted({short_device(op.device) for op in ops if op.device}),
+        "devices": box_devices(box, hierarchy, snapshot),
+        "times_us": box_times_us(box, hierarchy, snapshot),
         "opens": [group.id for group in opens],
     }
 

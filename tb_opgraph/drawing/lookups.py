@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable
 from itertools import compress
 
 from tb_opgraph.drawing.boxes import Box
-from tb_opgraph.drawing.build import SCOPE_PHASES, Hierarchy, Scope, hierarchy_of, is_plumbing
+from tb_opgraph.drawing.build import SCOPE_PHASES, Hierarchy, Scope, hierarchy_of
+from tb_opgraph.drawing.choice import is_plumbing
 from tb_opgraph.drawing.edges import downstream, upstream
+from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.tables.derived import edges_of
 from tb_opgraph.tables.search import Search
 
 MAX_HITS = 1000
@@ -27,9 +30,21 @@ def locate_op(snapshot: Snapshot, scope: Scope, plumbing: bool, op: Op | None) -
     scope = next(scope for scope in _scopes(scope) if op.phase in SCOPE_PHASES[scope])
     box = hierarchy_of(snapshot, scope, plumbing).box_of_op(op)
     if box is None:
-        plumbing = plumbing or is_plumbing(op)
+        plumbing = plumbing or op.name not in edges_of(snapshot).opened
         box = _stand_in(op, snapshot, hierarchy_of(snapshot, scope, plumbing))
     return _place(scope, plumbing, box)
+
+
+def locate_nearest(
+    hierarchy: Hierarchy, plumbing: bool, box_id: str, op: Op | None, layer: str | None
+) -> object:
+    """In this scope: the box with that id, else the op's, else that of a layer around."""
+    boxes = (
+        hierarchy.boxes.get(box_id) if box_id else None,
+        hierarchy.box_of_op(op) if op else None,
+        *map(hierarchy.box_of_layer, enclosing_layers(op.layer if op else layer)),
+    )
+    return _place(hierarchy.scope, plumbing, next(filter(None, boxes), None))
 
 
 def search_boxes(snapshot: Snapshot, hierarchy: Hierarchy, search: Search) -> object:
@@ -48,7 +63,7 @@ def search_boxes(snapshot: Snapshot, hierarchy: Hierarchy, search: Search) -> ob
     hits |= found(drawn, lambda box: box.label) | found(drawn, lambda box: box.type)
     # Whoever types a whole name means that one.
     ordered = sorted(hits, key=lambda box: (search.text not in (box.name, box.label), box.number))
-    targets = [{"op" if box.op else "layer": box.name} for box in ordered[:MAX_HITS]]
+    targets = [{"op" if box.op else "layer": box.name, "box": box.id} for box in ordered[:MAX_HITS]]
     return {
         "count": len(hits) or len(ops),
         "targets": targets or [{"op": op.name} for op in ops[:MAX_HITS]],

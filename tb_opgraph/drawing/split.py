@@ -24,8 +24,9 @@ _WORD = re.compile(r"[^_.\-]+")
 def arrange(group: Box) -> None:
     if len(group.children) < 2:
         return
+    side_work = _gather_side_work(group)
     group.children = _in_flow_order(group)
-    pending = [(group, 1)]
+    pending = [(box, 1) for box in (group, *side_work)]
     while pending:
         box, words = pending.pop()
         if len(box.children) > MAX_NAMED_BOXES:
@@ -36,6 +37,27 @@ def arrange(group: Box) -> None:
             pending.extend((part, words) for part in _gather_ops(box))
         while len(box.children) > MAX_BOXES:
             _split_at_narrows(box)
+
+
+def _side_work(box: Box) -> str | None:
+    """What runs beside the model's own ops, in dozens of pieces."""
+    if box.op is None or box.kind != "op" or box.op.origin == "graph":
+        return None
+    if box.op.kind == "copy":
+        return "Transfers"
+    return "Input pipeline" if box.op.phase == "input" else None
+
+
+def _gather_side_work(group: Box) -> list[Box]:
+    kinds: dict[str | None, list[Box]] = {}
+    for box in group.children:
+        kinds.setdefault(_side_work(box), []).append(box)
+    if len(kinds) == 1:
+        return []
+    parts = [_part(label, boxes) for label, boxes in kinds.items() if label and len(boxes) > 1]
+    group.children = [box for box in group.children if box.parent is group]
+    group.adopt(parts)
+    return parts
 
 
 def _edges(group: Box) -> set[tuple[int, int]]:
@@ -53,7 +75,7 @@ def _in_flow_order(group: Box) -> list[Box]:
     """Sources before their targets, and otherwise as they are. A cycle opens at its first box."""
     edges = _edges(group)
     if not edges:
-        return sorted(group.children, key=lambda box: box.kind == "op")
+        return sorted(group.children, key=lambda box: box.kind in ("op", "part"))
     count = len(group.children)
     targets: list[list[int]] = [[] for _ in range(count)]
     waiting = [0] * count

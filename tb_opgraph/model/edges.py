@@ -1,6 +1,6 @@
 """The edges among a snapshot's ops, resolved from their names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from tb_opgraph.model.snapshot import Op
@@ -10,6 +10,7 @@ Tensor = tuple[str, int]
 
 # Each of these hands on its input.
 _PASSING = frozenset({"identity", "read", "argument", "result"})
+_CALLING = frozenset({"call", "loop", "branch"})
 
 
 def split_tensor(tensor: str) -> Tensor:
@@ -36,13 +37,30 @@ class Edges:
                 inner.setdefault(op.parent, []).append(op)
         return inner
 
+    @cached_property
+    def opened(self) -> frozenset[str]:
+        """The ops that stand for a function's body. Any other holder does the work itself."""
+        return frozenset(
+            name
+            for name, inner in self.inner.items()
+            if name in self._ops
+            and (self._ops[name].kind in _CALLING or any(op.kind == "result" for op in inner))
+        )
+
+    def holders(self, op: Op) -> Iterator[Op]:
+        """From the inside out."""
+        # A holder's name is the start of the names inside it, which also rules out a cycle.
+        while (holder := self._ops.get(op.parent or "")) and len(holder.name) < len(op.name):
+            yield holder
+            op = holder
+
     def behind(self, tensor: Tensor) -> Sequence[Tensor]:
         """What plumbing, a call, a loop or a branch hands on as this tensor; else nothing."""
         name, index = tensor
         op = self._ops.get(name)
         if op is None:
             return ()
-        if name in self.inner:
+        if name in self.opened:
             return self._results.get(tensor, ())
         if op.kind == "bundle":
             return self.inputs[name][index : index + 1]

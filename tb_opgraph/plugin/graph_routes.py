@@ -4,7 +4,7 @@ import orjson
 
 from tb_opgraph.drawing.build import SCOPE_PHASES, Hierarchy, Scope, first_scope, hierarchy_of
 from tb_opgraph.drawing.groups import describe_groups
-from tb_opgraph.drawing.lookups import locate_layer, locate_op, search_boxes, trace
+from tb_opgraph.drawing.lookups import locate_layer, locate_nearest, locate_op, search_boxes, trace
 from tb_opgraph.export.dot_export import write_dot
 from tb_opgraph.plugin.query import BadParameterError, Query
 
@@ -17,6 +17,10 @@ def graph(query: Query) -> object:
 def graph_locate(query: Query) -> object:
     """Of `op` or `layer`. It may be left from another snapshot, which is no error."""
     snapshot, scope, plumbing = query.whole_snapshot(), _scope(query), query.flag("plumbing")
+    if query.flag("in_scope"):
+        op = snapshot.ops_by_name.get(query.optional("op") or "")
+        box = query.optional("box") or ""
+        return locate_nearest(_hierarchy(query), plumbing, box, op, query.optional("layer"))
     if query.optional("op") is None:
         return locate_layer(snapshot, scope, plumbing, query.text("layer"))
     return locate_op(snapshot, scope, plumbing, snapshot.ops_by_name.get(query.text("op")))

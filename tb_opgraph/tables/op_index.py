@@ -35,6 +35,10 @@ class OpIndex:
     def is_minor(self) -> Mask:
         return np.fromiter(map(self.rows.is_minor, self.ops), bool, len(self.ops))
 
+    @cached_property
+    def only_moves(self) -> Mask:
+        return np.array([op.is_plumbing or op.kind == "copy" for op in self.ops], dtype=bool)
+
     def categories(self, column: str) -> Categories:
         if column not in self._categories:
             values = self._values(column)

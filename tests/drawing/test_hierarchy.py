@@ -4,13 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tb_opgraph
-from tb_opgraph.drawing.box_times import box_times_us
+from tb_opgraph.drawing.box_times import box_devices, box_times_us
 from tb_opgraph.drawing.build import SCOPE_PHASES, build_hierarchy
 from tb_opgraph.drawing.edges import Port, downstream, group_edges, upstream
 from tb_opgraph.drawing.first_view import first_groups
 from tb_opgraph.drawing.split import MAX_BOXES
 from tb_opgraph.frameworks.tensorflow.op_types import kind_of
 from tb_opgraph.model.phase import PHASES
+from tb_opgraph.model.profile import Step
 from tb_opgraph.model.snapshot import Op, Snapshot, Timing
 from tb_opgraph.tables.totals import layer_tree
 
@@ -85,19 +86,19 @@ def test_the_whole_step_with_plumbing_draws_every_op_once(training):
 
 
 def test_a_forward_box_bears_its_backward_and_update_cost(training):
-    hierarchy, tree = build_hierarchy(training, "forward"), layer_tree(training)
+    hierarchy = build_hierarchy(training, "forward")
     timed = [op for op in training.ops if op.timing]
 
     def per_step(ops):
         return pytest.approx(sum(op.timing.self_us for op in ops) / training.profiled_steps)
 
     block = [op for op in timed if f"{op.layer}/".startswith("net/first/")]
-    assert box_times_us(hierarchy.box_of_layer("net/first"), "forward", training, tree) == {
+    assert box_times_us(hierarchy.box_of_layer("net/first"), hierarchy, training) == {
         phase: per_step(op for op in block if op.phase == phase)
         for phase in ("forward", "backward", "optimizer")
     }
     matmul = training.ops_by_name["net/head/MatMul"]
-    times = box_times_us(hierarchy.box_of_op(matmul), "forward", training, tree)
+    times = box_times_us(hierarchy.box_of_op(matmul), hierarchy, training)
     assert times["backward"] == per_step(op for op in timed if op.forward_op == matmul.name)
 
 
@@ -161,6 +162,70 @@ def test_a_lowered_loop_is_drawn_once(drawn, tmp_path):
     assert "While" in {box.type for box in plain.box_of_layer("net/rnn").children}
 
 
+def test_an_lstms_cell_is_in_its_loop_with_the_loops_whole_time(drawn, tmp_path):
+    model = drawn.keras.Sequential([drawn.layers.LSTM(2, name="lstm")], name="net")
+    drawn.log_training(tmp_path, model, (2, 3, 4))
+    snapshot = tb_opgraph.load(tmp_path)
+    hierarchy = build_hierarchy(snapshot, "forward")
+    (loop,) = (box for box in hierarchy.root.walk() if box.kind == "flow")
+    matmuls = [box for box in hierarchy.root.walk() if box.type == "MatMul"]
+    assert len(matmuls) == 2
+    assert all(loop in box.path() for box in matmuls)
+    inside = [op for op in snapshot.ops if f"{op.name}/".startswith(f"{loop.op.name}/")]
+    forward_us = sum(op.timing.self_us for op in inside if op.timing and op.phase == "forward")
+    assert box_times_us(loop, hierarchy, snapshot)["forward"] == pytest.approx(
+        forward_us / snapshot.profiled_steps
+    )
+
+
+def test_the_phases_boxes_bear_every_op_once(training):
+    hierarchy, phases = build_hierarchy(training, "step"), layer_tree(training)[""].phases
+    for box in hierarchy.root.children:
+        times = box_times_us(box, hierarchy, training)
+        assert times.get(box.phase) == pytest.approx(phases[box.phase].mean_us)
+
+
+def timed_op(name, kind, us=1.0, **fields):
+    fields = {"origin": "profile", "phase": "forward", **fields}
+    return Op(name, name, kind, timing=Timing(1, us, us, np.array([us])), **fields)
+
+
+def test_an_op_that_does_its_work_through_others_is_one_box():
+    ops = [
+        timed_op("linear", "matmul", 1.0),
+        timed_op("linear/product", "matmul", 20.0, parent="linear"),
+        timed_op("linear/product/copy", "compute", 300.0, parent="linear/product"),
+    ]
+    snapshot = Snapshot("run", "nested", ops, steps=[Step("1", None, None)])
+    hierarchy = build_hierarchy(snapshot, "forward")
+    (box,) = hierarchy.root.children
+    assert (box.children, hierarchy.box_of_op(ops[2])) == ([], box)
+    assert box_times_us(box, hierarchy, snapshot) == {"forward": 321.0}
+
+
+def test_input_stages_and_sends_are_one_group_each():
+    stages = [timed_op(f"Root::Stage{n}", "data_source", phase="input") for n in range(3)]
+    sends = [timed_op(f"send{n}", "copy") for n in range(3)]
+    snapshot = Snapshot("run", "profile", [*stages, timed_op("sum", "compute"), *sends])
+    boxes = build_hierarchy(snapshot, "forward").root.children
+    assert {box.label: labels(box.children) for box in boxes} == {
+        "Input pipeline": ["Stage0", "Stage1", "Stage2"],
+        "Transfers": ["send0", "send1", "send2"],
+        "sum": [],
+    }
+
+
+def test_a_box_names_every_device_that_its_time_was_spent_on():
+    ops = [
+        timed_op("a/work", "matmul", layer="a", device="/device:GPU:0"),
+        timed_op("a/read", "read", layer="a", device="/device:CPU:0"),
+        timed_op("update", "write", layer="a", device="/device:GPU:1", phase="optimizer"),
+    ]
+    snapshot = Snapshot("run", "profile", ops)
+    hierarchy = build_hierarchy(snapshot, "forward")
+    assert box_devices(hierarchy.box_of_layer("a"), hierarchy, snapshot) == ["GPU:0", "GPU:1"]
+
+
 def test_many_layers_are_split_by_their_names(drawn, forward_of):
     names = [f"stage{s}_block{b}_conv{c}" for s in (1, 2) for b in range(5) for c in range(8)]
     net = forward_of(drawn.residual_stack(names)).box_of_layer("net")
@@ -205,9 +270,10 @@ def test_keras_json_takes_its_times_from_a_profile(tf, drawn, tmp_path):
     step()
     drawn.profile(tmp_path / "train", step)
     snapshot = tb_opgraph.load(tmp_path)
-    left = build_hierarchy(snapshot, "forward").box_of_layer("net/left")
+    hierarchy = build_hierarchy(snapshot, "forward")
+    left = hierarchy.box_of_layer("net/left")
     assert (left.type, [link.target.label for link in left.outgoing]) == ("Dense", ["join"])
-    assert box_times_us(left, "forward", snapshot, layer_tree(snapshot))["forward"] > 0
+    assert box_times_us(left, hierarchy, snapshot)["forward"] > 0
 
 
 def test_a_long_chain_needs_no_recursion_and_no_large_group():

@@ -91,3 +91,12 @@ def test_bad_parameters_get_a_reason(routes, route, parameters, status):
     response = routes.get(route, **{"run": "model", **parameters})
     assert response.status_code == status
     assert response.json["error"]
+
+
+def test_a_search_in_the_whole_step_reaches_a_layer_in_every_phase(routes):
+    step = {"run": "model", "scope": "step"}
+    targets = routes.json("graph_search", q="block2", **step)["targets"]
+    paths = [routes.json("graph_locate", in_scope=1, **step, **each)["path"] for each in targets]
+    assert [(path[0], path[-1]) for path in paths] == [
+        (f"phase:{phase}", f"{phase}:net/block2") for phase in ("forward", "backward", "optimizer")
+    ]
