@@ -2,15 +2,23 @@
 
 import gc
 import os
+import signal
+import sys
 
 
 def main() -> None:
     gc.disable()
     # No matrix is ever multiplied, and NumPy would start a thread for each core on import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from tb_opgraph.cli import run_and_exit
+    try:
+        from tb_opgraph.cli import run_and_exit
 
-    run_and_exit()
+        run_and_exit()
+    except KeyboardInterrupt:
+        os._exit(128 + signal.SIGINT)
+    except ImportError as error:
+        print(f"tb-opgraph: its installation is broken: {error}", file=sys.stderr)
+        sys.exit(2)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import os
 import posixpath
 
 from tb_opgraph.logdir import Logdir, files
+from tb_opgraph.logdir.loading import Progress
 from tb_opgraph.logdir.reasons import explain
 from tb_opgraph.model.errors import LogError, NotFoundError
 from tb_opgraph.model.listing import RunListing
@@ -19,14 +20,19 @@ def load(
 ) -> Snapshot:
     """Open a snapshot of a logdir, a run's folder, a single log file, or an export.
 
-    `run` is needed only if several runs hold snapshots. The default snapshot is the newest that
+    `run` is needed only if several runs hold ops. The default snapshot is the newest that
     holds a training step, with timing if any has it. Raises `LogError` for unusable input.
     """
-    path = os.fspath(path)
+    return open_snapshot(os.fspath(path), run, snapshot)
+
+
+def open_snapshot(
+    path: str, run: str | None, snapshot: str | None, progress: Progress | None = None
+) -> Snapshot:
     source = open_path(path)
     if isinstance(source, Logdir):
         run = _only_run(source, path, snapshot) if run is None else _run_name(source, run)
-        return source.snapshot(run, snapshot)
+        return source.snapshot(run, snapshot, progress)
     for what, asked, held in (("run", run, source.run), ("snapshot", snapshot, source.name)):
         if asked not in (None, held):
             raise NotFoundError(
@@ -42,10 +48,15 @@ def open_path(path: str) -> Logdir | Snapshot:
     given = files.single_file(path)
     if given is None:
         return logdir
-    name = files.printable(path)
-    if not looks_like_export(files.read_head(given, _HEAD_SIZE)) and logdir.runs():
-        return logdir
-    return read_export(name, files.read_file(given))
+    return logdir if is_log(path) else read_export(files.printable(path), files.read_file(given))
+
+
+def is_log(path: str) -> bool:
+    """Whether it is a single file of the kinds that a logdir holds."""
+    given = files.single_file(path)
+    if given is None or looks_like_export(files.read_head(given, _HEAD_SIZE)):
+        return False
+    return bool(Logdir.at(path).runs())
 
 
 def listings(logdir: Logdir) -> list[RunListing]:
@@ -71,7 +82,10 @@ def _run_name(logdir: Logdir, asked: str) -> str:
 
 def _only_run(logdir: Logdir, path: str, snapshot: str | None) -> str:
     found = listings(logdir)
-    runs = [each.run for each in found if each.default]
+    defaults = {each.run: each.default for each in found if each.default}
+    # Keras' own callback writes a run with nothing but its description of the layers.
+    runs = [run for run, info in defaults.items() if info.has_graph or info.has_timing]
+    runs = runs or list(defaults)
     if snapshot is not None:
         runs = [e.run for e in found if any(i.name == snapshot for i in e.snapshots)] or runs
     if not runs:

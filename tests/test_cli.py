@@ -1,16 +1,24 @@
 import csv
 import io
 import json
+import os
+import re
+import signal
 import subprocess
 import sys
+import threading
+from functools import partial
 from importlib import resources
+from importlib.metadata import version
 
 import jsonschema
 import pytest
 
 import tb_opgraph
-from tb_opgraph.cli import main
+from tb_opgraph import opening
+from tb_opgraph.cli import main, progress
 
+COMMAND = [sys.executable, "-m", "tb_opgraph"]
 HOSTILE = '=1+1 \x1b[31m[bold],"é"'
 
 
@@ -37,7 +45,8 @@ def run(capfd):
 @pytest.fixture
 def exported(run, logdir, tmp_path):
     path = tmp_path / "export.json"
-    assert run("export", logdir, "-o", path)[:2] == (0, "")
+    status, out, error = run("export", logdir, "-o", path)
+    assert (status, out, "[no_gradient]" in error) == (0, "", True)
     return path
 
 
@@ -137,3 +146,87 @@ def test_a_failed_export_leaves_the_earlier_file_whole(run, exported, tmp_path):
     before = exported.read_bytes()
     assert run("export", tmp_path / "missing", "-o", exported)[0] == 2
     assert (exported.read_bytes(), list(tmp_path.iterdir())) == (before, [exported])
+
+
+def test_version(capfd):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capfd.readouterr().out == f"tb-opgraph {version('tb-opgraph')}\n"
+
+
+def test_a_log_is_never_overwritten(run, logdir):
+    for log in (next(logdir.rglob("*tfevents*")), next(logdir.rglob("*.xplane.pb"))):
+        before = log.read_bytes()
+        status, _, error = run("export", logdir, "-o", log)
+        assert (status, log.read_bytes()) == (2, before)
+        assert "is a log" in error
+
+
+def test_the_files_name_decides_the_format_and_its_mode_stays(run, exported, tmp_path):
+    (table := tmp_path / "ops.CSV").touch(0o640)
+    mode = table.stat().st_mode
+    assert run("export", exported, "-o", table)[0] == 0
+    assert (table.read_text().startswith("name,type,"), table.stat().st_mode) == (True, mode)
+    status, _, error = run("export", exported, "-o", tmp_path / "page.html")
+    assert (status, (tmp_path / "page.html").exists()) == (2, False)
+    assert "tb-opgraph report" in error
+
+
+@pytest.mark.parametrize("columns", [50, 80])
+def test_text_fits_the_terminal(run, logdir, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    lines = (run("summary", logdir)[1] + run("list", logdir, "--all")[1]).splitlines()
+    assert [line for line in lines if len(line) > columns and not line.startswith("    ")] == []
+    assert any(line.startswith("backward") for line in lines)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("arguments", [["summary"], ["export", "-o", "/dev/full"]])
+def test_a_full_disk_gets_one_line(exported, arguments):
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run([*COMMAND, *arguments, exported], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, b"Traceback" in done.stderr) == (2, False)
+    assert re.fullmatch(b"tb-opgraph: cannot write .*: No space.*", done.stderr.splitlines()[-1])
+
+
+def test_ctrl_c_ends_it_without_a_traceback(exported):
+    """The export is larger than a pipe holds, so the command waits for its reader."""
+    export = json.loads(exported.read_text())
+    export["ops"][0]["attrs"] = {"note": "x" * (1 << 21)}
+    exported.write_text(json.dumps(export))
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # A shell that runs the tests in the background has them ignore the signal.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*COMMAND, "export", exported], preexec_fn=listen, **pipes) as process:
+        process.stdout.read(1)
+        process.send_signal(signal.SIGINT)
+        assert (b"Traceback" in process.communicate()[1], process.returncode) == (False, 130)
+
+
+def test_a_long_load_shows_its_progress_only_on_a_terminal(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+        def write(self, text):
+            if "Reading: 50%" in text:
+                shown.set()
+            return super().write(text)
+
+    shown = threading.Event()
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    for stream in (io.StringIO(), Terminal()):
+        monkeypatch.setattr(sys, "stderr", stream)
+        with progress.progress_line() as report:
+            report("Reading", 0.5)
+            assert not stream.isatty() or shown.wait(60)
+        assert stream.getvalue()[-4:] == ("\r\x1b[K" if stream.isatty() else "")
+
+
+@pytest.mark.parametrize("fault", [MemoryError, ZeroDivisionError])
+def test_a_crash_is_not_taken_for_a_failed_check(run, exported, monkeypatch, fault):
+    def crash(*_):
+        raise fault
+
+    monkeypatch.setattr(opening, "open_snapshot", crash)
+    assert run("diff", exported, exported, "--fail-if-slower", "5")[0] == 2

@@ -91,3 +91,12 @@ def test_viewing_writes_nothing_and_imports_no_tensorflow(run):
     assert name == "."
     assert not {"tensorflow", "keras", "fsspec"} & set(modules)
     assert state() == before
+
+
+def test_a_run_with_only_keras_layers_is_no_rival(run, tmp_path):
+    from tests.support import drawn_steps
+
+    drawn_steps.log_keras_json(tmp_path, drawn_steps.branching_model())
+    assert tb_opgraph.load(tmp_path).run == "train"
+    shutil.copytree(run, tmp_path / "step")
+    assert tb_opgraph.load(tmp_path).run == "step"

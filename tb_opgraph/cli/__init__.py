@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from tb_opgraph.cli import diff, export, listing, summary
@@ -31,15 +32,32 @@ def _execute(options: argparse.Namespace) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         drop_output()
         return DONE
+    # Python's own status for these is 1, which a script would take for a failed check.
+    except MemoryError:
+        complain("there is not enough memory for this log.")
+        return UNUSABLE_INPUT
+    except Exception:
+        complain(f"a fault in tb-opgraph, not in your logs:\n{traceback.format_exc()}")
+        return UNUSABLE_INPUT
     return status
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        # Imported here, as it takes longer than a small `list` does.
+        from importlib.metadata import version
+
+        print(f"tb-opgraph {version('tb-opgraph')}")
+        parser.exit()
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tb-opgraph",
         description="See every op of a training step.",
-        epilog="Exit status: 0 done, 1 a --fail-if condition holds, 2 unusable input.",
+        epilog="Exit status: 0 done, 1 a --fail-if condition holds, 2 unusable input or output.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (listing, summary, export, diff):
         module.add_command(commands).set_defaults(command=module.run)

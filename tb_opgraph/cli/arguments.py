@@ -3,9 +3,10 @@
 import argparse
 from typing import TypeAlias
 
+from tb_opgraph import opening
+from tb_opgraph.cli.progress import progress_line
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.opening import load
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 PATH_HELP = "a logdir, a run's folder, a single log file, or an export"
@@ -13,12 +14,12 @@ PATH_HELP = "a logdir, a run's folder, a single log file, or an export"
 
 def add_snapshot_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
-    parser.add_argument("--run", help="needed only if several runs hold snapshots")
+    parser.add_argument("--run", help="needed only if several runs hold ops")
     parser.add_argument("--snapshot", help="default: the newest training step, with timing if any")
 
 
 def open_snapshot(options: argparse.Namespace) -> Snapshot:
-    snapshot = load(options.path, options.run, options.snapshot)
+    snapshot = _load(options.path, options.run, options.snapshot)
     options.kept_until_exit = snapshot
     return snapshot
 
@@ -26,6 +27,11 @@ def open_snapshot(options: argparse.Namespace) -> Snapshot:
 def open_side(side: str, path: str, run: str | None, snapshot: str | None) -> Snapshot:
     """One of two snapshots, whose flags end in "-a" or "-b"."""
     try:
-        return load(path, run, snapshot)
+        return _load(path, run, snapshot)
     except LogError as error:
         raise LogError(str(error).replace("with --run,", f"with --run-{side},")) from None
+
+
+def _load(path: str, run: str | None, snapshot: str | None) -> Snapshot:
+    with progress_line() as progress:
+        return opening.open_snapshot(path, run, snapshot, progress)

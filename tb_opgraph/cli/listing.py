@@ -1,17 +1,16 @@
 """`tb-opgraph list`."""
 
 import argparse
-import sys
 
 import orjson
 
 from tb_opgraph.cli.arguments import PATH_HELP, Commands
-from tb_opgraph.cli.output import print_text, write
+from tb_opgraph.cli.output import print_text, warn, write
+from tb_opgraph.cli.progress import progress_line
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.listing import RunListing, SnapshotInfo
 from tb_opgraph.opening import listings, open_path
 from tb_opgraph.terminal.listing import listing_text
-from tb_opgraph.terminal.text import findings_text
 
 
 def add_command(commands: Commands) -> argparse.ArgumentParser:
@@ -23,15 +22,13 @@ def add_command(commands: Commands) -> argparse.ArgumentParser:
 
 
 def run(options: argparse.Namespace) -> int:
-    source = open_path(options.path)
+    with progress_line():
+        source = open_path(options.path)
+        found = listings(source) if isinstance(source, Logdir) else []
     if isinstance(source, Logdir):
-        found = listings(source)
         # A run of scalars beside runs with snapshots needs no explaining.
         findings = [*source.findings(), *(f for each in found for f in each.findings)]
-        if text := findings_text(
-            f for f in findings if f.code not in ("no_graph_logged", "profiles_of_other_runs")
-        ):
-            print(text, file=sys.stderr)
+        warn(f for f in findings if f.code not in ("no_graph_logged", "profiles_of_other_runs"))
     else:
         has_graph = any(op.origin == "graph" for op in source.ops)
         has_backward = any(op.phase == "backward" for op in source.ops)

@@ -1,13 +1,18 @@
 """Plain-text tables in which a log's names cannot act as escape sequences or markup."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
+from shutil import get_terminal_size
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from tb_opgraph.model.finding import Finding
 
 UNKNOWN = "-"
+_GAP = "  "
+_NARROWEST_TEXT = 14
+_CODE_INDENT = 4
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
@@ -32,19 +37,55 @@ def share(part: float | None, whole: float | None) -> str:
     return f"{part / whole:.1%}" if part is not None and whole else UNKNOWN
 
 
+def _terminal_width() -> int | None:
+    """None for a pipe or a file, which get every name whole."""
+    return get_terminal_size((0, 0)).columns or None
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
-    """The first `text_columns` are aligned left, the figures right. Names are never cut."""
+    """The first `text_columns` are aligned left, the figures right."""
     lines = [list(header), *([safe(cell) for cell in row] for row in rows)]
     widths = [max(cell_len(line[column]) for line in lines) for column in range(len(header))]
+    if room := _terminal_width():
+        widths = _fitted(widths, text_columns, room)
 
     def padded(column: int, cell: str) -> str:
-        padding = " " * (widths[column] - cell_len(cell))
+        width = widths[column]
+        if cell_len(cell) > width:
+            # A name loses its start, which says the least.
+            cell = "…" + set_cell_size(cell[::-1], width - 1)[::-1]
+        padding = " " * (width - cell_len(cell))
         return cell + padding if column < text_columns else padding + cell
 
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(
-        "  ".join(padded(*cell) for cell in enumerate(line)).rstrip() for line in lines
+        _GAP.join(padded(*cell) for cell in enumerate(line[: len(widths)])).rstrip()
+        for line in lines
     )
+
+
+def _fitted(widths: list[int], text_columns: int, room: int) -> list[int]:
+    """The widest texts give way first, and then the last columns go."""
+    while len(widths) > 1:
+        for most in range(min(max(widths), room), _NARROWEST_TEXT - 1, -1) or [_NARROWEST_TEXT]:
+            cut = [min(width, most) for width in widths[:text_columns]] + widths[text_columns:]
+            if sum(cut) + len(_GAP) * (len(cut) - 1) <= room:
+                return cut
+        widths = widths[:-1]
+    return [min(widths[0], room)]
+
+
+def wrapped(text: str) -> str:
+    """Breaks sentences at the terminal's edge. Code, which is indented further, stays whole."""
+    room = _terminal_width()
+
+    def fill(line: str) -> str:
+        indent = line[: len(line) - len(line.lstrip(" "))]
+        if room is None or len(line) <= room or len(indent) >= _CODE_INDENT:
+            return line
+        return textwrap.fill(line, room, subsequent_indent=indent, break_on_hyphens=False)
+
+    return "\n".join(map(fill, text.split("\n")))
 
 
 def findings_text(findings: Iterable[Finding]) -> str:
