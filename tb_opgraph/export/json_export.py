@@ -30,6 +30,7 @@ _PLAIN_FIELDS = (
     "examples_per_step",
     "unprofiled_step_us",
     "unprofiled_steps_us",
+    "all_ops_traced",
 )
 
 

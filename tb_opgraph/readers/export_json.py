@@ -129,7 +129,9 @@ def _parts_by_step(root: dict[str, Any], step_count: int) -> dict[StepPart, Micr
     parts = {}
     for index, record in enumerate(read_field(root, "step_parts", list | None) or ()):
         where = f"step_parts[{index}]"
-        checked(dict, record, where)
+        # A program that rewrites the steps may know nothing of their parts.
+        if len(read_field(checked(dict, record, where), "step_us", list, where)) != step_count:
+            return None
         total_us = read_field(record, "us", float, where) * step_count
         part = read_field(record, "part", StepPart, where)
         parts[part] = _by_step(record, "step_us", where, step_count, total_us)

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 from tb_opgraph.model.device_names import may_be_same_device, short_device
-from tb_opgraph.model.snapshot import Op, Snapshot, Transfer, producer
+from tb_opgraph.model.snapshot import Op, Snapshot, producer
 from tb_opgraph.tables.breakdown import Cost, breakdowns_by, costliest_first
 from tb_opgraph.tables.derived import per_snapshot
-from tb_opgraph.tables.measures import ratio
+from tb_opgraph.tables.listed_measures import TRANSFER_MEASURES
+from tb_opgraph.tables.measures import ratio, records
 from tb_opgraph.tables.search import Search
 from tb_opgraph.tables.totals import totals_by, wall_time
 
@@ -30,7 +33,7 @@ def device_tables(snapshot: Snapshot, search: Search) -> object:
         "layers": layers[:MAX_LISTED],
         "layer_count": len(layers),
         "placements": _placements(ops),
-        "transfers": [_transfer(snapshot, each) for each in by_cost[:MAX_LISTED]],
+        "transfers": _transfers(replace(snapshot, transfers=by_cost[:MAX_LISTED])),
         "transfer_count": len(transfers),
     }
 
@@ -89,15 +92,9 @@ def _placements(ops: Sequence[Op]) -> list[object]:
     ]
 
 
-def _transfer(snapshot: Snapshot, transfer: Transfer) -> object:
-    steps = snapshot.profiled_steps
-    ops = (transfer.op, producer(transfer.tensor or ""))
-    return {
-        "source": transfer.source,
-        "destination": transfer.destination,
-        "label": transfer.tensor or transfer.op,
-        "op": next((name for name in ops if name in snapshot.ops_by_name), None),
-        "calls": ratio(transfer.count, steps),
-        "bytes": ratio(transfer.total_bytes, steps or 1),
-        "time": ratio(transfer.total_us, steps),
-    }
+def _transfers(snapshot: Snapshot) -> list[dict[str, Any]]:
+    rows = records(TRANSFER_MEASURES, snapshot)
+    for row, transfer in zip(rows, snapshot.transfers, strict=True):
+        ops = (transfer.op, producer(transfer.tensor or ""))
+        row["op"] = next((name for name in ops if name in snapshot.ops_by_name), None)
+    return rows

@@ -9,7 +9,7 @@ from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.tables.fusions import blurred_layers
-from tb_opgraph.tables.measures import Measure, not_exported, ratio
+from tb_opgraph.tables.measures import Measure, Unit, not_exported, ratio
 from tb_opgraph.tables.totals import Total, step_statistics, totals_by
 
 
@@ -108,8 +108,8 @@ def _own_times(rows: GroupRows) -> list[float | None]:
     return [layers[group.name].own.mean_us for group in rows.groups]
 
 
-def named(label: str, help: str) -> dict[str, Measure[GroupRows]]:
-    return {"name": Measure(label, "path", help, each_group(lambda group: group.name or None))}
+def named(label: str, help: str, unit: Unit = "path") -> dict[str, Measure[GroupRows]]:
+    return {"name": Measure(label, unit, help, each_group(lambda group: group.name or None))}
 
 
 PHASE_TIMES = {str(phase): _phase(phase) for phase in PHASES}
@@ -145,6 +145,9 @@ GROUP_MEASURES: dict[str, Measure[GroupRows]] = {
 # The export says these in fields of its own.
 _DESCRIPTION: dict[str, Measure[GroupRows]] = {
     **named("Layer", "A name scope of the forward pass. Its figures include the layers inside it."),
+    "parent": Measure(
+        "Inside", "path", "The layer that holds it.", each_group(lambda group: group.parent or None)
+    ),
     **PHASE_TIMES,
     "ratio": Measure(
         "Bwd ÷ fwd", "ratio", "Backward time divided by forward time.",

@@ -77,3 +77,9 @@ def as_records(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
 
 def ratio(amount: float | None, whole: float | None) -> float | None:
     return amount / whole if amount is not None and whole else None
+
+
+def shape_text(shape: Sequence[int | None] | None) -> str | None:
+    """As a flat table has it, such as "[32,?]"."""
+    sizes = ("?" if size is None else str(size) for size in shape or ())
+    return None if shape is None else f"[{','.join(sizes)}]"

@@ -14,7 +14,7 @@ from tb_opgraph.model.snapshot import Op, Snapshot, Timing
 from tb_opgraph.tables.breakdown import self_us
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.fusions import describe_types, fusion_members
-from tb_opgraph.tables.measures import Measure, not_exported, ratio, records
+from tb_opgraph.tables.measures import Measure, not_exported, ratio, records, shape_text
 from tb_opgraph.tables.sums import Floats, Groups, added, largest, weighted_by
 from tb_opgraph.tables.totals import flops_per_second, lacks_flops
 
@@ -131,9 +131,7 @@ def _added_flops(groups: Groups, key: str) -> Floats:
 
 
 def _output_text(output: Output) -> str:
-    """Such as "float32[32,?]"."""
-    sizes = ",".join("?" if size is None else str(size) for size in output.shape or ())
-    return (output.dtype or "?") + ("" if output.shape is None else f"[{sizes}]")
+    return (output.dtype or "?") + (shape_text(output.shape) or "")
 
 
 # The export says these in fields of its own.

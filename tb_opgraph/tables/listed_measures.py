@@ -1,0 +1,98 @@
+"""What a table says of devices, transfers, variables, findings and steps."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
+from tb_opgraph.tables.layer_measures import GROUP_MEASURES, PHASE_TIMES, GroupRows, named
+from tb_opgraph.tables.measures import Measure, Unit, ratio, shape_text
+from tb_opgraph.tables.speed import PARTS
+
+
+def _of(part: str, value: Callable[[Any], object]) -> Callable[[Snapshot], Sequence[Any]]:
+    return lambda snapshot: list(map(value, getattr(snapshot, part)))
+
+
+def _field(part: str, name: str, label: str, unit: Unit, help: str) -> Measure[Snapshot]:
+    return Measure(label, unit, help, _of(part, lambda item: getattr(item, name)))
+
+
+def _per_step(name: str) -> Callable[[Snapshot], Sequence[Any]]:
+    """Without timing, a transfer's bytes are those of one step."""
+
+    def values(snapshot: Snapshot) -> list[float | None]:
+        steps = max(snapshot.profiled_steps, 1)
+        return [ratio(getattr(transfer, name), steps) for transfer in snapshot.transfers]
+
+    return values
+
+
+def _busy(rows: GroupRows) -> list[float | None]:
+    busy = {each.name: each.step_busy_us for each in rows.snapshot.devices}
+    return [fmean(steps) if (steps := busy.get(group.name)) else None for group in rows.groups]
+
+
+def _part(part: StepPart) -> Measure[Snapshot]:
+    def values(snapshot: Snapshot) -> list[float | None]:
+        times = (snapshot.parts_by_step or {}).get(part)
+        return [None] * snapshot.profiled_steps if times is None else list(times.tolist())
+
+    label, help = PARTS[part]
+    return Measure(label, "time", help, values)
+
+
+PHASE_MEASURES = named("Phase", "The part of the step.", "phase") | GROUP_MEASURES
+TYPE_MEASURES = named("Type", "The framework's op type.", "text") | PHASE_TIMES | GROUP_MEASURES
+
+DEVICE_MEASURES: dict[str, Measure[GroupRows]] = {
+    **named("Device", "Where the ops really ran.", "device"),
+    "busy": Measure(
+        "Busy time", "time", "The time per step in which at least one op ran on it.",
+        _busy, field="busy_us_per_step",
+    ),
+    **PHASE_TIMES,
+    **GROUP_MEASURES,
+}  # fmt: skip
+
+TRANSFER_MEASURES: dict[str, Measure[Snapshot]] = {
+    "label": Measure(
+        "Tensor or op", "path", "What moves.", _of("transfers", lambda t: t.tensor or t.op),
+        field="name",
+    ),
+    "source": _field("transfers", "source", "From", "device", "The device that has it."),
+    "destination": _field("transfers", "destination", "To", "device", "The device that gets it."),
+    "calls": Measure("Copies", "count", "Per step.", _per_step("count"), field="copies_per_step"),
+    "bytes": Measure(
+        "Bytes", "bytes", "Per step.", _per_step("total_bytes"), field="bytes_per_step"
+    ),
+    "time": Measure("Time", "time", "Per step.", _per_step("total_us"), field="us_per_step"),
+}  # fmt: skip
+
+VARIABLE_MEASURES: dict[str, Measure[Snapshot]] = {
+    "name": _field("variables", "name", "Variable", "path", "Its name."),
+    "layer": _field("variables", "layer", "Layer", "path", "The layer that uses it."),
+    "status": _field("variables", "status", "Status", "text", "updated, no_gradient or state."),
+    "trainable": _field("variables", "trainable", "Trainable", "text", "Only a capture logs it."),
+    "dtype": _field("variables", "dtype", "Dtype", "text", "The type of its elements."),
+    "shape": Measure(
+        "Shape", "text", "A ? is a size that the log does not give.",
+        _of("variables", lambda variable: shape_text(variable.shape)),
+    ),
+    "parameters": _field("variables", "parameters", "Parameters", "large", "Its elements."),
+}  # fmt: skip
+
+FINDING_MEASURES: dict[str, Measure[Snapshot]] = {
+    "code": _field("findings", "code", "Code", "text", "Its name for programs."),
+    "severity": _field("findings", "severity", "Severity", "text", "info or warning."),
+    "message": _field("findings", "message", "Finding", "text", "What was found."),
+    "fix": _field("findings", "fix", "Fix", "text", "What to do about it."),
+    "saves_us": _field("findings", "saves_us", "Saves", "time", "Per step, if the fix works."),
+}
+
+STEP_MEASURES: dict[str, Measure[Snapshot]] = {
+    "name": _field("steps", "name", "Step", "text", "As the profile names it."),
+    "wall_us": _field("steps", "wall_us", "Wall time", "time", "Until the next step begins."),
+    **{f"{part}_us": _part(part) for part in STEP_PARTS},
+}
