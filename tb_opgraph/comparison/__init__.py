@@ -8,7 +8,7 @@ from tb_opgraph.comparison.headline import headline
 from tb_opgraph.comparison.levels import RECORD_BOTH, Support, choose_levels
 from tb_opgraph.comparison.matching import match
 from tb_opgraph.comparison.memory import memory_rows
-from tb_opgraph.comparison.recording import untraced_ops
+from tb_opgraph.comparison.recording import drop_unpaired, untraced_ops
 from tb_opgraph.comparison.refiling import refile
 from tb_opgraph.comparison.rows import RowMaker
 from tb_opgraph.comparison.sides import Operand
@@ -32,6 +32,8 @@ def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Co
     matching = match(first, second, levels)
     refile(first, second, matching, levels)
     untraced = untraced_ops(first, second, matching, levels)
+    drop_unpaired(first, untraced, matching.ops)
+    drop_unpaired(second, untraced, set(matching.ops.values()))
     rows = RowMaker(first, second, matching, levels, scale, untraced)
     whole = WholeStep(a, b, rows.clock.totals(), scale)
     samples = whole.samples()

@@ -209,5 +209,6 @@ def _part(facts: _Facts) -> Iterator[str]:
         name, time = _PART_NAMES.get(row.a or ""), row.time
         if name and time.verdict == step.verdict and (time.delta_us or 0) / wall.delta_us > 0.5:
             a, b = time.a_us or 0, time.b_us or 0
-            # Beside the other figure, a hundredth is as good as nothing.
-            yield f"{name} {rough_time(a * (a > b / 100))} → {rough_time(b * (b > a / 100))}"
+            # Beside the other figure, a fiftieth is as good as nothing.
+            told = (rough_time(us) if us > max(a, b) / 50 else "0" for us in (a, b))
+            yield f"{name} {' → '.join(told)}"

@@ -1,5 +1,6 @@
 """What two profiles both hold, where they were not recorded in the same way."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,10 +47,15 @@ def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Levels) -> 
             partner = partners.get(op)
             if partner is None:
                 # Without a graph, an op that was not traced is not there at all.
-                found.update([op] if is_known_to_lack and not levels.both_graphs else [])
+                found.update([] if levels.both_graphs else [op])
             elif _lacks_runs(partner, thin.snapshot.profiled_steps):
                 found.update([op, partner])
     return found
+
+
+def drop_unpaired(side: Operand, untraced: set[Op], partners: Container[Op]) -> None:
+    """An op whose partner may just not have been traced is neither added nor removed."""
+    side.ops = [op for op in side.ops if op not in untraced or op in partners]
 
 
 def _is_cheap(op: Op) -> bool:

@@ -1,8 +1,8 @@
-"""How often a comparison cries wolf, whether it finds a costly layer, and how long it takes.
+"""How often a comparison cries wolf, what it catches, and how long it takes.
 
     python tests/benchmarks/compare_noise.py FOLDER [--large LOGDIR_A LOGDIR_B]
 
-Profiles are written to FOLDER, and used again if they are there.
+Captures are written to FOLDER. Those that are there already are judged again, without training.
 """
 
 import argparse
@@ -17,9 +17,10 @@ from pathlib import Path
 import tb_opgraph
 from tb_opgraph.comparison.gate import slowdown_beyond
 
-PROFILES, COSTLY_PROFILES = 6, 3
+PLAIN, COSTLY, SLOWED = 6, 2, 3
 STEP_COUNTS = (3, 5, 10)
 COSTLY_LAYER, COSTLY_FACTOR = "probe", 4
+ALLOWED_PERCENT, SLOWDOWN = 20, 0.5
 
 
 def build(keras, kind, factor):
@@ -44,7 +45,8 @@ def build(keras, kind, factor):
     return keras.Sequential(items), (256, 128)
 
 
-def record(folder, kind, factor, steps):
+def record(folder, kind, steps, factor=1, slowdown=0.0):
+    """With `slowdown`, each step is followed by busy Python for that share of its own time."""
     import tensorflow as tf
 
     model, shape = build(tf.keras, kind, factor)
@@ -59,16 +61,29 @@ def record(folder, kind, factor, steps):
         optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
 
     with contextlib.redirect_stdout(None):
-        for _ in tb_opgraph.record(range(steps + 3), str(folder), steps=steps):
+        for _ in tb_opgraph.record(range(2 * steps + 20), str(folder), steps=steps):
+            start = time.perf_counter()
             step()
+            end = start + (time.perf_counter() - start) * (1 + slowdown)
+            while time.perf_counter() < end:
+                pass
 
 
-def profiles(root, kind, factor, steps, count):
-    folders = [root / f"{kind}-x{factor}-{steps}-{number}" for number in range(count)]
-    for folder in folders:
-        if not folder.exists():
-            record(folder, kind, factor, steps)
-    return [tb_opgraph.load(folder) for folder in folders]
+def captures(root, kind, steps):
+    """The three kinds take turns, so that a slow minute of the machine does not hit just one."""
+    kinds = {
+        "plain": (PLAIN, {}),
+        "costly": (COSTLY, {"factor": COSTLY_FACTOR}),
+        "slowed": (SLOWED, {"slowdown": SLOWDOWN}),
+    }
+    found = {name: [] for name in kinds}
+    for number, (name, (count, options)) in itertools.product(range(PLAIN), kinds.items()):
+        if number < count:
+            folder = root / f"{kind}-{steps}-{name}-{number}"
+            if not folder.exists():
+                record(folder, kind, steps, **options)
+            found[name].append(tb_opgraph.load(folder))
+    return found.values()
 
 
 def share_called(tables):
@@ -76,22 +91,39 @@ def share_called(tables):
     return sum(row.time.is_real for row in rows) / len(rows)
 
 
-def report_noise(root, kind, steps):
-    plain = profiles(root, kind, 1, steps, PROFILES)
-    costly = profiles(root, kind, COSTLY_FACTOR, steps, COSTLY_PROFILES)
-    pairs = list(itertools.combinations(plain, 2))
-    same = [tb_opgraph.compare(a, b) for a, b in pairs]
-    heads = [tb_opgraph.compare(a, b).layers[0] for a in plain for b in costly]
-    first = [row for row in heads if row.b.endswith(COSTLY_LAYER)]
-    factor = statistics.median(1 + row.time.percent / 100 for row in first)
-    alarms = sum(bool(slowdown_beyond(tb_opgraph.compare(a, b), 20)) for a, b in itertools.permutations(plain, 2))
+def failures(comparisons):
+    return [bool(slowdown_beyond(each, ALLOWED_PERCENT)) for each in comparisons]
+
+
+def out_of(outcomes):
+    return f"{sum(outcomes)} of {len(outcomes)}"
+
+
+def report_noise(root):
     print(
-        f"| {kind} | {steps} | {share_called(c.layers for c in same):.1%} "
-        f"| {max(share_called([c.layers]) for c in same):.0%} "
-        f"| {share_called(c.ops for c in same):.1%} | {alarms} of {2 * len(pairs)} "
-        f"| {factor:.1f} | {len(first)} of {len(heads)} "
-        f"| {sum(row.time.verdict == 'slower' for row in first)} of {len(heads)} |",
-        flush=True,
+        "| Model | Steps | False alarms | Slowdowns caught | Layers called changed "
+        "| Ops called changed | Costly layer first, as slower |"
+    )
+    all_alarms, all_caught = [], []
+    for kind, steps in itertools.product(("mlp", "cnn"), STEP_COUNTS):
+        plain, costly, slowed = captures(root, kind, steps)
+        same = [tb_opgraph.compare(a, b) for a, b in itertools.permutations(plain, 2)]
+        alarms = failures(same)
+        caught = failures(tb_opgraph.compare(a, b) for a in plain for b in slowed)
+        heads = [tb_opgraph.compare(a, b).layers[0] for a in plain for b in costly]
+        found = [row.b.endswith(COSTLY_LAYER) and row.time.verdict == "slower" for row in heads]
+        print(
+            f"| {kind} | {steps} | {out_of(alarms)} | {out_of(caught)} "
+            f"| {share_called(c.layers for c in same):.1%} "
+            f"| {share_called(c.ops for c in same):.1%} | {out_of(found)} |",
+            flush=True,
+        )
+        all_alarms += alarms
+        all_caught += caught
+    print(
+        f"--fail-if-slower {ALLOWED_PERCENT}: false alarms in {out_of(all_alarms)} pairs "
+        f"({statistics.mean(all_alarms):.1%}); slowdowns of {SLOWDOWN:.0%} caught in "
+        f"{out_of(all_caught)} ({statistics.mean(all_caught):.1%})"
     )
 
 
@@ -117,12 +149,7 @@ def main():
     parser.add_argument("--large", nargs=2, metavar=("LOGDIR_A", "LOGDIR_B"))
     options = parser.parse_args()
     if options.folder:
-        print(
-            "| Model | Steps | Layers called changed | in the worst pair | Ops called changed "
-            "| Alarms at 20% | Cost factor | Costly layer first | and called slower |"
-        )
-        for kind, steps in itertools.product(("mlp", "cnn"), STEP_COUNTS):
-            report_noise(options.folder, kind, steps)
+        report_noise(options.folder)
     if options.large:
         report_speed(*options.large)
     print(f"Load average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")

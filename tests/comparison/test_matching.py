@@ -4,7 +4,8 @@ import pytest
 
 from tb_opgraph import LogError, Snapshot, compare
 from tb_opgraph.comparison.wording import describe
-from tests.support.compare_logs import INSERTIONS
+from tb_opgraph.model.comparison import TABLES
+from tests.support.compare_logs import INSERTIONS, STEPS
 
 
 @pytest.fixture
@@ -113,6 +114,19 @@ def test_another_activation_is_a_changed_type(diff):
     assert changes == {"type Relu → Tanh", "type ReluGrad → TanhGrad"}
 
 
+def test_an_activation_of_many_ops_changes_its_layer_and_adds_none(diff, versions):
+    (layer,) = edited(diff("base", "gelu").layers)
+    assert (layer.status, layer.b) == ("changed", dense_layers(versions["gelu"])[-1])
+
+
+def test_a_layers_row_has_its_two_passes(diff, versions):
+    for row in diff("base", "wide").layers:
+        for phase in ("forward", "backward"):
+            ops = [op for op in versions["wide"].ops if (op.layer, op.phase) == (row.b, phase)]
+            total = sum(op.timing.self_us for op in ops if op.timing)
+            assert getattr(row, phase).b_us == pytest.approx(total / STEPS, abs=0.01)
+
+
 def test_layers_are_found_inside_a_new_block(diff, versions):
     comparison = diff("base", "nested")
     expected = zip(dense_layers(versions["base"]), dense_layers(versions["nested"]), strict=True)
@@ -144,6 +158,13 @@ def test_a_profile_compares_with_a_graph_by_timed_op(diff, versions):
     assert all(row.a == row.b and row.status == "same" for row in comparison.ops)
     # Only the graph knows the layers of optimizer ops, so neither side counts them.
     assert [row.time.delta_us for row in comparison.layers] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("run", ["base", "backbone"])
+def test_a_step_against_its_own_profile_shows_no_change(diff, run):
+    comparison = diff(run, f"{run}_profile")
+    rows = [row for name in TABLES for row in comparison.table(name)]
+    assert rows and not [row for row in rows if row.has_changed or row.time.delta_us]
 
 
 def test_two_profiles_show_an_inserted_layer_and_say_what_is_in_doubt(diff):

@@ -1,12 +1,25 @@
 """The statistics, on fixed samples."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from tb_opgraph import Snapshot, compare
+from tb_opgraph import compare
 from tb_opgraph.comparison.noise import PART, time_change
-from tb_opgraph.model.profile import Step
-from tb_opgraph.model.snapshot import Op, Timing
+from tests.support.compare_samples import (
+    CPU,
+    GPU,
+    JITTER,
+    LAYER_US,
+    captured,
+    chain,
+    edited,
+    giving,
+    noisy,
+    steady,
+    timing,
+)
 
 STEADY = [100, 104, 97, 101, 99, 103]
 
@@ -43,19 +56,11 @@ def test_less_than_two_microseconds_is_noise():
 
 
 def profile(layer_us, seed, steps=10):
-    """A layer varies by 5% between profiles and by 15% between steps, and sometimes stalls."""
-    random = np.random.default_rng(seed)
-    ops = []
-    for index, us in enumerate(layer_us):
-        times = us * random.lognormal(0, 0.05) * random.lognormal(0, 0.15, steps)
-        times[random.random(steps) < 0.05] *= 10
-        timing = Timing(steps, times.sum(), times.sum(), times)
-        layer = f"net/dense_{index}"
-        ops.append(Op(f"{layer}/MatMul", "MatMul", phase="forward", layer=layer, timing=timing))
-    return Snapshot("run", "profile", ops, steps=[Step(str(n), None, None) for n in range(steps)])
+    return chain(noisy(layer_us, seed, steps))
 
 
-LAYER_US = np.geomspace(20, 2000, 40)
+def verdicts(comparison):
+    return {row.b: row.time.verdict for row in comparison.layers}
 
 
 @pytest.mark.parametrize("machine", [1, 1.4, 0.3, LAYER_US**0.2])
@@ -79,10 +84,74 @@ def test_a_layer_made_several_times_as_costly_heads_the_list(costly, machine):
 
 def test_a_shift_of_all_layers_is_reported_as_such():
     comparison = compare(profile(LAYER_US, 0), profile(LAYER_US * 3, 1))
-    assert comparison.op_time.verdict == comparison.phases[0].time.verdict == "slower"
+    assert comparison.op_time.verdict == comparison.phases[-1].time.verdict == "slower"
     verdicts = [row.time.verdict for row in comparison.layers]
     assert set(verdicts) <= {"drift", "noise"} and verdicts.count("drift") >= 36
     assert [finding.code for finding in comparison.findings] == ["drift"]
+    assert "the whole machine drifted" in comparison.summary
+
+
+def test_the_machine_is_not_blamed_for_more_than_it_explains():
+    slow = captured(30_000, ops_us=900, host_us=29_000)
+    comparison = compare(captured(1000), slow)
+    assert comparison.drift_factor == 1.5 and "machine" not in comparison.summary
+
+
+def test_without_shapes_nothing_is_called_drift():
+    a, b = (chain(steady(LAYER_US * factor), graph=False) for factor in (1, 2))
+    comparison = compare(a, b)
+    assert set(verdicts(comparison).values()) == {"slower"} and comparison.drift_factor is None
+    assert "no_yardstick" in [finding.code for finding in comparison.findings]
+
+
+@pytest.mark.parametrize(
+    ("edit", "in_doubt"),
+    [
+        ({}, []),
+        # The layer behind one that changed has another input, though nothing of its own differs.
+        ({"details": giving("float16")}, [7, 8]),
+        ({"details": giving(shape=(8, 64))}, [7, 8]),
+        ({"timing": timing(2 * LAYER_US[7] * JITTER, "volta_sgemm_32x32")}, [7]),
+    ],
+)
+def test_only_what_is_known_not_to_have_changed_can_drift(edit, in_doubt):
+    a, b = (chain(steady(LAYER_US * factor), GPU, "volta_sgemm_128x64") for factor in (1, 2))
+    found = verdicts(compare(a, edited(b, "net/dense_7", **edit)))
+    slower = {f"net/dense_{index}" for index in in_doubt}
+    assert found == {layer: "slower" if layer in slower else "drift" for layer in found}
+
+
+def test_shapes_that_follow_from_the_batchs_are_known_and_an_open_batch_is_not():
+    def trace(factor, batch):
+        x, *ops = (snapshot := chain(steady(LAYER_US * factor), batch=batch)).ops
+        ops = [replace(op, details=giving(shape=None)) for op in ops]
+        return replace(snapshot, ops=[x, *ops])
+
+    assert set(verdicts(compare(trace(1, 8), trace(2, 8))).values()) == {"drift"}
+    assert set(verdicts(compare(trace(1, 8), trace(2, 16))).values()) == {"slower"}
+    assert set(verdicts(compare(trace(1, None), trace(2, None))).values()) == {"slower"}
+
+
+def test_a_busy_host_is_no_excuse_for_a_kernel():
+    def run(host, kernel):
+        snapshot = chain(steady(np.full(20, 100.0) * host), CPU)
+        return edited(snapshot, "net/dense_7", device=GPU, timing=timing(kernel * JITTER))
+
+    found = verdicts(compare(run(1, 100), run(2, 200)))
+    assert found.pop("net/dense_7") == "slower" and set(found.values()) == {"drift"}
+
+
+@pytest.mark.parametrize("graph", [False, True])
+def test_a_kernel_that_mixed_precision_slowed_is_among_the_largest_changes(graph):
+    """The other kernels scatter widely: each gains as much as its shape suits the tensor cores."""
+    layer_us, gains = np.full(12, 75.6), np.geomspace(0.3, 2, 12)
+    a = chain(steady(layer_us), GPU, "volta_sgemm_128x64_nn", graph)
+    b = chain(steady(layer_us * gains), GPU, "volta_fp16_s884gemm_fp16_64x64", graph, "float16")
+    comparison = compare(a, b)
+    head = comparison.ops[0]
+    assert (head.layer, head.time.verdict) == ("net/dense_11", "slower")
+    assert "drift" not in {row.time.verdict for row in (*comparison.ops, *comparison.op_types)}
+    assert comparison.summary.startswith("float32 → float16: ")
 
 
 def test_too_few_steps_are_said():

@@ -52,14 +52,12 @@ def write_logs(tf, logs):
             with tf.device("/cpu:1"):
                 return super().call(x)
 
-    def dense(*widths):
-        return [layers.Dense(width, activation="relu") for width in widths]
+    def dense(*widths, **options):
+        return [layers.Dense(width, activation="relu", **options) for width in widths]
 
-    def training(model, batch=8):
-        x, optimizer = (
-            tf.ones((batch, *(model.input_shape[1:]))),
-            keras.optimizers.SGD(momentum=0.9),
-        )
+    def training(model, batch=8, optimizer=None):
+        x = tf.ones((batch, *(model.input_shape[1:])))
+        optimizer = optimizer or keras.optimizers.SGD(momentum=0.9)
         optimizer.build(model.trainable_variables)
 
         def step():
@@ -71,17 +69,17 @@ def write_logs(tf, logs):
 
         return step
 
-    def stack(items, shape=(10,)):
-        return keras.Sequential([keras.Input(shape), *items])
+    def stack(items, shape=(10,), name=None):
+        return keras.Sequential([keras.Input(shape), *items], name=name)
 
-    def log(run, model, timed=True, batch=8):
-        step = tf.function(training(model, batch), autograph=False)
+    def log(run, model, timed=True, **options):
+        step = tf.function(training(model, **options), autograph=False)
         truth.trace(logs / run, step)
         if timed:
             truth.profile(logs / run, step, STEPS)
 
     def record(run, step):
-        for _ in tb_opgraph.record(range(STEPS + 1), str(logs / run), skip=1, steps=STEPS):
+        for _ in tb_opgraph.record(range(2 * STEPS + 2), str(logs / run), skip=1, steps=STEPS):
             step()
 
     def towers(depth):
@@ -109,6 +107,14 @@ def write_logs(tf, logs):
     log("moved", last_named(OnSecondCpu))
     log("tanh", stack([*dense(16, 16), layers.Dense(4, activation="tanh")]), timed=False)
     log("nested", stack([*dense(16), stack(dense(16, 4), (16,))]), timed=False)
+    log("bfloat16", stack(dense(16, 16, 4, dtype="mixed_bfloat16")), timed=False)
+    log("adam", stack(dense(16, 16, 4)), timed=False, optimizer=keras.optimizers.Adam())
+    for run in ("backbone", "frozen"):
+        backbone = stack(dense(16, 16), name="backbone")
+        backbone.trainable = run != "frozen"
+        record(run, tf.function(training(stack([backbone, *dense(4)]))))
+    shutil.copytree(logs / "backbone" / "plugins", logs / "backbone_profile" / "plugins")
+    log("gelu", stack([*dense(16, 16), layers.Dense(4, activation="gelu")]))
     log("towers", towers(2), timed=False)
     log("taller_tower", towers(3), timed=False)
     log("norm_first", stack([layers.BatchNormalization(), layers.ReLU(), *dense(4)]), timed=False)

@@ -1,0 +1,112 @@
+"""The headline names the change and its effect."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from tb_opgraph import compare
+from tb_opgraph.model.finding import Finding
+from tests.support.compare_samples import GPU, captured, chain, steady, with_memory
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "start"),
+    [
+        (
+            captured(1000, examples_per_step=256, batch=256),
+            captured(1170, examples_per_step=512, batch=512),
+            "batch 256 → 512: 1.7 times the examples per second",
+        ),
+        (
+            captured(1000, examples_per_step=256, batch=256),
+            captured(2000, examples_per_step=512, batch=512),
+            "batch 256 → 512: about as many examples per second",
+        ),
+        # One of the timed steps had an epoch's short last batch.
+        (
+            captured(1000, examples_per_step=256, batch=256),
+            captured(1000, examples_per_step=233.6, batch=256),
+            "B's time per step is within noise of A's, with no structural change.",
+        ),
+        (
+            captured(1000, examples_per_step=8),
+            captured(
+                2000, examples_per_step=32, findings=[Finding("several_batches_per_step", "", "")]
+            ),
+            "examples per step 8 → 32: 2.0 times",
+        ),
+        (
+            captured(41_000, input_us=40_000),
+            captured(1000, input_us=30),
+            "input wait 40 ms → 0: B is 41.0 times as fast (41 ms → 1.0 ms)",
+        ),
+        (
+            captured(1000, host_us=200),
+            captured(4000, host_us=3200),
+            "Python and callbacks 200 µs → 3.2 ms: B is 4.0 times as slow",
+        ),
+        (chain(steady([900] * 3)), chain(steady([100] * 3), GPU), "CPU → 1 GPU: B is 9.0 times"),
+    ],
+)
+def test_settings_and_waits(a, b, start):
+    assert compare(a, b).summary.startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "precision"),
+    [
+        ("ampere_bf16_s16816gemm_bf16_128x128_ldg8_f2f_stages_32x5_tn", "bfloat16"),
+        ("sm80_xmma_fprop_implicit_gemm_f16f16_f16f32_f32_nhwckrsc_nhwc", "float16"),
+        ("turing_h1688cudnn_256x64_ldg8_relu_exp_medium_nhwc_tn_v1", "float16"),
+        ("Cijk_Ailk_Bljk_HHS_BH_MT128x128x32", "float16"),
+        ("volta_dgemm_128x64_nn", "float64"),
+        ("cutlass_80_tensorop_s1688gemm_128x128_16x4_nn_align4", None),
+        ("volta_scudnn_128x64_relu_interior_nn_v1", None),
+    ],
+)
+def test_a_profile_alone_tells_the_precision_by_its_kernels(kernel, precision):
+    a, b = (chain(steady([100] * 3), GPU, k, graph=False) for k in ("volta_sgemm_128x64", kernel))
+    assert compare(a, b).causes == ([f"float32 → {precision}"] if precision else [])
+
+
+@pytest.mark.parametrize(
+    ("run", "cause"),
+    [
+        ("batch", "batch 8 → 32"),
+        ("wide", "width of dense_? 16 → 64"),
+        ("middle", "dense_? added"),
+        ("tanh", "dense_? Relu → Tanh"),
+        ("moved", "last device CPU:0 → CPU:1"),
+        ("frozen", "backbone frozen"),
+        ("bfloat16", "float32 → bfloat16"),
+        ("adam", "sgd → adam"),
+        ("again", None),
+        ("base_profile", None),
+    ],
+)
+def test_what_was_changed_in_a_real_model_is_named(versions, run, cause):
+    a = versions["backbone" if run == "frozen" else "base"]
+    # A busy machine can add a cause of its own, such as a stall in Python.
+    causes = compare(replace(a, parts_by_step=None), versions[run]).causes
+    assert [re.sub(r"dense_\d+", "dense_?", each).lower() for each in causes] == (
+        [cause.lower()] if cause else []
+    )
+
+
+def test_memory_is_told_where_it_changed_much():
+    a, step = with_memory(captured(1000), GPU=2 << 30), captured(1000)
+    assert compare(a, with_memory(step, GPU=1 << 30)).summary.endswith("memory 2.0 GiB → 1.0 GiB.")
+    assert "memory" not in compare(a, with_memory(step, GPU=2050 << 20)).summary
+    assert "memory" not in compare(a, with_memory(step, "shapes", GPU=1 << 30)).summary
+
+
+def test_each_sides_warnings_come_first_and_advice_on_speed_stays_out():
+    low = Finding("xla_handed_off_work", "Times are too low.", "")
+    damage = Finding("damaged_file", "x.pb is cut.", "")
+    advice = Finding("input_bound", "It waits.", "", saves_us=5.0)
+    comparison = compare(
+        captured(1000, findings=[low]), captured(1000, findings=[advice, low, damage])
+    )
+    messages = [finding.message for finding in comparison.findings]
+    assert messages == ["A and B: Times are too low.", "B: x.pb is cut."]
