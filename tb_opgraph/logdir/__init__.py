@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from tb_opgraph.logdir import files, reasons
 from tb_opgraph.logdir.cache import Cache
-from tb_opgraph.logdir.catalog import Catalog, ProfileSignatures, RunPlans
+from tb_opgraph.logdir.catalog import Catalog
 from tb_opgraph.logdir.default_run import best_of, newest_first, within
 from tb_opgraph.logdir.items import ItemReader
 from tb_opgraph.logdir.loading import Loaded, Progress, load_snapshot
 from tb_opgraph.logdir.newest import newest_unusable
 from tb_opgraph.logdir.plans import Plan
+from tb_opgraph.logdir.profiles import ProfileReader
 from tb_opgraph.logdir.runs import MISSING_LOGDIR, RunFinder, roots_of_spec
 from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError, NotFoundError
@@ -29,8 +30,8 @@ class Logdir:
         """`roots` maps a prefix of run names, or "", to a path or a URL."""
         self._roots = {prefix: os.path.expanduser(path) for prefix, path in roots.items()}
         self._finder = RunFinder(self._roots)
-        self._reader, self._signatures = ItemReader(), ProfileSignatures()
-        # The last quarter is the reader's.
+        self._reader, self._profile_reader = ItemReader(), ProfileReader()
+        # The last quarter is the readers'.
         self._snapshots: Cache[Loaded] = Cache(
             lambda: limits.CACHE_SIZE.value * 3 // 4, lambda loaded: loaded.size_bytes
         )
@@ -96,14 +97,13 @@ class Logdir:
         return self._open(self._catalog(), run, name, report)
 
     def graph_file(self, run: str, name: str) -> str | None:
-        graph = _choose(run, self._catalog().plans(run), name).graph
+        graph = _choose(self._catalog(), run, name).graph
         return graph.path if graph else None
 
     def _open(self, catalog: Catalog, run: str, name: str | None, report: Progress) -> Snapshot:
-        found = catalog.plans(run)
-        plan = _choose(run, found, name)
-        stale = newest_unusable(catalog.runs[run], found, plan) if name is None else ()
-        plan = replace(plan, findings=(*found.findings, *stale, *plan.findings))
+        plan = _choose(catalog, run, name)
+        stale = newest_unusable(catalog.runs[run], catalog.plans(run), plan) if name is None else ()
+        plan = replace(plan, findings=(*catalog.findings_of(run), *stale, *plan.findings))
         logs = {file.path: file for file in catalog.runs[run].logs}
         key = run, plan
         watchers = self._watchers.setdefault(key, [])
@@ -115,7 +115,10 @@ class Logdir:
 
         try:
             return self._snapshots.get(
-                key, lambda: load_snapshot(run, plan, self._reader, logs, tell_all)
+                key,
+                lambda: load_snapshot(
+                    run, plan, self._reader, self._profile_reader, logs, tell_all
+                ),
             ).snapshot
         finally:
             self._watchers.pop(key, None)
@@ -132,18 +135,19 @@ class Logdir:
         if not runs and not findings:
             findings.append(reasons.no_log_files(files.printable(", ".join(self._roots.values()))))
         self._reader.expect(file for run in runs.values() for file in run.logs)
-        return Catalog(runs, findings, self._reader, self._signatures)
+        return Catalog(runs, findings, self._reader, self._profile_reader)
 
 
 def _unheard(stage: str, fraction: float) -> None:
     """The progress of a load that nobody watches."""
 
 
-def _choose(run: str, found: RunPlans, name: str | None) -> Plan:
+def _choose(catalog: Catalog, run: str, name: str | None) -> Plan:
+    found = catalog.plans(run)
     if name is None:
         plan = next((plan for plan in found.plans if not plan.info.trivial), None)
         if plan is None:
-            raise LogError(reasons.explain([*found.findings, *found.why_empty]))
+            raise LogError(reasons.explain(catalog.listing(run).findings))
         return plan
     plan = next((plan for plan in found.plans if plan.info.name == name), None)
     plan = plan or next((plan for plan in found.plans if name in plan.aliases), None)

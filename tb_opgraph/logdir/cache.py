@@ -43,6 +43,15 @@ class Cache(Generic[Value]):
             with self._lock:
                 del self._running[key]
 
+    def take(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """For a value's last use: it is not kept any longer."""
+        with self._lock:
+            if key in self._values:
+                value, size = self._values.pop(key)
+                self.size -= size
+                return value
+        return compute()
+
     def discard(self, is_stale: Callable[[Value], bool]) -> None:
         with self._lock:
             for key in [key for key, (value, _) in self._values.items() if is_stale(value)]:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
+from tb_opgraph.logdir.ranged_file import RangedFile
 from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError
 
@@ -71,7 +72,9 @@ def single_file(path: str) -> File | None:
             return File(path, status.st_size, status.st_mtime)
         system, inner = _remote(path)
         info = system.info(inner)
-        return File(path, int(info["size"]), _remote_time(info)) if info["type"] == "file" else None
+        # Some stores mark a folder with an empty file of its name.
+        is_file = info["type"] == "file" and info["size"]
+        return File(path, int(info["size"]), _remote_time(info)) if is_file else None
 
 
 def walk(root: str) -> Iterator[Folder]:
@@ -104,7 +107,9 @@ def _walk_local(root: str) -> Iterator[Folder]:
         for entry in entries:
             try:
                 if entry.is_file():
-                    files.append(File(entry.path, entry.stat().st_size, entry.stat().st_mtime))
+                    # On Windows the listing has the size that a file had when it was last closed.
+                    status = os.stat(entry.path)
+                    files.append(File(entry.path, status.st_size, status.st_mtime))
                 elif entry.is_dir() and entry.name not in _SKIPPED_FOLDERS:
                     inner = printable(entry.name if name == "." else f"{name}/{entry.name}")
                     (links if entry.is_symlink() else pending).append((inner, entry.path))
@@ -136,9 +141,12 @@ def _walk_remote(root: str) -> Iterator[Folder]:
     folders: dict[str, list[File]] = {".": []}
     for name, info in sorted(found.items()):
         relative = name.strip("/").removeprefix(path.strip("/")).strip("/")
-        url = f"{root.rstrip('/')}/{relative}" if relative else root
-        file = File(url, int(info.get("size") or 0), _remote_time(info))
-        folders.setdefault(relative.rpartition("/")[0] or ".", []).append(file)
+        *above, _ = relative.split("/")
+        is_marker = name.endswith("/") or (not relative and len(found) > 1)
+        if not is_marker and _SKIPPED_FOLDERS.isdisjoint(above):
+            url = f"{root.rstrip('/')}/{relative}" if relative else root
+            file = File(url, int(info.get("size") or 0), _remote_time(info))
+            folders.setdefault("/".join(above) or ".", []).append(file)
     yield from (Folder(name, files) for name, files in folders.items())
 
 
@@ -174,7 +182,7 @@ def _explained(path: str) -> Iterator[None]:
         raise MissingError(f"{printable(path)}: No such file or directory") from None
     except OSError as error:
         raise AccessError(f"{printable(path)}: {error.strerror or error}") from None
-    except LogError:
+    except (LogError, MemoryError):
         raise
     except Exception as error:
         # Each remote file system has exceptions of its own, for credentials above all.
@@ -184,15 +192,17 @@ def _explained(path: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def open_file(path: str) -> Iterator[BinaryIO]:
-    with _explained(path):
-        if is_remote(path):
-            system, inner = _remote(path)
-            with system.open(inner, "rb") as remote:
-                yield remote
-        else:
-            with open(path, "rb") as local:
-                yield local
+def open_file(file: File) -> Iterator[BinaryIO]:
+    def fetch(start: int, end: int) -> bytes:
+        with _explained(file.path):
+            system, inner = _remote(file.path)
+            return bytes(system.cat_file(inner, start=start, end=end))
+
+    if is_remote(file.path):
+        yield cast(BinaryIO, RangedFile(fetch, file.size))
+    else:
+        with _explained(file.path), open(file.path, "rb") as local:
+            yield local
 
 
 def read_file(file: File, limit: limits.Limit = limits.FILE_SIZE) -> bytes:
@@ -201,7 +211,7 @@ def read_file(file: File, limit: limits.Limit = limits.FILE_SIZE) -> bytes:
 
 
 def read_head(file: File, size: int) -> bytes:
-    with open_file(file.path) as stream:
+    with open_file(file) as stream:
         return stream.read(size)
 
 

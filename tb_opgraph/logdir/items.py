@@ -1,9 +1,10 @@
 """The graphs, step stats and texts in event files: where each is, and its signature."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import BinaryIO
 
 from tb_opgraph.frameworks.tensorflow.signatures import (
     GraphSignature,
@@ -21,10 +22,12 @@ from tb_opgraph.model.finding import Finding
 from tb_opgraph.readers.event_file import Content, Kind, may_hold_content, read_contents
 from tb_opgraph.readers.graph_def import names_and_types, parse_graph_text
 from tb_opgraph.readers.records import Span, read_record, scan_records
+from tb_opgraph.readers.saved_model import parse_saved_model
 
 # The memory that a parsed graph takes, for each byte of its record: 4 to 5 were measured.
 PARSED_PER_BYTE = 5
-# Enough to tell a file that grew from one that was replaced: it holds the first event's time.
+# That much of each end of what was read tells a file that grew from one that was replaced: the
+# start holds the first event's time, and the end a checksum.
 _SIGNATURE_SIZE = 64
 _USUAL_NAME_LENGTH = 200
 _REST_IS_SHOWN = "Everything else in the run is shown."
@@ -33,7 +36,7 @@ _REST_IS_SHOWN = "Everything else in the run is shown."
 @dataclass(frozen=True, slots=True, eq=False)
 class Item:
     path: str
-    # None for a text graph, which is a whole file.
+    # None for a text graph or a SavedModel, which is a whole file.
     span: Span | None
     # The size of its record in binary form, and its position among the record's contents.
     size: int
@@ -44,8 +47,9 @@ class Item:
     digest: int | None
     graph: GraphSignature | None = None
     timing: TimingSignature | None = None
-    # Of a capture's notes: the profile that they name.
+    # Of a capture's notes: the profile that they name, and which of several workers wrote them.
     profile: str | None = None
+    worker: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,17 +65,21 @@ class _Reading:
 
     # The file as it was at the last reading that the file system did not break off.
     file: File | None = None
-    signature: bytes = b""
+    # Stays the same while the file only grows.
+    edition: object = field(default_factory=object)
+    first_bytes: bytes = b""
+    last_bytes: bytes = b""
     end: int = 0
     record_count: int = 0
-    # None for a record that is yet to be read, or that failed: each reading tries it anew.
-    records: dict[Span | None, list[Item] | None] = field(default_factory=dict)
+    # Each reading tries anew the records that failed.
+    records: dict[Span | None, list[Item] | Finding] = field(default_factory=dict)
     # A session's steps mostly run the same ops, and share one signature.
     timings: dict[int, TimingSignature] = field(default_factory=dict)
     index: FileIndex = FileIndex()
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def start_over(self) -> None:
+        self.edition, self.first_bytes, self.last_bytes = object(), b"", b""
         self.end, self.record_count, self.records, self.timings = 0, 0, {}, {}
 
 
@@ -81,7 +89,7 @@ class ItemReader:
         self._newest: dict[str, File] = {}
         # Listing a run and then opening its snapshot would else parse a large record twice.
         self._parsed: Cache[tuple[list[Content], int]] = Cache(
-            lambda: limits.CACHE_SIZE.value // 4, lambda parsed: PARSED_PER_BYTE * parsed[1]
+            lambda: limits.CACHE_SIZE.value // 8, lambda parsed: PARSED_PER_BYTE * parsed[1]
         )
 
     def expect(self, found: Iterable[File]) -> None:
@@ -102,61 +110,62 @@ class ItemReader:
                 except AccessError as error:
                     findings = [unread(error, _REST_IS_SHOWN)]
                     reading.file = None
-                items = [item for record in reading.records.values() for item in record or ()]
+                whole = (each for each in reading.records.values() if isinstance(each, list))
+                items = list(chain.from_iterable(whole))
                 reading.index = FileIndex(items, findings, reading.record_count)
             return reading.index
 
     def content(self, item: Item, file: File) -> Content:
-        contents, _ = self._contents(file, item.span)
+        reading = self._readings.get(file.path) or _Reading()
+
+        def parse() -> tuple[list[Content], int]:
+            with files.open_file(file) as stream:
+                return _parse(file, stream, item.span)
+
+        contents, _ = self._parsed.get((reading.edition, item.span), parse)
         if item.position >= len(contents) or contents[item.position].kind != item.kind:
             raise AccessError(f"{files.printable(item.path)} was replaced while it was read")
         return contents[item.position]
 
-    def _contents(self, file: File, span: Span | None) -> tuple[list[Content], int]:
-        path = files.printable(file.path)
-
-        def parse() -> tuple[list[Content], int]:
-            if span is None:
-                graph = parse_graph_text(path, files.read_file(file, limits.TEXT_GRAPH_SIZE))
-                content = Content("graph", files.printable(file.name), file.modified, graph)
-                return [content], graph.ByteSize()
-            with files.open_file(file.path) as stream:
-                record = read_record(path, stream, span)
-            return read_contents(path, record), span.length
-
-        return self._parsed.get((file, span), parse)
-
     def _read_on(self, reading: _Reading, file: File) -> list[Finding]:
-        if file.name.endswith(".pbtxt") and "tfevents" not in file.name:
-            reading.records, findings = {None: None}, []
-        else:
-            findings = _find_new_records(reading, file)
-        failures = []
-        for span in [span for span, items in reading.records.items() if items is None]:
+        def read(span: Span | None) -> None:
             try:
-                reading.records[span] = self._items(reading, file, span)
+                key = reading.edition, span
+                contents, size = self._parsed.get(key, lambda: _parse(file, stream, span))
+                reading.records[span] = _items(reading, file, span, contents, size)
             except AccessError:
                 raise
             except LogError as error:
-                failures.append(unread(error, _REST_IS_SHOWN))
+                reading.records[span] = unread(error, _REST_IS_SHOWN)
+
+        with files.open_file(file) as stream:
+            if file.name.endswith((".pbtxt", ".pb")) and "tfevents" not in file.name:
+                reading.start_over()
+                read(None)
+                findings = []
+            else:
+                findings = _read_new_records(reading, file, stream, read)
+        failures = [each for each in reading.records.values() if isinstance(each, Finding)]
         return _few(failures) + findings
 
-    def _items(self, reading: _Reading, file: File, span: Span | None) -> list[Item]:
-        contents, size = self._contents(file, span)
-        path, items = files.printable(file.path), []
-        for position, content in enumerate(contents):
-            kind, graph, timing = content.kind, None, None
-            if kind in ("graph", "meta_graph", "function_graph"):
-                top, functions = names_and_types(path, content.body)
-                check_scope_depth(path, (name for name, _ in chain(top, *functions.values())))
-                graph = graph_signature(top, functions, in_trace=kind == "function_graph")
-            elif kind == "step_stats":
-                timing = _step_signature(path, content, reading.timings)
-            profile = content.body.profile if kind == "notes" else None
-            place = file.path, span, size, position
-            described = kind, content.tag, content.wall_time, content.digest
-            items.append(Item(*place, *described, graph, timing, profile))
-        return items
+
+def _items(
+    reading: _Reading, file: File, span: Span | None, contents: list[Content], size: int
+) -> list[Item]:
+    path, items = files.printable(file.path), []
+    for position, content in enumerate(contents):
+        kind, graph, timing = content.kind, None, None
+        if kind in ("graph", "meta_graph", "function_graph"):
+            top, functions = names_and_types(path, content.body)
+            check_scope_depth(path, (name for name, _ in chain(top, *functions.values())))
+            graph = graph_signature(top, functions, in_trace=kind == "function_graph")
+        elif kind == "step_stats":
+            timing = _step_signature(path, content, reading.timings)
+        place = file.path, span, size, position
+        described = kind, content.tag, content.wall_time, content.digest
+        noted = (content.body.profile, content.body.worker) if kind == "notes" else (None, None)
+        items.append(Item(*place, *described, graph, timing, *noted))
+    return items
 
 
 def check_scope_depth(path: str, names: Iterable[str]) -> None:
@@ -164,16 +173,36 @@ def check_scope_depth(path: str, names: Iterable[str]) -> None:
     limits.SCOPE_DEPTH.check(max(depths, default=0), path)
 
 
-def _find_new_records(reading: _Reading, file: File) -> list[Finding]:
-    with files.open_file(file.path) as stream:
-        signature = stream.read(_SIGNATURE_SIZE)
-        known_size = reading.file.size if reading.file else reading.end - 1
-        if file.size <= known_size or not signature.startswith(reading.signature):
-            reading.start_over()
-        reading.signature = signature
-        scan = scan_records(stream, reading.end, file.size, may_hold_content)
+def _parse(file: File, stream: BinaryIO, span: Span | None) -> tuple[list[Content], int]:
+    """The contents, and their size in binary form."""
+    path, is_text = files.printable(file.path), file.name.endswith(".pbtxt")
+    if span is not None:
+        return read_contents(path, read_record(path, stream, span)), span.length
+    (limits.TEXT_GRAPH_SIZE if is_text else limits.FILE_SIZE).check(file.size, path)
+    data = stream.read(file.size)
+    graphs = [parse_graph_text(path, data)] if is_text else parse_saved_model(path, data)
+    name = files.printable(file.name)
+    contents = [Content("graph", name, file.modified, graph) for graph in graphs]
+    return contents, sum(graph.ByteSize() for graph in graphs)
+
+
+def _read_new_records(
+    reading: _Reading, file: File, stream: BinaryIO, read: Callable[[Span | None], None]
+) -> list[Finding]:
+    def last_bytes() -> bytes:
+        start = max(reading.end - _SIGNATURE_SIZE, 0)
+        stream.seek(start)
+        return stream.read(reading.end - start)
+
+    first_bytes = stream.read(_SIGNATURE_SIZE)
+    if not first_bytes.startswith(reading.first_bytes) or last_bytes() != reading.last_bytes:
+        reading.start_over()
+    reading.first_bytes = first_bytes
+    for span in [span for span, each in reading.records.items() if isinstance(each, Finding)]:
+        read(span)
+    scan = scan_records(stream, reading.end, file.size, may_hold_content, read)
     reading.end, reading.record_count = scan.end, reading.record_count + scan.record_count
-    reading.records.update(dict.fromkeys(scan.spans))
+    reading.last_bytes = last_bytes()
     path = files.printable(file.path)
     if scan.corrupt:
         error = LogError(f"{path} is corrupt from byte {scan.end:,} on, or is no event file.")

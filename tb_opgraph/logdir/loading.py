@@ -2,28 +2,25 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 from tb_opgraph.building import build_snapshot
 from tb_opgraph.logdir import files
-from tb_opgraph.logdir.catalog import profile_contents
+from tb_opgraph.logdir.captures import notes_beside
 from tb_opgraph.logdir.collector import paused_collector
 from tb_opgraph.logdir.files import File
 from tb_opgraph.logdir.items import PARSED_PER_BYTE, Item, ItemReader
 from tb_opgraph.logdir.plans import Plan
+from tb_opgraph.logdir.profiles import ProfileReader
 from tb_opgraph.logdir.reasons import UNREADABLE_FILE, unread
-from tb_opgraph.logdir.runs import ProfileFiles
 from tb_opgraph.model.errors import LimitError, LogError
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.graph import LoggedGraph
+from tb_opgraph.model.graph import Graph, LoggedGraph
 from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import KerasLayer, Snapshot
 from tb_opgraph.readers.event_file import Content
 from tb_opgraph.readers.graph_def import read_graph
 from tb_opgraph.readers.keras_model import read_keras_model
-from tb_opgraph.readers.profiles import read_profile
-from tb_opgraph.readers.pytorch import read_pytorch_profile
 from tb_opgraph.readers.runtime_graphs import read_runtime_nodes
 from tb_opgraph.readers.step_stats import read_step_stats
 
@@ -46,7 +43,12 @@ class Loaded:
 
 
 def load_snapshot(
-    run: str, plan: Plan, reader: ItemReader, logs: Mapping[str, File], progress: Progress
+    run: str,
+    plan: Plan,
+    reader: ItemReader,
+    profile_reader: ProfileReader,
+    logs: Mapping[str, File],
+    progress: Progress,
 ) -> Loaded:
     def content(item: Item) -> Content:
         return reader.content(item, logs[item.path])
@@ -62,7 +64,7 @@ def load_snapshot(
         progress("Reading the profile", 0.1)
         with _survivable(findings if graph else None):
             if plan.profile is not None:
-                profile = _read_profile(plan.profile)
+                profile = profile_reader.read(plan.profile)
             elif steps := [content(item) for item in plan.step_stats]:
                 profile = read_step_stats([(step.tag, step.body) for step in steps])
         progress("Reading the graph", 0.4)
@@ -72,10 +74,10 @@ def load_snapshot(
             with _survivable(findings):
                 runtime_graphs = graph.runtime_graphs or placed
                 logged.runtime_nodes = read_runtime_nodes(_path(plan.graph), runtime_graphs)
-            logged.notes = content(plan.notes).body if plan.notes else None
-            if logged.notes and plan.profile and logged.notes.profile != plan.profile.name:
-                # A later capture's profile, whose event file is lost: this clock is not its own.
-                logged.notes = replace(logged.notes, unprofiled_steps_us=())
+        if plan.notes is not None:
+            logged = logged or LoggedGraph(Graph(()))
+            timed_by = plan.profile.name if plan.profile else None
+            logged.notes = notes_beside(content(plan.notes).body, timed_by)
         if plan.keras_model is not None:
             with _survivable(findings if profile else None):
                 layers = read_keras_model(_path(plan.keras_model), content(plan.keras_model).body)
@@ -87,13 +89,6 @@ def load_snapshot(
     snapshot.findings = [*plan.findings, *findings, *snapshot.findings]
     worth_retrying = any(finding.code == UNREADABLE_FILE for finding in findings)
     return Loaded(snapshot, _size_in_memory(snapshot, plan), worth_retrying)
-
-
-def _read_profile(profile: ProfileFiles) -> Profile:
-    if profile.pytorch is None:
-        return read_profile(profile_contents(profile))
-    paths = [file.path for file in profile.files]
-    return read_pytorch_profile([(files.printable(p), partial(files.open_file, p)) for p in paths])
 
 
 def _size_in_memory(snapshot: Snapshot, plan: Plan) -> int:

@@ -2,10 +2,17 @@
 
 import calendar
 import re
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tb_opgraph.frameworks.tensorflow.signatures import TimingSignature, common, match, overlap
+from tb_opgraph.frameworks.tensorflow.signatures import (
+    GraphSignature,
+    TimingSignature,
+    common,
+    match,
+    overlap,
+)
 from tb_opgraph.logdir.items import Item
 
 _FOLDER_TIME = re.compile(r"(\d{4})[_-](\d\d)[_-](\d\d)_(\d\d)[_-](\d\d)[_-](\d\d)")
@@ -22,27 +29,37 @@ class Timed:
     wall_time: float | None
 
 
-def graphs_for(timed: Timed, graphs: Sequence[Item]) -> list[Item]:
-    """The best graph, then the other functions of its trace that ran in the same profile."""
-    signatures = {item: item.graph for item in graphs if item.graph and not item.graph.trivial}
-    layers = frozenset().union(*(signature.layers for signature in signatures.values()))
-    scores = {
-        item: match(signature, timed.signature, layers) for item, signature in signatures.items()
-    }
-    top = max(scores.values(), default=0.0)
-    if not top:
-        return []
-    best = _closest(
-        [item for item, score in scores.items() if score >= _TIE * top], timed.wall_time
-    )
-    others = [
-        item
-        for item, score in scores.items()
-        if score
-        and (item.path, item.span) == (best.path, best.span)
-        and _adds_ops(item, best, timed)
-    ]
-    return [best, *others]
+class Candidates:
+    """The graphs that a profile may belong to. A run can hold hundreds of trainings."""
+
+    def __init__(self, graphs: Sequence[Item]) -> None:
+        self.times = sorted({graph.wall_time for graph in graphs})
+        # Each training of one model logs the same names again, and they are matched once.
+        alike: dict[tuple[object, ...], tuple[GraphSignature, list[Item]]] = {}
+        for item in graphs:
+            if (found := item.graph) and not found.trivial:
+                key = found.fingerprint, found.names.tobytes(), found.heavy_scopes.tobytes()
+                alike.setdefault(key, (found, []))[1].append(item)
+        self._alike = list(alike.values())
+        self._order = {item: number for number, item in enumerate(graphs)}
+        self._layers = frozenset().union(*(signature.layers for signature, _ in self._alike))
+
+    def graphs_for(self, timed: Timed) -> list[Item]:
+        """The best graph, then the other functions of its trace that ran in the same profile."""
+        scores = [match(signature, timed.signature, self._layers) for signature, _ in self._alike]
+        if not any(scores):
+            return []
+        least = _TIE * max(scores)
+        fitting = {
+            item: score
+            for score, (_, items) in zip(scores, self._alike, strict=True)
+            if score
+            for item in items
+        }
+        in_order = sorted(fitting, key=self._order.__getitem__)
+        best = _closest([item for item in in_order if fitting[item] >= least], timed.wall_time)
+        traced = (item for item in in_order if item.span is best.span and item.path == best.path)
+        return [best, *(item for item in traced if _adds_ops(item, best, timed))]
 
 
 def _adds_ops(other: Item, best: Item, timed: Timed) -> bool:
@@ -71,7 +88,7 @@ def _closest(graphs: list[Item], wall_time: float | None) -> Item:
 def folder_times(names: Sequence[str], graph_times: Sequence[float]) -> dict[str, float]:
     """Profile folders are named in local time. Takes the zone that puts them nearest the graphs.
 
-    Each time is the end of the second that the name gives.
+    `graph_times` are sorted. Each result is the end of the second that the name gives.
     """
     local = {}
     for name in names:
@@ -80,10 +97,12 @@ def folder_times(names: Sequence[str], graph_times: Sequence[float]) -> dict[str
     if not local or not graph_times:
         return {}
 
+    def to_nearest_graph(time: int) -> float:
+        after = bisect(graph_times, time)
+        return min(abs(time - graph) for graph in graph_times[max(after - 1, 0) : after + 1])
+
     def distance(zone: int) -> float:
-        return sum(
-            min(abs(time + zone - graph) for graph in graph_times) for time in local.values()
-        )
+        return sum(to_nearest_graph(time + zone) for time in local.values())
 
     zone = min(range(-_MAX_ZONE_S, _MAX_ZONE_S + 1, _ZONE_STEP_S), key=distance)
     return {name: time + zone + 1 for name, time in local.items()}

@@ -1,12 +1,14 @@
 """The snapshots of a run: what each is made of, its name, and their order."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cache
 
+from tb_opgraph.logdir.captures import find_captures
 from tb_opgraph.logdir.items import Item
-from tb_opgraph.logdir.pairing import Timed, graphs_for
+from tb_opgraph.logdir.pairing import Candidates, Timed
 from tb_opgraph.logdir.runs import ProfileFiles
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.listing import SnapshotInfo
@@ -20,6 +22,8 @@ class PairedProfile:
     files: ProfileFiles
     timed: Timed
     graphs: Sequence[Item]
+    # Of the capture that wrote it.
+    notes: Item | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,35 +43,26 @@ class Plan:
 
 def distinct_graphs(items: Sequence[Item]) -> list[Item]:
     """A FileWriter repeats its graph_def in a meta_graph_def, and Estimator repeats both."""
-    notes = notes_by_graph(items)
+    captures = find_captures(items)
     seen: set[tuple[object, ...]] = set()
     graphs = []
     for item in items:
-        if item.graph is None:
+        if item.graph is None or item in captures.other_workers:
             continue
         same_bytes = item.path, item.digest
         same_nodes = item.path, item.graph.fingerprint, item.graph.node_count
         is_repeat = same_bytes in seen or (item.kind == "meta_graph" and same_nodes in seen)
-        if item.digest is None or item in notes or not is_repeat:
+        if item.digest is None or item in captures.notes_by_graph or not is_repeat:
             graphs.append(item)
         seen.update([same_bytes, same_nodes] if item.kind == "graph" else [same_bytes])
     return graphs
 
 
-def notes_by_graph(items: Sequence[Item]) -> dict[Item, Item]:
-    """A capture's notes directly follow its graph."""
-    return {
-        graph: notes
-        for graph, notes in pairwise(items)
-        if notes.kind == "notes" and graph.kind == "graph" and graph.path == notes.path
-    }
-
-
 def plan_snapshots(items: Sequence[Item], profiles: Sequence[PairedProfile]) -> list[Plan]:
     """The best first: a training step, with timing, the newest."""
-    graphs = sorted(distinct_graphs(items), key=lambda item: item.wall_time)
-    plans = _graph_plans(graphs, notes_by_graph(items))
-    models = [item for item in items if item.kind == "keras_model"]
+    graphs = sorted(distinct_graphs(items), key=_written)
+    plans = _graph_plans(graphs, find_captures(items).notes_by_graph)
+    models = sorted((item for item in items if item.kind == "keras_model"), key=_written)
     timed: list[Plan] = []
     for profile in profiles:
         owners: Sequence[Item | None] = profile.graphs
@@ -75,7 +70,7 @@ def plan_snapshots(items: Sequence[Item], profiles: Sequence[PairedProfile]) -> 
             plan = _with_timing(
                 plans.get(graph) if graph else None, profile.files.name, profile.timed
             )
-            timed.append(replace(plan, profile=profile.files))
+            timed.append(replace(plan, profile=profile.files, notes=profile.notes or plan.notes))
     for graph, steps in _steps_by_graph(items, graphs).items():
         fullest = max(steps, key=lambda step: len(step.timing.names) if step.timing else 0)
         if fullest.timing is not None:
@@ -101,9 +96,13 @@ def _rank(plan: Plan) -> tuple[object, ...]:
     return *kind, info.wall_time or 0.0, trains, info.node_count or 0, position
 
 
+def _written(item: Item) -> float:
+    return item.wall_time
+
+
 def _model_for(plan: Plan, models: Sequence[Item]) -> Item:
-    before = [model for model in models if model.wall_time <= (plan.info.wall_time or 0.0)]
-    return (before or models)[-1]
+    """The last one before it; else the last of all."""
+    return models[bisect(models, plan.info.wall_time or 0.0, key=_written) - 1]
 
 
 def _graph_plans(graphs: Sequence[Item], notes: dict[Item, Item]) -> dict[Item, Plan]:
@@ -172,12 +171,15 @@ def _with_timing(plan: Plan | None, name: str, timed: Timed) -> Plan:
 
 
 def _steps_by_graph(items: Sequence[Item], graphs: Sequence[Item]) -> dict[Item | None, list[Item]]:
+    @cache
+    def candidates(path: str | None) -> Candidates:
+        return Candidates([graph for graph in graphs if path in (None, graph.path)])
+
     steps: dict[Item | None, list[Item]] = {}
     for item in items:
         if item.timing is not None:
-            same_file = [graph for graph in graphs if graph.path == item.path]
             timed = Timed(item.timing, item.wall_time)
-            found = graphs_for(timed, same_file) or graphs_for(timed, graphs)
+            found = candidates(item.path).graphs_for(timed) or candidates(None).graphs_for(timed)
             steps.setdefault(found[0] if found else None, []).append(item)
     return steps
 

@@ -1,16 +1,21 @@
 """Why a file is not shown, and why a run or a logdir has nothing to show."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from tb_opgraph.frameworks.tensorflow import advice
-from tb_opgraph.logdir.files import AccessError
+from tb_opgraph.logdir.files import AccessError, File, printable
 from tb_opgraph.model.errors import LimitError, LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.wording import listed
+from tb_opgraph.model.wording import counted, listed
 
 # The one failure that can pass while the file stays the same.
 UNREADABLE_FILE = "unreadable_file"
 _MAX_MESSAGES = 8
+_TRACE_FIX = (
+    f"{advice.CAPTURE}\nOr, for a tf.function without jit_compile, move trace_on before its "
+    "very first call."
+)
 
 
 def unread(error: LogError, consequence: str) -> Finding:
@@ -35,6 +40,23 @@ def cut_file(path: str, size: int) -> Finding:
     )
 
 
+def one_for_each_cause(findings: Sequence[Finding], paths: Iterable[str]) -> list[Finding]:
+    """Findings that differ only in the file that they start with become one."""
+    names = set(map(printable, paths))
+    lengths = sorted(set(map(len, names)), reverse=True)
+    alike: dict[tuple[str, str, str], dict[str, Finding]] = {}
+    for finding in findings:
+        message = finding.message
+        path = next((message[:length] for length in lengths if message[:length] in names), "")
+        alike.setdefault((finding.code, message[len(path) :], finding.fix), {})[path] = finding
+    merged = []
+    for by_path in alike.values():
+        (_, first), *others = by_path.items()
+        also = f"{first.message.rstrip('.')}. The same goes for {listed([p for p, _ in others])}."
+        merged.append(replace(first, message=also) if others else first)
+    return merged
+
+
 def no_log_files(where: str) -> Finding:
     message = f"{where} holds no event file, no graph.pbtxt and no profile."
     return Finding("no_log_files", message, f"Check the path. {advice.CAPTURE}")
@@ -45,36 +67,42 @@ def profiles_of_other_runs(run: str, owners: Sequence[str]) -> Finding:
     return Finding("profiles_of_other_runs", message, "Open that run.", "info")
 
 
-def no_step(run: str, kinds: Sequence[str], record_count: int) -> Finding:
+def no_step(run: str, kinds: Sequence[str], record_count: int, logs: Sequence[File]) -> Finding:
     """For a run without a snapshot worth opening. `kinds` are those of the items that it has."""
+    if "notes" in kinds:
+        message = f"The capture in run {run!r} has neither a graph with ops nor a profile."
+        fix = "The training's output says why. If it is still running, reload later."
+        return Finding("empty_capture", message, fix)
     if small := kinds.count("function_graph"):
         message = (
             f"The trace in run {run!r} holds only set-up and one-op graphs ({small:,}), and no "
             "step. The step ran eagerly, was compiled with jit_compile=True, or had already run "
             "before the trace started."
         )
-        return Finding("only_trivial_graphs", message, advice.TRACE_EARLIER)
+        return Finding("only_trivial_graphs", message, _TRACE_FIX)
     if "empty_trace" in kinds:
         message = (
             f"The trace in run {run!r} is empty. TensorFlow logs a function's graph only when it "
             "first runs, so the trace probably started too late. A function with "
             "jit_compile=True can be missing too."
         )
-        return Finding("empty_trace", message, advice.TRACE_EARLIER)
+        return Finding("empty_trace", message, _TRACE_FIX)
     if "graph" in kinds or "meta_graph" in kinds:
         message = (
             f"The graph in run {run!r} has no ops. It was logged before the model was built, or "
             "the model ran eagerly."
         )
         return Finding("empty_graph", message, advice.CAPTURE)
-    cause = (
-        "Keras' TensorBoard callback logs those only for the run `train`."
-        if run.endswith("validation")
-        else "Writing summaries logs neither. By default Keras' TensorBoard callback logs no ops "
-        "either, and nothing at all of a subclassed model."
-    )
-    events = f"{record_count:,} event{'s' * (record_count != 1)}"
-    message = f"Run {run!r} has {events}, and no graph or profile. {cause}"
+    cause = "Writing summaries logs neither."
+    if run.endswith("validation"):
+        cause = "Keras' TensorBoard callback logs those only for the run `train`."
+    # Only TensorFlow 2 names its event files so.
+    elif any(file.name.endswith(".v2") for file in logs):
+        cause += (
+            " By default Keras' TensorBoard callback logs no ops either, and nothing at all of a "
+            "subclassed model."
+        )
+    message = f"Run {run!r} has {counted(record_count, 'event')}, and no graph or profile. {cause}"
     return Finding("no_graph_logged", message, advice.CAPTURE)
 
 

@@ -17,11 +17,14 @@ from tb_opgraph.readers.records import HEADER_SIZE, starts_with_record
 
 # A root that is not there yet, as when TensorBoard starts before the training.
 MISSING_LOGDIR = "missing_logdir"
+# A profile that is listed only to say that it is not read.
+RIEGELI = "xplane.riegeli"
 
 _SESSION = re.compile(r"(?:(.*)/)?plugins/profile/([^/]+)", re.DOTALL)
 _URL = re.compile(r"[a-zA-Z][\w+.-]*://")
 # Markers and uploads in progress, which carry an event file's name.
 _NOT_EVENTS = (".profile-empty", ".sagemaker-uploaded", ".crc", ":Zone.Identifier")
+_SAVED_MODEL = "saved_model.pb"
 _HEAD_SIZE = 1 << 16
 _REMEMBERED_HEADS = 100_000
 
@@ -38,7 +41,7 @@ class ProfileFiles:
 
 @dataclass(slots=True)
 class RunFiles:
-    # Event files and text graphs.
+    # Event files, text graphs and SavedModels.
     logs: list[File] = field(default_factory=list)
     profiles: list[ProfileFiles] = field(default_factory=list)
 
@@ -99,6 +102,7 @@ class RunFinder:
     def _parts_under(self, root: str, findings: list[Finding]) -> Iterator[tuple[str, RunFiles]]:
         place = (root if files.is_remote(root) else os.path.abspath(root)).rstrip("/")
         *above, last = files.printable(place).replace(os.sep, "/").split("/")
+        has_logs, saved_models = False, list[tuple[str, RunFiles]]()
         for folder in files.walk(root):
             if folder.error:
                 fix = "Its runs are not shown. Check its permissions."
@@ -108,7 +112,13 @@ class RunFinder:
                 return
             if folder.name == "." and above[-2:] == ["plugins", "profile"]:
                 folder = replace(folder, name=f"plugins/profile/{last}")
-            yield from self._parts_in(folder)
+            for part in self._parts_in(folder):
+                has_logs = True
+                yield part
+            saved = [file for file in folder.files if file.name == _SAVED_MODEL]
+            saved_models += [(folder.name, RunFiles(saved))] if saved else []
+        # Beside logs they are a training's checkpoints: many, large, and without the step.
+        yield from () if has_logs else saved_models
         if last == "train":
             yield from self._profiles_beside(place.removesuffix("train"))
 
@@ -127,6 +137,7 @@ class RunFinder:
         logs = [file for name, file in by_name.items() if _is_log(name)]
         candidates = (by_name[name] for name in profile_files(list(by_name)))
         kinds = {file: kind for file in candidates if (kind := self._kind_of(file))}
+        kinds = kinds or {file: True for name, file in by_name.items() if name.endswith(RIEGELI)}
         if session := _SESSION.fullmatch(folder.name):
             if kinds:
                 yield session[1] or ".", RunFiles([], [_profile(session[2], list(kinds), kinds)])
@@ -146,10 +157,11 @@ def _is_log(name: str) -> bool:
 
 def _kind_of(file: File) -> TraceHead | bool:
     """The head of a PyTorch trace, or else whether it is a profile at all."""
-    if not file.name.endswith(".gz") and is_profile(file.name, b""):
+    name = file.name
+    if name.endswith(RIEGELI) or (not name.endswith(".gz") and is_profile(name, b"")):
         return True
     head = files.read_head(file, _HEAD_SIZE)
-    return read_head(head) or is_profile(file.name, head)
+    return read_head(head) or is_profile(name, head)
 
 
 def _profile(name: str, own: list[File], kinds: Mapping[File, TraceHead | bool]) -> ProfileFiles:
@@ -170,7 +182,7 @@ def _bare_name(own: list[File]) -> str:
 
 def _given_file(file: File) -> Iterator[tuple[str, RunFiles]]:
     """The user named this very file, so its name need not be the usual one."""
-    is_named = "tfevents" in file.name or file.name.endswith(".pbtxt")
+    is_named = "tfevents" in file.name or file.name.endswith((".pbtxt", _SAVED_MODEL))
     if is_named or starts_with_record(files.read_head(file, HEADER_SIZE)):
         yield ".", RunFiles([file])
     elif kind := _kind_of(file):

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import BinaryIO
 
 import google_crc32c
@@ -27,7 +27,6 @@ class Span:
 
 @dataclass(slots=True)
 class Scan:
-    spans: list[Span] = field(default_factory=list)
     record_count: int = 0
     # The end of the last whole record: where a later scan goes on.
     end: int = 0
@@ -45,9 +44,16 @@ def starts_with_record(head: bytes) -> bool:
 
 
 def scan_records(
-    file: BinaryIO, start: int, size: int, wanted: Callable[[bytes, bytes], bool]
+    file: BinaryIO,
+    start: int,
+    size: int,
+    wanted: Callable[[bytes, bytes], bool],
+    found: Callable[[Span], object],
 ) -> Scan:
-    """Find the records whose first and last bytes satisfy `wanted`, and skip all other data."""
+    """Finds the records whose first and last bytes satisfy `wanted`, and skips all other data.
+
+    `found` may read the record from `file`, which is cheapest right then if that is remote.
+    """
     scan = Scan(end=start)
     # Scalars repeat a few headers millions of times, so each is checked once.
     lengths: dict[bytes, int] = {}
@@ -82,7 +88,7 @@ def scan_records(
                 chunk = file.read(3 * PEEK_SIZE)
                 tail = chunk[:PEEK_SIZE]
         if wanted(head, tail):
-            scan.spans.append(Span(offset, length))
+            found(Span(offset, length))
         scan.record_count += 1
         offset += HEADER_SIZE + length + FOOTER_SIZE
     scan.end = offset

@@ -144,6 +144,7 @@ def test_an_unreadable_file_is_read_once_it_can_be(run, request, part):
 def test_a_profile_that_fails_only_while_loading_is_not_kept_as_broken(run, xplane):
     logdir = Logdir.at(str(run))
     logdir.listing(".")
+    logdir._profile_reader._listed.discard(lambda _: True)
     with refusing(xplane):
         snapshot = logdir.snapshot(".")
     assert has_graph(snapshot) and about(xplane, snapshot) == ["unreadable_file"]

@@ -1,9 +1,12 @@
 """A logdir that is being written."""
 
+import contextlib
+import os
 import random
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.model import limits
@@ -126,3 +129,19 @@ def test_eight_clients_while_runs_are_written(run, events, xplane, tmp_path, mon
     for name in logdir.runs():
         assert logdir.listing(name).findings == []
         assert logdir.snapshot(name).profiled_steps == logdir.snapshot("run").profiled_steps
+
+
+def test_a_live_file_is_asked_for_its_size_and_not_its_folders_listing(events, run, monkeypatch):
+    """On Windows a listing has the size that an open file had when it was last closed."""
+    scandir, stale = os.scandir, os.stat_result([0] * 10)
+
+    @contextlib.contextmanager
+    def stale_listing(path):
+        with scandir(path) as entries:
+            listed = [mock.Mock(wraps=entry, path=entry.path) for entry in entries]
+        for entry in listed:
+            entry.name, entry.stat = os.path.basename(entry.path), lambda: stale
+        yield listed
+
+    monkeypatch.setattr(os, "scandir", stale_listing)
+    assert Logdir.at(str(run)).listing(".").default.has_graph

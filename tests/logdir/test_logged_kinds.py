@@ -363,3 +363,38 @@ def test_gradient_functions_that_nothing_calls_are_no_backward_pass(real_logs):
     listing = Logdir.at(str(real_logs / "tf21-keras-functions")).listing("train")
     assert (listing.default.node_count, listing.default.has_backward) == (119, False)
     assert "local.trace" in listing.findings[0].message
+
+
+def test_a_saved_model_opens_as_a_graph_unless_it_lies_beside_logs(tf, run, tmp_path):
+    model = tf.Module()
+    model.weight = tf.Variable(tf.ones((4, 4)))
+    signature = [tf.TensorSpec((2, 4))]
+    model.serve = tf.function(lambda x: tf.tanh(x @ model.weight), input_signature=signature)
+    saved = run / "checkpoints" / "last"
+    tf.saved_model.save(model, str(saved))
+    for path in (saved.parent, saved, saved / "saved_model.pb"):
+        snapshot = tb_opgraph.load(path)
+        assert snapshot.name == "saved_model.pb"
+        assert [op.flops for op in snapshot.ops if op.type == "MatMul"] == [64]
+    assert Logdir.at(str(tmp_path)).runs() == ["run"]
+    (saved / "saved_model.pb").write_bytes(b"")
+    with pytest.raises(LogError, match=r"saved_model\.pb is empty"):
+        tb_opgraph.load(saved)
+
+
+def test_profiles_that_are_not_read_are_named_in_one_finding(run):
+    for number in range(16):
+        path = run / "plugins" / "profile" / f"session{number:02}" / "host.xplane.riegeli"
+        path.parent.mkdir()
+        path.write_bytes(b"\x83\xaf\x70\xd1")
+    (finding,) = (f for f in tb_opgraph.load(run).findings if f.code == "unsupported_file")
+    assert "session00/host.xplane.riegeli is a profile in the Riegeli format" in finding.message
+    assert "session01" in finding.message and "10 more" in finding.message
+    with pytest.raises(LogError, match="Riegeli format, which is not read"):
+        tb_opgraph.load(path)
+
+
+def test_another_frameworks_summaries_get_no_word_about_keras_callback(tmp_path):
+    write_events(tmp_path)
+    with pytest.raises(LogError, match=r"Writing summaries logs neither\.\nLog the whole"):
+        tb_opgraph.load(tmp_path)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
+from fsspec.registry import _registry as REGISTRY
 from tensorboard.plugins.base_plugin import TBContext
 
 import tb_opgraph
@@ -60,7 +61,7 @@ def calls(monkeypatch):
 
         return call
 
-    for name in ("find", "open"):
+    for name in ("find", "cat_file"):
         monkeypatch.setattr(MemoryFileSystem, name, counting(name, getattr(MemoryFileSystem, name)))
     return counts
 
@@ -98,7 +99,7 @@ def test_one_listing_call_finds_all_runs_and_a_reload_opens_only_what_changed(bu
     calls.clear()
     logdir.refresh()
     assert "net/dense/MatMul" in logdir.snapshot("run0", "graph").ops_by_name
-    assert calls == {"find": 1, "open": 2}
+    assert calls == {"find": 1, "cat_file": 2}
 
 
 def test_a_failing_store_gives_its_reason_and_recovers(bucket, run, monkeypatch):
@@ -116,6 +117,8 @@ def test_a_failing_store_gives_its_reason_and_recovers(bucket, run, monkeypatch)
 
 @pytest.mark.parametrize(("scheme", "package"), [("gs", "gcsfs"), ("s3", "s3fs")])
 def test_the_missing_package_is_named(monkeypatch, scheme, package):
+    for protocol in {scheme, "gcs", "s3a"}:  # fsspec remembers what another test imported
+        monkeypatch.delitem(REGISTRY, protocol, raising=False)
     monkeypatch.setitem(sys.modules, package, None)  # also where it is installed
     monkeypatch.setattr(host, "ACTIVE_WAIT_SECONDS", 60)
     url = f"{scheme}://bucket/logs"

@@ -1,0 +1,89 @@
+"""Reads a profile's files: its signature for a listing, and then its events."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from typing import BinaryIO
+
+from tb_opgraph.frameworks.tensorflow.signatures import timing_signature
+from tb_opgraph.logdir import files
+from tb_opgraph.logdir.cache import Cache
+from tb_opgraph.logdir.files import File
+from tb_opgraph.logdir.items import check_scope_depth
+from tb_opgraph.logdir.pairing import Timed
+from tb_opgraph.logdir.runs import RIEGELI, ProfileFiles
+from tb_opgraph.model import limits
+from tb_opgraph.model.errors import UnsupportedError
+from tb_opgraph.model.profile import Profile
+from tb_opgraph.readers.profiles import preview_profile, read_profile
+from tb_opgraph.readers.pytorch import has_backward_pass, read_pytorch_profile
+
+_SIGNATURE_BYTES = 64 * limits.MIB
+# Of a larger PyTorch trace a listing reads only the start.
+_SMALL_TRACE_BYTES = 32 * limits.MIB
+
+Fetch = Callable[[File, Callable[[], bytes]], bytes]
+
+
+class ProfileReader:
+    """Outlives a reload, as an `ItemReader` does."""
+
+    def __init__(self) -> None:
+        self._signatures = Cache(lambda: _SIGNATURE_BYTES, _size_of_signature)
+        # What a listing has read waits here until its snapshot is opened.
+        self._listed: Cache[bytes] = Cache(lambda: limits.CACHE_SIZE.value // 8, len)
+
+    def signature(self, profile: ProfileFiles) -> Timed:
+        signature = self._signatures.get(profile, lambda: self._signature(profile))
+        if isinstance(signature, str):
+            raise UnsupportedError(signature)
+        return signature
+
+    def read(self, profile: ProfileFiles) -> Profile:
+        fetch = self._listed.take
+        if profile.pytorch is None:
+            return read_profile(_contents(profile, fetch))
+        return read_pytorch_profile(
+            [(files.printable(file.path), partial(_stream, file, fetch)) for file in profile.files]
+        )
+
+    def _signature(self, profile: ProfileFiles) -> Timed | str:
+        """Or why its kind is not read, which unlike damage cannot pass."""
+        first, fetch = profile.files[0], self._listed.get
+        path = files.printable(first.path)
+        if first.name.endswith(RIEGELI):
+            return (
+                f"{path} is a profile in the Riegeli format, which is not read. "
+                "Open it in XProf, or profile into an .xplane.pb file."
+            )
+        if profile.pytorch is not None:
+            # Its ops have no names to pair it by. A capture names its own profile.
+            with _stream(first, fetch) as stream:
+                trains = has_backward_pass(path, stream)
+            signature = replace(timing_signature(()), has_backward=trains)
+            return Timed(signature, profile.pytorch.wall_time)
+        try:
+            found = preview_profile(_contents(profile, fetch))
+        except UnsupportedError as error:
+            return str(error)
+        check_scope_depth(path, found.op_names)
+        return Timed(timing_signature(found.op_names), found.wall_time)
+
+
+def _contents(profile: ProfileFiles, fetch: Fetch) -> Iterator[tuple[str, bytes]]:
+    for file in profile.files:
+        yield files.printable(file.path), fetch(file, partial(files.read_file, file))
+
+
+def _stream(file: File, fetch: Fetch) -> AbstractContextManager[BinaryIO]:
+    if file.size > _SMALL_TRACE_BYTES:
+        return files.open_file(file)
+    return io.BytesIO(fetch(file, partial(files.read_head, file, file.size)))
+
+
+def _size_of_signature(signature: Timed | str) -> int:
+    if isinstance(signature, str):
+        return len(signature)
+    return 1000 + 24 * len(signature.signature.names) + 100 * len(signature.signature.layers)
