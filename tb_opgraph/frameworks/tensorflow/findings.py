@@ -184,7 +184,7 @@ def _mixed_fusions(facts: StepFacts) -> Iterator[Finding]:
     ops, parts = facts.joined.ops, ("forward", "backward", "optimizer")
     mixed = {
         ops[owner].name: None
-        for member, owner in facts.joined.xla_members.items()
+        for member, owner in facts.joined.fused_into.items()
         if ops[member].phase != ops[owner].phase and ops[member].phase in parts
     }
     if mixed:

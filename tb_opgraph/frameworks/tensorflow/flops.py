@@ -140,6 +140,24 @@ def _convolution(
     return count
 
 
+def _recurrence(passes: int, result: int | None) -> Callable[[_Operands], int | None]:
+    """cuDNN's layer: at each time, each gate weighs the input and the last state.
+
+    `result` is the input with the shape of the forward op's output. None is the op's own output.
+    """
+
+    def count(operands: _Operands) -> int | None:
+        inputs, states = operands.input(0), operands.input(1)
+        outputs = operands.output if result is None else operands.input(result)
+        gates = _GATES.get(str(operands.attr("rnn_mode") or "lstm"))
+        if not inputs or not states or inputs[-1] is None or states[-1] is None:
+            return None
+        return _product(outputs, [passes, gates, inputs[-1] + states[-1]])
+
+    return count
+
+
+_GATES = {"lstm": 4, "gru": 3, "rnn_relu": 1, "rnn_tanh": 1}
 _MULTIPLY_ADDS: dict[str, Callable[[_Operands], int | None]] = {
     **dict.fromkeys(
         ["MatMul", "SparseMatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"], _matmul
@@ -157,4 +175,7 @@ _MULTIPLY_ADDS: dict[str, Callable[[_Operands], int | None]] = {
     "DepthwiseConv2dNative": _convolution(result=None, kernel=1, depthwise=True),
     "DepthwiseConv2dNativeBackpropInput": _convolution(result=2, kernel=1, depthwise=True),
     "DepthwiseConv2dNativeBackpropFilter": _convolution(result=2, kernel=None, depthwise=True),
+    **dict.fromkeys(["CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"], _recurrence(1, None)),
+    **dict.fromkeys(["CudnnRNNBackprop", "CudnnRNNBackpropV2"], _recurrence(2, 4)),
+    "CudnnRNNBackpropV3": _recurrence(2, 5),
 }

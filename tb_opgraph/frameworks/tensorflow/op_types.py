@@ -15,6 +15,7 @@ _TYPES_OF_KIND: dict[OpKind, str] = {
     "read": "ReadVariableOp PlaceholderWithDefault",
     "no_op": "NoOp _SOURCE _SINK",
     "cast": "Cast",
+    "lookup": "ResourceGather GatherV2 Gather",
     "call": "PartitionedCall StatefulPartitionedCall TPUPartitionedCall",
     "loop": "While StatelessWhile",
     "branch": "If StatelessIf Case StatelessCase",
@@ -27,7 +28,7 @@ _KINDS = {name: kind for kind, types in _TYPES_OF_KIND.items() for name in types
 PLUMBING = frozenset(name for name, kind in _KINDS.items() if kind in PLUMBING_KINDS)
 
 _COLLECTIVE = re.compile(r"Collective|Nccl|AllReduce|Allreduce|AllToAll|CrossReplica|Horovod")
-_HEAVY = re.compile(r"MatMul|Conv(?!ert)|Einsum|CudnnRNN")
+_HEAVY = re.compile(r"MatMul|Conv(?!ert)|Einsum|CudnnRNN(?!Params|Canonical)")
 
 
 @cache

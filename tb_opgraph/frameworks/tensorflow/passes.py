@@ -18,6 +18,7 @@ from tb_opgraph.frameworks.tensorflow.runtime.placement import (
     place_fused_ops,
 )
 from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
+from tb_opgraph.frameworks.tensorflow.runtime.step_flops import assign_step_flops
 from tb_opgraph.frameworks.tensorflow.runtime.transfers import find_transfers
 from tb_opgraph.frameworks.tensorflow.variables.finder import find_variables
 from tb_opgraph.frameworks.tensorflow.variables.updates import trace_updates
@@ -37,7 +38,7 @@ def explain_step(
     logged = logged or LoggedGraph(Graph(()))
     flat = inline(logged.graph, logged.notes)  # the graph's ops, and their source
     flow = trace_dataflow(flat)
-    joined = join_to_runtime(flat, logged, profile)  # the other ops; ran_as
+    joined = join_to_runtime(flat, flow, logged, profile)  # the other ops; ran_as
     gradients = find_gradients(flat, flow)
     profile_only = ProfileOnlyOps(joined)
     assign_phases(gradients, joined, profile_only)  # phase
@@ -48,8 +49,9 @@ def explain_step(
     variables = find_variables(flat, flow, updates, logged)  # variable
     assign_costs(flat.ops)  # flops, output_bytes
     measured = place_and_time(flat, joined)  # device, timing, peak_memory_bytes
-    assign_fates(flat, flow, joined)  # fate, fused_into
+    assign_fates(flat, joined)  # fate, fused_into
     place_fused_ops(joined.ops)
+    assign_step_flops(flat, flow, joined, logged.notes)  # step_flops
 
     snapshot = Snapshot(
         run,

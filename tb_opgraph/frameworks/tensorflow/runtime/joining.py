@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy, kind_of
 from tb_opgraph.frameworks.tensorflow.runtime.call_turns import with_call_prefixes
 from tb_opgraph.frameworks.tensorflow.runtime.eager_events import name_eager_events
+from tb_opgraph.frameworks.tensorflow.runtime.fusions import FusionFinder, is_fusion
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, looks_added
 from tb_opgraph.model.graph import LoggedGraph, RuntimeNode, input_node
 from tb_opgraph.model.layer_paths import unnumbered
@@ -17,7 +19,9 @@ from tb_opgraph.model.profile import Indices, Label, Profile
 from tb_opgraph.model.snapshot import Op, Origin
 
 # Rewrites that replace one op by one op of another type.
-_REPLACEMENT = re.compile("AddOpsRewrite_(?!Leaf|Internal)|ReplaceMulWithSquare")
+_REPLACEMENT = re.compile(
+    "AddOpsRewrite_(?!Leaf|Internal)|ReplaceMulWithSquare|unary_ops_composition"
+)
 _STAND_INS = frozenset({"Const", "HostConst", "NoOp", "IdentityN"})
 _LOOP_CONTROL = frozenset({"Enter", "Exit", "Merge", "Switch", "NextIteration", "LoopCond"})
 # A function is the graph's own if it shares this much of the best function's overlap.
@@ -44,11 +48,13 @@ class Joined:
     unexplained: dict[int, Label] = field(default_factory=dict)
     # Rows whose time belongs to several ops that the profile does not tell apart.
     shared: list[int] = field(default_factory=list)
-    # An op that XLA computed within a fusion, with the op that has the fusion's time.
-    xla_members: dict[int, int] = field(default_factory=dict)
+    # Each op that ran within a fusion, with the op that has the fusion's time.
+    fused_into: dict[int, int] = field(default_factory=dict)
 
 
-def join_to_runtime(flat: FlatGraph, logged: LoggedGraph, profile: Profile | None) -> Joined:
+def join_to_runtime(
+    flat: FlatGraph, flow: Dataflow, logged: LoggedGraph, profile: Profile | None
+) -> Joined:
     notes = logged.notes
     names = NameResolver(flat, notes.function if notes else None)
     joiner = _Joiner(flat, names)
@@ -60,7 +66,25 @@ def join_to_runtime(flat: FlatGraph, logged: LoggedGraph, profile: Profile | Non
         joined.profile = with_call_prefixes(profile, flat, names)
         joined.op_of_label = joiner.join_labels(joined.profile.labels)
         joined.model_prefix = names.model_prefix
+    _join_fusions(flat, flow, joined)
     return joined
+
+
+def _join_fusions(flat: FlatGraph, flow: Dataflow, joined: Joined) -> None:
+    """Moves each of Grappler's fusions from the op that kept its name to the op that holds it."""
+    ops, nodes = joined.ops, joined.runtime_nodes
+    finder = FusionFinder(flat, flow, {*nodes, *joined.op_of_label.tolist(), *joined.fused_into})
+    holders = np.arange(len(ops), dtype=np.int32)
+    for named in [i for i, op in enumerate(flat.ops) if op.ran_as and is_fusion(op.ran_as)]:
+        fed_by = map(input_node, nodes[named].inputs if named in nodes else ())
+        inputs = {joined.op_of_runtime_name.get(name, -1) for name in fed_by}
+        holder, *others = finder.members(named, ops[named].ran_as or "", inputs)
+        joined.fused_into.update(dict.fromkeys(others, holder))
+        if holder != named:
+            holders[named], ops[holder].ran_as, ops[named].ran_as = holder, ops[named].ran_as, None
+            if named in nodes:
+                nodes[holder] = nodes.pop(named)
+    joined.op_of_label = holders[joined.op_of_label]
 
 
 def joined_share(joined: Joined) -> float | None:
@@ -153,7 +177,7 @@ class _Joiner:
                 index = self._graph_op(member, foreign)
                 index = self._row(member, label.function in foreign) if index is None else index
                 if index not in timed:
-                    self.joined.xla_members.setdefault(index, row)
+                    self.joined.fused_into.setdefault(index, row)
         return np.array(rows, np.int32)
 
     def _foreign_functions(self, labels: Sequence[Label]) -> set[str | None]:

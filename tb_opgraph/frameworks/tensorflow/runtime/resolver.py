@@ -16,7 +16,11 @@ _INNER_PREFIX = re.compile(
 _REWRITE = re.compile(
     r"(.*?)(?:ArithmeticOptimizer|ConstantFolding|ConstantFoldingCtrl)/(.*)", re.S
 )
-_CONVERSION = re.compile(r"(.*?)-\d+-(?:\d+-)?\w+-(?:LayoutOptimizer|AutoMixedPrecision)", re.S)
+# Or it puts a mark behind the name.
+_CONVERSION = re.compile(
+    r"(.*?)(?:-\d+-(?:\d+-)?\w+-(?:LayoutOptimizer|AutoMixedPrecision)|/unary_ops_composition)",
+    re.S,
+)
 _ADDED = re.compile(r"/_\d+(__cf__\d+)?$|^Func/|^_(SOURCE|SINK)$|^_(arg|retval)_|^GroupCrossDevice")
 
 
