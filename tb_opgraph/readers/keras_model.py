@@ -26,6 +26,7 @@ class _Layer:
     type: str
     inputs: list[str] = field(default_factory=list)
     shapes: set[Shape | None] = field(default_factory=set)
+    calls: int | None = None
     # Of a model: the layers at its two ends. A plain layer is its own ends.
     entries: list["_Layer"] = field(default_factory=list)
     exits: list["_Layer"] = field(default_factory=list)
@@ -46,6 +47,7 @@ def read_keras_model(path: str, data: bytes) -> list[KerasLayer]:
             tuple(dict.fromkeys(layer.inputs)),
             # Several outputs or several calls may differ, and then no one shape is the layer's.
             next(iter(layer.shapes)) if len(layer.shapes) == 1 else None,
+            layer.calls,
         )
         for layer in layers.values()
     ]
@@ -73,6 +75,8 @@ def _add_layer(entry: Any, prefix: str, layers: dict[str, _Layer]) -> _Layer:
     if "input_layers" in config:
         _wire_functional(layer, config, inner)
     elif kind == "Sequential":
+        for each in inner:
+            each.calls = (each.calls or 0) + 1
         layer.entries, layer.exits = inner[0].entries, inner[-1].exits
         for before, after, member in zip(inner, inner[1:], members[1:], strict=False):
             _connect([(end, None) for end in before.exits], after, _built_shapes(member))
@@ -105,6 +109,7 @@ def _wire_functional(model: _Layer, config: Any, inner: list[_Layer]) -> None:
     model.entries = [layer for layer, _ in sources(config["input_layers"])]
     model.exits = [layer for layer, _ in sources(config["output_layers"])]
     for member, layer in zip(members, inner, strict=True):
+        layer.calls = len(member.get("inbound_nodes", ()))
         for number, call in enumerate(member.get("inbound_nodes", ())):
             # A layer is built by its first call.
             _connect(sources(call), layer, [] if number else _built_shapes(member))

@@ -15,3 +15,19 @@ Or start the trace before the function's very first call:
     train_step(x, y)
     with writer.as_default():
         tf.summary.trace_export("train_step", step=0)"""
+
+RECORD = """Log the whole training step, with its times:
+    for x, y in tb_opgraph.record(batches, "logs/loop"): ..."""
+
+# For a log that a capture wrote.
+OUTSIDE_CAPTURE = (
+    "A capture takes its graph from one step, and does not see other threads. Let every step run "
+    "the same ops, and run them from the loop's own thread."
+)
+NO_TRAINING_IN_CAPTURE = (
+    "If the step should train, compute its gradients in the body of the loop that is recorded."
+)
+UNTIMED_CAPTURE = (
+    "The capture printed why as it ended. Let the training run past the capture's steps, with no "
+    "other profiler running, and keep the folder plugins/profile beside the event file."
+)

@@ -3,6 +3,7 @@
 import re
 from functools import cache
 
+from tb_opgraph.frameworks.xla.op_types import moving_kind
 from tb_opgraph.model.kinds import PLUMBING_KINDS, OpKind
 
 _TYPES_OF_KIND: dict[OpKind, str] = {
@@ -81,6 +82,8 @@ def is_report(op_type: str) -> bool:
 def kind_of(op_type: str) -> OpKind:
     if op_type in _KINDS:
         return _KINDS[op_type]
+    if kind := moving_kind(op_type):  # XLA's own instructions, such as "copy-done"
+        return kind
     if is_heavy(op_type):
         return "matmul"
     if is_write(op_type):

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from tb_opgraph.frameworks.tensorflow.findings import StepFacts, find_findings
+from tb_opgraph.frameworks.tensorflow.findings import find_findings
+from tb_opgraph.frameworks.tensorflow.findings.facts import StepFacts
 from tb_opgraph.frameworks.tensorflow.flops import assign_costs
 from tb_opgraph.frameworks.tensorflow.gradients.finder import assign_forward_ops, find_gradients
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import trace_dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import inline
 from tb_opgraph.frameworks.tensorflow.layers.assignment import assign_layers
 from tb_opgraph.frameworks.tensorflow.layers.in_model import layers_in_model
+from tb_opgraph.frameworks.tensorflow.layers.model_names import model_tree
 from tb_opgraph.frameworks.tensorflow.phases.assignment import assign_phases
 from tb_opgraph.frameworks.tensorflow.runtime.fates import assign_fates
 from tb_opgraph.frameworks.tensorflow.runtime.joining import join_to_runtime, joined_share
@@ -45,7 +47,8 @@ def explain_step(
     pairs = assign_forward_ops(gradients, joined, profile_only)  # forward_op
     in_model = layers_in_model(flat, flow, gradients.step.gradient_scopes, pairs)
     updates = trace_updates(flat, flow, in_model)
-    assign_layers(flow, in_model, updates, joined, profile_only)  # layer
+    tree = model_tree(logged.notes, keras_layers)
+    doubts = assign_layers(flat, flow, in_model, updates, joined, profile_only, tree)  # layer
     variables = find_variables(flat, flow, updates, logged)  # variable
     assign_costs(flat.ops)  # flops, output_bytes
     measured = place_and_time(flat, joined)  # device, timing, peak_memory_bytes
@@ -61,10 +64,10 @@ def explain_step(
         steps=joined.profile.steps if joined.profile else (),
         devices=all_devices(joined.ops, measured.devices if measured else ()),
         transfers=find_transfers(flat, joined, measured.transfers if measured else ()),
-        keras_layers=keras_layers,
+        keras_layers=() if flat.ops else keras_layers,
         joined_share=joined_share(joined) if measured and flat.ops else None,
         timeline=measured.timeline if measured else None,
     )
-    findings = find_findings(StepFacts(snapshot, flat, flow, joined))
+    findings = find_findings(StepFacts(snapshot, gradients, joined, doubts, logged.notes))
     snapshot.findings = [*findings, *(profile.findings if profile else ())]
     return snapshot

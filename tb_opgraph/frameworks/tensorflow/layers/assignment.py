@@ -1,8 +1,12 @@
 """Writes the layer of every op."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
+from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.layers.fused import fusions_in_doubt, layers_of_kernels
+from tb_opgraph.frameworks.tensorflow.layers.model_names import ModelTree, Scopes, model_names
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
 from tb_opgraph.frameworks.tensorflow.variables.updates import Updates
@@ -10,18 +14,39 @@ from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.snapshot import Op
 
 
+class LayerDoubts(NamedTuple):
+    guessed_names: Sequence[str]
+    # Fused ops whose matmul or convolution may be another layer's.
+    fusions: Sequence[Op]
+
+
 def assign_layers(
+    flat: FlatGraph,
     flow: Dataflow,
     in_model: Sequence[str | None],
     updates: Updates,
     joined: Joined,
     profile_only: ProfileOnlyOps,
-) -> None:
+    tree: ModelTree,
+) -> LayerDoubts:
     ops = joined.ops
-    layers = _with_variables(ops, flow, in_model, updates)
-    added = {row: _around(ops, layers, served) for row, served in joined.served.items()}
-    for index, layer in (*enumerate(layers), *added.items(), *profile_only.layers(layers).items()):
+    of_graph = _with_variables(ops, flow, in_model, updates)
+    added = {row: _around(ops, of_graph, served) for row, served in joined.served.items()}
+    layers = dict(enumerate(of_graph)) | added | profile_only.layers(of_graph)
+    owners = {
+        layer
+        for variable, layer in updates.layers.items()
+        if layer and updates.uses[variable].forward_reads
+    }
+    heavy = {layer for i, layer in layers.items() if layer and ops[i].kind == "matmul"}
+    seen = {note.layer for note in flat.notes.values() if note.layer}
+    scopes = Scopes(filter(None, set(layers.values())), owners, owners | heavy, seen)
+    renaming = model_names(scopes, tree)
+    for index, layer in layers.items():
+        ops[index].layer = layer and renaming.paths[layer]
+    for index, layer in layers_of_kernels(ops, profile_only.fusions, tree).items():
         ops[index].layer = layer
+    return LayerDoubts(renaming.guessed, fusions_in_doubt(ops, profile_only.fusions, tree))
 
 
 def _with_variables(
@@ -35,7 +60,8 @@ def _with_variables(
         elif index in flow.handles or ops[index].phase == "forward":
             layers[index] = layers[index] or updates.layers[variable]
     for index, (_, layer) in updates.owners.items():
-        layers[index] = layers[index] or layer
+        if index not in updates.uses:
+            layers[index] = layers[index] or layer
     return layers
 
 

@@ -3,6 +3,7 @@
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import GRAD_SUFFIX, TAPE_SCOPE
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
+from tb_opgraph.frameworks.tensorflow.layers.repeats import recomputed_ops, repeated_calls
 from tb_opgraph.frameworks.tensorflow.layers.scopes import ScopeLayers, join, renamed
 from tb_opgraph.frameworks.tensorflow.op_types import VARIABLE_DEFINITIONS, is_heavy
 from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
@@ -14,7 +15,7 @@ def layers_in_model(
     """By op. Those that a capture noted hold; the optimizer's are left open."""
     ops = flat.ops
     scoped = _layers_by_scope(flat, gradient_scopes, pairs)
-    aliases = _repeated_calls(flat, flow, scoped)
+    aliases = repeated_calls(flat, flow, scoped)
     if aliases:
         merged = {layer: renamed(layer, aliases) for layer in set(scoped)}
         scoped = [merged[layer] for layer in scoped]
@@ -24,11 +25,14 @@ def layers_in_model(
     for index, note in flat.notes.items():
         layers[index] = note.layer or layers[index]
     known = {scope for layer in set(layers) for scope in enclosing_layers(layer)} - {""}
+    twins = recomputed_ops(flat, flow, gradient_scopes)
+    recomputed = {scoped[index]: layers[twin] for index, twin in twins.items() if scoped[index]}
+    scoped = [layer if layer in known else recomputed.get(layer, layer) for layer in scoped]
     unplaced = []
     for index, op in enumerate(ops):
         if op.phase == "forward" or op.phase == "optimizer" or layers[index]:
             continue
-        forward = pairs.get(index)
+        forward = pairs.get(index, twins.get(index))
         layers[index] = _nearest(scoped[index], known) if forward is None else layers[forward]
         if forward is None and layers[index] is None and op.phase == "backward":
             if index in gradient_scopes and not known:
@@ -137,38 +141,6 @@ def _scopes_of_absent_ops(flat: FlatGraph, members: list[int]) -> set[str]:
         outer for s in with_work | (with_reads - named_like_ops) for outer in enclosing_layers(s)
     }
     return (with_plumbing | named_like_ops) - around
-
-
-def _repeated_calls(flat: FlatGraph, flow: Dataflow, layers: list[str | None]) -> dict[str, str]:
-    """Keras 3 calls the second use of `net` `net_1`. It shows by reading the same variables."""
-    first: dict[int, str] = {}
-    aliases: dict[str, str] = {}
-    for index, variable in flow.reads.items():
-        layer = layers[index]
-        if layer is None or flat.ops[index].phase not in ("forward", "backward"):
-            continue
-        original = first.setdefault(variable, layer)
-        if original != layer:
-            aliases.update(_aliases(layer, original, flat.ops[index].phase == "backward"))
-    # A numbered name can also be a layer of its own, which then holds a variable.
-    owners = {scope for layer in first.values() for scope in enclosing_layers(layer)}
-    return {alias: layer for alias, layer in aliases.items() if alias not in owners}
-
-
-def _aliases(repeat: str, original: str, is_recomputed: bool) -> dict[str, str]:
-    """Each scope of `repeat` that is the same scope of `original` with a number behind it."""
-    ours, theirs = repeat.split("/"), original.split("/")
-    # Inside recompute_grad the scopes around the block are missing.
-    missing = len(theirs) - len(ours)
-    if missing < 0 or (missing and not is_recomputed):
-        return {}
-    aliases = {}
-    for depth, (part, other) in enumerate(zip(ours, theirs[missing:], strict=True)):
-        if other not in (part, unnumbered(part)):
-            return {}
-        outer = theirs[: missing + depth] if depth else []
-        aliases["/".join([*outer, part])] = "/".join(theirs[: missing + depth + 1])
-    return aliases
 
 
 def _place_by_neighbours(

@@ -24,12 +24,12 @@ class FusionFinder:
     """The other members of a fusion have vanished: they are not among the ops that ran."""
 
     def __init__(self, flat: FlatGraph, flow: Dataflow, ran: Container[int]) -> None:
-        self._flat, self._users, self._ran = flat, flow.users, ran
+        self._flat, self._flow, self._ran = flat, flow, ran
         self._taken: set[int] = set()
 
     def members(self, named: int, fused_type: str, inputs: set[int]) -> list[int]:
         """The holder of the time first. `inputs` feed the fused op, if the log tells."""
-        ops, sources = self._flat.ops, self._flat.sources
+        ops, sources = self._flat.ops, self._flow.producers
         before = list(self._vanished_before(named, fused_type))
         heavy = [i for i in (named, *before) if is_heavy(ops[i].type) and is_heavy(fused_type)]
         members = {named, *heavy[:1]}
@@ -39,16 +39,22 @@ class FusionFinder:
                 members.add(index)
         if is_heavy(fused_type) and not any(ops[index].type == "BiasAdd" for index in members):
             members.update(filter(self._has_vanished, self._bias_ops(named, fused_type)))
+        members = {index for index in members if not ops[index].is_plumbing} | {named}
         self._taken |= members
         holder = heavy[0] if heavy else named
         return [holder, *sorted(members - {holder})]
 
     def _has_vanished(self, index: int) -> bool:
-        return not (index in self._ran or index in self._taken or self._flat.ops[index].is_plumbing)
+        """Grappler has removed identities and opened calls before it fuses."""
+        op, is_in_call = self._flat.ops[index], not self._flat.frame_of[index].role
+        is_relay = op.kind == "identity" or (op.kind in ("argument", "result") and is_in_call)
+        return (
+            index not in self._ran and index not in self._taken and (is_relay or not op.is_plumbing)
+        )
 
     def _vanished_before(self, named: int, fused_type: str) -> Iterator[int]:
         """The nearest first. A fusion starts at its matmul or convolution, or at that one's pad."""
-        ops, sources = self._flat.ops, self._flat.sources
+        ops, sources = self._flat.ops, self._flow.producers
         seen, front = {named}, [named]
         for _ in range(_MAX_FUSION_DEPTH):
             open_ends = (i for i in front if not is_heavy(ops[i].type) or "Pad" in fused_type)
@@ -59,7 +65,7 @@ class FusionFinder:
 
     def _bias_ops(self, named: int, fused_type: str) -> list[int]:
         """oneDNN also takes in a bias that comes later, or a bias gradient beside it."""
-        ops, users = self._flat.ops, self._users
+        ops, users = self._flat.ops, self._flow.users
         if "Backprop" in fused_type:
             siblings = [user for source in self._flat.sources[named][-1:] for user in users[source]]
             return [index for index in siblings if ops[index].type == "BiasAddGrad"]

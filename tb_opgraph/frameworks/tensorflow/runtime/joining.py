@@ -8,7 +8,7 @@ import numpy as np
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
-from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy, kind_of
+from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy, is_report, kind_of
 from tb_opgraph.frameworks.tensorflow.runtime.call_turns import with_call_prefixes
 from tb_opgraph.frameworks.tensorflow.runtime.eager_events import name_eager_events
 from tb_opgraph.frameworks.tensorflow.runtime.fusions import FusionFinder, is_fusion
@@ -88,10 +88,10 @@ def _join_fusions(flat: FlatGraph, flow: Dataflow, joined: Joined) -> None:
 
 
 def joined_share(joined: Joined) -> float | None:
-    """tf.data works beside the step, and no step's graph holds it."""
+    """No step's graph holds the input pipeline, nor the summaries that a callback writes."""
     if not joined.unexplained and not joined.shared:
         return 1.0
-    beside = {index for index, label in joined.unexplained.items() if label.in_dataset}
+    beside = {index for index in joined.unexplained if is_beside_step(joined.ops[index])}
     times = [
         (op.origin, op.timing.self_us)
         for i, op in enumerate(joined.ops)
@@ -99,6 +99,10 @@ def joined_share(joined: Joined) -> float | None:
     ]
     total = sum(time for _, time in times)
     return 1 - sum(time for origin, time in times if origin == "profile") / total if total else None
+
+
+def is_beside_step(op: Op) -> bool:
+    return op.phase == "input" or is_report(op.type)
 
 
 class _Joiner:
@@ -243,7 +247,8 @@ class _Joiner:
 
     def _row_in_graph(self, label: Label) -> int | None:
         name, function = label.name, label.function
-        if name == label.type == function:  # the launch of a step that XLA compiled whole
+        # The launch of a step that XLA compiled whole, or of one of its clusters.
+        if name == label.type == function or label.type.startswith("_Xla"):
             return self._add(name, label.type, ())
         if several := self._names.candidates(name, function):
             self.joined.shared.append(row := self._add(name, label.type, several, "profile"))
@@ -261,6 +266,7 @@ class _Joiner:
     ) -> int:
         parent = self.joined.ops[served[0]].parent if len(served) == 1 else None
         row = self._append(Op(name, op_type, kind_of(op_type), parent, origin))
+        self.joined.ops[row].evidence = "graph" if served else "name"
         self.joined.served[row] = served
         return row
 

@@ -15,6 +15,7 @@ from tb_opgraph.model.capture import VariableNote
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.snapshot import Op, Variable, VariableStatus
 
+_STATISTIC = re.compile(r"(moving|running)_(mean|var|stddev)")
 _LATER_REPLICA = re.compile(r"(^|/)replica_[1-9]")
 
 
@@ -59,7 +60,7 @@ class _VariableFacts:
     ) -> None:
         self._ops, self._op, self._note, self._slot_of = flat.ops, flat.ops[index], note, slot_of
         self._use: Use = updates.uses[index]
-        self._layer = updates.layers[index]
+        self._layer = self._op.layer
         self._is_trained, self._step_trains = index in updates.trained, bool(updates.trained)
         reads = self._use.reads
         self._role = role_of(flat, flow.users, reads[0]) if reads and slot_of is None else None
@@ -92,8 +93,7 @@ class _VariableFacts:
         return "metric/state" if use.writes else "variable"
 
     def _status(self) -> VariableStatus:
-        if self._note is not None and self._note.trainable is False:
-            return "state"
+        # A GAN's critic is frozen for one function of the step, and trained by the other.
         if self._is_trained:
             return "updated"
         lacks_update = self._step_trains and self._use.forward_reads and not self._is_written()
@@ -106,7 +106,10 @@ class _VariableFacts:
 
     def _could_be_trained(self) -> bool:
         """Not a loop bound, a lookup table, or a frozen batch normalization's statistics."""
-        if self._note is None and self._role in MOVING_STATISTICS:
+        if self._note is not None and self._note.trainable is not None:
+            if not self._note.trainable:
+                return False
+        elif self._role in MOVING_STATISTICS or _STATISTIC.search(self._op.name):
             return False
         touching = (self._op, *(self._ops[read] for read in self._use.reads))
         dtypes = (str(op.details.attr("dtype")) for op in touching)
@@ -136,7 +139,7 @@ def _parameters(variable: Variable) -> int | None:
 
 
 def _unused(note: VariableNote, layers: set[str | None]) -> Variable:
-    scope = note.name.rpartition("/")[0]
+    scope = note.layer or note.name.rpartition("/")[0]
     layer = scope if scope in layers else None
     variable = Variable(note.name, layer, "state", None, note.trainable, note.dtype, note.shape)
     if note.trainable and not note.is_replica:

@@ -1,0 +1,33 @@
+"""What the passes have found out, for the findings to look at."""
+
+from dataclasses import dataclass
+
+from tb_opgraph.frameworks.tensorflow.gradients.finder import Gradients
+from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
+from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.layers.assignment import LayerDoubts
+from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.model.capture import CaptureNotes
+from tb_opgraph.model.snapshot import Snapshot
+
+
+@dataclass(slots=True)
+class StepFacts:
+    snapshot: Snapshot
+    gradients: Gradients
+    joined: Joined
+    layer_doubts: LayerDoubts
+    notes: CaptureNotes | None
+
+    @property
+    def flat(self) -> FlatGraph:
+        return self.gradients.step.flat
+
+    @property
+    def flow(self) -> Dataflow:
+        return self.gradients.step.flow
+
+    @property
+    def is_recorded(self) -> bool:
+        """The user has used `Callback` or `record`, so no advice may suggest them."""
+        return self.notes is not None and bool(self.notes.profile or self.snapshot.steps)

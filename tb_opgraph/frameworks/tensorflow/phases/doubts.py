@@ -1,0 +1,53 @@
+"""The kinds of step in which the rules can give a wrong phase."""
+
+from collections.abc import Iterator
+
+from tb_opgraph.frameworks.tensorflow.gradients.finder import Gradients
+from tb_opgraph.frameworks.tensorflow.phases.backward_end import SUMS, is_custom_gradient
+
+
+def uncertain_phases(gradients: Gradients) -> Iterator[tuple[str, list[int]]]:
+    """For each kind that applies, a message and the ops that show it."""
+    step = gradients.step
+    custom = [unit for unit in step.units if is_custom_gradient(step, unit)]
+    custom = [unit for unit in custom if step.flat.ops[unit].phase == "forward"]
+    if last := _custom_gradients_at_the_end(gradients, custom):
+        yield (
+            "The backward pass ends in a custom gradient that uses no forward value. Its ops look "
+            "like the optimizer's first, and may be counted there.",
+            last,
+        )
+    if not custom and (between := _forward_ops_within_a_pass(gradients)):
+        yield (
+            "Two gradient calls could not be told apart, as when the second has output_gradients. "
+            "The forward ops between them count as backward.",
+            between,
+        )
+    if calls := [call for call, (body, *_) in step.flat.bodies.items() if "_jvp" in body.function]:
+        yield "Forward-mode gradients are made op by op inside the forward pass.", calls
+
+
+def _custom_gradients_at_the_end(gradients: Gradients, custom: list[int]) -> list[int]:
+    """Nothing before them is differentiated, yet the pass ends with a gradient's name or a sum."""
+    step = gradients.step
+    if not custom or not gradients.passes:
+        return []
+    last = gradients.passes[-1].last
+    if last not in step.gradient_scopes and step.types[last] not in SUMS:
+        return []
+    first = min(gradients.pairs.values(), default=0)
+    return [unit for unit in custom if unit < first]
+
+
+def _forward_ops_within_a_pass(gradients: Gradients) -> list[int]:
+    """They have no gradient's name, and the pass that they lie in differentiates them."""
+    step, units = gradients.step, set(gradients.step.units)
+    return sorted(
+        {
+            forward
+            for index, forward in gradients.pairs.items()
+            if forward in units and forward not in step.gradient_scopes
+            if step.flat.ops[forward].phase == "backward" and forward not in step.flat.notes
+            if any(each.first < forward < index <= each.last for each in gradients.passes)
+        }
+    )

@@ -1,0 +1,100 @@
+"""What the name of a timed op says, where no graph explains it."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import (
+    GRAD_SUFFIX,
+    SYMBOLIC_SCOPE,
+    TAPE_SCOPE,
+)
+from tb_opgraph.frameworks.tensorflow.runtime.resolver import innermost_name
+from tb_opgraph.frameworks.xla.jax.names import is_backward_name
+from tb_opgraph.model.layer_paths import unnumbered
+
+# The names that TensorFlow gives to ops by default, which a tape also uses as scopes.
+_SINGLE_OP = re.compile("matmul|depthwise|mul|sub|truediv|div_no_nan|pow|transpose|split")
+_OP_NAME = re.compile(
+    rf"{_SINGLE_OP.pattern}|([A-Z][a-z0-9]+){{2,}}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu"
+    r"|Gelu|Equal|Einsum|Reshape|Squeeze|Tensordot|convolution|separable_conv2d|conv\d?d?_transpose"
+    r"|einsum|while|cond|batchnorm|moments|strided_slice|stateless_dropout"
+    r"|(stateless_)?random_(uniform|normal)"
+)
+# The runtime names what it adds after the op that it serves.
+_MARK = re.compile(
+    r"^(edge_\d+_|_send_|GroupCrossDeviceControlEdges_\d+/|Func/)+"
+    r"|(ArithmeticOptimizer|ConstantFolding)/"
+    r"|(-\d+-[\w-]+-(LayoutOptimizer|AutoMixedPrecision)|/unary_ops_composition"
+    r"|/_\d+(__cf__\d+|_\d+)?)+$"
+)
+# A tape's scope starts the name, but for the loop or branch around it.
+_TAPE = re.compile(rf"(?:.*\b(?:while|body|cond|then|else)(?:_\d+)?/)?(?:{TAPE_SCOPE})+")
+_GRADIENT_HELPERS = ("AddN", "Fill", "zeros", "grad_ys", "Shape", "VariableShape", "ones")
+_CONTAINER = re.compile(r"/(?:body|cond|then|else)/|(?:^|/)\w*PartitionedCall(?:_\d+)?/")
+
+
+class Differentiated(NamedTuple):
+    """What a backward op's name says of its forward op."""
+
+    name: str
+    # "op": that is its name. "either": that, or its scope. "caller": the scope in which
+    # the gradients were asked for, which can be the optimizer's.
+    meaning: Literal["op", "either", "caller"]
+
+
+def plain_name(name: str, model_prefix: str = "") -> str:
+    """As in the graph: "edge_7_while/body/_1/net/dense/MatMul/_3" is net/dense/MatMul."""
+    name = innermost_name(_MARK.sub("", name))
+    if model_prefix:
+        return name.removeprefix(model_prefix).replace(TAPE_SCOPE + model_prefix, TAPE_SCOPE)
+    return name
+
+
+def has_backward_names(names: Iterable[str]) -> bool:
+    return any(
+        is_backward_name(name) or ("grad" in name and differentiated_by(innermost_name(name)))
+        for name in names
+    )
+
+
+def differentiated_by(name: str) -> Differentiated | None:
+    """None unless the name is a backward op's.
+
+    gradients/net/dense/MatMul_grad/MatMul_1    the op net/dense/MatMul
+    gradient_tape/net/dense/MatMul_1            the op net/dense, or one in that scope
+    Adam/gradients/AddN                         no op; the caller was in the scope Adam
+    """
+    if "grad" not in name:
+        return None
+    end = 0
+    while symbolic := SYMBOLIC_SCOPE.match(name[end:]):
+        end += symbolic.end()
+    if end and (suffix := GRAD_SUFFIX.search(name, end)):
+        return Differentiated(name[end : suffix.start()], "op")
+    if end and name[end:].startswith(_GRADIENT_HELPERS):
+        around = name[:end].removeprefix(TAPE_SCOPE).partition("gradients")[0]
+        return Differentiated(around.rstrip("/"), "caller")
+    if not (tape := _TAPE.match(name)):
+        return None
+    scope = name[tape.end() :].rpartition("/")[0]
+    # An accumulator repeats the loop's scope inside the loop's own.
+    is_accumulator = name.endswith("/accumulator")
+    return Differentiated(scope.partition("/while/")[0] if is_accumulator else scope, "either")
+
+
+def caller_scope(name: str) -> str | None:
+    """Names start afresh in a call, so its own scope goes in front."""
+    container = _CONTAINER.search(name)
+    if container is None or "PartitionedCall" not in container[0]:
+        return None
+    return plain_name(name[: container.start() + 1]).rstrip("/") or None
+
+
+def is_op_name(scope: str) -> bool:
+    """Whether its last part is a default name of an op or of one of TensorFlow's functions."""
+    return _OP_NAME.fullmatch(unnumbered(scope.rpartition("/")[2])) is not None
+
+
+def may_be_layer_or_op(scope: str) -> bool:
+    return _SINGLE_OP.fullmatch(unnumbered(scope.rpartition("/")[2])) is not None
