@@ -1,18 +1,14 @@
 """Output bytes and FLOPs of one run of an op, from shapes. A multiply-add is two FLOPs."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tb_opgraph.model.graph import Output
+from tb_opgraph.model.memory import size_in_bytes
 from tb_opgraph.model.snapshot import Op
 
 Shape = tuple[int | None, ...]
-
-# Strings, resources and variants have no size that a shape tells.
-_BITS_IN_NAME = re.compile(r"(?:b?float|q?u?int|complex)(\d+)(?:_.*)?")
-_BITS = {"bool": 8, "half": 16, "float": 32, "double": 64}
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,19 +61,10 @@ def _product(*shapes: Sequence[int | None] | None) -> int | None:
     return math.prod(known) if len(known) == len(sizes) else None
 
 
-def _element_bytes(dtype: str | None) -> int | None:
-    if dtype is None:
-        return None
-    match = _BITS_IN_NAME.fullmatch(dtype)
-    bits = int(match[1]) if match else _BITS.get(dtype)
-    # Outside XLA, a type narrower than a byte takes a whole one.
-    return None if bits is None else max(bits // 8, 1)
-
-
 def _output_bytes(outputs: Sequence[Output] | None) -> int | None:
     if outputs is None:
         return None
-    sizes = [_product(output.shape, [_element_bytes(output.dtype)]) for output in outputs]
+    sizes = [size_in_bytes(output.dtype, output.shape) for output in outputs]
     known = [size for size in sizes if size is not None]
     return sum(known) if len(known) == len(sizes) else None
 

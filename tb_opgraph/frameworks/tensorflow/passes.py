@@ -24,6 +24,7 @@ from tb_opgraph.frameworks.tensorflow.runtime.step_flops import assign_step_flop
 from tb_opgraph.frameworks.tensorflow.runtime.transfers import find_transfers
 from tb_opgraph.frameworks.tensorflow.variables.finder import find_variables
 from tb_opgraph.frameworks.tensorflow.variables.updates import trace_updates
+from tb_opgraph.frameworks.xla.compiled_ops import describe_compiled_ops
 from tb_opgraph.model.graph import Graph, LoggedGraph
 from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import KerasLayer, Snapshot
@@ -51,6 +52,8 @@ def explain_step(
     doubts = assign_layers(flat, flow, in_model, updates, joined, profile_only, tree)  # layer
     variables = find_variables(flat, flow, updates, logged)  # variable
     assign_costs(flat.ops)  # flops, output_bytes
+    if joined.profile is not None:  # the same, inputs and step_flops, where no graph has the op
+        describe_compiled_ops(joined.profile, joined.ops, joined.op_of_label)
     measured = place_and_time(flat, joined)  # device, timing, peak_memory_bytes
     assign_fates(flat, joined)  # fate, fused_into
     place_fused_ops(joined.ops)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import BACKWARD_FUNCTION, TAPE_SCOPE
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy, is_write
-from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import has_backward_names
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import innermost_name, looks_added
+from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import has_backward_names
 
 # Sorted hashes: a set of names would take ten times the memory, for every graph of a logdir.
 NameSet = NDArray[np.int64]

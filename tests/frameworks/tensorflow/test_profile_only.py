@@ -38,6 +38,7 @@ def test_a_validation_step_in_the_same_profile_keeps_its_time_apart(tf, tmp_path
     truth.trace(tmp_path, train)
     validate()
     truth.profile(tmp_path, lambda: (train(), validate(), validate()))
-    tanhs = [op for op in tb_opgraph.load(tmp_path).ops if op.name.endswith("/Tanh")]
+    ops = tb_opgraph.load(tmp_path).ops_by_name
+    tanhs = [ops[op.fused_into or name] for name, op in ops.items() if name.endswith("/Tanh")]
     counts = [(op.origin, op.timing.count) for op in tanhs]
     assert counts == [("graph", truth.STEPS), ("profile", 2 * truth.STEPS)]

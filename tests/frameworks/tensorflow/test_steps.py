@@ -89,7 +89,7 @@ def test_no_time_is_lost_or_counted_twice(logged, kind):
     assert snapshot.profiled_steps == truth.STEPS
     for name, (_, count, total_us) in facts.timed.items():
         if name in facts.types:
-            timing = snapshot.ops_by_name[name].timing
+            timing = snapshot.ops_by_name[snapshot.ops_by_name[name].fused_into or name].timing
             assert (timing.count, timing.total_us) == (count, pytest.approx(total_us, abs=0.01))
     if kind != "input_and_early_metrics":  # its tf.data stages add rows
         assert op_time(snapshot.ops) == pytest.approx(sum(t[2] for t in facts.timed.values()))
@@ -181,14 +181,14 @@ def test_stacked_recurrent_layers_each_get_their_own_time(logged):
     assert most == {(n, p): t for n, t in lengths.items() for p in ("forward", "backward")}
 
 
-def test_a_fused_op_holds_the_time_of_its_members(logged):
+def test_the_matmul_of_a_fusion_holds_its_time(logged):
     snapshot, _ = logged("misleading_names")
     relu, matmul, bias = (
         snapshot.ops_by_name[f"gradients/adam/{name}"] for name in ("Relu", "MatMul", "BiasAdd")
     )
-    assert (relu.fate, "FusedMatMul" in relu.ran_as) == ("ran_as", True)
-    for member in (matmul, bias):
-        assert (member.fate, member.fused_into, member.timing) == ("fused", relu.name, None)
+    assert (matmul.fate, "FusedMatMul" in matmul.ran_as) == ("ran_as", True)
+    for member in (relu, bias):
+        assert (member.fate, member.fused_into, member.timing) == ("fused", matmul.name, None)
     assert snapshot.ops_by_name["gradient_tape/Tile"].fate == "optimized_away"
 
 

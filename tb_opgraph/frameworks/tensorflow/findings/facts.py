@@ -30,4 +30,7 @@ class StepFacts:
     @property
     def is_recorded(self) -> bool:
         """The user has used `Callback` or `record`, so no advice may suggest them."""
-        return self.notes is not None and bool(self.notes.profile or self.snapshot.steps)
+        notes = self.notes
+        return notes is not None and (
+            notes.made_by in ("Callback", "record") or bool(notes.profile)
+        )

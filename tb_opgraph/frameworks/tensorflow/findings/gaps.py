@@ -32,7 +32,9 @@ def _missing_parts(facts: StepFacts) -> Iterator[Finding]:
     if not ops:
         yield from _no_graph(facts)
     elif any(op.type.startswith(("aten::", "prim::")) for op in ops):
-        message = "PyTorch's add_graph wrote this graph. It holds only the forward pass, and no times."
+        message = (
+            "PyTorch's add_graph wrote this graph. It holds only the forward pass, and no times."
+        )
         yield Finding("pytorch_graph", message, advice.RECORD, "info")
     elif any(op.phase == "backward" for op in ops):
         yield from (*_no_timing(facts), *_time_outside_graph(facts))
@@ -44,7 +46,9 @@ def _missing_parts(facts: StepFacts) -> Iterator[Finding]:
         fix = advice.OUTSIDE_CAPTURE if facts.is_recorded else advice.CAPTURE
         yield Finding("forward_graph_only", message, fix, "info")
     else:
-        message = "The logged graph has no backward pass: it is the model alone, or an inference step."
+        message = (
+            "The logged graph has no backward pass: it is the model alone, or an inference step."
+        )
         fix = advice.NO_TRAINING_IN_CAPTURE if facts.is_recorded else advice.CAPTURE
         yield Finding("no_backward_pass", message, fix, "info")
         yield from (*_no_timing(facts), *_time_outside_graph(facts))

@@ -33,8 +33,9 @@ def _no_gradient(facts: StepFacts) -> Iterator[Finding]:
     for variable in variables:
         found = [cuts.get(index, -1) for index in reads.get(variable.name, ())]
         cut = ops[found[0]] if found and -1 not in found else None
-        names.setdefault(cut and cut.type, []).append(variable.name)
-        cutters.setdefault(cut and cut.type, {}).update({cut.name: None} if cut else {})
+        cut_type = cut.type if cut else None
+        names.setdefault(cut_type, []).append(variable.name)
+        cutters.setdefault(cut_type, {}).update({cut.name: None} if cut else {})
     is_certain = all(variable.trainable for variable in variables)
     note = "It is marked as trainable, though it" if is_certain else "It"
     for cut_type, own in names.items():

@@ -11,7 +11,9 @@ from tb_opgraph.model.snapshot import Op
 def assign_step_flops(
     flat: FlatGraph, flow: Dataflow, joined: Joined, notes: CaptureNotes | None
 ) -> None:
-    heavy = {index: op for index, op in enumerate(joined.ops) if op.kind == "matmul"}
+    heavy = {
+        i: op for i, op in enumerate(joined.ops) if op.kind == "matmul" and op.step_flops is None
+    }
     if all(op.flops is None for op in heavy.values()):
         return
     planned = runs_per_step(flat, flow)
