@@ -45,7 +45,7 @@ def graph_variables(notes: CaptureNotes, step: LoggedStep, ops: Mapping[str, Op]
     variables = []
     for note in notes.variables:
         logged, shape = step.variables.get(note.name), note.shape
-        counts = logged is not None and logged.is_parameter and shape is not None
+        counts = logged is not None and logged.role == "parameter" and shape is not None
         variables.append(
             Variable(
                 note.name,

@@ -9,8 +9,8 @@ import numpy as np
 from tb_opgraph.frameworks.pytorch.calls import Allocations, PytorchProfile
 from tb_opgraph.frameworks.pytorch.logged_step import LoggedBlock, LoggedStep
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows
-from tb_opgraph.model.device_names import host_of, is_accelerator
-from tb_opgraph.model.memory import Lifetimes, Tensor, size_in_bytes
+from tb_opgraph.model.device_names import host_of, is_accelerator, may_be_same_device
+from tb_opgraph.model.memory import Holder, Lifetimes, Tensor, size_in_bytes
 from tb_opgraph.model.profile import Indices
 from tb_opgraph.model.snapshot import Snapshot
 
@@ -66,7 +66,7 @@ def _measured(snapshot: Snapshot, step: LoggedStep, events: Allocations, op: Int
         *(c[samples].tolist() for c in (op, size, is_late)), strict=True
     ):
         maker = snapshot.ops[index] if index >= 0 else None
-        block = _of_size(logged[maker.name], size_bytes) if maker else None
+        block = _of_size(logged[maker.name.partition("@")[0]], size_bytes) if maker else None
         found = Tensor(maker.name if maker else None)
         if block is not None:
             found = found._replace(dtype=block.dtype, shape=block.shape)
@@ -141,8 +141,14 @@ def _estimated(snapshot: Snapshot, step: LoggedStep, device: str) -> Lifetimes:
 def _resident(snapshot: Snapshot, step: LoggedStep, device: str) -> Iterator[_Row]:
     for each in snapshot.variables:
         logged, size = step.variables.get(each.name), size_in_bytes(each.dtype, each.shape)
-        if logged is not None and logged.device == device and size and size < 1 << 56:
-            tensor = Tensor(each.name, each.dtype, each.shape, logged.holder, each.layer, False)
+        if (
+            logged is not None
+            and may_be_same_device(logged.device, device)
+            and size
+            and size < 1 << 56
+        ):
+            holder: Holder = "optimizer" if logged.role == "slot" else "weights"
+            tensor = Tensor(each.name, each.dtype, each.shape, holder, each.layer, False)
             yield tensor, size, -np.inf, np.inf
 
 

@@ -11,6 +11,8 @@ from tb_opgraph.model.snapshot import VariableStatus
 
 Size = Annotated[int, msgspec.Meta(ge=0, le=1 << 56)]
 Shape = tuple[Size, ...]
+# A slot is an optimizer's.
+VariableRole = Literal["parameter", "buffer", "slot"]
 
 
 class LoggedOp(msgspec.Struct, omit_defaults=True):
@@ -39,8 +41,7 @@ class LoggedBlock(msgspec.Struct):
 class LoggedVariable(msgspec.Struct):
     status: VariableStatus
     device: str
-    holder: Literal["weights", "optimizer", "other"]
-    is_parameter: bool
+    role: VariableRole
 
 
 class LoggedStep(msgspec.Struct):

@@ -41,8 +41,7 @@ def explain_pytorch_step(
     if profile is not None:
         _add_times(snapshot, profile, op_of_call)
         snapshot.joined_share = _joined_share(snapshot.ops) if has_graph else None
-    measured = {device.name for device in snapshot.devices}
-    idle = {op.device for op in snapshot.ops if op.device} - measured
+    idle = {op.device for op in snapshot.ops if op.device and profile is None}
     snapshot.devices = [*snapshot.devices, *map(Device, sorted(idle))]
     snapshot.findings = [*find_findings(snapshot, profile), *(profile.findings if profile else ())]
     plain = replace(snapshot)
@@ -65,9 +64,9 @@ def _add_timed_ops(ops: dict[str, Op], profile: PytorchProfile) -> tuple[Indices
         _add_arguments(course, placed)
         add_flops(course.calls, placed)
         examples.append(examples_in(course.calls, placed))
-        if course.host != profile.courses[0].host:
-            _add_rank(placed, course.host)
         joined = joiner.join(placed) if joiner else placed
+        if course.host != profile.courses[0].host:
+            joined = {index: _on_rank(op, course.host) for index, op in joined.items()}
         column = [-1] * len(course.calls)
         for index, op in joined.items():
             if op.name not in rows:
@@ -78,6 +77,8 @@ def _add_timed_ops(ops: dict[str, Op], profile: PytorchProfile) -> tuple[Indices
                 runs[op.name] += course.step_count
         limits.OP_COUNT.check(len(ops), "The trace")
         columns.append(np.array(column, np.int32))
+    for op in ops.values():
+        op.step_flops = None if op.step_flops is None else 0
     # Where shapes differ from step to step, these are means.
     for name, total in flops.items():
         ops[name].flops, ops[name].step_flops = total // runs[name], total // len(profile.steps)
@@ -98,12 +99,10 @@ def _add_arguments(course: Course, ops: Mapping[int, Op]) -> None:
         op.details = known[id(arguments)]
 
 
-def _add_rank(ops: Mapping[int, Op], host: str) -> None:
+def _on_rank(op: Op, host: str) -> Op:
     """Each further rank has ops of its own, in the same layers."""
-    for op in ops.values():
-        op.name = f"{op.name}@{host}"
-        op.parent = op.parent and f"{op.parent}@{host}"
-        op.forward_op = op.forward_op and f"{op.forward_op}@{host}"
+    parent, forward_op = (name and f"{name}@{host}" for name in (op.parent, op.forward_op))
+    return replace(op, name=f"{op.name}@{host}", parent=parent, forward_op=forward_op)
 
 
 def _add_times(snapshot: Snapshot, profile: PytorchProfile, op_of_call: Indices) -> None:
@@ -115,6 +114,9 @@ def _add_times(snapshot: Snapshot, profile: PytorchProfile, op_of_call: Indices)
         replica.flops = replica.step_flops = None
     for op in snapshot.ops:
         op.fate = "ran" if op.timing else None
+        if op.timing is None and op.device is not None:
+            # With several ranks, the graph's devices are the first one's.
+            op.device = profile.courses[0].host + op.device
     snapshot.steps, snapshot.timeline = profile.steps, measured.timeline
     snapshot.devices, snapshot.transfers = measured.devices, measured.transfers
 

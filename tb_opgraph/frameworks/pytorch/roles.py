@@ -49,7 +49,7 @@ _SPANS = (
 _COMPILING = re.compile(r"(dynamo|entire_(frame|backward)_compile|.* \(dynamo_timed\))")
 _NODE = re.compile(r"Backward\d*$|^torch::autograd::")
 # The name holds a hash of the graph, which changes when it is compiled anew.
-_COMPILED_GRAPH = "## Call CompiledFxGraph"
+COMPILED_GRAPH = "## Call CompiledFxGraph"
 
 
 def role_of(name: str, *, is_annotation: bool, is_numbered: bool) -> Role:
@@ -63,7 +63,7 @@ def role_of(name: str, *, is_annotation: bool, is_numbered: bool) -> Role:
             return role
     if _COMPILING.fullmatch(name):
         return Role.COMPILE
-    if name.startswith(_COMPILED_GRAPH) or kind_of(name) == "collective":
+    if name.startswith(COMPILED_GRAPH) or kind_of(name) == "collective":
         return Role.OP
     if is_annotation or not ("::" in name or is_numbered or "_fused_" in name):
         return Role.IGNORED
@@ -71,4 +71,4 @@ def role_of(name: str, *, is_annotation: bool, is_numbered: bool) -> Role:
 
 
 def type_of(name: str) -> str:
-    return "CompiledFxGraph" if name.startswith(_COMPILED_GRAPH) else name
+    return "CompiledFxGraph" if name.startswith(COMPILED_GRAPH) else name

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tb_opgraph.frameworks.pytorch.op_types import does_no_work, kind_of
-from tb_opgraph.frameworks.pytorch.roles import LAST_OP_ROLE, Role, role_of
+from tb_opgraph.frameworks.pytorch.roles import COMPILED_GRAPH, LAST_OP_ROLE, Role, role_of
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows, positions_in
 from tb_opgraph.readers.pytorch.columns import Category, Columns, Table
 
@@ -68,6 +68,10 @@ def build_tree(columns: Columns) -> tuple[Tree, Table]:
     parent, at_launch, at_memory = _nest(host, columns.launches, columns.memory)
     closed = nearest(parent, (role == Role.COMPILE) | (role == Role.CALLBACK))
     role[closed[parent] >= 0] = Role.IGNORED
+    # `CompiledFunction` around it says as much, and a capture's graph has only that.
+    is_graph = np.array([name.startswith(COMPILED_GRAPH) for name in columns.names], np.bool_)
+    in_op = nearest(parent, role <= LAST_OP_ROLE)[parent] >= 0
+    role[is_graph[host["name"]] & in_op & (role == Role.OP)] = Role.DISPATCH
     op_of = nearest(parent, role <= LAST_OP_ROLE)
     tree = Tree(
         host["name"], role, host["thread"], host["start"], host["duration"], host["arguments"],

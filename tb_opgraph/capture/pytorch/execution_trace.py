@@ -1,0 +1,104 @@
+"""Reads the file in which PyTorch's ExecutionTraceObserver lists each op with its tensors."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import orjson
+
+from tb_opgraph.frameworks.pytorch.calls import Arguments, dtype_of
+
+# It is no JSON if a span's name holds a quote, so each node is cut out by itself.
+_NODE = re.compile(
+    rb'"id": (\d+), "name": "(.*?)", "ctrl_deps": (\d+),\s*"inputs": (.*?),\n\s*"outputs": (.*?),\n'
+    rb'\s*"attrs": ([^\n]*)',
+    re.DOTALL,
+)
+_ATTRIBUTE = re.compile(rb'"(seq_id|scope|tid|fw_tid)", "type": "\w+", "value": (-?\d+)')
+_TENSOR = re.compile(r"Tensor\((.*)\)")
+_LIST = re.compile(r"(?:GenericList|Tuple)\[(.*)\]")
+_USER_SCOPE = 7
+
+
+class TensorUse(NamedTuple):
+    # A tensor's number goes to another once it is freed. That of its storage does not.
+    number: int
+    storage: int
+    offset: int
+    size_bytes: int
+    dtype: str | None
+    shape: tuple[int, ...]
+    device: str
+
+
+@dataclass(slots=True)
+class Execution:
+    """One run of an op or a span."""
+
+    number: int
+    parent: int
+    name: str
+    is_annotation: bool
+    thread: int
+    # Autograd's number, or -1; and for a backward node the thread of its forward op, else 0.
+    sequence: int
+    forward_thread: int
+    arguments: Arguments
+    inputs: Sequence[TensorUse]
+    outputs: Sequence[TensorUse]
+
+
+def read_executions(text: bytes) -> list[Execution]:
+    """In the order in which they began."""
+    found = []
+    for number, name, parent, inputs, outputs, attributes in _NODE.findall(text):
+        facts = {key: int(value) for key, value in _ATTRIBUTE.findall(attributes)}
+        values, shapes, types = _columns(inputs)
+        cpp_types = [match[1] if (match := _TENSOR.fullmatch(each)) else "" for each in types]
+        found.append(
+            Execution(
+                int(number),
+                int(parent),
+                name.decode(errors="replace"),
+                facts[b"scope"] == _USER_SCOPE,
+                facts[b"tid"],
+                facts[b"seq_id"],
+                facts[b"fw_tid"],
+                Arguments(shapes, cpp_types, values if b"convolution" in name else ()),
+                list(_tensors(values, shapes, types)),
+                list(_tensors(*_columns(outputs))),
+            )
+        )
+    if not found:
+        raise ValueError("the execution trace has a format that is not known")
+    return sorted(found, key=lambda each: each.number)
+
+
+def _columns(text: bytes) -> tuple[list[Any], list[Any], list[str]]:
+    try:
+        columns = orjson.loads(text)
+    except orjson.JSONDecodeError:  # A string among the arguments was not escaped.
+        return [], [], []
+    return columns["values"], columns["shapes"], columns["types"]
+
+
+def _tensors(values: list[Any], shapes: list[Any], types: list[str]) -> Iterator[TensorUse]:
+    for value, shape, kind in zip(values, shapes, types, strict=False):
+        if "Tensor(" not in kind:
+            continue
+        if items := _LIST.fullmatch(kind):
+            yield from _tensors(value, shape, items[1].split(","))
+        elif (tensor := _TENSOR.fullmatch(kind)) and len(value) == 6 and "nullptr" not in kind:
+            number, storage, offset, count, element_bytes, device = value
+            # A sparse tensor has no storage.
+            yield TensorUse(
+                number, storage or -number, offset, count * element_bytes,
+                dtype_of(tensor[1]), tuple(shape), device_name(device),
+            )  # fmt: skip
+
+
+def device_name(device: str) -> str:
+    """As a trace's reader names it."""
+    kind, _, index = device.partition(":")
+    return "/device:CPU:0" if kind in ("cpu", "") else f"/device:GPU:{index or 0}"

@@ -1,0 +1,249 @@
+"""The modules and variables of a step, by the names that the user's model gives them."""
+
+import gc
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from itertools import chain, compress, starmap, tee
+from typing import Any
+
+import torch
+
+from tb_opgraph.capture.keras_layers import LayerTree, is_keras, sublayers
+from tb_opgraph.capture.pytorch.execution_trace import TensorUse
+from tb_opgraph.frameworks.pytorch.logged_step import VariableRole
+from tb_opgraph.frameworks.pytorch.places import Names
+from tb_opgraph.model.capture import LayerNote
+
+# The attribute under which a wrapper keeps the model. It is left out of the paths.
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "CheckpointWrapper": "_checkpoint_wrapped_module",
+}
+_PARAMETER_LISTS = (torch.nn.ParameterList, torch.nn.ParameterDict)
+
+
+@dataclass(slots=True, eq=False)
+class SeenVariable:
+    """It holds no tensor, so that a watched step keeps no memory alive."""
+
+    name: str
+    layer: str | None
+    role: VariableRole
+    dtype: str
+    shape: tuple[int, ...]
+    device: str
+    trainable: bool | None
+    # Of the tensor, which a model for another fold of the data does not share.
+    identity: int
+    # As the observer knows them. `use` is None for a tensor subclass, such as a sharded one.
+    use: TensorUse | None
+    gradient: TensorUse | None = None
+    # Of an optimizer's slot: the parameter that it serves.
+    serves: "SeenVariable | None" = None
+
+
+@dataclass(slots=True)
+class SeenModel:
+    # By the module's id. The only model of a step has the path "".
+    paths: dict[int, str] = field(default_factory=dict)
+    layers: list[LayerNote] = field(default_factory=list)
+    variables: list[SeenVariable] = field(default_factory=list)
+    # It has a module that takes the steps in time first, and the batch second.
+    is_time_first: bool = False
+
+
+class Candidates:
+    """Every module and optimizer of the process. A loop does not say which are its own."""
+
+    def __init__(self, called: Mapping[int, Any]) -> None:
+        self._called = called
+        keras_bases = [kind for kind in object.__subclasses__() if is_keras(kind, "KerasSaveable")]
+        found = _instances_of(torch.nn.Module, torch.optim.Optimizer, *keras_bases)
+        everything = {id(each): each for each in found} | dict(called)
+        # A constructor that raised leaves an object without its fields.
+        self._modules = [each for each in everything.values() if "_modules" in vars(each)]
+        self._optimizers = [each for each in found if _is_optimizer(each)]
+
+    def tensors(self) -> list[Any]:
+        """Those that the observer must be shown, to know them by its own numbers."""
+        weights = [tensor for module in self._modules for _, tensor, _ in _own_tensors(module)]
+        weights += [tensor for each in self._optimizers for tensor in _optimized(each)]
+        weights = list(filter(_is_plain, weights))
+        slots = (tensor for each in self._optimizers for _, tensor, _ in _slots(each))
+        gradients = (weight.grad for weight in weights if weight.is_leaf)
+        plain = filter(_is_plain, chain(weights, slots, gradients))
+        return list({id(tensor): tensor for tensor in plain}.values())
+
+    def choose(self, uses: Mapping[int, TensorUse], read: Set[int]) -> SeenModel:
+        """`uses` are by the id of a tensor, and `read` has the ids of those that the step read."""
+        roots = self._roots(read)
+        models = [root for root in roots if any(True for _ in root.parameters())]
+        builder, names = _ModelBuilder(uses), Names()
+        for root in roots:
+            inner = _unwrapped(root)
+            if is_keras(type(inner), "Layer"):
+                builder.add_keras(root, inner)
+            elif models == [root] and any(True for _ in inner.children()):
+                builder.add_module(root, "")
+            else:
+                builder.add_module(root, names.unique(type(inner).__name__))
+        for optimizer in self._optimizers:
+            if any(id(tensor) in read for tensor in _optimized(optimizer)):
+                builder.add_optimizer(optimizer)
+        return builder.model
+
+    def _roots(self, read: Set[int]) -> list[Any]:
+        """The outermost modules with a part in the step, in the order of their first calls."""
+        inner = {id(child) for module in self._modules for child in module.children()}
+        order = {number: place for place, number in enumerate(self._called)}
+        parts = []
+        for root in (module for module in self._modules if id(module) not in inner):
+            modules = list(root.modules())
+            tensors = (id(tensor) for each in modules for _, tensor, _ in _own_tensors(each))
+            own = (order.keys() & map(id, modules)) | (read & set(tensors))
+            # torch.compile builds modules of its own, which hold no others.
+            if own and not (isinstance(root, torch.fx.GraphModule) and len(modules) == 1):
+                parts.append((own, root))
+        chosen: list[tuple[int, Any]] = []
+        covered: set[int] = set()
+        for own, root in sorted(parts, key=lambda part: -len(part[0])):
+            if not own <= covered:
+                covered |= own
+                chosen.append((min(order.get(each, len(order)) for each in own), root))
+        return [root for _, root in sorted(chosen, key=lambda each: each[0])]
+
+
+class _ModelBuilder:
+    """A module or a tensor that has several names goes by its first, as in PyTorch."""
+
+    def __init__(self, uses: Mapping[int, TensorUse]) -> None:
+        self.model = SeenModel()
+        self._uses = uses
+        self._variables: dict[int, SeenVariable] = {}
+        self._names = Names()
+
+    def add_module(self, module: Any, path: str) -> None:
+        if id(module) in self.model.paths:
+            return
+        self.model.paths[id(module)] = path
+        if (wrapped := _WRAPPERS.get(type(module).__name__)) in module._modules:
+            self.add_module(module._modules[wrapped], path)
+            return
+        if path:
+            trainable = [weight.requires_grad for weight in module.parameters()]
+            self.model.layers.append(
+                LayerNote(
+                    path, type(module).__name__, trainable=any(trainable) if trainable else None
+                )
+            )
+        self.model.is_time_first |= vars(module).get("batch_first") is False
+        for name, tensor, is_parameter in _own_tensors(module):
+            self._add(tensor, path, name, "parameter" if is_parameter else "buffer")
+        for name, child in module.named_children():
+            if not isinstance(child, _PARAMETER_LISTS):
+                self.add_module(child, _joined(path, name.replace("/", "_")))
+
+    def add_keras(self, root: Any, model: Any) -> None:
+        tree = LayerTree([model])
+        self.model.layers += tree.notes
+        self.model.paths[id(root)] = model.name
+        self._add_keras_paths(model, model.name)
+        for path, weight in tree.weights:
+            self._add(weight.value, path, weight.name, "parameter")
+
+    def _add_keras_paths(self, layer: Any, path: str) -> None:
+        self.model.paths[id(layer)] = path
+        for inner in sublayers(layer):
+            if id(inner) not in self.model.paths:
+                self._add_keras_paths(inner, f"{path}/{inner.name}")
+
+    def add_optimizer(self, optimizer: Any) -> None:
+        for tensor in _optimized(optimizer):
+            self._add(tensor, "", "parameter", "parameter")
+        for name, tensor, weight in _slots(optimizer):
+            served = self._variables.get(id(weight))
+            scope = _joined("optimizer", served.name) if served else "optimizer"
+            self._add(tensor, "", f"{scope}/{name}", "slot").serves = served
+
+    def _add(self, tensor: Any, layer: str, name: str, role: VariableRole) -> SeenVariable:
+        if id(tensor) not in self._variables:
+            use = self._uses.get(id(tensor))
+            self._variables[id(tensor)] = variable = SeenVariable(
+                self._names.unique(_joined(layer, name.replace(":", "_"))),
+                layer or None,
+                role,
+                str(tensor.dtype).removeprefix("torch."),
+                tuple(tensor.shape),
+                str(tensor.device),
+                (role == "parameter" and tensor.requires_grad) if use else None,
+                id(tensor),
+                use,
+                self._uses.get(id(tensor.grad)) if use and tensor.is_leaf else None,
+            )
+            self.model.variables.append(variable)
+        return self._variables[id(tensor)]
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}/{name}" if path else name
+
+
+def _unwrapped(module: Any) -> Any:
+    while (name := _WRAPPERS.get(type(module).__name__)) in module._modules:
+        module = module._modules[name]
+    return module
+
+
+def _own_tensors(module: Any) -> Iterator[tuple[str, Any, bool]]:
+    """The name of each, and whether it is a parameter. A lazy one has no shape yet."""
+    tables = [("", module._parameters, True), ("", module._buffers, False)]
+    for name, child in module._modules.items():
+        if isinstance(child, _PARAMETER_LISTS):
+            tables.append((f"{name}.", child._parameters, True))
+    for prefix, table, is_parameter in tables:
+        for name, tensor in table.items():
+            if tensor is not None and not torch.nn.parameter.is_lazy(tensor):
+                yield prefix + name, tensor, is_parameter
+
+
+def _is_plain(tensor: Any) -> bool:
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
+
+
+def _is_optimizer(candidate: Any) -> bool:
+    is_torch = isinstance(candidate, torch.optim.Optimizer) and "param_groups" in vars(candidate)
+    return is_torch or (is_keras(type(candidate), "BaseOptimizer") and vars(candidate).get("built"))
+
+
+def _optimized(optimizer: Any) -> Iterable[Any]:
+    if isinstance(optimizer, torch.optim.Optimizer):
+        return (weight for group in optimizer.param_groups for weight in group["params"])
+    weights = (weight.value for weight in optimizer._trainable_variables)
+    return filter(torch.is_tensor, weights)
+
+
+def _slots(optimizer: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The name of each, its tensor, and the weight that it serves if that is known."""
+    if isinstance(optimizer, torch.optim.Optimizer):
+        for weight, state in optimizer.state.items():
+            for name, tensor in state.items() if isinstance(state, dict) else ():
+                if torch.is_tensor(tensor):
+                    yield str(name), tensor, weight
+    else:
+        values = ((each.name, each.value, None) for each in optimizer.variables)
+        yield from (slot for slot in values if torch.is_tensor(slot[1]))
+
+
+def _instances_of(*bases: type) -> Sequence[Any]:
+    kinds, pending = set(), list(bases)
+    while pending:
+        if id(kind := pending.pop()) not in kinds:
+            kinds.add(id(kind))
+            pending += type.__subclasses__(kind)
+    # All in one call that runs no Python. Were another thread to run while the list of all objects
+    # is alive, a tuple that it is building would have a second owner, and that raises.
+    objects, same = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
+    return list(compress(objects, map(kinds.__contains__, map(id, map(type, same)))))

@@ -1,0 +1,224 @@
+"""From a watched step to the graph and the notes that are logged."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+from tensorboard.compat.proto import graph_pb2
+
+from tb_opgraph.capture.protocol import Description
+from tb_opgraph.capture.pytorch.execution_trace import TensorUse, device_name
+from tb_opgraph.capture.pytorch.model import SeenVariable
+from tb_opgraph.capture.pytorch.watcher import SeenStep
+from tb_opgraph.capture.pytorch.wiring import Variables, Wired, Wiring
+from tb_opgraph.frameworks.pytorch.flops import add_flops
+from tb_opgraph.frameworks.pytorch.logged_step import (
+    LoggedBlock,
+    LoggedOp,
+    LoggedStep,
+    LoggedVariable,
+)
+from tb_opgraph.frameworks.pytorch.op_types import is_in_place
+from tb_opgraph.frameworks.pytorch.places import place_calls
+from tb_opgraph.frameworks.pytorch.roles import Role
+from tb_opgraph.model.capture import (
+    TOP_LEVEL,
+    CaptureNotes,
+    NodeNote,
+    OutOfMemoryNote,
+    VariableNote,
+)
+from tb_opgraph.model.snapshot import Op, VariableStatus
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory")
+_REQUEST = re.compile(r"allocate (\d+(?:\.\d+)?) (bytes|[KMG]iB)")
+_UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+
+
+def describe_step(step: SeenStep, error: BaseException | None, *, find_batch: bool) -> Description:
+    variables = Variables(step.model.variables)
+    ops = place_calls(
+        step.calls,
+        marks_updates=any(call.role == Role.UPDATE for call in step.calls),
+        modules=_modules(step, variables),
+        phases={index: each.phase for index, each in enumerate(step.contexts) if each.phase},
+    )
+    add_flops(step.calls, ops)
+    _add_sources(step, ops)
+    wiring = Wiring(ops, step.executions, variables)
+    _serve_variables(wiring.ops, step.model.variables, variables)
+    nodes = [*wiring.arguments, *wiring.variable_ops.values(), *wiring.ops]
+    logged = LoggedStep(
+        {each.op.name: _logged_op(each) for each in nodes},
+        dict(_logged_variables(step.model.variables, wiring, variables)),
+        _blocks(wiring, step.model.variables),
+    )
+    notes = CaptureNotes(
+        nodes={TOP_LEVEL: {each.op.name: _note(each) for each in nodes}},
+        variables=[_variable_note(each, wiring) for each in step.model.variables],
+        layers=step.model.layers,
+        examples_per_step=_batch_size(step, ops, variables) if find_batch else None,
+        out_of_memory=_out_of_memory(step, error, wiring.ops),
+        details=msgspec.to_builtins(logged),
+    )
+    return Description(notes, _graph_def(nodes), len(nodes))
+
+
+def _modules(step: SeenStep, variables: Variables) -> dict[int, str | None]:
+    """The path of the module that each call ran in, where it ran in one."""
+    paths = step.model.paths
+    found: dict[int, str | None] = {}
+    called = {paths.get(module) for context in step.contexts for module in context.modules}
+    # By call: the modules that were running when the backward node around it began.
+    around_node: list[tuple[int, ...] | None] = []
+    for index, (call, context) in enumerate(zip(step.calls, step.contexts, strict=True)):
+        outer = around_node[call.parent] if call.parent >= 0 else None
+        around_node.append(context.modules if call.role in (Role.NODE, Role.ENGINE) else outer)
+        is_inner = call.parent >= 0 and step.calls[call.parent].role == Role.OP
+        if context.modules == around_node[-1] or (
+            is_inner and context == step.contexts[call.parent]
+        ):
+            continue
+        path = next((paths[each] for each in reversed(context.modules) if each in paths), None)
+        # MultiheadAttention never calls its `out_proj`, and hands that one's weights to an op.
+        weights = filter(None, map(variables.of, step.executions[index].inputs))
+        owners = {each.layer for each in weights}
+        if path is not None and len(owners) == 1 and (owner := owners.pop()) not in called:
+            path = owner if owner and owner.startswith(path) else path
+        if path is not None:
+            found[index] = path
+    return found
+
+
+def _add_sources(step: SeenStep, ops: Mapping[int, Op]) -> None:
+    """A backward op has the line of its forward op, as all of them come from one `backward()`."""
+    by_name: dict[str | None, Op] = {}
+    for index, op in ops.items():
+        by_name[op.name] = op
+        holder = by_name.get(op.parent)
+        origin = by_name.get(op.forward_op) or (
+            holder if holder and holder.kind != "call" else None
+        )
+        op.source = origin.source if origin else step.contexts[index].source
+
+
+def _serve_variables(
+    ops: Sequence[Wired], everything: Sequence[SeenVariable], variables: Variables
+) -> None:
+    """An optimizer's op that works on one parameter, its gradient or its slots is in its layer."""
+    served = {each.gradient.storage: each for each in everything if each.gradient}
+    for wired in ops:
+        op, outermost = wired.op, wired.path[0].op
+        if op.phase != "optimizer" or op.layer is not None:
+            continue
+        if op is not outermost:
+            op.variable, op.layer = outermost.variable, outermost.layer
+            continue
+        taken = (variables.of(tensor) or served.get(tensor.storage) for tensor in wired.taken)
+        weights = {each.serves or each for each in taken if each}
+        if len(weights) == 1 and (weight := weights.pop()).role == "parameter":
+            op.variable, op.layer = weight.name, weight.layer
+            served.update((tensor.storage, weight) for tensor in wired.outputs)
+
+
+def _logged_op(wired: Wired) -> LoggedOp:
+    op, outputs = wired.op, [(tensor.dtype, tensor.shape) for tensor in wired.outputs]
+    return LoggedOp(op.kind, op.parent, outputs, op.flops, op.variable)
+
+
+def _note(wired: Wired) -> NodeNote:
+    op, device = wired.op, next((each.device for each in (*wired.outputs, *wired.taken)), None)
+    return NodeNote(op.source, op.phase, op.layer, op.forward_op, device)
+
+
+def _variable_note(variable: SeenVariable, wiring: Wiring) -> VariableNote:
+    node = wiring.variable_ops.get(variable)
+    facts = variable.trainable, variable.dtype, variable.shape
+    return VariableNote(variable.name, node.op.name if node else None, *facts, layer=variable.layer)
+
+
+def _logged_variables(
+    everything: Sequence[SeenVariable], wiring: Wiring, variables: Variables
+) -> Iterator[tuple[str, LoggedVariable]]:
+    """A step that accumulates gradients writes no weight. Having a gradient then says as much."""
+    updates = (w for w in wiring.ops if w.op.phase == "optimizer" and is_in_place(w.op.type))
+    written = {variables.of(tensor) for each in updates for tensor in each.taken}
+    trainable = [each for each in everything if each.trainable and each in wiring.variable_ops]
+    updated = written.intersection(trainable) or {each for each in trainable if each.gradient}
+    for each in everything:
+        status: VariableStatus = "state"
+        if each.trainable and each in wiring.variable_ops and updated:
+            status = "updated" if each in updated else "no_gradient"
+        yield each.name, LoggedVariable(status, device_name(each.device), each.role)
+
+
+def _blocks(wiring: Wiring, variables: Sequence[SeenVariable]) -> list[LoggedBlock]:
+    """One for each storage that an outermost op hands out."""
+    seen = {each.use.storage for each in variables if each.use}
+    makers: dict[int, Op] = {}
+    blocks: dict[int, LoggedBlock] = {}
+    for wired in (*wiring.arguments, *wiring.ops):
+        outermost = wired.path[0].op
+        for tensor in wired.taken:
+            seen.add(tensor.storage)
+            if (block := blocks.get(tensor.storage)) is not None:
+                block.last_use = outermost.name
+                phases = makers[tensor.storage].phase, outermost.phase
+                block.is_saved |= phases == ("forward", "backward")
+        for tensor in wired.outputs:
+            block = blocks.get(tensor.storage)
+            # A kernel may make an empty tensor, and resize it. A view can seem larger than it is.
+            is_fuller = block and block.op == outermost.name and not block.size_bytes
+            if is_fuller or (block is None and tensor.storage not in seen):
+                makers[tensor.storage], blocks[tensor.storage] = (
+                    outermost,
+                    _block(outermost, tensor),
+                )
+    for each in variables:
+        if each.gradient is not None and each.gradient.storage in blocks:
+            blocks[each.gradient.storage].last_use = None
+    return [block for block in blocks.values() if block.size_bytes]
+
+
+def _block(maker: Op, tensor: TensorUse) -> LoggedBlock:
+    facts = tensor.device, tensor.dtype, tensor.shape, tensor.size_bytes
+    return LoggedBlock(maker.name, *facts, last_use=maker.name, is_saved=False)
+
+
+def _batch_size(step: SeenStep, ops: Mapping[int, Op], variables: Variables) -> int | None:
+    """The first size of the first tensor that the model takes, if the model is called once."""
+    for index, op in ops.items():
+        if op.phase == "forward" and (modules := step.contexts[index].modules):
+            inputs = step.executions[index].inputs
+            data = [each.shape for each in inputs if not variables.of(each) and each.shape]
+            is_clear = step.outermost_calls[modules[0]] == 1 and not step.model.is_time_first
+            return data[0][0] if data and len(data[0]) > 1 and is_clear else None
+    return None
+
+
+def _out_of_memory(
+    step: SeenStep, error: BaseException | None, ops: Sequence[Wired]
+) -> OutOfMemoryNote | None:
+    """The observer lists the op that raised, too. Of a step that was not watched, none is known."""
+    message = step.error or str(error or "")
+    if not _OUT_OF_MEMORY.search(message):
+        return None
+    request = _REQUEST.search(message)
+    last = ops[-1].path[0] if ops and step.error else None
+    return OutOfMemoryNote(
+        node=last.op.name if last else None,
+        op_type=last.op.type if last else None,
+        device=_note(last).device if last else None,
+        requested_bytes=round(float(request[1]) * _UNITS[request[2]]) if request else None,
+    )
+
+
+def _graph_def(nodes: Sequence[Wired]) -> bytes:
+    graph = graph_pb2.GraphDef()
+    for wired in nodes:
+        node = graph.node.add(name=wired.op.name, op=wired.op.type, input=wired.inputs)
+        for tensor in wired.outputs:
+            shape = node.attr["_output_shapes"].list.shape.add()
+            for size in tensor.shape:
+                shape.dim.add(size=size)
+    return bytes(graph.SerializeToString(deterministic=True))

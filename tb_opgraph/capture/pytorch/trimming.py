@@ -1,0 +1,156 @@
+"""Cuts a trace down to the timed steps, and to what holds none of the user's data."""
+
+import gzip
+from bisect import bisect
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, UnsetType, field
+
+from tb_opgraph.capture.protocol import Ending
+from tb_opgraph.frameworks.pytorch.op_types import is_in_place, kind_of
+from tb_opgraph.frameworks.pytorch.roles import Role, role_of
+from tb_opgraph.model.capture import STEP_SPAN
+
+# All others are dropped. `Concrete Inputs` are the values of an op's Python arguments.
+_KEPT_ARGS = frozenset(
+    {
+        "Sequence number", "Fwd thread id", "External id", "Input Dims", "Input type",
+        "correlation", "device", "stream", "bytes", "grid", "block",
+        "Bytes", "Addr", "Total Allocated", "Total Reserved", "Device Type", "Device Id",
+    }
+)  # fmt: skip
+_CONVOLUTION_ARGS = _KEPT_ARGS | {"Concrete Inputs"}
+_HOST_CATEGORIES = ("cpu_op", "user_annotation")
+_DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset")
+_SET_ASIDE = (Role.CALLBACK, Role.COMPILE)
+_FETCHING = (Role.FETCH, Role.LOADER)
+
+
+class _Event(msgspec.Struct, omit_defaults=True, gc=False):
+    ph: str
+    cat: str = ""
+    name: str = ""
+    pid: int | str | UnsetType = UNSET
+    tid: int | str | UnsetType = UNSET
+    ts: float = -1
+    dur: float = -1
+    args: dict[str, Any] = {}
+
+
+class _Trace(msgspec.Struct, omit_defaults=True):
+    version: int = field(name="schemaVersion")
+    devices: Any = field(default=UNSET, name="deviceProperties")
+    distributed: Any = field(default=UNSET, name="distributedInfo")
+    base_time: Any = field(default=UNSET, name="baseTimeNanoseconds")
+    events: list[_Event] = field(default_factory=list, name="traceEvents")
+
+
+def landmarks(calls: Iterable[tuple[str, Role]]) -> Counter[str]:
+    """How often a step ran the ops by which it is told from another kind of step."""
+    return Counter(name for name, role in calls if _is_landmark(name, role))
+
+
+@lru_cache(maxsize=4096)
+def _is_landmark(name: str, role: Role) -> bool:
+    writes = is_in_place(name) and name not in ("aten::copy_", "aten::fill_")
+    is_large = kind_of(name) in ("matmul", "collective") and "::" in name
+    return role in (Role.NODE, Role.UPDATE) or (role == Role.OP and (writes or is_large))
+
+
+class _Windows:
+    """Stretches of time, of which only the outermost count."""
+
+    def __init__(self, spans: Iterable[_Event]) -> None:
+        self.spans: list[_Event] = []
+        for span in sorted(spans, key=lambda each: each.ts):
+            if not self.spans or span.ts >= self.spans[-1].ts + self.spans[-1].dur:
+                self.spans.append(span)
+        self._starts = [span.ts for span in self.spans]
+
+    def around(self, event: _Event) -> int | None:
+        index = bisect(self._starts, event.ts) - 1
+        return (
+            index
+            if index >= 0 and event.ts <= self._starts[index] + self.spans[index].dur
+            else None
+        )
+
+
+class TrimmedTrace:
+    suffix = ".pt.trace.json.gz"
+
+    def __init__(
+        self, text: bytes, endings: Sequence[Ending], ranks: dict[str, int] | None
+    ) -> None:
+        trace = msgspec.json.decode(text, type=_Trace)
+        host = [(event, _role(event)) for event in trace.events if event.cat in _HOST_CATEGORIES]
+        steps = _Windows(event for event, _ in host if event.name.startswith(STEP_SPAN))
+        aside = _Windows(event for event, role in host if role in _SET_ASIDE)
+        fetches = _Windows(event for event, role in host if role in _FETCHING)
+        by_step: list[list[tuple[_Event, Role]]] = [[] for _ in steps.spans]
+        for event, role in host:
+            is_ours = role < Role.STEP or event.name.startswith(STEP_SPAN)
+            is_aside = role not in _SET_ASIDE and aside.around(event) is not None
+            if is_ours and not is_aside and (step := steps.around(event)) is not None:
+                by_step[step].append((event, role))
+        marks = [
+            landmarks((event.name, role) for event, role in own if fetches.around(event) is None)
+            for own in by_step
+        ]
+        whole = [each for each, how in zip(marks, endings, strict=True) if how in ("whole", "last")]
+        kept = [i for i, how in enumerate(endings) if how != "cancelled" and marks[i] in whole]
+        self.landmarks = [marks[index] for index in kept]
+        self.step_count = len(kept)
+
+        windows = _Windows(steps.spans[index] for index in kept)
+        events = [event for index in kept for event, _ in by_step[index]]
+        events += _device_work(trace.events, windows, aside) + _memory(trace.events, windows)
+        for event in events:
+            names = _CONVOLUTION_ARGS if "convolution" in event.name else _KEPT_ARGS
+            event.args = {name: value for name, value in event.args.items() if name in names}
+        trace.events, trace.distributed = events, ranks or UNSET
+        self._data = gzip.compress(msgspec.json.encode(trace), compresslevel=3)
+
+    def serialize(self) -> bytes:
+        return self._data
+
+
+def _role(event: _Event) -> Role:
+    is_annotation, is_numbered = event.cat == "user_annotation", "Sequence number" in event.args
+    role = role_of(event.name, is_annotation=is_annotation, is_numbered=is_numbered)
+    return Role.NODE if role == Role.OP and event.args.get("Fwd thread id") else role
+
+
+def _device_work(events: Sequence[_Event], steps: _Windows, aside: _Windows) -> list[_Event]:
+    """A kernel stays with its launch, wherever it ran."""
+    launches = [each for each in events if each.cat.endswith(("_runtime", "_driver"))]
+    kept = [e for e in launches if steps.around(e) is not None and aside.around(e) is None]
+    wanted, known = ({each.args.get("correlation") for each in some} for some in (kept, launches))
+    return kept + [
+        each
+        for each in events
+        if each.cat in _DEVICE_CATEGORIES
+        and (
+            each.args.get("correlation") in wanted
+            or (each.args.get("correlation") not in known and steps.around(each) is not None)
+        )
+    ]
+
+
+def _memory(events: Sequence[_Event], steps: _Windows) -> list[_Event]:
+    """A block that was allocated between the steps is left out, and so is its release."""
+    kept = []
+    left_out: set[tuple[Any, Any]] = set()
+    for event in sorted((each for each in events if each.name == "[memory]"), key=lambda e: e.ts):
+        block = event.args.get("Device Id"), event.args.get("Addr")
+        if block in left_out:
+            left_out.remove(block)
+        elif event.args.get("Bytes", 0) > 0 and steps.around(event) is None:
+            left_out.add(block)
+        else:
+            kept.append(event)
+    return kept
