@@ -1,0 +1,114 @@
+"""From when until when each result of the graph is needed, with the ops run one by one."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
+from tb_opgraph.frameworks.tensorflow.memory.aliases import (
+    SHAPE_READERS,
+    Value,
+    appended,
+    inputs_of,
+    shared_with,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """A result with memory of its own."""
+
+    value: Value
+    # The places of the op that makes it, and of the last one that needs it.
+    first: int
+    last: int
+    # The loops that keep one for each of their turns.
+    stacked_by: Sequence[int]
+
+
+def find_buffers(flat: FlatGraph, running: Sequence[int], in_order: bool) -> list[Buffer]:
+    """`running` has the ops that are not pruned. `in_order`: none runs before its turn."""
+    ends = {caller: flat.inner_range(caller).stop - 1 for caller in flat.bodies}
+    place = list(range(len(flat.ops))) if in_order else _places(flat, ends)
+    loops = _loops_around(flat)
+    shares: dict[Value, Sequence[Value]] = {}
+    owners: list[Value] = []
+    uses: defaultdict[int, list[Value]] = defaultdict(list)
+    for index in running:
+        op = flat.ops[index]
+        for port in range(1 if op.kind == "result" else len(op.outputs or ())):
+            if (shared := shared_with(flat, (index, port))) is None:
+                owners.append((index, port))
+            else:
+                shares[index, port] = shared
+        caller = flat.frame_of[index].caller
+        if op.kind == "argument" and caller is not None and flat.ops[caller].kind == "loop":
+            uses[place[ends[caller]]].append((index, 0))  # each turn needs it anew
+        elif op.kind == "result" and caller is None:
+            uses[len(place)] += inputs_of(flat, index)
+        elif index not in flat.bodies and not op.is_plumbing and op.type not in SHAPE_READERS:
+            if (index, 0) not in shares or op.kind == "write":
+                uses[place[index]] += inputs_of(flat, index)
+    last = _latest(uses, shares)
+
+    listed: defaultdict[int, list[Value]] = defaultdict(list)
+    for index in running:
+        if (element := appended(flat, index)) is not None:
+            listed[last.get((index, 0), 0)].append(element)
+    in_list_until = _latest(listed, shares)
+    return [
+        Buffer(
+            value,
+            place[value[0]],
+            max(place[value[0]], last.get(value, 0)),
+            [
+                loop
+                for loop in loops[flat.frame_of[value[0]]]
+                if place[ends[loop]] < in_list_until.get(value, 0)
+            ]
+            if value in in_list_until
+            else (),
+        )
+        for value in owners
+    ]
+
+
+def _latest(uses: dict[int, list[Value]], shares: dict[Value, Sequence[Value]]) -> dict[Value, int]:
+    """For each value, the last place that uses it or any value that shares its memory."""
+    latest: dict[Value, int] = {}
+    for place in sorted(uses, reverse=True):
+        pending = list(uses[place])
+        while pending:
+            if (value := pending.pop()) not in latest:
+                latest[value] = place
+                pending += shares.get(value, ())
+    return latest
+
+
+def _places(flat: FlatGraph, ends: dict[int, int]) -> list[int]:
+    """The order of creation, except that a metric runs as soon as it can, as it really does.
+
+    Keras writes `ArgMax(logits)` after the update, and that would keep the logits all step long.
+    """
+    ready = list(range(len(flat.ops)))
+    for index, op in enumerate(flat.ops):
+        is_free = op.kind not in ("argument", "result") and index not in ends
+        if op.phase == "other" and is_free and flat.sources[index]:
+            ready[index] = min(index, max(ready[ends.get(i, i)] for i in flat.sources[index]))
+        elif op.kind == "constant":
+            ready[index] = flat.frame_of[index].members[0]
+    return _ranks(sorted(range(len(ready)), key=ready.__getitem__))
+
+
+def _ranks(order: Iterable[int]) -> list[int]:
+    rank = {index: place for place, index in enumerate(order)}
+    return [rank[index] for index in range(len(rank))]
+
+
+def _loops_around(flat: FlatGraph) -> dict[Frame, tuple[int, ...]]:
+    loops: dict[Frame, tuple[int, ...]] = {}
+    for frame in flat.frames:
+        outer = loops[frame.outer] if frame.outer else ()
+        is_loop = frame.caller is not None and flat.ops[frame.caller].kind == "loop"
+        loops[frame] = (*outer, frame.caller or 0) if is_loop else outer
+    return loops

@@ -1,0 +1,106 @@
+"""An allocator's blocks, tied to the step's ops and variables."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors, elements
+from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, innermost_name
+from tb_opgraph.model.arrays import Integers, distinct_rows, runs_of
+from tb_opgraph.model.device_names import is_accelerator, short_device
+from tb_opgraph.model.memory import Lifetimes, Moments, Tensor
+from tb_opgraph.model.profile import Profile
+
+
+def with_op_names(lifetimes: Lifetimes, step: StepTensors, joined: Joined) -> Lifetimes:
+    """Each tensor is renamed from the runtime's name for its op to the snapshot's."""
+    if joined.profile is None:
+        return lifetimes
+    finder = _OpFinder(step, joined, joined.profile)
+    op = np.full(len(lifetimes.tensor), -1)
+    order = np.argsort(lifetimes.tensor)
+    for number, rows in runs_of(lifetimes.tensor[order]):
+        if name := lifetimes.tensors[number].name:
+            op[order[rows]] = finder.ops_at(name, lifetimes.start[order[rows]])
+    samples, tensor = distinct_rows(lifetimes.tensor, op)
+    sample_columns = (column[samples].tolist() for column in (lifetimes.tensor, op))
+    tensors = [
+        _of_op(lifetimes.tensors[number], index, step, joined)
+        for number, index in zip(*sample_columns, strict=True)
+    ]
+    return replace(lifetimes, tensors=tensors, tensor=tensor, batch=step.batch)
+
+
+def with_variables(lifetimes: Lifetimes, step: StepTensors) -> Lifetimes:
+    """Variables are older than the profile, so no event tells of them."""
+    here = [(t, size) for t, size, device in step.variables if _shares(device, lifetimes.device)]
+    count, padding = len(here), lifetimes.padding_bytes
+    return replace(
+        lifetimes,
+        tensors=[*lifetimes.tensors, *(tensor for tensor, _ in here)],
+        tensor=np.append(lifetimes.tensor, np.arange(count, dtype=np.int32) + len(lifetimes.tensors)),
+        size_bytes=np.append(lifetimes.size_bytes, np.array([size for _, size in here], np.int64)),
+        start=np.append(lifetimes.start, np.full(count, -np.inf)),
+        end=np.append(lifetimes.end, np.full(count, np.inf)),
+        padding_bytes=None if padding is None else np.append(padding, np.zeros(count, np.int64)),
+    )
+
+
+def _shares(device: str, allocator: str) -> bool:
+    """All logical CPUs have one allocator, and every worker has the same variables."""
+    if not is_accelerator(allocator):
+        return not is_accelerator(device)
+    return short_device(device).rpartition("/")[2] == short_device(allocator).rpartition("/")[2]
+
+
+def _of_op(tensor: Tensor, index: int, step: StepTensors, joined: Joined) -> Tensor:
+    if index < 0:
+        return tensor
+    op, size = joined.ops[index], elements(tensor.shape)
+    grows = None
+    if size is None:
+        grows = False  # a kernel's own buffer
+    elif index < len(step.flat.ops) and any(size == elements(o.shape) for o in op.outputs or ()):
+        grows = step.grows(index, tensor.shape)
+    return tensor._replace(name=op.name, grows=grows)
+
+
+class _OpFinder:
+    def __init__(self, step: StepTensors, joined: Joined, profile: Profile) -> None:
+        self._joined, self._profile = joined, profile
+        self._is_eager = not step.flat.ops or bool(step.notes and step.notes.eager)
+        self._names = NameResolver(step.flat, step.notes.function if step.notes else None)
+        self._names.model_prefix = joined.model_prefix
+        self._by_name: defaultdict[str, list[int]] = defaultdict(list)
+        self._by_type: defaultdict[str, list[int]] = defaultdict(list)
+        for number, label in enumerate(profile.labels):
+            if label.kind in ("op", "launch"):
+                for name in {label.name, innermost_name(label.name)}:
+                    self._by_name[name].append(number)
+                self._by_type[label.type].append(number)
+        order = np.argsort(profile.label, kind="stable")
+        self._events = {label: order[rows] for label, rows in runs_of(profile.label[order])}
+        self._runs: dict[str, tuple[Moments, Integers]] = {}
+
+    def ops_at(self, name: str, times: Moments) -> Integers | int:
+        """The op that allocated at each of these times, or -1.
+
+        An eager op is named by its type, and each call of a function repeats its names. Then it
+        is the one of that name that started last.
+        """
+        by_type = self._by_type.get(name) if self._is_eager else None
+        if not by_type and len(found := self._names.candidates(name)) == 1:
+            return found[0]
+        labels = by_type or self._by_name.get(name) or self._by_name.get(innermost_name(name))
+        if not labels:
+            return next(iter(self._names.served(name)), -1)
+        if name not in self._runs:
+            none = np.empty(0, np.intp)
+            events = np.concatenate([self._events.get(label, none) for label in labels])
+            events = events[np.argsort(self._profile.start_us[events])]
+            ops = self._joined.op_of_label[self._profile.label[events]]
+            self._runs[name] = self._profile.start_us[events], np.append(ops, -1)
+        starts, ops = self._runs[name]
+        return ops[(np.searchsorted(starts, times, side="right") - 1).clip(min=0)]
