@@ -53,7 +53,8 @@ def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
     )
     at_peak = list(_live_tensors(lifetimes, purposes, levels.in_use(peak) & ~is_older))
     layers = _by_layer(held, at_peak)
-    growing = levels.of(size * purposes.grows)
+    # Larger blocks are rounded up by more, but by how much is luck: half of it is taken to grow.
+    growing = levels.of((size + levels.padding // 2) * purposes.grows)
     growth = growth_of(total, growing, batch) if batch and growing.any() else []
     knows_weights = purposes.held_by("weights").any() or lifetimes.basis == "shapes"
     held_by_op: Counter[str] = Counter()

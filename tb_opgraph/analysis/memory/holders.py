@@ -12,6 +12,8 @@ from tb_opgraph.model.snapshot import Op, Snapshot
 
 _RESIDENT: tuple[Holder, ...] = ("weights", "optimizer")
 _UNSAID = -1
+# Of the forward pass's bytes. With less, the profile ended before the backward pass began.
+_LEAST_BACKWARD = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +53,8 @@ def find_purposes(
         [said, HOLDERS.index("held"), HOLDERS.index("gradients")],
         HOLDERS.index("other"),
     )
-    if (backward & levels.made_here).any():
-        # With no shape to tell it by, a weight's gradient is one that outlasts the backward pass.
-        outlasts = backward & (levels.last > levels.first[backward & levels.made_here].max())
-    else:
-        outlasts = np.zeros_like(backward)
+    # With no shape to tell it by, a weight's gradient is one that outlasts the backward pass.
+    outlasts = backward & (levels.last > levels.first[backward & levels.made_here].max(initial=0))
     weights = {_sizes(t.shape) for t in tensors if t.holder == "weights" and t.shape}
     guess = by_block([_may_grow(t, op, batch, weights) for t, op in zip(tensors, ops, strict=True)])
     guess &= is_new & (lifetimes.size_bytes % (batch or 1) == 0)
@@ -86,11 +85,11 @@ def _turns(
     place that has the most forward bytes before it and the most backward bytes after it.
     """
     backward = backward & levels.made_here
-    if not backward.any():
+    there, back = (lifetimes.size_bytes * each for each in (forward & levels.made_here, backward))
+    if not (backward & is_matmul).any() and back.sum() <= _LEAST_BACKWARD * there.sum():
         return np.empty(0, np.intp)
     lead = np.zeros(len(levels.moments) + 1, np.int64)
-    np.add.at(lead, levels.first, lifetimes.size_bytes * (forward & levels.made_here))
-    np.subtract.at(lead, levels.first, lifetimes.size_bytes * backward)
+    np.add.at(lead, levels.first, there - back)
     starts = levels.first[backward]
     after_forward = np.sort(starts[starts >= np.argmax(np.cumsum(lead))])[:1]
     return np.unique(np.append(levels.first[backward & is_matmul], after_forward))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.frameworks.tensorflow.memory.estimate import estimate
-from tb_opgraph.frameworks.tensorflow.memory.measured import with_op_names, with_variables
+from tb_opgraph.frameworks.tensorflow.memory.measured import with_older_tensors, with_op_names
 from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.model.capture import CaptureNotes
@@ -25,4 +25,4 @@ def step_lifetimes(
     # oneDNN's allocator sees only large blocks, and so knows less than an estimate does.
     if all(each.partial for each in measured) and (estimated := estimate(step)):
         return estimated
-    return [with_variables(with_op_names(each, step, joined), step) for each in measured]
+    return [with_older_tensors(with_op_names(each, step, joined), step) for each in measured]

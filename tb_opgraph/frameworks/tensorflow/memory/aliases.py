@@ -1,6 +1,6 @@
 """Which results are no memory of their own, and whose memory they keep alive."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.model.memory import size_in_bytes
@@ -23,6 +23,7 @@ _IDLE_AT_SAME_SIZE = frozenset(
 )
 # The position of the element that goes into the list.
 _LIST_WRITES = {"TensorListPushBack": 1, "TensorListSetItem": 2}
+_PURE_KINDS = ("constant", "compute", "matmul", "cast")
 # With known shapes these become constants, and read nothing.
 SHAPE_READERS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 
@@ -60,6 +61,26 @@ def shared_with(flat: FlatGraph, value: Value) -> Sequence[Value] | None:
     if op.type in _IDLE_AT_SAME_SIZE and size_of(flat, value) == (size_of(flat, inputs[0]) or -1):
         return inputs[:1]
     return None
+
+
+def repeats(flat: FlatGraph, running: Sequence[int]) -> dict[int, int]:
+    """Ops that compute what an earlier op did, with that op. Grappler keeps only the first.
+
+    LayerNormalization has two: Sub(x, StopGradient(mean)) for the variance, and Sub(x, mean).
+    """
+    first_of: dict[Hashable, int] = {}
+    same: dict[int, int] = {}
+    passed_on: dict[int, Value] = {}
+    for index in running:
+        op = flat.ops[index]
+        inputs = [passed_on.get(i) or (same.get(i, i), port) for i, port in inputs_of(flat, index)]
+        if op.type in ("Identity", "StopGradient") and inputs:
+            passed_on[index] = inputs[0]
+        elif op.kind in _PURE_KINDS and "Random" not in op.type and op.details.fingerprint:
+            key = flat.frame_of[index], op.details.fingerprint, *inputs, *op.control_inputs
+            if (inputs or op.kind == "constant") and first_of.setdefault(key, index) != index:
+                same[index] = first_of[key]
+    return same
 
 
 def appended(flat: FlatGraph, index: int) -> Value | None:

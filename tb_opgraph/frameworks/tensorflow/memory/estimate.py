@@ -39,11 +39,13 @@ def estimate(step: StepTensors) -> list[Lifetimes]:
         return []
     live = live_ops(flat, step.flow)
     running = _without_lesser_branches(flat, [index for index, runs in enumerate(live) if runs])
-    buffers = find_buffers(flat, running, in_order=bool(step.notes and step.notes.eager))
+    buffers = find_buffers(flat, running, is_eager=bool(step.notes and step.notes.eager))
     unknown = [flat.ops[each.value[0]] for each in buffers if _lacks_size(flat, each)]
     if len(unknown) > _MOST_UNKNOWN * len(buffers) or any(op.kind == "matmul" for op in unknown):
         return []
-    turns = {loop: turns_of(flat, loop) for loop in {n for each in buffers for n in each.stacked_by}}
+    turns = {
+        loop: turns_of(flat, loop) for loop in {n for each in buffers for n in each.stacked_by}
+    }
     blocks: defaultdict[str, list[_Block]] = defaultdict(list)
     for tensor, size, device in step.variables:
         blocks[device].append(_Block(tensor, size, -math.inf, math.inf))

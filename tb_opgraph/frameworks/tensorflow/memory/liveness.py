@@ -10,6 +10,7 @@ from tb_opgraph.frameworks.tensorflow.memory.aliases import (
     Value,
     appended,
     inputs_of,
+    repeats,
     shared_with,
 )
 
@@ -26,10 +27,11 @@ class Buffer:
     stacked_by: Sequence[int]
 
 
-def find_buffers(flat: FlatGraph, running: Sequence[int], in_order: bool) -> list[Buffer]:
-    """`running` has the ops that are not pruned. `in_order`: none runs before its turn."""
+def find_buffers(flat: FlatGraph, running: Sequence[int], is_eager: bool) -> list[Buffer]:
+    """`running` has the ops that are not pruned. Eager ops are neither moved nor merged."""
     ends = {caller: flat.inner_range(caller).stop - 1 for caller in flat.bodies}
-    place = list(range(len(flat.ops))) if in_order else _places(flat, ends)
+    place = list(range(len(flat.ops))) if is_eager else _places(flat, ends)
+    first_of = {} if is_eager else repeats(flat, running)
     loops = _loops_around(flat)
     shares: dict[Value, Sequence[Value]] = {}
     owners: list[Value] = []
@@ -37,7 +39,9 @@ def find_buffers(flat: FlatGraph, running: Sequence[int], in_order: bool) -> lis
     for index in running:
         op = flat.ops[index]
         for port in range(1 if op.kind == "result" else len(op.outputs or ())):
-            if (shared := shared_with(flat, (index, port))) is None:
+            if index in first_of:
+                shares[index, port] = [(first_of[index], port)]
+            elif (shared := shared_with(flat, (index, port))) is None:
                 owners.append((index, port))
             else:
                 shares[index, port] = shared
@@ -46,9 +50,10 @@ def find_buffers(flat: FlatGraph, running: Sequence[int], in_order: bool) -> lis
             uses[place[ends[caller]]].append((index, 0))  # each turn needs it anew
         elif op.kind == "result" and caller is None:
             uses[len(place)] += inputs_of(flat, index)
-        elif index not in flat.bodies and not op.is_plumbing and op.type not in SHAPE_READERS:
-            if (index, 0) not in shares or op.kind == "write":
-                uses[place[index]] += inputs_of(flat, index)
+        elif op.kind == "write" or not (
+            op.is_plumbing or op.type in SHAPE_READERS or index in ends or (index, 0) in shares
+        ):
+            uses[place[index]] += inputs_of(flat, index)
     last = _latest(uses, shares)
 
     listed: defaultdict[int, list[Value]] = defaultdict(list)

@@ -8,7 +8,7 @@ import numpy as np
 from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors, elements
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, innermost_name
-from tb_opgraph.model.arrays import Integers, distinct_rows, runs_of
+from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, runs_of
 from tb_opgraph.model.device_names import is_accelerator, short_device
 from tb_opgraph.model.memory import Lifetimes, Moments, Tensor
 from tb_opgraph.model.profile import Profile
@@ -24,23 +24,32 @@ def with_op_names(lifetimes: Lifetimes, step: StepTensors, joined: Joined) -> Li
     for number, rows in runs_of(lifetimes.tensor[order]):
         if name := lifetimes.tensors[number].name:
             op[order[rows]] = finder.ops_at(name, lifetimes.start[order[rows]])
-    samples, tensor = distinct_rows(lifetimes.tensor, op)
-    sample_columns = (column[samples].tolist() for column in (lifetimes.tensor, op))
+    columns = lifetimes.tensor, op, _made_too_early(lifetimes, op, step).astype(np.int8)
+    samples, tensor = distinct_rows(*columns)
     tensors = [
-        _of_op(lifetimes.tensors[number], index, step, joined)
-        for number, index in zip(*sample_columns, strict=True)
+        _of_op(lifetimes.tensors[number], index, step, joined, may_grow=not is_early)
+        for number, index, is_early in zip(*(c[samples].tolist() for c in columns), strict=True)
     ]
     return replace(lifetimes, tensors=tensors, tensor=tensor, batch=step.batch)
 
 
-def with_variables(lifetimes: Lifetimes, step: StepTensors) -> Lifetimes:
-    """Variables are older than the profile, so no event tells of them."""
-    here = [(t, size) for t, size, device in step.variables if _shares(device, lifetimes.device)]
+def with_older_tensors(lifetimes: Lifetimes, step: StepTensors) -> Lifetimes:
+    """No event tells of the variables, nor of a batch that was made before the profile began."""
+    fetched = {
+        tensor.shape
+        for tensor in lifetimes.tensors
+        if (index := step.flat.by_name.get(tensor.name or "")) is None
+        or step.flat.ops[index].phase == "input"
+    }
+    older = [*step.variables, *(each for each in step.arguments if each[0].shape not in fetched)]
+    here = [(tensor, size) for tensor, size, device in older if _shares(device, lifetimes.device)]
     count, padding = len(here), lifetimes.padding_bytes
     return replace(
         lifetimes,
         tensors=[*lifetimes.tensors, *(tensor for tensor, _ in here)],
-        tensor=np.append(lifetimes.tensor, np.arange(count, dtype=np.int32) + len(lifetimes.tensors)),
+        tensor=np.append(
+            lifetimes.tensor, np.arange(count, dtype=np.int32) + len(lifetimes.tensors)
+        ),
         size_bytes=np.append(lifetimes.size_bytes, np.array([size for _, size in here], np.int64)),
         start=np.append(lifetimes.start, np.full(count, -np.inf)),
         end=np.append(lifetimes.end, np.full(count, np.inf)),
@@ -55,13 +64,33 @@ def _shares(device: str, allocator: str) -> bool:
     return short_device(device).rpartition("/")[2] == short_device(allocator).rpartition("/")[2]
 
 
-def _of_op(tensor: Tensor, index: int, step: StepTensors, joined: Joined) -> Tensor:
+def _made_too_early(lifetimes: Lifetimes, op: Integers, step: StepTensors) -> Mask:
+    """Blocks of ops that wait for a gradient in the graph, and yet ran in the forward pass.
+
+    Grappler turns `Mul(Mul(gradient, softmax), scale)` into `Mul(gradient, Mul(softmax, scale))`
+    in about every other process. So these tell nothing about the next run, with another batch.
+    """
+    ops = step.flat.ops
+    waits = [False] * len(ops)
+    for index, sources in enumerate(step.flow.producers):
+        if ops[index].phase == "backward":
+            waits[index] = ops[index].kind == "matmul" or any(waits[each] for each in sources)
+    op = np.where(op < len(ops), op, -1)
+    is_matmul = np.array([*(each.kind == "matmul" for each in ops), False])[op]
+    waiting = np.array([*waits, False])[op]
+    matmuls = np.flatnonzero(is_matmul)[np.argsort(lifetimes.start[is_matmul])]
+    latest = np.searchsorted(lifetimes.start[matmuls], lifetimes.start, side="right")
+    return waiting & ~np.append(True, waiting[matmuls])[latest]
+
+
+def _of_op(tensor: Tensor, index: int, step: StepTensors, joined: Joined, may_grow: bool) -> Tensor:
     if index < 0:
         return tensor
     op, size = joined.ops[index], elements(tensor.shape)
     grows = None
-    if size is None:
-        grows = False  # a kernel's own buffer
+    # A buffer without a shape is a kernel's own.
+    if size is None or not may_grow:
+        grows = False
     elif index < len(step.flat.ops) and any(size == elements(o.shape) for o in op.outputs or ()):
         grows = step.grows(index, tensor.shape)
     return tensor._replace(name=op.name, grows=grows)

@@ -41,7 +41,9 @@ class StepTensors:
             for source in self.flow.producers[index] if found[index] else ():
                 found[source] = found[source] or found[index]
         counts = Counter(filter(None, found))
-        usual = max(counts, key=lambda name: (is_accelerator(name), counts[name]), default=_UNPLACED)
+        usual = max(
+            counts, key=lambda name: (is_accelerator(name), counts[name]), default=_UNPLACED
+        )
         # A requested device is spelled shorter than a real one.
         fullest = {short_device(name): name for name in sorted((*counts, usual), key=len)}
         return [fullest[short_device(name or usual)] for name in found]
@@ -50,7 +52,11 @@ class StepTensors:
     def variables(self) -> list[tuple[Tensor, int, str]]:
         """Each with its bytes and device. Empty if the size of a weight is not known."""
         flat, found = self.flat, []
-        reads = {variable: read for read, variable in self.flow.reads.items() if _is_whole(flat.ops[read])}
+        reads = {
+            variable: read
+            for read, variable in self.flow.reads.items()
+            if _is_whole(flat.ops[read])
+        }
         usual = Counter(self.devices).most_common(1)
         for variable in self._variables:
             index = flat.by_name.get(variable.op or "")
@@ -61,9 +67,22 @@ class StepTensors:
             if holder == "weights" and elements(value.shape) is None:
                 return []
             if usual and (size := size_in_bytes(value.dtype, value.shape)):
-                tensor = Tensor(variable.name, value.dtype, value.shape, holder, variable.layer, False)
+                tensor = Tensor(
+                    variable.name, value.dtype, value.shape, holder, variable.layer, False
+                )
                 found.append((tensor, size, usual[0][0] if index is None else self.devices[index]))
         return found
+
+    @cached_property
+    def arguments(self) -> list[tuple[Tensor, int, str]]:
+        """What the step is called with, which is mostly its batch."""
+        return [
+            (Tensor(op.name, o.dtype, o.shape, grows=self.grows(index, o.shape)), size, device)
+            for index, (op, device) in enumerate(zip(self.flat.ops, self.devices, strict=True))
+            if op.kind == "argument" and op.parent is None
+            for o in op.outputs or ()
+            if (size := size_in_bytes(o.dtype, o.shape))
+        ]
 
     @cached_property
     def batch(self) -> int | None:
@@ -80,7 +99,10 @@ class StepTensors:
         whole = self.notes.examples_per_step / self.notes.batches_per_step
         whole = round(whole / self.notes.timed_batch_share)
         # Any other input, such as a table that the step looks things up in, may be the largest.
-        return max(((size, first) for size, first in sized if first and whole % first == 0), default=(0, whole))[1]
+        return max(
+            ((size, first) for size, first in sized if first and whole % first == 0),
+            default=(0, whole),
+        )[1]
 
     def grows(self, index: int, shape: Shape | None) -> bool:
         """Whether a result of that op is in proportion to the batch."""
@@ -103,10 +125,10 @@ class StepTensors:
             for source in producers[index]:
                 op = ops[source]
                 own = elements(op.outputs[0].shape) if op.outputs else size
-                if op.phase == "backward" and source not in found and own in weights:
-                    if size in (None, own):
-                        found.add(source)
-                        pending += [] if op.kind == "matmul" else [(source, own)]
+                fits = own in weights and size in (None, own)
+                if fits and op.phase == "backward" and source not in found:
+                    found.add(source)
+                    pending += [] if op.kind == "matmul" else [(source, own)]
         # What is made of weights alone, such as a kernel cast to half precision.
         of_weights = {index for index in self.flow.reads if _is_whole(ops[index])}
         for index, op in enumerate(ops):
