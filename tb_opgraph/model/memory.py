@@ -81,7 +81,7 @@ class Lifetimes:
     capacity_bytes: int | None = None
     # The examples in one batch on this device, if not `Snapshot.examples_per_step`.
     batch: int | None = None
-    # Its small blocks are missing, so the peak is too low, and nothing else is worth a figure.
+    # Some blocks are missing, so the peak is too low, and nothing else is worth a figure.
     partial: bool = False
     # Sentences on what these figures leave out or assume.
     caveats: Sequence[str] = ()
@@ -154,6 +154,8 @@ class DeviceMemory:
     device: str
     basis: Basis
     peak_bytes: int
+    # Some blocks are missing, so the real peak is higher.
+    partial: bool = False
     weights_bytes: int | None = None
     optimizer_bytes: int | None = None
     held_for_backward_bytes: int | None = None

@@ -56,7 +56,7 @@ def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
     # Larger blocks are rounded up by more, but by how much is luck: half of it is taken to grow.
     growing = levels.of((size + levels.padding // 2) * purposes.grows)
     growth = growth_of(total, growing, batch) if batch and growing.any() else []
-    knows_weights = purposes.held_by("weights").any() or lifetimes.basis == "shapes"
+    knows_weights = purposes.held_by("weights").any()
     held_by_op: Counter[str] = Counter()
     for tensor in held:
         held_by_op.update({tensor.op: tensor.size_bytes} if tensor.op else {})
@@ -64,6 +64,7 @@ def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
         device=_name_in(snapshot, lifetimes.device),
         basis=lifetimes.basis,
         peak_bytes=int(total[peak]),
+        partial=lifetimes.partial,
         weights_bytes=int(by_holder["weights"][peak]) if knows_weights else None,
         optimizer_bytes=int(by_holder["optimizer"][peak]) if knows_weights else None,
         held_for_backward_bytes=int(by_holder["held"][turn]) if knows_held else None,

@@ -13,7 +13,7 @@ _REACH = 4
 
 def growth_of(total: Bytes, growing: Bytes, batch: int) -> list[Growth]:
     """The moments that are the peak at some batch size: the upper hull of the lines."""
-    fixed = total - growing
+    fixed = np.maximum(total - growing, 0)
     order = np.lexsort((-growing, -fixed))
     is_steeper = np.diff(np.maximum.accumulate(growing[order]), prepend=-1) > 0
     hull: list[tuple[int, int]] = []

@@ -8,8 +8,9 @@ import numpy as np
 from tb_opgraph.analysis.memory.holders import Purposes
 from tb_opgraph.analysis.memory.levels import Levels
 from tb_opgraph.model.layer_paths import enclosing_layers
-from tb_opgraph.model.memory import Bytes, LayerMemory, Lifetimes, Recomputation
-from tb_opgraph.model.snapshot import Snapshot, producer
+from tb_opgraph.model.memory import Bytes, LayerMemory, Lifetimes, Recomputation, size_in_bytes
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.tables.memory_layers import layer_results
 
 # Of the peak. Less is not worth a change to the model.
 _LEAST_SAVING = 0.05
@@ -33,13 +34,14 @@ def find_recomputations(
     forward, whole = _forward_costs(snapshot) if large else (Counter(), 0.0)
     if not whole:
         return []
-    outputs = _output_bytes(snapshot)
+    results = layer_results(snapshot)
     found = []
     for name in sorted(large, key=lambda each: -held[each])[:_CANDIDATES]:
         inside = [f"{layer}/".startswith(f"{name}/") for layer in purposes.layers]
         blocks = purposes.held_by("held") & np.array(inside, np.bool_)[lifetimes.tensor]
         # The next layer holds this one's result anyway.
-        freed = held[name] - outputs.get(name, int(lifetimes.size_bytes[blocks].max()))
+        result = size_in_bytes(results[name].dtype, results[name].shape) if name in results else None
+        freed = held[name] - (result or int(lifetimes.size_bytes[blocks].max()))
         # All is back once the backward pass reaches the layer.
         lowered = total.copy()
         lowered[levels.first[blocks].max() : levels.last[blocks].min()] -= freed
@@ -72,15 +74,3 @@ def _forward_costs(snapshot: Snapshot) -> tuple[Mapping[str, float], float]:
     for layer, cost in own.items():
         costs.update(dict.fromkeys(enclosing_layers(layer), cost))
     return costs, whole
-
-
-def _output_bytes(snapshot: Snapshot) -> dict[str, int]:
-    """The largest result that each layer hands to a forward op outside it. Needs edges."""
-    sizes: dict[str, int] = {}
-    for op in snapshot.ops:
-        for tensor in op.inputs if op.phase == "forward" else ():
-            source = snapshot.ops_by_name.get(producer(tensor))
-            if source and source.output_bytes and source.layer != op.layer:
-                for name in set(enclosing_layers(source.layer)) - set(enclosing_layers(op.layer)):
-                    sizes[name] = max(sizes.get(name, 0), source.output_bytes)
-    return sizes

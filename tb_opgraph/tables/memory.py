@@ -1,0 +1,229 @@
+"""What the Memory view, the summary and the report say of memory."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from operator import attrgetter
+from typing import Any
+
+from tb_opgraph.model.device_names import short_device
+from tb_opgraph.model.layer_paths import enclosing_layers
+from tb_opgraph.model.memory import HOLDERS, Basis, DeviceMemory, Holder, Recomputation
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.wording import rough_size, rough_time
+from tb_opgraph.tables.measures import Measure, headings, records
+from tb_opgraph.tables.memory_advice import memory_advice
+from tb_opgraph.tables.search import Search
+
+GIB = 1 << 30
+# The memory of common GPUs.
+_CAPACITIES = tuple(size * GIB for size in (8, 16, 24, 40, 80))
+_LISTED_LAYERS = 200
+
+HOLDER_LABELS: Mapping[Holder, str] = {
+    "weights": "Weights",
+    "optimizer": "Optimizer state",
+    "held": "Held for backward",
+    "gradients": "Gradients",
+    "other": "Other",
+}
+_HOLDER_HELP: Mapping[Holder, str] = {
+    "weights": "The model's variables, frozen ones included.",
+    "optimizer": "The optimizer's variables, such as Adam's two for each weight.",
+    "held": "What the forward pass made and the backward pass still needs.",
+    "gradients": "What the backward pass made: gradients of weights and of results, and scratch space.",
+    "other": "The batch, short-lived results, the allocator's rounding, and all that has no known op.",
+}
+_BASES: Mapping[Basis, str] = {
+    "allocator": "measured",
+    "compiler": "compiler's plan",
+    "shapes": "estimated",
+}
+_METHODS: Mapping[Basis, str] = {
+    "allocator": "Measured: these are the allocator's own events. They leave out the framework's "
+    "context, and the gaps between blocks.",
+    "compiler": "From the compiler's plan of the step's buffers, in the order of its instructions.",
+    "shapes": "An estimate from the graph's shapes, with the ops run one by one. It cannot see "
+    "kernels' scratch space, which can double the peak of a small convolutional model, nor the "
+    "allocator's rounding.",
+}
+
+
+def _field(name: str) -> Callable[[Sequence[DeviceMemory]], list[Any]]:
+    return lambda devices: list(map(attrgetter(name), devices))
+
+
+# One row for each of `Snapshot.memory`.
+MEMORY_MEASURES: dict[str, Measure[Sequence[DeviceMemory]]] = {
+    "device": Measure("Device", "device", "Whose memory it is.", _field("device")),
+    "basis": Measure(
+        "Source", "text", "Measured by the allocator, planned by the compiler, or estimated.",
+        lambda devices: [_BASES[each.basis] for each in devices],
+    ),
+    "peak_bytes": Measure(
+        "Peak", "bytes", "The most memory in use at once.", _field("peak_bytes")
+    ),
+    "weights_bytes": Measure(
+        HOLDER_LABELS["weights"], "bytes", _HOLDER_HELP["weights"], _field("weights_bytes")
+    ),
+    "optimizer_bytes": Measure(
+        HOLDER_LABELS["optimizer"], "bytes", _HOLDER_HELP["optimizer"], _field("optimizer_bytes")
+    ),
+    "held_for_backward_bytes": Measure(
+        HOLDER_LABELS["held"], "bytes", f"{_HOLDER_HELP['held']} Taken where it is most.",
+        _field("held_for_backward_bytes"),
+    ),
+    "bytes_per_example": Measure(
+        "Per example", "bytes",
+        "What the peak grows by with one more example, on average up to four times the batch.",
+        _field("bytes_per_example"),
+    ),
+}  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class OwnMemory:
+    """A layer without the layers inside it. What is in no layer is named ""."""
+
+    name: str
+    held_for_backward_bytes: int | None
+    peak_bytes: int
+    at_peak_bytes: Mapping[Holder, int]
+
+
+def fullest_layers(memory: DeviceMemory) -> list[OwnMemory]:
+    """Ranked by their own tensors, or else the model itself would always come first."""
+    own: dict[str, Counter[Holder | None]] = {name: Counter() for name in memory.layers}
+    for name, layer in memory.layers.items():
+        sizes: dict[Holder | None, int] = {None: layer.held_for_backward_bytes}
+        sizes.update(layer.at_peak_bytes.items())
+        own[name].update(sizes)
+        if name and (parent := own.get(name.rpartition("/")[0])) is not None:
+            parent.subtract(sizes)
+    knows_held = memory.held_for_backward_bytes is not None
+    layers = [
+        OwnMemory(
+            name,
+            sizes[None] if knows_held else None,
+            sum(sizes[holder] for holder in HOLDERS),
+            {holder: sizes[holder] for holder in HOLDERS},
+        )
+        for name, sizes in own.items()
+        if any(sizes.values())
+    ]
+    return sorted(layers, key=lambda each: -max(each.peak_bytes, each.held_for_backward_bytes or 0))
+
+
+def memory_headline(memory: DeviceMemory) -> str:
+    size = rough_size(memory.peak_bytes)
+    if memory.partial:
+        size = f"at least {size}"
+    elif not memory.measured:
+        size = f"an estimated {size}"
+    text = f"Memory peaks at {size}"
+    if memory.capacity_bytes:
+        text += f" of {rough_size(memory.capacity_bytes)}"
+    if ":" in memory.device:
+        text += f" on {short_device(memory.device)}"
+    text += f", with a batch of {memory.batch:,}." if memory.batch else "."
+    holding = (each for each in fullest_layers(memory) if each.name and each.held_for_backward_bytes)
+    if top := max(holding, key=lambda each: each.held_for_backward_bytes or 0, default=None):
+        held = rough_size(top.held_for_backward_bytes or 0)
+        text += f" {top.name} holds the most for the backward pass: {held}."
+    return text
+
+
+def batches_that_fit(memory: DeviceMemory) -> list[tuple[int, int]]:
+    """The largest batch for the device's own memory or, if the log has none, for common sizes."""
+    sizes = [memory.capacity_bytes] if memory.capacity_bytes else _CAPACITIES
+    return [(size, fit) for size in sizes if (fit := memory.largest_batch(size)) is not None]
+
+
+def recomputation_text(advice: Recomputation) -> str:
+    """Follows the layer's name."""
+    share = f"{advice.step_share:.1%}"
+    if advice.forward_us is not None:
+        cost = f"takes {rough_time(advice.forward_us)}, {share} of the step's op time"
+    elif advice.step_share:
+        cost = f"has {share} of the step's FLOPs"
+    else:
+        cost = "has no matmul or convolution"
+    return (
+        f"holds {rough_size(advice.held_bytes)}, and its forward pass {cost}. Recomputing it would "
+        f"lower the peak by about {rough_size(advice.saves_bytes)}."
+    )
+
+
+def memory_notes(memory: DeviceMemory) -> Iterator[str]:
+    """Where the figures come from, and what they lack."""
+    yield _METHODS[memory.basis]
+    yield from memory.caveats
+    if memory.weights_bytes is None:
+        yield "The log does not name the variables, so weights and optimizer state are in Other."
+
+
+def memory_view(
+    snapshot: Snapshot, device: str | None, capacity_bytes: int | None, search: Search
+) -> object:
+    """Of that device, or else of the fullest."""
+    advice, devices = memory_advice(snapshot.framework), snapshot.memory
+    if not devices:
+        return {"devices": [], "fix": advice.log, "memory": None}
+    memory = next((each for each in devices if each.device == device), devices[0])
+    layers, tensors = fullest_layers(memory), memory.tensors
+    if (found := search.ops(snapshot)) is not None:
+        ops, variables = {op.name for op in found}, {op.variable for op in found}
+        around = {outer for op in found for outer in enclosing_layers(op.layer) if outer}
+        layers = [each for each in layers if each.name in around]
+        tensors = [each for each in tensors if each.op in ops or each.name in variables - {None}]
+    capacity = capacity_bytes or memory.capacity_bytes
+    return {
+        "devices": [{"name": each.device, "peak_bytes": each.peak_bytes} for each in devices],
+        "fix": None if memory.measured and not memory.partial else advice.measure,
+        "memory": {
+            "device": memory.device,
+            "headline": memory_headline(memory),
+            "notes": list(memory_notes(memory)),
+            "measured": memory.measured,
+            "in_time": memory.basis == "allocator",
+            "step": memory.step,
+            "measures": headings(MEMORY_MEASURES),
+            "values": records(MEMORY_MEASURES, [memory])[0],
+            "peak_bytes": memory.peak_bytes,
+            "holders": [
+                {
+                    "key": holder,
+                    "label": HOLDER_LABELS[holder],
+                    "help": _HOLDER_HELP[holder],
+                    "at_peak_bytes": memory.at_peak_bytes.get(holder, 0),
+                }
+                for holder in HOLDERS
+            ],
+            "rounding_bytes": memory.rounding_bytes,
+            "older_bytes": memory.older_bytes,
+            "curve": memory.curve,
+            "layers": layers[:_LISTED_LAYERS],
+            "layer_count": len(layers),
+            "tensors": tensors,
+            "batch": memory.batch,
+            "capacity_bytes": capacity,
+            "largest_batch": memory.largest_batch(capacity) if capacity else None,
+            "fits": [
+                {"capacity_bytes": size, "batch": fit}
+                for size in _CAPACITIES
+                if (fit := memory.largest_batch(size)) is not None
+            ],
+            "recomputations": [
+                {**asdict(each), "text": recomputation_text(each)} for each in memory.recomputations
+            ],
+            "recompute_fix": advice.recompute,
+        },
+    }
+
+
+def exported_memory(snapshot: Snapshot) -> list[dict[str, Any]] | None:
+    """Each op's peak is with the op."""
+    records = [{"measured": each.measured, **asdict(each)} for each in snapshot.memory]
+    for record in records:
+        del record["op_peak_bytes"]
+    return records or None

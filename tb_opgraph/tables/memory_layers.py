@@ -1,0 +1,130 @@
+"""What Layers says in place of `model.summary()`, and of each layer's memory."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from tb_opgraph.model.graph import Output
+from tb_opgraph.model.layer_paths import enclosing_layers
+from tb_opgraph.model.memory import held_by_layer, size_in_bytes
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.tables.derived import per_snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class LayerFacts:
+    type: str | None = None
+    attribute: str | None = None
+    output_shape: tuple[int | None, ...] | None = None
+    dtype: str | None = None
+
+    @property
+    def shape_text(self) -> str | None:
+        sizes = ("?" if size is None else str(size) for size in self.output_shape or ())
+        return "×".join(sizes) or None
+
+
+@dataclass(frozen=True, slots=True)
+class ByLayer:
+    """An amount for each layer, with the layers inside it and without."""
+
+    whole: Mapping[str, int]
+    own: Mapping[str, int]
+
+    @staticmethod
+    def of(amounts: Iterable[tuple[str | None, int]]) -> "ByLayer":
+        whole: Counter[str] = Counter()
+        own: Counter[str] = Counter()
+        for layer, amount in amounts:
+            own[layer or ""] += amount
+            whole.update(dict.fromkeys(enclosing_layers(layer), amount))
+        return ByLayer(whole, own)
+
+    def get(self, layer: str, only_own: bool) -> int:
+        return (self.own if only_own else self.whole).get(layer, 0)
+
+
+@per_snapshot
+def layer_results(snapshot: Snapshot) -> dict[str, Output]:
+    """The largest tensor that each layer hands on, and of equal ones the last. Needs edges."""
+    found: dict[str, tuple[int, Output]] = {}
+    for op in snapshot.ops:
+        for tensor in op.inputs if op.phase in ("forward", "other") else ():
+            name, _, port = tensor.rpartition(":")
+            source = snapshot.ops_by_name.get(name)
+            if source is None or source.layer == op.layer or source.phase != "forward":
+                continue
+            outputs = source.outputs or ()
+            # A tied weight and a mask's shape leave the layer too.
+            if source.variable or not port.isdecimal() or int(port) >= len(outputs):
+                continue
+            output = outputs[int(port)]
+            size = size_in_bytes(output.dtype, output.shape and [n or 1 for n in output.shape])
+            for layer in set(enclosing_layers(source.layer)) - set(enclosing_layers(op.layer)):
+                if output.shape and size and size >= found.get(layer, (0,))[0]:
+                    found[layer] = size, output
+    return {layer: output for layer, (_, output) in found.items()}
+
+
+@per_snapshot
+def layer_facts(snapshot: Snapshot) -> dict[str, LayerFacts]:
+    """The graph has the real sizes. The model knows the rest, and may declare shapes."""
+    results = layer_results(snapshot)
+    notes = {note.path: note for note in snapshot.layer_notes}
+    logged = {layer.path: layer for layer in snapshot.keras_layers}
+    facts = {}
+    for name in results.keys() | notes.keys() | logged.keys():
+        result, note, layer = results.get(name), notes.get(name), logged.get(name)
+        shapes = [
+            *([result.shape] if result else ()),
+            *(note.output_shapes if note else ()),
+            layer and layer.output_shape,
+        ]
+        facts[name] = LayerFacts(
+            note.type if note else layer and layer.type,
+            note and note.attribute,
+            shapes[0],
+            (note and note.dtype) or (result and result.dtype),
+        )
+    return facts
+
+
+@per_snapshot
+def parameters_by_training(snapshot: Snapshot) -> Mapping[bool, ByLayer]:
+    """The trainable and the frozen ones. Empty if the log does not tell them apart."""
+    weights = [each for each in snapshot.variables if each.parameters is not None]
+    trains = any(each.status == "updated" for each in weights)
+    if not weights or (not trains and any(each.trainable is None for each in weights)):
+        return {}
+    # Keras 2 freezes a layer without marking its variables.
+    frozen = {note.path for note in snapshot.layer_notes if note.trainable is False}
+    is_trainable = [
+        each.status == "updated" or (bool(each.trainable) and each.layer not in frozen)
+        for each in weights
+    ]
+    return {
+        wanted: ByLayer.of(
+            (each.layer, each.parameters or 0)
+            for each, trainable in zip(weights, is_trainable, strict=True)
+            if trainable == wanted
+        )
+        for wanted in (True, False)
+    }
+
+
+@per_snapshot
+def held_of_layers(snapshot: Snapshot) -> ByLayer | None:
+    if (whole := held_by_layer(snapshot.memory)) is None:
+        return None
+    own = Counter(whole)
+    for name, size in whole.items():
+        own[name.rpartition("/")[0]] -= size if name else 0
+    return ByLayer(whole, own)
+
+
+@per_snapshot
+def held_of_ops(snapshot: Snapshot) -> Callable[[str], int | None]:
+    """By op name, over all devices."""
+    known = [each for each in snapshot.memory if each.held_for_backward_bytes is not None]
+    held = sum((Counter(each.op_held_bytes) for each in known), Counter[str]())
+    return held.__getitem__ if known else lambda _: None

@@ -1,0 +1,65 @@
+"""The part of `tb-opgraph summary` about memory."""
+
+from collections.abc import Iterator
+
+from tb_opgraph.model.device_names import short_device
+from tb_opgraph.model.memory import DeviceMemory
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.wording import rough_size
+from tb_opgraph.tables.measures import records
+from tb_opgraph.tables.memory import (
+    HOLDER_LABELS,
+    MEMORY_MEASURES,
+    batches_that_fit,
+    fullest_layers,
+    memory_headline,
+    memory_notes,
+    recomputation_text,
+)
+from tb_opgraph.tables.memory_advice import memory_advice
+from tb_opgraph.terminal.text import UNKNOWN, safe, table
+
+_TOP = 5
+
+
+def memory_text(snapshot: Snapshot) -> str:
+    """Empty if the log says nothing of memory. The details are of the fullest device."""
+    if not snapshot.memory:
+        return ""
+    fullest = snapshot.memory[0]
+    rows = [
+        [short_device(device), basis, *map(_size, sizes)]
+        for device, basis, *sizes in map(dict.values, records(MEMORY_MEASURES, snapshot.memory))
+    ]
+    header = [measure.label for measure in MEMORY_MEASURES.values()]
+    parts = [
+        safe(memory_headline(fullest)) + "\n" + table(header, rows, text_columns=2),
+        _layers(fullest),
+        "\n".join(safe(line, keep_lines=True) for line in _advice(snapshot, fullest)),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _size(size_bytes: int | None) -> str:
+    return UNKNOWN if size_bytes is None else rough_size(size_bytes)
+
+
+def _layers(memory: DeviceMemory) -> str:
+    layers = [layer for layer in fullest_layers(memory) if layer.name]
+    rows = [
+        [layer.name, _size(layer.held_for_backward_bytes), _size(layer.peak_bytes)]
+        for layer in layers[:_TOP]
+    ]
+    header = [f"Fullest layer ({len(rows)} of {len(layers):,})", HOLDER_LABELS["held"], "At the peak"]
+    return table(header, rows) if rows else ""
+
+
+def _advice(snapshot: Snapshot, memory: DeviceMemory) -> Iterator[str]:
+    if fits := batches_that_fit(memory):
+        sizes = ", ".join(f"{batch:,} in {rough_size(size)}" for size, batch in fits)
+        yield f"Largest batch, with no room to spare: {sizes}."
+    for each in memory.recomputations:
+        yield f"{safe(each.layer)} {recomputation_text(each)}"
+    yield from map(safe, memory_notes(memory))
+    if not memory.measured or memory.partial:
+        yield memory_advice(snapshot.framework).measure
