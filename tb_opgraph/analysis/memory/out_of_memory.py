@@ -17,7 +17,7 @@ def out_of_memory(snapshot: Snapshot, note: OutOfMemoryNote) -> Finding:
     asker = op.name if op else note.node or note.op_type
     size = note.requested_bytes or size_in_bytes(note.dtype, note.shape)
     if asker or size:
-        message += f" when {asker or 'an op'}"
+        message += f" when {asker or 'it'}"
         if op and op.layer:
             message += f", in the {op.phase} phase of the layer {op.layer},"
         message += f" asked for {rough_size(size) if size else 'more'}"

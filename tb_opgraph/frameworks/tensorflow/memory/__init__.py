@@ -1,6 +1,9 @@
 """The lifetimes of a TensorFlow step's memory: measured where the profile can, else estimated."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
@@ -8,8 +11,10 @@ from tb_opgraph.frameworks.tensorflow.memory.estimate import estimate
 from tb_opgraph.frameworks.tensorflow.memory.measured import with_older_tensors, with_op_names
 from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.xla.compiled_ops import compiled_lifetimes
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.memory import Lifetimes
+from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import Variable
 
 
@@ -21,8 +26,21 @@ def step_lifetimes(
     notes: CaptureNotes | None,
 ) -> list[Lifetimes]:
     step = StepTensors(flat, flow, variables, notes)
-    measured = joined.profile.allocations() if joined.profile else ()
+    profile = joined.profile
+    measured = profile.allocations() if profile else ()
+    if profile and _is_compiled(profile):
+        plans = compiled_lifetimes(profile, joined.ops, joined.op_of_label, variables)
+        if plans:
+            return [*(replace(plan, batch=step.batch) for plan in plans), *measured]
     # oneDNN's allocator sees only large blocks, and so knows less than an estimate does.
     if all(each.partial for each in measured) and (estimated := estimate(step)):
         return estimated
     return [with_older_tensors(with_op_names(each, step, joined), step) for each in measured]
+
+
+def _is_compiled(profile: Profile) -> bool:
+    """Whether XLA's instructions have most of the op time, and not just an optimizer's update."""
+    time = np.bincount(profile.label, profile.self_us, len(profile.labels))
+    of_step = [not label.in_dataset and label.kind != "launch" for label in profile.labels]
+    compiled = [bool(label.instruction) for label in profile.labels]
+    return bool(2 * time[compiled].sum() > time[of_step].sum())
