@@ -31,8 +31,8 @@ _HOLDER_HELP: Mapping[Holder, str] = {
     "weights": "The model's variables, frozen ones included.",
     "optimizer": "The optimizer's variables, such as Adam's two for each weight.",
     "held": "What the forward pass made and the backward pass still needs.",
-    "gradients": "What the backward pass made: gradients of weights and of results, and scratch space.",
-    "other": "The batch, short-lived results, the allocator's rounding, and all that has no known op.",
+    "gradients": "All that the backward pass made, its kernels' scratch space included.",
+    "other": "The batch, short-lived results, the allocator's rounding, and what has no known op.",
 }
 _BASES: Mapping[Basis, str] = {
     "allocator": "measured",
@@ -44,8 +44,7 @@ _METHODS: Mapping[Basis, str] = {
     "context, and the gaps between blocks.",
     "compiler": "From the compiler's plan of the step's buffers, in the order of its instructions.",
     "shapes": "An estimate from the graph's shapes, with the ops run one by one. It cannot see "
-    "kernels' scratch space, which can double the peak of a small convolutional model, nor the "
-    "allocator's rounding.",
+    "kernels' scratch space, which convolutions need most, nor the allocator's rounding.",
 }
 
 
@@ -90,6 +89,15 @@ class OwnMemory:
     peak_bytes: int
     at_peak_bytes: Mapping[Holder, int]
 
+    @property
+    def variable_bytes(self) -> int:
+        return self.at_peak_bytes["weights"] + self.at_peak_bytes["optimizer"]
+
+    @property
+    def kept_bytes(self) -> int:
+        """What it keeps for long, wherever in the step the peak happens to be."""
+        return self.variable_bytes + (self.held_for_backward_bytes or 0)
+
 
 def fullest_layers(memory: DeviceMemory) -> list[OwnMemory]:
     """Ranked by their own tensors, or else the model itself would always come first."""
@@ -111,7 +119,7 @@ def fullest_layers(memory: DeviceMemory) -> list[OwnMemory]:
         for name, sizes in own.items()
         if any(sizes.values())
     ]
-    return sorted(layers, key=lambda each: -max(each.peak_bytes, each.held_for_backward_bytes or 0))
+    return sorted(layers, key=lambda each: (-each.kept_bytes, -each.peak_bytes))
 
 
 def memory_headline(memory: DeviceMemory) -> str:
@@ -126,11 +134,16 @@ def memory_headline(memory: DeviceMemory) -> str:
     if ":" in memory.device:
         text += f" on {short_device(memory.device)}"
     text += f", with a batch of {memory.batch:,}." if memory.batch else "."
-    holding = (each for each in fullest_layers(memory) if each.name and each.held_for_backward_bytes)
-    if top := max(holding, key=lambda each: each.held_for_backward_bytes or 0, default=None):
-        held = rough_size(top.held_for_backward_bytes or 0)
-        text += f" {top.name} holds the most for the backward pass: {held}."
-    return text
+    top = next((each for each in fullest_layers(memory) if each.name and each.kept_bytes), None)
+    if top is None:
+        return text
+    held, variables = top.held_for_backward_bytes or 0, top.variable_bytes
+    if held > variables:
+        return (
+            f"{text} The layer {top.name} holds the most: {rough_size(held)} for the backward pass."
+        )
+    what = "weights and their optimizer state" if top.at_peak_bytes["optimizer"] else "weights"
+    return f"{text} The layer {top.name} holds the most: {rough_size(variables)} of {what}."
 
 
 def batches_that_fit(memory: DeviceMemory) -> list[tuple[int, int]]:
@@ -158,6 +171,10 @@ def memory_notes(memory: DeviceMemory) -> Iterator[str]:
     """Where the figures come from, and what they lack."""
     yield _METHODS[memory.basis]
     yield from memory.caveats
+    if memory.held_for_backward_bytes == 0 and not any(
+        memory.curve.size_bytes.get("gradients", ())
+    ):
+        yield "This step has no backward pass. Training needs more: log the training step for that."
     if memory.weights_bytes is None:
         yield "The log does not name the variables, so weights and optimizer state are in Other."
 

@@ -22,8 +22,9 @@ For a step that does not fit, give it a batch of known shape. Nothing is run:
     tb_opgraph.log_graph(train_step, x, y, logdir="logs/graph")""",
     measure="""A capture on a GPU is measured. On a CPU, set this before TensorFlow starts:
     TF_CPU_ALLOCATOR_USE_BFC=true""",
-    recompute="""Dropout inside it needs a fixed seed, and batch statistics are updated twice.
-    x = tf.recompute_grad(layer)(x)""",
+    recompute="""Wrap it in the call method of the layer or model around it:
+    x = tf.recompute_grad(self.block)(x)
+It then runs twice: keep dropout outside it, and expect moving statistics to move twice.""",
     half_precision='keras.mixed_precision.set_global_policy("mixed_bfloat16")',
 )
 _PYTORCH_PROFILE = """Record a few steps with the allocator's events:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tb_opgraph.model.graph import Output
 from tb_opgraph.model.layer_paths import enclosing_layers
@@ -69,23 +69,15 @@ def layer_results(snapshot: Snapshot) -> dict[str, Output]:
 @per_snapshot
 def layer_facts(snapshot: Snapshot) -> dict[str, LayerFacts]:
     """The graph has the real sizes. The model knows the rest, and may declare shapes."""
-    results = layer_results(snapshot)
-    notes = {note.path: note for note in snapshot.layer_notes}
-    logged = {layer.path: layer for layer in snapshot.keras_layers}
-    facts = {}
-    for name in results.keys() | notes.keys() | logged.keys():
-        result, note, layer = results.get(name), notes.get(name), logged.get(name)
-        shapes = [
-            *([result.shape] if result else ()),
-            *(note.output_shapes if note else ()),
-            layer and layer.output_shape,
-        ]
-        facts[name] = LayerFacts(
-            note.type if note else layer and layer.type,
-            note and note.attribute,
-            shapes[0],
-            (note and note.dtype) or (result and result.dtype),
-        )
+    facts = {
+        each.path: LayerFacts(each.type, None, each.output_shape) for each in snapshot.keras_layers
+    }
+    for note in snapshot.layer_notes:
+        declared = next(iter(note.output_shapes), None)
+        facts[note.path] = LayerFacts(note.type, note.attribute, declared, note.dtype)
+    for name, result in layer_results(snapshot).items():
+        known = facts.get(name, LayerFacts())
+        facts[name] = replace(known, output_shape=result.shape, dtype=known.dtype or result.dtype)
     return facts
 
 

@@ -50,7 +50,11 @@ def _layers(memory: DeviceMemory) -> str:
         [layer.name, _size(layer.held_for_backward_bytes), _size(layer.peak_bytes)]
         for layer in layers[:_TOP]
     ]
-    header = [f"Fullest layer ({len(rows)} of {len(layers):,})", HOLDER_LABELS["held"], "At the peak"]
+    header = [
+        f"Fullest layer ({len(rows)} of {len(layers):,})",
+        HOLDER_LABELS["held"],
+        "At the peak",
+    ]
     return table(header, rows) if rows else ""
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from tb_opgraph.analysis.memory.figures import figures_of
 from tb_opgraph.analysis.memory.levels import Levels
 from tb_opgraph.model.device_names import may_be_same_device
@@ -36,16 +34,18 @@ def _one_per_device(lifetimes: Sequence[Lifetimes]) -> list[Lifetimes]:
             continue
         for index, plan in enumerate(chosen):
             if plan.basis == "compiler" and may_be_same_device(plan.device, measured.device):
-                initial = None if measured.partial else _peak(measured) - _peak(plan, initial=0)
-                chosen[index] = replace(
-                    plan, initial_bytes=initial, capacity_bytes=measured.capacity_bytes
-                )
+                if not measured.partial:
+                    chosen[index] = replace(
+                        plan,
+                        initial_bytes=_peak(measured) - _peak(replace(plan, initial_bytes=0)),
+                        capacity_bytes=measured.capacity_bytes,
+                        caveats=("The peak is the allocator's, with all else that it held.",),
+                    )
                 break
         else:
             chosen.append(measured)
     return chosen
 
 
-def _peak(lifetimes: Lifetimes, initial: int | None = None) -> int:
-    whole = lifetimes if initial is None else replace(lifetimes, initial_bytes=initial)
-    return int(np.max(Levels(whole).total(), initial=0))
+def _peak(lifetimes: Lifetimes) -> int:
+    return int(Levels(lifetimes).total().max())

@@ -19,7 +19,7 @@ def out_of_memory(snapshot: Snapshot, note: OutOfMemoryNote) -> Finding:
     if asker or size:
         message += f" when {asker or 'it'}"
         if op and op.layer:
-            message += f", in the {op.phase} phase of the layer {op.layer},"
+            message += f", of the layer {op.layer},"
         message += f" asked for {rough_size(size) if size else 'more'}"
         if note.shape:
             message += f" ({note.dtype or 'a tensor'} of shape {list(note.shape)})"

@@ -40,7 +40,9 @@ def find_recomputations(
         inside = [f"{layer}/".startswith(f"{name}/") for layer in purposes.layers]
         blocks = purposes.held_by("held") & np.array(inside, np.bool_)[lifetimes.tensor]
         # The next layer holds this one's result anyway.
-        result = size_in_bytes(results[name].dtype, results[name].shape) if name in results else None
+        result = (
+            size_in_bytes(results[name].dtype, results[name].shape) if name in results else None
+        )
         freed = held[name] - (result or int(lifetimes.size_bytes[blocks].max()))
         # All is back once the backward pass reaches the layer.
         lowered = total.copy()

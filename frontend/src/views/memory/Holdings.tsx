@@ -110,7 +110,10 @@ export function LargestTensors({ memory }: Part) {
               },
             },
             { label: "Layer", cell: ({ layer }) => (layer ? layerLink(layer) : UNKNOWN) },
-            { label: "Phase", cell: ({ phase }) => (phase ? <PhaseLabel phase={phase} /> : UNKNOWN) },
+            {
+              label: "Phase",
+              cell: ({ phase }) => (phase ? <PhaseLabel phase={phase} /> : UNKNOWN),
+            },
             {
               label: "Held by",
               cell: ({ holder }) =>

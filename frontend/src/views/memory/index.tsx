@@ -33,7 +33,7 @@ export function MemoryView() {
           <OutOfMemory />
           {memory ? (
             <>
-              <Headline memory={memory} devices={devices} />
+              <Headline memory={memory} devices={devices} fix={fix} />
               <Card title="Memory over the step" note={<Legend memory={memory} />}>
                 <Chart key={memory.device} memory={memory} />
               </Card>
@@ -45,13 +45,6 @@ export function MemoryView() {
                 </div>
               </div>
               <LargestTensors memory={memory} />
-              <Card title="Where these figures come from" class="method">
-                {memory.step && <p>They are of the fullest profiled step: {memory.step}.</p>}
-                {memory.notes.map((note) => (
-                  <p key={note}>{note}</p>
-                ))}
-                {fix && <Fix text={fix} />}
-              </Card>
             </>
           ) : (
             <div class="card">
@@ -80,7 +73,7 @@ function OutOfMemory() {
   );
 }
 
-function Headline({ memory, devices }: { memory: DeviceMemory; devices: Memory["devices"] }) {
+function Headline({ memory, devices, fix }: Memory & { memory: DeviceMemory }) {
   const { headline, measures, values, measured, notes } = memory;
   return (
     <section class="card headline" aria-label="Peak memory">
@@ -109,14 +102,23 @@ function Headline({ memory, devices }: { memory: DeviceMemory; devices: Memory["
               <dd>
                 {formatValue(unit, values[key])}
                 {key === "peak_bytes" && (
-                  <span class={`basis ${measured ? "" : "warning"}`} title={notes[0]}>
-                    {values.basis}
-                  </span>
+                  <span class={`basis ${measured ? "" : "warning"}`}>{values.basis}</span>
                 )}
               </dd>
             </div>
           ))}
       </dl>
+      <p class="muted">
+        {notes.join(" ")} {memory.step && `Shown is the fullest profiled step: ${memory.step}.`}
+      </p>
+      {fix && (
+        <details>
+          <summary>How to measure it</summary>
+          <div class="fix">
+            <Fix text={fix} />
+          </div>
+        </details>
+      )}
     </section>
   );
 }

@@ -28,7 +28,7 @@ def step_lifetimes(
     step = StepTensors(flat, flow, variables, notes)
     profile = joined.profile
     measured = profile.allocations() if profile else ()
-    if profile and _is_compiled(profile):
+    if profile and profile.programs and _is_compiled(profile, joined):
         plans = compiled_lifetimes(profile, joined.ops, joined.op_of_label, variables)
         if plans:
             return [*(replace(plan, batch=step.batch) for plan in plans), *measured]
@@ -38,9 +38,10 @@ def step_lifetimes(
     return [with_older_tensors(with_op_names(each, step, joined), step) for each in measured]
 
 
-def _is_compiled(profile: Profile) -> bool:
-    """Whether XLA's instructions have most of the op time, and not just an optimizer's update."""
+def _is_compiled(profile: Profile, joined: Joined) -> bool:
+    """Whether XLA ran most of the model, and not just a layer of it or the optimizer's update."""
     time = np.bincount(profile.label, profile.self_us, len(profile.labels))
-    of_step = [not label.in_dataset and label.kind != "launch" for label in profile.labels]
-    compiled = [bool(label.instruction) for label in profile.labels]
-    return bool(2 * time[compiled].sum() > time[of_step].sum())
+    ops = (joined.ops[index] for index in joined.op_of_label.tolist())
+    in_model = np.array([op.phase in ("forward", "backward") and op.kind != "call" for op in ops])
+    is_compiled = np.array([bool(label.instruction) for label in profile.labels])
+    return bool(2 * time[in_model & is_compiled].sum() > time[in_model].sum())

@@ -39,7 +39,7 @@ def estimate(step: StepTensors) -> list[Lifetimes]:
         return []
     live = live_ops(flat, step.flow)
     running = _without_lesser_branches(flat, [index for index, runs in enumerate(live) if runs])
-    buffers = find_buffers(flat, running, is_eager=bool(step.notes and step.notes.eager))
+    buffers = find_buffers(flat, running)
     unknown = [flat.ops[each.value[0]] for each in buffers if _lacks_size(flat, each)]
     if len(unknown) > _MOST_UNKNOWN * len(buffers) or any(op.kind == "matmul" for op in unknown):
         return []

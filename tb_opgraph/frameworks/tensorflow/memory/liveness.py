@@ -1,7 +1,7 @@
 """From when until when each result of the graph is needed, with the ops run one by one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
@@ -13,6 +13,16 @@ from tb_opgraph.frameworks.tensorflow.memory.aliases import (
     repeats,
     shared_with,
 )
+from tb_opgraph.model.capture import EAGER_ATTR
+
+# TensorFlow knows that their gradients need only their results, or nothing.
+_INPUTS_NOT_TAPED = frozenset(
+    {
+        "BiasAdd", "Relu", "Relu6", "Elu", "Selu", "Sigmoid", "Tanh", "Softmax", "LogSoftmax",
+        "Exp", "Neg", "Sqrt", "Rsqrt", "Reciprocal", "Identity", "StopGradient", "Transpose",
+        "Split", "SplitV", "Pack", "Unpack", "AddN",
+    }
+)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +37,12 @@ class Buffer:
     stacked_by: Sequence[int]
 
 
-def find_buffers(flat: FlatGraph, running: Sequence[int], is_eager: bool) -> list[Buffer]:
+def find_buffers(flat: FlatGraph, running: Sequence[int]) -> list[Buffer]:
     """`running` has the ops that are not pruned. Eager ops are neither moved nor merged."""
     ends = {caller: flat.inner_range(caller).stop - 1 for caller in flat.bodies}
-    place = list(range(len(flat.ops))) if is_eager else _places(flat, ends)
-    first_of = {} if is_eager else repeats(flat, running)
+    eager = {index for index in flat.frames[0].members if flat.ops[index].details.attr(EAGER_ATTR)}
+    place = _places(flat, ends, eager)
+    first_of = repeats(flat, [index for index in running if index not in eager])
     loops = _loops_around(flat)
     shares: dict[Value, Sequence[Value]] = {}
     owners: list[Value] = []
@@ -50,10 +61,16 @@ def find_buffers(flat: FlatGraph, running: Sequence[int], is_eager: bool) -> lis
             uses[place[ends[caller]]].append((index, 0))  # each turn needs it anew
         elif op.kind == "result" and caller is None:
             uses[len(place)] += inputs_of(flat, index)
-        elif op.kind == "write" or not (
-            op.is_plumbing or op.type in SHAPE_READERS or index in ends or (index, 0) in shares
+        elif (
+            op.kind == "write"
+            or index in eager
+            or not (
+                op.is_plumbing or op.type in SHAPE_READERS or index in ends or (index, 0) in shares
+            )
         ):
             uses[place[index]] += inputs_of(flat, index)
+    for index, released in _on_tape(flat, sorted(eager)):
+        uses[place[released]] += inputs_of(flat, index)
     last = _latest(uses, shares)
 
     listed: defaultdict[int, list[Value]] = defaultdict(list)
@@ -78,6 +95,23 @@ def find_buffers(flat: FlatGraph, running: Sequence[int], is_eager: bool) -> lis
     ]
 
 
+def _on_tape(flat: FlatGraph, eager: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Eager ops whose inputs the tape keeps, each with the op after which it lets them go.
+
+    It keeps whatever a gradient function might look at: both sides of an `AddV2`, for their shapes.
+    """
+    partners = {op.forward_op: index for index, op in enumerate(flat.ops) if op.forward_op}
+    released: dict[int, int] = {}
+    for index in eager:
+        op = flat.ops[index]
+        # A gradient that passes through unchanged has no op. It passes before its inputs' do.
+        later = (released[source] for source in flat.sources[index] if source in released)
+        if op.phase == "forward" and (end := partners.get(op.name) or min(later, default=0)):
+            released[index] = end
+            if op.type not in _INPUTS_NOT_TAPED and index not in flat.bodies:
+                yield index, end
+
+
 def _latest(uses: dict[int, list[Value]], shares: dict[Value, Sequence[Value]]) -> dict[Value, int]:
     """For each value, the last place that uses it or any value that shares its memory."""
     latest: dict[Value, int] = {}
@@ -90,7 +124,7 @@ def _latest(uses: dict[int, list[Value]], shares: dict[Value, Sequence[Value]]) 
     return latest
 
 
-def _places(flat: FlatGraph, ends: dict[int, int]) -> list[int]:
+def _places(flat: FlatGraph, ends: dict[int, int], eager: set[int]) -> list[int]:
     """The order of creation, except that a metric runs as soon as it can, as it really does.
 
     Keras writes `ArgMax(logits)` after the update, and that would keep the logits all step long.
@@ -98,6 +132,7 @@ def _places(flat: FlatGraph, ends: dict[int, int]) -> list[int]:
     ready = list(range(len(flat.ops)))
     for index, op in enumerate(flat.ops):
         is_free = op.kind not in ("argument", "result") and index not in ends
+        is_free &= index not in eager
         if op.phase == "other" and is_free and flat.sources[index]:
             ready[index] = min(index, max(ready[ends.get(i, i)] for i in flat.sources[index]))
         elif op.kind == "constant":

@@ -80,7 +80,8 @@ def _made_too_early(lifetimes: Lifetimes, op: Integers, step: StepTensors) -> Ma
     waiting = np.array([*waits, False])[op]
     matmuls = np.flatnonzero(is_matmul)[np.argsort(lifetimes.start[is_matmul])]
     latest = np.searchsorted(lifetimes.start[matmuls], lifetimes.start, side="right")
-    return waiting & ~np.append(True, waiting[matmuls])[latest]
+    is_early: Mask = waiting & ~np.append(True, waiting[matmuls])[latest]
+    return is_early
 
 
 def _of_op(tensor: Tensor, index: int, step: StepTensors, joined: Joined, may_grow: bool) -> Tensor:
@@ -132,4 +133,4 @@ class _OpFinder:
             ops = self._joined.op_of_label[self._profile.label[events]]
             self._runs[name] = self._profile.start_us[events], np.append(ops, -1)
         starts, ops = self._runs[name]
-        return ops[(np.searchsorted(starts, times, side="right") - 1).clip(min=0)]
+        return np.take(ops, (np.searchsorted(starts, times, side="right") - 1).clip(min=0))

@@ -86,23 +86,22 @@ class StepTensors:
 
     @cached_property
     def batch(self) -> int | None:
-        """The first axis of the largest input, which under a strategy is one replica's share."""
-        sized = [
-            (elements(output.shape) or 0, output.shape[0])
-            for op in self.flat.ops
-            if op.kind == "data_source" or (op.kind == "argument" and op.parent is None)
-            for output in op.outputs or ()
+        """The first axis of the model's largest input: under a strategy, one replica's share."""
+        ops, notes = self.flat.ops, self.notes
+        inputs = {
+            (elements(output.shape) or 0, output.shape[0] or 0)
+            for index, op in enumerate(ops)
+            if op.phase == "forward"
+            for source in self.flow.producers[index]
+            if ops[source].phase == "input"
+            for output in ops[source].outputs or ()
             if output.shape and elements(output.shape)
-        ]
-        if not self.notes or not self.notes.examples_per_step:
-            return max(sized)[1] if sized else None
-        whole = self.notes.examples_per_step / self.notes.batches_per_step
-        whole = round(whole / self.notes.timed_batch_share)
-        # Any other input, such as a table that the step looks things up in, may be the largest.
-        return max(
-            ((size, first) for size, first in sized if first and whole % first == 0),
-            default=(0, whole),
-        )[1]
+        }
+        if not notes or not notes.examples_per_step:
+            return max(inputs)[1] if inputs else None
+        whole = round(notes.examples_per_step / notes.batches_per_step / notes.timed_batch_share)
+        # Another input, such as a table that the step looks things up in, may be the largest.
+        return max((each for each in inputs if whole % each[1] == 0), default=(0, whole))[1]
 
     def grows(self, index: int, shape: Shape | None) -> bool:
         """Whether a result of that op is in proportion to the batch."""
