@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tb_opgraph.capture.loop import record as record
     from tb_opgraph.capture.static_graph import log_graph as log_graph
     from tb_opgraph.comparing import compare as compare
+    from tb_opgraph.export.flat_tables import table as table
     from tb_opgraph.export.json_export import to_dict as to_dict
     from tb_opgraph.model.errors import LogError as LogError
     from tb_opgraph.model.snapshot import Snapshot as Snapshot
@@ -20,6 +21,7 @@ _MODULES = {
     "log_graph": "capture.static_graph",
     "load": "opening",
     "compare": "comparing",
+    "table": "export.flat_tables",
     "to_dict": "export.json_export",
     "Snapshot": "model.snapshot",
     "LogError": "model.errors",
