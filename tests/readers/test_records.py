@@ -18,16 +18,20 @@ def test_a_scan_in_two_parts_shows_the_ends_of_every_record(sizes, random):
         ends.append((head, tail))
         return True
 
-    file = io.BytesIO(content)
-    first = scan_records(file, 0, random.randint(0, len(content)), wanted)
-    second = scan_records(file, first.end, len(content), wanted)
+    file, read = io.BytesIO(content), []
+
+    def found(span):
+        read.append(read_record("file", file, span))
+
+    first = scan_records(file, 0, random.randint(0, len(content)), wanted, found)
+    second = scan_records(file, first.end, len(content), wanted, found)
     assert (second.end, first.corrupt, second.corrupt) == (len(content), False, False)
     assert ends == [(data[:PEEK_SIZE], data[-PEEK_SIZE:]) for data in payloads]
-    assert [read_record("file", file, span) for span in first.spans + second.spans] == payloads
+    assert read == payloads
 
 
 @given(st.integers(0, 2100))
 def test_a_file_that_shrinks_during_a_scan_ends_it(kept):
     content = record(bytes(1000)) * 3
-    scan = scan_records(io.BytesIO(content[:kept]), 0, len(content), lambda head, tail: False)
+    scan = scan_records(io.BytesIO(content[:kept]), 0, len(content), lambda *ends: False, None)
     assert not scan.corrupt and scan.end <= kept + 1016
