@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tb_opgraph.analysis.diagnosis import diagnose
+from tb_opgraph.analysis.memory.out_of_memory import out_of_memory
 from tb_opgraph.analysis.step_parts import find_stretches
 from tb_opgraph.frameworks import speed_advice
 from tb_opgraph.frameworks.pytorch.calls import PytorchProfile
@@ -34,7 +35,7 @@ def build_snapshot(
         snapshot = explain_jax_step(run, name, profile, notes, noted)
     else:
         snapshot = explain_step(run, name, logged, profile, keras_layers)
-    return _with_speed(_with_clock(snapshot, notes), notes)
+    return _with_model(_with_speed(_with_clock(snapshot, notes), notes), notes)
 
 
 def _with_clock(snapshot: Snapshot, notes: CaptureNotes) -> Snapshot:
@@ -46,6 +47,12 @@ def _with_clock(snapshot: Snapshot, notes: CaptureNotes) -> Snapshot:
         all_ops_traced=notes.all_ops_traced,
         unprofiled_steps_us=notes.unprofiled_steps_us if snapshot.steps else (),
     )
+
+
+def _with_model(snapshot: Snapshot, notes: CaptureNotes) -> Snapshot:
+    """What a capture saw of the model's layers, and of a step that did not fit."""
+    failed = [out_of_memory(snapshot, notes.out_of_memory)] if notes.out_of_memory else []
+    return replace(snapshot, layer_notes=notes.layers, findings=[*failed, *snapshot.findings])
 
 
 def _with_speed(snapshot: Snapshot, notes: CaptureNotes) -> Snapshot:

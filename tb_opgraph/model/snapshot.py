@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.model.capture import Source
+from tb_opgraph.model.capture import LayerNote, Source
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
 from tb_opgraph.model.kinds import PLUMBING_KINDS, Framework, OpKind
@@ -180,6 +180,8 @@ class Snapshot:
     devices: Sequence[Device] = ()
     transfers: Sequence[Transfer] = ()
     keras_layers: Sequence[KerasLayer] = ()
+    # What a capture learned of the layers from the model itself.
+    layer_notes: Sequence[LayerNote] = ()
     # The share of op time that is on ops of the logged graph, or on the runtime's rewrites of them.
     joined_share: float | None = None
     # None without timing, and in a snapshot that was read from an export.

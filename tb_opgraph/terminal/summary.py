@@ -15,6 +15,7 @@ from tb_opgraph.model.wording import counted, rough_time
 from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.tables.speed import Speed, parts_of, speed_of
 from tb_opgraph.tables.totals import Layer, Total, step_statistics, total_of
+from tb_opgraph.terminal.memory import memory_text
 from tb_opgraph.terminal.text import UNKNOWN, duration, findings_text, safe, share, table
 
 _TOP = 10
@@ -34,6 +35,7 @@ def summary_text(snapshot: Snapshot) -> str:
         _phases(phases, whole),
         _layers(layers),
         _costliest_ops(snapshot, whole),
+        memory_text(snapshot),
         _devices(snapshot),
         _transfers(snapshot),
         findings_text(each for each in snapshot.findings if not speed or each not in speed.causes),
