@@ -2,6 +2,7 @@
 
 import orjson
 
+from tb_opgraph.drawing.box_memory import held_by_box
 from tb_opgraph.drawing.build import SCOPE_PHASES, Hierarchy, Scope, first_scope, hierarchy_of
 from tb_opgraph.drawing.groups import describe_groups
 from tb_opgraph.drawing.lookups import locate_layer, locate_nearest, locate_op, search_boxes, trace
@@ -36,6 +37,10 @@ def graph_trace(query: Query) -> object:
         return trace(hierarchy.box_of_layer(query.text("layer")))
     op = query.whole_snapshot().ops_by_name.get(query.text("op"))
     return trace(hierarchy.box_of_op(op) if op else None)
+
+
+def graph_memory(query: Query) -> object:
+    return held_by_box(query.whole_snapshot(), _hierarchy(query))
 
 
 def graph_dot(query: Query) -> object:

@@ -13,6 +13,7 @@ from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.graph import Output, PlainDetails
 from tb_opgraph.model.kinds import Framework
+from tb_opgraph.model.memory import DeferredMemory, DeviceMemory
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.profile import Microseconds, Step
 from tb_opgraph.model.snapshot import EXPORT_FORMAT, EXPORT_VERSION, Op, Origin, Snapshot, Timing
@@ -65,6 +66,7 @@ def _snapshot(root: dict[str, Any]) -> Snapshot:
     records = enumerate(read_field(root, "ops", list))
     ops = [_op(record, f"ops[{i}]", framework, len(steps)) for i, record in records]
     _check_nesting(ops)
+    memory = read_field(root, "memory", Sequence[DeviceMemory] | None) or ()
     snapshot = read_record(
         Snapshot,
         root,
@@ -73,6 +75,7 @@ def _snapshot(root: dict[str, Any]) -> Snapshot:
         ops=ops,
         steps=steps,
         timeline=None,
+        deferred_memory=DeferredMemory(lambda: memory),
         unprofiled_steps_us=_unprofiled_steps(root),
         parts_by_step=_parts_by_step(root, len(steps)),
     )

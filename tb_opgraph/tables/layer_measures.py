@@ -10,6 +10,13 @@ from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.tables.fusions import blurred_layers
 from tb_opgraph.tables.measures import Measure, Unit, not_exported, ratio
+from tb_opgraph.tables.memory_layers import (
+    ByLayer,
+    LayerFacts,
+    held_of_layers,
+    layer_facts,
+    parameters_by_training,
+)
 from tb_opgraph.tables.totals import Total, step_statistics, totals_by
 
 
@@ -108,6 +115,23 @@ def _own_times(rows: GroupRows) -> list[float | None]:
     return [layers[group.name].own.mean_us for group in rows.groups]
 
 
+def _amounts(of: Callable[[Snapshot], ByLayer | None]) -> Callable[[GroupRows], list[Any]]:
+    def values(rows: GroupRows) -> list[int | None]:
+        amounts = of(rows.snapshot)
+        return [amounts.get(g.name, g.is_own) if amounts else None for g in rows.groups]
+
+    return values
+
+
+def _facts(value: Callable[[LayerFacts], object]) -> Callable[[GroupRows], list[Any]]:
+    def values(rows: GroupRows) -> list[object]:
+        facts = layer_facts(rows.snapshot)
+        known = (None if group.is_own else facts.get(group.name) for group in rows.groups)
+        return [each and value(each) for each in known]
+
+    return values
+
+
 def named(label: str, help: str, unit: Unit = "path") -> dict[str, Measure[GroupRows]]:
     return {"name": Measure(label, unit, help, each_group(lambda group: group.name or None))}
 
@@ -165,9 +189,34 @@ _DESCRIPTION: dict[str, Measure[GroupRows]] = {
 
 LAYER_MEASURES: dict[str, Measure[GroupRows]] = not_exported(_DESCRIPTION) | {
     "flop_rate": GROUP_MEASURES["flop_rate"],
-}
+    "held": Measure(
+        "Held for backward", "bytes",
+        "What it made and the backward pass still needs. Memory says if that is an estimate.",
+        _amounts(held_of_layers), field="held_for_backward_bytes",
+    ),
+    "class": Measure("Class", "text", "The layer's class.", _facts(attrgetter("type"))),
+    "attribute": Measure(
+        "Attribute", "text", "Its name in the subclassed model or layer that keeps it.",
+        _facts(attrgetter("attribute")),
+    ),
+    "output_shape": Measure(
+        "Output shape", "text", "Of the largest tensor that it hands on. A ? is an open size.",
+        _facts(attrgetter("shape_text")),
+    ),
+    "dtype": Measure("Dtype", "text", "The type that it computes in.", _facts(attrgetter("dtype"))),
+    "trainable": Measure(
+        "Trainable", "large", "Its parameters that can be trained.",
+        _amounts(lambda snapshot: parameters_by_training(snapshot).get(True)),
+        field="trainable_parameters",
+    ),
+    "frozen": Measure(
+        "Frozen", "large", "Its other parameters: frozen ones, and moving statistics.",
+        _amounts(lambda snapshot: parameters_by_training(snapshot).get(False)),
+        field="frozen_parameters",
+    ),
+}  # fmt: skip
 # The columns of Layers until the user chooses, and those of the report.
 FIRST_LAYER_COLUMNS = (
     "name", "forward", "backward", "optimizer", "ratio", "time", "share", "ops", "parameters",
-    "flops", "flop_rate",
+    "flops", "flop_rate", "held",
 )  # fmt: skip

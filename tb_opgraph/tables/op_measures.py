@@ -15,6 +15,7 @@ from tb_opgraph.tables.breakdown import self_us
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.fusions import describe_types, fusion_members
 from tb_opgraph.tables.measures import Measure, not_exported, ratio, records, shape_text
+from tb_opgraph.tables.memory_layers import held_of_ops
 from tb_opgraph.tables.sums import Floats, Groups, added, largest, weighted_by
 from tb_opgraph.tables.totals import flops_per_second, lacks_flops
 
@@ -62,6 +63,10 @@ def _each(value: Callable[[Op], object]) -> Values:
 
 def _field(name: str) -> Values:
     return _each(attrgetter(name))
+
+
+def _by_name(lookup: Callable[[Snapshot], Callable[[str], object]]) -> Values:
+    return lambda rows: list(map(lookup(rows.snapshot), (op.name for op in rows.ops)))
 
 
 def _timed(value: Callable[[Timing, OpRows], float | None]) -> Values:
@@ -266,8 +271,14 @@ OP_MEASURES: dict[str, Measure[OpRows]] = not_exported(_DESCRIPTION) | {
         "Output size", "bytes", "The bytes of its outputs in one call.", _field("output_bytes")
     ),
     "peak_memory": Measure(
-        "Peak memory", "bytes", "The most memory that one call held, where the log measured it.",
-        _field("peak_memory_bytes"), largest, "peak_memory_bytes",
+        "Peak memory", "bytes",
+        "The most that one call allocated, scratch space included, where the log measured it.",
+        _by_name(lambda snapshot: snapshot.op_peak_bytes.get), largest, "peak_memory_bytes",
+    ),
+    "held": Measure(
+        "Held for backward", "bytes",
+        "What it made and the backward pass still needs. Memory says if that is an estimate.",
+        _by_name(held_of_ops), added, "held_for_backward_bytes", exported=False,
     ),
 }  # fmt: skip
 

@@ -3,6 +3,7 @@ import { CompareView } from "./compare";
 import { DevicesView } from "./devices";
 import { GraphView } from "./graph";
 import { LayersView } from "./layers";
+import { MemoryView } from "./memory";
 import { OpsView } from "./ops";
 import { OverviewView } from "./overview";
 import { TimelineView } from "./timeline";
@@ -21,5 +22,6 @@ export const VIEWS: readonly [View, ...View[]] = [
   { id: "graph", label: "Graph", component: GraphView },
   { id: "devices", label: "Devices", component: DevicesView },
   { id: "timeline", label: "Timeline", component: TimelineView },
+  { id: "memory", label: "Memory", component: MemoryView },
   { id: "compare", label: "Compare", component: CompareView },
 ];

@@ -1,13 +1,13 @@
-/** The three ways to colour a graph, each with its legend. */
+/** The ways to colour a graph, each with its legend. */
 import type { ComponentChildren } from "preact";
 import { PHASES } from "../../api/types";
 import { PhaseLegend } from "../../components/Phase";
-import { formatShare, formatTime } from "../../format";
+import { formatBytes, formatShare, formatTime } from "../../format";
 import { totalUs } from "./text";
-import type { Box, Paint } from "./types";
+import type { Box, BoxMemory, Paint } from "./types";
 import type { Drawing } from "./useGraph";
 
-export type ColourBy = "phase" | "time" | "device";
+export type ColourBy = "phase" | "time" | "memory" | "device";
 
 export interface Colouring {
   paint(box: Box): Paint | null;
@@ -52,6 +52,28 @@ function byTime(boxes: Box[], stepUs: number | null): Colouring {
   };
 }
 
+function byMemory(boxes: Box[], memory: BoxMemory | undefined): Colouring {
+  const held = memory?.held_bytes;
+  if (!held) {
+    return { paint: () => null, legend: memory && "The log does not say what these ops hold." };
+  }
+  const most = boxes.reduce((most, box) => Math.max(most, held[box.number] ?? 0), 0);
+  return {
+    paint({ number }) {
+      const size = held[number];
+      if (!size) return null;
+      const strength = most ? Math.min(1, size / most) : 0;
+      return { color: "var(--graph-time)", strength, tag: formatBytes(size) };
+    },
+    legend: (
+      <span class="graph-key">
+        0 <i class="scale" /> {formatBytes(most)} held for the backward pass,{" "}
+        {memory.measured ? "measured" : "estimated"}
+      </span>
+    ),
+  };
+}
+
 function byDevice(boxes: Box[], known: string[]): Colouring {
   const shown = new Set(boxes.flatMap((box) => box.devices));
   const all = [...new Set([...known, ...shown])];
@@ -83,9 +105,10 @@ function byDevice(boxes: Box[], known: string[]): Colouring {
   };
 }
 
-export function colouring(by: ColourBy, drawing: Drawing | undefined): Colouring {
+export function colouring(by: ColourBy, drawing?: Drawing, memory?: BoxMemory): Colouring {
   if (!drawing) return { paint: () => null, legend: null };
   const boxes = drawing.scene.boxes.filter((placed) => !placed.open).map((placed) => placed.box);
   if (by === "time") return byTime(boxes, drawing.data.step_us);
+  if (by === "memory") return byMemory(boxes, memory);
   return by === "device" ? byDevice(boxes, drawing.data.devices) : byPhase(boxes);
 }

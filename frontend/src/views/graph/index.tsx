@@ -20,7 +20,7 @@ import { type ColourBy, colouring, Swatch } from "./colouring";
 import { saveDot, saveSvg } from "./exports";
 import { GraphCanvas } from "./GraphCanvas";
 import { SearchHits } from "./SearchHits";
-import { type Hits, SCOPES, type Target } from "./types";
+import { type BoxMemory, type Hits, SCOPES, type Target } from "./types";
 import { type Graph, useGraph } from "./useGraph";
 
 const settings = {
@@ -70,10 +70,13 @@ export function GraphView() {
   });
 
   const ways: ColourBy[] = opened.value?.steps.length
-    ? ["time", "phase", "device"]
-    : ["phase", "device"];
+    ? ["time", "phase", "memory", "device"]
+    : ["phase", "memory", "device"];
   const by = ways.find((way) => way === colourBy.value) ?? (ways[0] as ColourBy);
-  const { paint, legend } = useMemo(() => colouring(by, drawing), [by, drawing]);
+  const route = by === "memory" && drawing ? "graph_memory" : null;
+  const held = useData<BoxMemory>(route, drawing?.params, opened.value?.revision);
+  const memory = held.loading ? undefined : held.data;
+  const { paint, legend } = useMemo(() => colouring(by, drawing, memory), [by, drawing, memory]);
 
   async function save(format: string) {
     const svg = root.current?.querySelector<SVGSVGElement>(".graph-drawing");

@@ -32,6 +32,12 @@ export interface Box {
   opens: string[];
 }
 
+export interface BoxMemory {
+  /** By the number of the box. Null if the log does not say. */
+  held_bytes: Record<string, number> | null;
+  measured: boolean;
+}
+
 /** What lies outside a group, shown inside it. */
 export interface Port {
   /** The first few of the boxes that it stands for. */
