@@ -19,6 +19,7 @@ from tb_opgraph.model.snapshot import (
 )
 from tb_opgraph.tables.layer_measures import LAYER_MEASURES, layer_rows, phase_rows
 from tb_opgraph.tables.measures import exported_records
+from tb_opgraph.tables.memory import exported_memory
 from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
 from tb_opgraph.tables.totals import Total, step_statistics
 
@@ -59,7 +60,7 @@ def json_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator
     yield b"\n]"
     for name, records in _sections(snapshot, chosen):
         yield b',\n"%s":[\n%s\n]' % (name.encode(), b",\n".join(map(_dumps, records)))
-    yield b"}\n"
+    yield b',\n"memory":%s}\n' % _dumps(exported_memory(snapshot))
 
 
 def to_dict(snapshot: Snapshot) -> dict[str, Any]:
@@ -88,6 +89,7 @@ def _sections(snapshot: Snapshot, ops: Sequence[Op]) -> Iterator[tuple[str, Any]
     yield "devices", snapshot.devices
     yield "transfers", snapshot.transfers
     yield "keras_layers", snapshot.keras_layers
+    yield "layer_notes", snapshot.layer_notes
 
 
 def _layers(snapshot: Snapshot) -> list[dict[str, Any]]:
