@@ -1,7 +1,9 @@
 """The passes from a TensorFlow graph and profile to a snapshot, in their order."""
 
 from collections.abc import Sequence
+from functools import partial
 
+from tb_opgraph.analysis.memory import defer_memory
 from tb_opgraph.frameworks.tensorflow.findings import find_findings
 from tb_opgraph.frameworks.tensorflow.findings.facts import StepFacts
 from tb_opgraph.frameworks.tensorflow.flops import assign_costs
@@ -11,6 +13,7 @@ from tb_opgraph.frameworks.tensorflow.graph.inlining import inline
 from tb_opgraph.frameworks.tensorflow.layers.assignment import assign_layers
 from tb_opgraph.frameworks.tensorflow.layers.in_model import layers_in_model
 from tb_opgraph.frameworks.tensorflow.layers.model_names import model_tree
+from tb_opgraph.frameworks.tensorflow.memory import step_lifetimes
 from tb_opgraph.frameworks.tensorflow.phases.assignment import assign_phases
 from tb_opgraph.frameworks.tensorflow.runtime.fates import assign_fates
 from tb_opgraph.frameworks.tensorflow.runtime.joining import join_to_runtime, joined_share
@@ -73,4 +76,6 @@ def explain_step(
     )
     findings = find_findings(StepFacts(snapshot, gradients, joined, doubts, logged.notes))
     snapshot.findings = [*findings, *(profile.findings if profile else ())]
+    lifetimes = partial(step_lifetimes, flat, flow, joined, variables, logged.notes)
+    snapshot.deferred_memory = defer_memory(snapshot, lifetimes)
     return snapshot
