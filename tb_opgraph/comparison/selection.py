@@ -44,3 +44,20 @@ def layers_and_blocks(comparison: Comparison) -> list[GroupRow]:
     """One row for each name: a block's stands for the layer of that name too."""
     blocks = {(row.a, row.b) for row in comparison.blocks}
     return [*comparison.blocks, *(row for row in comparison.layers if (row.a, row.b) not in blocks)]
+
+
+def marks_of(comparison: Comparison) -> object:
+    """What to colour in the graphs: [name in A, name in B, status, verdict, percent]."""
+
+    def changed(rows: Sequence[Row]) -> list[object]:
+        return [
+            (row.a, row.b, row.status, row.time.verdict, row.time.percent)
+            for row in rows
+            if row.has_changed
+        ]
+
+    return {
+        "ops": changed(comparison.ops),
+        "layers": changed(layers_and_blocks(comparison)),
+        "phases": changed(comparison.phases),
+    }

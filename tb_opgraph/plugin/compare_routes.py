@@ -16,11 +16,11 @@ from tb_opgraph.comparison.columns import (
     tabulated,
     time_record,
 )
-from tb_opgraph.comparison.selection import layers_and_blocks, select, sorted_by
+from tb_opgraph.comparison.selection import layers_and_blocks, marks_of, select, sorted_by
 from tb_opgraph.comparison.wording import describe, how_compared
 from tb_opgraph.export.diff_csv import diff_csv_chunks
 from tb_opgraph.export.diff_json import diff_json_chunks, finding_records, head_record, row_record
-from tb_opgraph.model.comparison import TABLES, Comparison, GroupRow, OpRow, Row
+from tb_opgraph.model.comparison import TABLES, Comparison, GroupRow, OpRow
 from tb_opgraph.model.errors import LogError, NotFoundError
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.plugin.export_route import file_name
@@ -66,8 +66,13 @@ def _compare(query: Query, a: Snapshot, b: Snapshot) -> Comparison:
     return query.loader.read(key, "Comparing", lambda _: _against(b, weakref.ref(a), per_example))
 
 
+def compared(query: Query) -> tuple[Comparison, Snapshot, Snapshot]:
+    a, b = _sides(query)
+    return _compare(query, a, b), a, b
+
+
 def _comparison(query: Query) -> Comparison:
-    return _compare(query, *_sides(query))
+    return compared(query)[0]
 
 
 def _row(row: OpRow | GroupRow) -> dict[str, Any]:
@@ -125,21 +130,7 @@ def rows(query: Query) -> object:
 
 
 def marks(query: Query) -> object:
-    """What to colour in the graphs: [name in A, name in B, status, verdict, percent]."""
-    comparison = _comparison(query)
-
-    def changed(rows: Sequence[Row]) -> list[object]:
-        return [
-            (row.a, row.b, row.status, row.time.verdict, row.time.percent)
-            for row in rows
-            if row.has_changed
-        ]
-
-    return {
-        "ops": changed(comparison.ops),
-        "layers": changed(layers_and_blocks(comparison)),
-        "phases": changed(comparison.phases),
-    }
+    return marks_of(_comparison(query))
 
 
 def partner(query: Query) -> object:
@@ -158,8 +149,7 @@ def many(query: Query) -> object:
     more = query.texts("more")
     if len(more) > MAX_RUNS:
         raise BadParameterError(f"At most {MAX_RUNS} more runs can be compared at once.")
-    a, b = _sides(query)
-    first = _compare(query, a, b)
+    first, a, _ = compared(query)
     names = dict(zip(more, query.texts("more_snapshot"), strict=False))
 
     def against(run: str) -> Comparison | str:
