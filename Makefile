@@ -6,7 +6,7 @@ PORT ?= 6006
 # Without bytecode, every process that a test starts would compile TensorFlow anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest test-older-keras test-torch-jax lint bundle check-bundle browser bench
+.PHONY: demo test test-oldest test-older-keras test-torch-jax lint bundle check-bundle programs browser bench
 
 ## Train small models on generated data, and open them in TensorBoard.
 demo: $(VENV)/installed
@@ -15,7 +15,8 @@ demo: $(VENV)/installed
 	$(BIN)/tensorboard --logdir demo/logs --port $(PORT)
 
 ## All tests, on the newest TensorFlow and TensorBoard.
-test: $(VENV)/installed-dev frontend/node_modules/.package-lock.json browser
+test: $(VENV)/installed-dev frontend/node_modules/.package-lock.json programs
+	cd frontend && npm test
 	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/torch_jax $(ARGS)
 
 ## Capture, analysis and the tab on TensorFlow 2.15 with Keras 2. Needs Python 3.10 or 3.11.
@@ -52,11 +53,18 @@ check-bundle: bundle
 bench: $(VENV)/installed-dev .venv-xprof/installed browser
 	$(BIN)/python -m tests.benchmarks.beside_peers --xprof-python .venv-xprof/bin/python $(ARGS)
 
+MAY_INSTALL := test "$$(id -u)" = 0 && test -f /etc/debian_version
+
+# Without Graphviz, the one test that needs it is skipped.
+programs: browser
+	@command -v dot || { $(MAY_INSTALL) && apt-get update -qq && apt-get install -y -qq graphviz; } || \
+		test -z "$$CI"
+
 # A Chromium on PATH is used as it is. Else Debian's, where we may install it; else Playwright's.
 browser: $(VENV)/installed-dev
 	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
-		{ test "$$(id -u)" = 0 && test -f /etc/debian_version && apt-get update -qq && \
-		  apt-get install -y -qq chromium; } || $(BIN)/playwright install chromium
+		{ $(MAY_INSTALL) && apt-get update -qq && apt-get install -y -qq chromium; } || \
+		$(BIN)/playwright install chromium
 
 # uv installs TensorFlow several times faster than pip.
 define environment

@@ -9,7 +9,7 @@ import numpy as np
 from tb_opgraph.model.arrays import Integers, Mask, Times, sums_by
 from tb_opgraph.model.device_names import host_of, is_accelerator
 from tb_opgraph.model.kinds import OpKind
-from tb_opgraph.model.profile import Activity, ActivityKind, Microseconds, Profile
+from tb_opgraph.model.profile import MANY_EAGER_OPS, Activity, ActivityKind, Microseconds, Profile
 from tb_opgraph.model.snapshot import Op, Snapshot, Timeline, producer
 from tb_opgraph.model.spans import Spans, merged
 from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
@@ -17,6 +17,8 @@ from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
 # Between two eager ops, Python runs the layers' and the optimizer's code for less than this.
 # A longer gap is the user's own work.
 _EAGER_GAP_US = 2000.0
+# A pause of up to this long that few steps have is the system's or the garbage collector's.
+_HICCUP_US = 25_000.0
 # An accelerator pauses up to this long between two kernels that are both in its queue. The host
 # is far ahead by then, so what it does is not the reason.
 _KERNEL_GAP_US = 20.0
@@ -160,7 +162,8 @@ class _Events:
         yield self._claim(Cause("host", "python"), self._of_step & self._of_kind("python"))
         for cause, start, end in self._activities("framework", "eager"):
             yield cause, *_bridged(start, end, _EAGER_GAP_US, step_starts)
-            yield Cause("framework"), *self._within_backward_passes()
+            if len(start) >= MANY_EAGER_OPS * len(step_starts):
+                yield from self._pauses_of_eager_steps(cause, len(step_starts))
         yield from self._activities("framework", "dispatch")
         # Launches, and the host's own ops while an accelerator idles.
         yield self._claim(Cause("framework"), self._of_step & self._on_host & ~self.computes)
@@ -195,17 +198,23 @@ class _Events:
             inside |= spans.index_at(self._timeline.start_us) >= 0
         return inside & ~self._is_kernel
 
-    def _within_backward_passes(self) -> tuple[Times, Times]:
-        """Between two eager ops of a backward pass it is the framework that works, however long."""
+    def _pauses_of_eager_steps(self, eager: Cause, step_count: int) -> Iterator[_Claim]:
+        """Longer pauses between two ops of a step that are still not the user's Python."""
         timeline = self._timeline
-        rows = np.flatnonzero(
-            self._of_step & self._on_host & (timeline.is_launch | ~self._is_kernel)
+        on_threads = timeline.is_launch | ~self._on(
+            [is_accelerator(x.device) for x in timeline.lanes]
         )
+        rows = np.flatnonzero(self._of_step & self._on_host & on_threads)
         rows = rows[np.argsort(timeline.start_us[rows], kind="stable")]
-        start, step = timeline.start_us[rows], timeline.step[rows]
-        is_backward = self._is_backward[timeline.op[rows]]
-        goes_on = is_backward[:-1] & is_backward[1:] & (step[:-1] == step[1:])
-        return start[:-1][goes_on], start[1:][goes_on]
+        start, step, op = timeline.start_us[rows], timeline.step[rows], timeline.op[rows]
+        end = np.maximum.accumulate(start + timeline.duration_us[rows])[:-1]
+        pause, before = start[1:] - end, op[:-1]
+        is_long = (pause >= _EAGER_GAP_US) & (step[:-1] == step[1:])
+        is_regular = 2 * np.bincount(before, is_long)[before] > step_count
+        is_hiccup = is_long & ~is_regular & (pause < _HICCUP_US)
+        yield eager, end[is_hiccup], start[1:][is_hiccup]
+        in_backward = is_long & self._is_backward[before] & self._is_backward[op[1:]]
+        yield Cause("framework"), end[in_backward], start[1:][in_backward]
 
     def _claim(self, cause: Cause, chosen: Mask) -> _Claim:
         start = self._timeline.start_us[chosen]

@@ -79,6 +79,10 @@ ActivityKind = Literal[
 ]
 
 
+# A step that is one compiled function has fewer eager ops around it than this.
+MANY_EAGER_OPS = 20
+
+
 @dataclass(frozen=True, slots=True)
 class Activity:
     """One thing other than ops that a host did on the step's own path, and when."""

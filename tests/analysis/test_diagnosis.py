@@ -198,3 +198,11 @@ def test_a_gpu_whose_kernels_went_unrecorded_is_not_called_idle():
     assert savings(snapshot) == {}
     assert "steps_without_kernels" in codes(snapshot)
     assert "unrecorded" in verdict(snapshot)
+
+
+def test_pauses_that_move_around_an_eager_step_are_not_the_users():
+    def step(at):
+        place = 5 + 10 * at // (15 * MS)
+        return [eager(f"Op{n}", at + 100 * n + 10 * MS * (n > place), 20) for n in range(50)]
+
+    assert list(savings(run_of_steps(15, step))) == ["eager_overhead"]

@@ -21,10 +21,17 @@ def test_a_step_lasts_until_the_next_begins():
     [
         eager("MakeIterator", 25 * MS, 5),
         event("opgraph_aside", 25 * MS, 5),
+        event("opgraph_wait", 23 * MS, 5),
         event("test", 25 * MS, MS, step_num=0),
         event("EagerExecute", 25 * MS, MS, eager_op="__inference_evaluate_2", is_func=1),
     ],
-    ids=["new epoch", "cut by a capture", "validation marker", "validation function"],
+    ids=[
+        "new epoch",
+        "cut by a capture",
+        "a capture's last step",
+        "validation marker",
+        "validation function",
+    ],
 )
 def test_validation_and_the_end_of_an_epoch_stay_apart(pause):
     def step(at):

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located
+from tb_opgraph.model.profile import MANY_EAGER_OPS
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.wording import counted, listed
 
 # An eager op's own event holds this much dispatch at most; the rest of it is work.
 _EAGER_DISPATCH_US = 25.0
-# A step that is one compiled function still has a few eager ops around it.
-_MANY_EAGER_OPS = 20
 # An op that is shorter than this takes about as long to start as to run.
 _SMALL_OP_US = 10.0
 # With fewer ops in a step, its overhead is that of the call, which no fusion removes.
@@ -53,10 +52,11 @@ def float64(time: StepTime) -> Iterator[Saving]:
     if found := time.costliest(_is_float64):
         taken = time.wall_us(found) * (1.0 if time.accelerator else time.real_share)
         ops = time.ops_at(found)
+        shown = next((op for op in ops if op.phase == "forward"), ops[0])
         layers = list(dict.fromkeys(op.layer for op in ops if op.layer))
         message = (
             f"The step computes in float64 for {time.of_the_step(taken)}, which takes at least "
-            f"twice as long as float32. The costliest such op is {located(ops[0])}."
+            f"twice as long as float32. One such op is {located(shown)}."
         )
         message += f" Layers: {listed(layers)}." if layers else ""
         yield Saving("float64", taken / 2, message, ops)
@@ -66,7 +66,7 @@ def eager_overhead(time: StepTime) -> Iterator[Saving]:
     profile, steps = time.timeline.profile, time.snapshot.profiled_steps
     calls = [a.duration_us for a in (profile.activities if profile else ()) if a.kind == "eager"]
     count = round(sum(map(len, calls)) / steps)
-    if not calls or count < _MANY_EAGER_OPS:
+    if not calls or count < MANY_EAGER_OPS:
         return
     overhead = time.measured(lambda cause: cause.activity == "eager")
     if time.accelerator is None:

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows
 from tb_opgraph.model.capture import CALLBACK_SPAN, FETCH_SPAN, WAIT_SPAN
-from tb_opgraph.model.profile import Activity, ActivityKind
+from tb_opgraph.model.profile import MANY_EAGER_OPS, Activity, ActivityKind
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.readers.profiler.labels import Meaning, Role
 from tb_opgraph.readers.profiler.trace import PS_PER_US, EventType, Plane
 
-# What a capture leaves where it cut validation or the end of an epoch out.
+# What captures without WAIT_SPAN leave where they cut validation or an epoch's end out.
 _APART = ("opgraph_aside", "opgraph_cancelled")
 
 _GET_NEXT = re.compile(r"(MultiDevice)?IteratorGetNext")
@@ -47,27 +48,29 @@ class HostEvents:
     def interruptions(self) -> Times:
         """Moments that show that the training paused, for validation or for a new epoch."""
         is_new_epoch = self._named(_NEW_ITERATOR) & (self._role == Role.EAGER)
-        is_apart = self._where([self._event(t).name in _APART for t in self._types])
-        moments: Times = self._plane.start[self._rows[is_new_epoch | is_apart]]
-        return moments
+        is_apart = self._is_called(*_APART)
+        # A capture waits for the device at the end of the last step before a pause.
+        steps = self._spans(self._role == Role.MARKER)
+        last = steps.index_at(self._spans(self._is_called(WAIT_SPAN)).start)
+        moments = self._plane.start[self._rows[is_new_epoch | is_apart]]
+        return np.concatenate((moments, steps.end[last[last >= 0]]))
 
     def activities(self) -> Iterator[Activity]:
-        names = [self._event(t).name for t in self._types]
         is_eager, on_loop = self._role == Role.EAGER, self._on_threads_of_the_loop()
         gets_next = self._named(_GET_NEXT)
         in_call = self._calls.index_at(self._plane.start[self._rows]) >= 0
         # An iterator that nothing of the step waits for belongs to a thread that reads ahead.
         waits = gets_next & np.where(is_eager, on_loop, in_call | (not len(self._calls)))
-        waits |= self._where([name == FETCH_SPAN for name in names]) & on_loop
+        waits |= self._is_called(FETCH_SPAN) & on_loop
         traced = [self._event(t).stats.get("tf_function_call", "") for t in self._types]
         is_traced = self._where([state.startswith("traced") for state in traced])
         # Keras 3 runs some callbacks in a thread of their own, where they hold up no step.
-        in_callback = self._where([name == CALLBACK_SPAN for name in names]) & on_loop
+        in_callback = self._is_called(CALLBACK_SPAN) & on_loop
         yield from unnamed("input_wait", self._spans(waits))
         yield from unnamed("collective", self._spans(self._named(_COLLECTIVE)))
         yield from self._by_name("tracing", self._spans(is_traced))
         yield from self._by_name("compiling", self.compilations())
-        yield from unnamed("running", self._spans(self._where([n == WAIT_SPAN for n in names])))
+        yield from unnamed("running", self._spans(self._is_called(WAIT_SPAN)))
         yield from self._by_name("callback", self._spans(in_callback))
         yield from unnamed("dispatch", self._calls)
         yield from unnamed("eager", self._spans(is_eager & ~in_call))
@@ -90,6 +93,9 @@ class HostEvents:
     def _where(self, by_type: Sequence[bool]) -> Mask:
         return np.array(by_type, np.bool_)[self._type]
 
+    def _is_called(self, *names: str) -> Mask:
+        return self._where([self._event(t).name in names for t in self._types])
+
     def _named(self, pattern: re.Pattern[str]) -> Mask:
         return self._where([bool(pattern.match(self._name(t))) for t in self._types])
 
@@ -104,6 +110,16 @@ class HostEvents:
         numbers = np.array([names(self._name(t)) for t in spans.item.tolist()], np.intp)
         for number, name in enumerate(names.items()):
             yield _activity(kind, name, spans.take(np.flatnonzero(numbers == number)))
+
+
+def with_eager_calls(activities: Sequence[Activity], step_count: int) -> list[Activity]:
+    """JAX without `jit` runs each op as a program of its own, dozens of them in a step."""
+    return [
+        replace(each, kind="eager")
+        if each.kind == "dispatch" and len(each.start_us) >= MANY_EAGER_OPS * step_count
+        else each
+        for each in activities
+    ]
 
 
 def unnamed(kind: ActivityKind, spans: Spans) -> Iterator[Activity]:

@@ -10,6 +10,7 @@ import numpy as np
 from tb_opgraph.model.arrays import distinct_rows
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.profile import Activity, Indices, Label, Profile, Step
+from tb_opgraph.readers.profiler.activities import with_eager_calls
 from tb_opgraph.readers.profiler.events import Events, NamedSpans, concatenate
 from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, findings_of, no_steps
 from tb_opgraph.readers.profiler.gpu import mark_launches, read_gpu
@@ -41,7 +42,8 @@ def profile_of(traces: list[Trace]) -> Profile:
             parts.append(events)
             host_steps.append(find_steps(events, host.calls, host.markers, host.interruptions))
             name = trace.host_name if several else ""
-            activities += [replace(each, host=name) for each in host.activities]
+            own = with_eager_calls(host.activities, len(host_steps[-1].start))
+            activities += [replace(each, host=name) for each in own]
             findings += findings_of(trace, host, events, host_steps[-1], framework)
         del trace, host
     if not parts:
