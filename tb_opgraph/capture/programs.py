@@ -23,10 +23,10 @@ def redact_programs(planes: Any, *, keep_sources: bool) -> None:
         ids = {entry.key for entry in plane.stat_metadata if entry.value.name == b"Hlo Proto"}
         stats = (stat for entry in plane.event_metadata for stat in entry.value.stats)
         for stat in (stat for stat in stats if stat.metadata_id in ids):
-            stat.bytes_value = _redacted(stat.bytes_value, keep_sources)
+            stat.bytes_value = redacted_program(stat.bytes_value, keep_sources)
 
 
-def _redacted(data: bytes, keep_sources: bool) -> bytes:
+def redacted_program(data: bytes, keep_sources: bool) -> bytes:
     """A constant keeps its value only if it is a single number."""
     program = _Program.FromString(data)
     if not keep_sources:
