@@ -6,6 +6,7 @@ exactly one remains.
 
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Collection
 from itertools import groupby, pairwise
 
 from tb_opgraph.frameworks.tensorflow.gradients.created_types import (
@@ -16,6 +17,7 @@ from tb_opgraph.frameworks.tensorflow.gradients.created_types import (
     can_create,
 )
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import TAPE_SCOPE
+from tb_opgraph.frameworks.tensorflow.gradients.pools import Before, Pool
 from tb_opgraph.frameworks.tensorflow.graph.inlining import Frame
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy
 from tb_opgraph.frameworks.tensorflow.phases.backward import BackwardPass
@@ -49,7 +51,7 @@ class TapePairing:
             ):
                 scope = self._flat.local_names[index].rpartition("/")[0]
                 self._in_scope.setdefault(scope, []).append(index)
-        self._by_kind: dict[tuple[str, str], list[int]] = {}
+        self._by_kind: dict[tuple[str, str], Pool] = {}
         self._upstream: dict[int, frozenset[int]] = {}
         self._candidates: dict[int, set[int]] = {}
         # The ops whose value depends on the incoming gradient, as opposed to shapes and masks.
@@ -71,7 +73,7 @@ class TapePairing:
             self._settle_twins(list(of_one_pass))
         return {i: next(iter(found)) for i, found in candidates.items() if len(found) == 1}
 
-    def _by_name_and_type(self, index: int) -> list[int]:
+    def _by_name_and_type(self, index: int) -> Pool:
         """The tape's scope is the forward op's own name, or else the scope around it."""
         scope = self._flat.local_names[index][len(TAPE_SCOPE) :].rpartition("/")[0]
         key = scope, self._flat.ops[index].type
@@ -85,7 +87,7 @@ class TapePairing:
                 found += [f for f in pool if can_create(self._flat.ops[f].type, key[1])]
                 if found:
                     break
-            self._by_kind[key] = found
+            self._by_kind[key] = Pool(sorted(set(found)), self._flat.sources)
         return self._by_kind[key]
 
     def _narrow_by_inputs(self, index: int) -> None:
@@ -100,43 +102,50 @@ class TapePairing:
         sources, named = self._flat.sources[index], self._step.gradient_scopes
         if any(s in self._carriers or (s >= start and s not in named) for s in sources):
             self._carriers.add(index)
-        pool = self._by_name_and_type(index)
-        found = {forward for forward in pool if forward < index}
-        if len(pool) > 1:
-            found = self._with_values_read(found, sources, start)
+        by_kind = Before(self._by_name_and_type(index), index)
+        found: Collection[int] = by_kind
+        if len(by_kind.pool.members) > 1:
+            found = self._with_values_read(by_kind, sources, start)
             found = self._reached_by_gradient(found, index, start)
             found = self._sharing_helpers(found, sources, start)
-        self._candidates[index] = found if len(found) <= _MAX_CANDIDATES else set()
+        self._candidates[index] = set(found) if len(found) <= _MAX_CANDIDATES else set()
 
-    def _with_values_read(self, found: set[int], sources: list[int], start: int) -> set[int]:
+    def _with_values_read(self, found: Before, sources: list[int], start: int) -> Before:
         """The candidates that make or read each forward value among `sources`."""
         step = self._step
         for source in sources:
             if source in step.flow.handles or (source >= start and source in step.gradient_scopes):
                 continue
-            readers = {f for f in found if f == source or source in self._flat.sources[f]}
+            readers = Before(found.pool.with_value(source), found.op)
             # Else it is a gradient: one that the user gave, or that an unnamed op made.
             is_forward_value = source < start and step.users[source][:1] < [start]
             if readers or is_forward_value:
                 found = readers
         return found
 
-    def _reached_by_gradient(self, found: set[int], index: int, start: int) -> set[int]:
+    def _reached_by_gradient(
+        self, found: Collection[int], index: int, start: int
+    ) -> Collection[int]:
         """The candidates to which the op's incoming gradient can lead, if there are any."""
         made_in_pass = (source for source in self._flat.sources[index] if source >= start)
         givers = [giver for source in made_in_pass for giver in self._givers(source, start)]
         for giver in givers if len(found) > 1 else ():
             if 0 < len(known := self._candidates.get(giver, ())) < _MAX_TELLING:
                 found = {
-                    f for f in found if any(self._follows(giver, k, index, f) for k in known)
+                    f
+                    for k in known
+                    for f in (k, *self._upstream_of(k))
+                    if f in found and self._follows(giver, k, index, f)
                 } or found
         return found
 
-    def _sharing_helpers(self, found: set[int], sources: list[int], start: int) -> set[int]:
+    def _sharing_helpers(
+        self, found: Collection[int], sources: list[int], start: int
+    ) -> Collection[int]:
         """A shape or a mask is used only by the gradient function that made it."""
         for source in sources:
             if source >= start and source not in self._carriers and self._candidates.get(source):
-                found = found & self._candidates[source] or found
+                found = {f for f in self._candidates[source] if f in found} or found
         return found
 
     def _follows(self, giver: int, givers_op: int, taker: int, takers_op: int) -> bool:
