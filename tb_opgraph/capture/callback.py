@@ -5,6 +5,7 @@ import os
 import sys
 from typing import Any
 
+from tb_opgraph.capture.choice import FRAMEWORKS
 from tb_opgraph.capture.keras_fit import FollowedFit, has_batch_hooks
 from tb_opgraph.capture.options import DEFAULT_SKIP, DEFAULT_STEPS, Logdir, Options
 from tb_opgraph.capture.report import Report
@@ -17,10 +18,11 @@ def _keras() -> Any:
     try:
         return importlib.import_module("tf_keras" if is_legacy else "keras")
     except ModuleNotFoundError as error:
+        package = str(error.name).partition(".")[0]
+        other = " or set KERAS_BACKEND to another backend" if package in FRAMEWORKS.values() else ""
         raise ModuleNotFoundError(
-            f"tb_opgraph.Callback needs Keras and its backend, but {error.name} is not installed. "
-            "Install it, or set KERAS_BACKEND to a backend that is. Viewing needs neither",
-            name=error.name,
+            f"tb_opgraph.Callback needs Keras and its backend: pip install {package}{other}",
+            name=package,
         ) from None
 
 

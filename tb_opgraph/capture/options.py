@@ -1,5 +1,6 @@
 """The arguments of a capture. A mistake in them is raised at once, before any training."""
 
+import importlib.util
 import operator
 import os
 from dataclasses import dataclass
@@ -48,8 +49,12 @@ def _name(framework: str | None) -> str | None:
     """Also by the name of its module, as Keras calls its backends."""
     if framework is None:
         return None
-    for name, module in FRAMEWORKS.items():
-        if framework in (name, module):
-            return name
-    choices = ", ".join(map(repr, FRAMEWORKS))
-    raise ValueError(f"framework must be one of {choices}, not {framework!r}")
+    name = next((name for name in FRAMEWORKS if framework in (name, FRAMEWORKS[name])), None)
+    if name is None:
+        choices = ", ".join(map(repr, FRAMEWORKS))
+        raise ValueError(f"framework must be one of {choices}, not {framework!r}")
+    if importlib.util.find_spec(module := FRAMEWORKS[name]) is None:
+        raise ModuleNotFoundError(
+            f"framework={framework!r} needs: pip install {module}", name=module
+        )
+    return name

@@ -15,8 +15,8 @@ except ModuleNotFoundError as error:
     if error.name != "tensorflow":
         raise
     raise ModuleNotFoundError(
-        "tb_opgraph.log_graph needs TensorFlow 2.15 or newer, which is not installed. For PyTorch "
-        "and JAX, use tb_opgraph.record or tb_opgraph.Callback",
+        "tb_opgraph.log_graph needs TensorFlow 2.15 or newer, which is not installed: "
+        "pip install tensorflow. For PyTorch and JAX, use tb_opgraph.record or tb_opgraph.Callback",
         name="tensorflow",
     ) from None
 

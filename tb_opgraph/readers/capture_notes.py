@@ -46,7 +46,7 @@ def read_capture_notes(path: str, data: bytes) -> CaptureNotes:
         if version > NOTES_VERSION:
             raise UnsupportedError(
                 f"{path}: the capture's notes have format version {version}, and this tb-opgraph "
-                f"reads up to version {NOTES_VERSION}. Upgrade it: pip install -U tb-opgraph"
+                f"reads up to version {NOTES_VERSION}. Upgrade tb-opgraph."
             )
         if version < 1:
             raise _DamageError(f"there is no version {version}")

@@ -1,3 +1,5 @@
+import types
+
 import pytest
 
 import tb_opgraph
@@ -9,20 +11,10 @@ from tests.support.training import (
     assert_layers,
     assert_timed_layers,
     capture_warnings,
+    compiled,
+    fit,
     ops_of,
 )
-
-
-def compiled(tf, model=None, **options):
-    model = model or training.sequential(tf)
-    model.compile(tf.keras.optimizers.SGD(momentum=0.9), "mse", metrics=["mae"], **options)
-    return model
-
-
-def fit(model, logdir, batches=6, callbacks=(), window=WINDOW, **options):
-    callbacks = [*callbacks, tb_opgraph.Callback(logdir, **window)]
-    x, y = training.arrays(batches)
-    model.fit(x, y, batch_size=BATCH, verbose=0, callbacks=callbacks, **options)
 
 
 @pytest.mark.parametrize("build", [training.sequential, training.functional, training.subclassed])
@@ -225,3 +217,10 @@ def test_outside_fit_it_says_what_to_use(tf, logdir):
         model.predict(training.arrays(1)[0], verbose=0, callbacks=callbacks)
     assert len(warned) == 1
     assert "log_graph" in warned[0]
+
+
+def test_a_model_of_keras_2_beside_keras_3(tf, logdir):
+    keras = pytest.importorskip("tf_keras", reason="only one environment has tf_keras")
+    legacy = types.SimpleNamespace(keras=keras)
+    fit(compiled(legacy), logdir, batches=3, epochs=2, validation_data=training.arrays(1))
+    assert_timed_layers(tb_opgraph.load(logdir))

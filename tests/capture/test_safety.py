@@ -1,6 +1,9 @@
+import copy
 import errno
+import gc
 import os
 import pathlib
+import pickle
 import random
 import re
 import subprocess
@@ -63,6 +66,30 @@ def test_fit_ends_with_the_same_bits(tf, logdir):
     assert tb_opgraph.load(logdir).profiled_steps == STEPS
 
 
+def test_stateful_random_ops_draw_the_same_numbers(tf, logdir):
+    def numbers(wrap):
+        tf.random.set_seed(3)
+        step = tf.function(lambda: tf.random.uniform(()))
+        return [float(step()) for _ in wrap(range(12))]
+
+    assert numbers(recording(logdir)) == numbers(iter)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_copy_of_a_running_callback_does_no_harm(tf, logdir, duplicate):
+    callback, model = tb_opgraph.Callback(logdir, **WINDOW), training.compiled(tf)
+
+    def copy_and_drop(*_):
+        duplicate(callback)
+        gc.collect()
+
+    copier = tf.keras.callbacks.LambdaCallback(on_epoch_end=copy_and_drop)
+    model.fit(training.dataset(tf, 3), epochs=2, verbose=0, callbacks=[callback, copier])
+    training.assert_timed_layers(tb_opgraph.load(logdir))
+    training.train_step(tf, model)(*training.arrays(1))
+    tf.function(training.train_step(tf, model))(*training.arrays(1))
+
+
 def test_watching_and_timing_happen_in_their_own_steps_only(tf, logdir):
     from tensorflow.python.eager import context
     from tensorflow.python.profiler import trace
@@ -117,6 +144,32 @@ def test_no_weights_and_no_data_are_logged(tf, logdir, traced):
         ops = tb_opgraph.load(logdir).ops
         values = [op.attrs["value"]["values"] for op in ops if "value" in op.attrs]
         assert values == [[3, 1], [1, 0], [0.25]]
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_no_text_of_the_program_is_logged(tf, logdir, tmp_path, traced):
+    (tmp_path / "PRIVATE.txt").write_text("a\n")
+    words = tf.lookup.TextFileInitializer(
+        str(tmp_path / "PRIVATE.txt"), tf.string, -2, tf.int64, -1
+    )
+    table = tf.lookup.StaticHashTable(words, 0)
+
+    def step(text, x):
+        parts = tf.strings.split(tf.strings.regex_replace(text, "PRIVATE+", "PRIVATE"), "PRIVATE")
+        joined = tf.strings.reduce_join(parts, separator="PRIVATE")
+        tf.print("PRIVATE", x, end="PRIVATE", output_stream=f"file://{tmp_path}/PRIVATE.log")
+        tf.debugging.assert_all_finite(x, "PRIVATE")
+        tf.debugging.assert_positive(x, "PRIVATE")
+        tf.io.parse_single_example(b"", {"PRIVATE": tf.io.VarLenFeature(tf.int64)})
+        padded = tf.pad(x, [[1, 1], [0, 0]], "REFLECT")
+        return table.lookup(joined), tf.einsum("ij,jk->ik", padded, x)
+
+    step = tf.function(step) if traced else step
+    for text in tb_opgraph.record([tf.constant("PRIVATE")] * 4, logdir):
+        step(text, tf.ones((2, 2)))
+    assert b"PRIVATE" not in logged_bytes(logdir)
+    attrs = {op.type: op.attrs for op in tb_opgraph.load(logdir).ops if op.origin == "graph"}
+    assert (attrs["Einsum"]["equation"], attrs["MirrorPad"]["mode"]) == ("ij,jk->ik", "REFLECT")
 
 
 def test_a_compiled_program_holds_no_data(tf, logdir):
@@ -259,7 +312,20 @@ def test_a_mistake_in_the_call_is_raised_at_once(logdir, options, error, message
         tb_opgraph.record([], **options)
 
 
-def test_without_tensorflow_the_error_says_what_to_install():
-    code = "import sys; sys.modules['tensorflow'] = None; import tb_opgraph; tb_opgraph.log_graph"
+def test_an_unknown_framework(logdir):
+    with pytest.raises(ValueError, match="framework must be one of 'tensorflow', 'pytorch', 'jax'"):
+        tb_opgraph.record([], logdir, framework="keras")
+
+
+@pytest.mark.parametrize(
+    ("missing", "use"),
+    [
+        ("tensorflow", "log_graph"),
+        ("keras", "Callback"),
+        ("torch", "record([], 'logs', framework='pytorch')"),
+    ],
+)
+def test_the_error_for_a_missing_framework_names_its_package(missing, use):
+    code = f"import sys; sys.modules[{missing!r}] = None; import tb_opgraph; tb_opgraph.{use}"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "log_graph needs TensorFlow" in result.stderr
+    assert f"pip install {missing}" in result.stderr.splitlines()[-1]

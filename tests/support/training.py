@@ -5,8 +5,12 @@ import functools
 import warnings
 
 import numpy as np
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event
 
+import tb_opgraph
 from tb_opgraph.frameworks.tensorflow.op_types import is_heavy
+from tb_opgraph.readers.capture_notes import read_capture_notes
 
 BATCH, FEATURES, HIDDEN, CLASSES = 8, 5, 6, 2
 SKIP, STEPS = 2, 3
@@ -71,6 +75,18 @@ def train_step(tf, model, optimizer=None):
         return loss
 
     return step
+
+
+def compiled(tf, model=None, **options):
+    model = model or sequential(tf)
+    model.compile(tf.keras.optimizers.SGD(momentum=0.9), "mse", metrics=["mae"], **options)
+    return model
+
+
+def fit(model, logdir, batches=6, callbacks=(), window=WINDOW, **options):
+    callbacks = [*callbacks, tb_opgraph.Callback(logdir, **window)]
+    x, y = arrays(batches)
+    model.fit(x, y, batch_size=BATCH, verbose=0, callbacks=callbacks, **options)
 
 
 @contextlib.contextmanager
@@ -138,3 +154,12 @@ def assert_nothing_is_left_running(tf, tmp_path):
     assert execute.execute is execute.quick_execute
     tf.profiler.experimental.start(str(tmp_path / "unused"))
     tf.profiler.experimental.stop(save=False)
+
+
+def notes_of(logdir):
+    """Of the newest capture."""
+    path = max(logdir.glob("events.*.opgraph"), key=lambda path: path.stat().st_mtime_ns)
+    *_, last = RawEventFileLoader(str(path)).Load()
+    return read_capture_notes(
+        str(path), Event.FromString(last).summary.value[0].tensor.string_val[0]
+    )

@@ -18,7 +18,7 @@ FETCHES = ("IteratorGetNext", "IteratorGetNextSync", "IteratorGetNextAsOptional"
 
 @dataclass(frozen=True, slots=True)
 class Declared:
-    """What Keras 2 knows of a generator's batches, and leaves out when it traces the step."""
+    """What Keras 2 knows of its batches, and leaves out when it traces the step."""
 
     batch_size: int
     # Of the model's inputs, which come first in a batch.
@@ -46,9 +46,15 @@ def find_batch(
     nodes = (node.definition for body in bodies.values() for node in body.nodes)
     kinds = {element_specs(node) for node in nodes if node.op in FETCHES}
     # With data of several kinds, there is no telling whose bytes are whose.
-    if len(kinds) != 1 or any(op.type in FETCHES for op in ops) or not batch_bytes:
+    if len(kinds) != 1 or any(op.type in FETCHES for op in ops):
         return None
-    specs, sizes, usual = kinds.pop(), set(batch_bytes), _most_usual(batch_bytes)
+    specs = kinds.pop()
+    if all(spec.shape.is_fully_defined() for spec in specs):
+        return list(specs)
+    if not batch_bytes:
+        shaped = _with_shapes(specs, declared.input_shapes if declared else ())
+        return _with_size(shaped, declared.batch_size) if declared else None
+    sizes, usual = set(batch_bytes), _most_usual(batch_bytes)
     layout = _byte_layout(specs)
     if layout is None:
         return _as_declared(specs, declared, usual, sizes) if declared else None
@@ -67,6 +73,8 @@ def timed_batches(
     """
     if usual is not None:
         batch = tuple(tuple(size or 0 for size in spec.shape) for spec in usual if spec.shape.rank)
+        if not batch_bytes or any(spec.dtype == tf.string for spec in usual):
+            return batch, []
         full = _most_usual(batch_bytes)
         return batch, [_resized(batch, batch_size(batch) * size // full) for size in batch_bytes]
     fetches = [op for op in step.ops if op.type in BATCH_SOURCES]

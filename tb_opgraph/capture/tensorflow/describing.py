@@ -42,8 +42,7 @@ def describe(
     batch, share = batch_and_share(observed, usual)
     examples = batch_size(batch) or step.batch_size
     fill_in_shapes(step.ops, bodies, variables, usual)
-    is_reshaped = share == 1 and any(retrace.change == "shape" for retrace in retraces)
-    if timing and (share is None or is_reshaped or do_other_inputs_vary(observed, bodies)):
+    if timing and (share is None or do_other_inputs_vary(observed, bodies, retraces)):
         bodies, share = read_bodies(functions, sources=sources), None
         forget_shapes(step, bodies, timing)
 

@@ -264,12 +264,12 @@ def replicas_of(variable: Any) -> Sequence[Any]:
 
 
 def first_batch_size(frames: Sequence[FrameType]) -> int | None:
-    """Keras 2's `fit` looks at a generator's first batch, and then traces without any size."""
+    """Keras 2's `fit` knows the size of its first batch, and then traces without any size."""
     fit = next((frame for frame in frames if "data_handler" in frame.f_code.co_varnames), None)
     if fit is None or tf.distribute.get_strategy().num_replicas_in_sync > 1:
         return None
     adapter = getattr(fit.f_locals.get("data_handler"), "_adapter", None)
-    return getattr(adapter, "_first_batch_size", None)
+    return getattr(adapter, "_first_batch_size", None) or getattr(adapter, "_batch_size", None)
 
 
 # Profiles

@@ -32,8 +32,11 @@ def _note(name: str, by_step: Sequence[Sequence[Any]], sources: bool) -> Retrace
     *earlier, last = filter(None, by_step)
     function = max(last, key=lambda each: len(private.traces_of(each)))
     source = definition_of(function.python_function) if sources else None
-    if len(traces := private.traces_of(function)) > 1:
-        return RetraceNote(name, *_difference(*traces[-2:]), source)
+    traces = private.traces_of(function)
+    argument, change = _difference(*traces[-2:]) if len(traces) > 1 else (None, None)
+    # A function that makes variables is traced twice for its first call.
+    if argument or len(traces) > 2:
+        return RetraceNote(name, argument, change, source)
     is_new = bool(earlier) and all(function is not other for other in earlier[-1])
     return RetraceNote(name, None, "function", source) if is_new else None
 

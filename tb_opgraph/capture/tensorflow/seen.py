@@ -1,6 +1,7 @@
 """A step as it was watched: the ops and functions that it ran eagerly."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from tb_opgraph.model.phase import Phase
 
 # The ops whose outputs are a batch.
 BATCH_SOURCES = ("IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue")
+_SLICES = ("StridedSlice", "Slice", "GatherV2")
 # How a Python value becomes a tensor. No op callback hears of it.
 _UNWATCHED = "_EagerConst"
 # An outside tensor of at most this many integers is a shape or an axis, and no input of the step.
@@ -61,7 +63,7 @@ class SeenOp:
     tf_function: Any = None
 
 
-@dataclass(slots=True)
+@dataclass
 class SeenStep:
     ops: list[SeenOp] = field(default_factory=list)
     # It traced a function or made a variable, so it is not like the steps that follow.
@@ -76,15 +78,23 @@ class SeenStep:
         return [op for op in self.ops if op.function is not None]
 
     @property
+    def is_compiled(self) -> bool:
+        """Its functions do the training."""
+        return bool(self.calls) and not any(op.phase == "backward" for op in self.ops)
+
+    @property
     def ran_model(self) -> bool:
         work = (op for op in self.ops if op.phase != "input")
         return any(op.function is not None or op.phase == "backward" for op in work)
 
-    @property
+    @functools.cached_property
     def given_shapes(self) -> list[tuple[int | None, ...]]:
-        """Of the data that came from outside the step, in the order of its first use."""
-        made = {tensor.id for op in self.ops for tensor in op.outputs}
-        given = (t for op in self.ops for t in op.inputs if t.id is None or t.id not in made)
+        """Of the data that the work starts from: in a compiled step, the arguments of calls.
+
+        An eager step starts from outside tensors, from slices of those, and from what it makes
+        out of nothing, as `tf.random.normal` does.
+        """
+        given = _arguments(self.calls) if self.is_compiled else _eager_data(self.ops)
         specs = {t.id or id(t): t.spec for t in given if t.is_data and t.spec.shape.rank}
         return [tuple(spec.shape) for spec in specs.values()]
 
@@ -112,6 +122,22 @@ class SeenStep:
             return hash((work.kinds, frozenset(work.handle_ids)))
         ops = tuple((op.type, *(tensor.spec for tensor in op.outputs)) for op in work.ops)
         return hash((ops, frozenset(work.handle_ids)))
+
+
+def _arguments(calls: Sequence[SeenOp]) -> Iterator[SeenTensor]:
+    """Not what a function has captured, which may be a whole data set."""
+    results = {tensor.id for call in calls for tensor in call.outputs}
+    for call in calls:
+        count = len(call.inputs) - len(getattr(call.function_owner, "captured_inputs", ()))
+        yield from (t for t in call.inputs[:count] if t.id is None or t.id not in results)
+
+
+def _eager_data(ops: Sequence[SeenOp]) -> Iterator[SeenTensor]:
+    made = {tensor.id for op in ops for tensor in op.outputs}
+    for op in (op for op in ops if op.phase is None):
+        outside = [tensor for tensor in op.inputs if tensor.is_data and tensor.id not in made]
+        is_source = not any(t.is_data or t.spec.dtype == tf.resource for t in op.inputs)
+        yield from op.outputs if is_source or (outside and op.type in _SLICES) else outside
 
 
 def kinds_of(runs: Iterable[str]) -> frozenset[str]:

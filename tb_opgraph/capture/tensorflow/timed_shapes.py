@@ -12,6 +12,7 @@ from tb_opgraph.capture.tensorflow.batches import timed_batches
 from tb_opgraph.capture.tensorflow.functions import Body
 from tb_opgraph.capture.tensorflow.profiler import TimedSteps
 from tb_opgraph.capture.tensorflow.seen import SeenStep, SeenTensor
+from tb_opgraph.model.capture import RetraceNote
 
 _Observed = Observed[SeenStep, TimedSteps]
 # Their outputs do not depend on the batch.
@@ -36,19 +37,24 @@ def needs_another_look(observed: _Observed) -> bool:
     return batch_and_share(observed)[1] is None or _has_other_inputs(observed)
 
 
-def do_other_inputs_vary(observed: _Observed, bodies: Mapping[str, Body]) -> bool:
+def do_other_inputs_vary(
+    observed: _Observed, bodies: Mapping[str, Body], retraces: Sequence[RetraceNote]
+) -> bool:
     """Of a step that takes more than its batch, as in `for i in record(range(9)): step(x[:i])`."""
-    if observed.timing is None or not _has_other_inputs(observed):
+    step, timing = observed.step, observed.timing
+    if timing is None or not _has_other_inputs(observed) or _are_shapes_fixed(step, timing):
         return False
-    before, after = observed.steps[-2:] if len(observed.steps) > 1 else [observed.step] * 2
-    if before.kinds == after.kinds and before.given_shapes != after.given_shapes:
+    if any(retrace.change == "shape" for retrace in retraces):
+        return True
+    alike = (other for other in observed.steps if other.kinds == step.kinds)
+    if any(other.given_shapes != step.given_shapes for other in alike):
         return True
     uses = Counter(node.definition.name for body in bodies.values() for node in body.nodes)
     # A size that depends on the data, as that of a mask's result does, is unknown already.
     claimed = {
         name for body in bodies.values() for name in _with_known_inputs(body) if uses[name] == 1
     }
-    return bool(claimed) and not claimed.isdisjoint(observed.timing.varying_ops())
+    return bool(claimed) and not claimed.isdisjoint(timing.varying_ops())
 
 
 def forget_shapes(step: SeenStep, bodies: Mapping[str, Body], timing: TimedSteps) -> None:
@@ -56,8 +62,7 @@ def forget_shapes(step: SeenStep, bodies: Mapping[str, Body], timing: TimedSteps
 
     Those hold if each step called these very traces.
     """
-    called = {call.type for call in step.calls}
-    if not all(called.issubset(requests) for requests in timing.requests):
+    if not _ran_same_traces(step, timing):
         for body in bodies.values():
             body.arguments = {name: _unknown(spec) for name, spec in body.arguments.items()}
             for node in (n for n in body.nodes if n.definition.op not in _STEADY_TYPES):
@@ -67,6 +72,18 @@ def forget_shapes(step: SeenStep, bodies: Mapping[str, Body], timing: TimedSteps
         if op.function is not None:
             traced = zip(op.inputs, bodies[op.type].arguments.values(), strict=True)
             op.inputs = [SeenTensor(t.id, spec) if t.is_data else t for t, spec in traced]
+
+
+def _ran_same_traces(step: SeenStep, timing: TimedSteps) -> bool:
+    called = {call.type for call in step.calls}
+    return all(called.issubset(requests) for requests in timing.requests)
+
+
+def _are_shapes_fixed(step: SeenStep, timing: TimedSteps) -> bool:
+    """By traces that take one shape only, and do all the work."""
+    arguments = (t for call in step.calls for t in getattr(call.function_owner, "inputs", ()))
+    is_open = any(not tensor.shape.is_fully_defined() for tensor in arguments)
+    return step.is_compiled and not is_open and _ran_same_traces(step, timing)
 
 
 def _with_known_inputs(body: Body) -> Iterator[str]:

@@ -105,7 +105,7 @@ def _as_step(function: Any, examples: tuple[Any, Any]) -> SeenStep:
     inputs += map(SeenTensor.of, captured)
     runtime_function = private.runtime_function(function)
     name = tf.compat.as_str(runtime_function.name)
-    return SeenStep([SeenOp(name, inputs, (), function=runtime_function)])
+    return SeenStep([SeenOp(name, inputs, (), function=runtime_function, function_owner=function)])
 
 
 def _arguments(function: Any, traced: Sequence[Any], examples: tuple[Any, Any]) -> list[SeenTensor]:
