@@ -2,13 +2,14 @@
 
 import csv
 import io
+import shutil
 from importlib.resources import files
 
 import jsonschema
 import orjson
 import pytest
 
-from tb_opgraph import compare
+from tb_opgraph import compare, load
 from tb_opgraph.cli import main
 from tb_opgraph.export.json_export import json_chunks
 from tests.support.compare_logs import compare_logs, versions, write_export  # noqa: F401
@@ -42,7 +43,7 @@ def test_the_text_says_what_changed(diff, logs):
     assert "kernel 16×16 → 16×64" in out
 
 
-@pytest.mark.parametrize("run", ["middle", "moved", "tanh", "eager_profile"])
+@pytest.mark.parametrize("run", ["middle", "moved", "tanh", "eager_profile", "frozen"])
 def test_json_follows_its_schema(diff, logs, run):
     status, out, _ = diff(logs / "base", logs / run, "--json")
     written = orjson.loads(out)
@@ -93,7 +94,10 @@ def test_unusable_input_gets_one_message(diff, logs, base, tmp_path):
     partial = tmp_path / "partial.json"
     partial.write_bytes(b"".join(json_chunks(base, [op for op in base.ops if op.layer])))
     for arguments, message in [
-        ((logs / "base", logs / "tanh", "--fail-if-slower", 5), "B has no timing"),
+        (
+            (logs / "base", logs / "tanh", "--fail-if-slower", 5),
+            f"no timing ({events_in(logs / 'tanh')})",
+        ),
         ((partial, logs / "base", "--fail-if-slower", 5), "A is an export of only some ops"),
         ((logs / "base", logs), "Choose one with --run-b"),
         ((tmp_path / "absent", logs / "base"), "absent"),
@@ -101,6 +105,99 @@ def test_unusable_input_gets_one_message(diff, logs, base, tmp_path):
         status, out, error = diff(*arguments)
         assert (status, out) == (2, "") and message in error
     assert "[filtered_export]" in diff(partial, logs / "base")[1]
+
+
+def cut(path, size=100):
+    path.write_bytes(path.read_bytes()[:-size])
+    return path
+
+
+def profile_in(run):
+    return max(run.rglob("*.xplane.pb"))
+
+
+def events_in(run):
+    return max(run.glob("*tfevents*"))
+
+
+def lose_profile(run):
+    shutil.rmtree(profile_in(run).parent)
+    return events_in(run)
+
+
+@pytest.fixture
+def twice(logs, tmp_path):
+    """One run with two captures. Their files' own times say nothing, as after a checkout."""
+    for run in ("frozen", "backbone"):
+        shutil.copytree(logs / run, tmp_path / "run", dirs_exist_ok=True, copy_function=shutil.copy)
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda run: cut(profile_in(run)),
+        lambda run: cut(events_in(run)),
+        lambda run: cut(events_in(run), events_in(run).stat().st_size - 200),
+        lose_profile,
+    ],
+    ids=["profile", "notes", "graph", "no profile"],
+)
+def test_the_check_never_falls_back_on_an_older_capture(diff, logs, twice, damage, side):
+    file = damage(twice)
+    paths = [logs / "backbone", twice][:: 1 if side else -1]
+    status, out, error = diff(*paths, "--fail-if-slower", 10**6)
+    assert (status, out) == (2, "") and file.name in error
+    # Without a check it is a warning, and an export carries it along.
+    assert "[newest_unusable]" in diff(*paths)[1]
+    assert main(["export", str(twice), "-o", str(twice.parent / "b.json")]) == 0
+    assert diff(paths[0], twice.parent / "b.json", "--fail-if-slower", 10**6)[0] == 2
+
+
+def test_an_older_capture_is_checked_if_named_and_its_damage_stops_nothing(diff, logs, twice):
+    check = logs / "backbone", twice, "--fail-if-slower", 10**6
+    older = load(logs / "backbone").name
+    whole = profile_in(twice).read_bytes()
+    cut(profile_in(twice))
+    assert diff(*check, "--snapshot-b", older)[0] == 0
+    profile_in(twice).write_bytes(whole)
+    files = cut(min(twice.rglob("*.xplane.pb"))), cut(min(twice.glob("*tfevents*")))
+    status, out, _ = diff(*check)
+    assert status == 0 and all(str(file) in out for file in files)
+
+
+def test_a_profile_that_lost_its_event_file_gets_no_older_clock(twice):
+    events_in(twice).unlink()
+    snapshot = load(twice)
+    assert profile_in(twice).parent.name in snapshot.name and not snapshot.unprofiled_steps_us
+
+
+def test_the_check_does_not_pick_the_only_run_that_is_left(diff, logs, tmp_path):
+    shutil.copytree(logs / "backbone", tmp_path / "old")
+    shutil.copytree(logs / "frozen" / "plugins", tmp_path / "new" / "plugins")
+    file = cut(profile_in(tmp_path / "new"))
+    check = logs / "backbone", tmp_path, "--fail-if-slower", 10**6
+    status, _, error = diff(*check)
+    assert status == 2 and str(file) in error
+    assert diff(*check, "--run-b", "old")[0] == 0
+
+
+def test_memory_of_real_captures_is_checked(diff, logs):
+    """A frozen backbone has no gradients and no momentum."""
+    assert diff(logs / "backbone", logs / "frozen", "--fail-if-memory-grows", 0)[0] == 0
+    status, out, error = diff(logs / "frozen", logs / "backbone", "--fail-if-memory-grows", 10)
+    assert status == 1 and "peak memory on CPU:0 grew" in error and "Optimizer state" in out
+
+
+def test_per_example_divides_by_each_sides_batch(diff, logs):
+    per_step, per_example = (
+        orjson.loads(diff(logs / "base", logs / "batch", "--json", *flags)[1])
+        for flags in ([], ["--per-example"])
+    )
+    for side, batch in (("a_us", 8), ("b_us", 32)):
+        expected = pytest.approx(per_step["op_time"][side] / batch, abs=1e-3)
+        assert per_example["op_time"][side] == expected
 
 
 @pytest.mark.parametrize("percent", ["nan", "-5", "much"])

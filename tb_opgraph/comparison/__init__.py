@@ -4,6 +4,7 @@ from tb_opgraph.comparison import noise
 from tb_opgraph.comparison.batches import examples_per_step
 from tb_opgraph.comparison.causes import causes_of
 from tb_opgraph.comparison.caveats import caveats, warnings_of_sides
+from tb_opgraph.comparison.fusions import with_fusions_on_matmuls
 from tb_opgraph.comparison.headline import headline
 from tb_opgraph.comparison.levels import RECORD_BOTH, Support, choose_levels
 from tb_opgraph.comparison.matching import match
@@ -21,6 +22,7 @@ from tb_opgraph.model.snapshot import Snapshot
 
 
 def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Comparison:
+    a, b = with_fusions_on_matmuls(a), with_fusions_on_matmuls(b)
     examples = examples_per_step(a, b)
     sides = _side(a, b, examples[0]), _side(b, a, examples[1])
     _check_side("A", a, per_example and not examples[0])
@@ -32,8 +34,9 @@ def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Co
     matching = match(first, second, levels)
     refile(first, second, matching, levels)
     untraced = untraced_ops(first, second, matching, levels)
-    drop_unpaired(first, untraced, matching.ops)
-    drop_unpaired(second, untraced, set(matching.ops.values()))
+    if levels.structure == "timed_ops":
+        drop_unpaired(first, untraced, matching.ops)
+        drop_unpaired(second, untraced, set(matching.ops.values()))
     rows = RowMaker(first, second, matching, levels, scale, untraced)
     whole = WholeStep(a, b, rows.clock.totals(), scale)
     samples = whole.samples()

@@ -85,7 +85,7 @@ def _batch(facts: _Facts) -> Iterator[str]:
         yield f"{'examples per step' if several else 'batch'} {counts[0]:,} → {counts[1]:,}"
     changes = (c for row in facts.comparison.ops if row.phase == "input" for c in row.changes)
     shapes = [(c.a, c.b) for c in changes if c.aspect == "shape" and c.a and c.b]
-    if resized := [(x[1:], y[1:]) for x, y in shapes if x[1:] != y[1:]]:
+    if resized := [(x[1:], y[1:]) for x, y in shapes if x[1:] != y[1:] and x[1:] and y[1:]]:
         x, y = max(resized, key=lambda pair: len(pair[0]) + len(pair[1]))
         yield f"input {shape_text(x)} → {shape_text(y)}"
     elif shapes and not is_told:
@@ -100,17 +100,19 @@ def _precision(facts: _Facts) -> Iterator[str]:
 
 
 def _main_precision(ops: Iterable[Op]) -> str | None:
-    """That of most matmuls and convolutions: by their results, or else by their kernels' names."""
-    votes = Counter[str | None]()
-    for op in ops:
-        if op.kind != "matmul":
-            continue
-        if op.outputs and op.outputs[0].dtype:
-            votes[op.outputs[0].dtype] += 1
-        elif op.timing and op.timing.kernels:
-            name = max(op.timing.kernels, key=lambda kernel: kernel.total_us).name.lower()
-            votes.update([p for p, spelt in _KERNEL_PRECISIONS.items() if spelt.search(name)][:1])
-    return max(sorted(votes, key=str), key=votes.__getitem__, default=None)
+    """That of most matmuls and convolutions."""
+    votes = Counter(filter(None, (_precision_of(op) for op in ops if op.kind == "matmul")))
+    return max(sorted(votes), key=votes.__getitem__, default=None)
+
+
+def _precision_of(op: Op) -> str | None:
+    """Its kernel goes first: a runtime can lower the precision of a graph that says float32."""
+    if op.timing and op.timing.kernels and is_accelerator(op.device or ""):
+        name = max(op.timing.kernels, key=lambda kernel: kernel.total_us).name.lower()
+        for precision, spelling in _KERNEL_PRECISIONS.items():
+            if spelling.search(name):
+                return precision
+    return op.outputs[0].dtype if op.outputs else None
 
 
 def _frozen(facts: _Facts) -> Iterator[str]:
@@ -136,9 +138,10 @@ def _is_trained(variables: Iterable[Variable]) -> dict[str, bool]:
 
 def _optimizer(facts: _Facts) -> Iterator[str]:
     def scope(side: Operand) -> str | None:
-        ops = (op for op in side.ops if op.phase == "optimizer" and "/" in op.name)
-        scopes = Counter(without_numbers(op.name.partition("/")[0]) for op in ops)
-        return scopes.most_common(1)[0][0] if scopes else None
+        """The one that most of the optimizer's ops are in: `adam/Sqrt`."""
+        names = [op.name for op in side.ops if op.phase == "optimizer" and not op.is_plumbing]
+        scopes = Counter(without_numbers(name.split("/")[0]) for name in names if "/" in name)
+        return next((name for name, count in scopes.items() if 2 * count > len(names)), None)
 
     a, b = scope(facts.a), scope(facts.b)
     is_edited = any(

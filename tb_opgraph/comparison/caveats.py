@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tb_opgraph.comparison import noise
 from tb_opgraph.comparison.levels import RECORD_BOTH
-from tb_opgraph.comparison.recording import Recording
+from tb_opgraph.comparison.recording import Recording, recorded_alike
 from tb_opgraph.model.comparison import Comparison
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
@@ -57,21 +57,23 @@ def _filtered_exports(comparison: Comparison) -> Iterator[Finding]:
 
 
 def _recorded_differently(a: Snapshot, b: Snapshot, untraced: int) -> Iterator[Finding]:
-    one, other = Recording.of(a), Recording.of(b)
-    if one == other and not untraced:
-        return
-    facts = []
-    if one.traces_all != other.traces_all:
-        facts.append(f"only {'A' if one.traces_all else 'B'} was profiled with every op traced")
-    if one.ends_early != other.ends_early:
-        facts.append(f"{'A' if one.ends_early else 'B'}'s steps end at their last op")
-    sentences = [f"The sides were recorded differently: {', and '.join(facts)}."] * bool(facts)
-    if one != other:
-        sentences.append("Wall times count only where their gap is more than that explains.")
+    one, other, sentences = Recording.of(a), Recording.of(b), []
+    if not recorded_alike(a, b):
+        facts = [
+            f"only {'A' if one.traces_all else 'B'} traced every op"
+            * (one.traces_all != other.traces_all),
+            f"{'A' if one.ends_early else 'B'} is an old export, whose steps end at their last op"
+            * (one.ends_early != other.ends_early),
+        ]
+        sentences += [
+            f"A and B were recorded differently: {', and '.join(filter(None, facts))}.",
+            "Wall times count only where their gap is more than that explains.",
+        ]
     if untraced:
-        sentences.append("Op times leave out, on both sides, the cheap ops that one did not trace.")
-    fix = "To compare whole steps, with callbacks and all, record the baseline again, as the other."
-    yield Finding("recorded_differently", " ".join(sentences), fix)
+        sentences.append("Op times leave out, on both sides, what only one timed in full.")
+    if sentences:
+        fix = f"To compare whole steps, record the baseline again. {RECORD_BOTH}"
+        yield Finding("recorded_differently", " ".join(sentences), fix)
 
 
 def _too_few_steps(comparison: Comparison) -> Iterator[Finding]:

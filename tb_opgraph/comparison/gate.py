@@ -52,10 +52,11 @@ def slowdown_beyond(comparison: Comparison, percent: float) -> str | None:
     for samples in comparison.samples:
         time = step_change(samples, allowed, scale)
         # A step that ends sooner is no slowdown, even if more threads worked on it.
-        if time.verdict == "faster":
-            break
         # With too few steps the figures alone decide: a check that cannot fail is none.
-        if time.verdict != "noise" and (time.percent or 0) > percent:
+        change = 0 if time.verdict == "noise" else time.percent or 0
+        if 1 + change / 100 < allowed.faster:
+            break
+        if change > percent:
             sentence = (
                 f"B is {time.percent:.1f}% slower {GAUGE_NAMES[samples.gauge]} "
                 f"({rough_time(time.a_us or 0)} to {rough_time(time.b_us or 0)} per "

@@ -44,7 +44,7 @@ class Support:
             phases=bool(in_graph) or any(op.phase == "forward" for op in ops),
             timing=any(op.timing for op in ops),
             eager=_ran_eagerly(in_graph),
-            compiled=_ran_compiled(snapshot),
+            compiled=snapshot.framework == "jax" or _ran_compiled(snapshot),
             framework=snapshot.framework,
         )
 
@@ -126,6 +126,10 @@ def choose_levels(a: Support, b: Support) -> Levels:
             f"which take other ops: compared by {coarse}, without the optimizer's time.",
             "A compiler can fuse layers. Phases and the whole step are the safest figures.",
         )
+    elif a.layers != b.layers and not both_graphs:
+        structure = "op_types"
+        side = only(not a.layers, not b.layers)
+        note("unnamed_layers", f"The profile of {side} names no layer: compared by op type.")
     elif a.eager != b.eager:
         structure = by_layer
         note(

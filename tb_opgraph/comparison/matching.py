@@ -5,12 +5,15 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from tb_opgraph.comparison import op_keys as keys
+from tb_opgraph.comparison.fusions import aliases_of_fusions
 from tb_opgraph.comparison.layer_pairs import pair_across_frameworks, pair_layers
 from tb_opgraph.comparison.layer_sketches import sketch_across_frameworks, sketch_layers
 from tb_opgraph.comparison.levels import Levels
+from tb_opgraph.comparison.op_keys import Names
 from tb_opgraph.comparison.sequences import Aligner
 from tb_opgraph.comparison.sides import Operand, comes_first
-from tb_opgraph.comparison.traits import Traits, without_numbers
+from tb_opgraph.comparison.traits import without_numbers
 from tb_opgraph.model.layer_paths import unnumbered
 from tb_opgraph.model.snapshot import Op, Variable
 
@@ -81,18 +84,6 @@ def _pair_variables(a: Operand, b: Operand, layers: Mapping[str, str]) -> dict[s
     return pairs
 
 
-class _Names:
-    """One side's paired layers, variables and ops, each under its name in B."""
-
-    def __init__(self, side: Operand, layers: Mapping[str, str], variables: Mapping[str, str]):
-        self.side, self.layers, self.variables = side, layers, variables
-        self.ops: dict[str, str] = {}
-        self.waiting = side.ops
-
-    def has_lost_its_layer(self, op: Op) -> bool:
-        return op.layer is not None and op.layer not in self.layers
-
-
 class _Look(NamedTuple):
     kind: str
     role: str
@@ -109,7 +100,7 @@ def _likeness(x: _Look, y: _Look) -> float:
     return 1 + shared + (x.outputs == y.outputs)
 
 
-GroupKey = Callable[[_Names, Op], Hashable | None]
+GroupKey = Callable[[Names, Op], Hashable | None]
 
 
 class _OpMatcher:
@@ -117,36 +108,38 @@ class _OpMatcher:
 
     def __init__(self, a: Operand, b: Operand, matching: Matching) -> None:
         self._pairs = matching.ops
-        self._a = _Names(a, matching.layers, matching.variables)
-        self._b = _Names(
+        self._a = Names(a, matching.layers, matching.variables)
+        self._b = Names(
             b, *({n: n for n in pairs.values()} for pairs in (matching.layers, matching.variables))
         )
         self._align = Aligner(_likeness, label=lambda look: (look.kind, look.weight))
 
     def run(self, levels: Levels) -> None:
         if levels.both_graphs:
-            self._align_groups(_forward_by_layer)
-            self._pair_replaced(_forward_by_layer)
-            self._align_groups(_by_forward_op)
-            self._pair_replaced(_by_forward_op)
-            self._align_groups(_by_variable)
-            self._align_groups(_by_layer)
+            self._align_groups(keys.forward_by_layer)
+            self._pair_replaced(keys.forward_by_layer)
+            self._align_groups(keys.by_forward_op)
+            self._pair_replaced(keys.by_forward_op)
+            self._align_groups(keys.by_variable)
+            self._align_groups(keys.by_layer)
             # Only now are the ops paired that a backward pass recomputes or differentiates again.
             for _ in range(_MAX_GRADIENT_ORDER):
                 paired = len(self._pairs)
-                self._align_groups(_by_forward_op)
-                self._align_groups(_by_layer)
+                self._align_groups(keys.by_forward_op)
+                self._align_groups(keys.by_layer)
                 if len(self._pairs) == paired:
                     break
             self._pair_strays()
-            self._align_groups(_runtime_by_layer)
-            self._align_groups(_runtime_by_type)
+            self._align_groups(keys.runtime_by_layer)
+            self._align_groups(keys.runtime_by_type)
         else:
             if levels.a.graph != levels.b.graph:
+                self._a.aliases = aliases_of_fusions(self._a.side, self._b.side)
+                self._b.aliases = aliases_of_fusions(self._b.side, self._a.side)
                 self._pair_namesakes()
-            self._align_groups(_timed_by_role, any_type=True)
-            self._align_groups(_timed_by_layer)
-            self._align_groups(_timed_outside_its_scope)
+            self._align_groups(keys.timed_by_role, any_type=True)
+            self._align_groups(keys.timed_by_layer)
+            self._align_groups(keys.timed_by_type)
 
     def _groups(self, key: GroupKey) -> Iterator[tuple[list[Op], list[Op]]]:
         sides: list[dict[Hashable, list[Op]]] = [defaultdict(list), defaultdict(list)]
@@ -177,10 +170,10 @@ class _OpMatcher:
     def _pair_namesakes(self) -> None:
         """A graph files ops otherwise than their names do. In one model, the names still agree."""
         a, b = (
-            Counter(without_numbers(op.name) for op in names.side.ops if op.kind == "matmul")
+            Counter(keys.timed_by_name(names, op) for op in names.side.ops if op.kind == "matmul")
             for names in (self._a, self._b)
         )
-        for xs, ys in self._groups(lambda _, op: without_numbers(op.name)) if a == b else ():
+        for xs, ys in self._groups(keys.timed_by_name) if a == b else ():
             if len(xs) == len(ys):
                 for x, y in zip(xs, ys, strict=True):
                     self._pair(x, y)
@@ -193,16 +186,16 @@ class _OpMatcher:
 
     def _pair_strays(self) -> None:
         """An op that serves all layers is filed under the first, which may now be a new one."""
-        for xs, ys in self._groups(_by_plain_name):
+        for xs, ys in self._groups(keys.by_plain_name):
             for mine, theirs, flip in ((self._a, self._b, False), (self._b, self._a, True)):
                 own, other = (ys, xs) if flip else (xs, ys)
-                kept = [op for op in own if op.name not in mine.ops and _has_home(mine, op)]
+                kept = [op for op in own if op.name not in mine.ops and keys.has_home(mine, op)]
                 free = [op for op in other if op.name not in theirs.ops]
                 for one, two in zip(kept, free, strict=False):
                     self._pair(*((two, one) if flip else (one, two)))
 
 
-def _looks(names: _Names, ops: Sequence[Op]) -> list[_Look]:
+def _looks(names: Names, ops: Sequence[Op]) -> list[_Look]:
     side, looks = names.side, []
     for op in ops:
         traits, weight = side.traits.get(op), side.weights.get(op)
@@ -217,81 +210,3 @@ def _looks(names: _Names, ops: Sequence[Op]) -> list[_Look]:
             )
         )
     return looks
-
-
-def _has_home(names: _Names, op: Op) -> bool:
-    """Whether the other side has what this op works for."""
-    # A filtered export can name a forward op that it does not hold.
-    if op.forward_op in names.side.snapshot.ops_by_name:
-        return op.forward_op in names.ops
-    if op.variable is not None:
-        return op.variable in names.variables
-    return not names.has_lost_its_layer(op)
-
-
-def _layer_and_phase(names: _Names, op: Op) -> Hashable | None:
-    if names.has_lost_its_layer(op):
-        return None
-    return op.phase, op.layer and names.layers[op.layer]
-
-
-def _forward_by_layer(names: _Names, op: Op) -> Hashable | None:
-    return _layer_and_phase(names, op) if op.phase == "forward" and op.origin == "graph" else None
-
-
-def _by_forward_op(names: _Names, op: Op) -> Hashable | None:
-    return names.ops.get(op.forward_op) if op.forward_op and op.origin == "graph" else None
-
-
-def _by_variable(names: _Names, op: Op) -> Hashable | None:
-    if op.phase != "optimizer" or op.origin != "graph" or op.variable is None:
-        return None
-    return names.variables.get(op.variable)
-
-
-def _by_layer(names: _Names, op: Op) -> Hashable | None:
-    return _layer_and_phase(names, op) if op.origin == "graph" and _has_home(names, op) else None
-
-
-def _by_plain_name(names: _Names, op: Op) -> Hashable | None:
-    is_layers_own = op.layer is not None and f"{op.layer}/" in op.name
-    if op.origin != "graph":
-        return None
-    if op.phase == "backward" and _is_shape_arithmetic(names.side.traits[op]):
-        return op.type, unnumbered(op.name.rpartition("/")[2]), "shape"
-    if op.forward_op is not None or is_layers_own:
-        return None
-    return op.type, without_numbers(op.name)
-
-
-def _is_shape_arithmetic(traits: Traits) -> bool:
-    """TensorFlow works out a reduction's shape once, for the first gradient that needs it."""
-    return bool(traits.outputs) and all(output.dtype == "int32" for output in traits.outputs)
-
-
-def _runtime_by_layer(names: _Names, op: Op) -> Hashable | None:
-    return None if op.origin == "graph" else (op.type, _layer_and_phase(names, op))
-
-
-def _runtime_by_type(names: _Names, op: Op) -> Hashable | None:
-    """Which of several equal ops the runtime keeps, and so names its own after, is chance."""
-    return None if op.origin == "graph" else op.type
-
-
-def _timed_by_role(names: _Names, op: Op) -> Hashable | None:
-    """A profile has no layer for optimizer ops, and a weaker idea of phases, so neither counts."""
-    if op.phase == "optimizer" or op.layer is None:
-        return without_numbers(op.name)
-    if op.layer not in names.layers:
-        return None
-    return op.phase, names.layers[op.layer], without_numbers(op.name.rpartition(op.layer)[2])
-
-
-def _timed_by_layer(names: _Names, op: Op) -> Hashable | None:
-    return "loose" if op.phase == "optimizer" or op.layer is None else _layer_and_phase(names, op)
-
-
-def _timed_outside_its_scope(names: _Names, op: Op) -> Hashable | None:
-    """`AddN_2` of a graph is `ArithmeticOptimizer/AddOpsRewrite_AddN_2` to a profile alone."""
-    is_in_scope = op.layer is not None and without_numbers(op.layer) in without_numbers(op.name)
-    return None if is_in_scope or op.phase == "optimizer" else names.side.type_of(op)

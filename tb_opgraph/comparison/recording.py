@@ -28,20 +28,29 @@ class Recording:
         return Recording(snapshot.all_ops_traced, ends_early=snapshot.framework is None)
 
 
+def recorded_alike(a: Snapshot, b: Snapshot) -> bool:
+    """A capture's profile, copied without its notes, does not say how it was recorded."""
+    walls_a, walls_b = ([step.wall_us for step in side.steps] for side in (a, b))
+    return Recording.of(a) == Recording.of(b) or (any(walls_a) and walls_a == walls_b)
+
+
 def has_finding(snapshot: Snapshot, code: str) -> bool:
     return any(finding.code == code for finding in snapshot.findings)
 
 
 def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Levels) -> set[Op]:
-    """Cheap ops of either side whose time the other side's profiler did not record in full."""
+    """The ops of either side whose time the other side did not record in the same way."""
     found: set[Op] = set()
+    if levels.time and Recording.of(a.snapshot).ends_early != Recording.of(b.snapshot).ends_early:
+        # An old export counts it as their time when stages of the input wait for each other.
+        found.update(op for side in (a, b) for op in side.ops if _is_stage(op))
     if not (levels.time and levels.has_ops and levels.same_runtime):
         return found
+    is_alike = recorded_alike(a.snapshot, b.snapshot)
     backwards = {y: x for x, y in matching.ops.items()}
     for full, thin, partners in ((a, b, matching.ops), (b, a, backwards)):
         is_known_to_lack = has_finding(thin.snapshot, "untraced_ops")
-        was_alike = Recording.of(thin.snapshot) == Recording.of(full.snapshot)
-        if thin.snapshot.all_ops_traced or (was_alike and not is_known_to_lack):
+        if thin.snapshot.all_ops_traced or (is_alike and not is_known_to_lack):
             continue
         for op in filter(_is_cheap, full.ops):
             partner = partners.get(op)
@@ -56,6 +65,10 @@ def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Levels) -> 
 def drop_unpaired(side: Operand, untraced: set[Op], partners: Container[Op]) -> None:
     """An op whose partner may just not have been traced is neither added nor removed."""
     side.ops = [op for op in side.ops if op not in untraced or op in partners]
+
+
+def _is_stage(op: Op) -> bool:
+    return op.kind == "data_source" and op.origin == "profile"
 
 
 def _is_cheap(op: Op) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tb_opgraph.comparison import noise
 from tb_opgraph.comparison.noise import Scale, Tolerance, Values
-from tb_opgraph.comparison.recording import Recording
+from tb_opgraph.comparison.recording import Recording, has_finding, recorded_alike
 from tb_opgraph.model.comparison import Row, StepSamples, TimeChange
 from tb_opgraph.model.snapshot import EXPORT_DECIMALS, Snapshot
 from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
@@ -35,7 +35,7 @@ class WholeStep:
         self, a: Snapshot, b: Snapshot, op_times: tuple[Values | None, Values | None], scale: Scale
     ) -> None:
         self._a, self._b, self._op_times, self._scale = a, b, op_times, scale
-        self.is_alike = Recording.of(a) == Recording.of(b)
+        self.is_alike = recorded_alike(a, b)
 
     def op_time(self) -> TimeChange:
         return noise.time_change(*self._op_times, noise.WHOLE_STEP, self._scale)
@@ -75,7 +75,8 @@ class WholeStep:
         if walls_a is None or walls_b is None:
             return [by_ops]
         if self.is_alike:
-            return [StepSamples("wall_time", walls_a, walls_b), by_ops]
+            lost_kernels = any(has_finding(side, "steps_without_kernels") for side in (a, b))
+            return [StepSamples("wall_time", walls_a, walls_b), *[by_ops] * (not lost_kernels)]
         # A profiled step is never shorter than a real one. So where the least that one side can
         # have taken is above the other's profiled step, it is slower by at least that gap.
         least_a, least_b = _least(a, b, walls_a), _least(b, a, walls_b)

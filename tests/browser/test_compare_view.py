@@ -1,9 +1,10 @@
 import csv
+import shutil
 
 import orjson
 from playwright.sync_api import expect
 
-from tb_opgraph import compare
+from tb_opgraph import compare, load
 from tests.support.compare_logs import compare_logs  # noqa: F401
 from tests.support.tensorboard_server import tensorboard
 
@@ -64,4 +65,46 @@ def test_compare_two_runs_and_download_the_result(open_tab, compare_logs):  # no
         headings = frame.get_by_role("grid", name="All runs").get_by_role("columnheader")
         expect(headings).to_have_text(["Phase or layer", "middle (baseline)", "base", "wide"])
         assert tab.accessibility_violations() == []
+        tab.page.goto("about:blank")
+
+
+def test_a_comparison_outlives_changes_around_it(open_tab, compare_logs, tmp_path):  # noqa: F811
+    def log(run, like):
+        shutil.copytree(compare_logs / like, tmp_path / run, dirs_exist_ok=True)
+
+    for run, like in zip("abcd", ("backbone", "backbone", "base", "backbone_profile"), strict=True):
+        log(run, like)
+    with tensorboard("--logdir", tmp_path) as server:
+        more = {"compare.b": "b", "compare.more": '["c","d"]', "compare.show": "runs"}
+        tab = open_tab(server=server, run="a", view="compare", **more)
+        frame, pinned = tab.frame, load(tmp_path / "b").name
+        notes = frame.get_by_role("list", name="Notes")
+        headings = frame.get_by_role("grid", name="All runs").get_by_role("columnheader")
+        expect(notes).to_contain_text("With d as B: B has no graph")
+        tab.expect_state("compare.b_snapshot", pinned)
+
+        # Against the profile, a layer's time leaves out its optimizer ops, and its cell says so.
+        (layer, *_) = (row for row in compare(tmp_path / "a", tmp_path / "d").layers if row.a)
+        tab.search(layer.a)
+        expect(tab.rows.filter(has_text=layer.a.rpartition("/")[2])).to_contain_text("→")
+        assert "Forward" in tab.column("Phase or layer")
+        tab.search("no such layer")
+        expect(tab.rows.filter(has_text="dense")).to_have_count(0)
+
+        tab.pick("Run", "d")
+        expect(headings).to_have_text(["Phase or layer", "a (baseline)", "b", "c", "d"])
+
+        log("b", "frozen")
+        shutil.rmtree(tmp_path / "c")
+        shutil.rmtree(tmp_path / "a")
+        log("a", "frozen")
+        tab.page.reload()
+        expect(headings).to_have_text(["Phase or layer", "a (baseline)", "b", "d"])
+        expect(notes).to_contain_text("no run 'c'")
+        expect(frame.get_by_role("status")).to_contain_text("is no longer in run “a”")
+        expect(frame.get_by_label("Snapshot B")).to_have_value(pinned)
+        assert tab.accessibility_violations() == []
+
+        frame.get_by_role("button", name="Use the newest for B").click()
+        tab.expect_state("compare.b_snapshot", load(tmp_path / "b").name)
         tab.page.goto("about:blank")

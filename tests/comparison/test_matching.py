@@ -1,8 +1,10 @@
 """What was changed in a model is what the comparison shows."""
 
+from pathlib import Path
+
 import pytest
 
-from tb_opgraph import LogError, Snapshot, compare
+from tb_opgraph import LogError, Snapshot, compare, load
 from tb_opgraph.comparison.wording import describe
 from tb_opgraph.model.comparison import TABLES
 from tests.support.compare_logs import INSERTIONS, STEPS
@@ -155,7 +157,9 @@ def test_a_profile_compares_with_a_graph_by_timed_op(diff, versions):
     assert (comparison.level, comparison.time_level) == ("timed_ops", "timed_ops")
     assert codes(comparison) == ["no_graph"]
     assert len(comparison.ops) == sum(bool(op.timing) for op in versions["base"].ops)
-    assert all(row.a == row.b and row.status == "same" for row in comparison.ops)
+    ops = versions["base"].ops_by_name
+    assert all(row.a in (row.b, ops[row.b].fused_into) for row in comparison.ops)
+    assert {row.status for row in comparison.ops} == {"same"}
     # Only the graph knows the layers of optimizer ops, so neither side counts them.
     assert [row.time.delta_us for row in comparison.layers] == [0, 0, 0]
 
@@ -165,6 +169,16 @@ def test_a_step_against_its_own_profile_shows_no_change(diff, run):
     comparison = diff(run, f"{run}_profile")
     rows = [row for name in TABLES for row in comparison.table(name)]
     assert rows and not [row for row in rows if row.has_changed or row.time.delta_us]
+
+
+def test_an_old_export_against_its_own_logdir_shows_no_change():
+    """The export has each fusion's time on the op that lends it its name."""
+    stored = Path(__file__).parents[1] / "compatibility" / "version_1"
+    comparison = compare(stored / "export.json", stored / "logdir")
+    assert any(op.ran_as and op.kind != "matmul" for op in load(stored / "export.json").ops)
+    rows = [row for name in TABLES for row in comparison.table(name)]
+    assert not [row for row in rows if row.has_changed or row.time.delta_us]
+    assert all((row.time.a_us is None) == (row.time.b_us is None) for row in comparison.ops)
 
 
 def test_two_profiles_show_an_inserted_layer_and_say_what_is_in_doubt(diff):

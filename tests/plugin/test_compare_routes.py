@@ -1,8 +1,14 @@
+import shutil
+
+import orjson
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tb_opgraph import compare
+from tb_opgraph.export.diff_json import diff_json_chunks
 from tb_opgraph.logdir import Logdir
-from tests.support.compare_logs import compare_logs  # noqa: F401
+from tests.support.compare_logs import compare_logs, versions  # noqa: F401
 from tests.support.routes import Routes
 
 SIDES = {"a_run": "base", "b_run": "middle"}
@@ -57,3 +63,57 @@ def test_a_deleted_run_costs_only_its_own_column(compared):
     assert [each["run"] for each in many["runs"]] == ["middle", "wide"]
     (failure,) = many["failures"]
     assert "no run 'absent'" in failure
+
+
+RUNS = ["base", "middle", "wide", "tanh", "base_profile", "eager", "eager_profile", "xla", "frozen"]
+WHOLE = {"Step, unprofiled": "unprofiled_time", "Wall time": "wall_time", "Op time": "op_time"}
+
+
+@settings(max_examples=25)
+@given(st.lists(st.sampled_from(RUNS), min_size=3, max_size=5, unique=True))
+def test_every_figure_of_all_runs_is_that_of_its_pair(compared, versions, runs):  # noqa: F811
+    a, b, *more = runs
+    many = compared.json("compare_many", a_run=a, b_run=b, more=more)
+    assert len({line["name"] for line in many["phases"]}) == len(many["phases"])
+    for column, run in enumerate([b, *more]):
+        pair = orjson.loads(b"".join(diff_json_chunks(compare(versions[a], versions[run]))))
+        assert many["runs"][column]["findings"] == pair["findings"]
+        for table in ("phases", "layers"):
+            cells = [(x["name"], x["cells"][column]) for x in many[table] if x["cells"][column]]
+            rows = [(x["a"] or x["b"], {k: x[k] for k in ("status", "time")}) for x in pair[table]]
+            assert sorted(cells, key=str) == sorted(rows, key=str)
+        for line in many["whole"]:
+            if cell := line["cells"][column]:
+                assert cell["time"] == pair[WHOLE[line["name"]]]
+    for line in (*many["whole"], *many["phases"], *many["layers"]):
+        times = [cell["time"] for cell in line["cells"] if cell]
+        assert line["a_us"] in [time["a_us"] for time in times]
+        for time in (time for time in times if time["delta_percent"] is not None):
+            percent = 100 * ((time["b_us"] or 0) / time["a_us"] - 1)
+            assert time["delta_percent"] == pytest.approx(percent, abs=0.01)
+
+
+def test_the_search_of_all_runs_finds_a_layer_by_any_runs_name_for_it(compared, comparison):
+    row = next(row for row in comparison.layers if row.status == "changed")
+    many = compared.json("compare_many", **SIDES, more=["wide"], q=f"^{row.b}$", regex=1)
+    assert [line["name"] for line in many["layers"]] == [row.a] and many["phases"]
+
+
+def test_two_snapshots_of_a_run_start_as_older_against_newer(compare_logs, versions, tmp_path):  # noqa: F811
+    for run in ("backbone", "frozen"):
+        shutil.copytree(compare_logs / run, tmp_path / "run", dirs_exist_ok=True)
+    routes, sides = Routes(Logdir.at(str(tmp_path))), {"a_run": "run", "b_run": "run"}
+    older, newer = (
+        info.name for info in reversed(Logdir.at(str(tmp_path)).listing("run").snapshots)
+    )
+    assert versions["backbone"].name.split(" + ")[1] in older
+
+    def chosen(**snapshots):
+        overview = routes.json("compare_overview", **sides, **snapshots)
+        return overview["a"]["snapshot"], overview["b"]["snapshot"]
+
+    assert chosen() == chosen(a_snapshot=newer) == chosen(a_snapshot="gone") == (older, newer)
+    assert chosen(a_snapshot=newer, b_snapshot=older) == (newer, older)
+    file = routes.json("compare_download", **sides, format="csv")
+    assert f"wall_time,run ({older}),run ({newer})" in file["text"]
+    assert len(set(file["name"].removeprefix("opgraph-").removesuffix(".csv").split("-vs-"))) == 2

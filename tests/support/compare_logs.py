@@ -1,6 +1,7 @@
 """Versions of one model, written by real TensorFlow in one process, so that Keras renumbers."""
 
 import shutil
+import time
 
 import orjson
 import pytest
@@ -37,6 +38,7 @@ def write_export(snapshot, path, slower=1, wall=1, steps=None):
         timing["self_us"] = sum(timing["step_self_us"])
     if steps:
         export["profiled_steps"], export["devices"] = len(steps), []
+        export["step_parts"] = None
         export["steps"] = [{"name": str(n), "wall_us": us * wall} for n, us in enumerate(steps)]
     path.write_bytes(orjson.dumps(export))
     return str(path)
@@ -110,6 +112,8 @@ def write_logs(tf, logs):
     log("bfloat16", stack(dense(16, 16, 4, dtype="mixed_bfloat16")), timed=False)
     log("adam", stack(dense(16, 16, 4)), timed=False, optimizer=keras.optimizers.Adam())
     for run in ("backbone", "frozen"):
+        # Files are named by their second, and tests put these two into one folder.
+        time.sleep(1)
         backbone = stack(dense(16, 16), name="backbone")
         backbone.trainable = run != "frozen"
         record(run, tf.function(training(stack([backbone, *dense(4)]))))

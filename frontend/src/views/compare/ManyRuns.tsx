@@ -72,7 +72,7 @@ function Lines({ many, baseline, busy }: { many: Many; baseline: string; busy: b
   ];
   const runColumn = (run: string, help: string, key: string): GridColumn => {
     const label = <span class="clipped">{run}</span>;
-    return { key, label, help, width: 230, grow: 1, numeric: true, sortable: false };
+    return { key, label, help, width: 240, grow: 1, numeric: true, sortable: false };
   };
   const columns = [
     {
@@ -128,7 +128,7 @@ function Cell({ cell, baseline }: { cell: Line["cells"][number]; baseline: numbe
   return (
     <>
       {status !== "same" && <StatusLabel status={status} />}
-      {time.a_us !== null && time.a_us !== baseline && (
+      {time.a_us !== null && formatTime(time.a_us) !== formatTime(baseline) && (
         <span class="muted" title="The baseline's time in what this run holds too: see the notes">
           {formatTime(time.a_us)} →
         </span>

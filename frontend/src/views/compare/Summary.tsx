@@ -26,7 +26,7 @@ export function Summary({ overview, isBrief }: { overview: Overview; isBrief: bo
       {!isBrief && (
         <div class="compare-totals">
           {overview.time_level && <WholeStep overview={overview} />}
-          {overview.phases.length > 0 && <Phases overview={overview} />}
+          {(overview.time_level || overview.phases.length > 0) && <Phases overview={overview} />}
           {overview.memory.length > 0 && <Memory overview={overview} />}
         </div>
       )}
@@ -36,10 +36,11 @@ export function Summary({ overview, isBrief }: { overview: Overview; isBrief: bo
 
 function WholeStep({ overview }: { overview: Overview }) {
   const { step, step_parts, labels } = overview;
+  // The parts add up to the wall time. The op time comes last, and stands with its phases.
   return (
-    <Table label="Whole step" title="Step" headings={CHANGE}>
+    <Table label="Whole step" title="Whole step" headings={CHANGE}>
       <tbody>
-        {step.map((time, place) => (
+        {step.slice(0, -1).map((time, place) => (
           <Line key={place} label={labels.step[place]} cells={timeCells(time)} />
         ))}
       </tbody>
@@ -61,7 +62,12 @@ function Phases({ overview }: { overview: Overview }) {
   const rows = overview.phases.filter(({ time }) => !timed || time.a_us || time.b_us);
   const headings = timed ? CHANGE : ["Ops in A", "Ops in B"];
   return (
-    <Table label="Phases" title={timed ? "Op time by phase" : "Phase"} headings={headings}>
+    <Table label="Phases" title="Phase" headings={headings}>
+      {timed && (
+        <tbody>
+          <Line label={overview.labels.step.at(-1)} cells={timeCells(overview.op_time)} />
+        </tbody>
+      )}
       <tbody>
         {rows.map((row) => (
           <Line

@@ -59,6 +59,7 @@ export interface Overview extends Record<SideName, ComparedSide> {
   time_level: string | null;
   per_example: boolean;
   findings: Note[];
+  op_time: TimeChange;
   step: TimeChange[];
   step_parts: { part: StepPart; time: TimeChange }[];
   memory: (BytesChange & { delta_percent: number | null })[];
