@@ -6,6 +6,7 @@ import posixpath
 from tb_opgraph.logdir import Logdir, files
 from tb_opgraph.logdir.loading import Progress
 from tb_opgraph.logdir.reasons import explain
+from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError, NotFoundError
 from tb_opgraph.model.listing import RunListing
 from tb_opgraph.model.snapshot import Snapshot
@@ -48,7 +49,11 @@ def open_path(path: str) -> Logdir | Snapshot:
     given = files.single_file(path)
     if given is None:
         return logdir
-    return logdir if is_log(path) else read_export(files.printable(path), files.read_file(given))
+    return (
+        logdir
+        if is_log(path)
+        else read_export(files.printable(path), files.read_file(given, limits.TRACE_SIZE))
+    )
 
 
 def is_log(path: str) -> bool:

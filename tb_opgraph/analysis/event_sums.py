@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, sums_by
+from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, runs_of, sums_by
 from tb_opgraph.model.profile import Indices, Label, Microseconds, Profile
 from tb_opgraph.model.snapshot import Kernel, Op, Timing, Transfer
+from tb_opgraph.model.step_times import RareTimes, StepTimes, is_rare
 
 
 @dataclass(slots=True)
@@ -61,13 +62,25 @@ def sum_timings(profile: Profile, sources: Sources) -> dict[int, Timing]:
     return dict(zip(sources.op[samples].tolist(), timings, strict=True))
 
 
-def _step_self_us(profile: Profile, sources: Sources, row: Indices, size: int) -> Microseconds:
+def _step_self_us(profile: Profile, sources: Sources, row: Indices, size: int) -> list[StepTimes]:
     step_count = len(profile.steps)
-    # Launches go to one more row, which is dropped.
-    cell = (np.where(sources.is_launch, size, row).astype(np.intp) * step_count)[sources.of_event]
+    rare = is_rare(np.bincount(row, sources.count).astype(np.intp), step_count)
+    frequent = np.flatnonzero(~rare)
+    # Launches and rare ops go to one more row, which is dropped.
+    place = np.where(sources.is_launch | rare[row], len(frequent), np.cumsum(~rare)[row] - 1)
+    cell = (place.astype(np.intp) * step_count)[sources.of_event]
     cell += profile.step
-    sums = sums_by(cell, profile.self_us, (size + 1) * step_count)
-    return sums[: size * step_count].reshape(size, step_count)
+    sums = sums_by(cell, profile.self_us, (len(frequent) + 1) * step_count)
+    matrix = sums[: len(frequent) * step_count].reshape(len(frequent), step_count)
+    times: dict[int, StepTimes] = dict(zip(frequent.tolist(), matrix, strict=True))
+    if len(frequent) < size:
+        events = np.flatnonzero(rare[row][sources.of_event])
+        events = events[np.argsort(row[sources.of_event[events]], kind="stable")]
+        source, steps = sources.of_event[events], profile.step[events]
+        us = profile.self_us[events] * ~sources.is_launch[source]
+        for index, own in runs_of(row[source]):
+            times[index] = RareTimes(steps[own], us[own], step_count)
+    return list(map(times.__getitem__, range(size)))
 
 
 def _run_counts(profile: Profile, sources: Sources, row: Indices, has_kernel: Mask) -> Integers:

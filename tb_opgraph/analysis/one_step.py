@@ -11,6 +11,7 @@ from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import Device, Op, Snapshot, Timeline, Timing, Transfer
+from tb_opgraph.model.step_times import in_step
 
 # Five times as fast as `dataclasses.replace`, which counts with 50,000 ops.
 _fields_of_op = attrgetter(*(field.name for field in fields(Op)))
@@ -77,7 +78,7 @@ def _narrow(timeline: Timeline, whole: Profile, index: int) -> tuple[Timeline, P
 def _timing(whole: Timing, index: int, measured: dict[int, Timing] | None, row: int) -> Timing:
     if measured is not None and row in measured:
         return measured[row]
-    own = whole.step_self_us[index : index + 1]
+    own = np.array([in_step(whole.by_step, index)])
     if measured is None:
         return Timing(None, None, float(own[0]), own)
     return Timing(0, 0.0, 0.0, own, None if whole.launch_us is None else 0.0)

@@ -1,5 +1,6 @@
 """Finds runs and snapshots, pairs graphs with profiles, and caches. Never writes."""
 
+import gc
 import os
 import threading
 from collections.abc import Mapping
@@ -33,7 +34,11 @@ class Logdir:
         self._reader, self._profile_reader = ItemReader(), ProfileReader()
         # The last quarter is the readers'.
         self._snapshots: Cache[Loaded] = Cache(
-            lambda: limits.CACHE_SIZE.value * 3 // 4, lambda loaded: loaded.size_bytes
+            lambda: limits.CACHE_SIZE.value * 3 // 4,
+            lambda loaded: loaded.size_bytes,
+            # Views derive cycles from a snapshot, and after `paused_collector` Python would
+            # hardly ever search the old objects for them by itself.
+            after_eviction=gc.collect,
         )
         # Whoever waits for a load follows its progress, also if another began it.
         self._watchers: dict[tuple[str, Plan], list[Progress]] = {}

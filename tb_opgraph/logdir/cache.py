@@ -12,8 +12,13 @@ Value = TypeVar("Value")
 class Cache(Generic[Value]):
     """Evicts what was used longest ago. The newest value stays even if it alone is too large."""
 
-    def __init__(self, capacity: Callable[[], int], size_of: Callable[[Value], int]) -> None:
-        self._capacity, self._size_of = capacity, size_of
+    def __init__(
+        self,
+        capacity: Callable[[], int],
+        size_of: Callable[[Value], int],
+        after_eviction: Callable[[], object] = tuple,
+    ) -> None:
+        self._capacity, self._size_of, self._after_eviction = capacity, size_of, after_eviction
         self._lock = threading.Lock()
         self._values: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
         self._running: dict[Hashable, Future[Value]] = {}
@@ -62,5 +67,9 @@ class Cache(Generic[Value]):
         with self._lock:
             self._values[key] = value, size
             self.size += size
+            count = len(self._values)
             while self.size > capacity and len(self._values) > 1:
                 self.size -= self._values.popitem(last=False)[1][1]
+            has_evicted = len(self._values) < count
+        if has_evicted:
+            self._after_eviction()

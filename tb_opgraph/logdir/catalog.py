@@ -158,7 +158,7 @@ class Catalog:
             try:
                 owner, paired = pair(profile, self._profile_reader.signature(profile))
             except LogError as error:
-                found.findings.append(reasons.unread(error, "Its times are not shown."))
+                found.findings.append(reasons.unread(error, reasons.NO_TIMES))
             else:
                 found.paired.setdefault(owner, []).append(paired)
         return found

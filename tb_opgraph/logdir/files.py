@@ -211,7 +211,7 @@ def read_file(file: File, limit: limits.Limit = limits.FILE_SIZE) -> bytes:
 
 
 def read_head(file: File, size: int) -> bytes:
-    with open_file(file) as stream:
+    with limits.enough_memory(printable(file.path)), open_file(file) as stream:
         return stream.read(size)
 
 

@@ -105,9 +105,10 @@ class ItemReader:
             file = self._newest.get(file.path, file)
             if reading.file != file:
                 try:
-                    findings = self._read_on(reading, file)
+                    with limits.enough_memory(files.printable(file.path)):
+                        findings = self._read_on(reading, file)
                     reading.file = file
-                except AccessError as error:
+                except (AccessError, limits.NoMemoryError) as error:
                     findings = [unread(error, _REST_IS_SHOWN)]
                     reading.file = None
                 whole = (each for each in reading.records.values() if isinstance(each, list))
@@ -133,7 +134,7 @@ class ItemReader:
                 key = reading.edition, span
                 contents, size = self._parsed.get(key, lambda: _parse(file, stream, span))
                 reading.records[span] = _items(reading, file, span, contents, size)
-            except AccessError:
+            except (AccessError, MemoryError):
                 raise
             except LogError as error:
                 reading.records[span] = unread(error, _REST_IS_SHOWN)

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from tb_opgraph.building import build_snapshot
 from tb_opgraph.logdir import files
 from tb_opgraph.logdir.captures import notes_beside
@@ -12,7 +14,8 @@ from tb_opgraph.logdir.files import File
 from tb_opgraph.logdir.items import PARSED_PER_BYTE, Item, ItemReader
 from tb_opgraph.logdir.plans import Plan
 from tb_opgraph.logdir.profiles import ProfileReader
-from tb_opgraph.logdir.reasons import UNREADABLE_FILE, unread
+from tb_opgraph.logdir.reasons import NO_TIMES, UNREADABLE_FILE, unread, without_echoes
+from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LimitError, LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import Graph, LoggedGraph
@@ -58,11 +61,11 @@ def load_snapshot(
     logged: LoggedGraph | None = None
     steps: list[Content] = []
     layers: list[KerasLayer] = []
-    with paused_collector():
+    with paused_collector(), limits.enough_memory(f"Snapshot {plan.info.name!r} of run {run!r}"):
         # First, as listing has just parsed it, and reading the steps could push it out.
         graph = content(plan.graph) if plan.graph else None
         progress("Reading the profile", 0.1)
-        with _survivable(findings if graph else None):
+        with _survivable(findings if graph else None, NO_TIMES):
             if plan.profile is not None:
                 profile = profile_reader.read(plan.profile)
             elif steps := [content(item) for item in plan.step_stats]:
@@ -79,14 +82,14 @@ def load_snapshot(
             timed_by = plan.profile.name if plan.profile else None
             logged.notes = notes_beside(content(plan.notes).body, timed_by)
         if plan.keras_model is not None:
-            with _survivable(findings if profile else None):
+            with _survivable(findings if profile or graph else None):
                 layers = read_keras_model(_path(plan.keras_model), content(plan.keras_model).body)
         progress("Analysing the step", 0.6)
         try:
             snapshot = build_snapshot(run, plan.info.name, logged, profile, layers)
         except LimitError as error:
             raise LimitError(f"{_path(plan.graph)}: {error}" if plan.graph else error) from None
-    snapshot.findings = [*plan.findings, *findings, *snapshot.findings]
+    snapshot.findings = without_echoes([*plan.findings, *findings], snapshot.findings)
     worth_retrying = any(finding.code == UNREADABLE_FILE for finding in findings)
     return Loaded(snapshot, _size_in_memory(snapshot, plan), worth_retrying)
 
@@ -95,7 +98,7 @@ def _size_in_memory(snapshot: Snapshot, plan: Plan) -> int:
     """An op keeps its node alive, and a node the whole record, large constants included."""
     records = [plan.graph, *plan.step_stats[-_PLACING_STEPS:]] if plan.graph else []
     events = len(snapshot.timeline.op) if snapshot.timeline else 0
-    timed = sum(op.timing is not None for op in snapshot.ops)
+    timed = sum(isinstance(op.timing.by_step, np.ndarray) for op in snapshot.ops if op.timing)
     return (
         PARSED_PER_BYTE * sum(item.size for item in records)
         + _BYTES_PER_OP * len(snapshot.ops)
@@ -109,11 +112,13 @@ def _path(item: Item) -> str:
 
 
 @contextlib.contextmanager
-def _survivable(findings: list[Finding] | None) -> Iterator[None]:
+def _survivable(
+    findings: list[Finding] | None, consequence: str = "The snapshot is shown without it."
+) -> Iterator[None]:
     """A broken part becomes a finding, unless it is all that the snapshot has."""
     try:
         yield
     except LogError as error:
         if findings is None:
             raise
-        findings.append(unread(error, "The snapshot is shown without it."))
+        findings.append(unread(error, consequence))

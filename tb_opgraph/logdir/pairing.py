@@ -5,6 +5,7 @@ import re
 from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from tb_opgraph.frameworks.tensorflow.signatures import (
     GraphSignature,
@@ -41,18 +42,28 @@ class Candidates:
                 key = found.fingerprint, found.names.tobytes(), found.heavy_scopes.tobytes()
                 alike.setdefault(key, (found, []))[1].append(item)
         self._alike = list(alike.values())
+        # By the layers that they train; under None those that train none.
+        self._training: dict[str | None, list[int]] = {}
+        for number, (signature, _) in enumerate(self._alike):
+            for layer in signature.trained_layers or [None]:
+                self._training.setdefault(layer, []).append(number)
         self._order = {item: number for number, item in enumerate(graphs)}
         self._layers = frozenset().union(*(signature.layers for signature, _ in self._alike))
 
     def graphs_for(self, timed: Timed) -> list[Item]:
         """The best graph, then the other functions of its trace that ran in the same profile."""
-        scores = [match(signature, timed.signature, self._layers) for signature, _ in self._alike]
+        alike = self._alike
+        if timed.signature.trained_layers:
+            # `match` refuses a graph if none of the layers that it trains ran.
+            ran = (self._training.get(layer, ()) for layer in (None, *timed.signature.layers))
+            alike = [alike[number] for number in set(chain.from_iterable(ran))]
+        scores = [match(signature, timed.signature, self._layers) for signature, _ in alike]
         if not any(scores):
             return []
         least = _TIE * max(scores)
         fitting = {
             item: score
-            for score, (_, items) in zip(scores, self._alike, strict=True)
+            for score, (_, items) in zip(scores, alike, strict=True)
             if score
             for item in items
         }

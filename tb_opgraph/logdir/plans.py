@@ -77,10 +77,10 @@ def plan_snapshots(items: Sequence[Item], profiles: Sequence[PairedProfile]) -> 
             timing = Timed(fullest.timing, steps[-1].wall_time)
             plan = _with_timing(plans.get(graph) if graph else None, "step stats", timing)
             timed.append(replace(plan, step_stats=tuple(steps)))
-    if models:
-        timed = [p if p.graph else replace(p, keras_model=_model_for(p, models)) for p in timed]
     paired = {plan.graph for plan in timed}
     found = timed + [plan for graph, plan in plans.items() if graph not in paired]
+    if models:
+        found = [replace(plan, keras_model=_model_for(plan, models)) for plan in found]
     if models and all(plan.info.trivial for plan in found):
         info = SnapshotInfo("keras layers", False, False, False, None, models[-1].wall_time)
         found.append(Plan(info, keras_model=models[-1]))

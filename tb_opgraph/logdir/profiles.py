@@ -36,18 +36,20 @@ class ProfileReader:
         self._listed: Cache[bytes] = Cache(lambda: limits.CACHE_SIZE.value // 8, len)
 
     def signature(self, profile: ProfileFiles) -> Timed:
-        signature = self._signatures.get(profile, lambda: self._signature(profile))
+        with limits.enough_memory(files.printable(profile.files[0].path)):
+            signature = self._signatures.get(profile, lambda: self._signature(profile))
         if isinstance(signature, str):
             raise UnsupportedError(signature)
         return signature
 
     def read(self, profile: ProfileFiles) -> Profile:
         fetch = self._listed.take
-        if profile.pytorch is None:
-            return read_profile(_contents(profile, fetch))
-        return read_pytorch_profile(
-            [(files.printable(file.path), partial(_stream, file, fetch)) for file in profile.files]
-        )
+        with limits.enough_memory(files.printable(profile.files[0].path)):
+            if profile.pytorch is None:
+                return read_profile(_contents(profile, fetch))
+            return read_pytorch_profile(
+                [(files.printable(f.path), partial(_stream, f, fetch)) for f in profile.files]
+            )
 
     def _signature(self, profile: ProfileFiles) -> Timed | str:
         """Or why its kind is not read, which unlike damage cannot pass."""

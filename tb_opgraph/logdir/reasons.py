@@ -7,10 +7,12 @@ from tb_opgraph.frameworks.tensorflow import advice
 from tb_opgraph.logdir.files import AccessError, File, printable
 from tb_opgraph.model.errors import LimitError, LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.limits import NoMemoryError
 from tb_opgraph.model.wording import counted, listed
 
 # The one failure that can pass while the file stays the same.
 UNREADABLE_FILE = "unreadable_file"
+NO_TIMES = "Its times are not shown."
 _MAX_MESSAGES = 8
 _TRACE_FIX = (
     f"{advice.CAPTURE}\nOr, for a tf.function without jit_compile, move trace_on before its "
@@ -19,7 +21,7 @@ _TRACE_FIX = (
 
 
 def unread(error: LogError, consequence: str) -> Finding:
-    if isinstance(error, AccessError):
+    if isinstance(error, AccessError | NoMemoryError):
         return Finding(UNREADABLE_FILE, str(error), f"{consequence} Reload to try again.")
     if isinstance(error, LimitError):
         return Finding("over_limit", str(error), consequence)
@@ -55,6 +57,15 @@ def one_for_each_cause(findings: Sequence[Finding], paths: Iterable[str]) -> lis
         also = f"{first.message.rstrip('.')}. The same goes for {listed([p for p, _ in others])}."
         merged.append(replace(first, message=also) if others else first)
     return merged
+
+
+def without_echoes(of_files: Sequence[Finding], of_step: Sequence[Finding]) -> list[Finding]:
+    """Where both tell of one cause, the one that knows more stays."""
+    # Whoever has a profile that cannot be read needs no advice on how to write one.
+    has_profile = any(finding.fix.startswith(NO_TIMES) for finding in of_files)
+    step = [finding for finding in of_step if not (has_profile and finding.code == "no_timing")]
+    told = {finding.code for finding in step} & {"retraced"}
+    return [*(finding for finding in of_files if finding.code not in told), *step]
 
 
 def no_log_files(where: str) -> Finding:

@@ -1,6 +1,8 @@
 """Bounds on what is read, each adjustable through an environment variable."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tb_opgraph.model.errors import LimitError, LogError
@@ -37,13 +39,31 @@ class Limit:
             )
 
 
+class NoMemoryError(LogError, MemoryError):
+    """The machine's own limit, which says nothing about the file and can pass."""
+
+
+@contextlib.contextmanager
+def enough_memory(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except NoMemoryError:
+        raise
+    except MemoryError as error:
+        # Its frames hold all that was built.
+        error.__traceback__ = None
+        raise NoMemoryError(f"{subject}: out of memory while reading it.") from None
+
+
 FILE_SIZE = Limit("TB_OPGRAPH_MAX_FILE_MIB", 1024, "MiB for one file or record", MIB)
 EXPANDED_SIZE = Limit("TB_OPGRAPH_MAX_EXPANDED_MIB", 512, "MiB of JSON text, once expanded", MIB)
 JSON_DEPTH = Limit("TB_OPGRAPH_MAX_JSON_DEPTH", 200, "levels of JSON nesting")
 JSON_VALUES = Limit("TB_OPGRAPH_MAX_JSON_VALUES", 25_000_000, "keys and values in one JSON file")
 # A trace of PyTorch's is read in pieces, and only a few numbers are kept of each event.
-TRACE_SIZE = Limit("TB_OPGRAPH_MAX_TRACE_MIB", 4096, "MiB for a PyTorch trace, once expanded", MIB)
-TRACE_EVENTS = Limit("TB_OPGRAPH_MAX_TRACE_EVENTS", 10_000_000, "events in a PyTorch trace")
+TRACE_SIZE = Limit(
+    "TB_OPGRAPH_MAX_TRACE_MIB", 4096, "MiB for a trace or export, once expanded", MIB
+)
+TRACE_EVENTS = Limit("TB_OPGRAPH_MAX_TRACE_EVENTS", 10_000_000, "events in a JSON trace")
 OP_COUNT = Limit("TB_OPGRAPH_MAX_OPS", 1_000_000, "ops with all calls opened")
 CACHE_SIZE = Limit("TB_OPGRAPH_CACHE_MIB", 1024, "MiB of cached snapshots", MIB)
 READ_AHEAD = Limit("TB_OPGRAPH_READ_AHEAD_MIB", 64, "MiB of logs read at start-up", MIB)

@@ -17,6 +17,7 @@ from tb_opgraph.model.memory import DeferredMemory, DeviceMemory
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.profile import Indices, Lane, Microseconds, Profile, Step
 from tb_opgraph.model.step_parts import StepPart
+from tb_opgraph.model.step_times import StepTimes, in_each_step
 
 EXPORT_FORMAT, EXPORT_VERSION = "tb-opgraph", 1
 # A picosecond, the finest that any profile measures. A comparison rounds times as an export does,
@@ -46,10 +47,14 @@ class Timing:
     count: int | None
     total_us: float | None
     self_us: float
-    # `self_us` split by step: one entry per profiled step.
-    step_self_us: Microseconds
+    by_step: StepTimes
     launch_us: float | None = None
     kernels: Sequence[Kernel] = ()
+
+    @property
+    def step_self_us(self) -> Microseconds:
+        """`self_us` split by step: one entry per profiled step."""
+        return in_each_step(self.by_step)
 
 
 @dataclass(slots=True, eq=False)

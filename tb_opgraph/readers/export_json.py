@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from statistics import median
 from typing import Any
 
@@ -18,7 +19,9 @@ from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.profile import Microseconds, Step
 from tb_opgraph.model.snapshot import EXPORT_FORMAT, EXPORT_VERSION, Op, Origin, Snapshot, Timing
 from tb_opgraph.model.step_parts import StepPart
-from tb_opgraph.readers.json_text import json_head, parse_json
+from tb_opgraph.model.step_times import packed
+from tb_opgraph.readers.export_lines import parse_export
+from tb_opgraph.readers.json_text import json_head
 from tb_opgraph.readers.typed_json import FieldError, checked, read_field, read_record, wrong
 
 _FORMAT_FIELD = re.compile(rb'"format"\s*:\s*"tb-opgraph')
@@ -30,13 +33,18 @@ def looks_like_export(head: bytes) -> bool:
 
 
 def read_export(path: str, data: bytes) -> Snapshot:
+    with limits.enough_memory(path):
+        return _read_export(path, data)
+
+
+def _read_export(path: str, data: bytes) -> Snapshot:
     not_ours = f"{path} is no event file, graph.pbtxt, profile or tb-opgraph export."
     if not data:
         raise LogError(f"{path} is empty.")
     if not (head := json_head(data[: 1 << 16])).startswith(b"{"):
         start = head[:20].decode(errors="replace")
         raise LogError(f"{not_ours} It starts with {start!r}." if start else not_ours)
-    value = parse_json(path, data)
+    value, more_ops = parse_export(path, data)
     if value.get("format") == f"{EXPORT_FORMAT}-diff":
         raise LogError(f"{path} is a comparison of two snapshots, not an export of one.")
     if value.get("format") != EXPORT_FORMAT:
@@ -47,7 +55,7 @@ def read_export(path: str, data: bytes) -> Snapshot:
                 f"{path} has format version {version}, and this tb-opgraph reads up to version "
                 f"{EXPORT_VERSION}. Upgrade tb-opgraph to open it."
             )
-        snapshot = _snapshot(value)
+        snapshot = _snapshot(value, more_ops)
     except FieldError as error:
         raise LogError(f"{path} is a damaged export: {error}.") from None
     layers = {each.layer or "" for part in (snapshot.ops, snapshot.variables) for each in part}
@@ -55,7 +63,7 @@ def read_export(path: str, data: bytes) -> Snapshot:
     return snapshot
 
 
-def _snapshot(root: dict[str, Any]) -> Snapshot:
+def _snapshot(root: dict[str, Any], more_ops: Iterable[Any]) -> Snapshot:
     steps = [
         read_record(Step, step, f"steps[{i}]", start_us=None)
         for i, step in enumerate(read_field(root, "steps", list | None) or ())
@@ -63,7 +71,7 @@ def _snapshot(root: dict[str, Any]) -> Snapshot:
     if read_field(root, "profiled_steps", int) != len(steps):
         raise wrong(root.get("steps"), "steps")
     framework = read_field(root, "framework", Framework | None)
-    records = enumerate(read_field(root, "ops", list))
+    records = enumerate(chain(more_ops, read_field(root, "ops", list)))
     ops = [_op(record, f"ops[{i}]", framework, len(steps)) for i, record in records]
     _check_nesting(ops)
     memory = read_field(root, "memory", Sequence[DeviceMemory] | None) or ()
@@ -90,11 +98,11 @@ def _check_nesting(ops: list[Op]) -> None:
     if len(parents) < len(ops):
         raise FieldError("two ops have the same name")
     for op in ops:
-        chain, name = set(), op.parent
+        above, name = set(), op.parent
         while name is not None and name in parents:
-            chain.add(name)
+            above.add(name)
             name = parents.pop(name)
-        if name in chain:
+        if name in above:
             raise FieldError(f"op {name!r} is inside itself")
 
 
@@ -125,7 +133,7 @@ def _op(value: Any, where: str, framework: Framework | None, step_count: int) ->
 def _timing(record: dict[str, Any], where: str, step_count: int) -> Timing:
     self_us = read_field(record, "self_us", float, where)
     step_self_us = _by_step(record, "step_self_us", where, step_count, self_us)
-    return read_record(Timing, record, where, self_us=self_us, step_self_us=step_self_us)
+    return read_record(Timing, record, where, self_us=self_us, by_step=packed(step_self_us))
 
 
 def _parts_by_step(root: dict[str, Any], step_count: int) -> dict[StepPart, Microseconds] | None:
@@ -154,7 +162,11 @@ def _by_step(
     record: dict[str, Any], name: str, where: str, step_count: int, total_us: float
 ) -> Microseconds:
     """Whoever edits an export, to try a slowdown for one, edits the sum: the steps follow it."""
-    steps = np.array(read_field(record, name, Sequence[float], where), np.float64)
+    values = read_field(record, name, list, where)
+    # One by one only if need be: a long profile has many millions.
+    if set(map(type, values)) != {float} or not 0 <= min(values) <= sum(values) < 1 << 64:
+        values = read_field(record, name, Sequence[float], where)
+    steps = np.array(values, np.float64)
     if not step_count or len(steps) != step_count:
         raise wrong(record[name], f"{where}.{name}")
     if math.isclose(found := float(steps.sum()), total_us, rel_tol=1e-6, abs_tol=1e-2):

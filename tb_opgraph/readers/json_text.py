@@ -7,11 +7,10 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, BinaryIO
 
+import msgspec
 import numpy as np
-import orjson
 
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.limits import EXPANDED_SIZE, JSON_DEPTH, JSON_VALUES, MIB
@@ -20,6 +19,7 @@ _CHUNK = 4 * MIB
 _MAX_LENIENT_BYTES = 128 * MIB
 _GZIP_MAGIC = b"\x1f\x8b"
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_DIGITS_AS_ZEROS, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},:'))
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
@@ -30,19 +30,24 @@ def parse_json(path: str, data: bytes) -> Any:
     data = _as_text(path, data)
     _check_structure(path, data)
     try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError as error:
-        problem = str(error)
+        if _LONG_NUMBER not in data.translate(_DIGITS_AS_ZEROS):
+            # Not orjson, which ends the process when memory runs out.
+            return msgspec.json.decode(data)
+        is_lenient = True
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        problem, is_lenient = str(error), len(data) <= _MAX_LENIENT_BYTES
     # Python writes NaN and lone surrogates, which only its own, hungrier parser reads.
-    if len(data) <= _MAX_LENIENT_BYTES:
-        with suppress(ValueError, RecursionError):
+    if is_lenient:
+        try:
             value = json.loads(data, parse_int=_integer)
             return _without_surrogates(value) if _SURROGATE.search(data) else value
+        except (ValueError, RecursionError) as error:
+            problem = str(error)
     raise LogError(f"{path}: not valid JSON, or cut short ({problem})")
 
 
 def _integer(text: str) -> int | float:
-    """Past 64 bits a float, as the fast parser has it: the JSON writer takes no larger integer."""
+    """Past 64 bits a float: the JSON writer takes no larger integer."""
     return int(text) if len(text) < 21 and -(1 << 63) <= int(text) < 1 << 64 else float(text)
 
 

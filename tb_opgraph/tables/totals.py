@@ -12,6 +12,7 @@ from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.profile import Microseconds
 from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.step_times import StepTimes, added, in_all_steps, in_each_step, step_mean
 
 Key = TypeVar("Key", bound=Hashable)
 _LARGEST_FLOAT = 10**308
@@ -51,7 +52,8 @@ class Total:
     """Times and FLOPs stay None until an op that has them is added."""
 
     op_count: int = 0
-    step_self_us: Microseconds | None = None
+    # Added up when they are first asked for.
+    times: list[StepTimes] = field(default_factory=list)
     # Per step: of the ops that have a figure, and of those among them whose time is known.
     counted_flops: int | None = None
     timed_flops: int = 0
@@ -67,20 +69,27 @@ class Total:
         return None if self.lacks_flops else flops_per_second(self.timed_flops, self.mean_us)
 
     @property
+    def step_self_us(self) -> Microseconds | None:
+        return in_each_step(self._by_step()) if self.times else None
+
+    @property
     def self_us(self) -> float | None:
         """Over all profiled steps."""
-        return None if self.step_self_us is None else float(self.step_self_us.sum())
+        return in_all_steps(self._by_step()) if self.times else None
 
     @property
     def mean_us(self) -> float | None:
         """Per step."""
-        return None if self.step_self_us is None else float(self.step_self_us.mean())
+        return step_mean(self._by_step()) if self.times else None
+
+    def _by_step(self) -> StepTimes:
+        self.times = [added(self.times)]
+        return self.times[0]
 
     def include(self, other: "Total") -> None:
         self.op_count += other.op_count
-        if other.step_self_us is not None:
-            known = self.step_self_us
-            self.step_self_us = other.step_self_us if known is None else known + other.step_self_us
+        if other.times:
+            self.times.append(other._by_step())
         if other.counted_flops is not None:
             self.counted_flops = (self.counted_flops or 0) + other.counted_flops
         self.timed_flops += other.timed_flops
@@ -109,12 +118,11 @@ def totals_by(ops: Iterable[Op], key: Callable[[Op], Key]) -> dict[Key, Total]:
 
 def total_of(ops: Iterable[Op]) -> Total:
     ops = list(ops)
-    times = [op.timing.step_self_us for op in ops if op.timing is not None]
+    times = [op.timing.by_step for op in ops if op.timing is not None]
     counted = [(op, op.step_flops) for op in ops if op.step_flops is not None]
-    summed = np.concatenate(times).reshape(len(times), -1).sum(axis=0) if times else None
     return Total(
         len(ops),
-        summed,
+        times,
         sum(flops for _, flops in counted) if counted else None,
         sum(flops for op, flops in counted if op.timing or op.fused_into),
         any(map(lacks_flops, ops)),

@@ -1,12 +1,14 @@
 """Large logdirs cost only what is asked of them. Work is counted in bytes and calls."""
 
 import os
+import time
 from unittest import mock
 
 import pytest
 
 import tb_opgraph
-from tb_opgraph.logdir import Logdir, items, loading
+from tb_opgraph.logdir import Logdir, catalog, items, loading, pairing
+from tests.support import profiles
 from tests.support.event_files import (
     EVENTS,
     graph,
@@ -106,3 +108,25 @@ def test_large_constants_count_towards_the_cache_bound(tmp_path, monkeypatch):
     assert logdir.snapshot("a") is first
     logdir.snapshot("b")
     assert logdir.snapshot("a") is not first
+
+
+@pytest.mark.parametrize("models", [1, 40])
+def test_each_of_many_trainings_is_matched_with_few_graphs(tmp_path, models):
+    """Their profiles have no start time, so the folders' names date them."""
+    for number in range(40):
+        layer, start = f"net{number % models}/dense/MatMul", 1.7e9 + 60 * number
+        names = [layer, f"gradient_tape/{layer}"]
+        step = graph_event(graph(*(node(name, "MatMul") for name in names)), wall_time=start)
+        write_events(tmp_path, step, name=f"events.out.tfevents.{start:.0f}")
+        session = time.strftime("plugins/profile/%Y_%m_%d_%H_%M_%S", time.gmtime(start + 3605))
+        (tmp_path / session).mkdir(parents=True)
+        ran = [profiles.event(f"{name}:MatMul", 5 * n, 4) for n, name in enumerate(names)]
+        data = profiles.xspace({"/host:CPU": {"main": ran}})
+        (tmp_path / session / "host.xplane.pb").write_bytes(data)
+    with (
+        mock.patch.object(pairing, "match", wraps=pairing.match) as match,
+        mock.patch.object(catalog, "folder_times", wraps=pairing.folder_times) as dating,
+    ):
+        found = Logdir.at(str(tmp_path)).listing(".").snapshots
+    assert len(found) == 40 and found[0].name == "graph (40) + 2023_11_14_23_52_25"
+    assert (match.call_count, dating.call_count) == (40, 1)

@@ -1,0 +1,70 @@
+"""A time for each profiled step, stored so that an op that ran once costs one entry."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tb_opgraph.model.arrays import Integers, Mask, sums_by
+from tb_opgraph.model.profile import Microseconds
+
+# With fewer steps, or with times in more than that share of them, an array is as small.
+_MANY_STEPS, _RARE_SHARE = 256, 1 / 8
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class RareTimes:
+    """Zero in all steps but these. A step can come several times, and its times then add up."""
+
+    steps: Integers
+    us: Microseconds
+    step_count: int
+
+
+StepTimes = Microseconds | RareTimes
+
+
+def is_rare(entries: int | Integers, step_count: int) -> Mask:
+    return np.asarray((step_count >= _MANY_STEPS) & (entries < _RARE_SHARE * step_count))
+
+
+def packed(times: Microseconds) -> StepTimes:
+    if len(times) < _MANY_STEPS or not is_rare(len(steps := np.flatnonzero(times)), len(times)):
+        return times
+    return RareTimes(steps, times[steps], len(times))
+
+
+def in_each_step(times: StepTimes) -> Microseconds:
+    if isinstance(times, RareTimes):
+        return sums_by(times.steps, times.us, times.step_count)
+    return times
+
+
+def in_step(times: StepTimes, step: int) -> float:
+    return float(
+        times.us[times.steps == step].sum() if isinstance(times, RareTimes) else times[step]
+    )
+
+
+def in_all_steps(times: StepTimes) -> float:
+    return float((times.us if isinstance(times, RareTimes) else times).sum())
+
+
+def step_mean(times: StepTimes) -> float:
+    return in_all_steps(times) / (times.step_count if isinstance(times, RareTimes) else len(times))
+
+
+def added(parts: Sequence[StepTimes]) -> StepTimes:
+    """Of one or more."""
+    if len(parts) == 1:
+        return parts[0]
+    arrays = [part for part in parts if not isinstance(part, RareTimes)]
+    if len(arrays) < len(parts):
+        rare = [part for part in parts if isinstance(part, RareTimes)]
+        steps, us = np.concatenate([r.steps for r in rare]), np.concatenate([r.us for r in rare])
+        joined = RareTimes(steps, us, rare[0].step_count)
+        if not arrays and is_rare(len(steps), joined.step_count):
+            return joined
+        arrays.append(in_each_step(joined))
+    total: Microseconds = np.concatenate(arrays).reshape(len(arrays), -1).sum(axis=0)
+    return total

@@ -1,0 +1,64 @@
+"""Ops that ran once in a long profile take no memory for the other steps."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tb_opgraph
+from tb_opgraph.analysis.one_step import one_step
+from tb_opgraph.export.json_export import json_chunks
+from tb_opgraph.model.step_times import RareTimes, added, in_each_step, in_step, packed, step_mean
+from tb_opgraph.readers.export_json import read_export
+from tb_opgraph.terminal.summary import summary_text
+from tests.support.profiles import event, xspace
+
+STEPS = 300
+ROWS = st.dictionaries(st.integers(0, STEPS - 1), st.integers(1, 99), max_size=60)
+
+
+@given(st.lists(ROWS, min_size=1, max_size=6))
+def test_packed_times_add_up_as_arrays_do(rows):
+    arrays = [np.array([float(row.get(step, 0)) for step in range(STEPS)]) for row in rows]
+    total, expected = added(list(map(packed, arrays))), sum(arrays)
+    assert in_each_step(total).tolist() == expected.tolist()
+    assert (step_mean(total), in_step(total, 0)) == (expected.mean(), expected[0])
+
+
+def write_long_profile(folder, count):
+    """`count` steps of one op, and in each of them another op, in a layer of its own."""
+    events = []
+    for step in range(count):
+        events.append(event("train", 10 * step, 10, step_num=step))
+        events.append(event("net/dense/MatMul:MatMul", 10 * step + 1, 5))
+        events.append(event(f"once{step}/Fill:Fill", 10 * step + 7, 2))
+    (folder / "host.xplane.pb").write_bytes(xspace({"/host:CPU": {"main": events}}))
+
+
+def test_an_op_that_ran_once_has_its_time_in_that_step_also_in_an_export(tmp_path):
+    write_long_profile(tmp_path, STEPS)
+    snapshot = tb_opgraph.load(tmp_path)
+    for each in (snapshot, read_export("export.json", b"".join(json_chunks(snapshot)))):
+        timing = each.ops_by_name["once7/Fill"].timing
+        assert isinstance(timing.by_step, RareTimes)
+        assert timing.step_self_us.tolist() == [2 * (step == 7) for step in range(STEPS)]
+        assert each.ops_by_name["net/dense/MatMul"].timing.step_self_us.tolist() == [5] * STEPS
+        assert [one_step(each, n).ops_by_name["once7/Fill"].timing.self_us for n in (7, 8)] == [
+            2,
+            0,
+        ]
+
+
+@pytest.mark.parametrize("show", [summary_text, lambda snapshot: one_step(snapshot, 5)])
+def test_memory_does_not_grow_with_ops_times_steps(tmp_path, show):
+    count = 2500
+    write_long_profile(tmp_path, count)
+    tb_opgraph.load(tmp_path)  # with its imports
+    tracemalloc.start()
+    try:
+        assert show(tb_opgraph.load(tmp_path))
+        assert tracemalloc.get_traced_memory()[1] < 8 * count * count / 4
+    finally:
+        tracemalloc.stop()
