@@ -155,7 +155,8 @@ class ProgramGraph:
         key = instruction.op, instruction.opcode, instruction.frame, instruction.outputs, inputs
         is_cheap = instruction.op and inputs and not (is_product(instruction) or instruction.bodies)
         node = self._twins.get((key, holder)) if is_cheap else None
-        if node is None or (has_time and node in self._owning):
+        # Timed twins may differ in what is not read, such as a slice's bounds. FLOPs count once.
+        if node is None or (has_time and node in self._owning and not instruction.flops):
             node = self._twins[key, holder] = Node(instruction, inputs, holder=holder)
             self.nodes.append(node)
             for source in dict.fromkeys(node.sources):

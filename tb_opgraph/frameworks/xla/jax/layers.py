@@ -6,7 +6,7 @@ from functools import cache
 from tb_opgraph.frameworks.xla.arguments import Phases
 from tb_opgraph.frameworks.xla.graph import Node
 from tb_opgraph.frameworks.xla.jax.names import argument_path, scope_of
-from tb_opgraph.frameworks.xla.jax.product_pairs import is_heavy, origins
+from tb_opgraph.frameworks.xla.jax.product_pairs import is_heavy, line_of, origins
 from tb_opgraph.model.capture import LayerNote
 from tb_opgraph.model.layer_paths import enclosing_layers
 
@@ -67,16 +67,11 @@ def _inherited(
     layers: Mapping[Node, str],
 ) -> str | None:
     """In `x = tanh(x @ w + b)`, the tanh goes with the weights on its line."""
-    sources = origins(node)
+    sources, line = origins(node), line_of(node)
     if weight := next((source for source in sources if source in by_weight), None):
         return by_weight[weight]
     if node in pairs:
         return layers.get(pairs[node])
     # A gradient reads its own layer's forward op, and the paired gradient of the next layer.
-    beside = [each for each in sources if each in layers and _is_same_line(each, node)]
+    beside = [each for each in sources if each in layers and line and line_of(each) == line]
     return layers[min(beside, key=lambda each: each in pairs)] if beside else None
-
-
-def _is_same_line(first: Node, second: Node) -> bool:
-    a, b = first.instruction.frame, second.instruction.frame
-    return a is not None and b is not None and (a.file, a.line) == (b.file, b.line)

@@ -29,7 +29,7 @@ def find_forward_ops(nodes: Sequence[Node], phases: Phases) -> dict[Node, Node]:
 
     Where several forward ops share both, it is the one whose input or result the gradient reads.
     """
-    pairs = pair_products(nodes, phases, lambda node: scope_of(node.name))
+    pairs = pair_products(nodes, phases)
     light = [node for node in nodes if node.instruction.frame and not is_heavy(node)]
     by_place = grouped((_place(node), node) for node in light if phases.get(node) == "forward")
     touching = grouped(

@@ -1,10 +1,11 @@
 """The forward matmul or convolution that each backward one differentiates."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
+from tb_opgraph.frameworks.xla.arguments import Phases
 from tb_opgraph.frameworks.xla.graph import Node
+from tb_opgraph.frameworks.xla.jax.names import scope_of
 from tb_opgraph.frameworks.xla.op_types import REARRANGING
-from tb_opgraph.model.phase import Phase
 
 
 def is_heavy(node: Node) -> bool:
@@ -23,9 +24,7 @@ def origins(node: Node) -> list[Node]:
     return list(dict.fromkeys(found))
 
 
-def pair_products(
-    nodes: Sequence[Node], phases: Mapping[Node, Phase], scope_of: Callable[[Node], Hashable]
-) -> dict[Node, Node]:
+def pair_products(nodes: Sequence[Node], phases: Phases) -> dict[Node, Node]:
     """For `y = x @ w`, both `dx = dy @ w.T` and `dw = x.T @ dy` share an operand with it.
 
     Where several forward ops do, as for the query, key and value of one `x`, the line of code
@@ -36,18 +35,21 @@ def pair_products(
     forward = [node for node in heavy if phases.get(node) == "forward"]
     backward = [node for node in heavy if phases.get(node) == "backward"]
     by_operand = grouped((source, node) for node in forward for source in origins(node))
-    by_line = grouped(((scope_of(node), node.instruction.frame), node) for node in forward)
+    by_line = grouped(((scope_of(node.name), line_of(node)), node) for node in forward)
     siblings = grouped((source, node) for node in backward for source in origins(node))
     pairs: dict[Node, Node] = {}
     doubtful: dict[Node, list[Node]] = {}
     for node in backward:
-        scope, frame = scope_of(node), node.instruction.frame
+        scope, line = scope_of(node.name), line_of(node)
         sharing = (each for source in origins(node) for each in by_operand.get(source, ()))
-        found = [each for each in dict.fromkeys(sharing) if scope_of(each) == scope]
-        found = _as_large(node, found) or _as_large(node, by_line.get((scope, frame), []))
+        found = [each for each in dict.fromkeys(sharing) if scope_of(each.name) == scope]
+        found = _as_large(node, found) or _as_large(node, by_line.get((scope, line), []))
         # A library's gradient takes what its forward call saved.
         saved = [each for each in found if each.instruction.target and each in node.sources]
-        found = saved or [each for each in found if _may_share_line(each, node)]
+        found = saved or [each for each in found if not line or line_of(each) in (line, None)]
+        found = [
+            each for each in found if each.instruction.frame is node.instruction.frame
+        ] or found
         if len(found) == 1:
             pairs[node] = found[0]
         else:
@@ -60,9 +62,10 @@ def pair_products(
     return pairs
 
 
-def _may_share_line(first: Node, second: Node) -> bool:
-    frames = first.instruction.frame, second.instruction.frame
-    return None in frames or frames[0] is frames[1]
+def line_of(node: Node) -> tuple[str, int] | None:
+    """Under `jax.checkpoint` a gradient has its forward op's line, and another stack."""
+    frame = node.instruction.frame
+    return frame and (frame.file, frame.line)
 
 
 def _as_large(node: Node, candidates: list[Node]) -> list[Node]:
