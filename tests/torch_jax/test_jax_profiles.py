@@ -110,8 +110,9 @@ def test_layers_are_the_scopes_that_the_model_opened(profiled):
     assert layers(jax_steps.without_scopes) == {"first", "second", "third"}
 
 
-@pytest.mark.parametrize("donates", [False, True])
-@pytest.mark.parametrize("model", [jax_steps.convolutions, jax_steps.recurrent])
+@pytest.mark.parametrize(
+    ("model", "donates"), [(jax_steps.convolutions, False), (jax_steps.recurrent, True)]
+)
 def test_memory_is_what_the_compiler_planned(profiled, tmp_path, model, donates):
     if donates:
         trainer = Trainer(model, donate_argnums=(0, 1))

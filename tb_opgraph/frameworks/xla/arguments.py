@@ -36,8 +36,11 @@ def trained_weights(graph: ProgramGraph, phases: Phases) -> list[Node]:
 
 
 def updates_of(weight: Node, phases: Phases) -> list[Node]:
+    """A loss scale has none: the optimizer also makes larger arrays from it, the gradients."""
     size = element_count(weight)
-    return [u for u in weight.users if phases.get(u) == "optimizer" and element_count(u) == size]
+    users = [user for user in weight.users if phases.get(user) == "optimizer"]
+    is_scale = size == 1 and any(element_count(user) > 1 for user in users)
+    return [] if is_scale else [user for user in users if element_count(user) == size]
 
 
 def is_read_by_model(argument: Node, phases: Phases) -> bool:
@@ -45,7 +48,8 @@ def is_read_by_model(argument: Node, phases: Phases) -> bool:
 
 
 def is_optimizer_state(argument: Node, phases: Phases) -> bool:
-    return {phases.get(user) for user in argument.users} == {"optimizer"}
+    is_updated = any(phases.get(user) == "optimizer" for user in argument.users)
+    return is_updated and not is_read_by_model(argument, phases)
 
 
 def served_weights(graph: ProgramGraph, phases: Phases, weights: list[Node]) -> dict[Node, Node]:
@@ -64,10 +68,21 @@ def served_weights(graph: ProgramGraph, phases: Phases, weights: list[Node]) -> 
     return {node: weight for node, weight in served.items() if weight is not None}
 
 
+def without_gradient(served: Mapping[Node, Node], phases: Phases) -> set[Node]:
+    """JAX gives such a weight zeros, and XLA folds those away: its update takes in only scalars."""
+    reached = {
+        weight
+        for node, weight in served.items()
+        for source in node.sources
+        if not source.is_argument and served.get(source) is not weight
+        if phases.get(source) == "backward" or element_count(source) >= element_count(weight)
+    }
+    return set(served.values()) - reached
+
+
 def is_float(node: Node) -> bool:
     return "float" in (node.output.dtype or "") or "complex" in (node.output.dtype or "")
 
 
-def element_count(node: Node) -> int | None:
-    shape = node.output.shape
-    return None if shape is None else math.prod(size or 0 for size in shape)
+def element_count(node: Node) -> int:
+    return math.prod(size or 0 for size in node.output.shape or ())

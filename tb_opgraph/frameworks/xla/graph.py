@@ -159,7 +159,9 @@ class ProgramGraph:
         if node is None or (has_time and node in self._owning and not instruction.flops):
             node = self._twins[key, holder] = Node(instruction, inputs, holder=holder)
             self.nodes.append(node)
-            for source in dict.fromkeys(node.sources):
+            # A loop or a branch only hands its inputs on, but for the one that picks the branch.
+            used = node.sources[: {"while": 0, "conditional": 1}.get(instruction.opcode)]
+            for source in dict.fromkeys(used):
                 source.users.append(node)
         if has_time:
             self._owning.add(node)

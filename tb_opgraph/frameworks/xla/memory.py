@@ -14,7 +14,7 @@ from tb_opgraph.model.program import Buffer, Computation, Instruction
 from tb_opgraph.model.snapshot import Op
 
 _RESERVED = Tensor("reserved by XLA", holder="other", grows=False)
-_ONE_PROGRAM = "This is XLA's plan for the program {}. Other arrays of the process are left out."
+_ONE_PROGRAM = "This is XLA's plan for one program. Other arrays of the process are left out."
 
 
 @dataclass(eq=False, slots=True)
@@ -45,8 +45,9 @@ def planned_lifetimes(
         return []
 
     def op_behind(instruction: Instruction, port: int = 0) -> Op | None:
-        owner = None if len(instruction.outputs) > 1 else graph.owners.get(instruction)
-        nodes = [owner] if owner else graph.makers(instruction, port)
+        owner = graph.owners.get(instruction)
+        is_whole = owner is not None and len(instruction.outputs) == 1
+        nodes = [*(() if is_whole else graph.makers(instruction, port)), *filter(None, [owner])]
         return next((op_of[node] for node in nodes if node in op_of), None)
 
     def tensor(block: _Block) -> Tensor:
@@ -55,7 +56,7 @@ def planned_lifetimes(
             return argument(graph.makers(instruction)[0])
         output = dict(enumerate(instruction.outputs)).get(port, Output(None, None))
         op = op_behind(instruction, port)
-        later = (op_of.get(graph.owners[user]) for user in block.users if user in graph.owners)
+        later = map(op_behind, block.users)
         holder = _holder(op, is_needed=any(user and user.phase == "backward" for user in later))
         return Tensor(op.name if op else instruction.name, output.dtype, output.shape, holder)
 
@@ -78,7 +79,7 @@ def planned_lifetimes(
             np.append(size, resident),
             np.append(start, [-np.inf] * len(resident)),
             np.append(end, [np.inf] * len(resident)),
-            caveats=[_ONE_PROGRAM.format(graph.program.name)],
+            caveats=[_ONE_PROGRAM],
         )
         for device in ran.devices or ["device"]
     ]

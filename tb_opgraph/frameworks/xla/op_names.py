@@ -1,6 +1,7 @@
 """XLA's rewrites leave an instruction without a name, or with a neighbour's. These mend that."""
 
 import math
+import re
 
 from tb_opgraph.frameworks.xla.jax.names import is_jax_program
 from tb_opgraph.frameworks.xla.op_types import (
@@ -15,8 +16,9 @@ from tb_opgraph.frameworks.xla.op_types import (
 from tb_opgraph.frameworks.xla.ownership import next_users, reachable
 from tb_opgraph.model.program import Instruction, NamedOp, Program
 
-_AFTER_CONVOLUTION = REARRANGING | {"reverse", "slice"}
-_CONTAINERS = frozenset({"while", "cond", "scan", "closed_call"})
+# The gradient of a depthwise filter is computed in full, masked, and summed up.
+_AFTER_CONVOLUTION = REARRANGING | {"reverse", "slice", "reduce-window", "reduce"}
+_CONTAINER = re.compile(r"while|cond|scan|closed_call|\w+\(.*\)")
 _PRIMITIVES = {"while": "while", "conditional": "cond"}
 
 
@@ -70,6 +72,6 @@ def _what_runs(instruction: Instruction, named: str) -> str | None:
     is_helper = (
         (opcode in REARRANGING and named not in REARRANGING_TYPES)
         or (is_product_type(named) and instruction.flops is None and not instruction.target)
-        or named in _CONTAINERS
+        or _CONTAINER.fullmatch(named)
     )
     return opcode if is_helper or moving_kind(opcode) else None

@@ -4,12 +4,13 @@ import base64
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION
 from tb_opgraph.frameworks.xla.ownership import owner_of, parts_of
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.program import Instruction, NamedOp, Program
-from tb_opgraph.readers.profiler.hlo_module import read_program
+from tb_opgraph.readers.profiler.hlo_module import read_op_names, read_program
 
 _PROGRAM_NAME = re.compile(r"(.*)\((-?\d+)\)")
 
@@ -27,24 +28,27 @@ def kernel_spelling(instruction: str) -> str:
 
 
 class ProgramIndex:
-    """Finds a program's instructions by what an event says of them."""
+    """Finds a program's instructions by what an event says of them. It is parsed on first use."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self._by_kernel: dict[str, str] = {}
+    def __init__(self, serialized: bytes) -> None:
+        self._serialized = serialized
+
+    @cached_property
+    def program(self) -> Program | None:
+        return read_program(self._serialized)
+
+    @cached_property
+    def _by_kernel(self) -> dict[str, str]:
+        return {kernel_spelling(n): n for n in (self.program.instructions if self.program else ())}
 
     def op_names(self) -> set[str]:
-        instructions = self.program.instructions.values()
-        return {each.op.name for each in instructions if each.op and each.opcode != "parameter"}
+        return read_op_names(self._serialized)
 
     def instruction_of_kernel(self, kernel: str) -> str | None:
-        self._by_kernel = self._by_kernel or {
-            kernel_spelling(name): name for name in self.program.instructions
-        }
         return self._by_kernel.get(kernel_spelling(kernel))
 
     def attribute(self, name: str) -> Attribution | None:
-        instruction = self.program.instructions.get(name)
+        instruction = self.program.instructions.get(name) if self.program else None
         if instruction is None:
             return None
         owner = owner_of(instruction).op or NamedOp(name, UNNAMED_INSTRUCTION)
@@ -53,40 +57,34 @@ class ProgramIndex:
 
 
 class Programs:
-    """The modules of a profile. It also holds those that ran earlier, so each is parsed on use."""
+    """The modules of a profile. It also holds those that ran earlier."""
 
     def __init__(self) -> None:
-        self._serialized: dict[tuple[str, str], bytes] = {}
-        self._parsed: dict[tuple[str, str], ProgramIndex | None] = {}
+        self._all: dict[tuple[str, str], ProgramIndex] = {}
         self._found: dict[tuple[str, str], ProgramIndex | None] = {}
 
     def add(self, title: str, serialized: bytes) -> None:
-        self._serialized[split_program_title(title)] = serialized
+        self._all[split_program_title(title)] = ProgramIndex(serialized)
 
     def __bool__(self) -> bool:
-        return bool(self._serialized)
+        return bool(self._all)
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         """Each one's module name and program id."""
-        return iter(self._serialized)
+        return iter(self._all)
 
     def find(self, module: str, program_id: str) -> ProgramIndex | None:
         if (module, program_id) not in self._found:
-            named = [key for key in self._serialized if key[0] == module or not module]
-            matches = [key for key in named if _may_be_same_id(key[1], program_id)]
+            named = [key for key in self._all if key[0] == module or not module]
+            matches = [self._all[key] for key in named if _may_be_same_id(key[1], program_id)]
             # Two compilations of one function share their name and reuse instruction names.
-            self._found[module, program_id] = self._parse(*matches) if len(matches) == 1 else None
+            self._found[module, program_id] = matches[0] if len(matches) == 1 else None
         return self._found[module, program_id]
 
     def used(self) -> list[Program]:
         """Those that an event named."""
-        return [index.program for index in self._parsed.values() if index]
-
-    def _parse(self, key: tuple[str, str]) -> ProgramIndex | None:
-        if key not in self._parsed:
-            program = read_program(self._serialized[key])
-            self._parsed[key] = ProgramIndex(program) if program else None
-        return self._parsed[key]
+        found = dict.fromkeys(self._found.values())
+        return [index.program for index in found if index and index.program]
 
 
 def noted_program(notes: CaptureNotes) -> Program | None:

@@ -21,7 +21,14 @@ from tb_opgraph.model.program import (
     StackFrame,
 )
 from tb_opgraph.readers.profiler.hlo_flops import flops_of
-from tb_opgraph.readers.profiler.schema import BufferAssignment, HloProto, Shape, each_text, text
+from tb_opgraph.readers.profiler.schema import (
+    BufferAssignment,
+    HloProto,
+    NamesProto,
+    Shape,
+    each_text,
+    text,
+)
 
 _DTYPES = {
     1: "bool", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "uint8", 7: "uint16", 8: "uint32",
@@ -51,6 +58,22 @@ def read_program(serialized: bytes) -> Program | None:
     return program
 
 
+def read_op_names(serialized: bytes) -> set[str]:
+    """Many times as fast as reading the program. Some are the names of its arguments."""
+    try:
+        names = NamesProto.FromString(serialized).module.computations.instructions.metadata.op_names
+    except DecodeError:
+        return set()
+    return {op.name for name in set(names[:]) if (op := _named_op({}, name))}
+
+
+def _named_op(types: Mapping[bytes, bytes], name: bytes) -> NamedOp | None:
+    if not name or name in _BOUNDARY_NAMES:
+        return None
+    # XLA lists the names of instructions that it merged, with ";" between them.
+    return framework_op(text(name).partition(";")[0], text(types.get(name, b"")))
+
+
 class _ModuleReader:
     def __init__(self, proto: Any) -> None:
         self._proto = proto
@@ -63,13 +86,13 @@ class _ModuleReader:
         self._by_name: dict[str, Instruction] = {}
         self._by_id: dict[int, Instruction] = {}
         # Some instructions of an op lack its type.
-        self._types = {
+        types = {
             each.metadata.op_name: op_type
             for body in module.computations
             for each in body.instructions
             if (op_type := each.metadata.op_type)
         }
-        self._outputs, self._op = cache(_outputs), cache(self._named_op)
+        self._outputs, self._op = cache(_outputs), cache(partial(_named_op, types))
         self._lone_frame = cache(lambda file, line: StackFrame(text(file), line))
 
     def read(self) -> Program | None:
@@ -132,12 +155,6 @@ class _ModuleReader:
             instruction.target = text(message.custom_call_target)
             instruction.flops = flops_of(instruction, message, self._config(message))
         return instruction
-
-    def _named_op(self, name: bytes) -> NamedOp | None:
-        if not name or name in _BOUNDARY_NAMES:
-            return None
-        # XLA lists the names of instructions that it merged, with ";" between them.
-        return framework_op(text(name).partition(";")[0], text(self._types.get(name, b"")))
 
     def _config(self, message: Any) -> bytes:
         """Newer versions keep it in a table of the module."""

@@ -35,6 +35,12 @@ _FIELDS = {
     "ConvolutionDimensions convolution 16, bytes custom_call_target 28, DotDimensions dot 30,"
     "int64 id 35, int64* operand_ids 36, int64* called_computation_ids 38,"
     "bytes backend_config 43, Payload backend_config_payload 99",
+    # The same messages with their lists declared single, for a column of all op names.
+    "NamesProto": "NamesModule module 1",
+    "NamesModule": "NamesComputation computations 3",
+    "NamesComputation": "NamesInstruction instructions 2",
+    "NamesInstruction": "OpNames metadata 7",
+    "OpNames": "bytes* op_names 2",
     "Payload": "bytes| value 1, int64| id 2",
     "OpMetadata": "bytes op_type 1, bytes op_name 2, bytes source_file 3, int32 source_line 4,"
     "int32 stack_frame_id 15",
@@ -66,6 +72,7 @@ XPlane = _MESSAGES["XPlane"]
 EventTable = _MESSAGES["EventTable"]
 XLine = _MESSAGES["XLine"]
 HloProto = _MESSAGES["HloProto"]
+NamesProto = _MESSAGES["NamesProto"]
 Shape = _MESSAGES["Shape"]
 BufferAssignment = _MESSAGES["BufferAssignment"]
 

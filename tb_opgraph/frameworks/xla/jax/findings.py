@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from tb_opgraph.frameworks.xla.jax.phases import is_op_by_op, is_training
 from tb_opgraph.frameworks.xla.runs import RanProgram
-from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.model.wording import counted, listed, rough_size
+from tb_opgraph.model.wording import counted, listed
 
 _CAPTURE = """Log the training step with one of these lines:
     for batch in tb_opgraph.record(batches, "logs/loop"): ...
@@ -22,23 +21,7 @@ _NOTABLE_SHARE = 0.05
 class StepFacts:
     snapshot: Snapshot
     programs: Sequence[RanProgram]
-    notes: CaptureNotes
-
-    @property
-    def is_captured(self) -> bool:
-        return self.notes.framework == "jax"
-
-
-def _out_of_memory(facts: StepFacts) -> Iterator[Finding]:
-    if (note := facts.notes.out_of_memory) is not None:
-        asked = f" It asked for {rough_size(note.requested_bytes)}." if note.requested_bytes else ""
-        yield Finding(
-            "out_of_memory",
-            f"The step ran out of memory.{asked} XLA allocates for a whole program at once, so "
-            "no single op is the one that asked.",
-            "See under Memory which layers hold the most. Use a smaller batch, or recompute one:\n"
-            "    block = jax.checkpoint(block)",
-        )
+    is_captured: bool
 
 
 def _no_graph(facts: StepFacts) -> Iterator[Finding]:
@@ -156,7 +139,6 @@ def _uncounted_flops(facts: StepFacts) -> Iterator[Finding]:
 
 
 _RULES: Sequence[Callable[[StepFacts], Iterator[Finding]]] = (
-    _out_of_memory,
     _no_gradient,
     _no_graph,
     _no_timing,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -52,8 +53,8 @@ def explain_jax_step(
     snapshot = Snapshot(run, name, ops, variables, framework="jax")
     if profile and profile.steps:
         _add_timing(snapshot, profile, programs, names)
-    snapshot.examples_per_step = notes.examples_per_step or _examples(programs)
-    facts = StepFacts(snapshot, ran, notes)
+    snapshot.examples_per_step = notes.examples_per_step or next(map(_examples, programs), None)
+    facts = StepFacts(snapshot, ran, is_captured=notes.framework == "jax")
     snapshot.findings = [*find_findings(facts), *(profile.findings if profile else ())]
     snapshot.deferred_memory = defer_memory(snapshot, partial(_lifetimes, programs, profile))
     return snapshot
@@ -105,22 +106,12 @@ def _op_by_name(label: Label, name: str, trains: bool) -> Op:
     return op
 
 
-def _examples(programs: Sequence[ProgramOps]) -> int | None:
-    """The first size of the batch's arrays, where they agree and nothing multiplies it."""
-    if not programs:
+def _examples(step: ProgramOps) -> int | None:
+    """Several devices or runs may each take a part of the batch, or all of it."""
+    if step.ran.runs != max(step.ran.step_count, 1):
         return None
-    ran, ops = programs[0].ran, programs[0].ops
-    # A loop over several batches, or several devices or runs that each take a part.
-    is_split = ran.runs != max(ran.step_count, 1) or any(
-        op.parent and op.phase == "optimizer" for op in ops.values()
-    )
-    sizes = {
-        node.output.shape[0]
-        for node, op in ops.items()
-        # A random key is two of these.
-        if op.phase == "input" and node.output.shape and node.output.dtype != "uint32"
-    }
-    return sizes.pop() if len(sizes) == 1 and programs[0].variables and not is_split else None
+    batches, size = step.batch_sizes()
+    return size and batches * size
 
 
 def _lifetimes(programs: Sequence[ProgramOps], profile: Profile | None) -> list[Lifetimes]:
@@ -130,7 +121,7 @@ def _lifetimes(programs: Sequence[ProgramOps], profile: Profile | None) -> list[
         return list(measured)
     step, *others = programs
     planned = planned_lifetimes(step.ran, step.ops, step.tensor_of, _state_elsewhere(step, others))
-    return [*planned, *measured]
+    return [*(replace(each, batch=step.batch_sizes()[1]) for each in planned), *measured]
 
 
 def _state_elsewhere(step: ProgramOps, others: Sequence[ProgramOps]) -> list[Tensor]:

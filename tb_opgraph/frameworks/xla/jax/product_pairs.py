@@ -65,7 +65,7 @@ def pair_products(nodes: Sequence[Node], phases: Phases) -> dict[Node, Node]:
 def line_of(node: Node) -> tuple[str, int] | None:
     """Under `jax.checkpoint` a gradient has its forward op's line, and another stack."""
     frame = node.instruction.frame
-    return frame and (frame.file, frame.line)
+    return (frame.file, frame.line) if frame else None
 
 
 def _as_large(node: Node, candidates: list[Node]) -> list[Node]:

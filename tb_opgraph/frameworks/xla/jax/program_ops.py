@@ -9,6 +9,7 @@ from tb_opgraph.frameworks.xla.arguments import (
     is_read_by_model,
     served_weights,
     trained_weights,
+    without_gradient,
 )
 from tb_opgraph.frameworks.xla.details import describe
 from tb_opgraph.frameworks.xla.graph import Node
@@ -22,7 +23,7 @@ from tb_opgraph.frameworks.xla.runs import RanProgram
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.memory import Holder, Tensor
 from tb_opgraph.model.phase import Phase
-from tb_opgraph.model.snapshot import Op, Variable
+from tb_opgraph.model.snapshot import Op, Variable, VariableStatus
 
 _UNNAMED_TYPES = {"parameter": "parameter", "while": "while", "conditional": "cond"}
 
@@ -40,6 +41,34 @@ class ProgramOps:
             holder = "weights"
         return Tensor(op.name, output.dtype, output.shape, holder, op.layer, op.phase == "input")
 
+    def batch_sizes(self) -> tuple[int, int | None]:
+        """How many batches one run takes, and the examples in each, where its inputs agree.
+
+        A loop that holds the optimizer takes a stack of batches, as for `steps_per_execution`.
+        """
+        loops = {
+            holder.instruction.turns
+            for node, op in self.ops.items()
+            if op.phase == "optimizer" and (holder := _outermost_loop(node))
+        }
+        axis = min(len(loops), 1)
+        sizes = {
+            node.output.shape[: axis + 1]
+            for node, op in self.ops.items()
+            # A random key is two of these.
+            if op.phase == "input" and node.output.shape and node.output.dtype != "uint32"
+        }
+        if len(sizes) != 1 or not self.variables:
+            return 1, None
+        *stack, size = sizes.pop()
+        # A loop of another length is the optimizer's own.
+        return (stack[0] or 1, size) if set(stack) == loops and stack else (1, (*stack, size)[0])
+
+
+def _outermost_loop(node: Node) -> Node | None:
+    outer = _outermost_loop(node.holder) if node.holder else None
+    return outer or (node if node.instruction.opcode == "while" else None)
+
 
 def explain_program(
     ran: RanProgram,
@@ -56,8 +85,12 @@ def explain_program(
     pairs = find_forward_ops(nodes, phases)
     layers = assign_layers(nodes, phases, pairs, weights, notes.layers)
     noted = noted_arguments(graph, notes.variables)
-    variables = find_variables(graph, phases, weights, layers, noted) if is_step else {}
     served = served_weights(graph, phases, weights)
+    cut = without_gradient(served, phases)
+    status: dict[Node, VariableStatus] = {
+        w: "no_gradient" if w in cut else "updated" for w in weights
+    }
+    variables = find_variables(graph, phases, status, layers, noted) if is_step else {}
     ops: dict[Node, Op] = {}
     for node in nodes:
         instruction, variable = node.instruction, variables.get(node)

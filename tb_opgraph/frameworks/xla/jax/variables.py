@@ -28,26 +28,25 @@ def noted_arguments(graph: ProgramGraph, notes: Sequence[VariableNote]) -> dict[
 def find_variables(
     graph: ProgramGraph,
     phases: Phases,
-    weights: Sequence[Node],
+    weights: Mapping[Node, VariableStatus],
     layers: Mapping[Node, str],
     notes: Mapping[Node, VariableNote],
 ) -> dict[Node, Variable]:
     """Without notes, whatever lies in one argument with a trained weight is state too."""
-    trained = set(weights)
     state_arguments = {argument_path(weight.name)[0] for weight in weights}
     variables = {}
     for node in sorted(_arguments(graph), key=lambda node: node.instruction.index):
         path, output, note = argument_path(node.name), node.output, notes.get(node)
         if note is not None:
-            variable = _noted(note, node in trained, trains=bool(trained))
+            variable = _noted(note, weights.get(node) == "updated", trains=bool(weights))
         elif path[0] in state_arguments or is_optimizer_state(node, phases):
-            status: VariableStatus = "updated" if node in trained else "state"
+            status = weights.get(node, "state")
             variable = Variable(
                 "/".join(path), None, status, None, None, output.dtype, output.shape
             )
             # A scalar that the model reads and no gradient trains is a rate or a loss scale.
             is_model = is_float(node) and is_read_by_model(node, phases) and output.shape
-            if node in trained or is_model:
+            if node in weights or is_model:
                 readers = (layers.get(u) for u in node.users if phases.get(u) != "optimizer")
                 variable.layer = next(filter(None, readers), None)
                 variable.parameters = _parameters(variable)

@@ -1,0 +1,52 @@
+"""All that the capture needs of JAX's private APIs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jax._src import monitoring, profiler, xla_bridge
+
+_COMPILATION = "/jax/core/compile/backend_compile_duration"
+
+
+def backends() -> list[Any]:
+    """Only those in use: JAX would take a GPU's memory from another framework as it starts."""
+    return list(xla_bridge.backends().values()) if xla_bridge.backends_are_initialized() else []
+
+
+def is_user_profiling() -> bool:
+    return profiler._profile_state.profile_session is not None
+
+
+def start_session(options: Any) -> Any:
+    """Its `stop()` gives the XSpace. The public profiler would also write it out as JSON."""
+    return profiler._profiler.ProfilerSession(options)
+
+
+def before_profiler_use(listener: Callable[[], None]) -> Callable[[], None]:
+    """Returns what ends the listening. `start_trace` takes this lock, however it was imported."""
+    state = profiler._profile_state
+    lock = state.lock
+
+    class Announced:
+        def __enter__(self) -> object:
+            listener()
+            return lock.__enter__()
+
+        def __exit__(self, *error: object) -> None:
+            lock.__exit__(*error)
+
+    state.lock = Announced()
+    return lambda: setattr(state, "lock", lock)
+
+
+def on_compilation(listener: Callable[[str], None]) -> Callable[[], None]:
+    """It gets the name of each function that is compiled. Returns what ends the listening."""
+
+    def hear(event: str, seconds: float, **details: object) -> None:
+        if event == _COMPILATION:
+            listener(str(details.get("fun_name", "")).removeprefix("jit(").removesuffix(")"))
+
+    monitoring.register_event_duration_secs_listener(hear)
+    # JAX 0.7 and older have no public way to remove one.
+    listeners = monitoring._event_duration_secs_listeners
+    return lambda: listeners.remove(hear) if hear in listeners else None

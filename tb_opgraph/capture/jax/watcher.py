@@ -1,0 +1,66 @@
+"""JAX reports no call of a compiled function, so a step is known by the arrays that it leaves."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tb_opgraph.capture.jax import private
+
+
+@dataclass(frozen=True, slots=True)
+class JaxStep:
+    # The shape and type of each array that it made and that outlived it, such as the new weights.
+    arrays: Sequence[tuple[tuple[int, ...], str]]
+    # The names of the functions that it compiled.
+    compiled: Sequence[str]
+    ran_model: bool
+    kinds: frozenset[str] = frozenset()
+    batch_size: int = 0
+
+    @property
+    def work(self) -> int:
+        return len(self.arrays)
+
+    @property
+    def has_set_up(self) -> bool:
+        return bool(self.compiled)
+
+    def fingerprint(self, *, shapes: bool) -> int:
+        return hash(frozenset((s if shapes else len(s), dtype) for s, dtype in self.arrays))
+
+
+def live_arrays() -> list[Any]:
+    return [array for backend in private.backends() for array in backend.live_arrays()]
+
+
+class JaxWatcher:
+    def __init__(self, compiled: Sequence[str], can_train: Callable[[], bool]) -> None:
+        """`compiled` grows as functions are compiled."""
+        self._compiled, self._compiled_before = compiled, len(compiled)
+        self._can_train = can_train
+        self._is_fetching = False
+        self._older = self._alive()
+
+    @property
+    def is_fetching(self) -> bool:
+        return self._is_fetching
+
+    @is_fetching.setter
+    def is_fetching(self, is_fetching: bool) -> None:
+        if self._is_fetching and not is_fetching:
+            self._older = self._alive()
+        self._is_fetching = is_fetching
+
+    def stop(self) -> JaxStep | None:
+        """A step can drop all its results, so it may be JAX's as soon as JAX is in use."""
+        if not private.backends():
+            return None
+        made = [each for each in live_arrays() if self._older.get(id(each)) is not each]
+        arrays = [(tuple(each.shape), str(each.dtype)) for each in made]
+        compiled = self._compiled[self._compiled_before :]
+        return JaxStep(arrays, compiled, ran_model=bool(made) and self._can_train())
+
+    @staticmethod
+    def _alive() -> "weakref.WeakValueDictionary[int, Any]":
+        return weakref.WeakValueDictionary((id(each), each) for each in live_arrays())
