@@ -44,7 +44,7 @@ def image_model():
 def fit(build, callbacks):
     keras.utils.set_random_seed(0)
     model, x, options = build()
-    model.compile("adam", "mse", **options)
+    model.compile(keras.optimizers.AdamW(name="adam"), "mse", **options)
     model.fit(x, np.ones((len(x), 4), "f"), batch_size=8, epochs=4, verbose=0, callbacks=callbacks)
     return model
 

@@ -60,6 +60,10 @@ def served_weights(graph: ProgramGraph, phases: Phases, weights: list[Node]) -> 
     served: dict[Node, Node | None] = {
         update: weight for weight in weights for update in updates_of(weight, phases)
     }
+    # Keras' weight decay comes first, and the update then starts from its result.
+    for node in graph.nodes:
+        if (weight := served.get(node)) and element_count(weight) > 1:
+            served |= {user: weight for user in updates_of(node, phases) if user not in served}
     for node in reversed(graph.nodes):
         is_state = node.is_argument and is_optimizer_state(node, phases)
         onward = {served[user] for user in node.users if user in served}
