@@ -15,7 +15,9 @@ _WRAPPER = re.compile(rf"(?:^|(?<=/)){_COMPILED}\([^/]*\)/")
 # Older versions add a primitive's parameters: "dot_general[dimension_numbers=...]".
 _PARAMETERS = re.compile(r"\[\s*\w+=.*", re.DOTALL)
 _TRANSFORM = r"(?:transpose|jvp|vmap|checkpoint|remat\w*|custom_\w+|shard_map)"
-_INNERMOST_CALL = re.compile(rf"\b(?:{_COMPILED}\([^()]*\)|{_TRANSFORM}\(([^()]*)\))")
+# A scope's own name can hold parentheses.
+_INSIDE = r"(?:[^()]|\([^()]*\))*"
+_INNERMOST_CALL = re.compile(rf"\b(?:{_COMPILED}\({_INSIDE}\)|{_TRANSFORM}\(({_INSIDE})\))")
 # Scopes that JAX opens itself. An einsum's is its equation.
 _NO_LAYER = re.compile(
     r"(?<=/)(?:while/(?:body|cond)|cond/branch_\d+_fun|(?:closed|core)_call|checkpoint|shard_map"
