@@ -9,6 +9,7 @@ from tensorboard.compat.proto import graph_pb2
 from tb_opgraph.capture.protocol import Description
 from tb_opgraph.capture.pytorch.execution_trace import TensorUse, device_name
 from tb_opgraph.capture.pytorch.model import SeenVariable
+from tb_opgraph.capture.pytorch.tracer import FAILED_OP, is_out_of_memory
 from tb_opgraph.capture.pytorch.watcher import SeenStep
 from tb_opgraph.capture.pytorch.wiring import Variables, Wired, Wiring
 from tb_opgraph.frameworks.pytorch.flops import add_flops
@@ -30,7 +31,6 @@ from tb_opgraph.model.capture import (
 )
 from tb_opgraph.model.snapshot import Op, VariableStatus
 
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory")
 _REQUEST = re.compile(r"allocate (\d+(?:\.\d+)?) (bytes|[KMG]iB)")
 _UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
@@ -192,25 +192,27 @@ def _batch_size(step: SeenStep, ops: Mapping[int, Op], variables: Variables) -> 
             inputs = step.executions[index].inputs
             data = [each.shape for each in inputs if not variables.of(each) and each.shape]
             is_clear = step.outermost_calls[modules[0]] == 1 and not step.model.is_time_first
-            return data[0][0] if data and len(data[0]) > 1 and is_clear else None
+            if data:
+                return data[0][0] if len(data[0]) > 1 and is_clear else None
     return None
 
 
 def _out_of_memory(
     step: SeenStep, error: BaseException | None, ops: Sequence[Wired]
 ) -> OutOfMemoryNote | None:
-    """The observer lists the op that raised, too. Of a step that was not watched, none is known."""
-    message = step.error or str(error or "")
-    if not _OUT_OF_MEMORY.search(message):
+    """Of a step that was not watched, no op is known."""
+    message = step.out_of_memory or str(error or "")
+    if not is_out_of_memory(message):
         return None
+    outermost = [each.op for each in ops if each.op.parent is None and step.out_of_memory]
+    failed = [index for index, op in enumerate(outermost) if op.type == FAILED_OP]
+    asker = outermost[failed[-1]] if failed else None
+    # A backward node is listed even if it raises, and its error arrives at `backward()`.
+    if failed and failed[-1] and outermost[failed[-1] - 1].phase == "backward":
+        asker = outermost[failed[-1] - 1] if asker and asker.layer is None else asker
     request = _REQUEST.search(message)
-    last = ops[-1].path[0] if ops and step.error else None
-    return OutOfMemoryNote(
-        node=last.op.name if last else None,
-        op_type=last.op.type if last else None,
-        device=_note(last).device if last else None,
-        requested_bytes=round(float(request[1]) * _UNITS[request[2]]) if request else None,
-    )
+    size = round(float(request[1]) * _UNITS[request[2]]) if request else None
+    return OutOfMemoryNote(asker.name if asker else None, requested_bytes=size)
 
 
 def _graph_def(nodes: Sequence[Wired]) -> bytes:

@@ -13,13 +13,16 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from tb_opgraph.capture.pytorch import private
-from tb_opgraph.capture.sources import definition_of, outwards, users_line
+from tb_opgraph.capture.sources import outwards, users_line
 from tb_opgraph.model.arrays import Numbering
 from tb_opgraph.model.capture import Source
 from tb_opgraph.model.phase import Phase
 
 # With a number: the ops that follow on this thread ran in that context.
 CONTEXT_MARK = "opgraph_context#"
+# Stands for the op that ran out of memory, which the observer does not list.
+FAILED_OP = "OutOfMemory"
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory")
 # A function that runs more lines than this in one step is followed no further, as each costs.
 _MAX_LINES = 20_000
 # Keras has optimizers and metrics of its own, for which PyTorch writes no span.
@@ -43,14 +46,18 @@ class _Code(Enum):
     OTHER = auto()
 
 
+def is_out_of_memory(message: str) -> bool:
+    return _OUT_OF_MEMORY.search(message) is not None
+
+
 class Tracer:
     def __init__(self, *, sources: bool, after_mark: Callable[[], None]) -> None:
         self.contexts: Numbering[Context] = Numbering()
         # By id. Holding them keeps the ids theirs.
         self.modules: dict[int, Any] = {}
         self.outermost_calls: Counter[int] = Counter()
-        # The last exception that reached the user's code, unless a module ran after it.
-        self.error: str | None = None
+        # The message of such an error, unless a module ran after it.
+        self.out_of_memory: str | None = None
         self.met_compiler = False
         self.failure: Exception | None = None
         self._sources, self._after_mark = sources, after_mark
@@ -100,7 +107,7 @@ class Tracer:
             elif event == "return":
                 self._on_return(frame)
             elif event == "exception" and isinstance(argument[1], RuntimeError):
-                self.error = str(argument[1])
+                self._on_error(str(argument[1]))
         except Exception as error:
             self.failure = error
             self.stop()
@@ -120,7 +127,7 @@ class Tracer:
         frame.f_trace_lines = False
         if kind is _Code.MODULE:
             module = frame.f_locals["self"]
-            self.modules[id(module)], self.error = module, None
+            self.modules[id(module)], self.out_of_memory = module, None
             self.outermost_calls[id(module)] += not context.modules
             self._enter(context._replace(modules=(*context.modules, id(module))))
         else:
@@ -144,6 +151,12 @@ class Tracer:
             lines = ((f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in callers)
             self._enter(self._context._replace(source=users_line(lines)))
 
+    def _on_error(self, message: str) -> None:
+        """It passes through every frame, and the first one tells best where it was raised."""
+        if self.out_of_memory is None and is_out_of_memory(message):
+            self.out_of_memory = message
+            private.mark(FAILED_OP)
+
     def _enter(self, context: Context) -> None:
         if context != self._context:
             self._context = context
@@ -158,7 +171,7 @@ class Tracer:
                 self._codes[code] = _Code.MODULE
             elif private.is_compiler(code):
                 self._codes[code] = _Code.COMPILER
-            elif self._sources and definition_of(code) is not None:
+            elif self._sources and users_line([(code.co_filename, 0, code.co_name)]):
                 self._codes[code] = _Code.USERS
             else:
                 self._codes[code] = next(phases, _Code.OTHER)

@@ -1,6 +1,7 @@
 """Cuts a trace down to the timed steps, and to what holds none of the user's data."""
 
 import gzip
+import re
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,9 @@ _KEPT_ARGS = frozenset(
 _CONVOLUTION_ARGS = _KEPT_ARGS | {"Concrete Inputs"}
 _HOST_CATEGORIES = ("cpu_op", "user_annotation")
 _DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset")
+# PyTorch prints the name of a `record_function` as it is, with any quotes and line breaks.
+_SPAN_NAME = re.compile(rb'(user_annotation",\s*"name": ")(.*?)(",\s*"pid")', re.DOTALL)
+_NOT_PLAIN = re.compile(rb"[^\w #.:()/-]")
 _SET_ASIDE = (Role.CALLBACK, Role.COMPILE)
 _FETCHING = (Role.FETCH, Role.LOADER)
 
@@ -86,7 +90,7 @@ class TrimmedTrace:
     def __init__(
         self, text: bytes, endings: Sequence[Ending], ranks: dict[str, int] | None
     ) -> None:
-        trace = msgspec.json.decode(text, type=_Trace)
+        trace = msgspec.json.decode(_SPAN_NAME.sub(_plain_name, text), type=_Trace)
         host = [(event, _role(event)) for event in trace.events if event.cat in _HOST_CATEGORIES]
         steps = _Windows(event for event, _ in host if event.name.startswith(STEP_SPAN))
         aside = _Windows(event for event, role in host if role in _SET_ASIDE)
@@ -117,6 +121,10 @@ class TrimmedTrace:
 
     def serialize(self) -> bytes:
         return self._data
+
+
+def _plain_name(span: re.Match[bytes]) -> bytes:
+    return span[1] + _NOT_PLAIN.sub(b"_", span[2]) + span[3]
 
 
 def _role(event: _Event) -> Role:

@@ -13,9 +13,9 @@ from tb_opgraph.capture.protocol import NoStepError
 from tb_opgraph.capture.pytorch import private
 from tb_opgraph.capture.pytorch.execution_trace import Execution, TensorUse, read_executions
 from tb_opgraph.capture.pytorch.model import Candidates, SeenModel
-from tb_opgraph.capture.pytorch.tracer import CONTEXT_MARK, Context, Tracer
+from tb_opgraph.capture.pytorch.tracer import CONTEXT_MARK, FAILED_OP, Context, Tracer
 from tb_opgraph.capture.pytorch.trimming import landmarks
-from tb_opgraph.frameworks.pytorch.calls import Call
+from tb_opgraph.frameworks.pytorch.calls import MAX_NODES_AFTER_OP, Call
 from tb_opgraph.frameworks.pytorch.op_types import is_in_place
 from tb_opgraph.frameworks.pytorch.roles import LAST_OP_ROLE, Role, role_of
 from tb_opgraph.model.limits import MIB
@@ -38,8 +38,8 @@ class SeenStep:
     outermost_calls: Counter[int]
     # It began to compile, and was watched no further.
     met_compiler: bool
-    # The message of the error that ended it.
-    error: str | None
+    # The message of the error that ended it for want of memory.
+    out_of_memory: str | None
     batch_size: int = 0
 
     @property
@@ -138,7 +138,13 @@ class Watcher:
         uses = {id(tensor): use[0] for tensor, use in zip(tensors, shown, strict=True) if use}
         model = candidates.choose(uses, _read_by(kept, uses))
         return SeenStep(
-            calls, kept, contexts, model, tracer.outermost_calls, tracer.met_compiler, tracer.error
+            calls,
+            kept,
+            contexts,
+            model,
+            tracer.outermost_calls,
+            tracer.met_compiler,
+            tracer.out_of_memory,
         )
 
     def _check(self) -> None:
@@ -156,26 +162,29 @@ def _step_calls(
     calls: list[Call] = []
     kept, contexts = [], []
     current: dict[int, Context] = {}
-    # By an execution's number: the call that it is, or is in; None for one that is left out.
-    places: dict[int, int | None] = {}
+    # The call that each is, or is in; None for one that is left out.
+    places: dict[Execution | None, int | None] = {}
     makers: dict[tuple[int, int], int] = {}
     for each in executions:
         if each.name.startswith(CONTEXT_MARK):
             current[each.thread] = known[int(each.name.removeprefix(CONTEXT_MARK))]
             continue
-        context, parent = current.get(each.thread, Context()), places.get(each.parent, -1)
+        context, parent = current.get(each.thread, Context()), places.get(each.holder, -1)
         role = role_of(each.name, is_annotation=each.is_annotation, is_numbered=each.sequence >= 0)
         role = Role.NODE if role == Role.OP and each.forward_thread else role
+        role = Role.OP if each.name == FAILED_OP else role
         is_fetch = context.phase == "input" or each.name == "aten::pin_memory"
         if parent is None or role in _LEFT_OUT or is_fetch:
-            places[each.number] = None
+            places[each] = None
         elif role > Role.COMPILE:
-            places[each.number] = parent
+            places[each] = parent
         else:
-            places[each.number] = len(calls)
+            places[each] = len(calls)
             if role == Role.OP and each.sequence >= 0:
                 makers[each.thread, each.sequence] = len(calls)
-            forward = makers.get((each.forward_thread, each.sequence), -1)
+            numbers = range(each.sequence, each.sequence - 1 - MAX_NODES_AFTER_OP, -1)
+            found = (makers.get((each.forward_thread, number)) for number in numbers)
+            forward = next((index for index in found if index is not None), -1)
             calls.append(Call(each.name, role, parent, forward, each.arguments))
             kept.append(each)
             contexts.append(context)

@@ -87,11 +87,14 @@ class Wiring:
 
     def _leave(self, wired: Wired) -> None:
         self._time += 1
-        writes = is_in_place(wired.op.type)
+        writes, taken = is_in_place(wired.op.type), {tensor.storage for tensor in wired.taken}
+        is_inner = any(_folding(wired.path[:-1]))
         for tensor in wired.outputs:
+            if is_inner and not writes and tensor in wired.taken:
+                continue  # `resolve_conj` in a matmul hands its input back, and makes nothing.
             made = self._by_tensor[tensor.number, tensor.storage] = _Made(wired, tensor, self._time)
             writer = self._by_storage.get(tensor.storage)
-            if writes or writer is None or wired in writer.by.path:
+            if writes or tensor.storage not in taken or (writer and wired in writer.by.path):
                 self._by_storage[tensor.storage] = made
         if wired.op.type.startswith("CompiledFunction"):
             self._compiled = wired

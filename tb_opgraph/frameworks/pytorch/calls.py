@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 from tb_opgraph.frameworks.pytorch.roles import Role
 from tb_opgraph.model.profile import Indices, Microseconds, Profile
 
+# A backward node has the sequence number of its forward op. An op that writes into a view makes up
+# to this many more, such as `CopySlices`, which have the next numbers.
+MAX_NODES_AFTER_OP = 2
+
 
 class Arguments(NamedTuple):
     """An entry for each argument of an op, as `record_shapes` gives them."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tb_opgraph.frameworks.pytorch.calls import MAX_NODES_AFTER_OP
 from tb_opgraph.frameworks.pytorch.op_types import does_no_work, kind_of
 from tb_opgraph.frameworks.pytorch.roles import COMPILED_GRAPH, LAST_OP_ROLE, Role, role_of
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows, positions_in
@@ -78,6 +79,7 @@ def build_tree(columns: Columns) -> tuple[Tree, Table]:
         parent, _forward_ops(host, role), np.empty(0, np.intp), op_of[at_launch], op_of[at_memory],
     )  # fmt: skip
     _assign_kernels(tree, columns, host["external"], at_launch)
+    tree.arguments[np.flatnonzero(_broken_off(tree, host["sequence"] >= 0))] = -1
     return tree, markers
 
 
@@ -132,21 +134,19 @@ def _forward_ops(host: Table, role: Integers) -> Integers:
     """
     forward = np.full(len(host), -1)
     is_numbered = host["sequence"] >= 0
-    # The last op with a number comes first.
-    ops = np.flatnonzero(is_numbered & (role == Role.OP))[::-1]
+    ops = np.flatnonzero(is_numbered & (role == Role.OP))
     ops = ops[np.argsort(host["sequence"][ops], kind="stable")]
     nodes = np.flatnonzero(is_numbered & (role == Role.NODE))
     candidates = [ops[host["thread"][ops] == each] for each in _commonest(host["thread"][ops])]
     for source in _commonest(host["forward_thread"][nodes]):
         asking = nodes[host["forward_thread"][nodes] == source]
-        best = 0
+        numbers, best = host["sequence"][asking], 0
         for rows in candidates:
-            found = np.append(rows, -1)[
-                positions_in(host["sequence"][rows], host["sequence"][asking])
-            ]
-            found[found > asking] = -1
-            if (count := int(np.count_nonzero(found >= 0))) > best:
-                forward[asking], best = found, count
+            found = rows[np.searchsorted(host["sequence"][rows], numbers, side="right") - 1]
+            gap = numbers - host["sequence"][found]
+            is_sound = (gap >= 0) & (gap <= MAX_NODES_AFTER_OP) & (found < asking)
+            if (count := int(np.count_nonzero(is_sound & (gap == 0)))) > best:
+                forward[asking], best = np.where(is_sound, found, -1), count
     return forward
 
 
@@ -206,18 +206,33 @@ def _assign_kernels(tree: Tree, columns: Columns, external: Integers, at_launch:
         setattr(tree, field, np.concatenate((getattr(tree, field), column)))
 
 
+def _leaves(tree: Tree) -> Mask:
+    is_leaf = tree.is_op
+    holder = nearest(tree.parent, is_leaf)[tree.parent[is_leaf]]
+    is_leaf[holder[holder >= 0]] = False
+    return is_leaf
+
+
+def _broken_off(tree: Tree, is_numbered: Mask) -> Mask:
+    """A checkpoint stops recomputing as soon as its last op has saved its inputs. That op is in
+    the trace, runs nothing and must get no FLOPs: `AddmmBackward0 > linear > addmm`, and no more.
+    """
+    is_idle = _leaves(tree)
+    is_idle[tree.kernel_op] = False
+    in_node = nearest(tree.parent, tree.role == Role.NODE)[:-1] >= 0
+    is_idle &= in_node & (np.append(tree.role, Role.IGNORED)[tree.parent] == Role.OP)
+    return is_idle[: len(is_numbered)] & is_numbered
+
+
 def launching_trees(tree: Tree, names: list[str]) -> Mask:
     """In a trace with kernels: the ops whose time on the host only feeds the accelerator.
 
     That is every op in or around one that launches, and what only makes views or empty tensors.
     """
     outermost, is_op = outermost_ops(tree), tree.is_op
-    is_leaf = is_op.copy()
-    holder = nearest(tree.parent, is_op)[tree.parent[is_op]]
-    is_leaf[holder[holder >= 0]] = False
     is_idle = np.array([does_no_work(name) for name in names], np.bool_)[tree.name]
     is_launch = np.ones(len(outermost), np.bool_)
-    is_launch[outermost[:-1][is_leaf & ~is_idle & (tree.role != Role.NODE)]] = False
+    is_launch[outermost[:-1][_leaves(tree) & ~is_idle & (tree.role != Role.NODE)]] = False
     is_launch[outermost[np.concatenate((tree.kernel_op, tree.launch_op))]] = True
     is_launch[:-1][tree.role == Role.LOADER] = False
     launching: Mask = is_launch[outermost[:-1]] & is_op
