@@ -1,16 +1,18 @@
 """TensorFlow 1's step stats, and the timelines that are made from them."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Numbering
+from tb_opgraph.model.arrays import Numbering, uncovered
 from tb_opgraph.model.device_names import canonical_device, is_accelerator, may_be_same_device
-from tb_opgraph.model.profile import EventKind, Label, Lane, Profile, Step
+from tb_opgraph.model.profile import EventKind, Indices, Label, Lane, Microseconds, Profile, Step
 from tb_opgraph.readers.profiler.findings import NO_KERNEL_TIMES
 from tb_opgraph.readers.profiler.labels import copy_route
 
@@ -19,6 +21,10 @@ _GPU_TRACK = re.compile(r"(.*?)/(stream[:#].*|memcpy.*|sync)")
 _TYPE_IN_LABEL = re.compile(r" = (\w+)\(")
 _COPY_IN_LABEL = re.compile(r"memcpy\w*", re.IGNORECASE)
 _SIZE_IN_LABEL = re.compile(r"(?:size|num_bytes|bytes):(\d{1,18})\b|\b(\d{1,18}) bytes")
+# TensorFlow 2.0 lists each eager op by its type, and each call of a function by that one's name.
+_EAGER_OP = re.compile(r"[A-Z]\w*")
+_FUNCTION_PREFIXES = ("__inference_", "__forward_", "__backward_")
+_CALLER = re.compile(r"\w*PartitionedCall|(Stateless)?(While|If|Case)")
 _REPEATING_TRACKS = ("stream:all", "memcpy")
 
 
@@ -55,7 +61,7 @@ def _node_runs(stats: Any) -> Iterator[NodeRun]:
         for node in device.node_stats:
             name, label = _text(node.node_name), _text(node.timeline_label)
             match = _TYPE_IN_LABEL.search(label)
-            op_type = match[1] if match else ""
+            op_type = match[1] if match else name if not label and _EAGER_OP.fullmatch(name) else ""
             kernel = size = None
             if is_track:
                 name, op_type, kernel = _split_kernel_name(name, label)
@@ -93,7 +99,6 @@ def split_op(annotation: str) -> tuple[str, str]:
 
 
 def profile_of_runs(steps: Sequence[tuple[str, Sequence[NodeRun]]]) -> Profile:
-    """Ops on one thread id can overlap without being nested, so all time is self time."""
     labels: Numbering[Label] = Numbering()
     lanes: Numbering[Lane] = Numbering()
     peaks: dict[int, int] = {}
@@ -101,13 +106,17 @@ def profile_of_runs(steps: Sequence[tuple[str, Sequence[NodeRun]]]) -> Profile:
     bounds: list[tuple[str, float, float]] = []
     for name, runs in steps:
         first_row = len(rows)
-        for run, label, lane in _measurements(runs):
+        wholes = _whole_functions(runs)
+        for run, label, lane in _measurements(
+            [r for r in runs if r not in wholes] if wholes else runs
+        ):
             number = labels(label)
             rows.append((number, lanes(lane), len(bounds), run.start_us, run.duration_us))
             if run.peak_bytes is not None:
                 peaks[number] = max(run.peak_bytes, peaks.get(number, 0))
         if own := rows[first_row:]:
-            bounds.append((name, min(row[3] for row in own), max(row[3] + row[4] for row in own)))
+            spans = [row[3:] for row in own] + [(run.start_us, run.duration_us) for run in wholes]
+            bounds.append((name, min(start for start, _ in spans), max(map(sum, spans))))
     origin = min((start for _, start, _ in bounds), default=0)
     columns = np.array(rows, np.float64).reshape(-1, 5).T
     kinds = {label.kind for label in labels.items()}
@@ -122,11 +131,33 @@ def profile_of_runs(steps: Sequence[tuple[str, Sequence[NodeRun]]]) -> Profile:
         step=columns[2].astype(np.int32),
         start_us=columns[3] - origin,
         duration_us=columns[4].copy(),
-        self_us=columns[4].copy(),
+        self_us=_self_times(labels.items(), columns[0].astype(np.int32), columns[3], columns[4]),
         findings=[NO_KERNEL_TIMES] if "launch" in kinds and "kernel" not in kinds else [],
         places_host_ops=True,
         peak_memory_bytes=peaks,
     )
+
+
+def _whole_functions(runs: Sequence[NodeRun]) -> set[NodeRun]:
+    """The calls of functions whose ops are listed too. Such a call is no op."""
+    calls = [run for run in runs if run.name.startswith(_FUNCTION_PREFIXES) and "/" not in run.name]
+    starts = sorted(run.start_us for run in runs) if calls else []
+    begun = partial(bisect_left, starts)
+    return {run for run in calls if begun(run.start_us + run.duration_us) > begun(run.start_us) + 1}
+
+
+def _self_times(
+    labels: Sequence[Label], label: Indices, start: Microseconds, duration: Microseconds
+) -> Microseconds:
+    """Ops on one thread id can overlap without being nested, so all time is self time. Only a
+    call, loop or branch that was not inlined holds the time of the ops that ran meanwhile."""
+    is_op = np.array([each.kind == "op" for each in labels], np.bool_)[label]
+    is_caller = np.array([bool(_CALLER.fullmatch(each.type)) for each in labels], np.bool_)[label]
+    inner = np.flatnonzero(is_op & ~is_caller)
+    inner = inner[np.argsort(start[inner], kind="stable")]
+    busy = np.append(0, np.cumsum(uncovered(start[inner], start[inner] + duration[inner])))
+    first, last = (np.searchsorted(start[inner], at) for at in (start, start + duration))
+    return np.maximum(duration - (is_op & is_caller) * (busy[last] - busy[first]), 0)
 
 
 def _measurements(runs: Sequence[NodeRun]) -> Iterator[tuple[NodeRun, Label, Lane]]:

@@ -153,3 +153,12 @@ def log_step(make_step, logdir):
     profile(logdir, step)
     builder.truth.timed = timed_ops(logdir)
     return builder.truth
+
+
+def log_keras_json(logdir, model):
+    """As Keras' TensorBoard callback does."""
+    metadata = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": "graph_keras_model"})
+    writer = tf.summary.create_file_writer(str(logdir), filename_suffix=".keras")
+    with writer.as_default():
+        tf.summary.write("keras", tf.constant(model.to_json()), step=0, metadata=metadata)
+    writer.close()

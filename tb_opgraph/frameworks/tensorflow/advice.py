@@ -9,13 +9,6 @@ Or profile a few steps into the run's folder:
     with tf.profiler.experimental.Profile("logs/run"):
         train_step(x, y)"""
 
-TRACE_EARLIER = f"""{CAPTURE}
-Or start the trace before the function's very first call:
-    tf.summary.trace_on(graph=True)
-    train_step(x, y)
-    with writer.as_default():
-        tf.summary.trace_export("train_step", step=0)"""
-
 RECORD = """Log the whole training step, with its times:
     for x, y in tb_opgraph.record(batches, "logs/loop"): ..."""
 

@@ -10,6 +10,7 @@ from tb_opgraph.frameworks.tensorflow.phases.backward import BackwardPass, find_
 from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence, sequence_of
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
+from tb_opgraph.model.capture import EAGER_ATTR
 
 
 @dataclass(slots=True)
@@ -21,13 +22,15 @@ class Gradients:
 
 
 def find_gradients(flat: FlatGraph, flow: Dataflow) -> Gradients:
-    """What a capture saw overrides what is inferred."""
+    """What a capture saw overrides what is inferred. Of an eager op, it saw all."""
     step = sequence_of(flat, flow, find_gradient_scopes(flat, flow))
     passes = find_backward_passes(step)
     pairs = find_forward_ops(step, passes)
     for index, note in flat.notes.items():
         if (forward := flat.frame_of[index].by_name.get(note.forward_op or "")) is not None:
             pairs[index] = forward
+        elif note.phase is not None and flat.ops[index].details.attr(EAGER_ATTR):
+            pairs.pop(index, None)
     return Gradients(step, passes, pairs)
 
 

@@ -37,7 +37,8 @@ def layers_in_model(
         if forward is None and layers[index] is None and op.phase == "backward":
             if index in gradient_scopes and not known:
                 layers[index] = scoped[index]  # a backward function that was logged on its own
-            elif gradient_scopes.get(index) != TAPE_SCOPE:
+            # A tape's own scope alone is that of an unscoped op, or of an eager sum.
+            elif gradient_scopes.get(index) != TAPE_SCOPE or op.type == "AddN":
                 unplaced.append(index)
     _place_by_neighbours(flat, flow, layers, unplaced)
     # A recomputed op may get its layer only now, and the ops that differentiate it with it.

@@ -1,0 +1,122 @@
+"""Logs of GPUs and of old versions, which cannot run here. The names are those of real ones."""
+
+import pytest
+from tensorboard.compat.proto.config_pb2 import RunMetadata
+
+import tb_opgraph
+from tests.support import event_files
+from tests.support.event_files import node
+from tests.support.profiles import event, xspace
+
+TRANSPOSE = "-0-TransposeNHWCToNCHW-LayoutOptimizer"
+TAPE = "gradient_tape/sequential/conv2d/Conv2D"
+UPDATE = "cond_1/then/_10/cond_1"
+# Name and type, the kernel, and the right phase. Keras 2 with mixed precision.
+GPU_STEP = [
+    ("IteratorGetNext:IteratorGetNext", None, "input"),
+    ("IteratorGetNext/_1:_Send", "MemcpyH2D", "input"),
+    ("images/_3:_Send", "MemcpyH2D", "input"),
+    (f"sequential/conv2d/Conv2D{TRANSPOSE}:Transpose", "swap", "forward"),
+    ("sequential/conv2d/Conv2D:Conv2D", "conv", "forward"),
+    ("sequential/conv2d/Conv2D/_5:_Send", "MemcpyD2H", "forward"),
+    ("sequential/dense/MatMul:MatMul", "gemm", "forward"),
+    ("gradient_tape/sequential/dense/MatMul:MatMul", "gemm", "backward"),
+    (f"{TAPE}/Conv2DBackpropFilter{TRANSPOSE}:Transpose", "swap", "backward"),
+    (f"{TAPE}/Conv2DBackpropFilter:Conv2DBackpropFilter", "wgrad", "backward"),
+    (f"{TAPE}/ShapeN/_7:_Send", "MemcpyD2H", "backward"),
+    ("mul_2:Mul", "mul", "optimizer"),
+    ("IsFinite_1:IsFinite", "finite", "optimizer"),
+    ("All_1:All", "reduce", "optimizer"),
+    ("All_1/_9:_Send", "MemcpyD2H", "optimizer"),
+    ("cond/then/_0/cond/add:AddV2", "add", "optimizer"),
+    ("cond/then/_0/cond/AssignVariableOp:AssignVariableOp", None, "optimizer"),
+    (f"{UPDATE}/Adam/Adam/update/ResourceApplyAdam:ResourceApplyAdam", "adam", "optimizer"),
+    ("cond_1/pivot_t/_12:Identity", None, "optimizer"),
+    ("Sum_2:Sum", "reduce", "other"),
+    ("Sum_2/_11:_Send", "MemcpyD2H", "other"),
+]
+
+
+def gpu_profile():
+    host, stream = [event("train", 0, 1000, step_num=0)], []
+    for number, (op, kernel, _) in enumerate(GPU_STEP, 1):
+        host.append(event(op, 10 * number, 5))
+        if kernel:
+            host.append(event("cuLaunch", 10 * number + 1, 1, correlation_id=number))
+            stream.append(event(kernel, 10 * number + 3, 4, correlation_id=number, tf_op=op))
+    return xspace({"/host:CPU": {"main": host}, "/device:GPU:0": {"Stream #7(Compute)": stream}})
+
+
+@pytest.mark.parametrize("model_scope", [None, "", "sequential/"])
+def test_a_forward_graph_beside_a_gpu_profile_makes_nothing_worse(tf, tmp_path, model_scope):
+    """None is the profile alone. Up to TensorFlow 2.3 the graph lacks the model's scope."""
+    (tmp_path / "host.xplane.pb").write_bytes(gpu_profile())
+    if model_scope is not None:
+        conv, dense = f"{model_scope}conv2d/Conv2D", f"{model_scope}dense/MatMul"
+        nodes = node("x", "Placeholder"), node(conv, "Conv2D", "x"), node(dense, "MatMul", conv)
+        event_files.write_events(tmp_path, event_files.graph_event(event_files.graph(*nodes)))
+    snapshot = tb_opgraph.load(tmp_path)
+    scope = "sequential/" if model_scope is None else model_scope
+    for title, _, phase in GPU_STEP:
+        name = title.partition(":")[0]
+        op = (
+            snapshot.ops_by_name.get(name) or snapshot.ops_by_name[name.removeprefix("sequential/")]
+        )
+        layer = next((scope + each for each in ("conv2d", "dense") if f"/{each}/" in name), None)
+        assert (name, op.phase, op.layer) == (name, phase, layer)
+    gap = "no_graph" if model_scope is None else "forward_graph_only"
+    assert [each.code for each in snapshot.findings if "Callback" in each.fix] == [gap]
+
+
+def test_the_feeds_of_a_session_on_a_gpu_are_input(real_logs):
+    snapshot = tb_opgraph.load(real_logs / "tf1-timeline-cpu-gpu/GPU/timeline_02_step_1.json")
+    assert {op.phase for op in snapshot.ops if "_recv_Placeholder" in op.name} == {"input"}
+
+
+def test_control_flow_makes_no_layers(real_logs):
+    ops = tb_opgraph.load(real_logs / "tf2-multi-gpu").ops
+    assert {op.layer.partition("/")[0] for op in ops if op.layer} == {"bert_span_labeler"}
+
+
+def step_stats(folder, *entries):
+    metadata = RunMetadata()
+    device = metadata.step_stats.dev_stats.add(device="/job:localhost/replica:0/task:0/cpu:0")
+    for name, op_type, start, duration in entries:
+        label = f"{name} = {op_type}()" if op_type else ""
+        times = {"all_start_micros": start, "all_end_rel_micros": duration}
+        device.node_stats.add(node_name=name, timeline_label=label, **times)
+    tagged = {"tag": "batch_2", "run_metadata": metadata.SerializeToString()}
+    event_files.write_events(folder, event_files.event(tagged_run_metadata=tagged))
+    return tb_opgraph.load(folder)
+
+
+def test_the_step_stats_of_tensorflow_2_0(tmp_path):
+    snapshot = step_stats(
+        tmp_path,
+        ("IteratorGetNextSync", "", 0, 5),
+        ("__inference_keras_scratch_graph_720", "", 10, 100),
+        ("dense/MatMul", "MatMul", 20, 10),
+        ("Adam/gradients/gradients/Fill", "Fill", 30, 1),
+        ("Adam/gradients/gradients/dense/MatMul_grad/MatMul", "MatMul", 40, 20),
+        ("Adam/Pow", "Pow", 60, 2),
+        ("Adam/Adam/update_dense/kernel/ResourceApplyAdam", "ResourceApplyAdam", 70, 30),
+    )
+    assert [(op.phase, op.layer, op.timing.self_us) for op in snapshot.ops] == [
+        ("input", None, 5),
+        ("forward", "dense", 10),
+        ("backward", None, 1),
+        ("backward", "dense", 20),
+        ("optimizer", None, 2),
+        ("optimizer", None, 30),
+    ]
+    assert snapshot.steps[0].wall_us == 110
+
+
+def test_a_call_in_step_stats_does_not_count_its_ops_again(tmp_path):
+    call = ("lstm/StatefulPartitionedCall", "StatefulPartitionedCall", 0, 100)
+    snapshot = step_stats(tmp_path, call, ("MatMul", "MatMul", 10, 50), ("Tanh", "Tanh", 40, 40))
+    assert [(op.timing.total_us, op.timing.self_us) for op in snapshot.ops] == [
+        (100, 30),
+        (50, 50),
+        (40, 40),
+    ]
