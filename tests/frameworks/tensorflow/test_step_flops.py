@@ -86,10 +86,11 @@ def test_a_branch_counts_as_often_as_it_was_taken(tmp_path):
     @tf.function
     def step(choice):
         names = ("often", "once", "never")
-        return tf.switch_case(choice, [lambda name=name: branch(name) for name in names])
+        with tf.name_scope("pick"):
+            return tf.switch_case(choice, [lambda name=name: branch(name) for name in names])
 
     snapshot = recorded(tmp_path, step, [tf.constant(n) for n in (0, 0, 0, 0, 1, 0)])
-    products = [flops(snapshot, name) / PRODUCT for name in ("often", "once", "never")]
+    products = [flops(snapshot, f"pick/{name}") / PRODUCT for name in ("often", "once", "never")]
     assert products == [0.75, 0.25, 0]
 
 

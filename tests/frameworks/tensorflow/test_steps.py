@@ -111,6 +111,13 @@ def test_only_variables_without_a_gradient_are_called_so(logged, kind):
     assert sum(v.status == "no_gradient" for v in snapshot.variables) == facts.without_gradient
 
 
+@every_step
+def test_a_step_whose_phases_are_right_is_not_put_in_doubt(logged, kind):
+    snapshot, _ = logged(kind)
+    doubts = {"uncertain_phases", "gradients_without_layer"}
+    assert not doubts & {finding.code for finding in snapshot.findings}
+
+
 def test_every_trainable_layer_has_all_three_phases(logged):
     snapshot, _ = logged("convolutions")
     own = collections.defaultdict(set)

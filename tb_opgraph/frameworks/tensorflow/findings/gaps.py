@@ -29,6 +29,8 @@ def _damaged_graph(facts: StepFacts) -> Iterator[Finding]:
 
 def _missing_parts(facts: StepFacts) -> Iterator[Finding]:
     ops = facts.flat.ops
+    if facts.notes is not None and facts.notes.out_of_memory:
+        return  # the step ended early, and the finding about memory says why
     if not ops:
         yield from _no_graph(facts)
     elif any(op.type.startswith(("aten::", "prim::")) for op in ops):

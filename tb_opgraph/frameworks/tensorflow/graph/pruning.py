@@ -54,9 +54,9 @@ def _results(flat: FlatGraph, flow: Dataflow) -> list[int]:
         return [index for index in ends if not trains or ops[index].phase != "backward"]
     if returned := [index for index in ends if _is_returned(ops[index])]:
         return [*eager, *returned]
-    # Python calls each function of a step for all of its results.
-    called = [index for index in top if index in flat.bodies]
-    return [*eager, *called, *(() if trains else ends)]
+    if all(i in eager or ops[i].kind == "call" or ops[i].is_plumbing for i in top):
+        return top  # Python calls each function of the step for all of its results
+    return [*eager, *(() if trains else ends)]
 
 
 def _is_returned(op: Op) -> bool:

@@ -133,7 +133,7 @@ def _scopes_of_absent_ops(flat: FlatGraph, members: list[int]) -> set[str]:
     with_plumbing: set[str] = set()
     for index in members:
         op_type, scope = flat.ops[index].type, flat.local_names[index].rpartition("/")[0]
-        if op_type in ("Const", "EmptyTensorList"):
+        if op_type in ("Const", "EmptyTensorList", "Placeholder"):
             with_plumbing.add(scope)
         else:
             (with_reads if op_type == "ReadVariableOp" else with_work).add(scope)

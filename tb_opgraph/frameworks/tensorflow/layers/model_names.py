@@ -140,6 +140,8 @@ class _Renamer:
             )
             if is_guess and not self._tree.calls:
                 self._result.guessed.append(join(real_outer, base) or "")
+            elif not is_guess and self._may_be_second_call(path):
+                self._result.guessed.append(join(real_outer, name) or "")
             return is_guess
         if base not in calls or self._opens_twice:
             return base in calls
@@ -153,6 +155,10 @@ class _Renamer:
         if own_calls is None:
             self._result.guessed.append(join(real_outer, name) or "")
         return own_calls is not None and len(later) >= own_calls
+
+    def _may_be_second_call(self, path: str) -> bool:
+        """As `relu_1` is between `relu` and `relu_1_1`."""
+        return path not in self._owners and {unnumbered(path), f"{path}_1"} <= self._paths.keys()
 
     def _calls_of(self, names: Sequence[str], real_outer: str) -> dict[str, int | None]:
         """Those of the names that are layers. A model can call one that another layer holds."""

@@ -90,4 +90,6 @@ def recomputed_scopes(
         exact = [each for each in namesakes if each.endswith(f"/{scope}")]
         if namesakes := exact if len(exact) == 1 else namesakes:
             found[scope] = posixpath.commonpath(namesakes), len(namesakes) == 1
-    return found
+    # A namesake can be missing from the profile, as when it was fused.
+    around = posixpath.commonpath([scope for scope, _ in found.values()]) if found else None
+    return {} if around is None else dict.fromkeys(late, (around, False)) | found

@@ -12,9 +12,11 @@ _LIBRARY_SCOPES = {
     "Gelu": "mul", "norm": "Sqrt", "embedding_lookup": "Identity", "Tensordot": "MatMul",
     "convolution": "ExpandDims", "Conv1D": "ExpandDims", "AssignMovingAvg": "sub",
     "random_uniform": "RandomUniform", "random_normal": "RandomStandardNormal",
-    "while": "LoopCond", "cond": "Switch",
+    "while": "LoopCond", "cond": "Switch", "case": "cond", "switch_case": "indexed_case",
+    "map": "while", "scan": "while", "foldl": "while", "foldr": "while",
 }  # fmt: skip
-_REPLICA = re.compile(r"replica_\d+$")
+# Of a distribution strategy, and of `tf.vectorized_map`.
+_NEVER_A_LAYER = re.compile(r"replica_\d+|(loop_body|pfor)(_\d+)?")
 
 
 def join(outer: str | None, inner: str | None) -> str | None:
@@ -43,7 +45,7 @@ class ScopeLayers:
         return layers[scope]
 
     def _is_not_a_layer(self, scope: str, last: str, outer: str | None) -> bool:
-        if _REPLICA.match(last):
+        if _NEVER_A_LAYER.fullmatch(last):
             return True
         if scope in self._kept:
             return False

@@ -68,11 +68,14 @@ class _Rules:
     def __init__(
         self, ops: Mapping[int, NamedOp], gradients: Mapping[int, Differentiated], trains: bool
     ) -> None:
-        self._trains = trains
+        self._trains, self._names = trains, {op.name for op in ops.values()}
         targets = {each.name for each in gradients.values() if each.meaning != "caller"}
         self._differentiated = {scope for name in targets for scope in enclosing_layers(name)} - {
             ""
         }
+        # What starts a cluster that XLA has compiled, as "cluster_2/xla_run", is in no phase.
+        launches = (op.name for op in ops.values() if op.type.startswith("_Xla"))
+        self._clusters = {name.rpartition("/")[0] for name in launches} - {""}
         self._scales_loss = trains and any(op.type == "IsFinite" for op in ops.values())
         # Loss scaling skips an update, or changes the scale, in a branch.
         self._update_branches = {
@@ -114,7 +117,7 @@ class _Rules:
             return "optimizer"
         if name.partition("/")[0] in self._update_branches:
             return "optimizer"
-        return "other" if _METRIC.match(name) else None
+        return "other" if _METRIC.match(name) or name.rpartition("/")[0] in self._clusters else None
 
     def _by_default(self, op: NamedOp) -> Phase:
         """Only the model has scopes. In a training step, an op without one mostly keeps a metric.
@@ -126,8 +129,9 @@ class _Rules:
         """
         control = _CONTROL_SCOPES.match(op.name)
         scope, _, last = op.name[control.end() if control else 0 :].rpartition("/")
-        if "/" not in scope and is_op_name(scope) and (op.type in PLUMBING or op.is_copy):
-            scope = ""
+        is_operand = op.type in PLUMBING or op.is_copy or last in ("input", "packed")
+        if is_operand and "/" not in scope and (scope in self._names or is_op_name(scope)):
+            scope, last = "", scope or last
         if scope or is_heavy(op.type):
             return "forward"
         if self._scales_loss and unnumbered(last) in _LOSS_SCALING:

@@ -35,7 +35,11 @@ def _custom_gradients_at_the_end(gradients: Gradients, custom: list[int]) -> lis
     last = gradients.passes[-1].last
     if last not in step.gradient_scopes and step.types[last] not in SUMS:
         return []
-    first = min(gradients.pairs.values(), default=0)
+    # A block that is computed again is differentiated under gradients' names.
+    targets, ops = set(gradients.pairs.values()), step.flat.ops
+    if any(ops[op].phase == "backward" and op not in step.gradient_scopes for op in targets):
+        return []
+    first = min(targets, default=0)
     return [unit for unit in custom if unit < first]
 
 

@@ -88,7 +88,6 @@ def _join_fusions(flat: FlatGraph, flow: Dataflow, joined: Joined) -> None:
 
 
 def joined_share(joined: Joined) -> float | None:
-    """No step's graph holds the input pipeline, nor the summaries that a callback writes."""
     if not joined.unexplained and not joined.shared:
         return 1.0
     beside = {index for index in joined.unexplained if is_beside_step(joined.ops[index])}
@@ -102,7 +101,8 @@ def joined_share(joined: Joined) -> float | None:
 
 
 def is_beside_step(op: Op) -> bool:
-    return op.phase == "input" or is_report(op.type)
+    """No step's graph holds the input pipeline, Python's values, or a callback's summaries."""
+    return op.phase == "input" or op.type == "_EagerConst" or is_report(op.type)
 
 
 class _Joiner:
@@ -247,8 +247,8 @@ class _Joiner:
 
     def _row_in_graph(self, label: Label) -> int | None:
         name, function = label.name, label.function
-        # The launch of a step that XLA compiled whole, or of one of its clusters.
-        if name == label.type == function or label.type.startswith("_Xla"):
+        # The launch of what XLA compiled, or a result, which only the runtime gives a name.
+        if name == label.type == function or label.type.startswith(("_Xla", "_Retval")):
             return self._add(name, label.type, ())
         if several := self._names.candidates(name, function):
             self.joined.shared.append(row := self._add(name, label.type, several, "profile"))

@@ -19,7 +19,7 @@ _OP_NAME = re.compile(
     rf"{_SINGLE_OP.pattern}|([A-Z][a-z0-9]+){{2,}}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu"
     r"|Gelu|Equal|Einsum|Reshape|Squeeze|Tensordot|convolution|separable_conv2d|conv\d?d?_transpose"
     r"|einsum|while|cond|batchnorm|moments|strided_slice|stateless_dropout"
-    r"|(stateless_)?random_(uniform|normal)|IdentityN"
+    r"|(stateless_)?random_(uniform|normal)|IdentityN|Read"
 )
 # The runtime names what it adds after the op that it serves.
 _MARK = re.compile(
