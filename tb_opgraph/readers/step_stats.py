@@ -157,7 +157,8 @@ def _self_times(
     inner = inner[np.argsort(start[inner], kind="stable")]
     busy = np.append(0, np.cumsum(uncovered(start[inner], start[inner] + duration[inner])))
     first, last = (np.searchsorted(start[inner], at) for at in (start, start + duration))
-    return np.maximum(duration - (is_op & is_caller) * (busy[last] - busy[first]), 0)
+    own: Microseconds = duration - (is_op & is_caller) * (busy[last] - busy[first])
+    return own.clip(0)
 
 
 def _measurements(runs: Sequence[NodeRun]) -> Iterator[tuple[NodeRun, Label, Lane]]:

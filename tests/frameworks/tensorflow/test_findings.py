@@ -59,9 +59,11 @@ def test_statistics_that_nothing_moves_lack_no_gradient(tmp_path):
     ]
     images = keras.Sequential([keras.Input((2, 2, 4)), *norms, layers.Flatten()])
     model = keras.Sequential([keras.Input((2, 2, 4)), images, layers.BatchNormalization()])
-    weights = model.trainable_variables
+    weights, mean, variance = model.trainable_variables, tf.Variable(0.0), tf.Variable(1.0)
 
     def step(x):
+        with tf.name_scope("standardize"):
+            x = (x - mean) / tf.sqrt(variance + 1e-3)
         descend(lambda: model(x, training=False), weights)
 
     statuses = [
@@ -73,10 +75,11 @@ def test_statistics_that_nothing_moves_lack_no_gradient(tmp_path):
 def test_a_variable_that_one_of_two_functions_trains_is_updated(tmp_path):
     first, second = layers.Dense(4, name="first"), layers.Dense(4, name="second")
     model, x = keras.Sequential([keras.Input((4,)), first, second]), tf.ones((2, 4))
-    steps = [
-        tf.function(lambda own=layer.weights: descend(lambda: model(x), own), autograph=False)
-        for layer in (first, second)
-    ]
+
+    def training_of(weights):
+        return tf.function(lambda: descend(lambda: model(x), weights), autograph=False)
+
+    steps = [training_of(layer.weights) for layer in (first, second)]
     for _ in tb_opgraph.record(range(5), tmp_path, **training.WINDOW):
         for layer, step in zip((first, second), steps, strict=True):
             layer.trainable = True

@@ -27,17 +27,23 @@ def _damaged_graph(facts: StepFacts) -> Iterator[Finding]:
             yield Finding(code, message, fix, ops=tuple(names))
 
 
+def _gaps(facts: StepFacts) -> Iterator[Finding]:
+    if any(op.type.startswith(("aten::", "prim::")) for op in facts.flat.ops):
+        message = (
+            "PyTorch's add_graph wrote this graph. It holds only the forward pass, no times, "
+            "and not all edges."
+        )
+        yield Finding("pytorch_graph", message, advice.RECORD, "info")
+    else:
+        yield from (*_damaged_graph(facts), *_missing_parts(facts))
+
+
 def _missing_parts(facts: StepFacts) -> Iterator[Finding]:
     ops = facts.flat.ops
     if facts.notes is not None and facts.notes.out_of_memory:
         return  # the step ended early, and the finding about memory says why
     if not ops:
         yield from _no_graph(facts)
-    elif any(op.type.startswith(("aten::", "prim::")) for op in ops):
-        message = (
-            "PyTorch's add_graph wrote this graph. It holds only the forward pass, and no times."
-        )
-        yield Finding("pytorch_graph", message, advice.RECORD, "info")
     elif any(op.phase == "backward" for op in ops):
         yield from (*_no_timing(facts), *_time_outside_graph(facts))
     elif any(op.phase == "backward" for op in facts.snapshot.ops):
@@ -104,4 +110,4 @@ def _time_outside_graph(facts: StepFacts) -> Iterator[Finding]:
         )
 
 
-RULES = (_damaged_graph, _missing_parts)
+RULES = (_gaps,)

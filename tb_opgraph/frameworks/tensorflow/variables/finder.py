@@ -63,7 +63,8 @@ class _VariableFacts:
         self._layer = self._op.layer
         self._is_trained, self._step_trains = index in updates.trained, bool(updates.trained)
         reads = self._use.reads
-        self._role = role_of(flat, flow.users, reads[0]) if reads and slot_of is None else None
+        role = role_of(flat, flow.users, reads[0]) if reads and slot_of is None else None
+        self._role = None if self._is_trained and role in MOVING_STATISTICS else role
 
     def variable(self, logged: LoggedGraph) -> Variable:
         note = self._note

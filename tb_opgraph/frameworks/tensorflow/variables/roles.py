@@ -17,8 +17,7 @@ _RELAYS = frozenset(
 # Enough for a recurrent kernel: through a call, a loop, a cast, a split and a transpose.
 _MAX_RELAYS = 8
 _BY_TYPE = {"BiasAdd": "bias", "AddV2": "bias", "Mul": "scale", "GatherV2": "embeddings"}
-# The ops of `tf.nn.batch_normalization`.
-_IN_BATCHNORM = {"mul": "gamma", "sub": "beta", "mul_2": "moving_mean", "add": "moving_variance"}
+_ROOTS = ("Sqrt", "Rsqrt")
 
 
 def role_of(flat: FlatGraph, users: list[list[int]], read: int) -> str | None:
@@ -30,7 +29,7 @@ def role_of(flat: FlatGraph, users: list[list[int]], read: int) -> str | None:
         if index < 0:
             break
         if ops[index].type not in _RELAYS and not _adjusts_a_kernel(flat, users, index):
-            return _role_in(flat, index, value)
+            return _role_in(flat, users, index, value)
     return None
 
 
@@ -42,7 +41,7 @@ def _adjusts_a_kernel(flat: FlatGraph, users: list[list[int]], index: int) -> bo
     return flat.ops[user].type in ("MatMul", "Conv2D") and flat.sources[user][1:] == [index]
 
 
-def _role_in(flat: FlatGraph, index: int, value: int) -> str | None:
+def _role_in(flat: FlatGraph, users: list[list[int]], index: int, value: int) -> str | None:
     op_type = flat.ops[index].type
     scope, _, own = flat.local_names[index].rpartition("/")
     if is_heavy(op_type):
@@ -53,6 +52,26 @@ def _role_in(flat: FlatGraph, index: int, value: int) -> str | None:
         return "kernel" if is_default else f"{own}/kernel"
     if op_type.startswith("FusedBatchNorm") and value in flat.sources[index][1:5]:
         return NORM_ROLES[flat.sources[index].index(value, 1) - 1]
-    if unnumbered(scope).endswith("batchnorm") and own in _IN_BATCHNORM:
-        return _IN_BATCHNORM[own]
+    if any(f"{scope}/{root}" in flat.frame_of[index].by_name for root in _ROOTS):
+        return _role_in_normalization(flat, users, index, value) or _BY_TYPE.get(op_type)
     return _BY_TYPE.get(op_type)
+
+
+def _role_in_normalization(
+    flat: FlatGraph, users: list[list[int]], index: int, value: int
+) -> str | None:
+    """Written out, or as `tf.nn.batch_normalization` has it:
+
+    (x - mean) / sqrt(variance + epsilon)
+    inverse = rsqrt(variance + epsilon) * gamma;  x * inverse + (beta - mean * inverse)
+    """
+    op_type, is_first = flat.ops[index].type, flat.sources[index][:1] == [value]
+    if any(flat.ops[each].type in _ROOTS for each in (index, *users[index][:1])):
+        return "moving_variance"
+    if op_type == "Sub" and not is_first:
+        return "moving_mean"
+    if "batchnorm" not in flat.local_names[index]:
+        return None
+    if op_type == "Sub":
+        return "beta"
+    return "moving_mean" if is_first else "gamma"
