@@ -68,7 +68,7 @@ def test_unknown_keys_and_phases_are_ignored():
 
 
 def test_a_newer_version_asks_for_an_upgrade():
-    with pytest.raises(UnsupportedError, match=r"run/events: .*version 2.*pip install -U"):
+    with pytest.raises(UnsupportedError, match=r"run/events: .*version 2.*Upgrade tb-opgraph"):
         read({"version": 2, "nodes": "of another form"})
 
 
