@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 setup(
     name="tb-opgraph",
     version="0.1.0",
-    description="A TensorBoard plugin that shows every op of a training step",
+    description="A TensorBoard plugin that shows every op of a training step, and why it is slow",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",

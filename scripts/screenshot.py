@@ -6,6 +6,7 @@
 import argparse
 import shutil
 from pathlib import Path
+from urllib.parse import quote
 
 from playwright.sync_api import expect, sync_playwright
 from tensorboard.program import TensorBoard
@@ -16,7 +17,7 @@ PICTURE = Path(__file__).resolve().parents[1] / "docs" / "screenshot.png"
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logdir")
-    parser.add_argument("--run", help="default: the run that the tab opens")
+    parser.add_argument("--run", default="slow_input")
     parser.add_argument("--output", type=Path, default=PICTURE)
     arguments = parser.parse_args()
 
@@ -28,13 +29,9 @@ def main() -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1440, "height": 900}, device_scale_factor=1.5)
-        page.goto(f"{url}#opgraph")
+        page.goto(f"{url}#opgraph&p.opgraph.run={quote(arguments.run)}")
         tab = page.frame_locator("iframe[src*='name=opgraph']")
-        if arguments.run:
-            tab.get_by_label("Run", exact=True).select_option(arguments.run)
-        tab.get_by_role("region", name="Costliest ops").get_by_role("button").first.click()
-        tab.get_by_role("tab", name="Layers").click()
-        expect(tab.get_by_role("columnheader", name="Its backward ops")).to_be_visible()
+        expect(tab.get_by_role("region", name="Verdict")).to_be_visible()
         page.mouse.move(0, 0)
         page.screenshot(path=arguments.output)
     print(f"Wrote {arguments.output}")

@@ -1,4 +1,4 @@
-"""See every op of a TensorFlow training step. What is named here is the public Python API."""
+"""See every op of a training step. What is named here is the public Python API."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -87,6 +87,7 @@ def test_a_python_generator_is_input_and_python_in_the_loop_is_not(tmp_path, cap
     assert snapshot.step_parts["input_wait"] >= 2 * WAIT_S * 1e6
     assert snapshot.step_parts["host"] >= WAIT_S * 1e6
     assert_saves_the_wait(cause(snapshot, "host_bound"))
+    capsys.readouterr()
     assert main(["summary", str(tmp_path)]) == 0
     assert capsys.readouterr().out.startswith("The step waits for its input")
 

@@ -135,15 +135,11 @@ def _remarks(
 ) -> Iterator[str]:
     profiled = float(np.median(walls))
     if plain := snapshot.unprofiled_step_us:
-        clocks = f"A step takes {rough_time(plain)} without the profiler"
-        clocks += f" and {rough_time(profiled)} with it"
-        if profiled > (1 + _CLOCK_NOISE) * plain:
-            yield (
-                f"{clocks}. The {rough_time(profiled - plain)} that it adds are in the parts and "
-                "in the times of small ops, and not in the savings."
-            )
-        else:
-            yield f"{clocks}, so profiling did not distort it."
+        added = f"adds {rough_time(profiled - plain)} ({profiled / plain - 1:.0%})"
+        yield (
+            f"By a plain clock a step takes {rough_time(plain)}. The parts are as profiled, which "
+            f"{added if profiled > (1 + _CLOCK_NOISE) * plain else 'adds next to nothing'}."
+        )
     slowest = int(walls.argmax())
     if len(walls) > 2 and profiled and walls[slowest] > _OUTLIER * profiled:
         part = max(parts, key=lambda p: parts[p][slowest] - np.median(parts[p]))

@@ -137,7 +137,8 @@ def test_savings_leave_out_what_the_profiler_added():
     snapshot = run_of_steps(10, many_small_ops, notes=clocked)
     assert 0.5 * 3 * MS < snapshot.findings[0].saves_us < 3 * MS
     assert snapshot.findings[0].code == "small_ops"
-    assert "The 7.0 ms that it adds" in speed_of(snapshot).remarks[0]
+    assert "adds 7.0 ms (233%)" in speed_of(snapshot).remarks[0]
+    assert "profiler_overhead" in codes(snapshot)
 
 
 def test_the_profiler_does_not_lengthen_a_wait():

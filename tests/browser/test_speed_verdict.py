@@ -33,7 +33,7 @@ def slow_server(tmp_path_factory):
 def test_the_overview_opens_with_the_cause_and_its_fix(open_tab, slow_server):
     tab = open_tab(slow_server, dark=True)
     verdict = tab.frame.get_by_role("region", name="Verdict")
-    expect(tab.frame.get_by_role("heading").first).to_have_text(
+    expect(tab.frame.get_by_role("heading", level=2).first).to_have_text(
         "The step waits for its input for 30 ms of its 46 ms, held up by the stage Map; "
         "a fix would save about 30 ms."
     )

@@ -1,6 +1,6 @@
 """Why a step is slow, and what each fix would save. A new cause is one function, listed here."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tb_opgraph.analysis.diagnosis import embeddings, idling, wasted_work
 from tb_opgraph.analysis.diagnosis.advice import Advice
@@ -9,9 +9,12 @@ from tb_opgraph.analysis.step_parts import Stretches
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.wording import rough_time
 
 # Less than this share of a step is not worth a change, and is within what an estimate is off by.
 _NOTABLE_SHARE = 0.1
+# Two clocks can differ by less than this share on a machine that has other work.
+_DISTORTING_SHARE = 0.25
 
 _RULES: Sequence[Callable[[StepTime], Iterable[Saving]]] = (
     idling.input_bound,
@@ -30,12 +33,12 @@ _RULES: Sequence[Callable[[StepTime], Iterable[Saving]]] = (
 def diagnose(
     snapshot: Snapshot, stretches: Stretches, advice: Advice, notes: CaptureNotes
 ) -> list[Finding]:
-    """The findings about speed, the largest saving first."""
+    """The findings about speed, the largest saving first, then what the profiler added."""
     if any(finding.code == "steps_without_kernels" for finding in snapshot.findings):
         return []  # the accelerator only looks idle
     time = StepTime(snapshot, stretches, advice, notes)
     savings = [saving for rule in _RULES for saving in rule(time)]
-    return [
+    causes = [
         Finding(
             saving.code,
             saving.message,
@@ -46,3 +49,19 @@ def diagnose(
         for saving in sorted(savings, key=lambda saving: -saving.us)
         if saving.us >= _NOTABLE_SHARE * time.step_us > 0
     ]
+    return [*causes, *_profiler_overhead(time)]
+
+
+def _profiler_overhead(time: StepTime) -> Iterator[Finding]:
+    if time.added_us < _DISTORTING_SHARE * time.step_us or not time.added_us:
+        return
+    is_clocked = time.snapshot.unprofiled_step_us is not None
+    yield Finding(
+        "profiler_overhead",
+        f"The profiler added {'' if is_clocked else 'an estimated '}{rough_time(time.added_us)} to "
+        f"a step of {rough_time(time.step_us)}. That is in the times of small ops and of the "
+        "framework, and not in the savings.",
+        "Judge a change by the plain clock"
+        + (", as comparisons do." if is_clocked else " that a capture logs."),
+        "info",
+    )

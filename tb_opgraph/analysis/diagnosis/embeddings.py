@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located
-from tb_opgraph.model.graph import Output
+from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located, tensors_around
 from tb_opgraph.model.snapshot import Op, Snapshot, Variable, producer
 
 # Updating a smaller table whole costs less than sorting out its rows.
@@ -88,15 +87,10 @@ class _Table:
             return any(_variable_behind(tensor, self._ops) == table.name for tensor in op.inputs)
         if op.variable not in (None, table.name):
             return False
-        tensors = [*(op.outputs or ()), *filter(None, map(self._output, op.inputs))]
+        tensors = tensors_around(op, self._ops)
         if shapes := [each.shape for each in tensors if each.shape is not None]:
             return table.shape in shapes
         # A sparse update is a write too.
         serves = op.kind != "write" and (op.variable or op.layer == table.layer is not None)
         one_run = op.timing.self_us / (op.timing.count or 1) if op.timing else 0
         return bool(serves) and one_run * _MOST_ELEMENTS_PER_US > (table.parameters or 0)
-
-    def _output(self, tensor: str) -> Output | None:
-        op, port = self._ops.get(producer(tensor)), tensor.rpartition(":")[2]
-        outputs = (op.outputs if op else None) or ()
-        return outputs[int(port)] if port.isdecimal() and int(port) < len(outputs) else None

@@ -1,6 +1,6 @@
 """The time of a typical step as it is with no profiler running, by cause and by op."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePath
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from tb_opgraph.analysis.diagnosis.advice import Advice
 from tb_opgraph.analysis.step_parts import Cause, Stretches
 from tb_opgraph.model.arrays import Integers, Times, sums_by
 from tb_opgraph.model.capture import CaptureNotes, Source
+from tb_opgraph.model.graph import Output
 from tb_opgraph.model.profile import Microseconds
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.model.wording import rough_time
@@ -53,7 +54,7 @@ class StepTime:
         else:
             events = len(self.timeline.op) / snapshot.profiled_steps
             added = min(events * advice.event_cost_us, _MOST_GUESSED_SHARE * slowed)
-        added = max(added, 0.0)
+        self.added_us = added = max(added, 0.0)
         # What is left of the time that the profiler slows.
         self.real_share = 1 - added / slowed if slowed else 1.0
         self.step_us = profiled - added if plain is None else plain
@@ -141,3 +142,12 @@ def at(source: Source | None) -> str:
 
 def located(op: Op) -> str:
     return op.name + at(op.source)
+
+
+def tensors_around(op: Op, ops: Mapping[str, Op]) -> list[Output]:
+    """Its outputs and its inputs, as far as they are logged."""
+    tensors = list(op.outputs or ())
+    for name, _, port in (tensor.rpartition(":") for tensor in op.inputs):
+        if name in ops and port.isdecimal():
+            tensors += (ops[name].outputs or ())[int(port) : int(port) + 1]
+    return tensors

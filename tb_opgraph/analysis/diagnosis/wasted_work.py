@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located
+from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located, tensors_around
 from tb_opgraph.model.profile import MANY_EAGER_OPS
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.wording import counted, listed
@@ -43,13 +43,13 @@ def python_op(time: StepTime) -> Iterator[Saving]:
     yield Saving("python_op", lost, message, time.ops_at(found))
 
 
-def _is_float64(op: Op) -> bool:
-    return any(output.dtype == "float64" for output in op.outputs or ())
-
-
 def float64(time: StepTime) -> Iterator[Saving]:
     """Half the bytes and twice the lanes make float32 twice as fast, and more on most GPUs."""
-    if found := time.costliest(_is_float64):
+
+    def is_float64(op: Op) -> bool:
+        return any(t.dtype == "float64" for t in tensors_around(op, time.snapshot.ops_by_name))
+
+    if found := time.costliest(is_float64):
         taken = time.wall_us(found) * (1.0 if time.accelerator else time.real_share)
         ops = time.ops_at(found)
         shown = next((op for op in ops if op.phase == "forward"), ops[0])
