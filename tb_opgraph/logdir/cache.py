@@ -37,7 +37,7 @@ class Cache(Generic[Value]):
             return waiting.result()
         try:
             value = compute()
-            self._store(key, value)
+            self.put(key, value)
         except BaseException as error:
             future.set_exception(error)
             raise
@@ -48,25 +48,23 @@ class Cache(Generic[Value]):
             with self._lock:
                 del self._running[key]
 
-    def take(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+    def take(self, key: Hashable) -> Value | None:
         """For a value's last use: it is not kept any longer."""
         with self._lock:
-            if key in self._values:
-                value, size = self._values.pop(key)
-                self.size -= size
-                return value
-        return compute()
+            value, size = self._values.pop(key, (None, 0))
+            self.size -= size
+        return value
 
     def discard(self, is_stale: Callable[[Value], bool]) -> None:
         with self._lock:
             for key in [key for key, (value, _) in self._values.items() if is_stale(value)]:
                 self.size -= self._values.pop(key)[1]
 
-    def _store(self, key: Hashable, value: Value) -> None:
+    def put(self, key: Hashable, value: Value) -> None:
         size, capacity = self._size_of(value), self._capacity()
         with self._lock:
+            self.size += size - self._values.pop(key, (None, 0))[1]
             self._values[key] = value, size
-            self.size += size
             count = len(self._values)
             while self.size > capacity and len(self._values) > 1:
                 self.size -= self._values.popitem(last=False)[1][1]

@@ -1,7 +1,7 @@
 """Reads a profile's files: its signature for a listing, and then its events."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -17,14 +17,12 @@ from tb_opgraph.logdir.runs import RIEGELI, ProfileFiles
 from tb_opgraph.model import limits
 from tb_opgraph.model.errors import UnsupportedError
 from tb_opgraph.model.profile import Profile
-from tb_opgraph.readers.profiles import preview_profile, read_profile
+from tb_opgraph.readers.profiles import Opened, preview_profile, read_profile, size_in_memory
 from tb_opgraph.readers.pytorch import has_backward_pass, read_pytorch_profile
 
 _SIGNATURE_BYTES = 64 * limits.MIB
 # Of a larger PyTorch trace a listing reads only the start.
 _SMALL_TRACE_BYTES = 32 * limits.MIB
-
-Fetch = Callable[[File, Callable[[], bytes]], bytes]
 
 
 class ProfileReader:
@@ -33,7 +31,7 @@ class ProfileReader:
     def __init__(self) -> None:
         self._signatures = Cache(lambda: _SIGNATURE_BYTES, _size_of_signature)
         # What a listing has read waits here until its snapshot is opened.
-        self._listed: Cache[bytes] = Cache(lambda: limits.CACHE_SIZE.value // 8, len)
+        self._listed: Cache[Opened] = Cache(lambda: limits.CACHE_SIZE.value // 8, size_in_memory)
 
     def signature(self, profile: ProfileFiles) -> Timed:
         with limits.enough_memory(files.printable(profile.files[0].path)):
@@ -43,17 +41,16 @@ class ProfileReader:
         return signature
 
     def read(self, profile: ProfileFiles) -> Profile:
-        fetch = self._listed.take
         with limits.enough_memory(files.printable(profile.files[0].path)):
             if profile.pytorch is None:
-                return read_profile(_contents(profile, fetch))
+                return read_profile(self._contents(profile))
             return read_pytorch_profile(
-                [(files.printable(f.path), partial(_stream, f, fetch)) for f in profile.files]
+                [(files.printable(f.path), partial(self._stream, f)) for f in profile.files]
             )
 
     def _signature(self, profile: ProfileFiles) -> Timed | str:
         """Or why its kind is not read, which unlike damage cannot pass."""
-        first, fetch = profile.files[0], self._listed.get
+        first = profile.files[0]
         path = files.printable(first.path)
         if first.name.endswith(RIEGELI):
             return (
@@ -62,27 +59,34 @@ class ProfileReader:
             )
         if profile.pytorch is not None:
             # Its ops have no names to pair it by. A capture names its own profile.
-            with _stream(first, fetch) as stream:
-                trains = has_backward_pass(path, stream)
-            signature = replace(timing_signature(()), has_backward=trains)
+            signature = replace(timing_signature(()), has_backward=self._trains(first))
             return Timed(signature, profile.pytorch.wall_time)
+        by_path = {files.printable(file.path): file for file in profile.files}
         try:
-            found = preview_profile(_contents(profile, fetch))
+            found = preview_profile(
+                self._contents(profile), lambda path, data: self._listed.put(by_path[path], data)
+            )
         except UnsupportedError as error:
             return str(error)
         check_scope_depth(path, found.op_names)
         return Timed(timing_signature(found.op_names), found.wall_time)
 
+    def _contents(self, profile: ProfileFiles) -> Iterator[tuple[str, Opened]]:
+        for file in profile.files:
+            yield files.printable(file.path), self._listed.take(file) or files.read_file(file)
 
-def _contents(profile: ProfileFiles, fetch: Fetch) -> Iterator[tuple[str, bytes]]:
-    for file in profile.files:
-        yield files.printable(file.path), fetch(file, partial(files.read_file, file))
+    def _stream(self, file: File) -> AbstractContextManager[BinaryIO]:
+        data = self._listed.take(file)
+        return io.BytesIO(data) if isinstance(data, bytes) else files.open_file(file)
 
-
-def _stream(file: File, fetch: Fetch) -> AbstractContextManager[BinaryIO]:
-    if file.size > _SMALL_TRACE_BYTES:
-        return files.open_file(file)
-    return io.BytesIO(fetch(file, partial(files.read_head, file, file.size)))
+    def _trains(self, file: File) -> bool:
+        """Of a PyTorch trace."""
+        path = files.printable(file.path)
+        if file.size > _SMALL_TRACE_BYTES:
+            with files.open_file(file) as stream:
+                return has_backward_pass(path, stream)
+        self._listed.put(file, data := files.read_head(file, file.size))
+        return has_backward_pass(path, io.BytesIO(data))
 
 
 def _size_of_signature(signature: Timed | str) -> int:

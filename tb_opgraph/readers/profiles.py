@@ -15,6 +15,8 @@ from tb_opgraph.readers.xplane import preview_xplane, read_xplane
 
 Content = TypeVar("Content")
 Result = TypeVar("Result")
+# A file's bytes, or what a preview has already made of them.
+Opened = bytes | Trace | Tf1Timeline
 
 _XPLANE = re.compile(r"(?:(.*)\.)?xplane\.pb", re.DOTALL)
 _TRACE_JSON = re.compile(r"(?:(.*)\.)?trace\.json(?:\.gz)?", re.DOTALL)
@@ -50,14 +52,27 @@ def is_profile(name: str, head: bytes) -> bool:
     return looks_like_trace(head) or (name.endswith(_OLD_TRACE) and b"/host:CPU" in head)
 
 
-def preview_profile(files: Iterable[tuple[str, bytes]]) -> ProfilePreview:
-    previews, _ = read_each(files, _preview_file)
+def preview_profile(
+    files: Iterable[tuple[str, Opened]], keep: Callable[[str, Opened], None] | None = None
+) -> ProfilePreview:
+    """`keep` is given each file in the form that leaves `read_profile` the least to do."""
+
+    def preview(path: str, data: Opened) -> ProfilePreview:
+        if isinstance(data, bytes) and _XPLANE.fullmatch(_base_name(path)):
+            found = preview_xplane(path, data)
+        else:
+            found = _preview(data := _read_file(path, data))
+        if keep:
+            keep(path, data)
+        return found
+
+    previews, _ = read_each(files, preview)
     times = [preview.wall_time for preview in previews if preview.wall_time is not None]
     names = frozenset().union(*(preview.op_names for preview in previews))
     return ProfilePreview(names, min(times, default=None))
 
 
-def read_profile(files: Iterable[tuple[str, bytes]]) -> Profile:
+def read_profile(files: Iterable[tuple[str, Opened]]) -> Profile:
     """From the path and content of each host's file. One that is unusable becomes a finding."""
     contents, findings = read_each(files, _read_file)
     traces = [content for content in contents if isinstance(content, Trace)]
@@ -69,6 +84,14 @@ def read_profile(files: Iterable[tuple[str, bytes]]) -> Profile:
         profile = profile_of_runs([(f"step {n}", step) for n, step in enumerate(steps, 1)])
     profile.findings += findings
     return profile
+
+
+def size_in_memory(data: Opened) -> int:
+    """An estimate, in bytes."""
+    if isinstance(data, Trace):
+        planes = (data.host, *data.accelerators)
+        return sum(40 * len(plane.type) + 500 * len(plane.types) for plane in planes)
+    return len(data) if isinstance(data, bytes) else 200 * sum(map(len, data.steps))
 
 
 def read_each(
@@ -93,7 +116,9 @@ def _base_name(path: str) -> str:
     return re.split(r"[/\\]", path)[-1]
 
 
-def _read_file(path: str, data: bytes) -> Trace | Tf1Timeline:
+def _read_file(path: str, data: Opened) -> Trace | Tf1Timeline:
+    if not isinstance(data, bytes):
+        return data
     name = _base_name(path)
     match = _XPLANE.fullmatch(name) or _TRACE_JSON.fullmatch(name)
     # A colon would read as part of the device, and the profiler itself writes "host_port".
@@ -108,10 +133,7 @@ def _read_file(path: str, data: bytes) -> Trace | Tf1Timeline:
     return read_chrome_trace(path, data, host)
 
 
-def _preview_file(path: str, data: bytes) -> ProfilePreview:
-    if _XPLANE.fullmatch(_base_name(path)):
-        return preview_xplane(path, data)
-    content = _read_file(path, data)
+def _preview(content: Trace | Tf1Timeline) -> ProfilePreview:
     if isinstance(content, Trace):
         matches = (OP_EVENT.fullmatch(event.name) for event in content.host.types)
         return ProfilePreview(frozenset(match[1] for match in matches if match), None)

@@ -1,5 +1,7 @@
 """Large logdirs cost only what is asked of them. Work is counted in bytes and calls."""
 
+import gzip
+import json
 import os
 import time
 from unittest import mock
@@ -8,6 +10,7 @@ import pytest
 
 import tb_opgraph
 from tb_opgraph.logdir import Logdir, catalog, items, loading, pairing
+from tb_opgraph.readers import chrome_trace
 from tests.support import profiles
 from tests.support.event_files import (
     EVENTS,
@@ -130,3 +133,15 @@ def test_each_of_many_trainings_is_matched_with_few_graphs(tmp_path, models):
         found = Logdir.at(str(tmp_path)).listing(".").snapshots
     assert len(found) == 40 and found[0].name == "graph (40) + 2023_11_14_23_52_25"
     assert (match.call_count, dating.call_count) == (40, 1)
+
+
+def test_listing_and_opening_read_and_parse_a_json_trace_once(tmp_path):
+    named = {"ph": "M", "pid": 1, "name": "process_name", "args": {"name": "/host:CPU"}}
+    ran = {"ph": "X", "pid": 1, "name": "net/dense/MatMul:MatMul", "ts": 0, "dur": 5}
+    data = gzip.compress(json.dumps({"traceEvents": [named, ran]}).encode())
+    (tmp_path / "host.trace.json.gz").write_bytes(data)
+    logdir = Logdir.at(str(tmp_path))
+    logdir.listing(".")
+    with counted_reads() as read, mock.patch.object(chrome_trace, "read_slices") as parse:
+        assert logdir.snapshot(".").profiled_steps
+    assert not read and not parse.called

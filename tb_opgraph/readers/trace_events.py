@@ -1,0 +1,100 @@
+"""The events in a Chrome trace's JSON, a few MiB at a time: traces of gigabytes are common."""
+
+import re
+from collections.abc import Iterator
+from typing import BinaryIO, Generic, TypeVar
+
+import msgspec
+
+from tb_opgraph.model.errors import LogError
+from tb_opgraph.model.limits import MIB, TRACE_EVENTS, TRACE_SIZE
+from tb_opgraph.readers.json_text import json_pieces
+
+Event = TypeVar("Event")
+
+_EVENTS_START = re.compile(rb'"traceEvents"\s*:\s*\[|\A\s*(\[)')
+# A quote in a string is escaped, so this is in none.
+_BETWEEN_EVENTS = re.compile(
+    rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|dur|pid|tid|id|bp)"\s*:)',
+)
+_MAX_EVENT_BYTES = 64 * MIB
+_USUAL_EVENT_BYTES = 1 << 16
+# Values that a profiler wrote without quotes, or not at all.
+_BARE_VALUE = re.compile(rb'":\s*(?:(?:N/A|-?(?i:inf(?:inity)?|nan)|null)\s*)?(?=[,}])')
+_LAST_COMMA = re.compile(rb",\s*(?=[}\]])")
+_CONTROL_TO_SPACE = bytes(max(byte, ord(" ")) for byte in range(256))
+
+
+class _Events(msgspec.Struct, Generic[Event]):
+    events: list[Event]
+
+
+class TraceEvents(Generic[Event]):
+    """Decodes each event into a struct that has only the fields that its reader needs."""
+
+    def __init__(self, path: str, stream: BinaryIO, struct: type[Event]) -> None:
+        self._path, self._stream = path, stream
+        self._decoder = msgspec.json.Decoder(_Events[struct], strict=False)  # type: ignore[valid-type]
+        # The text before and after the events.
+        self.header = b""
+        self.damaged_events = 0
+
+    def batches(self) -> Iterator[list[Event]]:
+        TRACE_SIZE.check(self._stream.seek(0, 2), self._path)
+        self._stream.seek(0)
+        count = 0
+        for batch in self._batches():
+            count += len(batch)
+            TRACE_EVENTS.check(count + self.damaged_events, self._path)
+            yield batch
+
+    def _batches(self) -> Iterator[list[Event]]:
+        text, size, start = b"", 0, None
+        for piece in json_pieces(self._path, self._stream):
+            TRACE_SIZE.check(size := size + len(piece), self._path)
+            text += piece
+            if start is None and (start := _EVENTS_START.search(text)):
+                self.header, text = text[: start.start()], text[start.end() :]
+            if start and (cut := _last_cut(text)):
+                yield self._whole_events(text[: cut.start() + 1])
+                text = text[cut.end() :]
+            if len(text) > _MAX_EVENT_BYTES:
+                raise LogError(f"{self._path}: the trace is damaged: an event does not end")
+        if start is None:
+            raise LogError(f"{self._path}: not a trace, or cut short: it has no list of events")
+        # Kernels come last, so what is left of a trace that was cut would give wrong figures.
+        if (last := self._leniently(text, b"}" if start[1] else b"")) is None:
+            raise LogError(f"{self._path}: the JSON is cut short, or not yet written in full")
+        self.header += text
+        yield last
+
+    def _whole_events(self, text: bytes) -> list[Event]:
+        if (events := self._leniently(text, b"]}")) is not None:
+            return events
+        singles = [self._leniently(each, b"}]}") for each in _BETWEEN_EVENTS.split(text[:-1])]
+        self.damaged_events += singles.count(None)
+        return [event for each in singles for event in each or ()]
+
+    def _leniently(self, events: bytes, closing: bytes) -> list[Event] | None:
+        text = b"".join((b'{"events":[', events, closing))
+        decoded = self._decoded(text)
+        return self._decoded(_repaired(text)) if decoded is None else decoded
+
+    def _decoded(self, text: bytes) -> list[Event] | None:
+        try:
+            return self._decoder.decode(text).events
+        except (msgspec.MsgspecError, RecursionError, UnicodeError):
+            return None
+
+
+def _last_cut(text: bytes) -> re.Match[bytes] | None:
+    for start in (max(len(text) - _USUAL_EVENT_BYTES, 0), 0):
+        if cuts := list(_BETWEEN_EVENTS.finditer(text, start)):
+            return cuts[-1]
+    return None
+
+
+def _repaired(text: bytes) -> bytes:
+    """PyTorch prints its JSON by hand: Windows paths as they are, and `inf` for a rate."""
+    text = text.replace(b"\\\\", b"/").replace(b'\\"', b"'").replace(b"\\", b"/")
+    return _LAST_COMMA.sub(b"", _BARE_VALUE.sub(b'":0', text.translate(_CONTROL_TO_SPACE)))
