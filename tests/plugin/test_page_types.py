@@ -1,0 +1,66 @@
+"""The routes' real answers fit the types that the page expects of them."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from tb_opgraph.plugin.routes import JSON_ROUTES
+
+FRONTEND = Path(__file__).parents[2] / "frontend"
+OP = {"op": "net/head/MatMul"}
+# A route, the module of frontend/src and the type in it, and what to ask for.
+ANSWERS = [
+    ("runs", "api/types.Runs", {}),
+    ("snapshots", "api/types.Listing", {}),
+    ("outline", "api/types.OpenedSnapshot", {}),
+    ("overview", "views/overview/types.Overview", {}),
+    ("op_choices", "views/ops/types.Choices", {}),
+    ("ops", "views/ops/types.Page", {"group": "type", "open": "MatMul", "locate": OP["op"]}),
+    ("op", "panel/types.OpDetails", OP),
+    ("layers", "views/layers/types.Layers", {}),
+    ("layer", "views/layers/types.Contents", {"layer": ""}),
+    ("layer", "views/layers/types.Contents", {"layer": "net/head"}),
+    ("devices", "views/devices/types.Devices", {}),
+    ("graph", "views/graph/types.GraphData", {}),
+    ("graph_locate", "views/graph/types.Found", OP),
+    ("graph_search", "views/graph/types.Hits", {"q": "a"}),
+    ("graph_trace", "views/graph/types.Trace", OP),
+    ("graph_memory", "views/graph/types.BoxMemory", {}),
+    ("memory", "views/memory/types.Memory", {}),
+    ("timeline", "views/timeline/events.StepEvents", {}),
+    ("compare_overview", "views/compare/types.Overview", {}),
+    ("compare_rows", "views/compare/types.Page", {}),
+    ("compare_marks", "views/compare/types.Marks", {}),
+    ("compare_many", "views/compare/types.Many", {"more": "graph_only"}),
+]
+# The page gives these a type where it asks for them: a name, a text, or a list of names.
+PLAIN = {
+    "refresh", "default_run", "graph_dot", "timeline_search", "compare_runs", "compare_partner",
+    "compare_download",
+}  # fmt: skip
+
+
+def test_every_route_is_checked():
+    assert {route for route, _, _ in ANSWERS} | PLAIN == set(JSON_ROUTES)
+
+
+def test_answers_fit_their_types(routes, tmp_path):
+    # Unlike an assignment, this lets an answer have more fields than the page reads.
+    lines = ["const fits = <Type>() => <Answer extends Type>(answer: Answer) => answer;"]
+    for route, type_name, asked in ANSWERS:
+        module, _, name = type_name.partition(".")
+        answers = [
+            routes.get(route, run=run, a_run="model", b_run=run, **asked)
+            for run in ("model", "two_devices", "graph_only", "profile_only")
+        ]
+        given = [answer.json for answer in answers if answer.status_code != 404]
+        assert given, route
+        wanted = f"import({json.dumps(str(FRONTEND / 'src' / module))}).{name}"
+        lines += [f"fits<{wanted}>()({json.dumps(answer)});" for answer in given]
+    (tmp_path / "answers.ts").write_text("\n".join([*lines, "export {};"]))
+    sources = ["answers.ts", str(FRONTEND / "src" / "css.d.ts")]
+    settings = {"extends": str(FRONTEND / "tsconfig.json"), "include": sources}
+    (tmp_path / "tsconfig.json").write_text(json.dumps(settings))
+    command = [FRONTEND / "node_modules" / ".bin" / "tsc", "--project", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.stdout, done.returncode) == ("", 0)
