@@ -18,6 +18,7 @@ const shared = {
 };
 const results = await Promise.all([
   build({ ...shared, entryPoints: { index: "src/index.tsx" }, format: "esm" }),
+  build({ ...shared, entryPoints: { report: "src/report/index.tsx" }, format: "esm" }),
   build({ ...shared, entryPoints: { layout_worker: "src/workers/layout.ts" }, format: "iife" }),
 ]);
 

@@ -1,6 +1,7 @@
 """The content of groups, as the page draws it: see frontend/src/views/graph/types.ts."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from tb_opgraph.drawing.box_times import box_devices, box_times_us
 from tb_opgraph.drawing.boxes import Box
@@ -15,7 +16,9 @@ from tb_opgraph.tables.derived import layers_of
 MAX_PORT_LABELS = 12
 
 
-def describe_groups(snapshot: Snapshot, hierarchy: Hierarchy, ids: Iterable[str] | None) -> object:
+def describe_groups(
+    snapshot: Snapshot, hierarchy: Hierarchy, ids: Iterable[str] | None
+) -> dict[str, Any]:
     """Those with these ids or, without ids, those that show the model's layers."""
     if ids is None:
         groups = [hierarchy.root, *first_groups(hierarchy)]

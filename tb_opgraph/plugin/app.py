@@ -12,10 +12,9 @@ from werkzeug.wrappers import Request, Response
 
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.errors import LogError, NotFoundError
-from tb_opgraph.plugin.export_route import export
 from tb_opgraph.plugin.loader import Loader, StillLoading
 from tb_opgraph.plugin.query import BadParameterError, Query
-from tb_opgraph.plugin.routes import JSON_ROUTES
+from tb_opgraph.plugin.routes import FILE_ROUTES, JSON_ROUTES
 from tb_opgraph.tables.patterns import BadSearchError
 
 STATIC = Path(__file__).parents[1] / "static"
@@ -32,7 +31,6 @@ logger = logging.getLogger("tensorboard")
 class App:
     def __init__(self, logdir: Logdir) -> None:
         self._loader = Loader(logdir, PATIENCE_SECONDS)
-        # A download cannot poll, so it waits.
         self._export_loader = Loader(logdir, None)
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
@@ -62,8 +60,8 @@ class App:
             response = Response((STATIC / name).read_bytes(), mimetype=STATIC_TYPES[name])
             response.add_etag()
             return response.make_conditional(request)
-        if name == "export":
-            return export(Query(request.args, self._export_loader))
+        if name in FILE_ROUTES:
+            return FILE_ROUTES[name](Query(request.args, self._export_loader))
         if name not in JSON_ROUTES:
             raise NotFoundError(f"There is no route {name!r}.")
         return _json(JSON_ROUTES[name](Query(request.args, self._loader)))

@@ -1,6 +1,7 @@
 """The one public route: a snapshot as a streamed download, whole or filtered."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 from werkzeug.wrappers import Response
@@ -11,34 +12,31 @@ from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.plugin.query import Query
 from tb_opgraph.plugin.table_routes import read_filter
+from tb_opgraph.report.of_snapshot import snapshot_report
 from tb_opgraph.tables.op_filter import select
 
-FORMATS = {"json": (json_chunks, "application/json"), "csv": (csv_chunks, "text/csv")}
+WRITERS = {"json": json_chunks, "csv": csv_chunks}
+MEDIA_TYPES = {"json": "application/json", "csv": "text/csv", "html": "text/html"}
 MAX_STEM_CHARACTERS = 120
 
 
 def export(query: Query) -> Response:
-    extension = query.choice("format", FORMATS) or "json"
-    write, mimetype = FORMATS[extension]
+    extension = query.choice("format", MEDIA_TYPES) or "json"
     snapshot = _current_snapshot(query)
+    step = "" if query.integer("step") is None else snapshot.steps[0].name
+    parts = ["opgraph", snapshot.run, snapshot.name, step]
+    if extension == "html":
+        return attachment([snapshot_report(snapshot)], parts, extension)
     positions = select(snapshot, read_filter(query)).positions()
     ops = [snapshot.ops[position] for position in positions.tolist()]
-    is_whole = len(ops) == len(snapshot.ops)
-    step = query.integer("step")
-    name = file_name(
-        [
-            "opgraph",
-            snapshot.run,
-            snapshot.name,
-            "" if step is None else snapshot.steps[0].name,
-            "" if is_whole else "filtered",
-        ],
-        extension,
-    )
+    parts.append("filtered" * (len(ops) < len(snapshot.ops)))
+    return attachment(WRITERS[extension](snapshot, ops), parts, extension)
+
+
+def attachment(chunks: Iterable[bytes], name_parts: list[str], extension: str) -> Response:
+    disposition = f'attachment; filename="{file_name(name_parts, extension)}"'
     return Response(
-        write(snapshot, ops),
-        mimetype=mimetype,
-        headers={"Content-Disposition": f'attachment; filename="{name}"'},
+        chunks, mimetype=MEDIA_TYPES[extension], headers={"Content-Disposition": disposition}
     )
 
 

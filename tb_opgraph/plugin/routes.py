@@ -1,16 +1,26 @@
-"""The JSON routes that feed the page. A route reads its query and returns plain data."""
+"""The routes. One that feeds the page reads its query and returns plain data."""
 
 from collections.abc import Callable
 
+from werkzeug.wrappers import Response
+
 from tb_opgraph.plugin import (
     compare_routes,
+    export_route,
     graph_routes,
     memory_routes,
+    report_route,
     run_routes,
     table_routes,
     timeline_routes,
 )
 from tb_opgraph.plugin.query import Query
+
+# A download cannot poll, so these wait for their snapshots.
+FILE_ROUTES: dict[str, Callable[[Query], Response]] = {
+    "export": export_route.export,
+    "compare_report": report_route.compare_report,
+}
 
 JSON_ROUTES: dict[str, Callable[[Query], object]] = {
     "refresh": run_routes.refresh,

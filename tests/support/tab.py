@@ -87,16 +87,17 @@ class Tab:
         return started.value
 
     def accessibility_violations(self):
-        """What axe-core rates serious or critical in the plugin's own document."""
-        frame = self.frame.owner.element_handle().content_frame()
-        if not frame.evaluate("'axe' in window"):
-            frame.evaluate(AXE.read_text(encoding="utf-8"))
-        violations = frame.evaluate(
-            "axe.run({resultTypes: ['violations']}).then(r => r.violations)"
-        )
-        return [
-            (each["id"], node["html"], node["failureSummary"])
-            for each in violations
-            if each["impact"] in ("serious", "critical")
-            for node in each["nodes"][:3]
-        ]
+        return accessibility_violations(self.frame.owner.element_handle().content_frame())
+
+
+def accessibility_violations(frame):
+    """What axe-core rates serious or critical in a page's or a frame's own document."""
+    if not frame.evaluate("'axe' in window"):
+        frame.evaluate(AXE.read_text(encoding="utf-8"))
+    violations = frame.evaluate("axe.run({resultTypes: ['violations']}).then(r => r.violations)")
+    return [
+        (each["id"], node["html"], node["failureSummary"])
+        for each in violations
+        if each["impact"] in ("serious", "critical")
+        for node in each["nodes"][:3]
+    ]

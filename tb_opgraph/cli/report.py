@@ -1,0 +1,42 @@
+"""`tb-opgraph report`."""
+
+import argparse
+
+from tb_opgraph.cli.arguments import PATH_HELP, Commands, open_side, open_snapshot
+from tb_opgraph.cli.output import check_target, extension_of, write
+from tb_opgraph.model.errors import LogError
+
+
+def add_command(commands: Commands) -> argparse.ArgumentParser:
+    parser = commands.add_parser("report", help="write one HTML file of a step, or of A against B")
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument("path_b", metavar="PATH_B", nargs="?", help="to compare with PATH")
+    parser.add_argument("--run", "--run-a", help="needed only if several runs hold ops")
+    parser.add_argument("--snapshot", "--snapshot-a", help="default: the newest training step")
+    parser.add_argument("--run-b", metavar="RUN", help="the same for B; alone, B is in PATH too")
+    parser.add_argument("--snapshot-b", metavar="SNAPSHOT", help="the same for B")
+    parser.add_argument("--per-example", action="store_true", help="compare times per example")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", required=True, help="- for standard output"
+    )
+    return parser
+
+
+def run(options: argparse.Namespace) -> int:
+    # Imported here, so that the other commands start sooner.
+    from tb_opgraph.comparing import compare
+    from tb_opgraph.report.of_comparison import comparison_report
+    from tb_opgraph.report.of_snapshot import snapshot_report
+
+    if extension_of(options.output) in (".json", ".csv"):
+        raise LogError(f"report writes HTML. For data: tb-opgraph export PATH -o {options.output}")
+    check_target(options.output)
+    if not (options.path_b or options.run_b or options.snapshot_b):
+        if options.per_example:
+            raise LogError("--per-example is for a comparison: give PATH_B too.")
+        return write([snapshot_report(open_snapshot(options))], options.output)
+    a = open_side("a", options.path, options.run, options.snapshot)
+    run_b = options.run_b or (None if options.path_b else options.run)
+    b = open_side("b", options.path_b or options.path, run_b, options.snapshot_b)
+    comparison = compare(a, b, per_example=options.per_example)
+    return write([comparison_report(comparison, a, b)], options.output)
