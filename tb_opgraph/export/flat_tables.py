@@ -9,6 +9,7 @@ from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables import listed_measures as listed
 from tb_opgraph.tables.layer_measures import LAYER_MEASURES, layer_rows, phase_rows, rows_by
 from tb_opgraph.tables.measures import flat_columns
+from tb_opgraph.tables.memory import MEMORY_MEASURES
 from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
 
 Columns = dict[str, list[Any]]
@@ -24,6 +25,7 @@ TABLES: dict[str, Callable[[Snapshot], Columns]] = {
     "transfers": lambda s: flat_columns(listed.TRANSFER_MEASURES, s),
     "variables": lambda s: flat_columns(listed.VARIABLE_MEASURES, s),
     "findings": lambda s: flat_columns(listed.FINDING_MEASURES, s),
+    "memory": lambda s: flat_columns(MEMORY_MEASURES, s.memory),
     "steps": lambda s: flat_columns(listed.STEP_MEASURES, s),
 }
 

@@ -83,7 +83,7 @@ def _sections(snapshot: Snapshot, ops: Sequence[Op]) -> Iterator[tuple[str, Any]
     yield "variables", snapshot.variables
     yield "findings", snapshot.findings
     yield "steps", [{"name": s.name, "wall_us": rounded(s.wall_us)} for s in snapshot.steps]
-    part = snapshot if ops is snapshot.ops else replace(snapshot, ops=ops)
+    part = snapshot if list(ops) == list(snapshot.ops) else replace(snapshot, ops=ops)
     yield "phases", [{"phase": each.name, **_total(each.total)} for each in phase_rows(part).groups]
     yield "layers", _layers(part)
     yield "devices", snapshot.devices

@@ -215,6 +215,10 @@ LAYER_MEASURES: dict[str, Measure[GroupRows]] = not_exported(_DESCRIPTION) | {
         field="frozen_parameters",
     ),
 }  # fmt: skip
+MODEL_SUMMARY_COLUMNS = (
+    "name", "class", "attribute", "output_shape", "dtype", "parameters", "trainable", "frozen",
+    "held",
+)  # fmt: skip
 # The columns of Layers until the user chooses, and those of the report.
 FIRST_LAYER_COLUMNS = (
     "name", "forward", "backward", "optimizer", "ratio", "time", "share", "ops", "parameters",

@@ -10,7 +10,12 @@ from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.tables.breakdown import breakdown, self_us
 from tb_opgraph.tables.derived import layers_of
-from tb_opgraph.tables.layer_measures import FIRST_LAYER_COLUMNS, LAYER_MEASURES, layer_rows
+from tb_opgraph.tables.layer_measures import (
+    FIRST_LAYER_COLUMNS,
+    LAYER_MEASURES,
+    MODEL_SUMMARY_COLUMNS,
+    layer_rows,
+)
 from tb_opgraph.tables.measures import headings, records
 from tb_opgraph.tables.op_filter import is_inside
 from tb_opgraph.tables.op_index import op_index
@@ -42,7 +47,13 @@ def layer_table(snapshot: Snapshot, search: Search, keys: Sequence[str] = ()) ->
             rows.groups, records(LAYER_MEASURES, rows, ["name", *keys]), strict=True
         )
     )
-    return {"columns": headings(LAYER_MEASURES), "keys": keys, "whole": whole, "layers": layers}
+    return {
+        "columns": headings(LAYER_MEASURES),
+        "keys": keys,
+        "model_summary": MODEL_SUMMARY_COLUMNS,
+        "whole": whole,
+        "layers": layers,
+    }
 
 
 def layer_contents(snapshot: Snapshot, name: str, only_own: bool = False) -> object:

@@ -116,10 +116,10 @@ def test_group_by_type_and_choose_a_column(open_tab):
 def test_one_search_and_one_selection_serve_all_views(open_tab):
     tab = open_tab(run="model")
     tab.frame.get_by_role("button", name="Regular expression").click()
-    tab.search("^net/block2/.*tanh$")
+    tab.search("^net/block2/up.*matmul$")
     tab.frame.get_by_role("region", name="Costliest ops").get_by_role("button").click()
     tab.show("Ops")
-    assert tab.column("Op") == ["net/block2/up/Tanh"]
+    assert tab.column("Op") == ["net/block2/up/MatMul"]
     expect(tab.frame.get_by_role("row", selected=True)).to_have_count(1)
     tab.show("Layers")
     assert tab.column("Layer") == ["Whole step", "net", "block2", "up"]

@@ -5,15 +5,13 @@ import pytest
 from tb_opgraph.tables.fusions import blurred_layers
 
 
-def test_the_op_that_holds_a_fusion_names_the_matmul_first(routes, model):
-    holder = model.ops_by_name[model.ops_by_name["net/embed/MatMul"].fused_into]
+def test_the_op_that_holds_a_fusion_names_the_others(routes):
     rows = routes.json("ops", run="model", layer="net/embed")["rows"]
     fused = {row["op"]["name"]: row["op"]["fused_with"] for row in rows}
-    assert fused[holder.name] == "MatMul, BiasAdd"
-    (ranked,) = routes.json("overview", run="model", q=f"^{holder.name}$", regex=1)["costliest"][
-        "types"
-    ]
-    assert (ranked["name"], ranked["fused_with"]) == ("Relu", "MatMul, BiasAdd")
+    assert fused["net/embed/MatMul"] == "BiasAdd, Relu"
+    overview = routes.json("overview", run="model", q="^net/embed/MatMul$", regex=1)
+    (ranked,) = overview["costliest"]["types"]
+    assert (ranked["name"], ranked["fused_with"]) == ("MatMul", "BiasAdd, Relu")
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_the_first_answer_has_the_layers_and_nothing_deeper(routes, model):
 def test_one_step_has_its_own_times(routes, model):
     answer = routes.json("graph", run="model", step=2, open='["forward:net/head", "gone"]')
     (boxes,) = opened(answer).values()
-    timed = model.ops_by_name["net/head/BiasAdd"]
+    timed = model.ops_by_name["net/head/MatMul"]
     (box,) = [box for box in boxes.values() if box["op"] == timed.name]
     assert box["times_us"]["forward"] == pytest.approx(timed.timing.step_self_us[2])
 
@@ -51,11 +51,11 @@ def test_every_op_can_be_located(routes, model):
 
 def test_a_layer_is_one_hit_and_not_one_for_each_op_in_it(routes):
     assert routes.json("graph_search", run="model", q="block2")["targets"] == [
-        {"layer": "net/block2"}
+        {"layer": "net/block2", "box": "forward:net/block2"}
     ]
     assert routes.json("graph_search", run="model", q="^tanh$", regex=1)["targets"] == [
-        {"op": "net/block1/up/Tanh"},
-        {"op": "net/block2/up/Tanh"},
+        {"op": "net/block1/up/Tanh", "box": "op:net/block1/up/Tanh"},
+        {"op": "net/block2/up/Tanh", "box": "op:net/block2/up/Tanh"},
     ]
 
 

@@ -103,15 +103,16 @@ def test_an_op_links_to_its_neighbours_both_ways(routes):
     assert partner["related"]["forward_op"]["ops"][0]["name"] == op["name"]
     assert [each["tensor"] for each in op["inputs"]["ops"]] == ["net/block1/up/BiasAdd:0"]
     assert "net/block1/down/MatMul" in [each["name"] for each in op["related"]["consumers"]["ops"]]
-    assert len(op["step_self"]) == STEPS
+    assert len(partner["step_self"]) == STEPS
 
 
 def test_a_fusion_lists_its_members(routes):
-    member = routes.json("op", run="model", op="net/embed/MatMul")
+    member = routes.json("op", run="model", op="net/embed/Relu")
     (fusion,) = member["related"]["fused_into"]["ops"]
     members = routes.json("op", run="model", op=fusion["name"])["related"]["members"]["ops"]
     assert member["name"] in [each["name"] for each in members]
     assert member["self"] is None
+    assert fusion["name"] in member["untimed"]
 
 
 def test_an_int64_attribute_keeps_every_digit(routes):

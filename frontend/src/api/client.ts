@@ -19,6 +19,26 @@ export function routeUrl(route: string, params: Params = {}): string {
   return url.href;
 }
 
+const isJson = (response: Response) => response.headers.get("Content-Type")?.includes("json");
+const notData = ({ status, statusText }: Response) =>
+  new Error(`The server answered ${status} ${statusText}, not data.`);
+
+async function request(url: string, signal?: AbortSignal): Promise<Response> {
+  const response = await fetch(url, { signal }).catch(() => {
+    throw new Error("TensorBoard does not answer. Is it still running?");
+  });
+  if (response.ok) return response;
+  throw isJson(response) ? new Error((await response.json()).error) : notData(response);
+}
+
+/** A file, under the name that the server gives it. */
+export async function fetchFile(url: string): Promise<File> {
+  const response = await request(url);
+  const name = response.headers.get("Content-Disposition")?.match(/filename="(.+)"/)?.[1];
+  if (!name) throw notData(response);
+  return new File([await response.blob()], name);
+}
+
 /** Asks again for as long as the server answers 202, which means that it is still loading. */
 export async function fetchJson<T>(
   url: string,
@@ -26,14 +46,9 @@ export async function fetchJson<T>(
   onProgress?: (progress: Progress) => void,
 ): Promise<T> {
   for (;;) {
-    const response = await fetch(url, { signal }).catch(() => {
-      throw new Error("TensorBoard does not answer. Is it still running?");
-    });
-    if (!response.headers.get("Content-Type")?.includes("json")) {
-      throw new Error(`The server answered ${response.status} ${response.statusText}, not data.`);
-    }
+    const response = await request(url, signal);
+    if (!isJson(response)) throw notData(response);
     const body = await response.json();
-    if (!response.ok) throw new Error(body.error);
     if (response.status !== 202) return body;
     onProgress?.(body);
   }

@@ -25,6 +25,11 @@ export interface OpenedSnapshot {
   findings: Finding[];
 }
 
+export interface Runs {
+  runs: string[];
+  findings: Finding[];
+}
+
 export interface SnapshotInfo {
   name: string;
   has_graph: boolean;

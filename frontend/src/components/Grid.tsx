@@ -1,6 +1,7 @@
 import "./grid.css";
 import type { ComponentChildren } from "preact";
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { keptPlace } from "../state/places";
 import type { Sort } from "../state/sort";
 import { Icon } from "./Icon";
 
@@ -39,9 +40,10 @@ interface Props {
   sort: Sort | null;
   onSort: (sort: Sort | null) => void;
   onScroll?: (firstRow: number) => void;
-  /** The grid scrolls to the top when `listKey` changes, and to a row when its key does. */
+  /** The grid scrolls to the top when this changes. Otherwise it opens where it was left. */
   listKey: string;
-  reveal: { row: number; key: unknown } | null;
+  /** It scrolls to this row once for each key. The row is null until it is known. */
+  reveal: { row: number | null; key: unknown } | null;
   busy: boolean;
 }
 
@@ -52,7 +54,9 @@ export function Grid(props: Props) {
   const scroller = useRef<HTMLDivElement>(null);
   const [first, setFirst] = useState(0);
   const [inSight, setInSight] = useState(30);
-  const [cursor, setCursor] = useState(0);
+  const kept = keptPlace(props.label, { listKey, top: 0, cursor: 0, revealed: null as unknown });
+  const [cursor, setCursor] = useState(kept.cursor);
+  kept.cursor = cursor;
 
   useLayoutEffect(() => {
     const element = scroller.current;
@@ -75,10 +79,18 @@ export function Grid(props: Props) {
     setCursor(index);
   }
 
-  useLayoutEffect(() => moveTo(0), [listKey]);
   useLayoutEffect(() => {
-    if (reveal) moveTo(reveal.row, 0.4);
-  }, [reveal?.key]);
+    if (kept.listKey === listKey) scroller.current?.scrollTo(0, kept.top);
+    else moveTo(0);
+    Object.assign(kept, { listKey, top: scroller.current?.scrollTop ?? 0 });
+  }, [listKey]);
+  useLayoutEffect(() => {
+    if (!reveal) kept.revealed = null;
+    else if (reveal.row !== null && reveal.key !== kept.revealed && !props.busy) {
+      moveTo(reveal.row, 0.4);
+      kept.revealed = reveal.key;
+    }
+  }, [reveal?.key, reveal?.row, props.busy]);
 
   function onKeyDown(event: KeyboardEvent) {
     if (event.target !== event.currentTarget || event.altKey) return;
@@ -110,7 +122,8 @@ export function Grid(props: Props) {
       class="grid"
       ref={scroller}
       onScroll={(event) => {
-        const row = Math.floor(event.currentTarget.scrollTop / ROW_HEIGHT);
+        kept.top = event.currentTarget.scrollTop;
+        const row = Math.floor(kept.top / ROW_HEIGHT);
         setFirst(row);
         props.onScroll?.(row);
       }}

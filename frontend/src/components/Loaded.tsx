@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
 import type { Progress } from "../api/client";
-import type { Remote } from "../api/hooks";
+import type { Remote } from "../api/useData";
+import { link } from "./link";
 
 export function Loading({ progress }: { progress?: Progress }) {
   const stage = progress?.stage ?? "Loading";
@@ -13,10 +14,10 @@ export function Loading({ progress }: { progress?: Progress }) {
   );
 }
 
-export function Failure({ message }: { message: string }) {
+export function Failure({ message, retry }: { message: string; retry?: () => void }) {
   return (
     <p class="failure" role="alert">
-      {message}
+      {message} {retry && link("Try again", retry)}
     </p>
   );
 }
@@ -28,7 +29,7 @@ interface Props<T> {
 
 /** The data, or else the progress or the reason why there is none. */
 export function Loaded<T>({ remote, children }: Props<T>) {
-  if (remote.error !== undefined) return <Failure message={remote.error} />;
+  if (remote.error !== undefined) return <Failure message={remote.error} retry={remote.retry} />;
   if (remote.data === undefined) return <Loading progress={remote.progress} />;
   return <>{children(remote.data)}</>;
 }

@@ -1,10 +1,11 @@
 import "./shell.css";
-import { useErrorBoundary } from "preact/hooks";
+import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
 import { Findings } from "../components/Findings";
 import { Failure, Loading } from "../components/Loaded";
 import { Notice, NotLogged } from "../components/Notice";
 import { OpPanel } from "../panel/OpPanel";
 import { opened, run, selectedOp, snapshot, view } from "../state/app";
+import { keptPlace } from "../state/places";
 import { VIEWS, type View } from "../views/registry";
 import { ExportMenu } from "./ExportMenu";
 import { Pickers } from "./Pickers";
@@ -53,8 +54,9 @@ export function App() {
 
 function ViewPanel({ view }: { view: View }) {
   const [fault] = useErrorBoundary(console.error);
+  const panel = useKeptScroll(view.id);
   return (
-    <div class="view" id={VIEW_PANEL_ID} role="tabpanel" aria-labelledby={tabId(view)}>
+    <div class="view" id={VIEW_PANEL_ID} role="tabpanel" aria-labelledby={tabId(view)} ref={panel}>
       {fault ? (
         <Failure message={`A fault in tb-opgraph, not in your logs: ${fault}`} />
       ) : (
@@ -64,13 +66,30 @@ function ViewPanel({ view }: { view: View }) {
   );
 }
 
+/** A view's content comes later than the view, so this waits until there is enough to scroll. */
+function useKeptScroll(viewId: string) {
+  const panel = useRef<HTMLDivElement>(null);
+  useLayoutEffect(() => {
+    const element = panel.current as HTMLDivElement;
+    const kept = keptPlace(`view ${viewId}`, { top: 0 });
+    const waiting = new MutationObserver(() => element.scrollTo(0, kept.top));
+    waiting.observe(element, { childList: true, subtree: true });
+    element.onscroll = () => {
+      kept.top = element.scrollTop;
+      waiting.disconnect();
+    };
+    return () => waiting.disconnect();
+  }, []);
+  return panel;
+}
+
 function NothingOpen({ selection }: { selection: Selection }) {
   const { waiting, runs, listing } = selection;
   const findings = [...(listing?.findings ?? []), ...(runs?.findings ?? [])];
   if (waiting.error !== undefined) {
     return (
       <Notice title="This could not be opened">
-        <Failure message={waiting.error} />
+        <Failure message={waiting.error} retry={waiting.retry} />
         <Findings findings={findings} />
         {(run.value || snapshot.value) && (
           <button type="button" class="button" onClick={() => openSnapshot("")}>

@@ -2,14 +2,9 @@
 import { batch } from "@preact/signals";
 import { useLayoutEffect } from "preact/hooks";
 import { type Remote, useData } from "../api/hooks";
-import type { Finding, Listing, OpenedSnapshot } from "../api/types";
+import type { Listing, OpenedSnapshot, Runs } from "../api/types";
 import { logdirFindings, opened, reloads, run, selectedOp, snapshot, step } from "../state/app";
-import { resetHashParams } from "../state/hash";
-
-interface Runs {
-  runs: string[];
-  findings: Finding[];
-}
+import { enterNewPlace, resetHashParams } from "../state/hash";
 
 export interface Selection {
   runs?: Runs;
@@ -80,10 +75,12 @@ const KEPT = new Set([
   "ops.sort",
   "ops.group",
   "ops.columns",
+  "layers.columns",
   "graph.colour",
 ]);
 
 export function openSnapshot(runName: string, name = ""): void {
+  enterNewPlace();
   batch(() => {
     // A comparison names its own two snapshots.
     resetHashParams((key) => KEPT.has(key) || key.startsWith("compare."));

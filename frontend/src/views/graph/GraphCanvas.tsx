@@ -1,8 +1,9 @@
 /** One graph that can be panned, zoomed, opened and selected in. It knows nothing of the URL. */
 import "./canvas.css";
 import type { Signal } from "@preact/signals";
-import { useId, useMemo, useRef, useState } from "preact/hooks";
-import { useData } from "../../api/hooks";
+import { useId, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useData } from "../../api/useData";
+import { link } from "../../components/link";
 import { Crumbs } from "./Crumbs";
 import { handleKey, ZOOM_STEP } from "./keys";
 import { Minimap } from "./Minimap";
@@ -28,13 +29,13 @@ interface Props {
 }
 
 export function GraphCanvas(props: Props) {
-  const { drawing, error, busy } = props.graph;
+  const { drawing, error, busy, retry } = props.graph;
   return (
     <div class="graph-canvas" aria-busy={busy}>
       {drawing && drawing.scene.boxes.length > 0 && <Drawn {...props} drawing={drawing} />}
       {error && (
-        <p class="graph-message" role="alert">
-          {error}
+        <p class="graph-failure" role="alert">
+          {error} {link("Try again", retry)}
         </p>
       )}
       {drawing?.scene.boxes.length === 0 && <p class="graph-message">There are no ops to draw.</p>}
@@ -53,6 +54,11 @@ function Drawn(props: Props & { drawing: Drawing }) {
   const svg = useRef<SVGSVGElement>(null);
   const prefix = useId();
   const [activeId, setActiveId] = useState("");
+
+  // The keys go on from where a search or a link has led.
+  useLayoutEffect(() => {
+    if (drawing.focus?.action === "show") setActiveId(drawing.focus.id);
+  }, [drawing]);
 
   const selected = scene.boxes.findLast(
     ({ box }) => isTarget(box, selection) && (box.op !== null || !selection.op),
@@ -103,9 +109,7 @@ function Drawn(props: Props & { drawing: Drawing }) {
     const port = scene.ports[Number(shape?.dataset.port)]?.port;
     svg.current?.parentElement?.focus({ preventScroll: true });
     if (box) press(box);
-    if (!port) return;
-    setActiveId(port.path.at(-1) ?? "");
-    graph.showPath(port.path);
+    if (port) graph.showPath(port.path);
   }
 
   return (

@@ -1,8 +1,10 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useReducer } from "preact/hooks";
 import type { Remote } from "../../api/hooks";
 import { Icon } from "../../components/Icon";
 import { formatCount } from "../../format";
-import type { Hits } from "./types";
+import { search } from "../../state/app";
+import { keptPlace } from "../../state/places";
+import type { Hits, Target } from "./types";
 import type { Graph } from "./useGraph";
 
 interface Props {
@@ -12,45 +14,69 @@ interface Props {
   query: string;
   /** False while this is a search whose first hit was shown before, as after a reload. */
   isNew: boolean;
+  onShow(target: Target): void;
+}
+
+/** The hit that the user is at. */
+const searchPlace = () =>
+  keptPlace("graph search", {
+    query: "",
+    target: undefined as Target | undefined,
+    // Each hit starts from the groups that the user opened, so typing leaves no trail of others.
+    openByUser: "",
+    openBySearch: null as string | null,
+  });
+
+function indexOf(targets: Target[], at: Target): number {
+  const sameBox = targets.findIndex(({ box }) => box !== undefined && box === at.box);
+  if (sameBox >= 0) return sameBox;
+  return targets.findIndex(({ op, layer }) => op === at.op && layer === at.layer);
 }
 
 /** Opens the way to the first hit, and steps through the others. */
-export function SearchHits({ graph, hits, query, isNew }: Props) {
-  const [index, setIndex] = useState(0);
-  const answered = useRef(isNew ? "" : query);
-  // Each hit starts from the groups that the user opened, so typing leaves no trail of open groups.
-  const opened = useRef({ byUser: "", bySearch: null as string | null });
+export function SearchHits({ graph, hits, query, isNew, onShow }: Props) {
+  const [, redraw] = useReducer<number, void>((count) => count + 1, 0);
+  const place = searchPlace();
   const targets = hits.data?.targets ?? [];
+  // In another part of the step, the hit may be none of these.
+  const index = place.target ? indexOf(targets, place.target) : 0;
 
-  async function show(place: number) {
-    const wrapped = (place + targets.length) % targets.length;
-    const target = targets[wrapped];
-    if (!target) return;
-    setIndex(wrapped);
+  async function show(wanted: number) {
+    place.target = targets.at(wanted % targets.length);
+    redraw();
+    if (!place.target) return;
+    onShow(place.target);
     const { open } = graph.settings;
-    if (open.peek() !== opened.current.bySearch) opened.current.byUser = open.peek();
-    await graph.reveal(target, opened.current.byUser);
-    opened.current.bySearch = open.peek();
+    if (open.peek() !== place.openBySearch) place.openByUser = open.peek();
+    await graph.reveal(place.target, place.openByUser);
+    place.openBySearch = open.peek();
   }
 
   useEffect(() => {
-    if (hits.loading || !hits.data || answered.current === query) return;
-    answered.current = query;
+    if (!isNew && place.query !== query) Object.assign(place, { query, target: undefined });
+    return () => {
+      if (!search.peek().trim()) Object.assign(place, { query: "", target: undefined });
+    };
+  }, []);
+
+  useEffect(() => {
+    if (hits.loading || !hits.data || place.query === query) return;
+    place.query = query;
     show(0);
   }, [hits.loading, hits.data, query]);
 
   const count = hits.data?.count ?? 0;
-  const place = `${Math.min(index + 1, count)} of ${formatCount(count)} found`;
+  const found = `${index < 0 ? "" : `${index + 1} of `}${formatCount(count)} found`;
   return (
     <span class="graph-hits">
-      <span role="status">{hits.error ?? (count ? place : hits.data && "Nothing found")}</span>
+      <span role="status">{hits.error ?? (count ? found : hits.data && "Nothing found")}</span>
       {count > 0 && (
         <>
           <button
             type="button"
             class="button"
             aria-label="Previous hit"
-            onClick={() => show(index - 1)}
+            onClick={() => show(Math.max(index, 0) - 1)}
           >
             <Icon name="arrow" turn={180} />
           </button>

@@ -16,6 +16,7 @@ import {
   view,
 } from "../../state/app";
 import { hashParam } from "../../state/hash";
+import { keptPlace } from "../../state/places";
 import { type ColourBy, colouring, Swatch } from "./colouring";
 import { saveDot, saveSvg } from "./exports";
 import { GraphCanvas } from "./GraphCanvas";
@@ -39,7 +40,11 @@ const seen =
     ? { op: selectedOp.peek(), layer: selectedLayer.peek(), search: search.peek() }
     : { op: "", layer: "", search: "" };
 
+/** What the user went to last, and stays at in another part of the step. */
+const visited = () => keptPlace<{ target?: Target }>("graph", {});
+
 function select({ op, layer }: Target): void {
+  visited().target = { op, layer };
   if (op !== undefined) seen.op = selectedOp.value = op;
   if (layer !== undefined) seen.layer = selectedLayer.value = layer;
 }
@@ -49,8 +54,10 @@ function useFollowSelection(graph: Graph, op: string, layer: string): void {
   useEffect(() => {
     // Without a position, this is a snapshot that was not drawn yet.
     if (!position.peek()) Object.assign(seen, { op: "", layer: "" });
-    if (op && op !== seen.op) graph.reveal({ op });
-    else if (layer && layer !== seen.layer) graph.reveal({ layer });
+    const target = op && op !== seen.op ? { op } : layer && layer !== seen.layer && { layer };
+    if (target) graph.reveal(target);
+    visited().target =
+      target || (visited().target ?? (op ? { op } : layer ? { layer } : undefined));
     Object.assign(seen, { op, layer });
   }, [op, layer]);
 }
@@ -93,9 +100,7 @@ export function GraphView() {
           label="Part of the step"
           value={settings.scope.value || (drawing?.data.scope ?? "forward")}
           options={SCOPES}
-          onChange={(scope) => {
-            settings.scope.value = scope;
-          }}
+          onChange={(scope) => graph.changeScope(scope, visited().target)}
         />
         <Select
           label="Colour by"
@@ -124,6 +129,7 @@ export function GraphView() {
             hits={hits}
             query={JSON.stringify(searchParams.value)}
             isNew={isNewSearch}
+            onShow={(target) => Object.assign(visited(), { target })}
           />
         )}
         <span class="graph-actions">
@@ -131,7 +137,10 @@ export function GraphView() {
             type="button"
             class="button"
             title="Close the groups that were opened, and go to the start"
-            onClick={graph.reset}
+            onClick={() => {
+              visited().target = undefined;
+              graph.reset();
+            }}
           >
             Reset
           </button>

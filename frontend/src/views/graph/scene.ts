@@ -1,6 +1,5 @@
 /** Lays out the open groups from the inside out, and gives everything its place in the drawing. */
-import type { GroupLayout, Point, Rect, Route, Size } from "../../workers/protocol";
-import { layOut } from "./layoutClient";
+import type { GroupLayout, GroupRequest, Point, Rect, Route, Size } from "../../workers/protocol";
 import { detail, edgeLabel, portLabel, SMALL_FONT, shorten, TITLE_FONT, textWidth } from "./text";
 import type { Box, Edge, Group, Port } from "./types";
 
@@ -53,6 +52,8 @@ export interface Scene extends Size {
   edges: PlacedEdge[];
 }
 
+export type LayOut = (request: GroupRequest) => Promise<GroupLayout>;
+
 interface Member extends Size {
   box?: { data: Box; face: Face; inside?: Arranged };
   port?: { data: Port; label: string };
@@ -88,13 +89,17 @@ function portMember(data: Port, isInput: boolean): Member {
   return { width: textWidth(label, SMALL_FONT) + 20, height: PORT_HEIGHT, port: { data, label } };
 }
 
-async function arrange(group: Group, opened: (id: string) => Group | undefined): Promise<Arranged> {
+async function arrange(
+  group: Group,
+  opened: (id: string) => Group | undefined,
+  layOut: LayOut,
+): Promise<Arranged> {
   const boxes = await Promise.all(
     facesOf(group.boxes).map(async (face, index): Promise<Member> => {
       const data = group.boxes[index] as Box;
       const content = data.opens.length ? opened(data.id) : undefined;
       if (!content) return { width: face.width, height: BOX_HEIGHT, box: { data, face } };
-      const inside = await arrange(content, opened);
+      const inside = await arrange(content, opened, layOut);
       return {
         width: Math.max(face.width, inside.layout.width + 2 * PADDING),
         height: BOX_HEIGHT + inside.layout.height + 2 * PADDING,
@@ -156,8 +161,9 @@ function place(arranged: Arranged, origin: Point, parent: PlacedBox | null, scen
 export async function buildScene(
   root: Group,
   opened: (id: string) => Group | undefined,
+  layOut: LayOut,
 ): Promise<Scene> {
-  const arranged = await arrange(root, opened);
+  const arranged = await arrange(root, opened, layOut);
   const { width, height } = arranged.layout;
   const scene: Scene = { width, height, boxes: [], byId: new Map(), ports: [], edges: [] };
   place(arranged, { x: 0, y: 0 }, null, scene);

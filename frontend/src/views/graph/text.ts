@@ -64,7 +64,9 @@ export function detail(box: Box): string {
   const isDull =
     box.type === null ? costs.length > 0 && box.kind !== "part" : box.type === box.label;
   const words = nature(box).slice(isDull ? 1 : 0);
-  return [...words, ...costs].join(" · ");
+  const { length } = box.devices;
+  const devices = length > 2 ? plural(length, "device") : length > 1 ? box.devices.join(" + ") : [];
+  return [words, devices, costs].flat().join(" · ");
 }
 
 /** All that a box says, unshortened, a fact a line. */

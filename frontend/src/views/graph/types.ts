@@ -1,4 +1,4 @@
-/** What plugin/graph_routes.py sends. */
+/** What tb_opgraph/drawing/ sends. */
 import type { Phase } from "../../api/types";
 
 export const SCOPES = [
@@ -77,6 +77,15 @@ export interface GraphData {
 export interface Target {
   op?: string;
   layer?: string;
+  /** The id of its box, since a layer has one in each phase. */
+  box?: string;
+}
+
+export interface Found {
+  scope: Scope;
+  plumbing: boolean;
+  /** The ids down to the box; empty if there is none. */
+  path: string[];
 }
 
 export interface Trace {

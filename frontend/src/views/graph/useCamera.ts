@@ -53,6 +53,8 @@ export function useCamera(
   stored?: Signal<string>,
 ): Camera {
   const camera = useMemo(() => new Camera(), []);
+  /** The position in each part of the step that was on view. */
+  const left = useMemo(() => new Map<string, string>(), []);
   const shown = useRef<Drawing | null>(null);
   const latest = useRef(kept);
   latest.current = kept;
@@ -70,10 +72,14 @@ export function useCamera(
     const before = shown.current;
     shown.current = drawing;
     const focused = scene.byId.get(focus?.id ?? "");
+    const { scope } = drawing.data;
     if (!before) {
       if (!restore(camera, scene, stored?.peek() ?? "")) home(camera, scene);
-    } else if (focus?.action === "home" || before.data.scope !== drawing.data.scope) {
+    } else if (focus?.action === "home") {
       home(camera, scene);
+    } else if (before.data.scope !== scope) {
+      left.set(before.data.scope, position(camera, before.scene));
+      if (!restore(camera, scene, left.get(scope) ?? "")) home(camera, scene);
     } else {
       const lasting = before.scene.boxes.filter((placed) => scene.byId.has(placed.box.id));
       const old =

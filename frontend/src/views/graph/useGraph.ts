@@ -3,9 +3,9 @@ import { batch, type Signal } from "@preact/signals";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { fetchJson, type Params, routeUrl } from "../../api/client";
 import { readChoices, withChoices } from "../../state/lists";
-import { startWorker } from "./layoutClient";
-import { buildScene, type Scene } from "./scene";
-import type { Box, GraphData, Group, Scope, Target } from "./types";
+import { layOut, startWorker } from "./layoutClient";
+import { buildScene, type LayOut, type Scene } from "./scene";
+import type { Box, Found, GraphData, Group, Scope, Target } from "./types";
 
 const GROUPS_PER_REQUEST = 40;
 
@@ -39,6 +39,8 @@ export interface Graph {
   drawing?: Drawing;
   error?: string;
   busy: boolean;
+  /** After an error, which leaves the previous drawing in place. */
+  retry(): void;
   toggle(box: Box, open: boolean): void;
   /** Back to the groups and the position that it started with. */
   reset(): void;
@@ -46,11 +48,39 @@ export interface Graph {
   showPath(path: string[]): void;
   /** Finds an op or a layer, in another scope if need be. `from` replaces the open groups. */
   reveal(target: Target, from?: string): Promise<void>;
+  /** Draws another part of the step, and goes to what is nearest to `target` in it. */
+  changeScope(scope: Scope, target?: Target): Promise<void>;
 }
 
+/** Where groups and their layouts come from. A report holds its own. */
+export interface GraphSource {
+  groups(params: Params, ids?: string[]): Promise<GraphData>;
+  layOut: LayOut;
+}
+
+const SERVER: GraphSource = {
+  groups(params, ids) {
+    startWorker();
+    return fetchJson(routeUrl("graph", { ...params, open: ids && JSON.stringify(ids) }));
+  },
+  layOut,
+};
+
 interface Content {
+  source: GraphSource;
   first: Promise<GraphData>;
   groups: Map<string, Group | undefined>;
+}
+
+/** The layers that are open in one pass open in the other too. Their ids start with the pass. */
+function mirrored(open: string, from: Scope | undefined, to: Scope): string {
+  if (from === "step" || to === "step") return open;
+  const ids = [...readChoices(open)].filter(([id, isOpen]) => isOpen && id.startsWith(`${from}:`));
+  return withChoices(
+    open,
+    ids.map(([id]) => id.replace(`${from}:`, `${to}:`)),
+    true,
+  );
 }
 
 async function draw(content: Content, params: Params, chosen: Map<string, boolean>) {
@@ -59,8 +89,7 @@ async function draw(content: Content, params: Params, chosen: Map<string, boolea
   const missing = [...chosen.keys()].filter((id) => chosen.get(id) && !content.groups.has(id));
   while (missing.length) {
     const ids = missing.splice(0, GROUPS_PER_REQUEST);
-    const url = routeUrl("graph", { ...params, open: JSON.stringify(ids) });
-    const { groups } = await fetchJson<GraphData>(url);
+    const { groups } = await content.source.groups(params, ids);
     for (const id of ids)
       content.groups.set(
         id,
@@ -69,25 +98,35 @@ async function draw(content: Content, params: Params, chosen: Map<string, boolea
   }
   const isOpen = (id: string) => chosen.get(id) ?? data.groups.some((group) => group.id === id);
   const root = data.groups[0] as Group;
-  const scene = await buildScene(root, (id) => (isOpen(id) ? content.groups.get(id) : undefined));
+  const scene = await buildScene(
+    root,
+    (id) => (isOpen(id) ? content.groups.get(id) : undefined),
+    content.source.layOut,
+  );
   return { data, scene, params: { ...params, scope: data.scope } };
 }
 
 /** `snapshot` holds run, snapshot and step. A new `revision` fetches everything again. */
-export function useGraph(snapshot: Params, revision: number, settings: GraphSettings): Graph {
+export function useGraph(
+  snapshot: Params,
+  revision: number,
+  settings: GraphSettings,
+  source = SERVER,
+): Graph {
   const params = { ...snapshot, scope: settings.scope.value, plumbing: settings.plumbing.value };
-  const url = routeUrl("graph", params);
+  const [tries, setTries] = useState(0);
+  const asked = JSON.stringify([revision, tries, params]);
   const open = settings.open.value;
   const [moves, setMoves] = useState(0);
-  const wanted = `${revision} ${moves} ${url} ${open}`;
+  const wanted = `${asked} ${moves} ${open}`;
   const [state, setState] = useState<{ drawing?: Drawing; error?: string; answered?: string }>({});
   const focus = useRef<Focus | null>(null);
   const reveals = useRef(0);
 
-  const content = useMemo<Content>(() => {
-    startWorker();
-    return { first: fetchJson<GraphData>(url), groups: new Map() };
-  }, [url, revision]);
+  const content = useMemo<Content>(
+    () => ({ source, first: source.groups(params), groups: new Map() }),
+    [asked],
+  );
 
   useEffect(() => {
     let current = true;
@@ -97,7 +136,8 @@ export function useGraph(snapshot: Params, revision: number, settings: GraphSett
         setState({ drawing: { ...drawn, focus: focus.current }, answered: wanted });
         focus.current = null;
       },
-      (error: Error) => current && setState({ error: error.message, answered: wanted }),
+      (error: Error) =>
+        current && setState(({ drawing }) => ({ drawing, error: error.message, answered: wanted })),
     );
     return () => {
       current = false;
@@ -110,10 +150,19 @@ export function useGraph(snapshot: Params, revision: number, settings: GraphSett
     setMoves((count) => count + 1);
   }
 
+  /** A selection can outlive its snapshot, and the op panel says so already. */
+  async function locate(asking: Params): Promise<Found | null> {
+    const turn = ++reveals.current;
+    const url = routeUrl("graph_locate", { ...params, ...asking });
+    const found = await fetchJson<Found>(url).catch(() => null);
+    return turn === reveals.current && found?.path.length ? found : null;
+  }
+
   return {
     settings,
     drawing: state.drawing,
-    error: state.error,
+    error: state.answered === wanted ? state.error : undefined,
+    retry: () => setTries(tries + 1),
     busy: state.answered !== wanted,
     toggle(box, isOpen) {
       focus.current = { id: box.id, action: "stay" };
@@ -130,17 +179,21 @@ export function useGraph(snapshot: Params, revision: number, settings: GraphSett
     },
     showPath,
     async reveal(target, from) {
-      const turn = ++reveals.current;
-      type Found = { scope: Scope; plumbing: boolean; path: string[] };
-      const locate = routeUrl("graph_locate", { ...params, ...target });
-      // A selection can outlive its snapshot, and the op panel says so already.
-      const found = await fetchJson<Found>(locate).catch(() => null);
       const shown = await content.first.catch(() => null);
-      if (!found?.path.length || turn !== reveals.current) return;
+      const found = await locate({ ...target, in_scope: !!target.box });
+      if (!found) return;
       batch(() => {
         if (found.scope !== shown?.scope) settings.scope.value = found.scope;
         if (found.plumbing) settings.plumbing.value = "1";
         showPath(found.path, from);
+      });
+    },
+    async changeScope(scope, target) {
+      const found = target ? await locate({ ...target, scope, in_scope: true }) : null;
+      batch(() => {
+        settings.scope.value = scope;
+        settings.open.value = mirrored(settings.open.peek(), state.drawing?.data.scope, scope);
+        if (found) showPath(found.path);
       });
     },
   };

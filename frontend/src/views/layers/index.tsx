@@ -7,6 +7,7 @@ import { Grid, type GridRow } from "../../components/Grid";
 import { Loaded } from "../../components/Loaded";
 import { NO_LAYER } from "../../components/Names";
 import { Hidden, NoOps, Notice } from "../../components/Notice";
+import { Segmented } from "../../components/Segmented";
 import { layerOfSelectedOp, opened, search, searchParams, selectedLayer } from "../../state/app";
 import { hashParam } from "../../state/hash";
 import { readChoices, withChoices } from "../../state/lists";
@@ -144,6 +145,17 @@ function LayerTree({ data, busy }: { data: Layers; busy: boolean }) {
       )}
       <div class="status-line layers-status">
         <span class="muted">{!chosen && hint(data)}</span>
+        <Segmented
+          label="Sets of columns"
+          value={columnChoice.value}
+          options={[
+            { value: "", label: "Costs" },
+            { value: data.model_summary.join(","), label: "Model summary" },
+          ]}
+          onChange={(keys) => {
+            columnChoice.value = keys;
+          }}
+        />
         <ColumnMenu columns={data.columns} shown={data.keys} choice={columnChoice} />
       </div>
     </>

@@ -6,6 +6,8 @@ export interface Layers {
   columns: Measure[];
   /** Those that the rows have values for. */
   keys: string[];
+  /** The keys that say what `model.summary()` does. */
+  model_summary: string[];
   whole: Layer;
   layers: Layer[];
 }

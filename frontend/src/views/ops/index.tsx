@@ -55,14 +55,14 @@ function OpTable({ choices }: { choices: Choices }) {
   const op = selectedOp.value;
   const located = useSnapshotData<Page>(op ? "ops" : null, { ...rows, limit: 0, locate: op });
 
-  const row = located.loading ? null : located.data?.located;
+  const row = located.loading ? undefined : located.data?.located;
   const whereabouts = located.loading ? null : located.data?.whereabouts;
 
   return (
     <>
       <Toolbar choices={choices} page={page} />
       {row === null && whereabouts && <OutOfSight op={op} whereabouts={whereabouts} />}
-      {remote.error !== undefined && <Failure message={remote.error} />}
+      {remote.error !== undefined && <Failure message={remote.error} retry={remote.retry} />}
       {!page && remote.loading && <Loading progress={remote.progress} />}
       {page?.row_count === 0 && <NoMatch hidden={page.hidden} />}
       {page && page.row_count > 0 && (
@@ -78,7 +78,7 @@ function OpTable({ choices }: { choices: Choices }) {
           }}
           onScroll={(first) => setBlock(Math.floor(first / BLOCK_ROWS))}
           listKey={listKey}
-          reveal={row == null ? null : { row, key: op }}
+          reveal={!op || row === null ? null : { row: row ?? null, key: op }}
           busy={remote.loading}
         />
       )}
