@@ -13,7 +13,9 @@ def is_keras(kind: type, *names: str) -> bool:
 
 
 def batches_per_step(model: Any) -> int:
-    return int(getattr(model, "steps_per_execution", None) or 1)
+    count: Any = getattr(model, "steps_per_execution", None)
+    # Keras 2 keeps it in a variable.
+    return int(count.numpy() if hasattr(count, "numpy") else count or 1)
 
 
 def sublayers(layer: Any) -> list[Any]:

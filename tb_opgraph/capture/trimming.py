@@ -41,7 +41,7 @@ class TrimmedProfile:
         self.steps = [span for span, ending in ended if ending != "cancelled"]
         if endings and endings[-1] == "broken" and not self._is_last_step_whole():
             del self.steps[-1], self.requests[-1], ended[-1]
-        launches = self._cut_host(_stretches(ended), _has_kernels(planes))
+        launches = self._cut_host(ended, _has_kernels(planes))
         for plane in planes:
             if launches and plane.name.startswith(b"/device:"):
                 _cut_kernels(Plane(plane), launches)
@@ -91,11 +91,15 @@ class TrimmedProfile:
             ops[step].add(int(line.ids[row]))
         return set.intersection(*ops[:-1]) <= ops[-1]
 
-    def _cut_host(self, stretches: Sequence[Span], has_kernels: bool) -> set[int]:
+    def _cut_host(self, ended: Sequence[tuple[Span, Ending]], has_kernels: bool) -> set[int]:
         """Returns the ids of the kernels that the dropped events launched."""
         host = self.host
         callbacks = list(host.events(CALLBACK_SPAN.__eq__))
-        calls = self._calls_within(callbacks)
+        stretches = _stretches(ended)
+        calls = self._calls_within(
+            [event.span for event in callbacks if event.line in self._loop_threads]
+            + [span for span, ending in ended if ending == "cancelled"]
+        )
         never = np.concatenate([host.ids(_BOOKKEEPING.__contains__), self._other_step_markers()])
         # Memory that a callback frees was taken by the step.
         spared = host.ids((*_ALLOCATOR, CALLBACK_SPAN).__contains__)
@@ -112,9 +116,12 @@ class TrimmedProfile:
             line.keep(~is_cut & ~np.isin(line.ids, never))
         return launches - {-1}
 
-    def _calls_within(self, callbacks: Sequence[Event]) -> list[Span]:
-        """A callback that predicts runs ops with the very names of the step's, in other threads."""
-        spans = _merged([event.span for event in callbacks if event.line in self._loop_threads])
+    def _calls_within(self, asides: Sequence[Span]) -> list[Span]:
+        """Their ops run in other threads, under the very names of the step's.
+
+        Such as those of a callback that predicts, or of a function that then finds no batch.
+        """
+        spans = _merged(asides)
         calls = list(self.host.events(_FUNCTION_CALL.match)) if spans else []
         inside = index_at(spans, np.array([call.span[0] for call in calls], np.int64)) >= 0
         return _merged([call.span for call, is_in in zip(calls, inside, strict=True) if is_in])

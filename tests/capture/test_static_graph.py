@@ -104,6 +104,11 @@ def test_examples_give_the_sizes_that_a_signature_leaves_open(tf, logdir, is_con
     assert snapshot.ops_by_name["matmul"].flops == 2 * 2 * 3 * 5
 
 
+def test_a_known_shape_keeps_its_value(tf, logdir):
+    snapshot = logged(lambda x: tf.range(tf.shape(x)[0]), tf.ones((7, 3)), logdir=logdir)
+    assert snapshot.ops_by_name["Shape"].attrs["value"]["values"] == [7, 3]
+
+
 def test_a_variable_as_an_example(tf, logdir):
     weight = tf.Variable(tf.ones((3, 2)), name="weight")
     snapshot = logged(lambda x, w: x @ w, tf.ones((4, 3)), weight, logdir=logdir)

@@ -43,12 +43,8 @@ def find_batch(
     declared: Declared | None,
 ) -> list[tf.TensorSpec] | None:
     """The parts of the usual batch. `batch_bytes` are those of each batch in the timed steps."""
-    nodes = (node.definition for body in bodies.values() for node in body.nodes)
-    kinds = {element_specs(node) for node in nodes if node.op in FETCHES}
-    # With data of several kinds, there is no telling whose bytes are whose.
-    if len(kinds) != 1 or any(op.type in FETCHES for op in ops):
+    if (specs := _fetched_inside(ops, bodies)) is None:
         return None
-    specs = kinds.pop()
     if all(spec.shape.is_fully_defined() for spec in specs):
         return list(specs)
     if not batch_bytes:
@@ -64,6 +60,27 @@ def find_batch(
     return _with_size(specs, (usual - fixed) // per_example)
 
 
+def do_bytes_vary(
+    ops: Sequence[SeenOp], bodies: Mapping[str, Body], batch_bytes: Sequence[int]
+) -> bool:
+    """Of numbers that a function fetches. The bytes of strings say nothing of their shape."""
+    specs = _fetched_inside(ops, bodies)
+    return specs is not None and _are_numbers(specs) and len(set(batch_bytes)) > 1
+
+
+def _fetched_inside(
+    ops: Sequence[SeenOp], bodies: Mapping[str, Body]
+) -> Sequence[tf.TensorSpec] | None:
+    nodes = (node.definition for body in bodies.values() for node in body.nodes)
+    kinds = {element_specs(node) for node in nodes if node.op in FETCHES}
+    # With data of several kinds, there is no telling whose bytes are whose.
+    return kinds.pop() if len(kinds) == 1 and not any(op.type in FETCHES for op in ops) else None
+
+
+def _are_numbers(specs: Sequence[tf.TensorSpec]) -> bool:
+    return all(spec.dtype.is_numeric or spec.dtype.is_bool for spec in specs)
+
+
 def timed_batches(
     step: SeenStep, usual: Sequence[tf.TensorSpec] | None, batch_bytes: Sequence[int]
 ) -> tuple[Batch, list[Batch]]:
@@ -73,7 +90,7 @@ def timed_batches(
     """
     if usual is not None:
         batch = tuple(tuple(size or 0 for size in spec.shape) for spec in usual if spec.shape.rank)
-        if not batch_bytes or any(spec.dtype == tf.string for spec in usual):
+        if not batch_bytes or not _are_numbers(usual):
             return batch, []
         full = _most_usual(batch_bytes)
         return batch, [_resized(batch, batch_size(batch) * size // full) for size in batch_bytes]
@@ -140,7 +157,7 @@ def _byte_layout(specs: Sequence[tf.TensorSpec]) -> tuple[int, int] | None:
     """An element's fixed bytes and its bytes per example, if nothing else can vary."""
     fixed = per_example = 0
     for spec in specs:
-        if not (spec.dtype.is_numeric or spec.dtype.is_bool) or spec.shape.rank is None:
+        if not _are_numbers([spec]) or spec.shape.rank is None:
             return None
         if spec.shape.is_fully_defined():
             fixed += spec.shape.num_elements() * spec.dtype.size

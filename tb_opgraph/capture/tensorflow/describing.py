@@ -7,7 +7,7 @@ import tensorflow as tf
 from tb_opgraph.capture.batch_shapes import batch_size
 from tb_opgraph.capture.keras_layers import batches_per_step
 from tb_opgraph.capture.protocol import Description, Observed, Training
-from tb_opgraph.capture.tensorflow.batches import Declared, find_batch
+from tb_opgraph.capture.tensorflow.batches import Declared, do_bytes_vary, find_batch
 from tb_opgraph.capture.tensorflow.functions import read_bodies
 from tb_opgraph.capture.tensorflow.input_functions import find_input_functions
 from tb_opgraph.capture.tensorflow.out_of_memory import out_of_memory_note
@@ -38,8 +38,11 @@ def describe(
     variables, layers = find_variables(step.handle_ids, paths, training.model)
     retraces = find_retraces(observed.steps, timing, sources=sources) if timing else []
 
-    usual = find_batch(step.ops, bodies, timing.batch_bytes if timing else (), declared)
+    batch_bytes = timing.batch_bytes if timing else ()
+    usual = find_batch(step.ops, bodies, batch_bytes, declared)
     batch, share = batch_and_share(observed, usual)
+    if usual is None and do_bytes_vary(step.ops, bodies, batch_bytes):
+        share = None
     examples = batch_size(batch) or step.batch_size
     fill_in_shapes(step.ops, bodies, variables, usual)
     if timing and (share is None or do_other_inputs_vary(observed, bodies, retraces)):

@@ -1,6 +1,7 @@
 """Takes out of a log what may be weights, data or the user's text."""
 
 import functools
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,8 @@ _LAYOUT_INPUTS = frozenset(
         "shape", "size", "size_splits", "strides",
     }
 )  # fmt: skip
+# What `tf.shape(x)` becomes where the shape is known. It is the bound of many loops.
+_STATIC_SHAPE = re.compile(r"(^|/)Shape(_\d+)?$")
 # The attributes whose text is a setting or the name of a node, and never the user's own words.
 _SETTINGS = frozenset(
     {
@@ -93,4 +96,4 @@ def _used_as_data(nodes: Iterable[Any]) -> set[str]:
             continue
         for name, argument in zip(inputs, arguments, strict=True):
             (as_layout if argument in _LAYOUT_INPUTS else as_data).add(name)
-    return as_data | (names - as_layout)
+    return {name for name in as_data | (names - as_layout) if not _STATIC_SHAPE.search(name)}

@@ -16,8 +16,8 @@ from tb_opgraph.model.phase import Phase
 # The ops whose outputs are a batch.
 BATCH_SOURCES = ("IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue")
 _SLICES = ("StridedSlice", "Slice", "GatherV2")
-# How a Python value becomes a tensor. No op callback hears of it.
-_UNWATCHED = "_EagerConst"
+# No op callback hears how a Python value becomes a tensor, nor how Keras reads its counters.
+_UNWATCHED = frozenset({"_EagerConst", "ReadVariableOp", "Identity"})
 # An outside tensor of at most this many integers is a shape or an axis, and no input of the step.
 _MAX_RANK = 8
 
@@ -142,4 +142,4 @@ def _eager_data(ops: Sequence[SeenOp]) -> Iterator[SeenTensor]:
 
 def kinds_of(runs: Iterable[str]) -> frozenset[str]:
     """Of op types and function names. A function that is traced again is of the same kind."""
-    return frozenset(map(without_trace_number, set(runs))) - {_UNWATCHED}
+    return frozenset(map(without_trace_number, set(runs))) - _UNWATCHED
