@@ -244,6 +244,11 @@ class Snapshot:
                 partners.setdefault(op.forward_op, []).append(op.name)
         return partners
 
+    def _repr_html_(self) -> str:
+        from tb_opgraph.report.of_snapshot import snapshot_in_notebook
+
+        return snapshot_in_notebook(self)
+
     def __repr__(self) -> str:
         return (
             f"<Snapshot {self.name!r} of run {self.run!r}: "
