@@ -9,7 +9,7 @@ import numpy as np
 
 from tb_opgraph.capture.programs import redact_programs
 from tb_opgraph.capture.protocol import Ending
-from tb_opgraph.capture.xspace import Event, Line, Plane, Span, index_at, parse_space
+from tb_opgraph.capture.xspace import Line, Plane, Span, index_at, parse_space
 from tb_opgraph.model.capture import CALLBACK_SPAN, STEP_SPAN
 
 # What the loop's thread asks of TensorFlow or JAX. A function's trace has a number.
