@@ -180,5 +180,10 @@ class Comparison:
         rows: Sequence[GroupRow] | Sequence[OpRow] = getattr(self, name)
         return rows
 
+    def _repr_html_(self) -> str:
+        from tb_opgraph.report.of_comparison import comparison_in_notebook
+
+        return comparison_in_notebook(self)
+
     def __repr__(self) -> str:
         return f"<Comparison of {self.a.label!r} and {self.b.label!r}: {self.summary}>"
