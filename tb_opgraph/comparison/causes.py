@@ -19,6 +19,8 @@ from tb_opgraph.model.wording import counted, rough_time
 
 # More layers than this are counted, not named.
 _NAMED = 2
+# The last part of a path, with the one before if it is only a place: `hidden`, `backbone/2`.
+_SHORT_NAME = re.compile(r"[^/]*(?:/\d+)*$")
 # How the libraries of GPUs spell a kernel's precision: volta_fp16_s884gemm, ampere_sgemm.
 _KERNEL_PRECISIONS = {
     "float8": re.compile(r"e4m3|e5m2|fp8"),
@@ -200,7 +202,7 @@ def _first_change(row: LayerRow) -> str:
 def _names(layers: list[str]) -> str:
     if len(layers) > _NAMED:
         return counted(len(layers), "layer")
-    return " and ".join(layer.rpartition("/")[2] for layer in layers)
+    return " and ".join(_SHORT_NAME.findall(layer)[0] for layer in layers)
 
 
 def _part(facts: _Facts) -> Iterator[str]:

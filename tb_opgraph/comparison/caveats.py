@@ -6,7 +6,7 @@ from dataclasses import replace
 from tb_opgraph.comparison import noise
 from tb_opgraph.comparison.levels import RECORD_BOTH
 from tb_opgraph.comparison.recording import Recording, recorded_alike
-from tb_opgraph.model.comparison import Comparison
+from tb_opgraph.model.comparison import Comparison, MemoryRow
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import counted
@@ -32,7 +32,8 @@ def warnings_of_sides(a: Snapshot, b: Snapshot) -> list[Finding]:
 def caveats(comparison: Comparison, a: Snapshot, b: Snapshot, untraced: int) -> Iterator[Finding]:
     yield from _filtered_exports(comparison)
     if comparison.time_level:
-        yield from _recorded_differently(a, b, untraced)
+        if comparison.judged_by != "plain_clock":
+            yield from _recorded_differently(a, b, untraced)
         yield from _too_few_steps(comparison)
         yield from _drift(comparison)
     yield from _unlike_memory(comparison)
@@ -111,14 +112,15 @@ def _drift(comparison: Comparison) -> Iterator[Finding]:
 
 def _unlike_memory(comparison: Comparison) -> Iterator[Finding]:
     for row in comparison.memory[:1]:
-        if row.a and row.b and row.a_measured != row.b_measured:
-            yield Finding(
-                "unlike_memory",
-                f"Memory was measured in {'A' if row.a_measured else 'B'} and is an estimate on "
-                "the other side, which sees no scratch space: the peaks are not compared.",
-                "Measure both, or neither.",
-                "info",
-            )
+        if row.a and row.b and row.size.delta_bytes is None:
+            yield Finding("unlike_memory", unlike_peaks(row), RECORD_BOTH, "info")
+
+
+def unlike_peaks(row: MemoryRow) -> str:
+    cause = "only one side knows which of its memory is weights, and the other may lack them"
+    if row.a_measured != row.b_measured:
+        cause = f"only {'A' if row.a_measured else 'B'} was measured, and the other is an estimate"
+    return f"The peaks of memory on {row.b} do not compare: {cause}."
 
 
 def _paired_by_order(comparison: Comparison) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ Each returns why B fails, or None, and raises `LogError` rather than pass on wha
 from collections.abc import Container
 
 from tb_opgraph.comparison import noise
+from tb_opgraph.comparison.caveats import unlike_peaks
 from tb_opgraph.comparison.headline import drift_sentence
 from tb_opgraph.comparison.levels import RECORD_BOTH
 from tb_opgraph.comparison.recording import has_finding
@@ -25,15 +26,15 @@ DAMAGE = ("damaged_file", "cut_file", "unreadable_file", "unsupported_file", "ov
 
 def check_whole(letter: str, snapshot: Snapshot, is_named: bool) -> None:
     """A snapshot that the user named is meant, even if it is not the newest."""
-    if faults := _messages(snapshot, _NOT_WHOLE[is_named:]):
+    codes = _NOT_WHOLE[is_named:] + (() if snapshot.steps else DAMAGE)
+    if faults := _messages(snapshot, codes):
         raise LogError(f"cannot check {letter}: {faults}")
 
 
 def check_timed(letter: str, snapshot: Snapshot, where: str) -> None:
     if not any(op.timing for op in snapshot.ops):
-        causes = _messages(snapshot, DAMAGE) or RECORD_BOTH
         raise LogError(
-            f"cannot tell whether B is slower: {letter} has no timing ({where}). {causes}"
+            f"cannot tell whether B is slower: {letter} has no timing ({where}). {RECORD_BOTH}"
         )
 
 
@@ -91,10 +92,7 @@ def memory_growth_beyond(comparison: Comparison, b: Snapshot, percent: float) ->
     for row in paired[:1] + [row for row in paired[1:] if is_accelerator(row.b or "")]:
         size = row.size
         if size.delta_bytes is None:
-            raise LogError(
-                f"cannot tell whether memory grew on {row.b}: only "
-                f"{'A' if row.a_measured else 'B'} was measured, and the other is an estimate."
-            )
+            raise LogError(f"cannot tell whether memory grew. {unlike_peaks(row)}")
         if size.delta_bytes > (size.a_bytes or 0) * percent / 100:
             return (
                 f"B's {'' if row.b_measured else 'estimated '}peak memory on {row.b} grew from "

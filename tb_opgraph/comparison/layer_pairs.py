@@ -46,13 +46,14 @@ def pair_layers(a: Mapping[str, LayerSketch], b: Mapping[str, LayerSketch]) -> d
     def likeness(x: _Look, y: _Look) -> float:
         work = overlap(x.work, y.work)
         needed = _RENAMED_BLOCK if x.is_block or y.is_block else _RENAMED_LEAF
-        if x.stem != y.stem and (work < needed or not x.work or x.is_block != y.is_block):
+        same_stem = x.stem == y.stem != ""
+        if not same_stem and (work < needed or not x.work or x.is_block != y.is_block):
             return 0.0
-        hints = _SAME_STEM * (x.stem == y.stem) + _SAME_LINKS * overlap(x.links, y.links)
+        hints = _SAME_STEM * same_stem + _SAME_LINKS * overlap(x.links, y.links)
         return work + overlap(x.sizes, y.sizes) + hints
 
     align: Aligner[tuple[_Look, str]] = Aligner(
-        lambda x, y: (score := likeness(x[0], y[0])) and score + _SAME_NUMBER * (x[1] == y[1]),
+        lambda x, y: likeness(x[0], y[0]) + _SAME_NUMBER * (x[1] == y[1]),
         label=lambda item: item[0].stem,
     )
     align_many: Aligner[_Look] = Aligner(likeness, label=lambda look: look.stem)

@@ -28,7 +28,8 @@ class LayerSketch:
 
     @property
     def stem(self) -> str:
-        return without_numbers(self.last_name)
+        """A container's layers, `0`, `1`, ..., have only their place for a name."""
+        return "" if self.last_name.isdecimal() else without_numbers(self.last_name)
 
 
 def sketch_layers(

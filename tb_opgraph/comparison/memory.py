@@ -33,11 +33,15 @@ def _paired(a: Sequence[DeviceMemory], b: Sequence[DeviceMemory]) -> list[_Devic
 def _row(x: DeviceMemory | None, y: DeviceMemory | None, kind: MemoryKind) -> MemoryRow:
     a, b = (getattr(each, f"{kind}_bytes", None) for each in (x, y))
     measured = x.measured if x else None, y.measured if y else None
-    # An estimate knows no scratch space, and can be half of a measured peak.
-    is_alike = kind != "peak" or measured[0] == measured[1]
+    is_alike = kind != "peak" or _sight(x) == _sight(y)
     delta = b - a if a is not None and b is not None and is_alike else None
     names = short_device(x.device) if x else None, short_device(y.device) if y else None
     return MemoryRow(*names, kind, BytesChange(a, b, delta), *measured)
+
+
+def _sight(memory: DeviceMemory | None) -> tuple[bool, bool] | None:
+    """An estimate knows no scratch space, and a trace may miss the weights that were there."""
+    return None if memory is None else (memory.measured, memory.weights_bytes is None)
 
 
 def held_changes(

@@ -138,10 +138,15 @@ class RowMaker:
                 for name in groups_of(layer):
                     groups[name] += ops
         pairs = _paired(sides[0], sides[1], self._matching.layers, keep_partners=True)
-        if self._levels.same_framework:
-            return pairs
-        # A layer that costs nothing, such as a reshape, can leave no op in another framework.
-        return [p for p in pairs if (p.a and p.b) or any(o.timing for o in (*p.ops_a, *p.ops_b))]
+        return pairs if self._levels.same_framework else [*filter(self._is_in_both_terms, pairs)]
+
+    def _is_in_both_terms(self, pair: Pair) -> bool:
+        """In another framework a reshape can leave no op, and the loss need not be a layer."""
+        ops, layers = (*pair.ops_a, *pair.ops_b), self._matching.layers
+        outer = (pair.a or pair.b or "").rpartition("/")[0]
+        is_in_model = outer in (layers if pair.a else layers.values())
+        counts = any(op.kind == "matmul" or (is_in_model and op.timing) for op in ops)
+        return bool(pair.a and pair.b) or counts
 
     def _layer_of(self, side: Operand, op: Op) -> str | None:
         """Only a graph knows an optimizer op's layer, and one op can update all layers at once."""
