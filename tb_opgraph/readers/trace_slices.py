@@ -2,10 +2,10 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, count, repeat
-from operator import attrgetter, is_not
+from itertools import count
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -25,7 +25,7 @@ _Args: Any = msgspec.defstruct(
     frozen=True,
     gc=False,
 )
-_UNLINKED = dict.fromkeys(LINKING_STATS)
+_LINKS, _UNLINKED = attrgetter(*LINKING_STATS), dict.fromkeys(LINKING_STATS)
 # Beyond this a number is damage, and sums of it would overflow.
 _MAX_US = 1e18
 
@@ -106,8 +106,6 @@ def read_slices(path: str, data: bytes) -> Slices:
 
 
 class _Table:
-    """Takes its columns from a batch with `map`, which is several times as fast as a loop."""
-
     def __init__(self) -> None:
         # A number for each (phase, process, thread), and for each (name, describing arguments).
         self.tracks: dict[Any, int] = defaultdict(count().__next__)
@@ -117,26 +115,22 @@ class _Table:
         self._size = 0
 
     def add(self, events: Sequence[_Event]) -> None:
-        def each(*fields: str) -> Iterable[Any]:
-            return map(attrgetter(*fields), events)
-
-        args = list(each("args"))
-        linked: set[int] = set()
+        args = [event.args for event in events]
+        unlinked = _LINKS(_Args())
+        linked = [row for row, links in enumerate(map(_LINKS, args)) if links != unlinked]
         for stat, (all_rows, all_values) in self.links.items():
-            values = list(map(attrgetter(stat), args))
-            rows = list(compress(count(), map(is_not, values, repeat(None))))
+            rows = [row for row in linked if getattr(args[row], stat) is not None]
             all_rows.append(np.array(rows, np.intp) + self._size)
-            all_values.append(np.array([_link(values[row]) for row in rows], np.int64))
-            linked.update(rows)
+            all_values.append(np.array([_link(getattr(args[row], stat)) for row in rows], np.int64))
         # Each link is another number, and would make a kind of its own.
         for row in linked:
             args[row] = msgspec.structs.replace(args[row], **_UNLINKED)
-        kinds = zip(each("name"), args, strict=True)
+        tracks, kinds = self.tracks, self.kinds
         made = (
-            np.fromiter(map(self.tracks.__getitem__, each("ph", "pid", "tid")), np.int32),
-            np.fromiter(map(self.kinds.__getitem__, kinds), np.int32),
-            np.fromiter(each("ts"), np.float64),
-            np.fromiter(each("dur"), np.float64),
+            np.array([tracks[event.ph, event.pid, event.tid] for event in events], np.int32),
+            np.array([kinds[e.name, own] for e, own in zip(events, args, strict=True)], np.int32),
+            np.array([event.ts for event in events], np.float64),
+            np.array([event.dur for event in events], np.float64),
         )
         for column, part in zip(self.columns, made, strict=True):
             column.append(part)
