@@ -140,6 +140,7 @@ def test_names_from_the_pattern_alone_are_called_a_guess():
         ["sequential_1/dense_2", "sequential_1/dense_3"],
         ["net_1/fc_1", "net_1/fc_2"],
         ["net/conv_1", "net/pool_1"],
+        ["net/conv_1", "net/norm_1", "net/fc_1"],
         ["dense_1"],
     ],
 )

@@ -102,10 +102,17 @@ class _Renamer:
         return len(numbered - as_named) > len(as_named)
 
     def _looks_opened_twice(self, weighted: Collection[str]) -> bool:
-        """Without the model's names, every layer with weights must fit the pattern."""
+        """Without the model's names, the layers with weights must fit the pattern.
+
+        A few scopes of the user's may stand beside or around a whole model that does.
+        """
         scopes = _with_outer(path for path in weighted if "loss" not in path.partition("/")[0])
-        scopes -= self._real
-        return len(scopes) > 1 and all(map(self._fits_opened_twice, scopes))
+        numbered = {path for path in scopes - self._real if path != unnumbered(path)}
+        if len(numbered) < 2 or not all(map(self._fits_opened_twice, numbered)):
+            return False
+        plain = scopes - self._real - numbered
+        has_model = any(path.rpartition("/")[0] in numbered for path in numbered)
+        return not plain or (has_model and len(numbered) > 2 * len(plain))
 
     def _fits_opened_twice(self, path: str) -> bool:
         """Each call takes two numbers, so `fc_1` beside `fc` or `fc_2` are names of the user's."""
