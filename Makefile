@@ -49,9 +49,9 @@ check-bundle: bundle
 	@test -z "$$(git status --porcelain tb_opgraph/static)" || \
 		{ echo "tb_opgraph/static is out of date: run 'make bundle' and commit it"; exit 1; }
 
-## Us beside XProf and the Graphs tab. See docs/performance.md.
+## Us beside XProf, the Graphs tab and our first release. See docs/performance.md.
 bench: $(VENV)/installed-dev .venv-xprof/installed browser
-	$(BIN)/python -m tests.benchmarks.beside_peers --xprof-python .venv-xprof/bin/python $(ARGS)
+	$(BIN)/python -m tests.benchmarks --xprof-python .venv-xprof/bin/python $(ARGS)
 
 MAY_INSTALL := test "$$(id -u)" = 0 && test -f /etc/debian_version
 
