@@ -3,24 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tb_opgraph.comparison.columns import MEASURES, TableName, memory_title, row_labels, tabulated
+from tb_opgraph.comparison.columns import MEASURES, TableName, row_labels, tabulated
 from tb_opgraph.comparison.selection import marks_of
 from tb_opgraph.comparison.wording import how_compared
+from tb_opgraph.comparison.written import BY_PASS, TIMES, whole_tables, written_columns
 from tb_opgraph.model.comparison import Comparison, Side, Table
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import counted
 from tb_opgraph.report.document import document
 from tb_opgraph.report.graph import graph_card
 from tb_opgraph.report.html_tables import Column, html_table
-from tb_opgraph.report.markup import Child, Html, card, findings, tag
-from tb_opgraph.tables.formats import format_value, is_number
-from tb_opgraph.tables.measures import Unit
+from tb_opgraph.report.markup import Html, card, findings, tag
+from tb_opgraph.tables.formats import is_number
 
 TOP = 10
 MAX_ROWS = 200
-_TIMES = ("a_us", "b_us", "delta_us", "delta_percent", "verdict")
-_SIZES = ("a_bytes", "b_bytes", "delta_bytes", "delta_percent")
-_BY_PHASE = ("forward_delta_us", "backward_delta_us", "held_delta_bytes")
+_FIRST_COLUMNS = {"step": "Clock", "step_parts": "Part", "phases": "Phase", "memory": "What"}
 
 
 def comparison_report(comparison: Comparison, a: Snapshot, b: Snapshot) -> bytes:
@@ -32,7 +30,9 @@ def comparison_report(comparison: Comparison, a: Snapshot, b: Snapshot) -> bytes
     sections = [
         _verdict(comparison),
         tag("div", *_wholes(comparison), css="card-row"),
-        _changes("Layer", comparison, "layers", MAX_ROWS, (*_BY_PHASE, "changes")),
+        _changes(
+            "Layer", comparison, "layers", MAX_ROWS, (*BY_PASS, "held_delta_bytes", "changes")
+        ),
         _changes("Op type", comparison, "op_types", MAX_ROWS),
         _changes("Op", comparison, "ops", MAX_ROWS, ("type", "changes")),
         _changes("Device", comparison, "devices", MAX_ROWS),
@@ -62,15 +62,9 @@ def _verdict(comparison: Comparison) -> Html | None:
 
 
 def _wholes(comparison: Comparison) -> list[Html | None]:
-    tables: list[tuple[str, str, TableName, Sequence[str]]] = [
-        (f"Per {'example' if comparison.per_example else 'step'}", "Clock", "step", _TIMES),
-        ("Parts of the wall time", "Part", "step_parts", _TIMES),
-        ("Phases", "Phase", "phases", ("status", *_TIMES)),
-        (memory_title(comparison), "What", "memory", _SIZES),
-    ]
     return [
-        card(title, _table(label, name, tabulated(comparison, name).rows, keys))
-        for title, label, name, keys in tables
+        card(title, _table(_FIRST_COLUMNS[name], name, tabulated(comparison, name).rows, keys))
+        for title, name, keys in whole_tables(comparison)
     ]
 
 
@@ -82,25 +76,13 @@ def _changes(
     first = sorted(rows, key=lambda row: not row.has_changed)[:count]
     note = f"{sum(row.has_changed for row in rows):,} of {len(rows):,} changed"
     note += f"; the first {count}" * (len(rows) > count)
-    return card(f"{noun}s", _table(noun, name, first, ("status", *_TIMES, *more)), note=note)
+    return card(f"{noun}s", _table(noun, name, first, ("status", *TIMES, *more)), note=note)
 
 
 def _table(label: str, name: TableName, rows: Sequence[Any], keys: Sequence[str]) -> Html | None:
     columns = [Column(label, "", False, row_labels(name, rows))]
-    for key in keys:
+    for key, texts in written_columns(name, rows, keys, "\N{EN DASH}").items():
         measure = MEASURES[name][key]
-        values = measure.values(rows)
-        if any(value not in (None, "") for value in values):
-            cells = [_cell(key, measure.unit, value) for value in values]
-            columns.append(Column(measure.label, measure.help, is_number(measure.unit), cells))
+        cells = [tag("span", text, css=text) if key == "verdict" else text for text in texts]
+        columns.append(Column(measure.label, measure.help, is_number(measure.unit), cells))
     return html_table(columns)
-
-
-def _cell(key: str, unit: Unit, value: Any) -> Child:
-    if key == "verdict" and value:
-        return tag("span", value.replace("_", " "), css=value)
-    if value is None or "delta" not in key:
-        return format_value(unit, value)
-    return (
-        f"{round(value):+,}%" if "percent" in key else "+" * (value > 0) + format_value(unit, value)
-    )
