@@ -54,6 +54,12 @@ def test_flops_count_each_call_and_each_turn(logs):
     assert rows["net/lstm"]["phases"]["forward"]["flops"] == 6 * 2 * (2 * 8 * 16 * 64)
 
 
+def test_a_copy_of_a_donated_weight_is_not_held_for_the_backward_pass(logs):
+    (memory,) = tb_opgraph.load(logs / "sequence_model").memory
+    # The results of its two calls.
+    assert 0 < memory.layers["net/dense"].held_for_backward_bytes <= 2 * 8 * 16 * 4
+
+
 def test_variables_say_what_trains(logs):
     snapshot = tb_opgraph.load(logs / "image_model")
     status = {variable.name: variable.status for variable in snapshot.variables}

@@ -187,3 +187,25 @@ def test_the_trace_json_alone_gives_times_and_names_the_better_file(tmp_path):
     assert (snapshot.framework, snapshot.profiled_steps) == ("jax", 3)
     assert "no_graph" in codes(snapshot)
     assert not [f.fix for f in snapshot.findings if "tf." in f.fix or "jit_compile" in f.fix]
+
+
+def test_two_updates_in_one_step_leave_the_models_forward(tmp_path):
+    _, params, x = jax_steps.recomputed()
+
+    def score(params, x):
+        return jnp.tanh(dense(params, "head", dense(params, "block", x))).mean()
+
+    @jax.jit
+    def gan(params, key):
+        key, draw = jax.random.split(key)
+        noise = jax.random.normal(draw, x.shape)
+        fake = dense(params, "entry", noise)
+        for loss in (lambda p: score(p, fake), lambda p: -score(p, dense(p, "entry", 2 * noise))):
+            params = jax.tree.map(lambda w, g: w - 0.1 * g, params, jax.grad(loss)(params))
+        return params, key
+
+    key = jax.random.key(0)
+    snapshot = load(lambda: gan(params, key), tmp_path)
+    assert {op.layer for op in snapshot.ops} == {None, "entry", "block", "head"}
+    assert {op.phase for op in snapshot.ops if op.flops} == {"forward", "backward"}
+    assert sum(variable.status == "updated" for variable in snapshot.variables) == 6

@@ -168,6 +168,13 @@ def test_the_users_profiler_goes_first(trainer, tmp_path):
     assert product_runs(tb_opgraph.load(tmp_path / "users")) == [1] * 3
 
 
+def test_a_function_that_was_compiled_ahead_of_time(tmp_path):
+    loss, params, batch = jax_steps.recurrent()
+    gradients = jax.jit(jax.grad(loss)).lower(params, batch).compile()
+    kept = [gradients(params, batch) for _ in tb_opgraph.record(range(5), tmp_path)]
+    assert product_runs(tb_opgraph.load(tmp_path)) == [1] * (len(kept) - 2)
+
+
 def test_a_loop_over_epochs_logs_once(trainer, tmp_path):
     for _ in range(3):
         train(trainer, tmp_path, count=6, steps=2)

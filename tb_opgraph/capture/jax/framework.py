@@ -67,7 +67,7 @@ class Jax:
             out_of_memory=_out_of_memory(observed.error),
             details={"program": base64.b64encode(program).decode()},
         )
-        return Description(notes, graph_def_of(program))
+        return Description(notes, graph_def_of(program) or None)
 
     def _can_train(self) -> bool:
         self._trains = self._trains or any_takes_gradients()

@@ -1,6 +1,7 @@
 """What a compiled program adds to the ops of a framework that names each of them apart."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from tb_opgraph.frameworks.xla.arguments import is_optimizer_state, served_weights, trained_weights
 from tb_opgraph.frameworks.xla.details import describe
@@ -61,6 +62,7 @@ def compiled_lifetimes(
         if variable.parameters:
             named.setdefault((variable.layer, variable.shape), []).append(variable)
 
+    @cache
     def argument(node: Node) -> Tensor:
         """It has a number for a name. A variable of its shape in its reader's layer is the one."""
         dtype, shape = node.output.dtype, node.output.shape
@@ -69,9 +71,9 @@ def compiled_lifetimes(
         if is_optimizer_state(node, phases):
             return Tensor(node.name, dtype, shape, "optimizer", layer)
         if found := named.get((layer, shape)):
-            return Tensor(found.pop().name, dtype, shape, "weights", layer)
+            return Tensor(found.pop().name, dtype, shape, "weights", layer, grows=False)
         if node in weights:
-            return Tensor(node.name, dtype, shape, "weights", layer)
+            return Tensor(node.name, dtype, shape, "weights", layer, grows=False)
         return Tensor(node.name, dtype, shape, "other")
 
     return planned_lifetimes(ran, op_of, argument)

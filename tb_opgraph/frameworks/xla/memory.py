@@ -44,19 +44,19 @@ def planned_lifetimes(
     if not plan.buffers:
         return []
 
-    def op_behind(instruction: Instruction, port: int = 0) -> Op | None:
-        owner = graph.owners.get(instruction)
-        is_whole = owner is not None and len(instruction.outputs) == 1
-        nodes = [*(() if is_whole else graph.makers(instruction, port)), *filter(None, [owner])]
-        return next((op_of[node] for node in nodes if node in op_of), None)
+    def first_op(*nodes: Node | None) -> Op | None:
+        return next((op_of[node] for node in nodes if node and node in op_of), None)
 
     def tensor(block: _Block) -> Tensor:
         instruction, port = block.buffer.instruction, block.buffer.port
-        if block.start == -np.inf:
-            return argument(graph.makers(instruction)[0])
+        makers = graph.makers(instruction, port)
         output = dict(enumerate(instruction.outputs)).get(port, Output(None, None))
-        op = op_behind(instruction, port)
-        later = map(op_behind, block.users)
+        if len(makers) == 1 and makers[0].is_argument:
+            own = argument(makers[0])
+            # XLA copies a weight that it is about to overwrite. Recomputing would not free that.
+            return own if block.start == -np.inf else own._replace(holder="other")
+        op = first_op(*makers, graph.owners.get(instruction))
+        later = (first_op(graph.owners.get(user), *graph.makers(user)) for user in block.users)
         holder = _holder(op, is_needed=any(user and user.phase == "backward" for user in later))
         return Tensor(op.name if op else instruction.name, output.dtype, output.shape, holder)
 

@@ -1,6 +1,5 @@
 """Runs of XLA programs, and the calls behind them. JAX returns before its program has run."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,14 +13,13 @@ from tb_opgraph.readers.profiler.trace import Plane
 
 # What TensorFlow gives all of its runs.
 _NO_RUN_IDS = (-1, 0)
-# The call of a function that was compiled ahead of time.
-_COMPILED_CALL = re.compile(r"^p?jit\(")
 
 
 @dataclass(frozen=True, slots=True)
 class ProgramRuns:
-    # For each event of the plane, its own start or the first sign of its run.
+    # For each event of the plane, its own start or that of its run.
     issued: Times
+    # From the call, or else the first sign of the run, to its last instruction's end.
     modules: NamedSpans
     # Whether each run is dated by its call.
     are_linked: bool
@@ -49,8 +47,9 @@ def find_program_runs(plane: Plane, is_instruction: Mask) -> ProgramRuns | None:
     sample[run] = rows
     modules = [plane.types[index].stats.get("hlo_module", "") for index in plane.type[sample]]
     called = call_times(plane, modules, start, end)
+    start = start if called is None else called
     issued = plane.start.copy()
-    issued[rows] = (start if called is None else called)[run]
+    issued[rows] = start[run]
     names: Numbering[str] = Numbering()
     spans = Spans.outermost(start, end, np.array(list(map(names, modules))))
     # Some versions give the run's id to an event at the call too.
@@ -67,7 +66,7 @@ def call_times(host: Plane, modules: Sequence[str], start: Times, end: Times) ->
     keys: Numbering[str] = Numbering()
     program = np.array([keys(program_key(module)) for module in modules], np.intp)
     matches = (JAX_CALL.fullmatch(event.name) for event in host.types)
-    by_type = [keys(function_key(_COMPILED_CALL.sub("", m[1]))) if m else -1 for m in matches]
+    by_type = [keys(function_key(m[1])) if m else -1 for m in matches]
     function = np.array(by_type, np.intp)[host.type]
     rows = np.flatnonzero(function >= 0)
     # A call inside another is only being traced.

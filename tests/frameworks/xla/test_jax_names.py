@@ -11,6 +11,7 @@ from tb_opgraph.model.program import StackFrame
 def test_an_op_goes_without_its_wrappers_and_parameters():
     name = "jit(step)/jit(main)/transpose(jvp(Net))/a[0]/jit(relu)/dot_general[dims=((1,), (0,))]"
     assert framework_op(name) == ("transpose(jvp(Net))/a[0]/dot_general", "dot_general")
+    assert framework_op("jit(step)/jvp(jit(_threefry_split))/step/add").name.count("step") == 0
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,7 @@ def test_scopes(name, scope):
 
 def test_an_arguments_path():
     assert argument_path("state.params['a.b'][0].mu") == ["state", "params", "a.b", "0", "mu"]
+    assert argument_path("args[1]['w']") == ["args/1", "w"]
 
 
 @given(st.lists(st.sampled_from(["add", "add_1", "add_2", "add_1_1", "mul"])))

@@ -12,6 +12,8 @@ JAX_CALL = re.compile(r"(?:PjitFunction|JaxCompiledFunction|JaxPmapFunction)\((.
 _PROGRAM_PREFIXES = ("jit_", "pjit_", "pmap_")
 _COMPILED = r"(?:p?jit|pmap|xla_computation)"
 _WRAPPER = re.compile(rf"(?:^|(?<=/)){_COMPILED}\([^/]*\)/")
+# The code for random keys names its caller as if it were a scope: "jit(_threefry_split)/step/add".
+_CALLER_AS_SCOPE = re.compile(r"(jit\(_threefry\w*\)+)/(?!while/)[^/]+(?=/)")
 # Older versions add a primitive's parameters: "dot_general[dimension_numbers=...]".
 _PARAMETERS = re.compile(r"\[\s*\w+=.*", re.DOTALL)
 _TRANSFORM = r"(?:transpose|jvp|vmap|checkpoint|remat\w*|custom_\w+|shard_map)"
@@ -26,6 +28,7 @@ _NO_LAYER = re.compile(
 _SECOND_PASS = re.compile(r"/(?=(?:\w+\()*jvp\()")
 # A transform takes one level of parentheses, and second derivatives under a vmap take five.
 _MAX_TRANSFORMS = 16
+_VARIADIC = ("args", "kwargs", "flat_args", "args_flat")
 _KEY = re.compile(r"""\[\\?['"]?(.*?)\\?['"]?\]|\.(\w+)""")
 
 
@@ -50,7 +53,8 @@ def is_jax_program(name: str) -> bool:
 
 def function_key(name: str) -> str:
     """Equal to the key of the program that it compiles to: "<lambda>" becomes "jit__lambda"."""
-    return re.sub(r"[\W_]", "", name)
+    # One that was compiled ahead of time is called as "jit(f)".
+    return re.sub(r"\bp?jit\(|[\W_]", "", name)
 
 
 def program_key(name: str) -> str:
@@ -61,6 +65,7 @@ def framework_op(name: str, op_type: str = "") -> NamedOp:
     """A JAX op goes without its "jit(f)/", and its type is the last part."""
     if not _WRAPPER.match(name):
         return NamedOp(name, op_type)
+    name = _CALLER_AS_SCOPE.sub(r"\1", name)
     path, slash, primitive = _PARAMETERS.sub("", _WRAPPER.sub("", name)).rpartition("/")
     return NamedOp(path + slash + primitive, primitive)
 
@@ -99,6 +104,10 @@ def _without_transforms(path: str) -> str:
 
 
 def argument_path(name: str) -> list[str]:
-    """["state", "params", "dense", "0"] for "state.params['dense'][0]"."""
+    """["state", "params", "dense", "0"] for "state.params['dense'][0]".
+
+    The first is the argument. For a function of `*args`, as `pmap` makes, that is "args/0".
+    """
     root = re.split(r"[.\[]", name, maxsplit=1)[0]
-    return [root, *(key or attribute for key, attribute in _KEY.findall(name))]
+    keys = [key or attribute for key, attribute in _KEY.findall(name)]
+    return [f"{root}/{keys[0]}", *keys[1:]] if root in _VARIADIC and keys else [root, *keys]

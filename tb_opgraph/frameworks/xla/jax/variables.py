@@ -19,7 +19,7 @@ def noted_arguments(graph: ProgramGraph, notes: Sequence[VariableNote]) -> dict[
     """A note's `node` is a place in the first argument, such as "[0][3]"."""
     by_place = {note.node: note for note in notes}
     arguments = sorted(_arguments(graph), key=lambda node: node.instruction.index)
-    first = argument_path(arguments[0].name)[0] if arguments else ""
+    first = arguments[0].name.partition("[")[0] if arguments else ""
     return {
         node: note for node in arguments if (note := by_place.get(node.name.removeprefix(first)))
     }
