@@ -12,7 +12,7 @@ from tb_opgraph.model.wording import rough_time
 # Handing over a batch that is ready, or one turn of a training loop, takes up to this long.
 _UNAVOIDABLE_US = 300.0
 # A wait below this is the framework's own Python on a slow machine, however short the step is.
-_SHORTEST_WAIT_US = 1000.0
+_SHORTEST_WAIT_US = 1500.0
 
 
 def _idler(time: StepTime) -> str:

@@ -19,7 +19,7 @@ _LONGEST_START_US = 20.0
 # A compiler also changes the large ops' time, either way, which would hide a smaller gain.
 _MOSTLY_OVERHEAD = 1 / 3
 # Fusion keeps the matmuls, the call, and each turn of a loop.
-_FUSION_REMOVES = 0.7
+_FUSION_REMOVES = 0.75
 # A gain below this is lost in what it takes to call a compiled function.
 _SHORTEST_GAIN_US = 500.0
 
@@ -94,6 +94,10 @@ def small_ops(time: StepTime) -> Iterator[Saving]:
         overhead += time.wall_us(small)
     overhead *= time.real_share
     saved = overhead * _FUSION_REMOVES
+    if time.accelerator is None:
+        # On a CPU, handing a variable to a compiled program costs as much as updating it did.
+        updates = [op.phase == "optimizer" or bool(op.variable) for op in time.snapshot.ops]
+        saved *= 1 - runs[np.array(updates)].sum() / runs.sum()
     if saved >= _SHORTEST_GAIN_US and overhead >= _MOSTLY_OVERHEAD * time.step_us:
         message = (
             f"The step is made of many small ops, and spends {time.of_the_step(overhead)} on "
