@@ -209,3 +209,12 @@ def test_two_updates_in_one_step_leave_the_models_forward(tmp_path):
     assert {op.layer for op in snapshot.ops} == {None, "entry", "block", "head"}
     assert {op.phase for op in snapshot.ops if op.flops} == {"forward", "backward"}
     assert sum(variable.status == "updated" for variable in snapshot.variables) == 6
+
+
+def test_two_programs_keep_their_weights_of_one_name_apart(tmp_path):
+    x = jnp.ones((BATCH, 8))
+    small, large = ({"entry": {"w": jnp.ones((8, n)), "b": jnp.ones(n)}} for n in (4, 16))
+    gradients = jax.jit(jax.grad(lambda params, x: jnp.tanh(dense(params, "entry", x)).sum()))
+    snapshot = load(lambda: (gradients(small, x), gradients(large, x)), tmp_path)
+    assert sorted(variable.parameters for variable in snapshot.variables) == [4, 16, 32, 128]
+    assert {op.variable for op in snapshot.ops} == {None, *(v.name for v in snapshot.variables)}

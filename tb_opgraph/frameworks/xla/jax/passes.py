@@ -17,7 +17,7 @@ from tb_opgraph.frameworks.xla.jax.phases import (
     is_training,
     phase_by_name,
 )
-from tb_opgraph.frameworks.xla.jax.program_ops import ProgramOps, explain_program
+from tb_opgraph.frameworks.xla.jax.program_ops import ProgramOps, explain_program, merged_variables
 from tb_opgraph.frameworks.xla.jax.variables import unused_variables
 from tb_opgraph.frameworks.xla.memory import planned_lifetimes
 from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION, kind_of
@@ -42,13 +42,12 @@ def explain_jax_step(
     names = UniqueNames()
     programs = []
     for each in ran:
-        unique = partial(
-            names.unique, prefix="" if each is ran[0] else f"{each.graph.program.name}/"
-        )
+        prefix = "" if each is ran[0] else f"{each.graph.program.name}/"
+        unique = partial(names.unique, prefix=prefix)
         is_step = each is ran[0] or is_training(each.graph)
         programs.append(explain_program(each, phases, notes, unique, is_step=is_step))
     ops = [op for program in programs for op in program.ops.values()]
-    variables = list({v.name: v for p in programs[::-1] for v in p.variables.values()}.values())
+    variables = merged_variables(programs)
     variables += unused_variables(notes.variables, variables)
     snapshot = Snapshot(run, name, ops, variables, framework="jax")
     if profile and profile.steps:

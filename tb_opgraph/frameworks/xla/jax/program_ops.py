@@ -1,6 +1,6 @@
 """The ops and variables of one compiled program."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tb_opgraph.frameworks.xla.arguments import (
@@ -21,11 +21,13 @@ from tb_opgraph.frameworks.xla.jax.variables import find_variables, noted_argume
 from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION, kind_of
 from tb_opgraph.frameworks.xla.runs import RanProgram
 from tb_opgraph.model.capture import CaptureNotes
+from tb_opgraph.model.graph import Output
 from tb_opgraph.model.memory import Holder, Tensor
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op, Variable, VariableStatus
 
 _UNNAMED_TYPES = {"parameter": "parameter", "while": "while", "conditional": "cond"}
+_RANDOM_KEY = Output("uint32", (2,))
 
 
 @dataclass(slots=True)
@@ -46,23 +48,43 @@ class ProgramOps:
 
         A loop that holds the optimizer takes a stack of batches, as for `steps_per_execution`.
         """
-        loops = {
-            holder.instruction.turns
+        shapes = [
+            node.output.shape
             for node, op in self.ops.items()
-            if op.phase == "optimizer" and (holder := _outermost_loop(node))
-        }
-        axis = min(len(loops), 1)
-        sizes = {
-            node.output.shape[: axis + 1]
-            for node, op in self.ops.items()
-            # A random key is two of these.
-            if op.phase == "input" and node.output.shape and node.output.dtype != "uint32"
-        }
-        if len(sizes) != 1 or not self.variables:
+            if op.phase == "input" and node.output.shape and node.output != _RANDOM_KEY
+        ]
+        first = {shape[0] for shape in shapes}
+        if len(first) != 1 or not self.variables:
             return 1, None
-        *stack, size = sizes.pop()
-        # A loop of another length is the optimizer's own.
-        return (stack[0] or 1, size) if set(stack) == loops and stack else (1, (*stack, size)[0])
+        turns = {
+            loop.instruction.turns
+            for node, op in self.ops.items()
+            if op.phase == "optimizer" and (loop := _outermost_loop(node))
+        }
+        if turns != first:
+            return 1, first.pop()
+        second = {shape[1] for shape in shapes if len(shape) > 1}
+        return first.pop() or 1, second.pop() if len(second) == 1 else None
+
+
+def merged_variables(programs: Sequence[ProgramOps]) -> list[Variable]:
+    """Programs share a variable if it has one name and shape, and any of them may train it.
+
+    The two steps of a GAN may each call their own weights `params`. The second's are renamed.
+    """
+    merged: dict[str, Variable] = {}
+    for program in programs:
+        renamed = {}
+        for node, variable in program.variables.items():
+            if merged.get(variable.name, variable).shape != variable.shape:
+                renamed[variable.name] = program.ops[node].name
+                variable.name = program.ops[node].name
+            known = merged.setdefault(variable.name, variable)
+            if variable.status == "updated" != known.status:
+                merged[variable.name] = variable
+        for op in program.ops.values() if renamed else ():
+            op.variable = renamed.get(op.variable or "", op.variable)
+    return list(merged.values())
 
 
 def _outermost_loop(node: Node) -> Node | None:
