@@ -1,13 +1,13 @@
 """Measures as an HTML table."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tb_opgraph.model.phase import PHASES
 from tb_opgraph.report.markup import Child, Html, tag
+from tb_opgraph.tables.digest import Digest
 from tb_opgraph.tables.formats import format_value, is_number
-from tb_opgraph.tables.measures import Measure, Rows
 
 # In the element itself, because a notebook brings its own styles, which align all to the right.
 _LEFT = "text-align:left"
@@ -21,18 +21,13 @@ class Column:
     cells: Sequence[Child]
 
 
-def columns_of(
-    measures: Mapping[str, Measure[Rows]], rows: Rows, keys: Iterable[str] | None = None
-) -> list[Column]:
-    """Without those that no row has a value in."""
+def columns_of(digest: Digest) -> list[Column]:
     columns = []
-    for key in measures if keys is None else keys:
-        measure = measures[key]
-        values = measure.values(rows)
-        if any(value is not None for value in values):
-            texts = [format_value(measure.unit, value) for value in values]
-            cells = _with_bars(texts, values, key) if key in PHASES else texts
-            columns.append(Column(measure.label, measure.help, is_number(measure.unit), cells))
+    for key, values in digest.values.items():
+        measure = digest.measures[key]
+        texts = [format_value(measure.unit, value) for value in values]
+        cells = _with_bars(texts, values, key) if key in PHASES else texts
+        columns.append(Column(measure.label, measure.help, is_number(measure.unit), cells))
     return columns
 
 

@@ -10,37 +10,34 @@ from tb_opgraph.report.document import document
 from tb_opgraph.report.graph import graph_card
 from tb_opgraph.report.html_tables import Column, columns_of, html_table
 from tb_opgraph.report.markup import Html, card, findings, sentences, tag
-from tb_opgraph.tables import listed_measures as listed
-from tb_opgraph.tables.breakdown import self_us
+from tb_opgraph.tables import digest
 from tb_opgraph.tables.formats import format_value
 from tb_opgraph.tables.layer_measures import (
     FIRST_LAYER_COLUMNS,
     LAYER_MEASURES,
     Group,
+    cost_of,
     layer_rows,
-    phase_rows,
-    rows_by,
 )
 from tb_opgraph.tables.memory import MEMORY_MEASURES, memory_headline, memory_notes
-from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
 from tb_opgraph.tables.speed import parts_of, speed_of
 
-TOP = 10
 MAX_OPS = 50
 MAX_LAYERS = 2000
-_OP_KEYS = ("name", "type", "fused_with", "phase", "self", "share", "calls", "flop_rate")
-_GROUP_KEYS = ("name", "time", "share", "ops")
 
 
 def snapshot_report(snapshot: Snapshot) -> bytes:
-    ranked = _costliest_layers(snapshot), _op_types(snapshot)
+    wholes = _card("Phases", digest.phases(snapshot)), _card("Devices", digest.devices(snapshot))
+    types = "Costliest op types" if snapshot.steps else "Commonest op types"
+    ranked = _costliest_layers(snapshot), _card(types, digest.op_types(snapshot))
+    more = ["fused_with", "calls", "flop_rate", *["device"] * (len(snapshot.devices) > 1)]
     sections = [
         _verdict(snapshot),
         _findings(snapshot),
-        tag("div", _phases(snapshot), _devices(snapshot), css="card-row"),
+        tag("div", *wholes, css="card-row"),
         tag("div", *ranked, css="card-row"),
         _layers(snapshot),
-        _costliest_ops(snapshot, MAX_OPS),
+        _card("Costliest ops", digest.ops(snapshot, MAX_OPS, more)),
         _memory(snapshot),
         graph_card("Graph", snapshot),
     ]
@@ -49,7 +46,11 @@ def snapshot_report(snapshot: Snapshot) -> bytes:
 
 def snapshot_in_notebook(snapshot: Snapshot) -> str:
     heading = tag("p", tag("strong", _title(snapshot)), f" {_facts(snapshot)}")
-    tables = _phases(snapshot), _costliest_layers(snapshot), _costliest_ops(snapshot, TOP)
+    tables = (
+        _card("Phases", digest.phases(snapshot)),
+        _costliest_layers(snapshot),
+        _card("Costliest ops", digest.ops(snapshot)),
+    )
     return tag("div", heading, _verdict(snapshot), *tables, _findings(snapshot))
 
 
@@ -83,8 +84,9 @@ def _verdict(snapshot: Snapshot) -> Html | None:
         legend.append(tag("span", mark, f"{part.label} {figures} ", title=part.help))
     headline = tag("p", speed.verdict, css="headline")
     parts = tag("div", *bar, css="parts"), tag("p", *legend, css="legend")
+    fixes = (replace(cause, message=speed.detail(cause)) for cause in speed.causes)
     remarks = sentences(speed.remarks, "muted")
-    return card("Verdict", headline, *parts, *remarks, *findings(speed.causes))
+    return card("Verdict", headline, *parts, *remarks, *findings(fixes))
 
 
 def _findings(snapshot: Snapshot) -> Html | None:
@@ -93,30 +95,15 @@ def _findings(snapshot: Snapshot) -> Html | None:
     return card("Findings", *findings(sorted(others, key=lambda each: each.severity != "warning")))
 
 
-def _phases(snapshot: Snapshot) -> Html | None:
-    keys = (*_GROUP_KEYS, "spread", "flops")
-    return card("Phases", html_table(columns_of(listed.PHASE_MEASURES, phase_rows(snapshot), keys)))
-
-
-def _devices(snapshot: Snapshot) -> Html | None:
-    rows = rows_by(snapshot, lambda op: op.device).only(lambda group: group.name)
-    columns = columns_of(listed.DEVICE_MEASURES, rows, (*_GROUP_KEYS, "busy"))
-    return card("Devices", html_table(columns))
-
-
-def _op_types(snapshot: Snapshot) -> Html | None:
-    rows = rows_by(snapshot, lambda op: op.type)
-    columns = columns_of(listed.TYPE_MEASURES, replace(rows, groups=rows.groups[:TOP]), _GROUP_KEYS)
-    title = "Costliest op types" if snapshot.steps else "Commonest op types"
-    return card(title, html_table(columns), note=_part(TOP, len(rows.groups)))
+def _card(title: str, table: digest.Digest, note: str = "") -> Html | None:
+    return card(
+        title, html_table(columns_of(table)), note=", ".join(filter(None, [table.part, note]))
+    )
 
 
 def _costliest_layers(snapshot: Snapshot) -> Html | None:
-    rows = rows_by(snapshot, lambda op: op.layer).only(lambda group: group.name)
-    keys = ("name", "forward", "backward", "time", "share") if snapshot.steps else _GROUP_KEYS
-    columns = columns_of(LAYER_MEASURES, replace(rows, groups=rows.groups[:TOP]), keys)
     title = "Costliest layers" if snapshot.steps else "Largest layers"
-    return card(title, html_table(columns), note="without the layers inside")
+    return _card(title, digest.layers(snapshot), "without the layers inside")
 
 
 def _layers(snapshot: Snapshot) -> Html | None:
@@ -124,7 +111,7 @@ def _layers(snapshot: Snapshot) -> Html | None:
     if not any(group.name for group in rows.groups):
         return None
     # A layer is as large as any inside it and comes before them, so the tree stays whole.
-    kept = heapq.nlargest(MAX_LAYERS, rows.groups, key=_size)
+    kept = heapq.nlargest(MAX_LAYERS, rows.groups, key=cost_of)
     ids = set(map(id, kept))
     tree = list(_as_tree([group for group in rows.groups if id(group) in ids]))
     names = [
@@ -133,13 +120,9 @@ def _layers(snapshot: Snapshot) -> Html | None:
     ]
     name = LAYER_MEASURES["name"]
     in_order = replace(rows, groups=[group for group, _ in tree])
-    figures = columns_of(LAYER_MEASURES, in_order, FIRST_LAYER_COLUMNS[1:])
-    table = html_table([Column(name.label, name.help, False, names), *figures])
-    return card("Layers", table, note=_part(len(tree), len(rows.groups)))
-
-
-def _size(group: Group) -> tuple[float, int]:
-    return group.total.self_us or 0, group.total.op_count
+    figures = digest.of(LAYER_MEASURES, in_order, FIRST_LAYER_COLUMNS[1:], len(rows.groups))
+    table = html_table([Column(name.label, name.help, False, names), *columns_of(figures)])
+    return card("Layers", table, note=figures.part)
 
 
 def _as_tree(groups: list[Group]) -> Iterator[tuple[Group, int]]:
@@ -162,24 +145,12 @@ def _label(group: Group) -> str:
     return group.name.rpartition("/")[2] or "Whole step"
 
 
-def _costliest_ops(snapshot: Snapshot, count: int) -> Html | None:
-    timed = [op for op in snapshot.ops if op.timing is not None]
-    rows = op_rows(snapshot).only(heapq.nlargest(count, timed, key=self_us))
-    keys = (*_OP_KEYS, "device") if len(snapshot.devices) > 1 else _OP_KEYS
-    table = html_table(columns_of(OP_MEASURES, rows, keys))
-    return card("Costliest ops", table, note=_part(count, len(timed)))
-
-
 def _memory(snapshot: Snapshot) -> Html | None:
     if not (devices := snapshot.memory):
         return card("Memory", tag("p", "The log does not say.", css="muted"))
     return card(
         "Memory",
         tag("p", memory_headline(devices[0]), css="strong"),
-        html_table(columns_of(MEMORY_MEASURES, devices)),
+        html_table(columns_of(digest.of(MEMORY_MEASURES, devices, MEMORY_MEASURES))),
         *sentences(memory_notes(devices[0]), "muted"),
     )
-
-
-def _part(shown: int, count: int) -> str:
-    return f"{shown:,} of {count:,}" if count > shown else ""

@@ -64,8 +64,12 @@ def rows_by(snapshot: Snapshot, key: Callable[[Op], Hashable]) -> GroupRows:
         group = groups.setdefault(name or "", Group(str(name or ""), Total(), {}))
         group.total.include(total)
         group.phases.setdefault(phase, Total()).include(total)
-    ordered = sorted(groups.values(), key=lambda g: (-(g.total.self_us or 0), -g.total.op_count))
-    return GroupRows(snapshot, ordered)
+    return GroupRows(snapshot, sorted(groups.values(), key=cost_of, reverse=True))
+
+
+def cost_of(group: Group) -> tuple[float, int]:
+    """A sort key. Without timing, the number of ops stands in for the cost."""
+    return group.total.self_us or 0, group.total.op_count
 
 
 def phase_rows(snapshot: Snapshot) -> GroupRows:

@@ -8,6 +8,8 @@ from shutil import get_terminal_size
 from rich.cells import cell_len, set_cell_size
 
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.tables.digest import Digest
+from tb_opgraph.tables.formats import format_value
 
 UNKNOWN = "-"
 _GAP = "  "
@@ -23,21 +25,7 @@ def safe(text: str, keep_lines: bool = False) -> str:
     return _CONTROL.sub(escaped, text)
 
 
-def duration(microseconds: float | None) -> str:
-    if microseconds is None:
-        return UNKNOWN
-    if abs(microseconds) >= 1e6:
-        return f"{microseconds / 1e6:,.2f} s"
-    if abs(microseconds) >= 1e3:
-        return f"{microseconds / 1e3:.2f} ms"
-    return f"{microseconds:.1f} µs"
-
-
-def share(part: float | None, whole: float | None) -> str:
-    return f"{part / whole:.1%}" if part is not None and whole else UNKNOWN
-
-
-def _terminal_width() -> int | None:
+def terminal_width() -> int | None:
     """None for a pipe or a file, which get every name whole."""
     return get_terminal_size((0, 0)).columns or None
 
@@ -46,7 +34,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: in
     """The first `text_columns` are aligned left, the figures right."""
     lines = [list(header), *([safe(cell) for cell in row] for row in rows)]
     widths = [max(cell_len(line[column]) for line in lines) for column in range(len(header))]
-    if room := _terminal_width():
+    if (room := terminal_width()) and sum(widths) + len(_GAP) * (len(widths) - 1) > room:
         widths = _fitted(widths, text_columns, room)
 
     def padded(column: int, cell: str) -> str:
@@ -64,11 +52,25 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: in
     )
 
 
+def digest_table(digest: Digest) -> str:
+    measures = [digest.measures[key] for key in digest.values]
+    if not measures:
+        return ""
+    header = [measure.label for measure in measures]
+    header[0] += f" ({digest.part})" * bool(digest.part)
+    columns = (
+        [format_value(measure.unit, value, UNKNOWN) for value in values]
+        for measure, values in zip(measures, digest.values.values(), strict=True)
+    )
+    return table(header, zip(*columns, strict=True), sum(measure.is_text for measure in measures))
+
+
 def _fitted(widths: list[int], text_columns: int, room: int) -> list[int]:
-    """The widest texts give way first, and then the last columns go."""
+    """Texts give way first, the row's name last of them. Then the last columns go."""
     while len(widths) > 1:
-        for most in range(min(max(widths), room), _NARROWEST_TEXT - 1, -1) or [_NARROWEST_TEXT]:
-            cut = [min(width, most) for width in widths[:text_columns]] + widths[text_columns:]
+        for most in range(max(room, _NARROWEST_TEXT), _NARROWEST_TEXT - 1, -1):
+            others = [max(most // 2, _NARROWEST_TEXT)] * (text_columns - 1)
+            cut = [*map(min, widths, [most, *others]), *widths[text_columns:]]
             if sum(cut) + len(_GAP) * (len(cut) - 1) <= room:
                 return cut
         widths = widths[:-1]
@@ -77,7 +79,7 @@ def _fitted(widths: list[int], text_columns: int, room: int) -> list[int]:
 
 def wrapped(text: str) -> str:
     """Breaks sentences at the terminal's edge. Code, which is indented further, stays whole."""
-    room = _terminal_width()
+    room = terminal_width()
 
     def fill(line: str) -> str:
         indent = line[: len(line) - len(line.lstrip(" "))]

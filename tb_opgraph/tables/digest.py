@@ -1,0 +1,83 @@
+"""A snapshot's short tables, for the terminal, the report and a notebook."""
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.tables.breakdown import self_us
+from tb_opgraph.tables.derived import layers_of
+from tb_opgraph.tables.layer_measures import (
+    LAYER_MEASURES,
+    Group,
+    GroupRows,
+    cost_of,
+    phase_rows,
+    rows_by,
+)
+from tb_opgraph.tables.listed_measures import DEVICE_MEASURES, PHASE_MEASURES, TYPE_MEASURES
+from tb_opgraph.tables.measures import Measure, Rows
+from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
+
+TOP = 10
+_OF_GROUPS = ("name", "time", "share", "ops")
+
+
+@dataclass(frozen=True, slots=True)
+class Digest:
+    """By key, without the columns that no row has a value in. Texts come before figures."""
+
+    measures: Mapping[str, Measure[Any]]
+    values: Mapping[str, Sequence[Any]]
+    # Such as "10 of 53", or "" if it has every row.
+    part: str = ""
+
+
+def of(
+    measures: Mapping[str, Measure[Rows]], rows: Rows, keys: Iterable[str], count: int = 0
+) -> Digest:
+    """`count` is the number of rows that these were chosen from."""
+    columns = {key: measures[key].values(rows) for key in keys}
+    known = {key: column for key, column in columns.items() if any(v is not None for v in column)}
+    shown = max(map(len, columns.values()))
+    return Digest(measures, known, f"{shown:,} of {count:,}" * (count > shown))
+
+
+def phases(snapshot: Snapshot) -> Digest:
+    keys = "name", "time", "spread", "share", "ops", "flops"
+    return of(PHASE_MEASURES, phase_rows(snapshot), keys)
+
+
+def devices(snapshot: Snapshot) -> Digest:
+    rows = rows_by(snapshot, lambda op: op.device).only(lambda group: group.name)
+    return of(DEVICE_MEASURES, rows, (*_OF_GROUPS, "busy"))
+
+
+def op_types(snapshot: Snapshot) -> Digest:
+    rows = rows_by(snapshot, lambda op: op.type)
+    top = replace(rows, groups=rows.groups[:TOP])
+    return of(TYPE_MEASURES, top, _OF_GROUPS, len(rows.groups))
+
+
+def layers(snapshot: Snapshot) -> Digest:
+    """Without the layers inside them, or else the model itself would always come first."""
+    own = [
+        Group(name, layer.own, layer.own_phases, layer.own_parameters, is_own=True)
+        for name, layer in layers_of(snapshot).items()
+        if name and layer.own.op_count
+    ]
+    top = GroupRows(snapshot, heapq.nlargest(TOP, own, key=cost_of))
+    sizes = ("forward", "backward", "optimizer", "share") if snapshot.steps else ("ops",)
+    return of(LAYER_MEASURES, top, ("name", *sizes, "parameters"), len(own))
+
+
+def ops(snapshot: Snapshot, count: int = TOP, more: Sequence[str] = ()) -> Digest:
+    timed = [op for op in snapshot.ops if op.timing is not None]
+    rows = op_rows(snapshot).only(heapq.nlargest(count, timed, key=self_us))
+    keys = sorted(("name", "type", "phase", "self", "share", *more), key=_is_figure)
+    return of(OP_MEASURES, rows, keys, len(timed))
+
+
+def _is_figure(key: str) -> bool:
+    return not OP_MEASURES[key].is_text
