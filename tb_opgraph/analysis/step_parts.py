@@ -80,8 +80,9 @@ def find_stretches(snapshot: Snapshot) -> Stretches | None:
     events = _Events(snapshot.ops, timeline, timeline.profile)
     claims = [*events.claims(bounds[:, 0]), (Cause("host"), np.empty(0), np.empty(0))]
     edges, cause = _paint(claims)
-    step, start, duration, piece = _cut(edges, bounds[:, 0], bounds[:, 0] + bounds[:, 1])
     causes = [claim[0] for claim in claims]
+    del claims
+    step, start, duration, piece = _cut(edges, bounds[:, 0], bounds[:, 0] + bounds[:, 1])
     computing = np.flatnonzero(events.computes)
     return Stretches(
         causes, cause[piece], step, start, duration, len(bounds), events.accelerator, computing
@@ -97,10 +98,9 @@ def _paint(claims: Sequence[_Claim]) -> tuple[Times, Integers]:
     owner = np.full(len(edges) - 1, len(claims) - 1, np.int32)
     for number, (start, end) in reversed(list(enumerate(spans))):
         if len(start):
-            depth = np.zeros(len(edges), np.int8)
-            depth[np.searchsorted(edges, start)] += 1
-            depth[np.searchsorted(edges, end)] -= 1
-            owner[np.cumsum(depth[:-1], dtype=np.int8) > 0] = number
+            places = np.searchsorted(edges, np.column_stack((start, end)).ravel())
+            lengths = np.diff(places, prepend=0, append=len(owner))
+            owner[np.repeat(np.tile([False, True], len(start) + 1)[:-1], lengths)] = number
     changes = np.flatnonzero(np.append(True, owner[1:] != owner[:-1]))
     return np.append(edges[changes], np.inf), owner[changes]
 
@@ -109,7 +109,7 @@ def _cut(edges: Times, start: Times, end: Times) -> tuple[Integers, Times, Times
     """The pieces within each step: their step, start, duration and number."""
     first = np.searchsorted(edges, start, "right") - 1
     counts = np.maximum(np.searchsorted(edges, end) - first, 0)
-    step = np.repeat(np.arange(len(start)), counts)
+    step = np.repeat(np.arange(len(start), dtype=np.int32), counts)
     piece = np.arange(len(step)) + (first - np.cumsum(counts) + counts)[step]
     begins = np.maximum(edges[piece], start[step])
     return step, begins, np.minimum(edges[piece + 1], end[step]) - begins, piece

@@ -12,6 +12,7 @@ from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.model.wording import rough_time
 from tb_opgraph.tables.derived import layers_of, per_snapshot
+from tb_opgraph.tables.totals import step_statistics
 
 # Each part's label and help text.
 PARTS: Mapping[StepPart, tuple[str, str]] = {
@@ -82,7 +83,7 @@ def speed_of(snapshot: Snapshot) -> Speed | None:
     walls = np.sum(list(parts.values()), axis=0) if parts else np.zeros(0)
     if not parts or not walls.any():
         return None
-    step_us = snapshot.unprofiled_step_us or float(np.median(walls)) or float(walls.mean())
+    step_us = snapshot.unprofiled_step_us or step_statistics(walls).median_us or float(walls.mean())
     causes = [finding for finding in snapshot.findings if finding.saves_us is not None]
     causes.sort(key=lambda finding: -(finding.saves_us or 0))
     verdict = _blame(causes[0]) if causes else _acquit(snapshot, parts, step_us)
@@ -133,7 +134,7 @@ def _where(snapshot: Snapshot) -> str:
 def _remarks(
     snapshot: Snapshot, parts: Mapping[StepPart, Microseconds], walls: Microseconds
 ) -> Iterator[str]:
-    profiled = float(np.median(walls))
+    profiled = step_statistics(walls).median_us
     if plain := snapshot.unprofiled_step_us:
         added = f"adds {rough_time(profiled - plain)} ({profiled / plain - 1:.0%})"
         yield (
@@ -142,7 +143,7 @@ def _remarks(
         )
     slowest = int(walls.argmax())
     if len(walls) > 2 and profiled and walls[slowest] > _OUTLIER * profiled:
-        part = max(parts, key=lambda p: parts[p][slowest] - np.median(parts[p]))
+        part = max(parts, key=lambda p: parts[p][slowest] - step_statistics(parts[p]).median_us)
         yield (
             f"The slowest step, {snapshot.steps[slowest].name}, took {rough_time(walls[slowest])}, "
             f"with more time for {_IN_A_SENTENCE.get(part, part)}. It is in every mean."

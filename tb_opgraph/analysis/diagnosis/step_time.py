@@ -9,7 +9,7 @@ import numpy as np
 
 from tb_opgraph.analysis.diagnosis.advice import Advice
 from tb_opgraph.analysis.step_parts import Cause, Stretches
-from tb_opgraph.model.arrays import Integers, Times, sums_by
+from tb_opgraph.model.arrays import Integers, Times, sums_by, uncovered
 from tb_opgraph.model.capture import CaptureNotes, Source
 from tb_opgraph.model.graph import Output
 from tb_opgraph.model.profile import Microseconds
@@ -115,24 +115,40 @@ class StepTime:
             return 0.0
         is_chosen = np.zeros(len(self.snapshot.ops), np.bool_)
         is_chosen[ops] = True
-        rows, order, change, gaps, running = self._concurrency
-        chosen = np.cumsum(np.tile(is_chosen[self.timeline.op[rows]], 2)[order] * change)[:-1]
-        share = (chosen == running) & (chosen > 0) if alone else chosen / np.maximum(running, 1)
-        step = np.tile(self.timeline.step[rows], 2)[order][:-1]
-        return recurring(sums_by(step, gaps * share, self.snapshot.profiled_steps))
+        timeline, rows = self.timeline, self._running
+        chosen = is_chosen[timeline.op[rows]]
+        if alone:
+            return recurring(self._busy_us(rows) - self._busy_us(rows[~chosen]))
+        steps = self.snapshot.profiled_steps
+        return recurring(sums_by(timeline.step[rows], self._shared_us * chosen, steps))
 
     @cached_property
-    def _concurrency(self) -> tuple[Integers, Integers, Integers, Times, Integers]:
-        """The events' starts and ends in order, with the time and the running events after each."""
+    def _running(self) -> Integers:
+        """An event that mostly holds others, such as a compiled program's, runs beside none."""
         timeline, rows = self.timeline, self.computing
         assert timeline.profile is not None
-        # An event that mostly holds others, such as a compiled program's, does not run beside them.
         rows = rows[2 * timeline.profile.self_us[rows] >= timeline.duration_us[rows]]
-        start = timeline.start_us[rows]
-        moments = np.concatenate((start, start + timeline.duration_us[rows]))
+        return rows[np.argsort(timeline.start_us[rows], kind="stable")].astype(np.int32)
+
+    def _busy_us(self, rows: Integers) -> Microseconds:
+        """By step, for events in order of their start."""
+        start = self.timeline.start_us[rows]
+        busy = uncovered(start, start + self.timeline.duration_us[rows])
+        return sums_by(self.timeline.step[rows], busy, self.snapshot.profiled_steps)
+
+    @cached_property
+    def _shared_us(self) -> Times:
+        """Each running event's time, by a clock that goes at 1/n of its pace while n events run."""
+        count, start = len(self._running), self.timeline.start_us[self._running]
+        moments = np.concatenate((start, start + self.timeline.duration_us[self._running]))
         order = np.argsort(moments, kind="stable")
-        change = np.where(order < len(rows), 1, -1)
-        return rows, order, change, np.diff(moments[order]), np.cumsum(change)[:-1]
+        # In place, as a profile can have ten million events.
+        clock = moments[order]
+        clock[1:] -= clock[:-1]
+        running = np.cumsum((order[:-1] < count).view(np.int8) * 2 - 1, dtype=np.int32)
+        clock[1:] /= np.maximum(running, 1, out=running)
+        moments[order] = np.cumsum(clock, out=clock)
+        return moments[count:] - moments[:count]
 
 
 def at(source: Source | None) -> str:
