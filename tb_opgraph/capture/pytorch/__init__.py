@@ -3,9 +3,11 @@
 import os
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
+from tb_opgraph.capture.batch_shapes import timed_share
 from tb_opgraph.capture.protocol import Description, Observed, Training
 from tb_opgraph.capture.pytorch import private
 from tb_opgraph.capture.pytorch.profiler import Profiler
@@ -67,7 +69,10 @@ class Pytorch:
         return own == fullest or (do_vary and own.keys() >= fullest.keys())
 
     def describe(self, observed: Observed[SeenStep, TrimmedTrace]) -> Description:
-        return describe_step(observed.step, observed.error, find_batch=not observed.batch)
+        found = describe_step(observed.step, observed.error, find_batch=not observed.batch)
+        share = timed_share(observed.batch, observed.timed_batches or [observed.batch])
+        notes = replace(found.notes, shapes_varied=share != 1, timed_batch_share=share or 1.0)
+        return replace(found, notes=notes)
 
     def close(self) -> None:
         pass

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from itertools import chain, compress, starmap, tee
+from itertools import chain, compress, starmap
 from typing import Any
 
 import torch
@@ -63,8 +63,7 @@ class Candidates:
         keras_bases = [kind for kind in object.__subclasses__() if is_keras(kind, "KerasSaveable")]
         found = _instances_of(torch.nn.Module, torch.optim.Optimizer, *keras_bases)
         everything = {id(each): each for each in found} | dict(called)
-        # A constructor that raised leaves an object without its fields.
-        self._modules = [each for each in everything.values() if "_modules" in vars(each)]
+        self._modules = [each for each in everything.values() if _is_whole_module(each)]
         self._optimizers = [each for each in found if _is_optimizer(each)]
 
     def tensors(self) -> list[Any]:
@@ -80,13 +79,13 @@ class Candidates:
     def choose(self, uses: Mapping[int, TensorUse], read: Set[int]) -> SeenModel:
         """`uses` are by the id of a tensor, and `read` has the ids of those that the step read."""
         roots = self._roots(read)
-        models = [root for root in roots if any(True for _ in root.parameters())]
+        models = [root for root in roots if any(each._parameters for each in _descendants(root))]
         builder, names = _ModelBuilder(uses), Names()
         for root in roots:
             inner = _unwrapped(root)
             if is_keras(type(inner), "Layer"):
                 builder.add_keras(root, inner)
-            elif models == [root] and any(True for _ in inner.children()):
+            elif models == [root] and _children(inner):
                 builder.add_module(root, "")
             else:
                 builder.add_module(root, names.unique(type(inner).__name__))
@@ -97,11 +96,11 @@ class Candidates:
 
     def _roots(self, read: Set[int]) -> list[Any]:
         """The outermost modules with a part in the step, in the order of their first calls."""
-        inner = {id(child) for module in self._modules for child in module.children()}
+        inner = {id(child) for module in self._modules for child in _children(module)}
         order = {number: place for place, number in enumerate(self._called)}
         parts = []
         for root in (module for module in self._modules if id(module) not in inner):
-            modules = list(root.modules())
+            modules = _descendants(root)
             tensors = (id(tensor) for each in modules for _, tensor, _ in _own_tensors(each))
             own = (order.keys() & map(id, modules)) | (read & set(tensors))
             # torch.compile builds modules of its own, which hold no others.
@@ -191,6 +190,23 @@ def _joined(path: str, name: str) -> str:
     return f"{path}/{name}" if path else name
 
 
+def _children(module: Any) -> list[Any]:
+    """Keras keeps a list of layers to itself."""
+    inner = (
+        sublayers(module) if is_keras(type(module), "Layer") and "_layers" in vars(module) else ()
+    )
+    return [*module.children(), *inner]
+
+
+def _descendants(root: Any) -> list[Any]:
+    found, pending = {}, [root]
+    while pending:
+        if id(module := pending.pop()) not in found:
+            found[id(module)] = module
+            pending += _children(module)
+    return list(found.values())
+
+
 def _unwrapped(module: Any) -> Any:
     while (name := _WRAPPERS.get(type(module).__name__)) in module._modules:
         module = module._modules[name]
@@ -211,6 +227,11 @@ def _own_tensors(module: Any) -> Iterator[tuple[str, Any, bool]]:
 
 def _is_plain(tensor: Any) -> bool:
     return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
+
+
+def _is_whole_module(candidate: Any) -> bool:
+    """A constructor that raised leaves an object without its fields."""
+    return isinstance(candidate, torch.nn.Module) and "_modules" in vars(candidate)
 
 
 def _is_optimizer(candidate: Any) -> bool:
@@ -245,5 +266,7 @@ def _instances_of(*bases: type) -> Sequence[Any]:
             pending += type.__subclasses__(kind)
     # All in one call that runs no Python. Were another thread to run while the list of all objects
     # is alive, a tuple that it is building would have a second owner, and that raises.
-    objects, same = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
-    return list(compress(objects, map(kinds.__contains__, map(id, map(type, same)))))
+    objects: list[Any] = []
+    fill = filter(None, map(objects.extend, starmap(gc.get_objects, [()])))
+    chosen = compress(objects, map(kinds.__contains__, map(id, map(type, objects))))
+    return list(chain(fill, chosen, iter(objects.clear, None)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tb_opgraph.capture.pytorch.execution_trace import Execution, TensorUse
 from tb_opgraph.capture.pytorch.model import SeenVariable
-from tb_opgraph.frameworks.pytorch.op_types import ARGUMENT, VARIABLE, is_in_place
+from tb_opgraph.frameworks.pytorch.op_types import ARGUMENT, VARIABLE, is_compiled, is_in_place
 from tb_opgraph.frameworks.pytorch.places import Names
 from tb_opgraph.model.snapshot import Op
 
@@ -96,7 +96,7 @@ class Wiring:
             writer = self._by_storage.get(tensor.storage)
             if writes or tensor.storage not in taken or (writer and wired in writer.by.path):
                 self._by_storage[tensor.storage] = made
-        if wired.op.type.startswith("CompiledFunction"):
+        if is_compiled(wired.op.type):
             self._compiled = wired
 
     def _maker(self, tensor: TensorUse) -> _Made | None:

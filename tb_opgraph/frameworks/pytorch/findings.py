@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from tb_opgraph.frameworks.pytorch.calls import PytorchProfile
+from tb_opgraph.frameworks.pytorch.op_types import is_compiled
 from tb_opgraph.frameworks.pytorch.places import is_fetched
 from tb_opgraph.frameworks.pytorch.roles import Role
 from tb_opgraph.model.finding import Finding
@@ -117,8 +118,7 @@ def _uncounted_flops(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[F
 
 
 def _compiled(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]:
-    compiled = ("CompiledFunction", "CompiledFunctionBackward", "CompiledFxGraph")
-    if names := [op.name for op in snapshot.ops if op.type in compiled and op.parent is None]:
+    if names := [op.name for op in snapshot.ops if is_compiled(op.type) and op.parent is None]:
         yield Finding(
             "compiled_region",
             "torch.compile runs many layers as one op, and PyTorch does not record which kernel "

@@ -9,7 +9,7 @@ import numpy as np
 from tb_opgraph.frameworks.pytorch.calls import Allocations, PytorchProfile
 from tb_opgraph.frameworks.pytorch.logged_step import LoggedBlock, LoggedStep
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows
-from tb_opgraph.model.device_names import host_of, is_accelerator, may_be_same_device
+from tb_opgraph.model.device_names import is_accelerator, may_be_same_device
 from tb_opgraph.model.memory import Holder, Lifetimes, Tensor, size_in_bytes
 from tb_opgraph.model.profile import Indices
 from tb_opgraph.model.snapshot import Snapshot
@@ -42,15 +42,8 @@ def find_lifetimes(
     if profile is None or not profile.memory_events:
         devices = sorted({block.device for block in step.blocks})
         return [_estimated(snapshot, step, device) for device in devices]
-    ranks = len({host_of(lane.device) for lane in profile.lanes})
-    examples = snapshot.examples_per_step
-    return [
-        replace(
-            _measured(snapshot, step, each, np.append(op_of_call, -1)[each.call]),
-            batch=round(examples / ranks) if examples and ranks > 1 else None,
-        )
-        for each in profile.memory_events
-    ]
+    ops = np.append(op_of_call, -1)
+    return [_measured(snapshot, step, each, ops[each.call]) for each in profile.memory_events]
 
 
 def _measured(snapshot: Snapshot, step: LoggedStep, events: Allocations, op: Integers) -> Lifetimes:

@@ -39,9 +39,10 @@ _PATTERNS: tuple[tuple[re.Pattern[str], OpKind], ...] = (
     (re.compile(r"enumerate\(DataLoader\)"), "data_source"),
 )
 # These hand their input on where they can, and then hold no other op.
-_MAY_DO_NOTHING = re.compile(
-    r"aten::(to|type_as|contiguous|dropout_?|flatten|reshape|broadcast_tensors|chunk|split|unbind)"
+MAY_DO_NOTHING = frozenset(
+    f"aten::{name}" for name in ("to", "type_as", "contiguous", "dropout", "dropout_", "flatten")
 )
+_VIEWS = frozenset(f"aten::{name}" for name in ("broadcast_tensors", "chunk", "split", "unbind"))
 _IN_PLACE = re.compile(r"aten::\w*[^_]_")
 
 
@@ -51,10 +52,15 @@ def kind_of(op_type: str) -> OpKind:
     return _KINDS.get(op_type) or next(found, "compute")
 
 
+def is_compiled(op_type: str) -> bool:
+    """One op for all that torch.compile made of a stretch of the model."""
+    return op_type in ("CompiledFunction", "CompiledFunctionBackward", "CompiledFxGraph")
+
+
 def does_no_work(op_type: str) -> bool:
     """Of an op that holds no other."""
     is_idle = kind_of(op_type) in ("identity", "constant", "no_op", "collective", "wait")
-    return is_idle or bool(_MAY_DO_NOTHING.fullmatch(op_type))
+    return is_idle or op_type in MAY_DO_NOTHING or op_type in _VIEWS
 
 
 @functools.lru_cache(maxsize=4096)

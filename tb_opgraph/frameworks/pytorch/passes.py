@@ -14,10 +14,11 @@ from tb_opgraph.frameworks.pytorch.captured import Joiner, graph_ops, graph_vari
 from tb_opgraph.frameworks.pytorch.findings import find_findings
 from tb_opgraph.frameworks.pytorch.flops import add_flops
 from tb_opgraph.frameworks.pytorch.lifetimes import find_lifetimes
-from tb_opgraph.frameworks.pytorch.logged_step import LoggedStep, logged_step
+from tb_opgraph.frameworks.pytorch.logged_step import logged_step
 from tb_opgraph.frameworks.pytorch.places import is_fetched, place_calls
 from tb_opgraph.frameworks.pytorch.roles import Role
 from tb_opgraph.model import limits
+from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.graph import LoggedGraph, PlainDetails
 from tb_opgraph.model.profile import Indices
 from tb_opgraph.model.snapshot import Device, Op, Snapshot
@@ -26,17 +27,19 @@ from tb_opgraph.model.snapshot import Device, Op, Snapshot
 def explain_pytorch_step(
     run: str, name: str, logged: LoggedGraph | None, profile: PytorchProfile | None
 ) -> Snapshot:
-    ops: dict[str, Op] = {}
-    step = LoggedStep()
-    snapshot = Snapshot(run, name, (), framework="pytorch")
-    if logged is not None and logged.notes is not None:
-        step = logged_step(logged.notes)
-        ops = graph_ops(logged.graph, logged.notes, step)
-        snapshot.variables = graph_variables(logged.notes, step, ops)
+    notes = (logged and logged.notes) or CaptureNotes()
+    step = logged_step(notes)
+    ops = graph_ops(logged.graph, notes, step) if logged and logged.notes else {}
+    snapshot = Snapshot(run, name, (), graph_variables(notes, step, ops), framework="pytorch")
     has_graph = bool(ops)
     op_of_call = np.empty(0, np.int32)
     if profile is not None:
         op_of_call, snapshot.examples_per_step = _add_timed_ops(ops, profile)
+    ranks = len({course.host for course in profile.courses}) if profile else 1
+    if notes.examples_per_step:
+        snapshot.examples_per_step = notes.examples_per_step * ranks
+    batches = ranks * notes.batches_per_step * notes.timed_batch_share
+    batch = round((snapshot.examples_per_step or 0) / batches) or None
     snapshot.ops = list(ops.values())
     if profile is not None:
         _add_times(snapshot, profile, op_of_call)
@@ -46,7 +49,10 @@ def explain_pytorch_step(
     snapshot.findings = [*find_findings(snapshot, profile), *(profile.findings if profile else ())]
     plain = replace(snapshot)
     snapshot.deferred_memory = defer_memory(
-        snapshot, lambda: find_lifetimes(plain, step, profile, op_of_call)
+        snapshot,
+        lambda: [
+            replace(each, batch=batch) for each in find_lifetimes(plain, step, profile, op_of_call)
+        ],
     )
     return snapshot
 
@@ -126,7 +132,7 @@ def _mark_copies(snapshot: Snapshot, profile: PytorchProfile, op_of_label: Indic
     by_name = {op.name: op for op in snapshot.ops}
     for label, index in zip(profile.labels, op_of_label.tolist(), strict=True):
         op = snapshot.ops[index] if label.route is not None else None
-        while op is not None and (op.kind == "cast" or op.type == "aten::copy_"):
+        while op is not None and op.type in ("aten::to", "aten::_to_copy", "aten::copy_"):
             op.kind, op = "copy", by_name.get(op.parent or "")
 
 

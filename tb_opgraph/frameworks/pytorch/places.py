@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tb_opgraph.frameworks.pytorch.calls import Call
-from tb_opgraph.frameworks.pytorch.op_types import kind_of
+from tb_opgraph.frameworks.pytorch.op_types import MAY_DO_NOTHING, is_compiled, kind_of
 from tb_opgraph.frameworks.pytorch.phases import Outermost, assign_phases
 from tb_opgraph.frameworks.pytorch.roles import (
     LAST_OP_ROLE,
@@ -49,6 +49,8 @@ class _Context:
     # The module that is running, if it was entered after the node.
     module: str | None = None
     phase: Phase | None = None
+    # The modules that compiled code calls are the compiler's, and no layers.
+    in_compiled: bool = False
 
 
 def place_calls(
@@ -68,6 +70,10 @@ def place_calls(
         for index, call in enumerate(calls)
         if call.role <= LAST_OP_ROLE
     }
+    holders = {call.parent for call in calls}
+    for index, op in ops.items():
+        if op.type in MAY_DO_NOTHING and index not in holders:
+            op.kind = "identity"
     outermost = _outermost(calls, contexts, ops)
     assign_phases(list(outermost.values()), marks_updates=marks_updates)
     asked_in: Phase = "other"
@@ -98,6 +104,7 @@ def _contexts(calls: Sequence[Call], modules: Mapping[int, str | None]) -> list[
         own = _Context(outer.op, outer.outermost, outer.node, outer.update, outer.module, phase)
         if role <= LAST_OP_ROLE:
             own.op, own.outermost = index, index if outer.op < 0 else outer.outermost
+        own.in_compiled = outer.in_compiled or is_compiled(call.name)
         if role in (Role.NODE, Role.ENGINE):
             own.node, own.module = (
                 index if role == Role.NODE else nodes_of_spans.get(index, -1),
@@ -105,12 +112,12 @@ def _contexts(calls: Sequence[Call], modules: Mapping[int, str | None]) -> list[
             )
         elif role == Role.UPDATE:
             own.update = index
-        elif role == Role.MODULE:
+        elif role == Role.MODULE and not outer.in_compiled:
             path = _module_path(call.name, outer.module)
             known = paths.setdefault(call.name, path)
             # A checkpointed block runs again in the backward pass, without the modules around it.
             own.module = known if outer.node >= 0 and outer.module is None else path
-        else:
+        elif not outer.in_compiled:
             own.module = modules.get(index, own.module)
         contexts.append(own)
     return contexts

@@ -79,7 +79,7 @@ def build_tree(columns: Columns) -> tuple[Tree, Table]:
         parent, _forward_ops(host, role), np.empty(0, np.intp), op_of[at_launch], op_of[at_memory],
     )  # fmt: skip
     _assign_kernels(tree, columns, host["external"], at_launch)
-    tree.arguments[np.flatnonzero(_broken_off(tree, host["sequence"] >= 0))] = -1
+    tree.arguments[np.flatnonzero(_broken_off(tree, columns.names, host["sequence"] >= 0))] = -1
     return tree, markers
 
 
@@ -206,18 +206,19 @@ def _assign_kernels(tree: Tree, columns: Columns, external: Integers, at_launch:
         setattr(tree, field, np.concatenate((getattr(tree, field), column)))
 
 
-def _leaves(tree: Tree) -> Mask:
-    is_leaf = tree.is_op
+def _leaves(tree: Tree, is_counted: Mask) -> Mask:
+    is_leaf = tree.is_op & is_counted
     holder = nearest(tree.parent, is_leaf)[tree.parent[is_leaf]]
     is_leaf[holder[holder >= 0]] = False
     return is_leaf
 
 
-def _broken_off(tree: Tree, is_numbered: Mask) -> Mask:
+def _broken_off(tree: Tree, names: list[str], is_numbered: Mask) -> Mask:
     """A checkpoint stops recomputing as soon as its last op has saved its inputs. That op is in
-    the trace, runs nothing and must get no FLOPs: `AddmmBackward0 > linear > addmm`, and no more.
+    the trace, computes nothing and must get no FLOPs: `MmBackward0 > linear > addmm > detach`.
     """
-    is_idle = _leaves(tree)
+    saves = np.array([name.endswith("detach") for name in names], np.bool_)[tree.name]
+    is_idle = _leaves(tree, ~saves)
     is_idle[tree.kernel_op] = False
     in_node = nearest(tree.parent, tree.role == Role.NODE)[:-1] >= 0
     is_idle &= in_node & (np.append(tree.role, Role.IGNORED)[tree.parent] == Role.OP)
@@ -232,7 +233,7 @@ def launching_trees(tree: Tree, names: list[str]) -> Mask:
     outermost, is_op = outermost_ops(tree), tree.is_op
     is_idle = np.array([does_no_work(name) for name in names], np.bool_)[tree.name]
     is_launch = np.ones(len(outermost), np.bool_)
-    is_launch[outermost[:-1][_leaves(tree) & ~is_idle & (tree.role != Role.NODE)]] = False
+    is_launch[outermost[:-1][_leaves(tree, is_op) & ~is_idle & (tree.role != Role.NODE)]] = False
     is_launch[outermost[np.concatenate((tree.kernel_op, tree.launch_op))]] = True
     is_launch[:-1][tree.role == Role.LOADER] = False
     launching: Mask = is_launch[outermost[:-1]] & is_op
