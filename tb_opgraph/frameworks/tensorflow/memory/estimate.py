@@ -13,6 +13,7 @@ from tb_opgraph.frameworks.tensorflow.graph.runs import turns_of
 from tb_opgraph.frameworks.tensorflow.memory.aliases import inputs_of, size_of
 from tb_opgraph.frameworks.tensorflow.memory.liveness import Buffer, find_buffers
 from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors
+from tb_opgraph.model.capture import EAGER_ATTR
 from tb_opgraph.model.memory import Lifetimes, Tensor, element_bytes
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.wording import counted, listed
@@ -23,6 +24,10 @@ _MOST_UNKNOWN = 0.1
 _MOST_BYTES = 1 << 62
 # Their kernels cannot write the result over an input.
 _NEVER_IN_PLACE = frozenset({"Transpose", "ReverseV2", "GatherV2", "TensorListStack"})
+_STOPPED = (
+    "The step stopped where memory ran out, so the rest is missing. To see all of it, wrap it in "
+    "tf.function and pass it to tb_opgraph.log_graph."
+)
 
 
 class _Block(NamedTuple):
@@ -38,8 +43,10 @@ def estimate(step: StepTensors) -> list[Lifetimes]:
     if not any(op.output_bytes and op.phase == "forward" and op.inputs for op in flat.ops):
         return []
     live = live_ops(flat, step.flow)
-    running = _without_lesser_branches(flat, [index for index, runs in enumerate(live) if runs])
-    buffers = find_buffers(flat, running)
+    # A function that is called eagerly returns all its results, also those that nothing takes.
+    running = [index for index, op in enumerate(flat.ops) if live[index] or op.kind == "result"]
+    stopped = _stopped_early(step)
+    buffers = find_buffers(flat, _without_lesser_branches(flat, running), _eager_ops(step), stopped)
     unknown = [flat.ops[each.value[0]] for each in buffers if _lacks_size(flat, each)]
     if len(unknown) > _MOST_UNKNOWN * len(buffers) or any(op.kind == "matmul" for op in unknown):
         return []
@@ -55,7 +62,7 @@ def estimate(step: StepTensors) -> list[Lifetimes]:
         return []
     open_loops = [flat.ops[loop].name for loop, count in sorted(turns.items()) if count is None]
     open_loops += [op.name for op in flat.ops if op.type == "LoopCond"]  # TensorFlow 1
-    caveats = list(_caveats(flat, unknown, open_loops))
+    caveats = [*([_STOPPED] if stopped else ()), *_caveats(flat, unknown, open_loops)]
     return [
         Lifetimes(
             device,
@@ -66,11 +73,27 @@ def estimate(step: StepTensors) -> list[Lifetimes]:
             np.array([block.start for block in own], np.float64),
             np.array([block.end for block in own], np.float64),
             batch=step.batch,
-            partial=bool(open_loops),
+            partial=stopped or bool(open_loops),
             caveats=caveats,
         )
         for device, own in blocks.items()
     ]
+
+
+def _eager_ops(step: StepTensors) -> set[int]:
+    """Those that Python ran one by one. Unless the step is one function, that includes calls."""
+    ops, calls_too = step.flat.ops, step.notes is not None and step.notes.function is None
+    return {
+        index
+        for index in step.flat.frames[0].members
+        if ops[index].details.attr(EAGER_ATTR) or (calls_too and ops[index].kind == "call")
+    }
+
+
+def _stopped_early(step: StepTensors) -> bool:
+    """An eager step is logged op by op, so one that failed has no graph beyond that."""
+    failed = bool(step.notes and step.notes.out_of_memory)
+    return failed and not any(op.phase == "optimizer" and op.inputs for op in step.flat.ops)
 
 
 def _without_lesser_branches(flat: FlatGraph, running: list[int]) -> list[int]:

@@ -13,7 +13,6 @@ from tb_opgraph.frameworks.tensorflow.memory.aliases import (
     repeats,
     shared_with,
 )
-from tb_opgraph.model.capture import EAGER_ATTR
 
 # TensorFlow knows that their gradients need only their results, or nothing.
 _INPUTS_NOT_TAPED = frozenset(
@@ -37,10 +36,14 @@ class Buffer:
     stacked_by: Sequence[int]
 
 
-def find_buffers(flat: FlatGraph, running: Sequence[int]) -> list[Buffer]:
-    """`running` has the ops that are not pruned. Eager ops are neither moved nor merged."""
+def find_buffers(
+    flat: FlatGraph, running: Sequence[int], eager: set[int], stopped: bool
+) -> list[Buffer]:
+    """`running` has the ops that are not pruned.
+
+    `eager` ops are neither moved nor merged. If they `stopped`, the tape never let go of anything.
+    """
     ends = {caller: flat.inner_range(caller).stop - 1 for caller in flat.bodies}
-    eager = {index for index in flat.frames[0].members if flat.ops[index].details.attr(EAGER_ATTR)}
     place = _places(flat, ends, eager)
     first_of = repeats(flat, [index for index in running if index not in eager])
     loops = _loops_around(flat)
@@ -59,8 +62,6 @@ def find_buffers(flat: FlatGraph, running: Sequence[int]) -> list[Buffer]:
         caller = flat.frame_of[index].caller
         if op.kind == "argument" and caller is not None and flat.ops[caller].kind == "loop":
             uses[place[ends[caller]]].append((index, 0))  # each turn needs it anew
-        elif op.kind == "result" and caller is None:
-            uses[len(place)] += inputs_of(flat, index)
         elif (
             op.kind == "write"
             or index in eager
@@ -69,7 +70,7 @@ def find_buffers(flat: FlatGraph, running: Sequence[int]) -> list[Buffer]:
             )
         ):
             uses[place[index]] += inputs_of(flat, index)
-    for index, released in _on_tape(flat, sorted(eager)):
+    for index, released in _on_tape(flat, sorted(eager), stopped):
         uses[place[released]] += inputs_of(flat, index)
     last = _latest(uses, shares)
 
@@ -95,7 +96,7 @@ def find_buffers(flat: FlatGraph, running: Sequence[int]) -> list[Buffer]:
     ]
 
 
-def _on_tape(flat: FlatGraph, eager: Sequence[int]) -> Iterator[tuple[int, int]]:
+def _on_tape(flat: FlatGraph, eager: Sequence[int], stopped: bool) -> Iterator[tuple[int, int]]:
     """Eager ops whose inputs the tape keeps, each with the op after which it lets them go.
 
     It keeps whatever a gradient function might look at: both sides of an `AddV2`, for their shapes.
@@ -106,7 +107,8 @@ def _on_tape(flat: FlatGraph, eager: Sequence[int]) -> Iterator[tuple[int, int]]
         op = flat.ops[index]
         # A gradient that passes through unchanged has no op. It passes before its inputs' do.
         later = (released[source] for source in flat.sources[index] if source in released)
-        if op.phase == "forward" and (end := partners.get(op.name) or min(later, default=0)):
+        end = eager[-1] if stopped else partners.get(op.name) or min(later, default=0)
+        if op.phase == "forward" and end:
             released[index] = end
             if op.type not in _INPUTS_NOT_TAPED and index not in flat.bodies:
                 yield index, end

@@ -89,13 +89,13 @@ class StepTensors:
         """The first axis of the model's largest input: under a strategy, one replica's share."""
         ops, notes = self.flat.ops, self.notes
         inputs = {
-            (elements(output.shape) or 0, output.shape[0] or 0)
+            (math.prod(shape), shape[0])
             for index, op in enumerate(ops)
             if op.phase == "forward"
             for source in self.flow.producers[index]
             if ops[source].phase == "input"
-            for output in ops[source].outputs or ()
-            if output.shape and elements(output.shape)
+            # A strategy hides a replica's batch size until the first op has used it.
+            for shape in _known_shapes(ops[source]) or _known_shapes(op)
         }
         if not notes or not notes.examples_per_step:
             return max(inputs)[1] if inputs else None
@@ -135,6 +135,11 @@ class StepTensors:
             if inputs and of_weights.issuperset(inputs) and op.type not in ("Tile", "BroadcastTo"):
                 of_weights.add(index)
         return found | of_weights
+
+
+def _known_shapes(op: Op) -> list[list[int]]:
+    shapes = (output.shape or () for output in op.outputs or ())
+    return [[size or 0 for size in shape] for shape in shapes if shape and all(shape)]
 
 
 def _is_whole(read: Op) -> bool:
