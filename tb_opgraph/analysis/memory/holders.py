@@ -53,8 +53,12 @@ def find_purposes(
         [said, HOLDERS.index("held"), HOLDERS.index("gradients")],
         HOLDERS.index("other"),
     )
-    # With no shape to tell it by, a weight's gradient is one that outlasts the backward pass.
-    outlasts = backward & (levels.last > levels.first[backward & levels.made_here].max(initial=0))
+    # With no shape to tell it by, a weight's gradient is one that lasts until the update.
+    backward_end = levels.first[backward & levels.made_here].max(initial=0)
+    updates = levels.first[
+        by_block([op and op.phase == "optimizer" for op in ops]) & levels.made_here
+    ]
+    outlasts = backward & (levels.last > min(updates[updates > backward_end], default=backward_end))
     weights = {_sizes(t.shape) for t in tensors if t.holder == "weights" and t.shape}
     guess = by_block([_may_grow(t, op, batch, weights) for t, op in zip(tensors, ops, strict=True)])
     guess &= is_new & (lifetimes.size_bytes % (batch or 1) == 0)

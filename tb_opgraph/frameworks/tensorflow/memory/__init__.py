@@ -7,7 +7,7 @@ import numpy as np
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
-from tb_opgraph.frameworks.tensorflow.memory.estimate import estimate
+from tb_opgraph.frameworks.tensorflow.memory.estimate import estimated_lifetimes
 from tb_opgraph.frameworks.tensorflow.memory.measured import with_older_tensors, with_op_names
 from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
@@ -33,7 +33,7 @@ def step_lifetimes(
         if plans:
             return [*(replace(plan, batch=step.batch) for plan in plans), *measured]
     # oneDNN's allocator sees only large blocks, and so knows less than an estimate does.
-    if all(each.partial for each in measured) and (estimated := estimate(step)):
+    if all(each.partial for each in measured) and (estimated := estimated_lifetimes(step)):
         return estimated
     return [with_older_tensors(with_op_names(each, step, joined), step) for each in measured]
 

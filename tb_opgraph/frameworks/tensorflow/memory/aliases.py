@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.model.graph import Output
 from tb_opgraph.model.memory import size_in_bytes
 
 # An op's index, and which of its outputs.
@@ -32,10 +33,15 @@ def inputs_of(flat: FlatGraph, index: int) -> list[Value]:
     return list(zip(flat.sources[index], flat.ports[index], strict=True))
 
 
-def size_of(flat: FlatGraph, value: Value) -> int | None:
+def output_of(flat: FlatGraph, value: Value) -> Output:
     index, port = value
     outputs = flat.ops[index].outputs or ()
-    return size_in_bytes(outputs[port].dtype, outputs[port].shape) if port < len(outputs) else None
+    return outputs[port] if port < len(outputs) else Output(None, None)
+
+
+def size_of(flat: FlatGraph, value: Value) -> int | None:
+    output = output_of(flat, value)
+    return size_in_bytes(output.dtype, output.shape)
 
 
 def shared_with(flat: FlatGraph, value: Value) -> Sequence[Value] | None:

@@ -10,11 +10,11 @@ import numpy as np
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.frameworks.tensorflow.graph.pruning import live_ops
 from tb_opgraph.frameworks.tensorflow.graph.runs import turns_of
-from tb_opgraph.frameworks.tensorflow.memory.aliases import inputs_of, size_of
+from tb_opgraph.frameworks.tensorflow.memory.aliases import inputs_of, output_of, size_of
 from tb_opgraph.frameworks.tensorflow.memory.liveness import Buffer, find_buffers
 from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors
 from tb_opgraph.model.capture import EAGER_ATTR
-from tb_opgraph.model.memory import Lifetimes, Tensor, element_bytes
+from tb_opgraph.model.memory import Lifetimes, Tensor, element_bytes, size_in_bytes
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.wording import counted, listed
 
@@ -37,7 +37,7 @@ class _Block(NamedTuple):
     end: float
 
 
-def estimate(step: StepTensors) -> list[Lifetimes]:
+def estimated_lifetimes(step: StepTensors) -> list[Lifetimes]:
     """Empty if the graph does not have the shapes for it."""
     flat = step.flat
     if not any(op.output_bytes and op.phase == "forward" and op.inputs for op in flat.ops):
@@ -50,9 +50,7 @@ def estimate(step: StepTensors) -> list[Lifetimes]:
     unknown = [flat.ops[each.value[0]] for each in buffers if _lacks_size(flat, each)]
     if len(unknown) > _MOST_UNKNOWN * len(buffers) or any(op.kind == "matmul" for op in unknown):
         return []
-    turns = {
-        loop: turns_of(flat, loop) for loop in {n for each in buffers for n in each.stacked_by}
-    }
+    turns = {loop: _turns(flat, loop) for loop in {n for each in buffers for n in each.stacked_by}}
     blocks: defaultdict[str, list[_Block]] = defaultdict(list)
     for tensor, size, device in step.variables:
         blocks[device].append(_Block(tensor, size, -math.inf, math.inf))
@@ -109,13 +107,24 @@ def _without_lesser_branches(flat: FlatGraph, running: list[int]) -> list[int]:
     return [index for index in running if not skipped[index]]
 
 
+def _turns(flat: FlatGraph, loop: int) -> int | None:
+    """Where the condition does not tell: once for each element of the sequence that it is given."""
+    if (turns := turns_of(flat, loop)) is not None:
+        return turns
+    sequences = (i for i in flat.sources[loop] if flat.ops[i].type == "TensorListFromTensor")
+    shapes = (output_of(flat, value).shape for i in sequences for value in inputs_of(flat, i)[:1])
+    return next((shape[0] for shape in shapes if shape), None)
+
+
 def _lacks_size(flat: FlatGraph, buffer: Buffer) -> bool:
     """Whole numbers of unknown size are shapes and indices, which are small."""
     index, port = buffer.value
-    op = flat.ops[index]
-    dtype = (op.outputs or ())[port].dtype
+    dtype = output_of(flat, buffer.value).dtype
     is_data = element_bytes(dtype) is not None and "int" not in (dtype or "")
-    is_needed = port == 0 or buffer.last > buffer.first
+    # A batch normalization passes its gradient a reserve of no stated size, which is tiny.
+    is_needed = port == 0 or (
+        buffer.last > buffer.first and "BatchNorm" not in flat.ops[index].type
+    )
     return is_data and is_needed and size_of(flat, buffer.value) is None
 
 
@@ -133,11 +142,10 @@ def _blocks(
     for each in buffers:
         index, op = each.value[0], flat.ops[each.value[0]]
         # A list is as large as the tensor that it is cut from.
-        like = inputs_of(flat, index)[:1] if op.type == "TensorListFromTensor" else []
-        source, port = like[0] if like else each.value
-        if not (size := size_of(flat, (source, port))):
+        like = inputs_of(flat, index) if op.type == "TensorListFromTensor" else []
+        output = output_of(flat, like[0] if like else each.value)
+        if not (size := size_in_bytes(output.dtype, output.shape)):
             continue
-        output = (flat.ops[source].outputs or ())[port]
         copies = math.prod(turns[loop] or 1 for loop in each.stacked_by)
         grows = step.grows(index, output.shape)
         tensor = Tensor(op.name, output.dtype, output.shape, grows=grows, copies=copies)
