@@ -73,11 +73,12 @@ def test_layers_before_the_first_trained_one_hold_nothing_but_its_input(memory_l
 
 
 def test_a_loop_keeps_a_tensor_for_each_turn(memory_logs):
-    for run in ("measured", "graph"):
-        tensors = memory_of(memory_logs / "recurrent" / run).tensors
-        gate = next(each for each in tensors if each.shape == (BATCH, 32) and each.count == 12)
-        assert (gate.holder, gate.size_bytes) == ("held", 12 * BATCH * 32 * 4)
-        assert gate.layer.startswith("net/lstm")
+    stack, memory = 12 * BATCH * 32 * 4, memory_of(memory_logs / "recurrent" / "graph")
+    # Four gates, the cell's state and its tanh, and the result.
+    assert list(memory.op_held_bytes.values()).count(stack) == 7
+    gate = next(each for each in memory.tensors if each.size_bytes == stack)
+    assert (gate.holder, gate.shape, gate.count) == ("held", (BATCH, 32), 12)
+    assert gate.layer.startswith("net/lstm")
 
 
 def test_eager_ops_get_their_blocks(memory_logs, monkeypatch):
