@@ -125,7 +125,7 @@ def fullest_layers(memory: DeviceMemory) -> list[OwnMemory]:
 def memory_headline(memory: DeviceMemory) -> str:
     size = rough_size(memory.peak_bytes)
     if memory.partial:
-        size = f"at least {size}"
+        size = f"{size} or more"
     elif not memory.measured:
         size = f"an estimated {size}"
     text = f"Memory peaks at {size}"

@@ -81,11 +81,12 @@ def test_a_loop_keeps_a_tensor_for_each_turn(memory_logs):
     assert gate.layer.startswith("net/lstm")
 
 
-def test_eager_ops_get_their_blocks(memory_logs, monkeypatch):
-    run = memory_logs / "plain" / "eager"
+@pytest.mark.parametrize(("model", "deep"), [("plain", 3 * UNIT), ("recomputed", UNIT)])
+def test_eager_ops_get_their_blocks(memory_logs, monkeypatch, model, deep):
+    run = memory_logs / model / "eager"
     assert memory_of(run).peak_bytes == truth(run)["peak_bytes"]
     for memory in (memory_of(run), estimate_of(run, monkeypatch)):
-        assert (held(memory, "net/deep"), held(memory, "net/shallow")) == (3 * UNIT, 2 * UNIT)
+        assert (held(memory, "net/deep"), held(memory, "net/shallow")) == (deep, 2 * UNIT)
 
 
 def test_a_compiled_step_has_xlas_plan_within_the_allocators_peak(memory_logs):
@@ -197,7 +198,7 @@ def test_a_loop_of_unknown_length_gives_a_lower_bound_and_says_so(tf, tmp_path):
     memory = memory_of(tmp_path)
     assert memory.partial
     assert memory.held_for_backward_bytes is memory.bytes_per_example is None
-    assert re.search("at least .*how often a loop", summary_text(tb_opgraph.load(tmp_path)), re.S)
+    assert re.search("or more.*how often a loop", summary_text(tb_opgraph.load(tmp_path)), re.S)
 
 
 @pytest.mark.parametrize("is_eager", [False, True])

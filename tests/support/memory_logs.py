@@ -181,7 +181,8 @@ def _write(folder):
         function, arrays = _measure(tf, model, folder / name / "measured", tf.function)
         tb_opgraph.log_graph(function, *arrays, logdir=str(folder / name / "graph"))
     plain = folder / "plain"
-    _measure(tf, blocks(tf), plain / "eager", lambda step: step)
+    for name, model in zip(MEASURED[:2], models, strict=False):
+        _measure(tf, model, folder / name / "eager", lambda step: step)
     _measure(tf, blocks(tf), plain / "compiled", tf.function(jit_compile=True))
     _measure(tf, blocks(tf, dtype="mixed_bfloat16"), plain / "half", tf.function)
     # Back to back with one model, so that nothing else is added between the two peaks.

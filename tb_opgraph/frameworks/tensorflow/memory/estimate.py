@@ -10,15 +10,15 @@ import numpy as np
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.frameworks.tensorflow.graph.pruning import live_ops
 from tb_opgraph.frameworks.tensorflow.graph.runs import turns_of
-from tb_opgraph.frameworks.tensorflow.memory.aliases import inputs_of, output_of, size_of
 from tb_opgraph.frameworks.tensorflow.memory.liveness import Buffer, find_buffers
 from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors
+from tb_opgraph.frameworks.tensorflow.memory.values import Values
 from tb_opgraph.model.capture import EAGER_ATTR
 from tb_opgraph.model.memory import Lifetimes, Tensor, element_bytes, size_in_bytes
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.wording import counted, listed
 
-# Of the results of the forward and the backward pass. Beyond it an estimate would be a guess.
+# Of all results. Beyond it an estimate would be a guess.
 _MOST_UNKNOWN = 0.1
 # Sums of sizes stay within 64 bits. No device comes near it.
 _MOST_BYTES = 1 << 62
@@ -39,22 +39,26 @@ class _Block(NamedTuple):
 
 def estimated_lifetimes(step: StepTensors) -> list[Lifetimes]:
     """Empty if the graph does not have the shapes for it."""
-    flat = step.flat
+    flat, values = step.flat, Values(step.flat)
     if not any(op.output_bytes and op.phase == "forward" and op.inputs for op in flat.ops):
         return []
     live = live_ops(flat, step.flow)
     # A function that is called eagerly returns all its results, also those that nothing takes.
     running = [index for index, op in enumerate(flat.ops) if live[index] or op.kind == "result"]
     stopped = _stopped_early(step)
-    buffers = find_buffers(flat, _without_lesser_branches(flat, running), _eager_ops(step), stopped)
-    unknown = [flat.ops[each.value[0]] for each in buffers if _lacks_size(flat, each)]
+    buffers = find_buffers(
+        values, _without_lesser_branches(flat, running), _eager_ops(step), stopped
+    )
+    unknown = [flat.ops[each.value[0]] for each in buffers if _lacks_size(values, each)]
     if len(unknown) > _MOST_UNKNOWN * len(buffers) or any(op.kind == "matmul" for op in unknown):
         return []
-    turns = {loop: _turns(flat, loop) for loop in {n for each in buffers for n in each.stacked_by}}
+    turns = {
+        loop: _turns(values, loop) for loop in {n for each in buffers for n in each.stacked_by}
+    }
     blocks: defaultdict[str, list[_Block]] = defaultdict(list)
     for tensor, size, device in step.variables:
         blocks[device].append(_Block(tensor, size, -math.inf, math.inf))
-    for index, block in _blocks(step, buffers, turns):
+    for index, block in _blocks(step, values, buffers, turns):
         blocks[step.devices[index]].append(block)
     if sum(block.size for own in blocks.values() for block in own) > _MOST_BYTES:
         return []
@@ -107,43 +111,42 @@ def _without_lesser_branches(flat: FlatGraph, running: list[int]) -> list[int]:
     return [index for index in running if not skipped[index]]
 
 
-def _turns(flat: FlatGraph, loop: int) -> int | None:
+def _turns(values: Values, loop: int) -> int | None:
     """Where the condition does not tell: once for each element of the sequence that it is given."""
+    flat = values.flat
     if (turns := turns_of(flat, loop)) is not None:
         return turns
     sequences = (i for i in flat.sources[loop] if flat.ops[i].type == "TensorListFromTensor")
-    shapes = (output_of(flat, value).shape for i in sequences for value in inputs_of(flat, i)[:1])
+    shapes = (values.output_of(value).shape for i in sequences for value in values.inputs_of(i)[:1])
     return next((shape[0] for shape in shapes if shape), None)
 
 
-def _lacks_size(flat: FlatGraph, buffer: Buffer) -> bool:
+def _lacks_size(values: Values, buffer: Buffer) -> bool:
     """Whole numbers of unknown size are shapes and indices, which are small."""
     index, port = buffer.value
-    dtype = output_of(flat, buffer.value).dtype
+    dtype = values.output_of(buffer.value).dtype
     is_data = element_bytes(dtype) is not None and "int" not in (dtype or "")
     # A batch normalization passes its gradient a reserve of no stated size, which is tiny.
-    is_needed = port == 0 or (
-        buffer.last > buffer.first and "BatchNorm" not in flat.ops[index].type
-    )
-    return is_data and is_needed and size_of(flat, buffer.value) is None
+    is_spare = buffer.last == buffer.first or "BatchNorm" in values.flat.ops[index].type
+    return is_data and not (port and is_spare) and values.size_of(buffer.value) is None
 
 
 def _blocks(
-    step: StepTensors, buffers: Sequence[Buffer], turns: dict[int, int | None]
+    step: StepTensors, values: Values, buffers: Sequence[Buffer], turns: dict[int, int | None]
 ) -> Iterator[tuple[int, _Block]]:
     """Each with the index of its op."""
     flat = step.flat
     # By place: the size of a result that can take over the memory of an input that dies there.
     reusable = {
-        each.first: size_of(flat, each.value)
+        each.first: values.size_of(each.value)
         for each in buffers
         if each.value[1] == 0 and _works_in_place(flat.ops[each.value[0]])
     }
     for each in buffers:
         index, op = each.value[0], flat.ops[each.value[0]]
         # A list is as large as the tensor that it is cut from.
-        like = inputs_of(flat, index) if op.type == "TensorListFromTensor" else []
-        output = output_of(flat, like[0] if like else each.value)
+        like = values.inputs_of(index) if op.type == "TensorListFromTensor" else []
+        output = values.output_of(like[0] if like else each.value)
         if not (size := size_in_bytes(output.dtype, output.shape)):
             continue
         copies = math.prod(turns[loop] or 1 for loop in each.stacked_by)

@@ -1,18 +1,11 @@
 """From when until when each result of the graph is needed, with the ops run one by one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
-from tb_opgraph.frameworks.tensorflow.memory.aliases import (
-    SHAPE_READERS,
-    Value,
-    appended,
-    inputs_of,
-    repeats,
-    shared_with,
-)
+from tb_opgraph.frameworks.tensorflow.memory.values import SHAPE_READERS, Value, Values
 
 # TensorFlow knows that their gradients need only their results, or nothing.
 _INPUTS_NOT_TAPED = frozenset(
@@ -37,63 +30,52 @@ class Buffer:
 
 
 def find_buffers(
-    flat: FlatGraph, running: Sequence[int], eager: set[int], stopped: bool
+    values: Values, running: Sequence[int], eager: set[int], stopped: bool
 ) -> list[Buffer]:
     """`running` has the ops that are not pruned.
 
     `eager` ops are neither moved nor merged. If they `stopped`, the tape never let go of anything.
     """
+    flat = values.flat
     ends = {caller: flat.inner_range(caller).stop - 1 for caller in flat.bodies}
     place = _places(flat, ends, eager)
-    first_of = repeats(flat, [index for index in running if index not in eager])
+    first_of = values.repeats([index for index in running if index not in eager])
     loops = _loops_around(flat)
     shares: dict[Value, Sequence[Value]] = {}
     owners: list[Value] = []
     uses: defaultdict[int, list[Value]] = defaultdict(list)
     for index in running:
         op = flat.ops[index]
-        for port in range(1 if op.kind == "result" else len(op.outputs or ())):
+        for port in range(1 if op.kind == "result" else len(values.outputs_of(index))):
             if index in first_of:
                 shares[index, port] = [(first_of[index], port)]
-            elif (shared := shared_with(flat, (index, port))) is None:
+            elif (shared := values.shared_with((index, port))) is None:
                 owners.append((index, port))
             else:
                 shares[index, port] = shared
+        only_refers = op.is_plumbing or index in ends or (index, 0) in shares
+        only_refers |= op.type in SHAPE_READERS
         caller = flat.frame_of[index].caller
         if op.kind == "argument" and caller is not None and flat.ops[caller].kind == "loop":
             uses[place[ends[caller]]].append((index, 0))  # each turn needs it anew
-        elif (
-            op.kind == "write"
-            or index in eager
-            or not (
-                op.is_plumbing or op.type in SHAPE_READERS or index in ends or (index, 0) in shares
-            )
-        ):
-            uses[place[index]] += inputs_of(flat, index)
+        elif op.kind == "write" or index in eager or not only_refers:
+            uses[place[index]] += values.inputs_of(index)
     for index, released in _on_tape(flat, sorted(eager), stopped):
-        uses[place[released]] += inputs_of(flat, index)
+        uses[place[released]] += values.inputs_of(index)
     last = _latest(uses, shares)
 
     listed: defaultdict[int, list[Value]] = defaultdict(list)
     for index in running:
-        if (element := appended(flat, index)) is not None:
+        if (element := values.appended(index)) is not None:
             listed[last.get((index, 0), 0)].append(element)
     in_list_until = _latest(listed, shares)
-    return [
-        Buffer(
-            value,
-            place[value[0]],
-            max(place[value[0]], last.get(value, 0)),
-            [
-                loop
-                for loop in loops[flat.frame_of[value[0]]]
-                if place[ends[loop]] < in_list_until.get(value, 0)
-            ]
-            if value in in_list_until
-            else (),
-        )
-        for value in owners
-    ]
+
+    def buffer(value: Value) -> Buffer:
+        first, until = place[value[0]], in_list_until.get(value, 0)
+        stacked_by = [loop for loop in loops[flat.frame_of[value[0]]] if place[ends[loop]] < until]
+        return Buffer(value, first, max(first, last.get(value, 0)), stacked_by)
+
+    return list(map(buffer, owners))
 
 
 def _on_tape(flat: FlatGraph, eager: Sequence[int], stopped: bool) -> Iterator[tuple[int, int]]:
@@ -106,7 +88,8 @@ def _on_tape(flat: FlatGraph, eager: Sequence[int], stopped: bool) -> Iterator[t
     for index in eager:
         op = flat.ops[index]
         # A gradient that passes through unchanged has no op. It passes before its inputs' do.
-        later = (released[source] for source in flat.sources[index] if source in released)
+        sources = flat.sources[index] if op.type in ("Add", "AddV2", "Sub", "Identity") else ()
+        later = (released[source] for source in sources if source in released)
         end = eager[-1] if stopped else partners.get(op.name) or min(later, default=0)
         if op.phase == "forward" and end:
             released[index] = end
@@ -133,18 +116,13 @@ def _places(flat: FlatGraph, ends: dict[int, int], eager: set[int]) -> list[int]
     """
     ready = list(range(len(flat.ops)))
     for index, op in enumerate(flat.ops):
-        is_free = op.kind not in ("argument", "result") and index not in ends
-        is_free &= index not in eager
-        if op.phase == "other" and is_free and flat.sources[index]:
+        is_bound = op.kind in ("argument", "result") or index in ends or index in eager
+        if op.phase == "other" and not is_bound and flat.sources[index]:
             ready[index] = min(index, max(ready[ends.get(i, i)] for i in flat.sources[index]))
         elif op.kind == "constant":
             ready[index] = flat.frame_of[index].members[0]
-    return _ranks(sorted(range(len(ready)), key=ready.__getitem__))
-
-
-def _ranks(order: Iterable[int]) -> list[int]:
-    rank = {index: place for place, index in enumerate(order)}
-    return [rank[index] for index in range(len(rank))]
+    order = sorted(range(len(ready)), key=ready.__getitem__)
+    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def _loops_around(flat: FlatGraph) -> dict[Frame, tuple[int, ...]]:

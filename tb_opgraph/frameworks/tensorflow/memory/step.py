@@ -77,8 +77,8 @@ class StepTensors:
     def arguments(self) -> list[tuple[Tensor, int, str]]:
         """What the step is called with, which is mostly its batch."""
         return [
-            (Tensor(op.name, o.dtype, o.shape, grows=self.grows(index, o.shape)), size, device)
-            for index, (op, device) in enumerate(zip(self.flat.ops, self.devices, strict=True))
+            (Tensor(op.name, o.dtype, o.shape, grows=self._has_batch(o.shape)), size, device)
+            for op, device in zip(self.flat.ops, self.devices, strict=True)
             if op.kind == "argument" and op.parent is None
             for o in op.outputs or ()
             if (size := size_in_bytes(o.dtype, o.shape))
@@ -105,9 +105,11 @@ class StepTensors:
 
     def grows(self, index: int, shape: Shape | None) -> bool:
         """Whether a result of that op is in proportion to the batch."""
+        return self._has_batch(shape) and index not in self._like_weights
+
+    def _has_batch(self, shape: Shape | None) -> bool:
         batch = self.batch
-        has_batch = batch and any(size and size % batch == 0 for size in shape or ())
-        return bool(has_batch) and index not in self._like_weights
+        return bool(batch and any(size and size % batch == 0 for size in shape or ()))
 
     @cached_property
     def _like_weights(self) -> set[int]:
@@ -123,9 +125,10 @@ class StepTensors:
             index, size = pending.pop()
             for source in producers[index]:
                 op = ops[source]
-                own = elements(op.outputs[0].shape) if op.outputs else size
-                fits = own in weights and size in (None, own)
-                if fits and op.phase == "backward" and source not in found:
+                if op.phase != "backward" or source in found:
+                    continue
+                own = elements(outputs[0].shape) if (outputs := op.outputs) else size
+                if own in weights and size in (None, own):
                     found.add(source)
                     pending += [] if op.kind == "matmul" else [(source, own)]
         # What is made of weights alone, such as a kernel cast to half precision.
