@@ -72,7 +72,7 @@ def test_the_graph_is_coloured_by_what_each_layer_holds(open_tab, url):
     tab = open_tab(url, run="sized", view="graph")
     tab.pick("Colour by", "memory")
     expect(tab.frame.get_by_text("4.00 MiB held for the backward pass, estimated")).to_be_visible()
-    expect(tab.frame.locator(".graph-drawing").get_by_text("512 KiB").first).to_be_visible()
+    expect(tab.frame.get_by_role("treeitem", name="net/first")).to_contain_text("512 KiB")
 
 
 def test_a_log_without_sizes_says_how_to_get_them(open_tab, url):

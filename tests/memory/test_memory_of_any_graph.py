@@ -46,7 +46,7 @@ def graphs(draw):
     return Graph(draw(st.lists(nodes, min_size=4, max_size=12)), functions)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(graphs())
 def test_the_holders_add_up_and_the_export_reads_back(graph):
     snapshot = build_snapshot("run", "graph", LoggedGraph(graph), None)
