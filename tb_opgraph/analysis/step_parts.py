@@ -163,7 +163,7 @@ class _Events:
         for cause, start, end in self._activities("framework", "eager"):
             yield cause, *_bridged(start, end, _EAGER_GAP_US, step_starts)
             if len(start) >= MANY_EAGER_OPS * len(step_starts):
-                yield from self._pauses_of_eager_steps(cause, len(step_starts))
+                yield Cause("framework"), *self._pauses_of_eager_steps(len(step_starts))
         yield from self._activities("framework", "dispatch")
         # Launches, and the host's own ops while an accelerator idles.
         yield self._claim(Cause("framework"), self._of_step & self._on_host & ~self.computes)
@@ -198,7 +198,7 @@ class _Events:
             inside |= spans.index_at(self._timeline.start_us) >= 0
         return inside & ~self._is_kernel
 
-    def _pauses_of_eager_steps(self, eager: Cause, step_count: int) -> Iterator[_Claim]:
+    def _pauses_of_eager_steps(self, step_count: int) -> tuple[Times, Times]:
         """Longer pauses between two ops of a step that are still not the user's Python."""
         timeline = self._timeline
         on_threads = timeline.is_launch | ~self._on(
@@ -211,10 +211,9 @@ class _Events:
         pause, before = start[1:] - end, op[:-1]
         is_long = (pause >= _EAGER_GAP_US) & (step[:-1] == step[1:])
         is_regular = 2 * np.bincount(before, is_long)[before] > step_count
-        is_hiccup = is_long & ~is_regular & (pause < _HICCUP_US)
-        yield eager, end[is_hiccup], start[1:][is_hiccup]
-        in_backward = is_long & self._is_backward[before] & self._is_backward[op[1:]]
-        yield Cause("framework"), end[in_backward], start[1:][in_backward]
+        in_backward = self._is_backward[before] & self._is_backward[op[1:]]
+        chosen = is_long & (in_backward | (~is_regular & (pause < _HICCUP_US)))
+        return end[chosen], start[1:][chosen]
 
     def _claim(self, cause: Cause, chosen: Mask) -> _Claim:
         start = self._timeline.start_us[chosen]

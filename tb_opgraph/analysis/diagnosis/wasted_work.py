@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located, tensors_around
-from tb_opgraph.model.profile import MANY_EAGER_OPS
+from tb_opgraph.analysis.step_parts import Cause
+from tb_opgraph.model.profile import MANY_EAGER_OPS, Microseconds
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.wording import counted, listed
 
@@ -62,15 +63,22 @@ def float64(time: StepTime) -> Iterator[Saving]:
         yield Saving("float64", taken / 2, message, ops)
 
 
+def _eager_calls_us(time: StepTime) -> Microseconds:
+    """How long each took. None counts in a step that has only a few around a compiled function."""
+    activities = time.timeline.profile.activities if time.timeline.profile else ()
+    calls = np.concatenate([[], *(a.duration_us for a in activities if a.kind == "eager")])
+    return calls if len(calls) >= MANY_EAGER_OPS * time.snapshot.profiled_steps else calls[:0]
+
+
 def eager_overhead(time: StepTime) -> Iterator[Saving]:
-    profile, steps = time.timeline.profile, time.snapshot.profiled_steps
-    calls = [a.duration_us for a in (profile.activities if profile else ()) if a.kind == "eager"]
-    count = round(sum(map(len, calls)) / steps)
-    if not calls or count < MANY_EAGER_OPS:
+    calls, steps = _eager_calls_us(time), time.snapshot.profiled_steps
+    if not (count := round(len(calls) / steps)):
         return
     overhead = time.measured(lambda cause: cause.activity == "eager")
     if time.accelerator is None:
-        overhead += np.minimum(np.concatenate(calls), _EAGER_DISPATCH_US).sum() / steps
+        # Nothing else makes a host pause; an accelerator also waits for other threads and ranks.
+        overhead += time.measured(lambda cause: cause == Cause("framework"))
+        overhead += np.minimum(calls, _EAGER_DISPATCH_US).sum() / steps
     overhead *= time.real_share
     if (saved := overhead * time.advice.compiling_removes) >= _SHORTEST_GAIN_US:
         message = (
@@ -84,9 +92,9 @@ def small_ops(time: StepTime) -> Iterator[Saving]:
     timeline, rows, steps = time.timeline, time.computing, time.snapshot.profiled_steps
     runs = np.bincount(timeline.op[rows], minlength=len(time.snapshot.ops)) / steps
     small = np.flatnonzero((runs > 0) & (time.op_us < _SMALL_OP_US * runs))
-    overhead = time.measured(lambda cause: cause.part == "framework" and cause.activity != "eager")
-    count, eager = runs[small].sum(), time.measured(lambda cause: cause.activity == "eager")
-    if count < _MANY_OPS or eager > overhead or time.is_fused:
+    overhead = time.measured(lambda cause: cause.part == "framework")
+    count = runs[small].sum()
+    if count < _MANY_OPS or len(_eager_calls_us(time)) or time.is_fused:
         return
     # More than this is no cost of starting ops, but work that the profiler did not time.
     overhead = min(overhead, runs.sum() * _LONGEST_START_US)
