@@ -267,6 +267,6 @@ def _instances_of(*bases: type) -> Sequence[Any]:
     # All in one call that runs no Python. Were another thread to run while the list of all objects
     # is alive, a tuple that it is building would have a second owner, and that raises.
     objects: list[Any] = []
-    fill = filter(None, map(objects.extend, starmap(gc.get_objects, [()])))
+    fill: Iterable[Any] = filter(None, map(objects.extend, starmap(gc.get_objects, [()])))
     chosen = compress(objects, map(kinds.__contains__, map(id, map(type, objects))))
     return list(chain(fill, chosen, iter(objects.clear, None)))

@@ -104,7 +104,9 @@ def _uncounted_flops(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[F
         if op.flops is not None or op.name in counted_in:
             counted_in.update((op.name, op.parent))
     products = {op.name for op in snapshot.ops if op.kind == "matmul"}
-    outermost = (op for op in snapshot.ops if op.name in products and op.parent not in products)
+    # A recomputed op without FLOPs is the one at which a checkpoint stopped.
+    ops = (op for op in snapshot.ops if op.phase != "backward" or "backward" in op.type)
+    outermost = (op for op in ops if op.name in products and op.parent not in products)
     if missing := [op for op in outermost if op.name not in counted_in and not is_fetched(op)]:
         types = list(dict.fromkeys(op.type for op in missing))
         yield Finding(

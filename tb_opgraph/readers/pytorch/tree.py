@@ -108,22 +108,25 @@ def _nest(host: Table, launches: Table, memory: Table) -> list[Integers]:
     thread, start = (np.concatenate([each[f] for each in tables]) for f in ("thread", "start"))
     duration = np.concatenate([each["duration"] for each in tables])
     order = np.lexsort((start, thread))
-    inside = start + np.minimum(duration / 2, _ROUNDING_US)
-    columns = order, thread[order], inside[order], (start + duration)[order]
-    parents: list[int] = []
-    rows, ends, current, holders = [-1], [np.inf], _NO_THREAD, len(host)
-    for row, on, moment, end in zip(*(each.tolist() for each in columns), strict=True):
-        if on != current:
-            rows, ends, current = [-1], [np.inf], on
-        while moment > ends[-1]:
-            del rows[-1], ends[-1]
-        parents.append(rows[-1])
-        if row < holders:
-            rows.append(row)
-            ends.append(end if end < ends[-1] else ends[-1])
+    inside = (start + np.minimum(duration / 2, _ROUNDING_US))[order]
+    end = np.where(order < len(host), (start + duration)[order], -np.inf)
+    holder = _last_running(thread[order], inside, end)
+    # An event that outlasts its holder, as an asynchronous one does, holds nothing after that.
+    if (end > (clipped := np.minimum(end, np.append(end, np.inf)[holder]))).any():
+        holder = _last_running(thread[order], inside, clipped)
     parent = np.empty(len(order), np.intp)
-    parent[order] = parents
+    parent[order] = np.append(order, -1)[holder]
     return np.split(parent, [len(host), len(host) + len(launches)])
+
+
+def _last_running(thread: Integers, moment: Times, end: Times) -> Integers:
+    """For rows sorted by thread and start: the last earlier one that has not ended by then."""
+    found = np.where(np.diff(thread, prepend=-1) == 0, np.arange(len(thread)) - 1, -1)
+    end, asking = np.append(end, np.inf), np.arange(len(thread))
+    # What had ended before a row began has ended for the later rows too, and is skipped at once.
+    while len(asking := asking[end[found[asking]] < moment[asking]]):
+        found[asking] = found[found[asking]]
+    return found
 
 
 def _forward_ops(host: Table, role: Integers) -> Integers:

@@ -15,7 +15,7 @@ from tests.support.event_files import show_everywhere
 
 NAMES = [
     "aten::mm", "aten::conv2d", "aten::convolution", "aten::convolution_backward", "aten::add_",
-    "aten::to", "aten::ones_like", "MmBackward0", "autograd::engine::evaluate_function: MmBackward0",
+    "aten::to", "aten::ones_like", "MmBackward0", "autograd::engine::evaluate_function: A",
     "torch::autograd::AccumulateGrad", "ProfilerStep#1", "ProfilerStep#2", "nn.Module: A_0",
     "nn.Module: ", "enumerate(DataLoader)#x", "Optimizer.step#A", "gloo:all_reduce", "dynamo",
     "CompiledFunction", "## Call CompiledFxGraph x ##", "opgraph_callback#A", "cudaLaunchKernel",

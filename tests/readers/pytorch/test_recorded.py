@@ -52,9 +52,9 @@ def test_counts_times_and_flops_are_pytorchs_own(modules, expected):
 def test_phases_layers_and_forward_ops(modules):
     ops = modules.ops_by_name
     phases = {op.type: op.phase for op in modules.ops if op.parent is None}
-    assert [phases[f"aten::{name}"] for name in ("conv2d", "mean", "_foreach_clamp_min_", "mul_", "item")] == [
-        "forward", "forward", "optimizer", "optimizer", "other",
-    ]  # fmt: skip
+    assert phases["aten::conv2d"] == phases["aten::mean"] == "forward"
+    assert phases["aten::_foreach_clamp_min_"] == phases["aten::mul_"] == "optimizer"
+    assert phases["aten::item"] == "other"
     assert (ops["fetch/DataLoader/select"].phase, ops["fetch/DataLoader/select"].timing.count) == (
         "input",
         12,
