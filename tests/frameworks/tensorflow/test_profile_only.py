@@ -42,3 +42,13 @@ def test_a_validation_step_in_the_same_profile_keeps_its_time_apart(tf, tmp_path
     tanhs = [ops[op.fused_into or name] for name, op in ops.items() if name.endswith("/Tanh")]
     counts = [(op.origin, op.timing.count) for op in tanhs]
     assert counts == [("graph", truth.STEPS), ("profile", 2 * truth.STEPS)]
+
+
+def test_a_second_round_is_not_taken_for_recomputation(tf, tmp_path):
+    """The generator first runs without gradients, and again once the critic's have begun."""
+    from tests.support import steps, truth
+
+    facts = truth.log_step(steps.STEPS["two_rounds"], tmp_path)
+    (profile,) = tmp_path.rglob("*.xplane.pb")
+    phases = {op.name: op.phase for op in tb_opgraph.load(profile).ops if op.kind == "matmul"}
+    assert phases == {name: facts.phases[name] for name in phases}

@@ -132,3 +132,11 @@ def test_cudnn_counts_what_the_loop_would(tmp_path):
         2 * products,
         4 * products,
     ]
+
+
+def test_a_function_that_a_step_calls_twice_has_each_call_timed(tmp_path):
+    product = tf.function(lambda x: power(x, 1) @ x)
+    snapshot = recorded(tmp_path, lambda x: (product(x), product(x)), [tf.eye(4)] * 5)
+    products = [op for op in snapshot.ops if op.kind == "matmul"]
+    assert [(op.origin, op.timing.count) for op in products] == [("graph", 3)] * 4
+    assert flops(snapshot, "") == 4 * PRODUCT

@@ -7,10 +7,10 @@ from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.frameworks.tensorflow.layers.fused import fusions_in_doubt, layers_of_kernels
 from tb_opgraph.frameworks.tensorflow.layers.model_names import ModelTree, Scopes, model_names
+from tb_opgraph.frameworks.tensorflow.layers.scopes import around
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
 from tb_opgraph.frameworks.tensorflow.variables.updates import Updates
-from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.snapshot import Op
 
 
@@ -31,7 +31,7 @@ def assign_layers(
 ) -> LayerDoubts:
     ops = joined.ops
     of_graph = _with_variables(ops, flow, in_model, updates)
-    added = {row: _around(ops, of_graph, served) for row, served in joined.served.items()}
+    added = {row: _of_added_op(ops, of_graph, served) for row, served in joined.served.items()}
     layers = dict(enumerate(of_graph)) | added | profile_only.layers(of_graph)
     owners = {
         layer
@@ -46,7 +46,7 @@ def assign_layers(
         ops[index].layer = layer and renaming.paths[layer]
     for index, layer in layers_of_kernels(ops, profile_only.fusions, tree).items():
         ops[index].layer = layer
-    return LayerDoubts(renaming.guessed, fusions_in_doubt(ops, profile_only.fusions, tree))
+    return LayerDoubts([*renaming.guessed], fusions_in_doubt(ops, profile_only.fusions, tree))
 
 
 def _with_variables(
@@ -65,9 +65,10 @@ def _with_variables(
     return layers
 
 
-def _around(ops: Sequence[Op], layers: Sequence[str | None], served: Sequence[int]) -> str | None:
+def _of_added_op(
+    ops: Sequence[Op], layers: Sequence[str | None], served: Sequence[int]
+) -> str | None:
     """An op that the runtime added is in the innermost layer around all that it serves."""
     if len({ops[index].phase for index in served}) != 1:
         return None
-    around = [set(enclosing_layers(layers[index])) for index in served]
-    return max(set.intersection(*around), key=len) or None
+    return around(layers[index] for index in served)

@@ -4,7 +4,7 @@ from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import GRAD_SUFFIX
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
 from tb_opgraph.frameworks.tensorflow.layers.repeats import recomputed_ops, repeated_calls
-from tb_opgraph.frameworks.tensorflow.layers.scopes import ScopeLayers, join, renamed
+from tb_opgraph.frameworks.tensorflow.layers.scopes import ScopeLayers, join, nearest, renamed
 from tb_opgraph.frameworks.tensorflow.op_types import VARIABLE_DEFINITIONS, is_heavy
 from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
 
@@ -33,7 +33,7 @@ def layers_in_model(
         if op.phase == "forward" or op.phase == "optimizer" or layers[index]:
             continue
         forward = pairs.get(index, twins.get(index))
-        layers[index] = _nearest(scoped[index], known) if forward is None else layers[forward]
+        layers[index] = nearest(scoped[index], known) if forward is None else layers[forward]
         if forward is None and layers[index] is None and op.phase == "backward":
             if index in gradient_scopes and not known:
                 layers[index] = scoped[index]  # a backward function that was logged on its own
@@ -45,10 +45,6 @@ def layers_in_model(
     for index, forward in pairs.items():
         layers[index] = layers[index] or layers[forward]
     return layers
-
-
-def _nearest(layer: str | None, known: set[str]) -> str | None:
-    return next((scope for scope in enclosing_layers(layer) if scope in known), None)
 
 
 def _layers_by_scope(

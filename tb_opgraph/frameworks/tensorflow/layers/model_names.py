@@ -11,6 +11,7 @@ The older Keras 3 opens each scope twice, and leaves the first one empty.
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
 from tb_opgraph.frameworks.tensorflow.layers.scopes import join
@@ -42,7 +43,7 @@ class Renaming:
     # By scope.
     paths: dict[str, str] = field(default_factory=dict)
     # The layers whose names rest on the pattern of the numbers alone.
-    guessed: list[str] = field(default_factory=list)
+    guessed: dict[str, None] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -114,17 +115,24 @@ class _Renamer:
         has_model = any(path.rpartition("/")[0] in numbered for path in numbered)
         return not plain or (has_model and len(numbered) > 2 * len(plain))
 
-    def _fits_opened_twice(self, path: str) -> bool:
+    @cached_property
+    def _fitting_families(self) -> set[tuple[str, str]]:
         """Each call takes two numbers, so `fc_1` beside `fc` or `fc_2` are names of the user's."""
+        fitting = set()
+        for (outer, base), family in self._families.items():
+            if base not in family:
+                numbers = sorted(int(member.rpartition("_")[2][:9]) for member in family)
+                # `dense` starts later only if the layer `dense_1` has taken its first number.
+                is_displaced = base != unnumbered(base) or (outer, f"{base}_1") in self._families
+                if (numbers[0] == 1 or is_displaced) and all(
+                    b - a > 1 for a, b in pairwise(numbers)
+                ):
+                    fitting.add((outer, base))
+        return fitting
+
+    def _fits_opened_twice(self, path: str) -> bool:
         outer, _, name = path.rpartition("/")
-        base = unnumbered(name)
-        family = self._families.get((outer, base), [base])
-        if base in family:
-            return False
-        numbers = sorted(int(member[len(base) + 1 :][:9]) for member in family)
-        # `dense` starts at a later number only if the layer `dense_1` has taken its first.
-        may_start_late = base != unnumbered(base) or (outer, f"{base}_1") in self._families
-        return (numbers[0] == 1 or may_start_late) and all(b - a > 1 for a, b in pairwise(numbers))
+        return (outer, unnumbered(name)) in self._fitting_families
 
     def rename(self) -> Renaming:
         renamed = self._result.paths
@@ -142,14 +150,7 @@ class _Renamer:
         base = unnumbered(name)
         calls = self._calls_of((name, base), real_outer)
         if not calls:
-            is_guess = (
-                self._opens_twice and not self._tree.is_complete and self._fits_opened_twice(path)
-            )
-            if is_guess and not self._tree.calls:
-                self._result.guessed.append(join(real_outer, base) or "")
-            elif not is_guess and self._may_be_second_call(path):
-                self._result.guessed.append(join(real_outer, name) or "")
-            return is_guess
+            return self._has_number_by_pattern(path, real_outer)
         if base not in calls or self._opens_twice:
             return base in calls
         if name not in calls:
@@ -160,12 +161,24 @@ class _Renamer:
             return False
         own_calls = calls[name]
         if own_calls is None:
-            self._result.guessed.append(join(real_outer, name) or "")
+            self._doubt(real_outer, name)
         return own_calls is not None and len(later) >= own_calls
 
-    def _may_be_second_call(self, path: str) -> bool:
-        """As `relu_1` is between `relu` and `relu_1_1`."""
-        return path not in self._owners and {unnumbered(path), f"{path}_1"} <= self._paths.keys()
+    def _has_number_by_pattern(self, path: str, real_outer: str) -> bool:
+        """For a scope that the model's names do not explain."""
+        if self._tree.is_complete:
+            return False
+        if self._opens_twice and self._fits_opened_twice(path):
+            if not self._tree.calls:
+                self._doubt(real_outer, unnumbered(_last(path)))
+            return True
+        # Between `relu` and `relu_1_1`, `relu_1` may be either's second call.
+        if path not in self._owners and {unnumbered(path), f"{path}_1"} <= self._paths.keys():
+            self._doubt(real_outer, _last(path))
+        return False
+
+    def _doubt(self, real_outer: str, name: str) -> None:
+        self._result.guessed[join(real_outer, name) or ""] = None
 
     def _calls_of(self, names: Sequence[str], real_outer: str) -> dict[str, int | None]:
         """Those of the names that are layers. A model can call one that another layer holds."""

@@ -1,7 +1,6 @@
 """Scopes that are a layer once more: called again, or computed again for the backward pass."""
 
-import posixpath
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Container, Sequence
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
@@ -67,29 +66,3 @@ def recomputed_ops(flat: FlatGraph, flow: Dataflow, gradients: Container[int]) -
                     twins[index + shift] = read + shift
                     shift += stride
     return twins
-
-
-def recomputed_scopes(
-    late: Collection[str], undifferentiated: Collection[str]
-) -> dict[str, tuple[str, bool]]:
-    """The same from a profile alone. Such a scope starts `late`, once the backward pass has, and
-    has the gradients that its namesake in the forward pass lacks.
-
-    For each, that namesake and True; or, of several, the scope around them and False.
-    """
-
-    def family(scope: str) -> str:
-        return scope.rpartition("/")[2].rstrip("0123456789_")
-
-    families: dict[str, list[str]] = {}
-    for scope in undifferentiated:
-        families.setdefault(family(scope), []).append(scope)
-    found = {}
-    for scope in late:
-        namesakes = families.get(family(scope), [])
-        exact = [each for each in namesakes if each.endswith(f"/{scope}")]
-        if namesakes := exact if len(exact) == 1 else namesakes:
-            found[scope] = posixpath.commonpath(namesakes), len(namesakes) == 1
-    # A namesake can be missing from the profile, as when it was fused.
-    around = posixpath.commonpath([scope for scope, _ in found.values()]) if found else None
-    return {} if around is None else dict.fromkeys(late, (around, False)) | found

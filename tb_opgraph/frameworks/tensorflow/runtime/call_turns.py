@@ -19,8 +19,13 @@ _MAX_CALLS = 64
 _FOLDED = ("Shape", "ZerosLike")
 
 
-def with_call_prefixes(profile: Profile, flat: FlatGraph, names: NameResolver) -> Profile:
-    """The profile, with the caller's name in front of each event whose call is certain."""
+def with_call_prefixes(
+    profile: Profile, flat: FlatGraph, names: NameResolver, by_python: bool
+) -> Profile:
+    """The profile, with the caller's name in front of each event whose call is certain.
+
+    `by_python` says that Python makes the top level's calls, and so one after the other.
+    """
     groups = _labels_by_calls(profile, flat, names)
     if not groups:
         return profile
@@ -28,7 +33,8 @@ def with_call_prefixes(profile: Profile, flat: FlatGraph, names: NameResolver) -
     rows = np.split(order, np.searchsorted(profile.label[order], range(1, len(profile.labels))))
     labels, column = list(profile.labels), profile.label.copy()
     for calls, namesakes in groups.items():
-        alone = _runs_alone(flat, calls)
+        in_order = by_python and all(flat.frame_of[call].caller is None for call in calls)
+        alone = set(calls) if in_order else _runs_alone(flat, calls)
         starts = {number: profile.start_us[rows[number]] for number in namesakes}
         for number, turn in _turns(flat, len(calls), namesakes, starts).items():
             for position, call in enumerate(calls):

@@ -63,7 +63,8 @@ def join_to_runtime(
     if profile is not None and profile.steps:
         if notes is not None and notes.eager:
             profile = name_eager_events(profile, logged.graph)
-        joined.profile = with_call_prefixes(profile, flat, names)
+        by_python = notes is not None and notes.function is None and notes.made_by != "log_graph"
+        joined.profile = with_call_prefixes(profile, flat, names, by_python)
         joined.op_of_label = joiner.join_labels(joined.profile.labels)
         joined.model_prefix = names.model_prefix
     _join_fusions(flat, flow, joined)

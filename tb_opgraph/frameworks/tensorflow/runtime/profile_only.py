@@ -4,14 +4,12 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-import numpy as np
-
 from tb_opgraph.frameworks.tensorflow.gradients.created_types import can_create
-from tb_opgraph.frameworks.tensorflow.layers.repeats import recomputed_scopes
-from tb_opgraph.frameworks.tensorflow.layers.scopes import ScopeLayers, join
+from tb_opgraph.frameworks.tensorflow.layers.scopes import ScopeLayers, join, nearest
 from tb_opgraph.frameworks.tensorflow.phases.by_name import NamedOp, phases_by_name
 from tb_opgraph.frameworks.tensorflow.runtime.fusions import is_fusion
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.recomputed import recomputed_scopes
 from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import (
     caller_scope,
     differentiated_by,
@@ -45,6 +43,7 @@ class ProfileOnlyOps:
         self._gradients = {
             row: found for row, name in self._names.items() if (found := differentiated_by(name))
         }
+        self._recomputed = recomputed_scopes(joined, self._names, self._gradients)
 
     @property
     def fusions(self) -> list[int]:
@@ -81,30 +80,6 @@ class ProfileOnlyOps:
             if phases[row] == "forward" and name.partition("/")[0] in self._recomputed:
                 phases[row] = "backward"
         return phases
-
-    @cached_property
-    def _recomputed(self) -> dict[str, tuple[str, bool]]:
-        profile, names = self._joined.profile, self._names
-        if profile is None or not self._gradients:
-            return {}
-        targets = {each.name for each in self._gradients.values()}
-        differentiated = {scope for name in targets for scope in enclosing_layers(name)}
-        in_first_step = np.flatnonzero(profile.step == 0)
-        starts = np.full(len(self._ops), np.inf)
-        rows = self._joined.op_of_label[profile.label[in_first_step]]
-        np.minimum.at(starts, rows, profile.start_us[in_first_step])
-        # Reads and constants do not wait for their turn.
-        work = [row for row in names if not self._ops[row].is_plumbing and starts[row] < np.inf]
-        heavy = (row for row in work if row in self._gradients and self._ops[row].kind == "matmul")
-        turn = min((starts[row] for row in heavy), default=np.inf)
-        scopes = [
-            (names[r].rpartition("/")[0], starts[r]) for r in work if r not in self._gradients
-        ]
-        early = {
-            s for scope in {s for s, at in scopes if at < turn} for s in enclosing_layers(scope)
-        }
-        late = {scope.partition("/")[0] for scope, _ in scopes} & differentiated - early
-        return recomputed_scopes(late, early - differentiated)
 
     @cached_property
     def _forward(self) -> dict[str, int]:
@@ -148,26 +123,20 @@ class ProfileOnlyOps:
             layer = _without_op_names(layer, known)
             layers[row] = layer if meaning != "caller" or layer in known else None
         for row, name in self._names.items() if self._recomputed else ():
-            if self._ops[row].phase == "backward":
-                scope = layers.get(row) if row in self._gradients else name.rpartition("/")[0]
-                root, _, rest = (scope or "").partition("/")
-                if root in self._recomputed:
-                    around, is_same = self._recomputed[root]
-                    layers[row] = _innermost(join(around, rest if is_same else None), known)
+            scope = layers.get(row) if row in self._gradients else name.rpartition("/")[0]
+            root, _, inner = (scope or "").partition("/")
+            if root in self._recomputed and self._ops[row].phase == "backward":
+                layers[row] = nearest(self._recomputed[root].of(inner), known)
         if not self._graph_trains:
             return layers
         # A training step's graph has all layers of its model. A profile can add only other models.
-        return {row: _innermost(layer, in_graph) or layer for row, layer in layers.items()}
+        return {row: nearest(layer, in_graph) or layer for row, layer in layers.items()}
 
     def _layers_named_like_ops(self) -> set[str]:
         """The scope of a single op holds nothing but its constants and reads. "net/mul" with
         work in it is a layer."""
         working = (name for name, i in self._forward.items() if not self._ops[i].is_plumbing)
         return set(filter(may_be_layer_or_op, {name.rpartition("/")[0] for name in working}))
-
-
-def _innermost(layer: str | None, known: set[str]) -> str | None:
-    return next((scope for scope in enclosing_layers(layer) if scope in known), None)
 
 
 def _without_op_names(layer: str | None, known: set[str]) -> str | None:
