@@ -1,10 +1,12 @@
 """`tb-opgraph report`."""
 
 import argparse
+import os
 
 from tb_opgraph.cli.arguments import PATH_HELP, Commands, open_side, open_snapshot
 from tb_opgraph.cli.output import check_target, extension_of, write
 from tb_opgraph.model.errors import LogError
+from tb_opgraph.model.snapshot import Snapshot
 
 
 def add_command(commands: Commands) -> argparse.ArgumentParser:
@@ -34,9 +36,17 @@ def run(options: argparse.Namespace) -> int:
     if not (options.path_b or options.run_b or options.snapshot_b):
         if options.per_example:
             raise LogError("--per-example is for a comparison: give PATH_B too.")
-        return write([snapshot_report(open_snapshot(options))], options.output)
+        snapshot = open_snapshot(options)
+        return write([snapshot_report(snapshot, _name(options.path, snapshot))], options.output)
     a = open_side("a", options.path, options.run, options.snapshot)
     run_b = options.run_b or (None if options.path_b else options.run)
     b = open_side("b", options.path_b or options.path, run_b, options.snapshot_b)
     comparison = compare(a, b, per_example=options.per_example)
-    return write([comparison_report(comparison, a, b)], options.output)
+    names = _name(options.path, a), _name(options.path_b or options.path, b)
+    title = "" if names[0] == names[1] else " → ".join(names)
+    return write([comparison_report(comparison, a, b, title)], options.output)
+
+
+def _name(path: str, snapshot: Snapshot) -> str:
+    """A run that was opened by its own folder has no other name than that folder's."""
+    return os.path.basename(os.path.abspath(path)) if snapshot.run == "." else snapshot.run

@@ -122,7 +122,7 @@ def _connect_inputs(
 ) -> None:
     if box.op is None:
         return
-    inputs = edges.inputs[box.op.name]
+    inputs = edges.inputs(box.op)
     if box.kind == "flow":
         # The ops inside take its inputs, but for the one that picks a branch.
         inputs = inputs[:1] if box.op.kind == "branch" else ()

@@ -23,7 +23,7 @@ def choose_ops(snapshot: Snapshot, phases: Container[Phase], plumbing: bool) -> 
     ]
     if plumbing:
         return ops
-    unused = _unused_copies(ops, edges)
+    unused = _unused_copies(snapshot, ops, edges)
     return _without_plumbing([op for op in ops if op.name not in unused], edges)
 
 
@@ -85,7 +85,7 @@ def _is_step_input(op: Op) -> bool:
     )
 
 
-def _unused_copies(ops: Sequence[Op], edges: Edges) -> set[str]:
+def _unused_copies(snapshot: Snapshot, ops: Sequence[Op], edges: Edges) -> set[str]:
     """An RNN calls its cell once before the loop, to learn its shapes, and drops the result."""
     looped: set[str | None] = set()
     outside = []
@@ -95,11 +95,10 @@ def _unused_copies(ops: Sequence[Op], edges: Edges) -> set[str]:
                 looped.add(op.layer)
         elif op.timing is None and op.kind in ("compute", "matmul", "cast"):
             outside.append(op)
-    unused = {op.name for op in outside if op.layer in looped}
-    used = [name for name in edges.inputs if name not in unused] if unused else []
+    unused = {op.name: op for op in outside if op.layer in looped}
+    used = [op for op in snapshot.ops if op.name not in unused] if unused else []
     while used:
-        for name, _ in edges.inputs[used.pop()]:
+        for name, _ in edges.inputs(used.pop()):
             if name in unused:
-                unused.remove(name)
-                used.append(name)
-    return unused
+                used.append(unused.pop(name))
+    return set(unused)

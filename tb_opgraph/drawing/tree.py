@@ -102,5 +102,7 @@ def _label(op: Op) -> str:
     # In a loop, "net/rnn/while/cell/MatMul" works for "net/rnn/cell".
     for scope in (op.layer, (op.layer or "").rpartition("/")[2]):
         if scope and f"/{scope}/" in f"/{name}":
-            return f"/{name}".rpartition(f"/{scope}/")[2] or op.name
-    return name or op.name
+            name = f"/{name}".rpartition(f"/{scope}/")[2]
+            break
+    holder = (op.parent or "").rpartition("/")[2]
+    return name.removeprefix(f"{holder}/") or op.name

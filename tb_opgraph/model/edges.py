@@ -13,7 +13,7 @@ _PASSING = frozenset({"identity", "read", "argument", "result"})
 _CALLING = frozenset({"call", "loop", "branch"})
 
 
-def split_tensor(tensor: str) -> Tensor:
+def _split(tensor: str) -> Tensor:
     name, _, index = tensor.rpartition(":")
     return (name, int(index)) if index.isdecimal() else (tensor, 0)
 
@@ -23,10 +23,12 @@ class Edges:
 
     def __init__(self, ops: Mapping[str, Op]) -> None:
         self._ops = ops
+        self._inputs: dict[str, Sequence[Tensor]] = {}
 
-    @cached_property
-    def inputs(self) -> Mapping[str, Sequence[Tensor]]:
-        return {name: list(map(split_tensor, op.inputs)) for name, op in self._ops.items()}
+    def inputs(self, op: Op) -> Sequence[Tensor]:
+        if op.name not in self._inputs:
+            self._inputs[op.name] = list(map(_split, op.inputs))
+        return self._inputs[op.name]
 
     @cached_property
     def inner(self) -> Mapping[str, Sequence[Op]]:
@@ -63,8 +65,8 @@ class Edges:
         if name in self.opened:
             return self._results.get(tensor, ())
         if op.kind == "bundle":
-            return self.inputs[name][index : index + 1]
-        return self.inputs[name] if op.kind in _PASSING else ()
+            return self.inputs(op)[index : index + 1]
+        return self.inputs(op) if op.kind in _PASSING else ()
 
     @cached_property
     def _results(self) -> Mapping[Tensor, Sequence[Tensor]]:

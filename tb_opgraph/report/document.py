@@ -26,7 +26,8 @@ def document(title: str, subtitle: str, sections: Iterable[Child]) -> bytes:
     )
     heading = tag("header", tag("h1", title), tag("p", subtitle, css="muted"))
     made_by = tag("details", tag("summary", "Made by tb-opgraph"), tag("pre", notices), css="muted")
-    main = tag("main", heading, *sections, made_by, css="cards")
+    # The second class brings the colours of what changed.
+    main = tag("main", heading, *sections, made_by, css="cards compare-view")
     page = tag(
         "html", head, tag("body", main, tag("script", Html(script), type="module")), lang="en"
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tb_opgraph.model.phase import PHASES
 from tb_opgraph.report.markup import Child, Html, tag
@@ -11,6 +10,9 @@ from tb_opgraph.tables.formats import format_value, is_number
 
 # In the element itself, because a notebook brings its own styles, which align all to the right.
 _LEFT = "text-align:left"
+_BAR_PIXELS = 64
+# A longer text may break into lines.
+_LONG_TEXT = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +24,16 @@ class Column:
 
 
 def columns_of(digest: Digest) -> list[Column]:
+    longest = max((us or 0 for p in PHASES for us in digest.values.get(p, ())), default=0)
     columns = []
     for key, values in digest.values.items():
         measure = digest.measures[key]
-        texts = [format_value(measure.unit, value) for value in values]
-        cells = _with_bars(texts, values, key) if key in PHASES else texts
+        cells = [format_value(measure.unit, value) for value in values]
+        if key in PHASES and longest:
+            cells = [
+                _with_bar(text, (us or 0) / longest, key)
+                for text, us in zip(cells, values, strict=True)
+            ]
         columns.append(Column(measure.label, measure.help, is_number(measure.unit), cells))
     return columns
 
@@ -40,21 +47,18 @@ def html_table(columns: Sequence[Column]) -> Html | None:
         for column, style in zip(columns, styles, strict=True)
     )
     rows = (
-        tag("tr", *(tag("td", cell, style=style) for cell, style in zip(row, styles, strict=True)))
+        tag("tr", *map(_cell, row, styles))
         for row in zip(*(column.cells for column in columns), strict=True)
     )
     table = tag("table", tag("thead", tag("tr", *heads)), tag("tbody", *rows), css="plain")
     return tag("div", table, css="rows", tabindex="0")
 
 
-def _with_bars(texts: Sequence[str], times: Sequence[Any], phase: str) -> Sequence[Child]:
-    most = max(time or 0 for time in times) or 1
+def _cell(content: Child, style: str) -> Html:
+    is_long = not isinstance(content, Html) and len(content or "") > _LONG_TEXT
+    return tag("td", content, css="long" * is_long, style=style)
 
-    def bar(time: float) -> Html:
-        style = f"width:{time / most:.0%};background:var(--phase-{phase})"
-        return tag("span", css="bar", style=style)
 
-    return [
-        tag("span", text, bar(time)) if time else text
-        for text, time in zip(texts, times, strict=True)
-    ]
+def _with_bar(text: str, share: float, phase: str) -> Html:
+    style = f"width:{share * _BAR_PIXELS:.0f}px;background:var(--phase-{phase})"
+    return tag("span", text, tag("span", css="bar", style=style))

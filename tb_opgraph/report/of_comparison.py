@@ -21,7 +21,7 @@ MAX_ROWS = 200
 _FIRST_COLUMNS = {"step": "Clock", "step_parts": "Part", "phases": "Phase", "memory": "What"}
 
 
-def comparison_report(comparison: Comparison, a: Snapshot, b: Snapshot) -> bytes:
+def comparison_report(comparison: Comparison, a: Snapshot, b: Snapshot, title: str = "") -> bytes:
     marks = marks_of(comparison)
     graphs = (
         graph_card(f"Graph of {side.upper()}", snapshot, {"side": side, "marks": marks})
@@ -38,7 +38,8 @@ def comparison_report(comparison: Comparison, a: Snapshot, b: Snapshot) -> bytes
         _changes("Device", comparison, "devices", MAX_ROWS),
         tag("div", *graphs, css="card-row"),
     ]
-    return document(f"{comparison.a.label} → {comparison.b.label}", _sides(comparison), sections)
+    title = title or f"{comparison.a.label} → {comparison.b.label}"
+    return document(title, _sides(comparison), sections)
 
 
 def comparison_in_notebook(comparison: Comparison) -> str:

@@ -26,7 +26,7 @@ MAX_OPS = 50
 MAX_LAYERS = 2000
 
 
-def snapshot_report(snapshot: Snapshot) -> bytes:
+def snapshot_report(snapshot: Snapshot, title: str = "") -> bytes:
     wholes = _card("Phases", digest.phases(snapshot)), _card("Devices", digest.devices(snapshot))
     types = "Costliest op types" if snapshot.steps else "Commonest op types"
     ranked = _costliest_layers(snapshot), _card(types, digest.op_types(snapshot))
@@ -41,7 +41,7 @@ def snapshot_report(snapshot: Snapshot) -> bytes:
         _memory(snapshot),
         graph_card("Graph", snapshot),
     ]
-    return document(_title(snapshot), _facts(snapshot), sections)
+    return document(title or _title(snapshot), _facts(snapshot), sections)
 
 
 def snapshot_in_notebook(snapshot: Snapshot) -> str:
@@ -55,13 +55,13 @@ def snapshot_in_notebook(snapshot: Snapshot) -> str:
 
 
 def _title(snapshot: Snapshot) -> str:
-    return snapshot.name if snapshot.run == "." else f"{snapshot.run}: {snapshot.name}"
+    return "Snapshot" if snapshot.run == "." else snapshot.run
 
 
 def _facts(snapshot: Snapshot) -> str:
-    speed, facts = speed_of(snapshot), [counted(len(snapshot.ops), "op")]
+    speed, facts = speed_of(snapshot), [snapshot.name, counted(len(snapshot.ops), "op")]
     if snapshot.filtered:
-        facts[0] += " that a filter left"
+        facts[-1] += " that a filter left"
     if snapshot.examples_per_step and speed and speed.examples_per_second:
         rate = f"{speed.examples_per_second:,.0f} a second"
         facts.append(f"{snapshot.examples_per_step:,.6g} examples a step, {rate}")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tb_opgraph.model.kinds import PLUMBING_KINDS
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.op_measures import OP_MEASURES, OpRows, op_rows
@@ -37,7 +38,8 @@ class OpIndex:
 
     @cached_property
     def only_moves(self) -> Mask:
-        return np.array([op.is_plumbing or op.kind == "copy" for op in self.ops], dtype=bool)
+        kinds = PLUMBING_KINDS | {"copy"}
+        return np.array([op.kind in kinds for op in self.ops], dtype=bool)
 
     def categories(self, column: str) -> Categories:
         if column not in self._categories:

@@ -116,6 +116,8 @@ def _why_untimed(op: Op, snapshot: Snapshot) -> str | None:
         return "No profile was logged."
     if op.is_plumbing:
         return "It only holds or passes on a value, and the profile has no event for it."
+    if snapshot.all_ops_traced:
+        return "It did not run under this name: the runtime removed or rewrote it, or skipped it."
     return "It did not run in the profiled steps, or the profiler left it out."
 
 

@@ -92,8 +92,9 @@ export function layerColumns(data: Layers, peers: Layer[]): LayerColumn[] {
 
   const hasValues = (key: string) =>
     [whole, ...layers].some(({ values }) => values[key] != null) || (key === "ratio" && timed);
-  const columns = data.columns
-    .filter(({ key }) => key !== "name" && keys.includes(key) && (isPhase(key) || hasValues(key)))
+  const columns = keys
+    .filter((key) => key !== "name" && (isPhase(key) || hasValues(key)))
+    .flatMap((key) => data.columns.filter((column) => column.key === key))
     .map((each) => (isPhase(each.key) ? phaseColumn(each, each.key) : plainColumn(each)));
-  return timed ? columns : columns.toSpliced(phases.length, 0, split);
+  return timed || phases.length === 0 ? columns : columns.toSpliced(phases.length, 0, split);
 }
