@@ -43,7 +43,7 @@ def _with_clock(snapshot: Snapshot, notes: CaptureNotes) -> Snapshot:
     return replace(
         snapshot,
         framework=snapshot.framework or "tensorflow",
-        examples_per_step=notes.examples_per_step or snapshot.examples_per_step,
+        examples_per_step=snapshot.examples_per_step or notes.examples_per_step,
         all_ops_traced=notes.all_ops_traced,
         unprofiled_steps_us=notes.unprofiled_steps_us if snapshot.steps else (),
     )
