@@ -15,6 +15,8 @@ from tb_opgraph.readers.profiler.trace import PS_PER_US, EventType, Plane
 
 # What captures without WAIT_SPAN leave where they cut validation or an epoch's end out.
 _APART = ("opgraph_aside", "opgraph_cancelled")
+# Python waits for a JAX program's result.
+_AWAITING = ("np.asarray(jax.Array)", "BlockHostUntilReady")
 
 _GET_NEXT = re.compile(r"(MultiDevice)?IteratorGetNext")
 _NEW_ITERATOR = re.compile(r"MakeIterator|MultiDeviceIteratorInit")
@@ -70,7 +72,7 @@ class HostEvents:
         yield from unnamed("collective", self._spans(self._named(_COLLECTIVE)))
         yield from self._by_name("tracing", self._spans(is_traced))
         yield from self._by_name("compiling", self.compilations())
-        yield from unnamed("running", self._spans(self._is_called(WAIT_SPAN)))
+        yield from unnamed("running", self._spans(self._is_called(WAIT_SPAN, *_AWAITING)))
         yield from self._by_name("callback", self._spans(in_callback))
         yield from unnamed("dispatch", self._calls)
         yield from unnamed("eager", self._spans(is_eager & ~in_call))

@@ -15,9 +15,11 @@ from tb_opgraph.readers.profiler.trace import PS_PER_US
 
 # TensorFlow stops tracing an op that it has seen to take less than 8,000 processor cycles.
 _CHEAP_US = 2.0
-# Of a fully traced step's events, at least 15% were seen to be that cheap, and where fewer than
-# half are, at least 20% read a variable. Of a trained step's, at most 9% and 3%.
-_FEW = 0.12
+# A fully traced step has more such ops, or more reads of variables, than these shares of its
+# events. Trained steps were seen to have at most 9% and 3%.
+_FEW_CHEAP, _FEW_READS = 0.12, 0.05
+# With fewer events, a step can lack both by chance.
+_ENOUGH_EVENTS = 8
 # Below this share of the time of the step's calls, the ops that are left explain none of it.
 _LITTLE = 0.3
 
@@ -44,11 +46,11 @@ def untraced_ops(events: Events, calls: Spans, steps: Steps) -> Iterator[Finding
     rows = events.where(is_of_graph) & in_last
     is_cheap = events.duration[rows] < _CHEAP_US * PS_PER_US
     reads = events.where(lambda label: label.type == "ReadVariableOp")[rows]
-    if max(is_cheap.sum(), reads.sum()) > _FEW * rows.sum():
+    if is_cheap.sum() > _FEW_CHEAP * rows.sum() or reads.sum() > _FEW_READS * rows.sum():
         return
     called = (calls.end - calls.start)[calls.start >= steps.issued[-1]].sum()
     is_mostly_called = called > _LITTLE * (steps.end[-1] - steps.start[-1])
-    lacks_reads = steps.trains and rows.sum() * _FEW >= 1
+    lacks_reads = steps.trains and rows.sum() >= _ENOUGH_EVENTS
     if lacks_reads or (is_mostly_called and events.own[rows].sum() < _LITTLE * called):
         yield UNTRACED_OPS
 
