@@ -99,6 +99,8 @@ Timed_co = TypeVar("Timed_co", bound=Timing, covariant=True)
 
 
 class Profiler(Protocol[Timed_co]):
+    """With an attribute `stops_in_any_thread` that is true, training goes on during a slow stop."""
+
     def span(self, name: str, /, **stats: int | str) -> AbstractContextManager[object]:
         """Marks the block, in any thread. The names are in `model.capture`."""
 
@@ -136,6 +138,8 @@ class Description:
     graph_def: bytes | None = None
     # For the printed line; 0 if it is not known.
     op_count: int = 0
+    # Why some notes are missing. The user gets the warning, and the log all the same.
+    failure: Exception | None = None
 
 
 class Framework(Protocol[Step, Timed]):

@@ -20,10 +20,8 @@ _FRAMEWORK = re.compile(
     r"|-packages/(optree|tree|wrapt|numpy|tensorboard|tqdm|rich)/"
 )
 # Whoever calls one of these starts a training or a trace, and computes no op of it.
-_DRIVER = re.compile(
-    r"keras/src/.*:(fit|evaluate|predict|(train|test|predict)_(step|on_batch))$"
-    r"|tb_opgraph/capture/.*:log_graph$"
-)
+_DRIVER_FILES = re.compile(r"keras/src/.*(trainer|training)\.py$|/capture/static_graph\.py$")
+_DRIVERS = re.compile(r"fit|evaluate|predict|(train|test|predict)_(step|on_batch)|log_graph")
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
 
 
@@ -35,8 +33,9 @@ def _is_users(file: str) -> bool:
 
 
 @functools.cache
-def _is_driver(file: str, function: str) -> bool:
-    return _DRIVER.search(f"{file}:{function}".replace("\\", "/")) is not None
+def may_decide(file: str) -> bool:
+    """False if `users_line` passes over every line of this file."""
+    return _is_users(file) or _DRIVER_FILES.search(file.replace("\\", "/")) is not None
 
 
 def users_line(lines: Iterable[tuple[str, int, str]]) -> Source | None:
@@ -44,7 +43,7 @@ def users_line(lines: Iterable[tuple[str, int, str]]) -> Source | None:
     for file, line, function in lines:
         if _is_users(file):
             return Source(file, line, function)
-        if _is_driver(file, function):
+        if may_decide(file) and _DRIVERS.fullmatch(function):
             break
     return None
 

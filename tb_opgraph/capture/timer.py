@@ -1,6 +1,7 @@
 """Runs the framework's profiler over the timed steps, and marks them."""
 
 import contextlib
+import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
@@ -12,6 +13,9 @@ from tb_opgraph.model.capture import FETCH_SPAN, STEP_SPAN, WAIT_SPAN
 
 # For how many steps a busy profiler is waited for.
 _PATIENCE = 20
+# A profile of this many ops takes seconds to collect, so training goes on meanwhile. A smaller
+# one is waited for, or a short loop would end before any step is clocked.
+_MANY_OPS = 150_000
 
 
 class Timer:
@@ -26,6 +30,7 @@ class Timer:
         self._wanted = self._left = steps
         self._tries = 0
         self._profiler: Profiler[Timing] | None = None
+        self._collector: threading.Thread | None = None
         self._endings: list[Ending] = []
         self._batches: list[list[Batch]] = []
         # The step's span, and within it that of a fetch.
@@ -34,6 +39,11 @@ class Timer:
     @property
     def is_done(self) -> bool:
         return not self._left
+
+    @property
+    def is_collecting(self) -> bool:
+        """The timed steps are over, and another thread is still making their profile."""
+        return self._collector is not None and self._collector.is_alive()
 
     @property
     def has_steps(self) -> bool:
@@ -64,18 +74,38 @@ class Timer:
                 return profiler.span(name, **stats)
         return contextlib.nullcontext()
 
-    def end_step(self, ending: Ending) -> None:
+    def end_step(self, ending: Ending, work: int) -> None:
+        """`work` is about how many ops a step has."""
         if not self._open_spans:
             return
         self._left -= ending in ("whole", "last")
         self._close_step("last" if self.is_done else ending)
-        if self.is_done:
+        if not self.is_done or self._profiler is None:
+            return
+        is_large = work * self._wanted >= _MANY_OPS
+        if not is_large or not getattr(self._profiler, "stops_in_any_thread", False):
             self.stop()
+            return
+        collector = threading.Thread(target=self._collect, name="tb-opgraph")
+        with self._report.attempting("save the timing"):
+            collector.start()
+            self._collector = collector
 
     def stop(self) -> None:
         """A step that is in progress counts as broken off."""
+        if self._collector is not None:
+            self._collector.join()
         if self._open_spans:
             self._close_step("broken")
+        self._collect()
+
+    def give_up(self) -> None:
+        """Makes do with the steps so far. Without any, the timing begins anew at the next step."""
+        if self.has_steps:
+            self._left = 0
+        self.stop()
+
+    def _collect(self) -> None:
         profiler, self._profiler = self._profiler, None
         endings, batches, self._endings, self._batches = self._endings, self._batches, [], []
         if profiler is None:
@@ -86,12 +116,6 @@ class Timer:
                 pairs = zip(batches, endings, strict=True)
                 kept = [fetched for fetched, ending in pairs if ending != "cancelled"]
                 self.timing, self.batches = timing, kept[: timing.step_count]
-
-    def give_up(self) -> None:
-        """Makes do with the steps so far. Without any, the timing begins anew at the next step."""
-        if self.has_steps:
-            self._left = 0
-        self.stop()
 
     def _start(self) -> None:
         self._left = 0
@@ -111,7 +135,7 @@ class Timer:
     def _make_way(self) -> None:
         """The user's start of the profiler would else raise. The timing begins anew after it."""
         self.stop()
-        self._left = self._wanted if self._tries <= _PATIENCE else 0
+        self._left = self._wanted if self._left and self._tries <= _PATIENCE else 0
 
     def _close_step(self, ending: Ending) -> None:
         self.end_fetch()

@@ -58,6 +58,7 @@ class Window:
         self._seen: dict[str, WatchedStep] = {}
         self._late_looks = max(options.steps, 1)
         self._has_looked_late = False
+        self._is_looking_late = False
         # For a loop that is left in a way that nothing reports.
         atexit.register(self.close)
         try:
@@ -82,7 +83,7 @@ class Window:
         self._prepare()
         is_warm = self._step >= skip
         is_late = is_warm and (self._timer is None or self._timer.is_done)
-        self._wants_look = self._clock is None and (is_late or self._step in (0, skip - 1))
+        self._wants_look = self._step in (0, skip - 1) or (is_late and self._is_looking_late)
         if self._clock is not None:
             with self._report.attempting("clock the steps"):
                 self._clock.begin_step()
@@ -144,10 +145,10 @@ class Window:
 
     def end_timing(self) -> None:
         """Between two steps: the profiler must not run on."""
-        if self._timer is not None:
+        if self._timer is not None and not self._timer.is_done:
             self._timer.give_up()
-            if self._timer.timing is not None and self._timer.is_done and self._clock is None:
-                self.close()
+            if self._timer.is_done:
+                self._after_timing()
 
     def close(self, error: BaseException | None = None) -> None:
         """Stops all that runs, and writes what there is."""
@@ -187,7 +188,7 @@ class Window:
             with self._report.attempting("clock the steps"):
                 self._clock.end_step(ending)
         elif self._timer is not None and ending != "broken":
-            self._timer.end_step(ending)
+            self._timer.end_step(ending, self._looks.best.step.work if self._looks.best else 0)
 
     def _keep(self, seen: dict[str, WatchedStep], *, is_urgent: bool) -> None:
         if self._choice.name is None:
@@ -199,9 +200,14 @@ class Window:
         """Looks at further steps until one is typical, then clocks some, then writes."""
         framework = self._choice.framework
         if self._clock is None:
-            if self._late_looks and self._looks.can_watch and not self._saw_typical_step():
+            is_collecting = self._timer is not None and self._timer.is_collecting
+            is_settled = self._has_looked_late if is_collecting else self._saw_typical_step()
+            can_look = self._late_looks > 0 and self._looks.can_watch
+            self._is_looking_late = can_look and not is_settled
+            if self._is_looking_late:
                 self._late_looks -= 1
                 self._has_looked_late = framework is not None
+            if self._is_looking_late or is_collecting:
                 return
             if framework is not None and self._timer and self._timer.timing:
                 self._clock = Clock(framework, self._options.steps)
@@ -255,7 +261,7 @@ class Window:
                 session, self.timed_steps = name, timing.step_count
                 logged.append(counted(self.timed_steps, "timed step"))
         if best is not None:
-            with self._report.attempting("log the graph", framework.title):
+            with self._report.attempting("log all of the graph", framework.title):
                 observed = self._observed(best, error)
                 description = framework.describe(observed)
                 notes = dataclasses.replace(
@@ -267,6 +273,8 @@ class Window:
                 graph, ops = description.graph_def, description.op_count
                 self.event_file = log_files.write_events(folder, graph, notes, best.number)
                 logged.insert(0, f"a graph of {counted(ops, 'op')}" if ops else "a graph")
+                if description.failure is not None:
+                    raise description.failure
         if logged:
             self._report.announce(" and ".join(logged) + self._shortfall())
 

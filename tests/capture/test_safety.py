@@ -279,6 +279,14 @@ def test_a_changed_private_api(tf, logdir, monkeypatch):
     assert tb_opgraph.load(logdir).profiled_steps == STEPS
 
 
+def test_a_failure_in_a_note_does_not_cost_the_graph(tf, logdir, monkeypatch):
+    monkeypatch.setattr("tb_opgraph.capture.tensorflow.private.dataset_functions", None)
+    with capture_warnings() as warned:
+        train(tf, recording(logdir))
+    assert len(warned) == 1
+    assert_layers(tb_opgraph.load(logdir))
+
+
 def test_a_failure_inside_the_op_callback_does_not_reach_the_op(tf, logdir, monkeypatch, capsys):
     monkeypatch.setattr("tb_opgraph.capture.tensorflow.private.read_stack", None)
     with warnings.catch_warnings():

@@ -80,6 +80,30 @@ def test_a_step_under_the_users_profiler_is_not_clocked(tf, logdir, tmp_path):
     assert len(notes_of(logdir).unprofiled_steps_us) == 3
 
 
+@pytest.mark.parametrize("ending", ["goes on", "ends", "profiles"])
+def test_training_goes_on_while_a_large_profile_is_collected(
+    tf, logdir, tmp_path, monkeypatch, ending
+):
+    may_collect, stop = threading.Event(), tf.profiler.experimental.stop
+    monkeypatch.setattr("tb_opgraph.capture.timer._MANY_OPS", 1)
+    monkeypatch.setattr(tf.profiler.experimental, "stop", lambda: may_collect.wait(60) and stop())
+    step = tf.function(training.train_step(tf, training.sequential(tf)))
+    for number, batch in enumerate(tb_opgraph.record(training.dataset(tf, 16), logdir, **WINDOW)):
+        step(*batch)
+        if number == SKIP + STEPS + 2:
+            (collector,) = (each for each in threading.enumerate() if each.name == "tb-opgraph")
+            may_collect.set()
+            if ending == "ends":
+                break
+            if ending == "profiles":
+                tf.profiler.experimental.start(str(tmp_path / "theirs"))
+                stop()
+            collector.join()
+    monkeypatch.undo()
+    assert_timed_layers(tb_opgraph.load(logdir))
+    assert len(notes_of(logdir).unprofiled_steps_us) == (0 if ending == "ends" else 5)
+
+
 def test_a_callback_is_in_its_step_but_its_ops_are_not(tf, logdir):
     class Peek(tf.keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):

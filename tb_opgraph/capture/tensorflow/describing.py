@@ -36,7 +36,12 @@ def describe(
     paths = {op.scope for op in step.ops}
     paths |= {n.definition.name.rpartition("/")[0] for b in bodies.values() for n in b.nodes}
     variables, layers = find_variables(step.handle_ids, paths, training.model)
-    retraces = find_retraces(observed.steps, timing, sources=sources) if timing else []
+    retraces, input_functions, failure = [], [], None
+    try:
+        input_functions = find_input_functions(training.data, sources=sources)
+        retraces = find_retraces(observed.steps, timing, sources=sources) if timing else []
+    except Exception as error:  # They look deep into TensorFlow, and the graph needs neither.
+        failure = error
 
     batch_bytes = timing.batch_bytes if timing else ()
     usual = find_batch(step.ops, bodies, batch_bytes, declared)
@@ -59,11 +64,11 @@ def describe(
         shapes_varied=share != 1,
         timed_batch_share=share or 1.0,
         retraces=retraces,
-        input_functions=find_input_functions(training.data, sources=sources),
+        input_functions=input_functions,
         out_of_memory=out_of_memory_note(out_of_memory, graph_def) if out_of_memory else None,
     )
     op_count = len(graph_def.node) + sum(len(f.node_def) for f in graph_def.library.function)
-    return Description(notes, graph_def.SerializeToString(deterministic=True), op_count)
+    return Description(notes, graph_def.SerializeToString(deterministic=True), op_count, failure)
 
 
 def _examples(size: int, share: float | None, training: Training) -> float | None:

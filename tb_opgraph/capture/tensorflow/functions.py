@@ -1,12 +1,13 @@
 """The bodies of the functions that a step calls, with their traced shapes and source lines."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture.sources import users_line
+from tb_opgraph.capture.sources import may_decide, users_line
 from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.model.capture import Source
 
@@ -123,14 +124,20 @@ def _operations(function: private.TracedFunction) -> Sequence[Any]:
 
 
 def _outputs(dtypes: Sequence[int], operation: Any) -> list[tf.TensorSpec]:
-    shapes = [] if operation is None else [tensor.shape for tensor in operation.outputs]
+    shapes = [] if operation is None else list(map(private.traced_sizes, operation.outputs))
     return [
-        tf.TensorSpec(shapes[index] if index < len(shapes) else None, dtype)
+        _spec(shapes[index] if index < len(shapes) else None, dtype)
         for index, dtype in enumerate(dtypes)
     ]
 
 
+# A large graph has few different ones, and making one is slow.
+_spec = functools.lru_cache(maxsize=4096)(tf.TensorSpec)
+
+
 def _source(operation: Any) -> Source | None:
+    """Reading a frame is slow, and most are passed over for their file alone."""
     frames = operation.traceback or ()
-    innermost_first = (frames[index] for index in reversed(range(len(frames))))
-    return users_line((frame.filename, frame.lineno, frame.name) for frame in innermost_first)
+    innermost_first = map(frames.__getitem__, reversed(range(len(frames))))
+    telling = (frame for frame in innermost_first if may_decide(frame.filename))
+    return users_line((frame.filename, frame.lineno, frame.name) for frame in telling)

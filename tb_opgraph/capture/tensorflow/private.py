@@ -229,6 +229,12 @@ def op_count(function: Any) -> int:
     return sum(len(callee.cached_definition.node_def) for callee in _with_callees([function]))
 
 
+def traced_sizes(tensor: Any) -> tuple[int | None, ...] | None:
+    """As `tensor.shape`, in a fraction of the time."""
+    sizes, is_unknown = tensor._shape
+    return None if is_unknown else tuple(sizes)
+
+
 def traces_of(tf_function: Any) -> list[Any]:
     """Its concrete functions, the oldest first."""
     return list(tf_function._function_cache.values())

@@ -6,6 +6,7 @@ import pathlib
 import re
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
@@ -60,6 +61,8 @@ class TimedSteps(TrimmedProfile):
 
 
 class Profiler:
+    stops_in_any_thread = True
+
     def __init__(self, make_way: Callable[[], None]) -> None:
         # The profile is trimmed before it goes into the logdir.
         self._folder = tempfile.mkdtemp(prefix="tb-opgraph-")
@@ -71,9 +74,11 @@ class Profiler:
             if isinstance(error, tf.errors.AlreadyExistsError):
                 raise ProfilerBusyError from None
             raise
+        self._make_way = make_way
+        self._stopper: threading.Thread | None = None
         self._stop_listening: Callable[[], None] = lambda: None
         with contextlib.suppress(ImportError, AttributeError):
-            self._stop_listening = private.before_profiler_use(make_way)
+            self._stop_listening = private.before_profiler_use(self._before_use)
 
     def span(self, name: str, /, **stats: int | str) -> AbstractContextManager[object]:
         # `Trace` cannot take a stat called `name`, but the profiler reads stats from this form too.
@@ -83,10 +88,15 @@ class Profiler:
         return span
 
     def stop(self, endings: Sequence[Ending]) -> TimedSteps:
-        self._stop_listening()
+        self._stopper = threading.current_thread()
         try:
             tf.profiler.experimental.stop()
             data = next(pathlib.Path(self._folder).rglob("*.xplane.pb")).read_bytes()
         finally:
+            self._stop_listening()
             shutil.rmtree(self._folder, ignore_errors=True)
         return TimedSteps(data, endings, keep_sources=False)
+
+    def _before_use(self) -> None:
+        if threading.current_thread() is not self._stopper:
+            self._make_way()

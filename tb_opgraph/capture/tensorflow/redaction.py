@@ -29,6 +29,8 @@ _SETTINGS = frozenset(
         "_gradient_op_type", "_kernel", "_tpu_replicate", "_user_specified_name", "_XlaScope",
     }
 )  # fmt: skip
+# Nearly every node has these, so they are not even looked at.
+_TYPES_AND_SHAPES = ("T", "dtype", "_output_shapes")
 # These name a variable. A lookup table's hold the path of its vocabulary.
 _VARIABLE_NAMES = ("shared_name", "debug_name")
 
@@ -45,8 +47,9 @@ def redact(graph_def: Any) -> None:
             node.ClearField("experimental_debug_info")
             left_out = [
                 name
-                for name, attr in node.attr.items()
-                if _may_hold_data(attr, name, node.op, is_layout=node.name not in data)
+                for name in node.attr
+                if name not in _TYPES_AND_SHAPES
+                and _may_hold_data(node.attr[name], name, node.op, is_layout=node.name not in data)
             ]
             for name in sorted(left_out):
                 del node.attr[name]

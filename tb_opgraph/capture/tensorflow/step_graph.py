@@ -1,6 +1,7 @@
 """A watched step as a standard GraphDef, with the notes that a GraphDef has no place for."""
 
 import contextlib
+import functools
 import itertools
 import re
 from collections import Counter
@@ -14,7 +15,14 @@ from tb_opgraph.capture.tensorflow.functions import Body
 from tb_opgraph.capture.tensorflow.redaction import redact
 from tb_opgraph.capture.tensorflow.seen import SeenOp, SeenStep, SeenTensor
 from tb_opgraph.capture.tensorflow.variables import SeenVariable
-from tb_opgraph.model.capture import EAGER_ATTR, TOP_LEVEL, CaptureNotes, NodeNote, VariableNote
+from tb_opgraph.model.capture import (
+    EAGER_ATTR,
+    TOP_LEVEL,
+    CaptureNotes,
+    NodeNote,
+    NotedShape,
+    VariableNote,
+)
 
 _FUNCTION_NAME = re.compile(r"(?:__inference_|__forward_|__backward_|_)*(.*?)[_\d]*")
 _NOT_IN_A_NAME = re.compile(r"[:^\s]")
@@ -76,10 +84,14 @@ def _pair_calls(calls: Sequence[SeenOp], bodies: Mapping[str, Body]) -> None:
 
 
 def _set_shapes(attrs: Any, specs: Iterable[tf.TensorSpec]) -> None:
-    shapes = attrs["_output_shapes"]
-    shapes.Clear()
-    shapes.list.SetInParent()
-    shapes.list.shape.extend(spec.shape.as_proto() for spec in specs)
+    shapes = (None if spec.shape.rank is None else tuple(spec.shape) for spec in specs)
+    attrs["_output_shapes"].CopyFrom(_shapes_attr(*shapes))
+
+
+@functools.lru_cache(maxsize=4096)
+def _shapes_attr(*shapes: NotedShape | None) -> Any:
+    protos = [tf.TensorShape(shape).as_proto() for shape in shapes]
+    return tf.compat.v1.AttrValue(list=tf.compat.v1.AttrValue.ListValue(shape=protos))
 
 
 def _with_shapes(body: Body) -> Any:

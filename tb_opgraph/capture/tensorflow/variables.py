@@ -43,9 +43,12 @@ def find_variables(
     """By the id of the handle, in the order of creation; and the layers of the step's models.
 
     `paths` are the step's name scopes, and `model` is one that is known to be in it, or None.
-    A handle does not lead back to its variable, so this looks through the objects that are alive.
+    A handle does not lead back to its variable. Unless the model has them all, this looks through
+    the objects that are alive, which is slow.
     """
-    variables, modules = _live_objects() if handles else ([], [])
+    variables, modules = _of_model(model), [] if model is None else [model]
+    if not _handles(variables).issuperset(handles):
+        variables, modules = _live_objects()
     scopes = {scope for path in paths for scope in path.split("/")}
     owners = _owners_that_ran(modules, frozenset(handles), scopes)
     models = [model, *(owner.module for owner in owners)]
@@ -114,6 +117,13 @@ def _can_train(variable: Any, dtype: tf.DType) -> bool:
 
 def _authority(variable: Any) -> tuple[bool, int]:
     return not isinstance(variable, tf.Variable), len(private.replicas_of(variable))
+
+
+def _of_model(model: Any) -> list[Any]:
+    owners = [model, getattr(model, "optimizer", None), *getattr(model, "metrics", ())]
+    listed = (getattr(owner, "variables", ()) for owner in owners)
+    # Keras 2's legacy optimizers have a method.
+    return [variable for each in listed for variable in (each() if callable(each) else each)]
 
 
 def _live_objects() -> tuple[list[Any], list[Any]]:
