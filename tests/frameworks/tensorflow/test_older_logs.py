@@ -78,6 +78,18 @@ def test_control_flow_makes_no_layers(real_logs):
     assert {op.layer.partition("/")[0] for op in ops if op.layer} == {"bert_span_labeler"}
 
 
+@pytest.mark.parametrize(
+    ("name", "layer"),
+    [
+        ("StatefulPartitionedCall/net/dense/MatMul", "net/dense"),
+        ("net/hub/StatefulPartitionedCall/dense/MatMul", "net/hub/dense"),
+        ("while/body/_1/net/dense/MatMul", "net/dense"),
+    ],
+)
+def test_only_a_call_inside_a_layer_adds_a_scope(tmp_path, name, layer):
+    assert [op.layer for op in step_stats(tmp_path, (name, "MatMul", 0, 5)).ops] == [layer]
+
+
 def step_stats(folder, *entries):
     metadata = RunMetadata()
     device = metadata.step_stats.dev_stats.add(device="/job:localhost/replica:0/task:0/cpu:0")

@@ -85,10 +85,10 @@ def differentiated_by(name: str) -> Differentiated | None:
 
 def caller_scope(name: str) -> str | None:
     """Names start afresh in a call, so its own scope goes in front."""
-    container = _CONTAINER.search(name)
+    container = _CONTAINER.search(name := _MARK.sub("", name))
     if container is None or "PartitionedCall" not in container[0]:
         return None
-    return plain_name(name[: container.start() + 1]).rstrip("/") or None
+    return name[: container.start()] or None
 
 
 def is_op_name(scope: str) -> bool:
