@@ -13,11 +13,12 @@ from tb_opgraph.readers.json_text import json_pieces
 Event = TypeVar("Event")
 
 _EVENTS_START = re.compile(rb'"traceEvents"\s*:\s*\[|\A\s*(\[)')
-# A quote in a string is escaped, so this is in none.
+# A quote in a string is escaped, so this is in none. Unbounded space would be searched many times.
 _BETWEEN_EVENTS = re.compile(
-    rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|dur|pid|tid|id|bp)"\s*:)',
+    rb'\}\s{0,99},\s{0,99}(?=\{\s{0,99}"(?:ph|name|cat|args|ts|dur|pid|tid|id|bp)"\s*:)',
 )
 _MAX_EVENT_BYTES = 64 * MIB
+_MAX_DAMAGED_EVENTS = 100_000
 _USUAL_EVENT_BYTES = 1 << 16
 # Values that a profiler wrote without quotes, or not at all.
 _BARE_VALUE = re.compile(rb'":\s*(?:(?:N/A|-?(?i:inf(?:inity)?|nan)|null)\s*)?(?=[,}])')
@@ -40,13 +41,24 @@ class TraceEvents(Generic[Event]):
         self.damaged_events = 0
 
     def batches(self) -> Iterator[list[Event]]:
-        TRACE_SIZE.check(self._stream.seek(0, 2), self._path)
+        TRACE_SIZE.check(size := self._stream.seek(0, 2), self._path)
         self._stream.seek(0)
-        count = 0
+        count, is_counted = 0, False
         for batch in self._batches():
-            count += len(batch)
-            TRACE_EVENTS.check(count + self.damaged_events, self._path)
+            TRACE_EVENTS.check(count := count + len(batch), self._path)
+            if not is_counted and count * size > TRACE_EVENTS.value * self._stream.tell():
+                self._count_ahead()
+                is_counted = True
             yield batch
+
+    def _count_ahead(self) -> None:
+        """For a file that looks too long: counting its events is far quicker than reading them."""
+        position, count, size = self._stream.tell(), 0, 0
+        self._stream.seek(0)
+        for piece in json_pieces(self._path, self._stream):
+            TRACE_EVENTS.check(count := count + piece.count(b'"ph":'), self._path)
+            TRACE_SIZE.check(size := size + len(piece), self._path)
+        self._stream.seek(position)
 
     def _batches(self) -> Iterator[list[Event]]:
         text, size, start = b"", 0, None
@@ -71,9 +83,17 @@ class TraceEvents(Generic[Event]):
     def _whole_events(self, text: bytes) -> list[Event]:
         if (events := self._leniently(text, b"]}")) is not None:
             return events
-        singles = [self._leniently(each, b"}]}") for each in _BETWEEN_EVENTS.split(text[:-1])]
-        self.damaged_events += singles.count(None)
-        return [event for each in singles for event in each or ()]
+        events = []
+        for each in _BETWEEN_EVENTS.split(text[:-1]):
+            if (single := self._leniently(each, b"}]}")) is not None:
+                events += single
+            elif self.damaged_events < _MAX_DAMAGED_EVENTS:
+                self.damaged_events += 1
+            else:
+                raise LogError(
+                    f"{self._path}: the trace is damaged: too many events are unreadable"
+                )
+        return events
 
     def _leniently(self, events: bytes, closing: bytes) -> list[Event] | None:
         text = b"".join((b'{"events":[', events, closing))

@@ -1,4 +1,6 @@
+import gzip
 import json
+import random
 from unittest import mock
 
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tb_opgraph.model.errors import LimitError, LogError
-from tb_opgraph.readers import json_text
+from tb_opgraph.readers import json_text, trace_slices
 from tb_opgraph.readers.chrome_trace import read_chrome_trace
 from tb_opgraph.readers.trace_slices import read_slices
 
@@ -66,3 +68,18 @@ def test_too_many_events_are_refused(monkeypatch):
     monkeypatch.setenv("TB_OPGRAPH_MAX_TRACE_EVENTS", "5")
     with pytest.raises(LimitError, match="TB_OPGRAPH_MAX_TRACE_EVENTS"):
         read_slices("t.json", json.dumps([HOST] * 6).encode())
+
+
+@pytest.mark.parametrize("saved", [bytes, gzip.compress])
+def test_a_trace_that_looks_too_long_is_counted_before_it_is_read(monkeypatch, saved):
+    """Its start is dense with events, and its end holds few."""
+    small = [{"ph": "X", "ts": number} for number in range(5000)]
+    large = [{"ph": "X", "ts": 0, "cat": random.Random(n).randbytes(9999).hex()} for n in range(50)]
+    data = saved(json.dumps(small + large).encode())
+    monkeypatch.setattr(json_text, "_CHUNK", 10_000)
+    monkeypatch.setenv("TB_OPGRAPH_MAX_TRACE_EVENTS", "5050")
+    assert len(read_slices("t.json", data).kind) == 5050
+    monkeypatch.setenv("TB_OPGRAPH_MAX_TRACE_EVENTS", "5049")
+    with mock.patch.object(trace_slices._Table, "add") as add, pytest.raises(LimitError):
+        read_slices("t.json", data)
+    assert sum(len(call.args[0]) for call in add.call_args_list) < 5000
