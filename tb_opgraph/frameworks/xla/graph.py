@@ -68,6 +68,9 @@ class ProgramGraph:
         self._twins: dict[tuple[object, ...], Node] = {}
         self._owning: set[Node] = set()
         self._walk(program.entry, None, None, None)
+        for owner in owners.values():
+            if owner not in self._node_of:  # only in a damaged program: nothing calls it
+                self._add(owner, (), None, None)
         # For each timed instruction, the node that has its time.
         self.owners = {each: self._node_of[owner] for each, owner in owners.items()}
 
