@@ -95,12 +95,17 @@ def load_snapshot(
 
 
 def _size_in_memory(snapshot: Snapshot, plan: Plan) -> int:
-    """An op keeps its node alive, and a node the whole record, large constants included."""
+    """An op keeps its node alive, and a node the whole record, large constants included.
+
+    The allocators' events stay in the profile's bytes until they are asked for.
+    """
+    hosts = plan.profile.files if plan.profile else ()
     records = [plan.graph, *plan.step_stats[-_PLACING_STEPS:]] if plan.graph else []
     events = len(snapshot.timeline.op) if snapshot.timeline else 0
     timed = sum(isinstance(op.timing.by_step, np.ndarray) for op in snapshot.ops if op.timing)
     return (
         PARSED_PER_BYTE * sum(item.size for item in records)
+        + sum(file.size for file in hosts if file.name.endswith(".pb"))
         + _BYTES_PER_OP * len(snapshot.ops)
         + _BYTES_PER_EVENT * events
         + 8 * timed * len(snapshot.steps)

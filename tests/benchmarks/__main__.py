@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tests.benchmarks import beside_graphs_tab, beside_release, beside_xprof
 
+# In this order: a child's peak memory counts its parent's, which the pages raise.
 PARTS = {
     "command-line": lambda logs, options: beside_xprof.command_line(logs, options.xprof_python),
     "pages": lambda logs, _: beside_graphs_tab.pages(logs / "densenet201"),

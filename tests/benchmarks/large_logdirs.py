@@ -27,7 +27,7 @@ from tests.support.read_counts import counted_reads
 from tests.support.routes import Routes
 
 GRAPH = graph_event(graph(*(node(f"net/layer{n}/Tanh", "Tanh") for n in range(1000))))
-VIEWS = ["outline", "overview", "ops", "op_choices", "layers", "devices", "graph", "timeline"]
+VIEWS = ["outline", "overview", "ops", "layers", "devices", "graph", "timeline", "memory"]
 
 
 @contextlib.contextmanager

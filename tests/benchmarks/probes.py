@@ -1,7 +1,7 @@
 """Each prints its figures as JSON, for whichever version of tb-opgraph is first on the path."""
 
 import json
-import resource
+import re
 import sys
 import tempfile
 import time
@@ -13,13 +13,14 @@ from tb_opgraph.terminal.summary import summary_text
 from tests.benchmarks.measuring import timed
 
 
-def peak_mib():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def mib(field):
+    """From Linux. `getrusage` would count the peak of the parent process too."""
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def summary(run):
     """Without Python's start and the imports, which would hide how the rest grows."""
-    return timed(lambda: summary_text(tb_opgraph.load(run))), peak_mib()
+    return timed(lambda: summary_text(tb_opgraph.load(run))), mib("VmHWM")
 
 
 def graph_views(run):
@@ -29,8 +30,7 @@ def graph_views(run):
     routes, used = Routes(Logdir({f"copy{number}": run for number in range(24)})), []
     for number in range(24):
         routes.json("graph", run=f"copy{number}")
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-        used.append(pages * resource.getpagesize() / 2**20)
+        used.append(mib("VmRSS"))
     return used[3], used[-1]
 
 

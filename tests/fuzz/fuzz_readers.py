@@ -53,6 +53,7 @@ TARGETS = {
     "xplane": ("host.xplane.pb", "*.xplane.pb", bytes, bytes),
     "trace": ("host.trace.json", "*.trace.json.gz", gzip.decompress, bytes),
     "timeline": ("timeline.json", "timeline*.json", bytes, bytes),
+    "pytorch": ("host.pt.trace.json", "*.pt.trace.json.gz", gzip.decompress, bytes),
     "export": ("export.json", "export*.json", bytes, bytes),
 }
 

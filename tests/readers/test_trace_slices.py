@@ -79,7 +79,7 @@ def test_a_trace_that_looks_too_long_is_counted_before_it_is_read(monkeypatch, s
     monkeypatch.setattr(json_text, "_CHUNK", 10_000)
     monkeypatch.setenv("TB_OPGRAPH_MAX_TRACE_EVENTS", "5050")
     assert len(read_slices("t.json", data).kind) == 5050
-    monkeypatch.setenv("TB_OPGRAPH_MAX_TRACE_EVENTS", "5049")
+    monkeypatch.setenv("TB_OPGRAPH_MAX_TRACE_EVENTS", "5000")
     with mock.patch.object(trace_slices._Table, "add") as add, pytest.raises(LimitError):
         read_slices("t.json", data)
-    assert sum(len(call.args[0]) for call in add.call_args_list) < 5000
+    assert sum(len(call.args[0]) for call in add.call_args_list) < 4000
