@@ -37,7 +37,7 @@ def add_command(commands: Commands) -> argparse.ArgumentParser:
 def run(options: argparse.Namespace) -> int:
     # Imported here, so that the other commands start sooner.
     from tb_opgraph.comparing import check_side, compare
-    from tb_opgraph.comparison.gate import memory_growth_beyond, slowdown_beyond
+    from tb_opgraph.comparison.gate import PASSED, check_memory, check_time
     from tb_opgraph.export.diff_csv import diff_csv_chunks
     from tb_opgraph.export.diff_json import diff_json_chunks
     from tb_opgraph.terminal.diff import diff_text
@@ -50,9 +50,9 @@ def run(options: argparse.Namespace) -> int:
         if slower is not None or grows is not None:
             check_side(side.upper(), sides[-1], path, run, name, needs_timing=slower is not None)
     comparison = compare(*sides, per_example=options.per_example)
-    failures = [
-        None if slower is None else slowdown_beyond(comparison, slower),
-        None if grows is None else memory_growth_beyond(comparison, sides[1], grows),
+    rulings = [
+        PASSED if slower is None else check_time(comparison, slower),
+        PASSED if grows is None else check_memory(comparison, sides[1], grows),
     ]
     try:
         if options.json or options.csv:
@@ -61,9 +61,9 @@ def run(options: argparse.Namespace) -> int:
             print_text(diff_text(comparison, options.path_a, options.path_b))
     except BrokenPipeError:  # a check fails even if `head` has seen enough
         drop_output()
-    for failure in filter(None, failures):
-        complain(failure)
-    return CONDITION_HOLDS if any(failures) else DONE
+    for message in filter(None, (ruling.message for ruling in rulings)):
+        complain(message)
+    return CONDITION_HOLDS if any(ruling.fails for ruling in rulings) else DONE
 
 
 def _percentage(text: str) -> float:

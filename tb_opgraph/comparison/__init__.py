@@ -16,6 +16,7 @@ from tb_opgraph.comparison.sides import Operand
 from tb_opgraph.comparison.times import UNTIMED, drift_factor
 from tb_opgraph.comparison.traits import TraitReader
 from tb_opgraph.comparison.whole_step import WholeStep, step_change
+from tb_opgraph.comparison.witnesses import explained_us
 from tb_opgraph.model.comparison import Comparison, Side
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.snapshot import Snapshot
@@ -39,7 +40,8 @@ def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Co
         drop_unpaired(second, untraced, set(matching.ops.values()))
     rows = RowMaker(first, second, matching, levels, scale, untraced)
     whole = WholeStep(a, b, rows.clock.totals(), scale)
-    samples = whole.samples()
+    samples, ops = whole.samples(), rows.ops()
+    explained = explained_us(a, b, ops, rows.clock, scale, whole.is_alike)
     comparison = Comparison(
         *sides,
         level=levels.structure,
@@ -50,6 +52,8 @@ def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Co
         step_time=step_change(samples[0], noise.WHOLE_STEP, scale) if samples else UNTIMED,
         judged_by=samples[0].gauge if samples else None,
         samples=samples,
+        profiled=whole.profiled(),
+        explained_share=whole.share_of_a(explained),
         per_example=per_example,
         drift_factor=drift_factor(rows.drifts),
         step_parts=whole.parts(),
@@ -59,7 +63,7 @@ def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Co
         blocks=rows.blocks(),
         op_types=rows.op_types(),
         devices=rows.devices(),
-        ops=rows.ops(),
+        ops=ops,
     )
     comparison.findings = [
         *warnings_of_sides(a, b),

@@ -55,8 +55,8 @@ def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Levels) -> 
         for op in filter(_is_cheap, full.ops):
             partner = partners.get(op)
             if partner is None:
-                # Without a graph, an op that was not traced is not there at all.
-                found.update([] if levels.both_graphs else [op])
+                # Unless a graph holds it, an op that was not traced is not there at all.
+                found.update([] if levels.both_graphs and op.origin == "graph" else [op])
             elif _lacks_runs(partner, thin.snapshot.profiled_steps):
                 found.update([op, partner])
     return found

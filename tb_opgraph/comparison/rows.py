@@ -55,7 +55,7 @@ class RowMaker:
         self._edits = Edits(a, b, matching, levels)
         self._layers = self._layer_pairs(lambda layer: [layer])
         can_drift = levels.both_graphs and levels.same_runtime and levels.time is not None
-        steady = steady_ops(a, b, matching, self._edits.of_ops) if can_drift else set()
+        steady = steady_ops(a, b, matching, self._edits.of_ops, untraced) if can_drift else set()
         self.clock = Clock(a.snapshot, b.snapshot, scale, untraced, steady)
         ops = [(x, y) for x, y in matching.ops.items() if x.timing and x in steady]
         self._op_drifts = self.clock.drifts([(x,) for x, _ in ops], [(y,) for _, y in ops])

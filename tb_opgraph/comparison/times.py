@@ -74,6 +74,9 @@ class Clock:
         """Of all ops, in each step."""
         return self._a.total(), self._b.total()
 
+    def sums(self, ops_a: Sequence[Op], ops_b: Sequence[Op]) -> tuple[Values, Values]:
+        return self._a.of([ops_a]).us[0], self._b.of([ops_b]).us[0]
+
     def drifts(self, rows_a: Members, rows_b: Members) -> Drifts:
         a, b = self._a.of(rows_a), self._b.of(rows_b)
         peers = {place: _drift_with(place, a, b) for place in (_HOST, _ACCELERATOR)}

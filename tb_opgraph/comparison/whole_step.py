@@ -60,6 +60,17 @@ class WholeStep:
         time = noise.time_change(a, b, tolerance, self._scale)
         return time if self.is_alike else noise.unjudged(time)
 
+    def profiled(self) -> StepSamples | None:
+        a, b = _walls(self._a), _walls(self._b)
+        return (
+            None if a is None or b is None or not self.is_alike else StepSamples("wall_time", a, b)
+        )
+
+    def share_of_a(self, us: float) -> float:
+        steps = (_plain(self._a), _walls(self._a), self._op_times[0])
+        step_us = next((float(np.median(each)) for each in steps if each is not None), 0.0)
+        return us * self._scale.a / step_us if step_us else 0.0
+
     def samples(self) -> list[StepSamples]:
         """The best first. A plain clock needs no second opinion, unless it has too few steps."""
         (ops_a, ops_b), a, b = self._op_times, self._a, self._b
@@ -74,9 +85,9 @@ class WholeStep:
         walls_a, walls_b = _walls(a), _walls(b)
         if walls_a is None or walls_b is None:
             return [by_ops]
-        if self.is_alike:
+        if by_walls := self.profiled():
             lost_kernels = any(has_finding(side, "steps_without_kernels") for side in (a, b))
-            return [StepSamples("wall_time", walls_a, walls_b), *[by_ops] * (not lost_kernels)]
+            return [by_walls, *[by_ops] * (not lost_kernels)]
         # A profiled step is never shorter than a real one. So where the least that one side can
         # have taken is above the other's profiled step, it is slower by at least that gap.
         least_a, least_b = _least(a, b, walls_a), _least(b, a, walls_b)

@@ -7,13 +7,15 @@ from tb_opgraph.comparison.matching import Matching
 from tb_opgraph.comparison.sides import Operand
 from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.graph import Output
-from tb_opgraph.model.snapshot import Op
+from tb_opgraph.model.snapshot import Op, Timing
 
 # Compilers number their kernels in turn.
 _KERNEL_NUMBER = re.compile(r"[._]\d+$")
 
 
-def steady_ops(a: Operand, b: Operand, matching: Matching, edited: Container[Op]) -> set[Op]:
+def steady_ops(
+    a: Operand, b: Operand, matching: Matching, edited: Container[Op], untraced: Container[Op]
+) -> set[Op]:
     """Of both sides. `edited` holds the ops of A that changed.
 
     One op in doubt puts its whole layer in doubt, since a layer's ops are fused and rewritten
@@ -24,9 +26,9 @@ def steady_ops(a: Operand, b: Operand, matching: Matching, edited: Container[Op]
     same = {
         op
         for x, y in matching.ops.items()
-        if x in work_a and work_a[x] == work_b.get(y) and _ran_alike(a, x, b, y)
+        if x in work_a and work_a[x] == work_b.get(y) and x not in edited
+        if x in untraced or _ran_alike(a, x, b, y)
         for op in (x, y)
-        if x not in edited
     }
     sure_a, sure_b = (_sure_layers(side, same) for side in (a, b))
     pairs = {x: y for x, y in matching.layers.items() if x in sure_a and y in sure_b}
@@ -44,15 +46,18 @@ def _sure_layers(side: Operand, same: Container[Op]) -> set[str | None]:
 
 
 def _ran_alike(a: Operand, x: Op, b: Operand, y: Op) -> bool:
-    """An accelerator's library can pick another kernel for the very same op."""
-    if x.ran_as != y.ran_as and x.timing and y.timing:
-        return False
-    if not (x.timing and y.timing and is_accelerator(x.device or "")):
+    """A loop can take more turns, and a library can pick another kernel for the very same op."""
+    if not (x.timing and y.timing):
         return True
     runs = (x.timing.count or 0) * b.snapshot.profiled_steps
     other_runs = (y.timing.count or 0) * a.snapshot.profiled_steps
-    one, other = ({_KERNEL_NUMBER.sub("", k.name) for k in t.kernels} for t in (x.timing, y.timing))
-    return runs == other_runs and one == other
+    if runs != other_runs or x.ran_as != y.ran_as:
+        return False
+    return not is_accelerator(x.device or "") or _kernels(x.timing) == _kernels(y.timing)
+
+
+def _kernels(timing: Timing) -> set[str]:
+    return {_KERNEL_NUMBER.sub("", kernel.name) for kernel in timing.kernels}
 
 
 def _work(side: Operand, numbers: dict[Hashable, int]) -> dict[Op, int]:

@@ -159,6 +159,10 @@ class Comparison:
     judged_by: Gauge | None
     # What a check may go by, the best first.
     samples: Sequence[StepSamples]
+    # The profiled steps, if both sides were recorded alike.
+    profiled: StepSamples | None
+    # What B's profile shows a cause for, as a share of A's step.
+    explained_share: float
     # If set, every time is per example and not per step.
     per_example: bool
     # How many times as long the layers that did not change take in B. None without such layers.

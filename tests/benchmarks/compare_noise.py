@@ -12,23 +12,28 @@ import itertools
 import os
 import statistics
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import tb_opgraph
-from tb_opgraph.comparison.gate import slowdown_beyond
+from tb_opgraph.comparison.gate import check_time
+from tb_opgraph.model.snapshot import Timing
 
-PLAIN, COSTLY, SLOWED = 6, 2, 3
+PLAIN, COSTLY, SLOWED, DEEPER = 6, 2, 2, 2
 STEP_COUNTS = (3, 5, 10)
 COSTLY_LAYER, COSTLY_FACTOR = "probe", 4
 ALLOWED_PERCENT, SLOWDOWN = 20, 0.5
 
 
-def build(keras, kind, factor):
-    """With `factor`, `probe` has a larger kernel, or runs that many times. The rest stays."""
+def build(keras, kind, factor, is_deeper):
+    """With `factor`, `probe` has a larger kernel, or runs that many times. The rest stays.
+
+    A deeper model has half as much work again.
+    """
     layers = keras.layers
     if kind == "cnn":
         items = [layers.Conv2D(16, 3, padding="same")]
-        for index in range(5):
+        for index in range(8 if is_deeper else 5):
             size, name = (3 * factor, COSTLY_LAYER) if index == 2 else (3, None)
             conv = layers.Conv2D(16, size, padding="same", name=name)
             items += [conv, layers.BatchNormalization(), layers.ReLU()]
@@ -40,16 +45,16 @@ def build(keras, kind, factor):
                 x = super().call(x)
             return x
 
-    items = [layers.Dense(128, activation="relu") for _ in range(12)]
+    items = [layers.Dense(128, activation="relu") for _ in range(19 if is_deeper else 12)]
     items.insert(6, Repeated(128, activation="relu", name=COSTLY_LAYER))
     return keras.Sequential(items), (256, 128)
 
 
-def record(folder, kind, steps, factor=1, slowdown=0.0):
+def record(folder, kind, steps, factor=1, slowdown=0.0, is_deeper=False):
     """With `slowdown`, each step is followed by busy Python for that share of its own time."""
     import tensorflow as tf
 
-    model, shape = build(tf.keras, kind, factor)
+    model, shape = build(tf.keras, kind, factor, is_deeper)
     batch, optimizer = tf.random.normal(shape), tf.keras.optimizers.SGD()
     model(batch)
 
@@ -70,11 +75,12 @@ def record(folder, kind, steps, factor=1, slowdown=0.0):
 
 
 def captures(root, kind, steps):
-    """The three kinds take turns, so that a slow minute of the machine does not hit just one."""
+    """The kinds take turns, so that a slow minute of the machine does not hit just one."""
     kinds = {
         "plain": (PLAIN, {}),
         "costly": (COSTLY, {"factor": COSTLY_FACTOR}),
         "slowed": (SLOWED, {"slowdown": SLOWDOWN}),
+        "deeper": (DEEPER, {"is_deeper": True}),
     }
     found = {name: [] for name in kinds}
     for number, (name, (count, options)) in itertools.product(range(PLAIN), kinds.items()):
@@ -86,13 +92,28 @@ def captures(root, kind, steps):
     return found.values()
 
 
+def stretched(snapshot, factor):
+    """As if every op and every wait took longer alike, which is how a slower machine looks too."""
+
+    def slower(timing):
+        return Timing(timing.count, timing.total_us, timing.self_us, timing.step_self_us * factor)
+
+    return replace(
+        snapshot,
+        ops=[replace(op, timing=op.timing and slower(op.timing)) for op in snapshot.ops],
+        steps=[replace(step, wall_us=step.wall_us * factor) for step in snapshot.steps],
+        parts_by_step={part: us * factor for part, us in snapshot.parts_by_step.items()},
+        unprofiled_steps_us=[us * factor for us in snapshot.unprofiled_steps_us],
+    )
+
+
 def share_called(tables):
     rows = [row for table in tables for row in table if row.time.verdict]
     return sum(row.time.is_real for row in rows) / len(rows)
 
 
 def failures(comparisons):
-    return [bool(slowdown_beyond(each, ALLOWED_PERCENT)) for each in comparisons]
+    return [check_time(each, ALLOWED_PERCENT).fails for each in comparisons]
 
 
 def out_of(outcomes):
@@ -104,12 +125,12 @@ def report_noise(root):
         "| Model | Steps | False alarms | Slowdowns caught | Layers called changed "
         "| Ops called changed | Costly layer first, as slower |"
     )
-    all_alarms, all_caught = [], []
+    all_alarms, all_caught, all_uniform = [], [], []
     for kind, steps in itertools.product(("mlp", "cnn"), STEP_COUNTS):
-        plain, costly, slowed = captures(root, kind, steps)
+        plain, costly, slowed, deeper = captures(root, kind, steps)
         same = [tb_opgraph.compare(a, b) for a, b in itertools.permutations(plain, 2)]
         alarms = failures(same)
-        caught = failures(tb_opgraph.compare(a, b) for a in plain for b in slowed)
+        caught = failures(tb_opgraph.compare(a, b) for a in plain for b in slowed + deeper)
         heads = [tb_opgraph.compare(a, b).layers[0] for a in plain for b in costly]
         found = [row.b.endswith(COSTLY_LAYER) and row.time.verdict == "slower" for row in heads]
         print(
@@ -120,10 +141,13 @@ def report_noise(root):
         )
         all_alarms += alarms
         all_caught += caught
+        pairs = itertools.permutations(plain, 2)
+        all_uniform += failures(tb_opgraph.compare(a, stretched(b, 1 + SLOWDOWN)) for a, b in pairs)
     print(
         f"--fail-if-slower {ALLOWED_PERCENT}: false alarms in {out_of(all_alarms)} pairs "
         f"({statistics.mean(all_alarms):.1%}); slowdowns of {SLOWDOWN:.0%} caught in "
-        f"{out_of(all_caught)} ({statistics.mean(all_caught):.1%})"
+        f"{out_of(all_caught)} ({statistics.mean(all_caught):.1%}), and in {out_of(all_uniform)} "
+        f"({statistics.mean(all_uniform):.1%}) where everything is slower alike"
     )
 
 

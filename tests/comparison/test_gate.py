@@ -6,13 +6,21 @@ import numpy as np
 import pytest
 
 from tb_opgraph import LogError, compare
-from tb_opgraph.comparison.gate import memory_growth_beyond, slowdown_beyond
+from tb_opgraph.comparison.gate import check_memory, check_time
 from tb_opgraph.model.finding import Finding
-from tests.support.compare_samples import JITTER, captured, chain, steady, with_memory
+from tests.support.compare_samples import (
+    JITTER,
+    captured,
+    chain,
+    edited,
+    steady,
+    timing,
+    with_memory,
+)
 
 
 def fails(a, b, percent=20, **options):
-    return slowdown_beyond(compare(a, b, **options), percent) is not None
+    return check_time(compare(a, b, **options), percent).fails
 
 
 @pytest.mark.parametrize(
@@ -34,6 +42,33 @@ def test_the_plain_clock_decides(b, expected):
     assert fails(captured(1000), b) == expected
 
 
+UNSTEADY = [1000, 1500, 1450, 1550, 1500, 1400, 1600, 1500]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "expected", "message"),
+    [
+        # Only the steps that B clocked were slow: its profile is as A's.
+        (captured(1000), captured(1500), False, "passes as the machine's noise"),
+        (captured(1000), captured(1900), True, "90.0% slower by the plain clock"),
+        (captured(1000), captured(1300, 780, 2600), True, "the whole machine drifted"),
+        # Most steps that A clocked were slow, which hides B's new callback.
+        (captured(UNSTEADY), captured(1600, host_us=600), True, "new work or waits for 40%"),
+        (captured(UNSTEADY), captured(1600), False, ""),
+        # The new Python is slow only under the profiler.
+        (captured(1000), captured(1050, host_us=600), False, ""),
+    ],
+)
+def test_the_profile_tells_a_slower_step_from_an_unsteady_machine(a, b, expected, message):
+    ruling = check_time(compare(a, b), 20)
+    assert ruling.fails == expected and message in ruling.message
+
+
+def test_one_op_that_got_slower_by_itself_is_a_cause():
+    b = edited(captured(1300), "net/dense_2", timing=timing(400 * JITTER))
+    assert fails(captured(1000), b)
+
+
 def test_recurring_stalls_count_in_the_figures():
     time = compare(captured(1000), captured([1000, 1000, 1000, 1000, 91_000] * 2)).step_time
     assert (time.a_us, time.b_us, time.verdict) == (1000, 19_000, "slower")
@@ -41,13 +76,13 @@ def test_recurring_stalls_count_in_the_figures():
 
 def test_a_plain_clock_of_one_step_gives_way_to_the_profiled_steps():
     comparison = compare(captured([1000]), captured([3000]))
-    assert comparison.judged_by == "wall_time" and not slowdown_beyond(comparison, 20)
+    assert comparison.judged_by == "wall_time" and not check_time(comparison, 20).fails
 
 
 def test_per_example_allows_for_a_larger_batch():
     a = captured(1000, examples_per_step=256, batch=256)
     b = captured(1170, ops_us=900, examples_per_step=512, batch=512)
-    assert "--per-example" in slowdown_beyond(compare(a, b), 10)
+    assert "--per-example" in check_time(compare(a, b), 10).message
     assert not fails(a, b, 10, per_example=True) and fails(b, a, per_example=True)
     per_example = compare(a, b, per_example=True)
     assert per_example.step_time.a_us == pytest.approx(1000 / 256, abs=1e-5)
@@ -76,6 +111,7 @@ MODEL = [100.0] * 3 + [4.0] * 100
     ("new", "expected"),
     [
         (captured_now(MODEL, 1400), False),
+        (captured_now([us * 1.3 for us in MODEL], 1400), False),
         # The old steps left out the callback that this run has always had.
         (captured_now(MODEL, 41_400, host_us=40_000), False),
         (captured_now([200.0] * 3 + MODEL[3:], 1700), True),
@@ -121,8 +157,8 @@ STEP = chain(steady([100]))
 )
 def test_memory_may_grow_as_far_as_allowed(peaks, device):
     a, b = with_memory(STEP, GPU=1000, CPU=10), with_memory(STEP, **peaks)
-    failure = memory_growth_beyond(compare(a, b), b, 10)
-    assert failure is None if device is None else f"on {device} grew" in failure
+    fails, message = check_memory(compare(a, b), b, 10)
+    assert fails == (f"on {device} grew" in message) == bool(device)
 
 
 def test_memory_is_not_passed_unseen():
@@ -132,6 +168,6 @@ def test_memory_is_not_passed_unseen():
         (with_memory(STEP, "shapes", GPU=9000), "only B"),
     ):
         with pytest.raises(LogError, match=message):
-            memory_growth_beyond(compare(a, measured), measured, 10)
+            check_memory(compare(a, measured), measured, 10)
     failed = replace(STEP, findings=[Finding("out_of_memory", "MatMul asked for 9 GiB.", "")])
-    assert "9 GiB" in memory_growth_beyond(compare(measured, failed), failed, 10)
+    assert "9 GiB" in check_memory(compare(measured, failed), failed, 10).message

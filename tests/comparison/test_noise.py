@@ -121,6 +121,12 @@ def test_only_what_is_known_not_to_have_changed_can_drift(edit, in_doubt):
     assert found == {layer: "slower" if layer in slower else "drift" for layer in found}
 
 
+def test_ops_that_run_more_often_have_not_drifted():
+    a, b = (chain(steady(LAYER_US * factor)) for factor in (1, 2))
+    twice = [replace(op, timing=op.timing and replace(op.timing, count=20)) for op in b.ops]
+    assert set(verdicts(compare(a, replace(b, ops=twice))).values()) == {"slower"}
+
+
 def test_shapes_that_follow_from_the_batchs_are_known_and_an_open_batch_is_not():
     def trace(factor, batch):
         x, *ops = (snapshot := chain(steady(LAYER_US * factor), batch=batch)).ops

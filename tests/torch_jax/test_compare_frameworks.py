@@ -1,0 +1,78 @@
+"""Comparisons of PyTorch's captures, and of one Keras model on two backends."""
+
+import collections
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+import tb_opgraph
+
+FIT = """
+import sys, keras, numpy as np, tb_opgraph
+L = keras.layers
+stack = L.Conv2D(4, 3, name="stem"), L.Flatten(), L.Dense(int(sys.argv[2]), name="hidden")
+model = keras.Sequential([keras.Input((6, 6, 3)), *stack, L.Dense(2, name="head")], name="net")
+model.compile("sgd", "mse")
+x, y = np.ones((96, 6, 6, 3), "f"), np.ones((96, 2), "f")
+model.fit(x, y, batch_size=8, verbose=0, callbacks=[tb_opgraph.Callback(sys.argv[1], steps=3)])
+"""
+
+
+def capture(logdir, middle=(nn.ReLU,), width=16, batch=8, frozen=False):
+    backbone = nn.Sequential(nn.Linear(8, width), *(kind() for kind in middle), nn.Linear(width, 8))
+    model = nn.Sequential(collections.OrderedDict(backbone=backbone, head=nn.Linear(8, 2)))
+    backbone.requires_grad_(not frozen)
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad])
+    for x in tb_opgraph.record([torch.ones(batch, 8)] * 12, str(logdir), steps=3):
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+    return tb_opgraph.load(logdir)
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return capture(tmp_path_factory.mktemp("base"))
+
+
+@pytest.mark.parametrize(
+    ("change", "edited"),
+    [
+        ({}, {}),
+        ({"middle": [nn.GELU]}, {"backbone/1": "changed"}),
+        # The layer behind it gets another number, and stays the same.
+        ({"middle": [nn.ReLU, nn.Dropout]}, {"backbone/2": "added"}),
+    ],
+)
+def test_only_the_edited_layer_differs(base, tmp_path, change, edited):
+    comparison = tb_opgraph.compare(base, capture(tmp_path, **change))
+    assert {row.b: row.status for row in comparison.layers if row.status != "same"} == edited
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"batch": 16}, "batch 8 → 16"),
+        ({"width": 32}, "width of backbone/0 16 → 32"),
+        ({"frozen": True}, "backbone frozen"),
+    ],
+)
+def test_the_change_is_named(base, tmp_path, change, cause):
+    assert tb_opgraph.compare(base, capture(tmp_path, **change)).causes[0] == cause
+
+
+def test_two_backends_compare_by_layer(tmp_path):
+    for backend, width in (("jax", "8"), ("torch", "16")):
+        command = [sys.executable, "-c", FIT, tmp_path / backend, width]
+        subprocess.run(command, env=os.environ | {"KERAS_BACKEND": backend}, check=True)
+    comparison = tb_opgraph.compare(tmp_path / "jax", tmp_path / "torch")
+    assert (comparison.level, comparison.causes[0]) == ("layers", "JAX → PyTorch")
+    rows = {row.b.rpartition("/")[2]: row for row in comparison.layers if row.a and row.b}
+    statuses = {name: rows[name].status for name in ("stem", "hidden", "head")}
+    assert statuses == {"stem": "same", "hidden": "changed", "head": "changed"}
+    assert all(rows[name].time.a_us and rows[name].time.b_us for name in statuses)
+    assert [(change.a, change.b) for change in rows["head"].changes] == [([18], [34])]
