@@ -93,7 +93,14 @@ class Tracer:
         self._open.clear()
 
     def set_fetching(self, is_fetching: bool) -> None:
-        self._enter(Context(phase="input" if is_fetching else None))
+        try:
+            self._enter(Context(phase="input" if is_fetching else None))
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self.failure = error
+        self.stop()
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
         """An exception that left this function would be raised in the user's code."""
@@ -109,8 +116,7 @@ class Tracer:
             elif event == "exception" and isinstance(argument[1], RuntimeError):
                 self._on_error(str(argument[1]))
         except Exception as error:
-            self.failure = error
-            self.stop()
+            self._fail(error)
         return None if self._install is None else self._callback
 
     def _on_call(self, frame: FrameType) -> bool:
