@@ -187,13 +187,20 @@ def _block(maker: Op, tensor: TensorUse) -> LoggedBlock:
 
 def _batch_size(step: SeenStep, ops: Mapping[int, Op], variables: Variables) -> int | None:
     """The first size of the first tensor that the model takes, if the model is called once."""
+    # What the model made by itself, such as an LSTM's first state.
+    own: set[int] = set()
     for index, op in ops.items():
-        if op.phase == "forward" and (modules := step.contexts[index].modules):
-            inputs = step.executions[index].inputs
-            data = [each.shape for each in inputs if not variables.of(each) and each.shape]
-            is_clear = step.outermost_calls[modules[0]] == 1 and not step.model.is_time_first
-            if data:
+        if (
+            op.phase == "forward"
+            and op.parent is None
+            and (modules := step.contexts[index].modules)
+        ):
+            ran = step.executions[index]
+            given = (each for each in ran.inputs if each.shape and each.storage not in own)
+            if data := [each.shape for each in given if not variables.of(each)]:
+                is_clear = step.outermost_calls[modules[0]] == 1 and not step.model.is_time_first
                 return data[0][0] if len(data[0]) > 1 and is_clear else None
+            own.update(each.storage for each in ran.outputs)
     return None
 
 

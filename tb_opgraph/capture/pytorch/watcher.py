@@ -15,7 +15,7 @@ from tb_opgraph.capture.pytorch.execution_trace import Execution, TensorUse, rea
 from tb_opgraph.capture.pytorch.model import Candidates, SeenModel
 from tb_opgraph.capture.pytorch.tracer import CONTEXT_MARK, FAILED_OP, Context, Tracer
 from tb_opgraph.capture.pytorch.trimming import landmarks
-from tb_opgraph.frameworks.pytorch.calls import MAX_NODES_AFTER_OP, Call
+from tb_opgraph.frameworks.pytorch.calls import MAX_VIEW_NODES, VIEW_NODES, Call
 from tb_opgraph.frameworks.pytorch.op_types import is_in_place
 from tb_opgraph.frameworks.pytorch.roles import LAST_OP_ROLE, Role, role_of
 from tb_opgraph.model.limits import MIB
@@ -182,7 +182,8 @@ def _step_calls(
             places[each] = len(calls)
             if role == Role.OP and each.sequence >= 0:
                 makers[each.thread, each.sequence] = len(calls)
-            numbers = range(each.sequence, each.sequence - 1 - MAX_NODES_AFTER_OP, -1)
+            slack = MAX_VIEW_NODES * (each.name in VIEW_NODES)
+            numbers = range(each.sequence, each.sequence - slack - 1, -1)
             found = (makers.get((each.forward_thread, number)) for number in numbers)
             forward = next((index for index in found if index is not None), -1)
             calls.append(Call(each.name, role, parent, forward, each.arguments))

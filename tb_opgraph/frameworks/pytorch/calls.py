@@ -11,8 +11,9 @@ from tb_opgraph.frameworks.pytorch.roles import Role
 from tb_opgraph.model.profile import Indices, Microseconds, Profile
 
 # A backward node has the sequence number of its forward op. An op that writes into a view makes up
-# to this many more, such as `CopySlices`, which have the next numbers.
-MAX_NODES_AFTER_OP = 2
+# to this many more, which have the next numbers.
+MAX_VIEW_NODES = 2
+VIEW_NODES = ("torch::autograd::CopySlices", "AsStridedBackward0")
 
 
 class Arguments(NamedTuple):

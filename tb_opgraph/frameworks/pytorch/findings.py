@@ -36,7 +36,6 @@ def kernels_without_launch(share: float) -> Finding:
         "because the GPU was still at work on earlier steps. They are rows of their own in the "
         "phase `other`, and make the figures per step too high.",
         "Let the GPU catch up just before the first recorded step:\n    torch.cuda.synchronize()",
-        "info",
     )
 
 
@@ -105,9 +104,9 @@ def _uncounted_flops(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[F
             counted_in.update((op.name, op.parent))
     products = {op.name for op in snapshot.ops if op.kind == "matmul"}
     # A recomputed op without FLOPs is the one at which a checkpoint stopped.
-    ops = (op for op in snapshot.ops if op.phase != "backward" or "backward" in op.type)
+    ops = (op for op in snapshot.ops if op.phase == "forward" or op.type.endswith("_backward"))
     outermost = (op for op in ops if op.name in products and op.parent not in products)
-    if missing := [op for op in outermost if op.name not in counted_in and not is_fetched(op)]:
+    if missing := [op for op in outermost if op.name not in counted_in]:
         types = list(dict.fromkeys(op.type for op in missing))
         yield Finding(
             "uncounted_flops",

@@ -132,6 +132,7 @@ def _estimated(snapshot: Snapshot, step: LoggedStep, device: str) -> Lifetimes:
 
 
 def _resident(snapshot: Snapshot, step: LoggedStep, device: str) -> Iterator[_Row]:
+    layers = {each.name: each.layer for each in snapshot.variables}
     for each in snapshot.variables:
         logged, size = step.variables.get(each.name), size_in_bytes(each.dtype, each.shape)
         if (
@@ -141,7 +142,10 @@ def _resident(snapshot: Snapshot, step: LoggedStep, device: str) -> Iterator[_Ro
             and size < 1 << 56
         ):
             holder: Holder = "optimizer" if logged.role == "slot" else "weights"
-            tensor = Tensor(each.name, each.dtype, each.shape, holder, each.layer, False)
+            # A slot is in the layer of the parameter that it serves.
+            served = snapshot.ops_by_name[each.op].variable if each.op else None
+            layer = each.layer or layers.get(served or "")
+            tensor = Tensor(each.name, each.dtype, each.shape, holder, layer, False)
             yield tensor, size, -np.inf, np.inf
 
 

@@ -24,7 +24,7 @@ from tb_opgraph.model.snapshot import Op
 
 # The names of the ops that ran while a batch was fetched begin with this.
 FETCH_SCOPE = "fetch"
-# Modules that only wrap the model. Without them, a run compares with one that has none.
+# These have ops of their own. The model is not put inside them, to compare with one that is bare.
 _WRAPPER = re.compile(r"(DistributedDataParallel|DataParallel|OptimizedModule)_\d+")
 _PHASE_OF_SPAN: Mapping[Role, Phase] = {
     Role.LOADER: "input",
@@ -126,10 +126,8 @@ def _contexts(calls: Sequence[Call], modules: Mapping[int, str | None]) -> list[
 def _module_path(span: str, outer: str | None) -> str | None:
     if span.startswith(LIGHTNING_SPAN):
         return span.rpartition(": ")[2].replace(".", "/") or outer
-    name = span.removeprefix(MODULE_SPAN).replace("/", "_")
-    if not name or _WRAPPER.fullmatch(name):
-        return outer or ""
-    return f"{outer}/{name}" if outer else name
+    name = span.removeprefix(MODULE_SPAN).replace("/", "_") or "unnamed"
+    return f"{outer}/{name}" if outer and not _WRAPPER.fullmatch(outer) else name
 
 
 def _outermost(

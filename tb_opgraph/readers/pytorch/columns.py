@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import compress, repeat
+from itertools import compress
 from operator import attrgetter
 from typing import Any, BinaryIO, Generic, TypeVar
 
@@ -98,13 +98,15 @@ def read_columns(path: str, stream: BinaryIO) -> Columns:
     for events in source.batches():
         builder.add(events)
     # In 2021 a thread was "25738" for its ops and 25738 for its memory events.
-    threads, thread = numbered((str(pid), str(tid)) for pid, tid in builder.threads)
+    threads, thread = numbered((str(pid), str(tid)) for *_, pid, tid in builder.keys)
+    keys = zip(builder.keys, builder.categories, strict=True)
+    names, name = numbered((key[2] if kind != Category.UNUSED else "", kind) for key, kind in keys)
     tables = {table: np.concatenate(builder.parts.pop(table)) for table in _FIELDS}
     for table in tables.values():
-        table["thread"] = thread[table["thread"]]
+        table["thread"], table["name"] = thread[table["name"]], name[table["name"]]
     return Columns(
-        [name for _, _, name, _ in builder.names],
-        builder.categories,
+        [text for text, _ in names],
+        [category for _, category in names],
         threads,
         [_arguments(*raw) for raw in builder.arguments],
         **tables,
@@ -116,17 +118,17 @@ def read_columns(path: str, stream: BinaryIO) -> Columns:
 class _Builder:
     def __init__(self, path: str) -> None:
         self._path = path
-        self.names: _Numbers[tuple[str, str, str, int | str]] = _Numbers()
+        # All that is no number in an event, so that it takes one look-up.
+        self.keys: _Numbers[tuple[str, str, str, int | str, int | str]] = _Numbers()
         self.categories: list[Category] = []
-        self.threads: _Numbers[tuple[int | str, int | str]] = _Numbers()
         self.arguments: _Numbers[tuple[bytes, bytes, bytes]] = _Numbers()
         self.parts: dict[str, list[Table]] = {table: [] for table in _FIELDS}
         self._is_convolution: list[bool] = []
 
     def add(self, events: Sequence[Event]) -> None:
-        name = self.names.of(map(attrgetter("ph", "cat", "name", "pid"), events))
-        for key in list(self.names)[len(self.categories) :]:
-            self.categories.append(_category(*key))
+        name = self.keys.of(map(attrgetter("ph", "cat", "name", "pid", "tid"), events))
+        for key in list(self.keys)[len(self.categories) :]:
+            self.categories.append(_category(*key[:4]))
             self._is_convolution.append("convolution" in key[2])
         category = np.array(self.categories, np.int8)[name]
         for table, (first, last) in _TABLE_CATEGORIES.items():
@@ -138,7 +140,7 @@ class _Builder:
         args = list(map(attrgetter("args"), events))
         columns: dict[str, NDArray[Any]] = {
             "name": name,
-            "thread": self.threads.of(map(attrgetter("pid", "tid"), events)),
+            "thread": name,
             "start": self._numbers(events, "ts"),
             "duration": np.maximum(self._numbers(events, "dur"), 0.0),
         }
@@ -146,7 +148,7 @@ class _Builder:
             columns[field] = self._numbers(args, field).astype(np.int64)
         if table == "host":
             # Other ops' values are not needed, and differ from step to step: a learning rate.
-            values = list(repeat(b"", len(args)))
+            values = [b""] * len(args)
             for row in np.flatnonzero(np.array(self._is_convolution, np.bool_)[name]).tolist():
                 values[row] = bytes(args[row].values)
             shapes, types = (map(bytes, map(attrgetter(f), args)) for f in ("shapes", "types"))

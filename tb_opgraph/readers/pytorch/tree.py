@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.frameworks.pytorch.calls import MAX_NODES_AFTER_OP
+from tb_opgraph.frameworks.pytorch.calls import MAX_VIEW_NODES, VIEW_NODES
 from tb_opgraph.frameworks.pytorch.op_types import does_no_work, kind_of
 from tb_opgraph.frameworks.pytorch.roles import COMPILED_GRAPH, LAST_OP_ROLE, Role, role_of
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows, positions_in
@@ -76,7 +76,7 @@ def build_tree(columns: Columns) -> tuple[Tree, Table]:
     op_of = nearest(parent, role <= LAST_OP_ROLE)
     tree = Tree(
         host["name"], role, host["thread"], host["start"], host["duration"], host["arguments"],
-        parent, _forward_ops(host, role), np.empty(0, np.intp), op_of[at_launch], op_of[at_memory],
+        parent, _forward_ops(host, role, columns.names), np.empty(0, np.intp), op_of[at_launch], op_of[at_memory],
     )  # fmt: skip
     _assign_kernels(tree, columns, host["external"], at_launch)
     tree.arguments[np.flatnonzero(_broken_off(tree, columns.names, host["sequence"] >= 0))] = -1
@@ -129,13 +129,14 @@ def _last_running(thread: Integers, moment: Times, end: Times) -> Integers:
     return found
 
 
-def _forward_ops(host: Table, role: Integers) -> Integers:
+def _forward_ops(host: Table, role: Integers, names: list[str]) -> Integers:
     """A node has the number of its forward op, which several ops before that one share.
 
     Each thread counts for itself, and a node names the thread in terms that a trace does not
     explain. It is the one that has the most of such nodes' numbers.
     """
     forward = np.full(len(host), -1)
+    slack = np.array([MAX_VIEW_NODES * (name in VIEW_NODES) for name in names])
     is_numbered = host["sequence"] >= 0
     ops = np.flatnonzero(is_numbered & (role == Role.OP))
     ops = ops[np.argsort(host["sequence"][ops], kind="stable")]
@@ -147,7 +148,7 @@ def _forward_ops(host: Table, role: Integers) -> Integers:
         for rows in candidates:
             found = rows[np.searchsorted(host["sequence"][rows], numbers, side="right") - 1]
             gap = numbers - host["sequence"][found]
-            is_sound = (gap >= 0) & (gap <= MAX_NODES_AFTER_OP) & (found < asking)
+            is_sound = (gap >= 0) & (gap <= slack[host["name"][asking]]) & (found < asking)
             if (count := int(np.count_nonzero(is_sound & (gap == 0)))) > best:
                 forward[asking], best = np.where(is_sound, found, -1), count
     return forward

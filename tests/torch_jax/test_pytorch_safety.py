@@ -1,0 +1,257 @@
+"""A capture of PyTorch changes nothing, stops nothing, and logs none of the user's data."""
+
+import gc
+import gzip
+import os
+import subprocess
+import sys
+import textwrap
+import weakref
+
+import pytest
+
+torch = pytest.importorskip("torch", reason="runs in make test-torch-jax")
+
+from torch import nn, profiler  # noqa: E402
+
+import tb_opgraph  # noqa: E402
+from tb_opgraph.capture.pytorch import private, watcher  # noqa: E402
+from tb_opgraph.tables.totals import layer_tree  # noqa: E402
+from tests.torch_jax import pytorch_models as models  # noqa: E402
+from tests.torch_jax.pytorch_models import codes, recording  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("error:tb-opgraph")
+
+
+@pytest.fixture(autouse=True)
+def nothing_stays_behind():
+    before = sys.gettrace(), sys.getprofile(), torch.autograd.profiler.profile._prepare_trace
+    yield
+    assert (
+        sys.gettrace(),
+        sys.getprofile(),
+        torch.autograd.profiler.profile._prepare_trace,
+    ) == before
+    assert not private.is_profiling()
+
+
+def small():
+    return nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2)), torch.ones(3, 4)
+
+
+def run_script(text, *arguments, **environment):
+    command = [sys.executable, "-c", textwrap.dedent(text), *map(str, arguments)]
+    return subprocess.Popen(
+        command, env=os.environ | environment, text=True, stderr=subprocess.PIPE
+    )
+
+
+def test_it_prints_one_line_and_logs_no_data(tmp_path, capfd):
+    model, x = small()
+    for _ in tb_opgraph.record(range(6), tmp_path, steps=2, sources=False):
+        with profiler.record_function('patient "Secret"\\\n'):
+            (model(x) * 0.31415926).sum().backward()
+    printed = capfd.readouterr()
+    assert (printed.out.count("\n"), printed.err) == (1, "")
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    logged = b"".join(
+        gzip.decompress(p.read_bytes()) if p.suffix == ".gz" else p.read_bytes() for p in files
+    )
+    for text in (b"Secret", b"0.31415", b"test_pytorch_safety", b"tb-opgraph-"):
+        assert text not in logged
+    assert tb_opgraph.load(tmp_path).profiled_steps == 2
+
+
+def test_it_keeps_no_tensor_and_no_model_alive(tmp_path):
+    model, x = small()
+    gc.disable()
+    try:
+        for _ in tb_opgraph.record(range(6), tmp_path, steps=2):
+            result = model(x)
+            result.sum().backward()
+            seen, result = weakref.ref(result), None
+            assert seen() is None
+    finally:
+        gc.enable()
+    seen, model = weakref.ref(model), None
+    gc.collect()
+    assert seen() is None
+
+
+@pytest.mark.parametrize(("fails_at", "timed"), [(1, 0), (4, 2)])
+def test_an_exception_passes_and_leaves_the_whole_steps(tmp_path, fails_at, timed):
+    model, x = small()
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        for step in tb_opgraph.record(range(9), tmp_path):
+            model(x.T if step == fails_at else x).sum().backward()
+    snapshot = tb_opgraph.load(tmp_path)
+    assert snapshot.profiled_steps == timed
+    assert any(op.phase == "backward" for op in snapshot.ops)
+
+
+def test_a_step_that_runs_out_of_memory_names_the_layer(tmp_path):
+    model = nn.Sequential(nn.Conv1d(1, 1, 1), nn.Upsample(scale_factor=2**50))
+    with pytest.raises(RuntimeError, match="allocate"):
+        for _ in tb_opgraph.record(range(9), tmp_path):
+            model(torch.ones(1, 1, 4)).sum().backward()
+    snapshot = tb_opgraph.load(tmp_path)
+    (finding,) = [each for each in snapshot.findings if each.code == "out_of_memory"]
+    assert snapshot.ops_by_name[finding.ops[0]].layer == "1"
+
+
+@pytest.mark.filterwarnings("ignore:tb-opgraph. another profiler")
+@pytest.mark.parametrize(("wait", "warmup"), [(0, 1), (1, 3), (3, 1)])
+def test_the_users_profiler_goes_first(tmp_path, wait, warmup):
+    model, x = small()
+    schedule = profiler.schedule(wait=wait, warmup=warmup, active=2, repeat=1)
+    handler = profiler.tensorboard_trace_handler(str(tmp_path / "own"))
+    with profiler.profile(schedule=schedule, on_trace_ready=handler) as own:
+        for _ in tb_opgraph.record(range(20), tmp_path / "capture", steps=4):
+            model(x).sum().backward()
+            own.step()
+    for folder, steps in {"own": 2, "capture": 4}.items():
+        snapshot = tb_opgraph.load(tmp_path / folder)
+        assert [op.timing.count for op in snapshot.ops if op.type == "aten::relu"] == [steps]
+
+
+def test_beside_a_debugger_there_are_layers_and_no_lines(tmp_path):
+    before = sys.gettrace()
+    sys.settrace(debugger := lambda *_: None)
+    try:
+        models.train(small, recording(tmp_path))
+        assert sys.gettrace() is debugger
+    finally:
+        sys.settrace(before)
+    op = tb_opgraph.load(tmp_path).ops_by_name["0/linear"]
+    assert (op.layer, op.source) == ("0", None)
+
+
+@pytest.mark.parametrize("part", ["mark", "start_observer"])
+def test_a_change_in_pytorch_gives_one_warning(tmp_path, monkeypatch, part):
+    monkeypatch.setattr(private, part, None)
+    with pytest.warns(RuntimeWarning, match="could not record the graph with PyTorch") as warnings:
+        state = models.train(small, recording(tmp_path))
+    assert len(warnings) == 1
+    assert all(map(torch.equal, state, models.train(small)))
+
+
+def test_a_loop_over_epochs_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(watcher, "_MAX_FILE_BYTES", 100_000)
+    model, x = small()
+    with pytest.warns(RuntimeWarning, match="around the loop over batches"):
+        for _ in tb_opgraph.record(range(3), tmp_path):
+            for _ in range(60):
+                model(x)
+
+
+def test_each_epoch_logs_nothing_more(tmp_path):
+    model, x = small()
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(3):
+        for _ in tb_opgraph.record(range(8), tmp_path, steps=2):
+            optimizer.zero_grad()
+            model(x).sum().backward()
+            optimizer.step()
+    assert len(list(tmp_path.glob("events*"))) == 1
+
+
+def test_workers_that_are_forked_within_a_step_record_nothing(tmp_path):
+    model, x = small()
+    loader = torch.utils.data.DataLoader(x.repeat(20, 1), batch_size=3, num_workers=1)
+    for step in tb_opgraph.record(range(6), tmp_path, steps=2):
+        batches = iter(loader) if step < 3 else batches  # noqa: F821
+        model(next(batches)).sum().backward()
+    snapshot = tb_opgraph.load(tmp_path)
+    assert [op.timing.count for op in snapshot.ops if op.type == "aten::relu"] == [2]
+    assert "aten::stack" not in {op.type for op in snapshot.ops}
+
+
+def test_compiled_blocks_are_compiled_no_more_often_and_keep_their_layers(tmp_path):
+    compiled = []
+
+    def backend(graph, inputs):
+        compiled.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    def build():
+        torch.compiler.reset()
+        compiled.clear()
+        model, x = models.residual()
+        model.second = torch.compile(model.second, backend=backend, fullgraph=True)
+        return model, x
+
+    state = models.train(build)
+    assert all(map(torch.equal, state, models.train(build, recording(tmp_path))))
+    snapshot = tb_opgraph.load(tmp_path)
+    layer = layer_tree(snapshot)["second"]
+    assert (len(compiled), layer.parameters) == (1, 2160)
+    assert layer.phases["backward"].flops == 2 * layer.phases["forward"].flops == 8 * 32 * 16 * 64
+    assert snapshot.ops_by_name["head/linear"].inputs[0] == "second/CompiledFunction:0"
+    assert "compiled_region" in codes(snapshot)
+    assert not codes(snapshot) & {"no_gradient", "unused_variable", "recompiled"}
+
+
+DISTRIBUTED = """
+    import sys, torch, tb_opgraph
+    from tests.torch_jax import pytorch_models as models
+
+    folder, rank = sys.argv[1], int(sys.argv[2])
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+
+    def build():
+        model, x = models.residual()
+        return torch.nn.parallel.DistributedDataParallel(model), x + rank
+
+    recorded = models.train(build, models.recording(f"{folder}/logs"), steps=12)
+    assert all(map(torch.equal, recorded, models.train(build, steps=12)))
+    torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface as Linux does")
+def test_the_ranks_of_ddp_are_one_snapshot(tmp_path):
+    ranks = [run_script(DISTRIBUTED, tmp_path, rank, GLOO_SOCKET_IFNAME="lo") for rank in (0, 1)]
+    for process in ranks:
+        assert (process.communicate()[1], process.returncode) == ("", 0)
+    snapshot = tb_opgraph.load(tmp_path / "logs")
+    assert [device.name for device in snapshot.devices] == [f"rank{n}/device:CPU:0" for n in (0, 1)]
+    assert layer_tree(snapshot)["head"].phases["forward"].flops == 2 * (2 * 32 * 16 * 4)
+    exchanges = [op for op in snapshot.ops if op.type == "gloo:all_reduce"]
+    assert {(op.kind, op.phase, op.layer) for op in exchanges} == {("collective", "backward", None)}
+    assert (snapshot.joined_share, snapshot.examples_per_step) == (1, 64)
+
+
+KERAS = """
+    import sys, keras, numpy, tb_opgraph
+    from keras.layers import BatchNormalization, Dense, Dropout
+
+    def fit(callbacks):
+        keras.utils.set_random_seed(0)
+        layers = [Dense(8, name="hidden"), BatchNormalization(name="norm"), Dropout(0.1)]
+        model = keras.Sequential([keras.Input((4,)), *layers, Dense(2, name="head")], name="net")
+        model.compile("adam", "mse", metrics=["mae"])
+        x = numpy.random.rand(48, 4).astype("float32")
+        model.fit(x, x[:, :2], 8, epochs=3, validation_split=0.5, verbose=0, callbacks=callbacks)
+        return model.get_weights()
+
+    assert all(map(numpy.array_equal, fit([]), fit([tb_opgraph.Callback(sys.argv[1], steps=4)])))
+    assert "tensorflow" not in sys.modules
+"""
+
+
+def test_keras_on_pytorch_has_keras_names(tmp_path):
+    process = run_script(KERAS, tmp_path, KERAS_BACKEND="torch")
+    assert "tb-opgraph" not in process.communicate()[1]
+    assert process.returncode == 0
+    snapshot = tb_opgraph.load(tmp_path)
+    layers = layer_tree(snapshot)
+    assert (layers["net/hidden"].parameters, layers["net/norm"].parameters) == (40, 32)
+    assert {op.timing.count for op in snapshot.ops if op.flops} == {4}
+    assert layers["net/head"].phases["backward"].flops == 2 * (2 * 8 * 8 * 2)
+    assert {op.phase for op in snapshot.ops if op.type.startswith("aten::_foreach")} == {
+        "optimizer"
+    }
+    statuses = {variable.name: variable.status for variable in snapshot.variables}
+    assert (statuses["net/head/kernel"], statuses["net/norm/moving_mean"]) == ("updated", "state")
+    assert snapshot.examples_per_step == 8
+    assert not codes(snapshot) & {"no_gradient", "unused_variable", "time_outside_graph"}
