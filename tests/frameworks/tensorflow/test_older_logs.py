@@ -73,9 +73,10 @@ def test_the_feeds_of_a_session_on_a_gpu_are_input(real_logs):
     assert {op.phase for op in snapshot.ops if "_recv_Placeholder" in op.name} == {"input"}
 
 
-def test_control_flow_makes_no_layers(real_logs):
+def test_control_flow_and_constants_make_no_layers(real_logs):
     ops = tb_opgraph.load(real_logs / "tf2-multi-gpu").ops
     assert {op.layer.partition("/")[0] for op in ops if op.layer} == {"bert_span_labeler"}
+    assert not [op.layer for op in ops if (op.layer or "").endswith(("/Pow", "/add", "/concat"))]
 
 
 @pytest.mark.parametrize(

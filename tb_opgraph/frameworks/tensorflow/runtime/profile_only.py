@@ -109,12 +109,14 @@ class ProfileOnlyOps:
         scopes = ScopeLayers(self._forward)
         in_graph = {scope for layer in set(of_graph) for scope in enclosing_layers(layer)}
         known = in_graph | self._layers_named_like_ops()
+        # The scope of a constant, or of its copy, is mostly that of the op that takes it.
+        operands = {row for row in self._labels if self._ops[row].kind in ("constant", "copy")}
         layers: dict[int, str | None] = {}
         for row, label in self._labels.items():
             if self._ops[row].phase == "forward":
                 layer = scopes.of(_READ_FOR_ADD.sub("/", self._names[row]).rpartition("/")[0])
                 layers[row] = join(caller_scope(label.name), _without_op_names(layer, known))
-                known.update(enclosing_layers(layers[row]))
+                known.update(() if row in operands else enclosing_layers(layers[row]))
         for row, (name, meaning) in self._gradients.items():
             if (partner := self.pairs.get(row)) is not None:
                 layers[row] = of_graph[partner] if partner < len(of_graph) else layers[partner]
@@ -127,6 +129,9 @@ class ProfileOnlyOps:
             root, _, inner = (scope or "").partition("/")
             if root in self._recomputed and self._ops[row].phase == "backward":
                 layers[row] = nearest(self._recomputed[root].of(inner), known)
+        working = {layer for row, layer in layers.items() if row not in operands}
+        known.update(scope for layer in working for scope in enclosing_layers(layer))
+        layers |= {row: nearest(layers[row], known) for row in operands & layers.keys()}
         if not self._graph_trains:
             return layers
         # A training step's graph has all layers of its model. A profile can add only other models.

@@ -14,7 +14,7 @@ from tb_opgraph.frameworks.xla.jax.names import is_backward_name
 from tb_opgraph.model.layer_paths import unnumbered
 
 # The names that TensorFlow gives to ops by default, which a tape also uses as scopes.
-_SINGLE_OP = re.compile("matmul|depthwise|mul|sub|truediv|div_no_nan|pow|transpose|split")
+_SINGLE_OP = re.compile("matmul|depthwise|mul|sub|truediv|div_no_nan|pow|transpose|split|add|range")
 _OP_NAME = re.compile(
     rf"{_SINGLE_OP.pattern}|([A-Z][a-z0-9]+){{2,}}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu"
     r"|Gelu|Equal|Einsum|Reshape|Squeeze|Tensordot|convolution|separable_conv2d|conv\d?d?_transpose"
