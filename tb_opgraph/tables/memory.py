@@ -176,7 +176,7 @@ def memory_notes(memory: DeviceMemory) -> Iterator[str]:
     ):
         yield "This step has no backward pass. Training needs more: log the training step for that."
     if memory.weights_bytes is None:
-        yield "The log does not name the variables, so weights and optimizer state are in Other."
+        yield "The log does not tell which memory is weights or optimizer state."
 
 
 def memory_view(

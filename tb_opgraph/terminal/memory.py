@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.memory import DeviceMemory
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import rough_size
-from tb_opgraph.tables.measures import records
+from tb_opgraph.tables import digest
 from tb_opgraph.tables.memory import (
     HOLDER_LABELS,
     MEMORY_MEASURES,
@@ -17,7 +16,7 @@ from tb_opgraph.tables.memory import (
     recomputation_text,
 )
 from tb_opgraph.tables.memory_advice import memory_advice
-from tb_opgraph.terminal.text import UNKNOWN, safe, table
+from tb_opgraph.terminal.text import UNKNOWN, digest_table, safe, table
 
 _TOP = 5
 
@@ -27,13 +26,9 @@ def memory_text(snapshot: Snapshot) -> str:
     if not snapshot.memory:
         return ""
     fullest = snapshot.memory[0]
-    rows = [
-        [short_device(device), basis, *map(_size, sizes)]
-        for device, basis, *sizes in map(dict.values, records(MEMORY_MEASURES, snapshot.memory))
-    ]
-    header = [measure.label for measure in MEMORY_MEASURES.values()]
+    devices = digest.of(MEMORY_MEASURES, snapshot.memory, MEMORY_MEASURES)
     parts = [
-        safe(memory_headline(fullest)) + "\n" + table(header, rows, text_columns=2),
+        safe(memory_headline(fullest)) + "\n" + digest_table(devices),
         _layers(fullest),
         "\n".join(safe(line, keep_lines=True) for line in _advice(snapshot, fullest)),
     ]

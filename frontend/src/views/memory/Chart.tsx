@@ -21,7 +21,7 @@ export function Chart({ memory }: { memory: DeviceMemory }) {
   const [hovered, setHovered] = useState<number | null>(null);
   const limit = capacity_bytes && capacity_bytes <= LIMIT_IN_SIGHT * peak_bytes && capacity_bytes;
   const top = roundUpBytes(Math.max(peak_bytes, limit || 0));
-  const { xs, totals, areas } = useMemo(() => {
+  const { xs, totals, areas, phases } = useMemo(() => {
     const xs = places(curve);
     const heights = stacked(
       curve,
@@ -30,7 +30,8 @@ export function Chart({ memory }: { memory: DeviceMemory }) {
     const areas = holders.map(({ key }, at) => (
       <path key={key} d={areaPath(xs, heights[at] ?? [], top)} fill={holderColor(key)} />
     ));
-    return { xs, totals: heights.at(-1) ?? [], areas: areas.reverse() };
+    const phases = phaseStretches(xs, curve.phase);
+    return { xs, totals: heights.at(-1) ?? [], areas: areas.reverse(), phases };
   }, [curve, holders, top]);
   const peak = Math.max(0, totals.indexOf(peak_bytes));
   const middle = (point: number) => ((xs[point] ?? 0) + (xs[point + 1] ?? 100)) / 2;
@@ -90,7 +91,7 @@ export function Chart({ memory }: { memory: DeviceMemory }) {
         )}
       </div>
       <div class="phases">
-        {phaseStretches(xs, curve.phase).map(({ phase, from, to }) => (
+        {phases.map(({ phase, from, to }) => (
           <span
             key={from}
             title={capitalize(phase)}

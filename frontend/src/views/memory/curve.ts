@@ -2,8 +2,8 @@
 import type { Phase } from "../../api/types";
 import type { Curve, Holder } from "./types";
 
-/** A phase with less of the width is left to its neighbour: executors interleave them. */
-const NARROWEST_PHASE = 2;
+/** Executors interleave the phases, so a place takes the one with most of this much around it. */
+const PHASE_REACH = 1.5;
 
 /** The next round number of bytes whose quarters are round too. */
 export function roundUpBytes(bytes: number): number {
@@ -50,16 +50,19 @@ export interface Stretch {
 }
 
 export function phaseStretches(xs: number[], phases: (Phase | null)[]): Stretch[] {
-  const join = (stretches: Stretch[], least: number) =>
-    stretches.reduce<Stretch[]>((joined, next) => {
-      const last = joined.at(-1);
-      if (last && (last.phase === next.phase || next.to - next.from < least)) last.to = next.to;
-      else if (next.to - next.from >= least) joined.push({ ...next });
-      return joined;
-    }, []);
-  const points = xs.flatMap((from, point) => {
-    const phase = phases[point];
-    return phase ? [{ phase, from, to: xs[point + 1] ?? 100 }] : [];
-  });
-  return join(join(points, Number.MIN_VALUE), NARROWEST_PHASE);
+  const stretches: Stretch[] = [];
+  for (let from = 0; from < 100; from++) {
+    const [low, high] = [from + 0.5 - PHASE_REACH, from + 0.5 + PHASE_REACH];
+    const widths = new Map<Phase | null, number>();
+    xs.forEach((x, point) => {
+      const width = Math.min(xs[point + 1] ?? 100, high) - Math.max(x, low);
+      const phase = phases[point] ?? null;
+      if (width > 0) widths.set(phase, (widths.get(phase) ?? 0) + width);
+    });
+    const [phase] = [...widths].sort(([, a], [, b]) => b - a)[0] ?? [null];
+    const last = stretches.at(-1);
+    if (last?.phase === phase && last.to === from) last.to = from + 1;
+    else if (phase) stretches.push({ phase, from, to: from + 1 });
+  }
+  return stretches;
 }
