@@ -5,8 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tb_opgraph
+from tb_opgraph.building import build_snapshot
+from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.logdir import Logdir
+from tb_opgraph.readers.export_json import read_export
 from tb_opgraph.readers.profiler.allocations import pair_events
+from tb_opgraph.readers.profiles import read_profile
 from tests.support.profiles import call, event, xspace
 from tests.support.routes import Routes
 
@@ -92,6 +96,32 @@ def test_blocks_are_in_use_exactly_between_their_events(toggles):
         untouched + np.sum((blocks.start <= at) & (at < blocks.end))
         for at in moments[np.isfinite(moments)]
     ]
+
+
+numbers = st.sampled_from([0, 1, 256, 4096, -5, 2**62, 2**63 - 1])
+odd_events = st.builds(
+    lambda name, at, stats: event(name, at, 0, **stats),
+    st.sampled_from(["MemoryAllocation", "MemoryDeallocation"]),
+    st.integers(0, 120),
+    st.fixed_dictionaries(
+        {"allocator_name": st.sampled_from(["GPU_0_bfc", "GPU_0_bfc", "", 7])},
+        optional={
+            "tf_op": st.sampled_from(["net/dense/MatMul", "", "unheard", 3]),
+            "shape": st.sampled_from(["[8,8]", "[]", "[?]", 1]),
+            **dict.fromkeys(["addr", "requested_bytes", "allocation_bytes"], numbers),
+            **dict.fromkeys(["bytes_allocated", "bytes_available", "data_type"], numbers),
+        },
+    ),
+)
+
+
+@given(st.lists(odd_events, min_size=1, max_size=8))
+def test_events_that_make_no_sense_still_give_an_export_that_opens(events):
+    step = [call("__inference_step_1", 0, 100), event("net/dense/MatMul:MatMul", 10, 20)]
+    data = xspace({"/host:CPU": {"thread": step, "allocator": events}})
+    snapshot = build_snapshot("run", "profile", None, read_profile([("host.xplane.pb", data)]))
+    again = read_export("export.json", b"".join(json_chunks(snapshot)))
+    assert [each.peak_bytes for each in again.memory] == [m.peak_bytes for m in snapshot.memory]
 
 
 def test_other_peoples_gpus_have_their_allocators_peaks(real_logs):

@@ -8,6 +8,7 @@ import numpy as np
 from tb_opgraph.analysis.memory.levels import Levels
 from tb_opgraph.model.arrays import Integers, Mask
 from tb_opgraph.model.memory import HOLDERS, Holder, Lifetimes, Shape, Tensor
+from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
 
 _RESIDENT: tuple[Holder, ...] = ("weights", "optimizer")
@@ -36,14 +37,8 @@ def find_purposes(
 ) -> Purposes:
     tensors = lifetimes.tensors
     ops = [snapshot.ops_by_name.get(tensor.name or "") for tensor in tensors]
-
-    def by_block(values: Sequence[object]) -> Mask:
-        return np.array([bool(value) for value in values], np.bool_)[lifetimes.tensor]
-
-    is_new = np.isfinite(lifetimes.start)
-    forward = by_block([op and op.phase == "forward" for op in ops]) & is_new
-    backward = by_block([op and op.phase == "backward" for op in ops]) & is_new
-    is_matmul = by_block([op and op.kind == "matmul" for op in ops])
+    forward, backward = _made_in("forward", lifetimes, ops), _made_in("backward", lifetimes, ops)
+    is_matmul = _by_block(lifetimes, [op and op.kind == "matmul" for op in ops])
     turns = _turns(lifetimes, levels, forward, backward, is_matmul)
     spans_a_turn = np.searchsorted(turns, levels.first) < np.searchsorted(turns, levels.last)
     said = np.array([HOLDERS.index(t.holder) if t.holder else _UNSAID for t in tensors], np.int8)
@@ -53,30 +48,24 @@ def find_purposes(
         [said, HOLDERS.index("held"), HOLDERS.index("gradients")],
         HOLDERS.index("other"),
     )
-    # With no shape to tell it by, a weight's gradient is one that lasts until the update.
-    backward_end = levels.first[backward & levels.made_here].max(initial=0)
-    updates = levels.first[
-        by_block([op and op.phase == "optimizer" for op in ops]) & levels.made_here
-    ]
-    outlasts = backward & (levels.last > min(updates[updates > backward_end], default=backward_end))
-    weights = {_sizes(t.shape) for t in tensors if t.holder == "weights" and t.shape}
-    guess = by_block([_may_grow(t, op, batch, weights) for t, op in zip(tensors, ops, strict=True)])
-    guess &= is_new & (lifetimes.size_bytes % (batch or 1) == 0)
-    guess &= ~(outlasts & by_block([t.shape is None for t in tensors]))
-    is_said = by_block([t.grows is not None for t in tensors])
     trains = any(op.phase == "backward" for op in snapshot.ops)
+    is_shown = forward.any() and (len(turns) or not trains)
     return Purposes(
         ops,
-        [
-            tensor.layer or (op.layer if op else None)
-            for tensor, op in zip(tensors, ops, strict=True)
-        ],
+        [t.layer or (op.layer if op else None) for t, op in zip(tensors, ops, strict=True)],
         holder,
-        np.where(is_said, by_block([t.grows for t in tensors]), guess),
-        knows_held=bool(
-            (said == HOLDERS.index("held")).any() or (forward.any() and (len(turns) or not trains))
-        ),
+        _growing(lifetimes, levels, ops, batch),
+        knows_held=bool(is_shown or (said == HOLDERS.index("held")).any()),
     )
+
+
+def _by_block(lifetimes: Lifetimes, by_tensor: Sequence[object]) -> Mask:
+    return np.array([bool(value) for value in by_tensor], np.bool_)[lifetimes.tensor]
+
+
+def _made_in(phase: Phase, lifetimes: Lifetimes, ops: Sequence[Op | None]) -> Mask:
+    in_phase = _by_block(lifetimes, [op and op.phase == phase for op in ops])
+    return in_phase & np.isfinite(lifetimes.start)
 
 
 def _turns(
@@ -97,6 +86,26 @@ def _turns(
     starts = levels.first[backward]
     after_forward = np.sort(starts[starts >= np.argmax(np.cumsum(lead))])[:1]
     return np.unique(np.append(levels.first[backward & is_matmul], after_forward))
+
+
+def _growing(
+    lifetimes: Lifetimes, levels: Levels, ops: Sequence[Op | None], batch: int | None
+) -> Mask:
+    """As the framework says, or else as far as shapes and sizes tell."""
+    tensors = lifetimes.tensors
+    backward = _made_in("backward", lifetimes, ops) & levels.made_here
+    updates = _made_in("optimizer", lifetimes, ops) & levels.made_here
+    # With no shape to tell it by, a weight's gradient is one that lasts until the update.
+    backward_end = levels.first[backward].max(initial=0)
+    update = min(levels.first[updates & (levels.first > backward_end)], default=backward_end)
+    of_weight = backward & (levels.last > update)
+    of_weight &= _by_block(lifetimes, [t.shape is None for t in tensors])
+    weights = {_sizes(t.shape) for t in tensors if t.holder == "weights" and t.shape}
+    may_grow = [_may_grow(t, op, batch, weights) for t, op in zip(tensors, ops, strict=True)]
+    guess = _by_block(lifetimes, may_grow) & np.isfinite(lifetimes.start) & ~of_weight
+    guess &= lifetimes.size_bytes % (batch or 1) == 0
+    is_said = _by_block(lifetimes, [t.grows is not None for t in tensors])
+    return np.where(is_said, _by_block(lifetimes, [t.grows for t in tensors]), guess)
 
 
 def _sizes(shape: Shape) -> tuple[int, ...]:

@@ -35,6 +35,8 @@ _ONEDNN_CAVEAT = (
     "the real peak is higher."
 )
 _SHAPE = re.compile(r"\[(\d{1,18}(?:,\d{1,18})*)?\]")
+# No device has 16 TiB. A larger size is damage, and its sums would overflow.
+_MOST_BYTES = 1 << 44
 # Far below any profiler's resolution, and far above a float's at an hour into a profile.
 _NUDGE_US = 1e-5
 
@@ -128,6 +130,9 @@ class _Events:
             for key, name in wanted.items():
                 chosen = (ids == key) & ((forms == Form.NUMBER) == (name in _NUMBERS))
                 self._columns[name][own[rows[chosen]]] = values[chosen]
+        for name in _NUMBERS:
+            if "bytes" in name:
+                self._columns[name] = self._columns[name].clip(0, _MOST_BYTES)
 
     def __getitem__(self, stat: str) -> NDArray[np.int64]:
         return self._columns[stat]
