@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-import orjson
-
 from tb_opgraph.model.capture import (
     NOTES_VERSION,
     TOP_LEVEL,
@@ -20,6 +18,7 @@ from tb_opgraph.model.capture import (
 )
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.phase import PHASES
+from tb_opgraph.readers.json_text import parse_json
 
 Value = TypeVar("Value")
 
@@ -41,7 +40,11 @@ class _DamageError(Exception):
 def read_capture_notes(path: str, data: bytes) -> CaptureNotes:
     """Keys that this version does not know are ignored, so later ones may add some."""
     try:
-        notes = _required(orjson.loads(data), dict, "the summary")
+        notes = _required(
+            parse_json(f"{path}: the capture's notes are damaged or too large", data),
+            dict,
+            "the summary",
+        )
         version = _required(notes.get("version"), int, "version")
         if version > NOTES_VERSION:
             raise UnsupportedError(
@@ -51,7 +54,7 @@ def read_capture_notes(path: str, data: bytes) -> CaptureNotes:
         if version < 1:
             raise _DamageError(f"there is no version {version}")
         return _notes(notes)
-    except (orjson.JSONDecodeError, _DamageError) as error:
+    except _DamageError as error:
         raise LogError(f"{path}: the capture's notes are damaged: {error}") from None
 
 
