@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located, tensors_around
 from tb_opgraph.model.snapshot import Op, Snapshot, Variable, producer
@@ -10,15 +11,16 @@ from tb_opgraph.model.snapshot import Op, Snapshot, Variable, producer
 _LARGE_TABLE = 250_000
 # A sparse update pays only if the table is this many times as large as the rows that are used.
 _SPARSE_FACTOR = 4
-# Where shapes are not logged: no CPU goes through a table faster, so a quicker op did not.
-_MOST_ELEMENTS_PER_US = 20_000
+# No CPU, and no accelerator, goes through a table faster, so a quicker op did not. Shapes alone do
+# not tell: a plain trace has none, and a sparse tensor has the whole table's.
+_MOST_ELEMENTS_PER_US = (20_000, 2_000_000)
 _MAX_RELAYS = 8
 
 
 def dense_embedding_update(time: StepTime) -> Iterator[Saving]:
     snapshot = time.snapshot
     for table in _tables(snapshot):
-        found = time.costliest(_Table(snapshot, table).is_gone_through_by)
+        found = time.costliest(partial(_goes_through, table=table, time=time))
         ops = time.ops_at(found)
         # A table that is also the last layer's kernel has a dense gradient by nature.
         if all(op.phase == "forward" for op in ops) or any(op.kind == "matmul" for op in ops):
@@ -75,22 +77,22 @@ def _tables(snapshot: Snapshot) -> Iterator[Variable]:
             yield large[name]
 
 
-class _Table:
-    def __init__(self, snapshot: Snapshot, table: Variable) -> None:
-        self._ops, self._table = snapshot.ops_by_name, table
+def _goes_through(op: Op, table: Variable, time: StepTime) -> bool:
+    ops = time.snapshot.ops_by_name
+    fastest = _MOST_ELEMENTS_PER_US[time.accelerator is not None]
+    if op.timing is None or op.timing.step_self_us.min() * fastest < (table.parameters or 0):
+        return False
+    if op.phase == "forward":
+        takes_it = any(_variable_behind(tensor, ops) == table.name for tensor in op.inputs)
+        return takes_it and not op.is_plumbing and not _is_lookup(op, ops)
+    if op.variable not in (None, table.name):
+        return False
+    if shapes := [each.shape for each in tensors_around(op, ops) if each.shape is not None]:
+        return table.shape in shapes
+    # A sparse update is a write too.
+    return op.kind != "write" and bool(op.variable or op.layer == table.layer is not None)
 
-    def is_gone_through_by(self, op: Op) -> bool:
-        table = self._table
-        if op.kind == "lookup" or (op.phase == "forward" and op.is_plumbing):
-            return False
-        if op.phase == "forward":
-            return any(_variable_behind(tensor, self._ops) == table.name for tensor in op.inputs)
-        if op.variable not in (None, table.name):
-            return False
-        tensors = tensors_around(op, self._ops)
-        if shapes := [each.shape for each in tensors if each.shape is not None]:
-            return table.shape in shapes
-        # A sparse update is a write too.
-        serves = op.kind != "write" and (op.variable or op.layer == table.layer is not None)
-        one_run = op.timing.self_us / (op.timing.count or 1) if op.timing else 0
-        return bool(serves) and one_run * _MOST_ELEMENTS_PER_US > (table.parameters or 0)
+
+def _is_lookup(op: Op, ops: Mapping[str, Op]) -> bool:
+    """PyTorch's lookup holds the op that copies the rows."""
+    return op.kind == "lookup" or (op.parent in ops and ops[op.parent].kind == "lookup")
