@@ -138,15 +138,7 @@ class RowMaker:
                 for name in groups_of(layer):
                     groups[name] += ops
         pairs = _paired(sides[0], sides[1], self._matching.layers, keep_partners=True)
-        return pairs if self._levels.same_framework else [*filter(self._is_in_both_terms, pairs)]
-
-    def _is_in_both_terms(self, pair: Pair) -> bool:
-        """In another framework a reshape can leave no op, and the loss need not be a layer."""
-        ops, layers = (*pair.ops_a, *pair.ops_b), self._matching.layers
-        outer = (pair.a or pair.b or "").rpartition("/")[0]
-        is_in_model = outer in (layers if pair.a else layers.values())
-        counts = any(op.kind == "matmul" or (is_in_model and op.timing) for op in ops)
-        return bool(pair.a and pair.b) or counts
+        return pairs if self._levels.same_framework else [*filter(_shows_in_any_framework, pairs)]
 
     def _layer_of(self, side: Operand, op: Op) -> str | None:
         """Only a graph knows an optimizer op's layer, and one op can update all layers at once."""
@@ -174,6 +166,12 @@ class RowMaker:
     def _times(self, pairs: Sequence[Pair], drifts: Drifts) -> list[TimeChange]:
         rows_a, rows_b = [pair.ops_a for pair in pairs], [pair.ops_b for pair in pairs]
         return self.clock.changes(rows_a, rows_b, drifts, judged=self._levels.time is not None)
+
+
+def _shows_in_any_framework(pair: Pair) -> bool:
+    """In another framework a reshape can leave no op, and the loss need not be a layer."""
+    has_weights = any(op.kind == "matmul" or op.variable for op in (*pair.ops_a, *pair.ops_b))
+    return bool(pair.a and pair.b) or has_weights
 
 
 def _fields(

@@ -74,5 +74,6 @@ def test_two_backends_compare_by_layer(tmp_path):
     rows = {row.b.rpartition("/")[2]: row for row in comparison.layers if row.a and row.b}
     statuses = {name: rows[name].status for name in ("stem", "hidden", "head")}
     assert statuses == {"stem": "same", "hidden": "changed", "head": "changed"}
+    assert all(row.a and row.b for row in comparison.layers)
     assert all(rows[name].time.a_us and rows[name].time.b_us for name in statuses)
     assert [(change.a, change.b) for change in rows["head"].changes] == [([18], [34])]
