@@ -5,16 +5,14 @@ import linecache
 import time
 
 import pytest
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
-torch = pytest.importorskip("torch", reason="runs in make test-torch-jax")
-
-from torch import nn  # noqa: E402
-from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
-
-import tb_opgraph  # noqa: E402
-from tb_opgraph.tables.totals import layer_tree  # noqa: E402
-from tests.torch_jax import pytorch_models as models  # noqa: E402
-from tests.torch_jax.pytorch_models import codes, recording  # noqa: E402
+import tb_opgraph
+from tb_opgraph.tables.totals import layer_tree
+from tests.torch_jax import pytorch_models as models
+from tests.torch_jax.pytorch_models import codes, recording
 
 pytestmark = pytest.mark.filterwarnings("error:tb-opgraph")
 each_model = pytest.mark.parametrize("name", models.MODELS)

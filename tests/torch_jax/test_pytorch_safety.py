@@ -9,16 +9,14 @@ import textwrap
 import weakref
 
 import pytest
+import torch
+from torch import nn, profiler
 
-torch = pytest.importorskip("torch", reason="runs in make test-torch-jax")
-
-from torch import nn, profiler  # noqa: E402
-
-import tb_opgraph  # noqa: E402
-from tb_opgraph.capture.pytorch import private, watcher  # noqa: E402
-from tb_opgraph.tables.totals import layer_tree  # noqa: E402
-from tests.torch_jax import pytorch_models as models  # noqa: E402
-from tests.torch_jax.pytorch_models import codes, recording  # noqa: E402
+import tb_opgraph
+from tb_opgraph.capture.pytorch import private, watcher
+from tb_opgraph.tables.totals import layer_tree
+from tests.torch_jax import pytorch_models as models
+from tests.torch_jax.pytorch_models import codes, recording
 
 pytestmark = pytest.mark.filterwarnings("error:tb-opgraph")
 

@@ -19,6 +19,7 @@ from tb_opgraph.frameworks.pytorch.roles import (
     Role,
     type_of,
 )
+from tb_opgraph.model import limits
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op
 
@@ -51,6 +52,7 @@ class _Context:
     phase: Phase | None = None
     # The modules that compiled code calls are the compiler's, and no layers.
     in_compiled: bool = False
+    depth: int = 0
 
 
 def place_calls(
@@ -97,19 +99,18 @@ def _contexts(calls: Sequence[Call], modules: Mapping[int, str | None]) -> list[
             nodes_of_spans.setdefault(call.parent, index)
     paths: dict[str, str | None] = {}
     contexts: list[_Context] = []
-    top = _Context()
+    top, deepest = _Context(), limits.SCOPE_DEPTH.value
     for index, call in enumerate(calls):
         outer, role = contexts[call.parent] if call.parent >= 0 else top, call.role
         phase = outer.phase or _PHASE_OF_SPAN.get(role)
         own = _Context(outer.op, outer.outermost, outer.node, outer.update, outer.module, phase)
         if role <= LAST_OP_ROLE:
             own.op, own.outermost = index, index if outer.op < 0 else outer.outermost
+        own.depth = outer.depth + 1
         own.in_compiled = outer.in_compiled or is_compiled(call.name)
         if role in (Role.NODE, Role.ENGINE):
-            own.node, own.module = (
-                index if role == Role.NODE else nodes_of_spans.get(index, -1),
-                None,
-            )
+            own.node = index if role == Role.NODE else nodes_of_spans.get(index, -1)
+            own.module = None
         elif role == Role.UPDATE:
             own.update = index
         elif role == Role.MODULE and not outer.in_compiled:
@@ -119,6 +120,8 @@ def _contexts(calls: Sequence[Call], modules: Mapping[int, str | None]) -> list[
             own.module = known if outer.node >= 0 and outer.module is None else path
         elif not outer.in_compiled:
             own.module = modules.get(index, own.module)
+        if own.depth > deepest:
+            limits.SCOPE_DEPTH.check(own.depth, "The trace")
         contexts.append(own)
     return contexts
 

@@ -102,6 +102,9 @@ def read_columns(path: str, stream: BinaryIO) -> Columns:
     keys = zip(builder.keys, builder.categories, strict=True)
     names, name = numbered((key[2] if kind != Category.UNUSED else "", kind) for key, kind in keys)
     tables = {table: np.concatenate(builder.parts.pop(table)) for table in _FIELDS}
+    # CUPTI gives a kernel that it could not time a start and an end of 0.
+    kernels = tables["kernels"]
+    tables["kernels"] = kernels[(kernels["start"] != 0) | (kernels["duration"] != 0)]
     for table in tables.values():
         table["thread"], table["name"] = thread[table["name"]], name[table["name"]]
     return Columns(

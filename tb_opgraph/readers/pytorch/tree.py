@@ -74,9 +74,10 @@ def build_tree(columns: Columns) -> tuple[Tree, Table]:
     in_op = nearest(parent, role <= LAST_OP_ROLE)[parent] >= 0
     role[is_graph[host["name"]] & in_op & (role == Role.OP)] = Role.DISPATCH
     op_of = nearest(parent, role <= LAST_OP_ROLE)
+    forward = _forward_ops(host, role, columns.names)
     tree = Tree(
         host["name"], role, host["thread"], host["start"], host["duration"], host["arguments"],
-        parent, _forward_ops(host, role, columns.names), np.empty(0, np.intp), op_of[at_launch], op_of[at_memory],
+        parent, forward, np.empty(0, np.intp), op_of[at_launch], op_of[at_memory],
     )  # fmt: skip
     _assign_kernels(tree, columns, host["external"], at_launch)
     tree.arguments[np.flatnonzero(_broken_off(tree, columns.names, host["sequence"] >= 0))] = -1

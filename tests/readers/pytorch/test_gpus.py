@@ -116,6 +116,16 @@ def test_kernels_that_no_op_launched_are_ops_themselves(load):
     assert sum(op.timing.launch_us for op in snapshot.ops) == 2
 
 
+def test_a_kernel_without_a_time_does_not_move_the_clock(load):
+    events = [host("aten::mm", 1e15, 10), launch(1e15 + 1, 1), kernel("gemm", 1e15 + 9, 5, 1)]
+    assert load([*events, kernel("lost", 0, 0, 2)]).timeline.start_us.max() == 9
+
+
+def test_ops_that_nest_without_end_are_refused(load):
+    with pytest.raises(tb_opgraph.LogError, match="SCOPE_DEPTH"):
+        load([host("aten::add", depth, 1e4 - 2 * depth) for depth in range(2100)])
+
+
 def test_launches_without_kernels_are_reported(load):
     assert "no_kernel_times" in codes(load([host("aten::mm", 0, 10), launch(2, 1)]))
 
