@@ -6,7 +6,7 @@ from typing import Any
 
 from tb_opgraph.capture.batch_shapes import Batch, batch_size
 from tb_opgraph.capture.clock import Clock
-from tb_opgraph.capture.keras_layers import LayerTree, batches_per_step
+from tb_opgraph.capture.keras_layers import LayerTree, batches_per_step, is_keras
 from tb_opgraph.capture.protocol import Observed, Training
 from tb_opgraph.capture.sources import definition_of
 from tb_opgraph.model.capture import CaptureNotes, InputFunctionNote
@@ -49,7 +49,11 @@ def _stacked_size(stack: Batch, batches: int) -> int:
 
 
 def _generator(training: Training) -> list[InputFunctionNote]:
-    if not isinstance(training.data, GeneratorType):
+    """Keras runs a PyDataset or a Sequence as one."""
+    function: Any = training.data
+    if is_keras(type(function), "PyDataset", "Sequence"):
+        function = function.__getitem__
+    elif not isinstance(function, GeneratorType):
         return []
-    source = definition_of(training.data) if training.sources else None
+    source = definition_of(function) if training.sources else None
     return [InputFunctionNote("Generator", source, runs_python=True)]

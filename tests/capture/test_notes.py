@@ -154,6 +154,20 @@ def test_the_functions_of_a_pipeline(tf, logdir, in_fit):
     ]
 
 
+def test_the_loader_of_a_keras_sequence(tf, logdir):
+    class Batches(tf.keras.utils.Sequence):
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return training.arrays(1)
+
+    compiled(tf).fit(Batches(), verbose=0, callbacks=[tb_opgraph.Callback(logdir)])
+    notes = notes_of(logdir)
+    assert [note.source.function for note in notes.input_functions] == ["__getitem__"]
+    assert notes.examples_per_step == BATCH
+
+
 def greedy_model(tf, size):
     """It asks for as much as the variable `size` says."""
 

@@ -1,5 +1,6 @@
 """What a step holds, and what is marked and clocked in it."""
 
+import itertools
 import threading
 import time
 from collections import Counter
@@ -8,7 +9,7 @@ import pytest
 
 import tb_opgraph
 from tb_opgraph.capture.xspace import Plane, parse_space
-from tb_opgraph.model.capture import CALLBACK_SPAN, FETCH_SPAN, STEP_SPAN
+from tb_opgraph.model.capture import CALLBACK_SPAN, EAGER_ATTR, FETCH_SPAN, STEP_SPAN
 from tests.support import training
 from tests.support.training import (
     BATCH,
@@ -146,8 +147,10 @@ def test_hooks_that_keras_3_runs_in_other_threads_stay_there(tf, logdir):
 
 def test_the_fetch_of_fit_is_marked_where_python_makes_it(tf, logdir):
     fit(compiled(tf), logdir)
-    is_in_python = any(op.type == "OptionalGetValue" for op in tb_opgraph.load(logdir).ops)
-    is_in_python &= notes_of(logdir).eager
+    ops = tb_opgraph.load(logdir).ops
+    is_in_python = any(
+        op.type.startswith("IteratorGetNext") and EAGER_ATTR in op.attrs for op in ops
+    )
     assert list(map(len, spans_by_step(logdir, FETCH_SPAN))) == [is_in_python] * STEPS
 
 
@@ -178,6 +181,24 @@ def test_examples_per_step_of_a_loop_that_counts(tf, logdir, rows, examples):
     for _ in tb_opgraph.record(range(8), logdir, **WINDOW):
         step(*(tf.ones((count, 3)) for count in rows))
     assert notes_of(logdir).examples_per_step == examples
+
+
+@pytest.mark.parametrize("fetcher", ["record", "body", "function"])
+def test_examples_per_step_of_a_mirrored_loop(tf, logdir, fetcher):
+    strategy = training.mirrored_strategy(tf)
+    with strategy.scope():
+        weight = tf.Variable(1.0)
+    data = strategy.experimental_distribute_dataset(training.dataset(tf, 7).repeat())
+    batches = iter(data)
+    step = tf.function(lambda batch: strategy.run(lambda x, _: x * weight, batch))
+    fetching_step = tf.function(lambda: step(next(batches)))
+    items = itertools.islice(batches, 7) if fetcher == "record" else range(7)
+    for item in tb_opgraph.record(items, logdir, **WINDOW):
+        if fetcher == "function":
+            fetching_step()
+        else:
+            step(item if fetcher == "record" else next(batches))
+    assert notes_of(logdir).examples_per_step == BATCH
 
 
 def test_a_data_set_that_an_eager_step_slices_is_no_batch(tf, logdir):

@@ -1,8 +1,7 @@
 """From a watched step and its timing to the graph and the notes of a log."""
 
 import dataclasses
-
-import tensorflow as tf
+from collections.abc import Iterable
 
 from tb_opgraph.capture.batch_shapes import batch_size
 from tb_opgraph.capture.keras_layers import batches_per_step
@@ -21,7 +20,7 @@ from tb_opgraph.capture.tensorflow.timed_shapes import (
     do_other_inputs_vary,
     forget_shapes,
 )
-from tb_opgraph.capture.tensorflow.variables import find_variables
+from tb_opgraph.capture.tensorflow.variables import SeenVariable, find_variables
 
 
 def describe(
@@ -48,7 +47,9 @@ def describe(
     batch, share = batch_and_share(observed, usual)
     if usual is None and do_bytes_vary(step.ops, bodies, batch_bytes):
         share = None
-    examples = batch_size(batch) or step.batch_size
+    fetches = len(batch_bytes) / timing.step_count if timing and usual else 0
+    batches = _batches_in_step(training, variables.values(), fetches)
+    examples = (batch_size(batch) or step.batch_size) * batches
     fill_in_shapes(step.ops, bodies, variables, usual)
     if timing and (share is None or do_other_inputs_vary(observed, bodies, retraces)):
         bodies, share = read_bodies(functions, sources=sources), None
@@ -59,7 +60,7 @@ def describe(
         notes,
         layers=layers,
         # What Python fetched says it better.
-        examples_per_step=None if observed.batch else _examples(examples, share, training),
+        examples_per_step=None if observed.batch else examples * (share or 0) or None,
         all_ops_traced=timing is not None and timing.has_every_op,
         shapes_varied=share != 1,
         timed_batch_share=share or 1.0,
@@ -71,11 +72,11 @@ def describe(
     return Description(notes, graph_def.SerializeToString(deterministic=True), op_count, failure)
 
 
-def _examples(size: int, share: float | None, training: Training) -> float | None:
-    """`size` is that of one replica's batch."""
-    if not size or share is None:
-        return None
-    if training.data is None:
-        return size * share
-    strategy = getattr(training.model, "distribute_strategy", None) or tf.distribute.get_strategy()
-    return float(size * share * batches_per_step(training.model) * strategy.num_replicas_in_sync)
+def _batches_in_step(
+    training: Training, variables: Iterable[SeenVariable], fetches_inside: float
+) -> float:
+    """The step's graph shows one replica's share of one batch."""
+    if training.data is not None and training.model is not None:
+        replicas = training.model.distribute_strategy.num_replicas_in_sync
+        return float(batches_per_step(training.model) * replicas)
+    return fetches_inside or 1 + max((variable.replica for variable in variables), default=0)

@@ -113,7 +113,7 @@ def _variable_notes(
             variable.trainable,
             variable.spec.dtype.name,
             None if variable.spec.shape.rank is None else tuple(variable.spec.shape.as_list()),
-            variable.is_replica,
+            variable.replica > 0,
             variable.layer,
         )
         for handle, variable in variables.items()

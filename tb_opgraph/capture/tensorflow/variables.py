@@ -22,8 +22,8 @@ class SeenVariable:
     name: str
     trainable: bool
     spec: tf.TensorSpec
-    # The second or a later copy of a mirrored variable.
-    is_replica: bool = False
+    # Which copy of a mirrored variable it is.
+    replica: int = 0
     layer: str | None = None
 
 
@@ -67,7 +67,7 @@ def find_variables(
                     f"{name}/replica_{index}" if index else name,
                     _can_train(variable, plain.dtype) and handle not in frozen,
                     tf.TensorSpec(plain.shape, plain.dtype),
-                    is_replica=index > 0,
+                    replica=index,
                     layer=layers.get(handle),
                 )
     return dict(sorted(found.items())), tree.notes
