@@ -26,6 +26,8 @@ class Box:
     number: int = 0
     # The number of boxes in it, itself included. They follow it in `Hierarchy.boxes`.
     size: int = 1
+    # Over all steps: the time that it bears, without that of the boxes in it.
+    own_us: float = 0.0
     parent: "Box | None" = field(default=None, repr=False)
     children: list["Box"] = field(default_factory=list, repr=False)
     # The links that end inside this box and start outside it, and the reverse.

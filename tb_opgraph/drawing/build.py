@@ -56,6 +56,15 @@ def build_hierarchy(snapshot: Snapshot, scope: Scope, plumbing: bool = False) ->
     for box in tree.root.walk():
         _connect_inputs(box, edges, drawn, finder, plumbing)
 
+    ops = {box.op.name: box for box in tree.root.walk() if box.op and box.id.startswith("op:")}
+    for op in snapshot.ops:
+        if op.parent and (outer := folded_into(op, edges, phases)) and outer.name in drawn:
+            ops[op.name] = drawn[outer.name]
+    bearers = list(_bearers(snapshot.ops, scope, ops, tree, edges))
+    for op, bearer in zip(snapshot.ops, bearers, strict=True):
+        if bearer is not None and op.timing is not None:
+            bearer.own_us += op.timing.self_us
+
     for group in [box for box in tree.root.walk() if box.children]:
         arrange(group)
     if scope == "step":
@@ -63,14 +72,8 @@ def build_hierarchy(snapshot: Snapshot, scope: Scope, plumbing: bool = False) ->
     boxes = _numbered(tree.root)
     by_size = sorted((box for box in boxes.values() if box.kind == "layer"), key=lambda b: b.size)
     layers = {(box.phase, box.layer or ""): box for box in by_size}
-    ops = {box.op.name: box for box in boxes.values() if box.op and box.id.startswith("op:")}
-    for op in snapshot.ops:
-        if op.parent and (outer := folded_into(op, edges, phases)) and outer.name in drawn:
-            ops[op.name] = drawn[outer.name]
-
-    hierarchy = Hierarchy(scope, tree.root, boxes, ops, layers, np.empty(len(snapshot.ops), int))
-    hierarchy.bearers[:] = list(_bearers(snapshot.ops, hierarchy, tree, edges))
-    return hierarchy
+    numbers = np.array([-1 if box is None else box.number for box in bearers], np.intp)
+    return Hierarchy(scope, tree.root, boxes, ops, layers, numbers)
 
 
 hierarchy_of = per_snapshot(build_hierarchy)
@@ -91,24 +94,25 @@ def _numbered(root: Box) -> dict[str, Box]:
     return {box.id: box for box in boxes}
 
 
-def _bearers(ops: Iterable[Op], hierarchy: Hierarchy, tree: Tree, edges: Edges) -> Iterator[int]:
+def _bearers(
+    ops: Iterable[Op], scope: Scope, boxes: Mapping[str, Box], tree: Tree, edges: Edges
+) -> Iterator[Box | None]:
     """An op without a box counts for its forward op if that has one, else for a group."""
     groups: dict[object, Box | None] = {}
     for op in ops:
-        box = hierarchy.ops.get(op.name)
-        if box is None and hierarchy.scope == "forward" and op.forward_op is not None:
-            partner = hierarchy.ops.get(op.forward_op)
+        box = boxes.get(op.name)
+        if box is None and scope == "forward" and op.forward_op is not None:
+            partner = boxes.get(op.forward_op)
             box = partner if partner is not None and partner.layer == op.layer else None
         if box is None:
             if (place := (op.phase, op.parent, op.layer)) not in groups:
-                groups[place] = _group_of(op, hierarchy, tree, flows_around(op, edges)[::-1])
+                groups[place] = _group_of(op, scope, tree, flows_around(op, edges)[::-1])
             box = groups[place]
-        yield -1 if box is None else box.number
+        yield box
 
 
-def _group_of(op: Op, hierarchy: Hierarchy, tree: Tree, flows: list[Op]) -> Box | None:
+def _group_of(op: Op, scope: Scope, tree: Tree, flows: list[Op]) -> Box | None:
     """In the forward pass, a loop also bears its backward loop, and a layer its updates."""
-    scope = hierarchy.scope
     if op.phase in SCOPE_PHASES[scope]:
         section = op.phase if scope == "step" else scope
         return tree.group_around(section, [flow.name for flow in flows], op.layer)

@@ -18,6 +18,7 @@ MAX_GROUPS_IN_SIGHT = 40
 # An unnamed part ends within this range of sizes, where the fewest edges cross.
 CUT_SIZES = range(12, 41)
 
+_PIPELINE = "Input pipeline"
 _WORD = re.compile(r"[^_.\-]+")
 
 
@@ -45,7 +46,7 @@ def _side_work(box: Box) -> str | None:
         return None
     if box.op.kind == "copy":
         return "Transfers"
-    return "Input pipeline" if box.op.phase == "input" else None
+    return _PIPELINE if box.op.phase == "input" else None
 
 
 def _gather_side_work(group: Box) -> list[Box]:
@@ -75,7 +76,7 @@ def _in_flow_order(group: Box) -> list[Box]:
     """Sources before their targets, and otherwise as they are. A cycle opens at its first box."""
     edges = _edges(group)
     if not edges:
-        return sorted(group.children, key=lambda box: box.kind in ("op", "part"))
+        return sorted(group.children, key=_place_without_edges)
     count = len(group.children)
     targets: list[list[int]] = [[] for _ in range(count)]
     waiting = [0] * count
@@ -93,6 +94,13 @@ def _in_flow_order(group: Box) -> list[Box]:
             if not waiting[target] and target not in order:
                 heapq.heappush(ready, target)
     return [group.children[place] for place in order]
+
+
+def _place_without_edges(box: Box) -> int:
+    """The input pipeline, the layers, and then the loose ops and the transfers."""
+    if box.kind == "part" and box.label == _PIPELINE:
+        return 0
+    return 2 if box.kind in ("op", "part") else 1
 
 
 def _prefix(box: Box, words: int) -> str | None:
@@ -137,10 +145,7 @@ def _gather_cheap(group: Box) -> None:
     """Without edges there is no flow to keep whole, so the costliest boxes stay in sight."""
     if _edges(group):
         return
-    times = {
-        box: sum(inner.op.timing.self_us for inner in box.walk() if inner.op and inner.op.timing)
-        for box in group.children
-    }
+    times = {box: sum(inner.own_us for inner in box.walk()) for box in group.children}
     costly = set(heapq.nlargest(MAX_NAMED_BOXES, filter(times.get, times), times.__getitem__))
     if not costly:
         return

@@ -1,6 +1,6 @@
 """Measures as an HTML table."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from tb_opgraph.model.phase import PHASES
@@ -23,17 +23,21 @@ class Column:
     cells: Sequence[Child]
 
 
-def columns_of(digest: Digest) -> list[Column]:
-    longest = max((us or 0 for p in PHASES for us in digest.values.get(p, ())), default=0)
-    columns = []
+def columns_of(digest: Digest, without_bar: Container[int] = ()) -> list[Column]:
+    """The times of the phases get bars to one scale, but for the rows with those numbers."""
+    bars = {
+        (key, row): us
+        for key in PHASES
+        for row, us in enumerate(digest.values.get(key, ()))
+        if us and row not in without_bar
+    }
+    longest, columns = max(bars.values(), default=0), []
     for key, values in digest.values.items():
         measure = digest.measures[key]
         cells = [format_value(measure.unit, value) for value in values]
-        if key in PHASES and longest:
-            cells = [
-                _with_bar(text, (us or 0) / longest, key)
-                for text, us in zip(cells, values, strict=True)
-            ]
+        for row, text in enumerate(cells):
+            if (key, row) in bars:
+                cells[row] = _with_bar(text, values[row] / longest, key)
         columns.append(Column(measure.label, measure.help, is_number(measure.unit), cells))
     return columns
 

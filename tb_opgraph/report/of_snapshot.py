@@ -3,7 +3,9 @@
 import heapq
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
+from tb_opgraph.drawing.choice import has_graph
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import counted
 from tb_opgraph.report.document import document
@@ -112,8 +114,13 @@ def _layers(snapshot: Snapshot) -> Html | None:
         return None
     # A layer is as large as any inside it and comes before them, so the tree stays whole.
     kept = heapq.nlargest(MAX_LAYERS, rows.groups, key=cost_of)
-    ids = set(map(id, kept))
-    tree = list(_as_tree([group for group in rows.groups if id(group) in ids]))
+    if has_graph(snapshot):
+        # Only a graph gives the order of the model.
+        ids = set(map(id, kept))
+        kept = [group for group in rows.groups if id(group) in ids]
+    tree = list(_as_tree(kept))
+    # These would dwarf the layers inside them, which are what the bars are there to compare.
+    holders = {row for row, (above, below) in enumerate(pairwise(tree)) if above[1] < below[1]}
     names = [
         tag("span", _label(group), title=group.name, style=f"margin-left:{16 * depth}px")
         for group, depth in tree
@@ -121,7 +128,7 @@ def _layers(snapshot: Snapshot) -> Html | None:
     name = LAYER_MEASURES["name"]
     in_order = replace(rows, groups=[group for group, _ in tree])
     figures = digest.of(LAYER_MEASURES, in_order, FIRST_LAYER_COLUMNS[1:], len(rows.groups))
-    table = html_table([Column(name.label, name.help, False, names), *columns_of(figures)])
+    table = html_table([Column(name.label, name.help, False, names), *columns_of(figures, holders)])
     return card("Layers", table, note=figures.part)
 
 

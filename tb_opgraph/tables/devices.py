@@ -58,10 +58,16 @@ def _devices(snapshot: Snapshot) -> list[object]:
             "name": name,
             "cost": costs.get(name),
             "busy": busy.get(name),
-            "busy_share": ratio(busy.get(name), wall.mean_us if wall else None),
+            "busy_share": _share_of_step(busy.get(name), wall.mean_us if wall else None),
         }
         for name in names
     ]
+
+
+def _share_of_step(busy_us: float | None, wall_us: float | None) -> float | None:
+    """More than all of it is work from before the first step, which says nothing of a step."""
+    share = ratio(busy_us, wall_us)
+    return None if share is None or round(share, 2) > 1 else min(share, 1.0)
 
 
 def _layers(ops: Sequence[Op]) -> list[object]:

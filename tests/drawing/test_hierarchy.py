@@ -203,6 +203,12 @@ def test_an_op_that_does_its_work_through_others_is_one_box():
     assert box_times_us(box, hierarchy, snapshot) == {"forward": 321.0}
 
 
+def test_an_op_stays_in_sight_for_the_time_of_the_ops_folded_into_it():
+    ops = [timed_op(f"add{n}", "compute") for n in range(100)]
+    ops += [timed_op("conv", "matmul", 0.0), timed_op("conv/kernel", "matmul", 9.0, parent="conv")]
+    assert "conv" in labels(build_hierarchy(Snapshot("run", "wide", ops), "forward").root.children)
+
+
 def test_input_stages_and_sends_are_one_group_each():
     stages = [timed_op(f"Root::Stage{n}", "data_source", phase="input") for n in range(3)]
     sends = [timed_op(f"send{n}", "copy") for n in range(3)]

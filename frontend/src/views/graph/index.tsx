@@ -218,8 +218,8 @@ function Limits({ graph }: { graph: Graph }) {
       {source === "keras"
         ? "Only Keras' description of the layers was logged, so the edges join layers, not ops."
         : "No graph was logged with this profile, so there are no edges. Its ops are grouped by layer, in the order in which they first ran."}{" "}
-      To log the graph of the step, add <code>tb_opgraph.Callback(logdir)</code> to <code>fit</code>
-      , or loop over <code>tb_opgraph.record(dataset, logdir)</code>.
+      To log the graph, loop over <code>tb_opgraph.record(batches, logdir)</code>, or give Keras'{" "}
+      <code>fit</code> a <code>tb_opgraph.Callback(logdir)</code>.
     </p>
   );
 }
