@@ -50,8 +50,9 @@ check-bundle: bundle
 		{ echo "tb_opgraph/static is out of date: run 'make bundle' and commit it"; exit 1; }
 
 ## Us beside XProf, the Graphs tab and our first release. See docs/performance.md.
-bench: $(VENV)/installed-dev .venv-xprof/installed browser
+bench: $(VENV)/installed-dev .venv-xprof/installed .venv-torch-jax/installed .venv-hta/installed browser
 	$(BIN)/python -m tests.benchmarks --xprof-python .venv-xprof/bin/python $(ARGS)
+	.venv-torch-jax/bin/python -m tests.benchmarks.beside_pytorch_analysis --hta-python .venv-hta/bin/python
 
 MAY_INSTALL := test "$$(id -u)" = 0 && test -f /etc/debian_version
 
@@ -93,6 +94,9 @@ $(VENV)/installed-dev: $(VENV)/installed
 
 .venv-xprof/installed:
 	$(call environment,.venv-xprof,xprof)
+
+.venv-hta/installed:
+	$(call environment,.venv-hta,HolisticTraceAnalysis)
 
 frontend/node_modules/.package-lock.json: frontend/package-lock.json
 	cd frontend && npm ci --no-audit --no-fund
