@@ -95,4 +95,5 @@ def _goes_through(op: Op, table: Variable, time: StepTime) -> bool:
 
 def _is_lookup(op: Op, ops: Mapping[str, Op]) -> bool:
     """PyTorch's lookup holds the op that copies the rows."""
-    return op.kind == "lookup" or (op.parent in ops and ops[op.parent].kind == "lookup")
+    outer = ops.get(op.parent or "", op)
+    return "lookup" in (op.kind, outer.kind)
