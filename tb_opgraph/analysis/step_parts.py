@@ -1,6 +1,6 @@
 """Splits each step's wall time into parts that add up to it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -78,10 +78,7 @@ def find_stretches(snapshot: Snapshot) -> Stretches | None:
     if timeline is None or timeline.profile is None or not len(bounds) or np.isnan(bounds).any():
         return None
     events = _Events(snapshot.ops, timeline, timeline.profile)
-    claims = [*events.claims(bounds[:, 0]), (Cause("host"), np.empty(0), np.empty(0))]
-    edges, cause = _paint(claims)
-    causes = [claim[0] for claim in claims]
-    del claims
+    causes, edges, cause = _paint(events.claims(bounds[:, 0]))
     step, start, duration, piece = _cut(edges, bounds[:, 0], bounds[:, 0] + bounds[:, 1])
     computing = np.flatnonzero(events.computes)
     return Stretches(
@@ -89,20 +86,21 @@ def find_stretches(snapshot: Snapshot) -> Stretches | None:
     )
 
 
-def _paint(claims: Sequence[_Claim]) -> tuple[Times, Integers]:
-    """Each piece between two edges goes to the first claim that covers it, or else to the last."""
-    spans = [merged(start, end) for _, start, end in claims]
-    sides = (np.column_stack(pair).ravel() for pair in spans)
+def _paint(claims: Iterable[_Claim]) -> tuple[list[Cause], Times, Integers]:
+    """Each piece between two edges goes to the first claim that covers it, or else to the host."""
+    sides = [(cause, np.column_stack(merged(start, end)).ravel()) for cause, start, end in claims]
+    edges = np.concatenate([[-np.inf, np.inf], *(own for _, own in sides)])
     # Each is in order already, which a stable sort makes use of.
-    edges = np.sort(np.concatenate([[-np.inf, np.inf], *sides]), kind="stable")
-    owner = np.full(len(edges) - 1, len(claims) - 1, np.int32)
-    for number, (start, end) in reversed(list(enumerate(spans))):
-        if len(start):
-            places = np.searchsorted(edges, np.column_stack((start, end)).ravel())
-            lengths = np.diff(places, prepend=0, append=len(owner))
-            owner[np.repeat(np.tile([False, True], len(start) + 1)[:-1], lengths)] = number
+    edges.sort(kind="stable")
+    owner = np.full(len(edges) - 1, len(sides), np.int32)
+    for number, (_, own) in reversed(list(enumerate(sides))):
+        if len(own):
+            turns = np.zeros(len(edges), np.bool_)
+            turns[np.searchsorted(edges, own)] = True
+            owner[np.logical_xor.accumulate(turns[:-1])] = number
     changes = np.flatnonzero(np.append(True, owner[1:] != owner[:-1]))
-    return np.append(edges[changes], np.inf), owner[changes]
+    causes = [*(cause for cause, _ in sides), Cause("host")]
+    return causes, np.append(edges[changes], np.inf), owner[changes]
 
 
 def _cut(edges: Times, start: Times, end: Times) -> tuple[Integers, Times, Times, Integers]:

@@ -139,12 +139,13 @@ class StepTime:
     @cached_property
     def _shared_us(self) -> Times:
         """Each running event's time, by a clock that goes at 1/n of its pace while n events run."""
-        count, start = len(self._running), self.timeline.start_us[self._running]
-        moments = np.concatenate((start, start + self.timeline.duration_us[self._running]))
-        order = np.argsort(moments, kind="stable")
-        # In place, as a profile can have ten million events.
-        clock = moments[order]
-        clock[1:] -= clock[:-1]
+        rows, count = self._running, len(self._running)
+        # Two arrays take turns, as a profile can have ten million events.
+        clock = np.tile(self.timeline.start_us[rows], 2)
+        clock[count:] += self.timeline.duration_us[rows]
+        order = np.argsort(clock, kind="stable").astype(np.int32)
+        moments = clock[order]
+        np.subtract(moments[1:], moments[:-1], out=clock[1:])
         running = np.cumsum((order[:-1] < count).view(np.int8) * 2 - 1, dtype=np.int32)
         clock[1:] /= np.maximum(running, 1, out=running)
         moments[order] = np.cumsum(clock, out=clock)
