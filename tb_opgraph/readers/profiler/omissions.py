@@ -1,9 +1,10 @@
 """Ops and kernels that ran, and that a profile lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from tb_opgraph.model.arrays import Mask
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.profile import Label
 from tb_opgraph.model.spans import Spans
@@ -44,6 +45,9 @@ def untraced_ops(events: Events, calls: Spans, steps: Steps) -> Iterator[Finding
     if events.where(lambda x: is_of_graph(x) and (x.kernel or is_cluster(x))).any():
         return  # XLA's instructions and an accelerator's ops are always traced
     rows = events.where(is_of_graph) & in_last
+    if _lacks_partners(events, rows, steps.trains):
+        yield UNTRACED_OPS
+        return
     is_cheap = events.duration[rows] < _CHEAP_US * PS_PER_US
     reads = events.where(lambda label: label.type == "ReadVariableOp")[rows]
     if is_cheap.sum() > _FEW_CHEAP * rows.sum() or reads.sum() > _FEW_READS * rows.sum():
@@ -53,6 +57,19 @@ def untraced_ops(events: Events, calls: Spans, steps: Steps) -> Iterator[Finding
     lacks_reads = steps.trains and rows.sum() >= _ENOUGH_EVENTS
     if lacks_reads or (is_mostly_called and events.own[rows].sum() < _LITTLE * called):
         yield UNTRACED_OPS
+
+
+def _lacks_partners(events: Events, rows: Mask, trains: bool) -> bool:
+    """On a busy machine, many cheap ops are slow enough to stay. But a loop that ran has tested
+    its condition, and a training step reads most variables that it writes."""
+
+    def count(is_wanted: Callable[[Label], bool]) -> int:
+        return int((events.where(is_wanted) & rows).sum())
+
+    if count(lambda x: "/body/_" in x.name) and not count(lambda x: "/cond/_" in x.name):
+        return True
+    writes = count(lambda x: x.type.startswith("Assign") and x.type.endswith("VariableOp"))
+    return trains and writes >= 2 * max(count(lambda x: x.type == "ReadVariableOp"), 2)
 
 
 def steps_without_kernels(events: Events, steps: Steps) -> Iterator[Finding]:
