@@ -3,19 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 from typing import Any
 
 from tb_opgraph.model.device_names import may_be_same_device, short_device
 from tb_opgraph.model.snapshot import Op, Snapshot, producer
-from tb_opgraph.tables.breakdown import Cost, breakdowns_by, costliest_first
+from tb_opgraph.tables.breakdown import Cost, breakdown, costliest_first
 from tb_opgraph.tables.derived import per_snapshot
-from tb_opgraph.tables.listed_measures import TRANSFER_MEASURES
-from tb_opgraph.tables.measures import ratio, records
+from tb_opgraph.tables.layer_measures import Group, GroupRows, rows_by
+from tb_opgraph.tables.listed_measures import DEVICE_MEASURES, TRANSFER_MEASURES
+from tb_opgraph.tables.measures import headings, records
 from tb_opgraph.tables.search import Search
-from tb_opgraph.tables.totals import totals_by, wall_time
+from tb_opgraph.tables.totals import Total, totals_by
 
 MAX_LISTED = 200
+_DEVICE_FIGURES = ("ops", "busy", "busy_share", "time")
 
 
 def device_tables(snapshot: Snapshot, search: Search) -> object:
@@ -29,10 +30,12 @@ def device_tables(snapshot: Snapshot, search: Search) -> object:
     layers = _layers(ops)
     by_cost = sorted(transfers, key=lambda each: (-(each.total_us or 0), -(each.total_bytes or 0)))
     return {
+        "device_columns": headings({key: DEVICE_MEASURES[key] for key in _DEVICE_FIGURES}),
         "devices": _devices(snapshot),
         "layers": layers[:MAX_LISTED],
         "layer_count": len(layers),
         "placements": _placements(ops),
+        "transfer_columns": headings(TRANSFER_MEASURES),
         "transfers": _transfers(replace(snapshot, transfers=by_cost[:MAX_LISTED])),
         "transfer_count": len(transfers),
     }
@@ -49,25 +52,16 @@ def device_labels(snapshot: Snapshot) -> dict[str, str]:
 
 @per_snapshot
 def _devices(snapshot: Snapshot) -> list[object]:
-    costs = breakdowns_by(snapshot.ops, lambda op: op.device or "")
-    busy = {d.name: fmean(d.step_busy_us) if d.step_busy_us else None for d in snapshot.devices}
-    wall = wall_time(snapshot)
-    names = dict.fromkeys([*busy, *sorted(costs, key=lambda name: (not name, name))])
+    """In the snapshot's order, with those that ran nothing, and last the ops without a device."""
+    found = {group.name: group for group in rows_by(snapshot, lambda op: op.device).groups}
+    known = [device.name for device in snapshot.devices]
+    names = dict.fromkeys([*known, *sorted(found, key=lambda name: (not name, name))])
+    groups = [found.get(name) or Group(name, Total(), {}) for name in names]
+    figures = records(DEVICE_MEASURES, GroupRows(snapshot, groups), _DEVICE_FIGURES)
     return [
-        {
-            "name": name,
-            "cost": costs.get(name),
-            "busy": busy.get(name),
-            "busy_share": _share_of_step(busy.get(name), wall.mean_us if wall else None),
-        }
-        for name in names
+        {**row, "name": group.name, "cost": breakdown(group.phases) if group.phases else None}
+        for group, row in zip(groups, figures, strict=True)
     ]
-
-
-def _share_of_step(busy_us: float | None, wall_us: float | None) -> float | None:
-    """More than all of it is work from before the first step, which says nothing of a step."""
-    share = ratio(busy_us, wall_us)
-    return None if share is None or round(share, 2) > 1 else min(share, 1.0)
 
 
 def _layers(ops: Sequence[Op]) -> list[object]:

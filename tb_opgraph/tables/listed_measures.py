@@ -1,6 +1,7 @@
 """What a table says of devices, transfers, variables, findings and steps."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -9,6 +10,7 @@ from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
 from tb_opgraph.tables.layer_measures import GROUP_MEASURES, PHASE_TIMES, GroupRows, named
 from tb_opgraph.tables.measures import Measure, Unit, ratio, shape_text
 from tb_opgraph.tables.speed import PARTS
+from tb_opgraph.tables.totals import wall_time
 
 
 def _of(part: str, value: Callable[[Any], object]) -> Callable[[Snapshot], Sequence[Any]]:
@@ -34,6 +36,13 @@ def _busy(rows: GroupRows) -> list[float | None]:
     return [fmean(steps) if (steps := busy.get(group.name)) else None for group in rows.groups]
 
 
+def _busy_shares(rows: GroupRows) -> list[float | None]:
+    """More than all of a step is work from before the first, which says nothing of a step."""
+    wall = wall_time(rows.snapshot)
+    shares = (ratio(busy_us, wall.mean_us if wall else None) for busy_us in _busy(rows))
+    return [None if share is None or round(share, 2) > 1 else min(share, 1.0) for share in shares]
+
+
 def _part(part: StepPart) -> Measure[Snapshot]:
     def values(snapshot: Snapshot) -> list[float | None]:
         times = (snapshot.parts_by_step or {}).get(part)
@@ -52,8 +61,15 @@ DEVICE_MEASURES: dict[str, Measure[GroupRows]] = {
         "Busy time", "time", "The time per step in which at least one op ran on it.",
         _busy, field="busy_us_per_step",
     ),
+    "busy_share": Measure(
+        "Busy share", "share", "Busy time as a share of the step's wall time.", _busy_shares
+    ),
     **PHASE_TIMES,
     **GROUP_MEASURES,
+    "time": replace(
+        GROUP_MEASURES["time"], label="Op time",
+        help="The self time per step of its ops, summed over threads and streams.",
+    ),
 }  # fmt: skip
 
 TRANSFER_MEASURES: dict[str, Measure[Snapshot]] = {

@@ -1,5 +1,6 @@
 import "./devices.css";
 import { useSnapshotData } from "../../api/hooks";
+import { formatValue, isNumeric, type Measure } from "../../api/measures";
 import { PHASES } from "../../api/types";
 import { PhaseStack, sizeOf } from "../../components/Bars";
 import { Card } from "../../components/Card";
@@ -9,7 +10,7 @@ import { link } from "../../components/link";
 import { DeviceName, NO_LAYER, Path } from "../../components/Names";
 import { NoOps, NotLogged } from "../../components/Notice";
 import { PhaseLegend } from "../../components/Phase";
-import { formatBytes, formatCount, formatShare, formatTime, plural, UNKNOWN } from "../../format";
+import { formatCount, formatTime, plural, UNKNOWN } from "../../format";
 import { opened, search, searchParams, selectedOp, showLayer } from "../../state/app";
 import { deviceLabel } from "../../state/devices";
 import { NONE, showOps } from "../../state/opFilter";
@@ -55,7 +56,17 @@ const isTimed = () => !!opened.value?.steps.length;
 const firstOf = (shown: number, count: number) =>
   count > shown && `the first ${shown} of ${formatCount(count)}`;
 
-function DeviceCosts({ data: { devices } }: Part) {
+function figure({ key, label, unit, help }: Measure): TableColumn<Record<string, unknown>> {
+  const cell = (row: Record<string, unknown>) =>
+    unit === "device" ? (
+      <DeviceName name={row[key] as string | null} />
+    ) : (
+      formatValue(unit, row[key])
+    );
+  return { label, help, cell, class: isNumeric(unit) ? "numeric" : undefined };
+}
+
+function DeviceCosts({ data: { devices, device_columns } }: Part) {
   const timed = isTimed();
   const largest = Math.max(...devices.map(({ cost }) => (cost ? sizeOf(cost, timed) : 0)));
   const phases = PHASES.filter((phase) => devices.some(({ cost }) => cost?.phases[phase]));
@@ -70,25 +81,7 @@ function DeviceCosts({ data: { devices } }: Part) {
             cell: ({ name }) =>
               link(name ? <DeviceName name={name} /> : NOT_LOGGED, () => showOps({ device: name })),
           },
-          { label: "Ops", class: "numeric", cell: ({ cost }) => formatCount(cost?.op_count ?? 0) },
-          timed && {
-            label: "Busy time",
-            class: "numeric",
-            help: "The time per step in which at least one op ran on it.",
-            cell: ({ busy }) => formatTime(busy),
-          },
-          timed && {
-            label: "Busy share",
-            class: "numeric",
-            help: "Busy time as a share of the step's wall time.",
-            cell: ({ busy_share }) => formatShare(busy_share),
-          },
-          timed && {
-            label: "Op time",
-            class: "numeric",
-            help: "The self time per step of its ops, summed over threads and streams.",
-            cell: ({ cost }) => formatTime(cost?.self),
-          },
+          ...device_columns.filter(({ key }) => timed || key === "ops").map(figure),
           {
             label: timed ? "Op time by phase" : "Ops by phase",
             class: "wide",
@@ -173,7 +166,8 @@ function Placement({ data: { placements } }: Part) {
   );
 }
 
-function Transfers({ data: { transfers, transfer_count } }: Part) {
+function Transfers({ data: { transfers, transfer_count, transfer_columns } }: Part) {
+  const [first, ...others] = transfer_columns;
   const select = (name: string) => () => {
     selectedOp.value = name;
   };
@@ -186,38 +180,19 @@ function Transfers({ data: { transfers, transfer_count } }: Part) {
             : "The log shows no transfer between devices."}
         </p>
       ) : (
-        <Table
+        <Table<Devices["transfers"][number]>
           label="Transfers"
           rows={transfers}
           columns={[
             {
-              label: "Tensor or op",
+              label: first?.label ?? "",
               class: "wide",
               cell: ({ label, op }) => {
                 const name = <Path name={label ?? UNKNOWN} />;
                 return op ? link(name, select(op)) : name;
               },
             },
-            { label: "From", cell: ({ source }) => <DeviceName name={source} /> },
-            { label: "To", cell: ({ destination }) => <DeviceName name={destination} /> },
-            {
-              label: "Copies",
-              class: "numeric",
-              help: "Per step.",
-              cell: ({ calls }) => formatCount(calls),
-            },
-            {
-              label: "Bytes",
-              class: "numeric",
-              help: "Per step.",
-              cell: ({ bytes }) => formatBytes(bytes),
-            },
-            {
-              label: "Time",
-              class: "numeric",
-              help: "Per step.",
-              cell: ({ time }) => formatTime(time),
-            },
+            ...others.map(figure),
           ]}
         />
       )}

@@ -1,23 +1,14 @@
+import type { Measure } from "../../api/measures";
 import type { Breakdown, Cost } from "../../api/types";
 
-export interface Transfer {
-  source: string | null;
-  destination: string | null;
-  label: string | null;
-  op: string | null;
-  calls: number | null;
-  bytes: number | null;
-  time: number | null;
-}
+type Figures = Record<string, unknown>;
 
 /** An empty device name stands for "not logged". */
 export interface Devices {
-  devices: {
-    name: string;
-    cost: Breakdown | null;
-    busy: number | null;
-    busy_share: number | null;
-  }[];
+  /** The rows of `devices` and of `transfers` have a value under each key. */
+  device_columns: Measure[];
+  transfer_columns: Measure[];
+  devices: (Figures & { name: string; cost: Breakdown | null })[];
   layers: { name: string; devices: Record<string, Cost> }[];
   layer_count: number;
   placements: {
@@ -26,6 +17,6 @@ export interface Devices {
     op_count: number;
     as_requested: boolean | null;
   }[];
-  transfers: Transfer[];
+  transfers: (Figures & { label: string | null; op: string | null })[];
   transfer_count: number;
 }
