@@ -80,16 +80,16 @@ class Logdir:
         catalog = self._catalog()
         return best_of(catalog, newest_first(catalog)) or next(iter(catalog.runs), None)
 
-    def read_ahead(self) -> None:
+    def read_ahead(self) -> Snapshot | None:
         """Puts the default snapshot into the cache, if its logs are local and small."""
         allowed = limits.READ_AHEAD.value
         with self._lock:
             if not allowed or self._known or any(map(files.is_remote, self._roots.values())):
-                return
+                return None
             # Not kept: the first request must see the files as they are by then.
             catalog = self._look()
-        if run := best_of(catalog, within(allowed, catalog, newest_first(catalog))):
-            self._open(catalog, run, None, _unheard)
+        run = best_of(catalog, within(allowed, catalog, newest_first(catalog)))
+        return self._open(catalog, run, None, _unheard) if run else None
 
     def listing(self, run: str) -> RunListing:
         return self._catalog().listing(run)

@@ -8,6 +8,7 @@ go to libFuzzer. Only a LogError may come out; anything else is a crash, and its
 
 import contextlib
 import gzip
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -44,6 +45,11 @@ def wired_graph(data):
     return graph_event(odd_graph(lambda options: provider.PickValueInList(list(options))))
 
 
+def first_events(content):
+    trace = json.loads(gzip.decompress(content))
+    return json.dumps(trace | {"traceEvents": trace["traceEvents"][:120]}).encode()
+
+
 # The file's name; the samples' names; from a sample to an input; from an input to the file.
 TARGETS = {
     "records": (EVENTS, "*tfevents*", bytes, bytes),
@@ -53,7 +59,7 @@ TARGETS = {
     "xplane": ("host.xplane.pb", "*.xplane.pb", bytes, bytes),
     "trace": ("host.trace.json", "*.trace.json.gz", gzip.decompress, bytes),
     "timeline": ("timeline.json", "timeline*.json", bytes, bytes),
-    "pytorch": ("host.pt.trace.json", "*.pt.trace.json.gz", gzip.decompress, bytes),
+    "pytorch": ("host.pt.trace.json", "*.pt.trace.json.gz", first_events, bytes),
     "export": ("export.json", "export*.json", bytes, bytes),
 }
 
