@@ -1,6 +1,6 @@
 """Ops and kernels that ran, and that a profile lacks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _CHEAP_US = 2.0
 _FEW_CHEAP, _FEW_READS = 0.12, 0.05
 # With fewer events, a step can lack both by chance.
 _ENOUGH_EVENTS = 8
+_WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
 # Below this share of the time of the step's calls, the ops that are left explain none of it.
 _LITTLE = 0.3
 
@@ -62,14 +63,13 @@ def untraced_ops(events: Events, calls: Spans, steps: Steps) -> Iterator[Finding
 def _lacks_partners(events: Events, rows: Mask, trains: bool) -> bool:
     """On a busy machine, many cheap ops are slow enough to stay. But a loop that ran has tested
     its condition, and a training step reads most variables that it writes."""
-
-    def count(is_wanted: Callable[[Label], bool]) -> int:
-        return int((events.where(is_wanted) & rows).sum())
-
-    if count(lambda x: "/body/_" in x.name) and not count(lambda x: "/cond/_" in x.name):
+    runs = np.bincount(events.label[rows])
+    ran = [(events.labels[index], runs[index]) for index in np.flatnonzero(runs).tolist()]
+    if any("/body/_" in x.name for x, _ in ran) and not any("/cond/_" in x.name for x, _ in ran):
         return True
-    writes = count(lambda x: x.type.startswith("Assign") and x.type.endswith("VariableOp"))
-    return trains and writes >= 2 * max(count(lambda x: x.type == "ReadVariableOp"), 2)
+    reads = sum(count for x, count in ran if x.type == "ReadVariableOp")
+    writes = sum(count for x, count in ran if x.type in _WRITES)
+    return bool(trains and writes >= 2 * max(reads, 2))
 
 
 def steps_without_kernels(events: Events, steps: Steps) -> Iterator[Finding]:

@@ -63,3 +63,19 @@ def test_a_real_profile_that_has_kernels_for_half_its_steps(real_logs):
     findings = tb_opgraph.load(real_logs / "jax-gpu-partly-recorded").findings
     (finding,) = (each for each in findings if each.code == "steps_without_kernels")
     assert finding.message.startswith("5 of the 10 steps have no kernel")
+
+
+@pytest.mark.parametrize(
+    ("ops", "is_raised"),
+    [
+        (["while/body/_1/a:Mul", "while/cond/_0/less:Less"], False),
+        (["while/body/_1/a:Mul"], True),
+        (["a:AssignSubVariableOp", "a/read:ReadVariableOp"], False),
+        (["a:AssignSubVariableOp"], True),
+    ],
+)
+def test_an_op_whose_partner_must_have_run(ops, is_raised):
+    names = ["gradient_tape/d/MatMul:MatMul", *ops * 4]
+    events = [call("__inference_f_1", 0, 10), *(event(n, at, 1) for at, n in enumerate(names))]
+    snapshot = measure(xspace({"/host:CPU": {"python": events}}))
+    assert ("untraced_ops" in codes(snapshot)) == is_raised
