@@ -24,9 +24,13 @@ MEASURED = ("plain", "recomputed", "frozen", "skips", "attention", "recurrent")
 def memory_logs(tmp_path_factory):
     """Runs `<model>/measured` and `<model>/graph`, and a few more of `plain`."""
     folder = tmp_path_factory.mktemp("memory")
+    write_memory_logs(folder)
+    return folder
+
+
+def write_memory_logs(folder):
     allocator = {"TF_CPU_ALLOCATOR_USE_BFC": "true", "TF_ENABLE_ONEDNN_OPTS": "0"}
     subprocess.run([sys.executable, __file__, folder], env=os.environ | allocator, check=True)
-    return folder
 
 
 def truth(run):
@@ -138,7 +142,8 @@ def _held_by_the_model(events):
         op = event.get("tf_op", "")
         if event["name"] == "MemoryDeallocation":
             live.pop(event["addr"], None)
-        elif op.startswith("net/"):
+        # Keras 2 runs an LSTM's loop without the model's name in front.
+        elif op.startswith(("net/", "while")):
             live[event["addr"]] = event["requested_bytes"]
         elif op.startswith("gradient_tape/net/") and "MatMul" in op:
             most = max(most, sum(live.values()))
