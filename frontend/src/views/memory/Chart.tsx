@@ -1,4 +1,5 @@
 /** Memory over the step, stacked by what holds it, with the peak marked. */
+import "../../components/chart.css";
 import { useMemo, useState } from "preact/hooks";
 import { Path } from "../../components/Names";
 import { phaseColor } from "../../components/Phase";
@@ -52,7 +53,7 @@ export function Chart({ memory }: { memory: DeviceMemory }) {
   }
 
   return (
-    <div class="memory-chart">
+    <div class="step-chart memory-chart">
       <div class="scale">
         {QUARTERS.map((part) => (
           <span key={part}>{part ? plain(formatBytes(part * top)) : "0"}</span>
@@ -122,7 +123,7 @@ function Readout({ memory, point, side }: { memory: DeviceMemory; point: number;
     <div class={`readout ${side}`} role="status">
       {op && <Path name={op} />}
       <dl>
-        <dt>In use{in_time && ` at ${formatTime(curve.at[point])}`}</dt>
+        <dt>In use{in_time && ` from ${formatTime(curve.at[point])}`}</dt>
         <dd>{formatBytes(holders.reduce((sum, holder) => sum + size(holder), 0))}</dd>
         {holders
           .filter(size)
