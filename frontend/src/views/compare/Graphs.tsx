@@ -7,6 +7,7 @@ import { Swatch } from "../graph/colouring";
 import { GraphCanvas } from "../graph/GraphCanvas";
 import { SCOPES, type Target } from "../graph/types";
 import { useGraph } from "../graph/useGraph";
+import { Flag } from "./Flag";
 import { colorOf, KEYS, painter } from "./paints";
 import { currentPick, plumbing, SIDES, scope, setPick, sideParams, stored } from "./state";
 import type { Marks, Overview, Row, SideName } from "./types";
@@ -22,16 +23,11 @@ export function GraphControls() {
           scope.value = value;
         }}
       />
-      <label class="check" title="Constants, variable reads, identities and control edges">
-        <input
-          type="checkbox"
-          checked={plumbing.value === "1"}
-          onChange={(event) => {
-            plumbing.value = event.currentTarget.checked ? "1" : "";
-          }}
-        />
-        Plumbing
-      </label>
+      <Flag
+        label="Plumbing"
+        help="Constants, variable reads, identities and control edges"
+        flag={plumbing}
+      />
       <span class="legend">
         {KEYS.map((key) => (
           <Swatch key={key} color={colorOf(key)}>

@@ -9,6 +9,7 @@ import { link } from "../../components/link";
 import { Menu } from "../../components/Menu";
 import { Select } from "../../components/Select";
 import { reloads } from "../../state/app";
+import { Flag } from "./Flag";
 import {
   moreSides,
   perExample,
@@ -38,16 +39,11 @@ export function Toolbar({ runs, sides, overview }: Props & { overview?: Overview
       </button>
       <SidePicker name="b" runs={runs} sides={sides} />
       {canDivide && (
-        <label class="check" title="Divide every time by the examples in a step">
-          <input
-            type="checkbox"
-            checked={perExample.value === "1"}
-            onChange={(event) => {
-              perExample.value = event.currentTarget.checked ? "1" : "";
-            }}
-          />
-          Per example
-        </label>
+        <Flag
+          label="Per example"
+          help="Divide every time by the examples in a step"
+          flag={perExample}
+        />
       )}
       <span class="compare-actions">
         <MoreRuns runs={runs} sides={sides} />

@@ -6,6 +6,7 @@ import { link } from "../../components/link";
 import { Notice } from "../../components/Notice";
 import { Segmented } from "../../components/Segmented";
 import { reloads } from "../../state/app";
+import { Flag } from "./Flag";
 import { GraphControls, Graphs } from "./Graphs";
 import { ManyRuns } from "./ManyRuns";
 import { Picked } from "./Picked";
@@ -140,15 +141,10 @@ function Comparison({ overview }: { overview: Overview }) {
 
 function ChangesOnly() {
   return (
-    <label class="check" title="Rows that differ in structure, or in time beyond noise">
-      <input
-        type="checkbox"
-        checked={state.changesOnly.value === "1"}
-        onChange={(event) => {
-          state.changesOnly.value = event.currentTarget.checked ? "1" : "";
-        }}
-      />
-      Changes only
-    </label>
+    <Flag
+      label="Changes only"
+      help="Rows that differ in structure, or in time beyond noise"
+      flag={state.changesOnly}
+    />
   );
 }
