@@ -84,13 +84,15 @@ def _body(
                 endpoints[f"{node.name}:{output.name}:{index}"] = (node.name, len(found))
                 found.append(dtype)
 
+    # Each layer of a kind, and each update of a variable, makes its ops with the same stacks.
+    source = functools.cache(_source)
     nodes = [
         BodyNode(
             node,
             [endpoints[name] for name in node.input if not name.startswith("^")],
             [name[1:] for name in node.input if name.startswith("^")],
             _outputs(dtypes[node.name], operation),
-            _source(operation) if sources and operation is not None else None,
+            source(operation.traceback or ()) if sources and operation is not None else None,
         )
         for node, operation in zip(definition.node_def, _operations(function), strict=True)
     ]
@@ -135,9 +137,8 @@ def _outputs(dtypes: Sequence[int], operation: Any) -> list[tf.TensorSpec]:
 _spec = functools.lru_cache(maxsize=4096)(tf.TensorSpec)
 
 
-def _source(operation: Any) -> Source | None:
+def _source(frames: Any) -> Source | None:
     """Reading a frame is slow, and most are passed over for their file alone."""
-    frames = operation.traceback or ()
     innermost_first = map(frames.__getitem__, reversed(range(len(frames))))
     telling = (frame for frame in innermost_first if may_decide(frame.filename))
     return users_line((frame.filename, frame.lineno, frame.name) for frame in telling)
