@@ -15,7 +15,9 @@ from tb_opgraph.model.errors import LogError, NotFoundError
 from tb_opgraph.plugin.loader import Loader, StillLoading
 from tb_opgraph.plugin.query import BadParameterError, Query
 from tb_opgraph.plugin.routes import FILE_ROUTES, JSON_ROUTES
+from tb_opgraph.tables.overview import overview
 from tb_opgraph.tables.patterns import BadSearchError
+from tb_opgraph.tables.search import Search
 
 STATIC = Path(__file__).parents[1] / "static"
 STATIC_TYPES = {
@@ -32,6 +34,11 @@ class App:
     def __init__(self, logdir: Logdir) -> None:
         self._loader = Loader(logdir, PATIENCE_SECONDS)
         self._export_loader = Loader(logdir, None)
+
+    def read_ahead(self) -> None:
+        """The default snapshot, and the sums of the view that the tab opens with."""
+        if snapshot := self._loader.logdir.read_ahead():
+            overview(snapshot, snapshot, Search())
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         response = self._respond(Request(environ))

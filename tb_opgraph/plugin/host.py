@@ -85,8 +85,7 @@ class OpGraphPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
         """As TensorBoard does for its own tabs. A failure recurs in the tab, which explains it."""
         with suppress(Exception):
             if limits.READ_AHEAD.value:
-                self._open_app()
-                self._open_logdir().read_ahead()
+                self._open_app().read_ahead()
 
     def _serve(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         return self._open_app()(environ, start_response)
