@@ -216,7 +216,8 @@ def test_the_ranks_of_ddp_are_one_snapshot(tmp_path):
     assert layer_tree(snapshot)["head"].phases["forward"].flops == 2 * (2 * 32 * 16 * 4)
     exchanges = [op for op in snapshot.ops if op.type == "gloo:all_reduce"]
     assert {(op.kind, op.phase, op.layer) for op in exchanges} == {("collective", "backward", None)}
-    assert (snapshot.joined_share, snapshot.examples_per_step) == (1, 64)
+    assert {(op.origin, op.timing.count) for op in snapshot.ops if op.flops} == {("graph", 3)}
+    assert snapshot.examples_per_step == 64
 
 
 KERAS = """

@@ -105,13 +105,14 @@ class Candidates:
             own = (order.keys() & map(id, modules)) | (read & set(tensors))
             # torch.compile builds modules of its own, which hold no others.
             if own and not (isinstance(root, torch.fx.GraphModule) and len(modules) == 1):
-                parts.append((own, root))
+                # `model[1:]` is a module too, and has nothing of its own.
+                parts.append((own - {id(root)} or own, root))
         chosen: list[tuple[int, Any]] = []
         covered: set[int] = set()
         for own, root in sorted(parts, key=lambda part: -len(part[0])):
             if not own <= covered:
                 covered |= own
-                chosen.append((min(order.get(each, len(order)) for each in own), root))
+                chosen.append((min(order.get(each, len(order)) for each in (id(root), *own)), root))
         return [root for _, root in sorted(chosen, key=lambda each: each[0])]
 
 
