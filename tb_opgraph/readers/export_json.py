@@ -75,6 +75,7 @@ def _snapshot(root: dict[str, Any], more_ops: Iterable[Any]) -> Snapshot:
     ops = [_op(record, f"ops[{i}]", framework, len(steps)) for i, record in records]
     _check_nesting(ops)
     memory = read_field(root, "memory", Sequence[DeviceMemory] | None) or ()
+    examples = read_field(root, "examples_per_step", float | None)
     snapshot = read_record(
         Snapshot,
         root,
@@ -83,6 +84,7 @@ def _snapshot(root: dict[str, Any], more_ops: Iterable[Any]) -> Snapshot:
         ops=ops,
         steps=steps,
         timeline=None,
+        examples_per_step=int(examples) if examples and examples % 1 == 0 else examples,
         deferred_memory=DeferredMemory(lambda: memory),
         unprofiled_steps_us=_unprofiled_steps(root),
         parts_by_step=_parts_by_step(root, len(steps)),

@@ -45,6 +45,12 @@ def test_a_file_that_was_saved_again_reads_like_the_clean_one(clean, tmp_path, e
     assert json.loads(b"".join(json_chunks(again))) == json.loads(expected)
 
 
+@pytest.mark.parametrize("examples", [32, 7.5, None])
+def test_the_examples_of_a_step_are_written_as_they_were_read(clean, examples):
+    snapshot = read(json.loads(clean) | {"examples_per_step": examples})
+    assert repr(tb_opgraph.to_dict(snapshot)["examples_per_step"]) == repr(examples)
+
+
 def test_a_newer_version_asks_for_an_upgrade(clean):
     with pytest.raises(LogError, match=r"step\.json has format version 2.*Upgrade"):
         read(json.loads(clean) | {"version": 2, "ops": "anything"})
