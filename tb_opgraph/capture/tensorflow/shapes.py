@@ -16,6 +16,9 @@ from tb_opgraph.capture.tensorflow.functions import Body, BodyNode, Endpoint
 from tb_opgraph.capture.tensorflow.seen import SeenOp
 from tb_opgraph.capture.tensorflow.variables import SeenVariable
 
+# A loop's shapes settle in two or three rounds. One that does not keeps its traced shapes.
+_MAX_ROUNDS = 8
+
 
 @dataclass(slots=True, eq=False)
 class _Value:
@@ -89,13 +92,18 @@ def _either_contents(
     return list(map(_either, a, b)) if a and b else a or b
 
 
+def _may_be_constant(value: _Value) -> bool:
+    """A stand-in that was made on demand says no more than the spec does."""
+    return value.tensor is not None and value.tensor.op.type not in ("Placeholder", "VarHandleOp")
+
+
 def _is_settled(before: _Value, after: _Value) -> bool:
     if not _is_same(before.spec.shape, after.spec.shape):
         return False
     if not before.contents:
         return True
     return after.contents is not None and all(
-        (a.tensor is b.tensor or a.tensor is None) and _is_settled(a, b)
+        (a.tensor is b.tensor or not _may_be_constant(a)) and _is_settled(a, b)
         for a, b in zip(before.contents, after.contents, strict=True)
     )
 
@@ -195,13 +203,16 @@ class _Inference:
             value if is_invariant else dataclasses.replace(value, tensor=None)
             for value, is_invariant in zip(inputs, _invariants(body), strict=True)
         ]
-        while True:
+        for _ in range(_MAX_ROUNDS):
             after = list(map(_either, carried, self.call(body.name, carried)))
             settled = list(map(_is_settled, carried, after))
             if all(settled):
                 self.call(node.definition.attr["cond"].func.name, carried)
                 return after
             carried = [a if s else b for a, b, s in zip(carried, after, settled, strict=True)]
+        traced = list(map(_Value, body.arguments.values()))
+        self.call(node.definition.attr["cond"].func.name, traced)
+        return self.call(body.name, traced)
 
     def _fetch(self, node: BodyNode, _: Sequence[_Value]) -> Sequence[_Value]:
         batch = list(map(_Value, self._batch or element_specs(node.definition)))
