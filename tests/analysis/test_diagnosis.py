@@ -109,7 +109,7 @@ def test_a_function_that_is_traced_again(change, compiles, code, words):
         traced = step_call(at, 100, "traced-nonXla")
         return [*traced, *compiler, event(GRADIENT, at + 90 * MS, 10 * MS)]
 
-    note = RetraceNote("train_step", "rate", change, Source("/work/train.py", 7))
+    note = RetraceNote("train_step", "rate", change, Source("project/train.py", 7))
     snapshot = run_of_steps(100, step, notes=CaptureNotes(retraces=[note]))
     assert savings(snapshot) == {code: 90}
     assert words in verdict(snapshot)
