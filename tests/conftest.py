@@ -20,6 +20,12 @@ settings.load_profile("seeded")
 REAL_LOGS = pathlib.Path(__file__).resolve().parents[2] / "shared" / "real_logs"
 
 
+@pytest.fixture(autouse=True)
+def _no_terminal_width(monkeypatch):
+    """Importing readline exports COLUMNS, which pytest's workers then inherit."""
+    monkeypatch.delenv("COLUMNS", raising=False)
+
+
 @pytest.fixture(scope="session")
 def real_logs():
     """Logdirs that other people made, which the project does not ship."""

@@ -85,7 +85,10 @@ def wrapped(text: str) -> str:
         indent = line[: len(line) - len(line.lstrip(" "))]
         if room is None or len(line) <= room or len(indent) >= _CODE_INDENT:
             return line
-        return textwrap.fill(line, room, subsequent_indent=indent, break_on_hyphens=False)
+        # A path that is broken cannot be copied.
+        return textwrap.fill(
+            line, room, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
+        )
 
     return "\n".join(map(fill, text.split("\n")))
 
