@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -153,15 +154,44 @@ def test_each_epoch_logs_nothing_more(tmp_path):
     assert len(list(tmp_path.glob("events*"))) == 1
 
 
+def collate_in_a_thread(rows):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(lambda: sum(torch.stack(rows).sin() for _ in range(50))).result()
+
+
 def test_workers_that_are_forked_within_a_step_record_nothing(tmp_path):
     model, x = small()
-    loader = torch.utils.data.DataLoader(x.repeat(20, 1), batch_size=3, num_workers=1)
-    for step in tb_opgraph.record(range(6), tmp_path, steps=2):
-        batches = iter(loader) if step < 3 else batches  # noqa: F821
-        model(next(batches)).sum().backward()
+    loader = torch.utils.data.DataLoader(
+        x.repeat(20, 1), batch_size=3, num_workers=1, collate_fn=collate_in_a_thread
+    )
+    for _ in tb_opgraph.record(range(12), tmp_path, steps=2):
+        model(next(iter(loader))).sum().backward()
     snapshot = tb_opgraph.load(tmp_path)
     assert [op.timing.count for op in snapshot.ops if op.type == "aten::relu"] == [2]
-    assert "aten::stack" not in {op.type for op in snapshot.ops}
+    assert not {"aten::stack", "aten::sin"} & {op.type for op in snapshot.ops}
+
+
+def test_a_fork_handler_that_runs_before_ours_records_nothing(tmp_path):
+    script = """
+        import os, sys, torch
+
+        def busy():
+            for _ in range(200):
+                one = 1
+                two = 2
+
+        os.register_at_fork(after_in_child=busy)
+        import tb_opgraph
+
+        model = torch.nn.Linear(4, 2)
+        loader = torch.utils.data.DataLoader(torch.ones(6, 4), batch_size=3, num_workers=1)
+        for _ in tb_opgraph.record(range(12), sys.argv[1], steps=2):
+            model(next(iter(loader))).sum().backward()
+        """
+    assert "could not" not in run_script(script, tmp_path).communicate()[1]
+    # A child that writes also flushes its copy of the parent's last ops, which are these.
+    seeds = [op for op in tb_opgraph.load(tmp_path).ops if op.type == "aten::random_"]
+    assert [op.timing and op.timing.count for op in seeds] == [2]
 
 
 def test_compiled_blocks_are_compiled_no_more_often_and_keep_their_layers(tmp_path):

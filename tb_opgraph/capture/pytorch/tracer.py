@@ -4,6 +4,7 @@ A module's hook would tell too, but torch.compile compiles anew when one is adde
 mode makes some ops compute otherwise. A trace function leaves both alone.
 """
 
+import os
 import re
 import sys
 from collections import Counter
@@ -61,7 +62,7 @@ class Tracer:
         self.met_compiler = False
         self.failure: Exception | None = None
         self._sources, self._after_mark = sources, after_mark
-        self._context = Context()
+        self._context, self._process = Context(), os.getpid()
         self._codes: dict[CodeType, _Code | Phase] = {}
         self._lines: Counter[CodeType] = Counter()
         # Each frame that changed the modules or the phase, and the context before it.
@@ -164,7 +165,8 @@ class Tracer:
             private.mark(FAILED_OP)
 
     def _enter(self, context: Context) -> None:
-        if context != self._context:
+        # In a forked process, other libraries' handlers run before ours stops this.
+        if context != self._context and os.getpid() == self._process:
             self._context = context
             private.mark(f"{CONTEXT_MARK}{self.contexts(context)}")
             self._after_mark()

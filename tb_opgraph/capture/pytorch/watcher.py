@@ -86,7 +86,7 @@ class Watcher:
     def __init__(self, *, sources: bool) -> None:
         self._folder = tempfile.mkdtemp(prefix="tb-opgraph-")
         self._file = os.path.join(self._folder, "executions.json")
-        self._is_fetching = self._is_too_long = False
+        self._is_fetching = self._is_too_long = self._has_observer = False
         self._marks = 0
         try:
             self._tracer = Tracer(sources=sources, after_mark=self._check)
@@ -94,6 +94,7 @@ class Watcher:
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise
+        self._has_observer = True
         self._tracer.start()
 
     @property
@@ -106,8 +107,12 @@ class Watcher:
         self._tracer.set_fetching(is_fetching)
 
     def leave_child(self) -> None:
-        """In a process that was forked meanwhile, such as a loader's worker."""
+        """In a process that was forked meanwhile, such as a loader's worker. Its own threads
+        would else write into the parent's file, as the one that sends the batches does.
+        """
         self._tracer.stop()
+        if self._has_observer:  # Pausing one that is gone crashes.
+            private.pause_observer()
 
     def stop(self) -> SeenStep | None:
         tracer = self._tracer
@@ -120,6 +125,7 @@ class Watcher:
                 for tensor in tensors:
                     private.mark(_VARIABLE_MARK, tensor)
             finally:
+                self._has_observer = False
                 private.remove_observer()
             if tracer.failure is not None:
                 raise tracer.failure
