@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located, tensors_around
+from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located
 from tb_opgraph.model.snapshot import Op, Snapshot, Variable, producer
 
 # Updating a smaller table whole costs less than sorting out its rows.
@@ -87,7 +87,7 @@ def _goes_through(op: Op, table: Variable, time: StepTime) -> bool:
         return takes_it and not op.is_plumbing and not _is_lookup(op, ops)
     if op.variable not in (None, table.name):
         return False
-    if shapes := [each.shape for each in tensors_around(op, ops) if each.shape is not None]:
+    if shapes := [each.shape for each in time.tensors_around(op) if each.shape is not None]:
         return table.shape in shapes
     # A sparse update is a write too.
     return op.kind != "write" and bool(op.variable or op.layer == table.layer is not None)

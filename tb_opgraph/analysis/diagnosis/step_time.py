@@ -1,6 +1,6 @@
 """The time of a typical step as it is with no profiler running, by cause and by op."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import PurePath
 from typing import NamedTuple
@@ -45,6 +45,7 @@ class StepTime:
         assert snapshot.timeline is not None
         self.snapshot, self.advice, self.timeline = snapshot, advice, snapshot.timeline
         self.notes = notes
+        self._outputs: dict[str, Sequence[Output]] = {}
         self.accelerator, self.computing = stretches.accelerator, stretches.computing
         self._by_cause = stretches.by_cause()
         profiled = self.measured(lambda _: True)
@@ -103,6 +104,20 @@ class StepTime:
         labels = profile.labels if profile else ()
         return any(label.members or (label.kernel and label.kind == "op") for label in labels)
 
+    def tensors_around(self, op: Op) -> list[Output]:
+        """Its outputs and its inputs, as far as they are logged."""
+        tensors = list(op.outputs or ())
+        for name, _, port in (tensor.rpartition(":") for tensor in op.inputs):
+            if name in self.snapshot.ops_by_name and port.isdecimal():
+                tensors += self._outputs_of(name)[int(port) : int(port) + 1]
+        return tensors
+
+    def _outputs_of(self, name: str) -> Sequence[Output]:
+        # An op with hundreds of outputs, such as a call, is an input of as many others.
+        if name not in self._outputs:
+            self._outputs[name] = self.snapshot.ops_by_name[name].outputs or ()
+        return self._outputs[name]
+
     def ops_at(self, indices: Sequence[int]) -> list[Op]:
         return [self.snapshot.ops[index] for index in indices]
 
@@ -159,12 +174,3 @@ def at(source: Source | None) -> str:
 
 def located(op: Op) -> str:
     return op.name + at(op.source)
-
-
-def tensors_around(op: Op, ops: Mapping[str, Op]) -> list[Output]:
-    """Its outputs and its inputs, as far as they are logged."""
-    tensors = list(op.outputs or ())
-    for name, _, port in (tensor.rpartition(":") for tensor in op.inputs):
-        if name in ops and port.isdecimal():
-            tensors += (ops[name].outputs or ())[int(port) : int(port) + 1]
-    return tensors

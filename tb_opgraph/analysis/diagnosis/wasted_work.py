@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located, tensors_around
+from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located
 from tb_opgraph.analysis.step_parts import Cause
 from tb_opgraph.model.profile import MANY_EAGER_OPS, Microseconds
 from tb_opgraph.model.snapshot import Op
@@ -48,7 +48,7 @@ def float64(time: StepTime) -> Iterator[Saving]:
     """Half the bytes and twice the lanes make float32 twice as fast, and more on most GPUs."""
 
     def is_float64(op: Op) -> bool:
-        return any(t.dtype == "float64" for t in tensors_around(op, time.snapshot.ops_by_name))
+        return any(t.dtype == "float64" for t in time.tensors_around(op))
 
     if found := time.costliest(is_float64):
         taken = time.wall_us(found) * (1.0 if time.accelerator else time.real_share)
