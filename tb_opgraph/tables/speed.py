@@ -148,3 +148,8 @@ def _remarks(
             f"The slowest step, {snapshot.steps[slowest].name}, took {rough_time(walls[slowest])}, "
             f"with more time for {_IN_A_SENTENCE.get(part, part)}. It is in every mean."
         )
+    elif abs((mean := float(walls.mean())) - profiled) > _CLOCK_NOISE * profiled:
+        yield (
+            f"The steps vary: their median is {rough_time(profiled)}, and the parts add up to "
+            f"their mean, {rough_time(mean)}."
+        )

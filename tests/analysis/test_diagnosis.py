@@ -2,9 +2,11 @@
 
 import pytest
 
+from tb_opgraph.building import build_snapshot
 from tb_opgraph.model.capture import CaptureNotes, RetraceNote, Source
+from tb_opgraph.readers.profiles import read_profile
 from tb_opgraph.tables.speed import speed_of
-from tests.support.profiles import Event, codes, eager, event
+from tests.support.profiles import Event, codes, eager, event, xspace
 from tests.support.timed_steps import GRADIENT, MS, kernel, run_of_steps, savings, step_call
 
 
@@ -139,6 +141,25 @@ def test_savings_leave_out_what_the_profiler_added():
     assert snapshot.findings[0].code == "small_ops"
     assert "adds 7.0 ms (233%)" in speed_of(snapshot).remarks[0]
     assert "profiler_overhead" in codes(snapshot)
+
+
+@pytest.mark.parametrize(
+    ("lengths_ms", "expected"),
+    [
+        ([20, 20, 21, 20], []),
+        (
+            [20, 20, 36, 20],
+            ["The steps vary: their median is 20 ms, and the parts add up to their mean, 24 ms."],
+        ),
+    ],
+)
+def test_parts_that_add_up_to_more_than_the_typical_step_are_explained(lengths_ms, expected):
+    events, at = [], 0
+    for number, length in enumerate(lengths_ms):
+        events += [event("train", at, length * MS, step_num=number), *work(at, length)]
+        at += length * MS
+    profile = read_profile([("host.xplane.pb", xspace({"/host:CPU": {"python": events}}))])
+    assert speed_of(build_snapshot("run", "profile", None, profile)).remarks == expected
 
 
 def test_the_profiler_does_not_lengthen_a_wait():
