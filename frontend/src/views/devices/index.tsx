@@ -10,11 +10,11 @@ import { link } from "../../components/link";
 import { DeviceName, NO_LAYER, Path } from "../../components/Names";
 import { NoOps, NotLogged } from "../../components/Notice";
 import { PhaseLegend } from "../../components/Phase";
+import { Table, type TableColumn } from "../../components/Table";
 import { formatCount, formatTime, plural, UNKNOWN } from "../../format";
 import { opened, search, searchParams, selectedOp, showLayer } from "../../state/app";
 import { deviceLabel } from "../../state/devices";
 import { NONE, showOps } from "../../state/opFilter";
-import { Table, type TableColumn } from "./Table";
 import type { Devices } from "./types";
 
 type Part = { data: Devices };

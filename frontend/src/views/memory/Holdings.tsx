@@ -4,11 +4,11 @@ import { link } from "../../components/link";
 import { NO_LAYER, Path } from "../../components/Names";
 import { PhaseLabel } from "../../components/Phase";
 import { Select } from "../../components/Select";
+import { Table } from "../../components/Table";
 import { formatBytes, formatCount, formatShape, formatShare, UNKNOWN } from "../../format";
 import { search, selectedOp, showLayer } from "../../state/app";
 import { hashParam } from "../../state/hash";
 import { NONE } from "../../state/opFilter";
-import { Table } from "../devices/Table";
 import { HolderLabel, HolderStack } from "./holders";
 import type { DeviceMemory, LiveTensor } from "./types";
 
