@@ -13,7 +13,7 @@ import tensorflow as tf
 import tb_opgraph
 
 keras, layers = tf.keras, tf.keras.layers
-CLASSES, BATCH_SIZE, BATCHES = 4, 32, 24
+CLASSES, BATCH_SIZE, BATCHES = 4, 32, 40
 
 
 def striped_images() -> tuple[Any, Any]:
@@ -61,6 +61,10 @@ def fit_from_slow_storage(logdir: Path, parallel_reads: int | None) -> None:
 
     dataset = tf.data.Dataset.range(len(images)).map(load, num_parallel_calls=parallel_reads)
     dataset = dataset.batch(BATCH_SIZE, drop_remainder=True).prefetch(2)
+    options = tf.data.Options()
+    # By default there is one thread for each core, though a read only waits.
+    options.threading.private_threadpool_size = parallel_reads or 0
+    dataset = dataset.with_options(options)
     callbacks = [tb_opgraph.Callback(logdir)]
     convolutional(width=24).fit(dataset, shuffle=False, callbacks=callbacks, verbose=0)
 

@@ -1,5 +1,7 @@
 """Times steps by a plain clock, while nothing profiles or watches them."""
 
+import math
+import statistics
 import time
 
 from tb_opgraph.capture.choice import AnyFramework
@@ -10,14 +12,22 @@ _MIN_STEPS = 5
 _MAX_SECONDS = 10.0
 # A device was behind if the wait for it is more than this share of a run of steps.
 _LAG = 0.1
+# A full queue runs empty within this many times its length, if a quarter of a step waits for it.
+_DRAINING = 3
+# Steps come in bursts if their median is off their mean by more than this share.
+_BURSTY = 0.1
 
 
 class Clock:
-    def __init__(self, framework: AnyFramework, steps: int) -> None:
-        self.steps_us: list[float] = []
-        self.fetches_us: list[float] = []
+    def __init__(self, framework: AnyFramework, steps: int, queued: int = 0) -> None:
+        """`queued` is how many batches the loader can hold ready."""
+        self.queued = queued
+        self._steps_us: list[float] = []
+        self._fetches_us: list[float] = []
         self._framework = framework
-        self._steps_left = max(steps, _MIN_STEPS)
+        # In whole rounds of the loader's workers.
+        self._kept = math.ceil(max(steps, _MIN_STEPS) / (queued or 1)) * (queued or 1)
+        self._steps_left = _DRAINING * queued + self._kept
         self._seconds_left = _MAX_SECONDS
         # The steps since the devices were last idle, and their fetches, in seconds.
         self._run: list[tuple[float, float]] = []
@@ -27,6 +37,22 @@ class Clock:
     @property
     def is_done(self) -> bool:
         return self._steps_left <= 0 or self._seconds_left <= 0
+
+    @property
+    def steps_us(self) -> list[float]:
+        """Workers that finish together make one step wait for all. Steps then get their mean."""
+        steps = self._steps_us[-self._kept :]
+        if self.queued > 1 and len(steps) > 2:
+            # One stall alone can be chance.
+            second_slowest = sorted(steps)[-2]
+            mean = statistics.mean(min(step, second_slowest) for step in steps)
+            if abs(mean - statistics.median(steps)) > _BURSTY * mean:
+                return [round(statistics.mean(steps), 1)] * len(steps)
+        return steps
+
+    @property
+    def fetches_us(self) -> list[float]:
+        return self._fetches_us[-self._kept :]
 
     def begin_step(self) -> None:
         self._was_profiled = True  # If one of the next two fails, the step is left out.
@@ -66,8 +92,8 @@ class Clock:
             if not is_clean:
                 return
             steps = [(sum(steps) + waited) / len(steps)] * len(steps)
-        self.steps_us += map(_as_us, steps)
-        self.fetches_us += (_as_us(fetch) for _, fetch in run)
+        self._steps_us += map(_as_us, steps)
+        self._fetches_us += (_as_us(fetch) for _, fetch in run)
 
 
 def _as_us(seconds: float) -> float:

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
@@ -22,13 +23,17 @@ class Timer:
     """No method raises."""
 
     def __init__(self, framework: AnyFramework, steps: int, report: Report) -> None:
-        # The longest one so far, and the batches that its steps fetched.
+        # The longest one so far, the batches that its steps fetched, and their mean time.
         self.timing: Timing | None = None
         self.batches: Sequence[Sequence[Batch]] = ()
+        self.step_us = 0.0
         self._framework = framework
         self._report = report
         self._wanted = self._left = steps
         self._tries = 0
+        # A new profile takes the place of `timing` if it has more steps than this.
+        self._steps_to_beat = 0
+        self._step_began = self._seconds = 0.0
         self._profiler: Profiler[Timing] | None = None
         self._collector: threading.Thread | None = None
         self._endings: list[Ending] = []
@@ -54,6 +59,7 @@ class Timer:
         if self._profiler is None:
             self._start()
         if self._profiler is not None:
+            self._step_began = time.perf_counter()
             self._open(STEP_SPAN, step_num=number, _r=1)
 
     def begin_fetch(self) -> None:
@@ -105,17 +111,24 @@ class Timer:
             self._left = 0
         self.stop()
 
+    def begin_again(self) -> None:
+        """The timed steps were not typical, so half as many later ones are better."""
+        self._left, self._tries = self._wanted, 0
+        self._steps_to_beat //= 2
+
     def _collect(self) -> None:
         profiler, self._profiler = self._profiler, None
         endings, batches, self._endings, self._batches = self._endings, self._batches, [], []
+        seconds, self._seconds = self._seconds, 0.0
         if profiler is None:
             return
         with self._report.attempting("save the timing", self._framework.title):
             timing = profiler.stop(endings)
-            if timing.step_count > (self.timing.step_count if self.timing else 0):
+            if timing.step_count > self._steps_to_beat:
                 pairs = zip(batches, endings, strict=True)
                 kept = [fetched for fetched, ending in pairs if ending != "cancelled"]
                 self.timing, self.batches = timing, kept[: timing.step_count]
+                self._steps_to_beat, self.step_us = timing.step_count, seconds * 1e6 / len(kept)
 
     def _start(self) -> None:
         self._left = 0
@@ -143,6 +156,7 @@ class Timer:
             with self._report.attempting("wait for the device"), self.span(WAIT_SPAN):
                 self._framework.wait()
         self._close_spans(keep=0)
+        self._seconds += time.perf_counter() - self._step_began
         self._endings.append(ending)
 
     def _open(self, name: str, **stats: int) -> None:

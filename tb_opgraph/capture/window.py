@@ -1,7 +1,7 @@
 """One capture: which steps are watched, timed and clocked, and when the log is written.
 
-    step       0       ...  skip - 1   skip ...      then, if need be   then
-               watched      watched    timed         watched            clocked
+    step       0       ...  skip - 1   skip ...      then, if need be   then      then, if need be
+               watched      watched    timed         watched            clocked   timed again
 
 The graph comes from the last warm-up step, so that watching slows no timed one. The first step is
 watched too, in case the loop ends early. The clock comes last, as a short loop needs it least.
@@ -10,6 +10,7 @@ watched too, in case the loop ends early. The clock comes last, as a short loop 
 import atexit
 import contextlib
 import dataclasses
+import statistics
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -19,12 +20,17 @@ from tb_opgraph.capture.batch_shapes import shapes_of
 from tb_opgraph.capture.choice import AnyFramework, Choice
 from tb_opgraph.capture.clock import Clock
 from tb_opgraph.capture.common_notes import with_common_notes
+from tb_opgraph.capture.loader_queue import queued_batches
 from tb_opgraph.capture.looks import Look, Looks
 from tb_opgraph.capture.options import Options
 from tb_opgraph.capture.protocol import Ending, Observed, Training, WatchedStep
 from tb_opgraph.capture.report import Report
 from tb_opgraph.capture.timer import Timer
 from tb_opgraph.model.wording import counted
+
+# The profiler only slows a step. So timed steps that take under this share of a clocked one did not
+# wait for their input as the later ones do.
+_TOO_FAST = 0.9
 
 
 class Window:
@@ -59,6 +65,7 @@ class Window:
         self._late_looks = max(options.steps, 1)
         self._has_looked_late = False
         self._is_looking_late = False
+        self._has_timed_again = False
         # For a loop that is left in a way that nothing reports.
         atexit.register(self.close)
         try:
@@ -75,6 +82,10 @@ class Window:
     def is_timing(self) -> bool:
         return self.in_step and self._timer is not None and not self._timer.is_done
 
+    @property
+    def _running_clock(self) -> Clock | None:
+        return None if self._has_timed_again else self._clock
+
     def begin_step(self) -> None:
         if self.is_done:
             return
@@ -84,9 +95,9 @@ class Window:
         is_warm = self._step >= skip
         is_late = is_warm and (self._timer is None or self._timer.is_done)
         self._wants_look = self._step in (0, skip - 1) or (is_late and self._is_looking_late)
-        if self._clock is not None:
+        if clock := self._running_clock:
             with self._report.attempting("clock the steps"):
-                self._clock.begin_step()
+                clock.begin_step()
         elif self._timer is not None and is_warm and not is_late:
             self._timer.begin_step(self._step)
 
@@ -102,14 +113,14 @@ class Window:
 
     def begin_fetch(self) -> None:
         self._looks.set_fetching(True)
-        if self._clock is not None:
-            self._clock.begin_fetch()
+        if clock := self._running_clock:
+            clock.begin_fetch()
         elif self._timer is not None:
             self._timer.begin_fetch()
 
     def end_fetch(self, batch: object = None) -> None:
-        if self._clock is not None:
-            self._clock.end_fetch()
+        if clock := self._running_clock:
+            clock.end_fetch()
             return
         if self._timer is not None:
             self._timer.end_fetch()
@@ -184,9 +195,9 @@ class Window:
         # A step that was broken off may lack its end, so it serves only for want of another.
         if ending != "cancelled" and (ending != "broken" or self._looks.best is None):
             self._keep(seen, is_urgent=ending == "broken" or self._step + 1 >= self._options.skip)
-        if self._clock is not None:
+        if clock := self._running_clock:
             with self._report.attempting("clock the steps"):
-                self._clock.end_step(ending)
+                clock.end_step(ending)
         elif self._timer is not None and ending != "broken":
             self._timer.end_step(ending, self._looks.best.step.work if self._looks.best else 0)
 
@@ -198,21 +209,37 @@ class Window:
 
     def _after_timing(self) -> None:
         """Looks at further steps until one is typical, then clocks some, then writes."""
-        framework = self._choice.framework
+        framework, timer = self._choice.framework, self._timer
+        is_collecting = timer is not None and timer.is_collecting
         if self._clock is None:
-            is_collecting = self._timer is not None and self._timer.is_collecting
             is_settled = self._has_looked_late if is_collecting else self._saw_typical_step()
             can_look = self._late_looks > 0 and self._looks.can_watch
             self._is_looking_late = can_look and not is_settled
             if self._is_looking_late:
                 self._late_looks -= 1
                 self._has_looked_late = framework is not None
-            if self._is_looking_late or is_collecting:
-                return
-            if framework is not None and self._timer and self._timer.timing:
-                self._clock = Clock(framework, self._options.steps)
-        if self._clock is None or self._clock.is_done:
+        if self._is_looking_late or is_collecting:
+            return
+        if framework is None or timer is None or timer.timing is None:
             self.close()
+        elif self._clock is None:
+            self._clock = Clock(framework, self._options.steps, self._queued_batches())
+        elif self._clock.is_done and self._should_time_again(timer, self._clock):
+            self._has_timed_again = True
+            timer.begin_again()
+        elif self._clock.is_done:
+            self.close()
+
+    def _queued_batches(self) -> int:
+        with self._report.attempting("find the length of the loader's queue"):
+            return queued_batches(self._training.data)
+        return 0
+
+    def _should_time_again(self, timer: Timer, clock: Clock) -> bool:
+        """Not for one of several workers, whose profiles must be of the same steps."""
+        if self._has_timed_again or self._worker is not None or not clock.queued:
+            return False
+        return timer.step_us < _TOO_FAST * statistics.median(clock.steps_us or [0])
 
     def _saw_typical_step(self) -> bool:
         framework, best = self._choice.framework, self._looks.best

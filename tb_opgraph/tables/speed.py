@@ -103,6 +103,8 @@ def _acquit(snapshot: Snapshot, parts: Mapping[StepPart, Microseconds], step_us:
     takes = f"takes {rough_time(step_us)}"
     if "steps_without_kernels" in codes:
         return f"{subject} {takes}, and too many of its kernels went unrecorded to say why."
+    if "timed_steps_faster" in codes:
+        return f"{subject} {takes}, and the profiled steps were too much faster to say why."
     typical = {part: statistics.median(by_step.tolist()) for part, by_step in parts.items()}
     whole = sum(typical.values()) or 1.0
     share = typical.pop("compute", 0.0) / whole
@@ -131,16 +133,20 @@ def _where(snapshot: Snapshot) -> str:
     return text
 
 
+def _as_profiled(profiled: float, plain: float) -> str:
+    if profiled < (1 - _CLOCK_NOISE) * plain:
+        return f"The parts are those of the profiled steps, which took {rough_time(profiled)}"
+    added = f"{rough_time(profiled - plain)} ({profiled / plain - 1:.0%})"
+    adds = added if profiled > (1 + _CLOCK_NOISE) * plain else "next to nothing"
+    return f"The parts are as profiled, which adds {adds}"
+
+
 def _remarks(
     snapshot: Snapshot, parts: Mapping[StepPart, Microseconds], walls: Microseconds
 ) -> Iterator[str]:
     profiled = step_statistics(walls).median_us
     if plain := snapshot.unprofiled_step_us:
-        added = f"adds {rough_time(profiled - plain)} ({profiled / plain - 1:.0%})"
-        yield (
-            f"By a plain clock a step takes {rough_time(plain)}. The parts are as profiled, which "
-            f"{added if profiled > (1 + _CLOCK_NOISE) * plain else 'adds next to nothing'}."
-        )
+        yield f"By a plain clock a step takes {rough_time(plain)}. {_as_profiled(profiled, plain)}."
     slowest = int(walls.argmax())
     if len(walls) > 2 and profiled and walls[slowest] > _OUTLIER * profiled:
         part = max(parts, key=lambda p: parts[p][slowest] - step_statistics(parts[p]).median_us)

@@ -167,6 +167,21 @@ def test_the_profiler_does_not_lengthen_a_wait():
     assert savings(run_of_steps(50, many_small_ops, notes=clocked)) == {"host_bound": 40}
 
 
+def test_a_wait_that_only_the_clocked_steps_had():
+    clocked = CaptureNotes(unprofiled_steps_us=[40 * MS] * 5, unprofiled_fetches_us=[30 * MS] * 5)
+    snapshot = run_of_steps(10, work, notes=clocked)
+    assert savings(snapshot) == {"input_bound": 30}
+    assert "the profiled steps, which took 10 ms" in speed_of(snapshot).remarks[0]
+
+
+def test_a_step_that_became_slow_after_the_profile_is_not_called_healthy():
+    snapshot = run_of_steps(10, work, notes=CaptureNotes(unprofiled_steps_us=[40 * MS] * 5))
+    assert "timed_steps_faster" in codes(snapshot)
+    assert verdict(snapshot) == (
+        "The step takes 40 ms, and the profiled steps were too much faster to say why."
+    )
+
+
 def test_time_that_was_not_traced_is_not_blamed_on_a_few_small_ops():
     def step(at):
         return [

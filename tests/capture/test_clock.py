@@ -20,11 +20,11 @@ class Device:
         return False
 
 
-def clocked_ms(monkeypatch, steps):
+def clocked_ms(monkeypatch, steps, queued=0):
     device = Device()
     monkeypatch.setattr(clock.time, "perf_counter", lambda: device.now)
     device.run(0, 99)
-    timer = clock.Clock(device, 5)
+    timer = clock.Clock(device, 5, queued)
     for host_ms, device_ms, ending in steps:
         if not timer.is_done:
             timer.begin_step()
@@ -47,3 +47,16 @@ def clocked_ms(monkeypatch, steps):
 )
 def test_clocked_steps(monkeypatch, steps, expected):
     assert clocked_ms(monkeypatch, steps) == expected
+
+
+@pytest.mark.parametrize(
+    ("steps_ms", "expected"),
+    [
+        ([5] * 6 + [40] * 9, [40] * 6),
+        ([5, 5] + [10, 10, 100] * 9, [40] * 6),
+        ([10] * 9 + [90] + [10] * 9, [10, 10, 10, 90, 10, 10]),
+    ],
+    ids=["the queue runs empty", "workers finish together", "one stall"],
+)
+def test_clocked_steps_behind_a_queue(monkeypatch, steps_ms, expected):
+    assert clocked_ms(monkeypatch, [(ms, 0, "whole") for ms in steps_ms], queued=2) == expected

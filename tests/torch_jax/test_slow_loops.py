@@ -65,6 +65,28 @@ def test_a_slow_dataset_of_pytorch(tmp_path):
     assert finding.saves_us > 0.8 * WAIT_S * 1e6
 
 
+class SlowImages(torch.utils.data.Dataset):
+    def __len__(self):
+        return 60
+
+    def __getitem__(self, index):
+        time.sleep(WAIT_S)
+        return torch.ones(2, 8)
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
+@pytest.mark.parametrize("wrap", [lambda loader: loader, iter], ids=["plain", "hidden"])
+def test_workers_that_cannot_keep_up_with_the_step(tmp_path, wrap):
+    loader = torch.utils.data.DataLoader(SlowImages(), batch_size=None, num_workers=3)
+    step = torch_step(nn.Linear(8, 8))
+    for number, batch in enumerate(tb_opgraph.record(wrap(loader), tmp_path, steps=3)):
+        time.sleep(0 if number else 3 * WAIT_S)  # As a first step that compiles.
+        step(batch)
+    snapshot = tb_opgraph.load(tmp_path)
+    assert snapshot.unprofiled_step_us > 0.7 * WAIT_S / 3 * 1e6
+    assert "input_bound" in [finding.code for finding in snapshot.findings]
+
+
 @pytest.mark.parametrize("framework", ["pytorch", "jax"])
 def test_python_between_the_steps(tmp_path, framework):
     is_jax = framework == "jax"

@@ -15,6 +15,10 @@ from tb_opgraph.model.wording import rough_time
 _NOTABLE_SHARE = 0.1
 # Two clocks can differ by less than this share on a machine that has other work.
 _DISTORTING_SHARE = 0.25
+# A profile that holds less than this share of the clocked step lacks more than such noise.
+_EXPLAINING_SHARE = 0.6
+# A shorter gap is one turn of another process on a core.
+_SHORTEST_GAP_US = 3000.0
 
 _RULES: Sequence[Callable[[StepTime], Iterable[Saving]]] = (
     idling.input_bound,
@@ -49,7 +53,20 @@ def diagnose(
         for saving in sorted(savings, key=lambda saving: -saving.us)
         if saving.us >= _NOTABLE_SHARE * time.step_us > 0
     ]
-    return [*causes, *_profiler_overhead(time)]
+    return [*causes, *_profiler_overhead(time), *_unexplained_time(time)]
+
+
+def _unexplained_time(time: StepTime) -> Iterator[Finding]:
+    explained = max(time.profiled_us, sum((time.snapshot.step_parts or {}).values()))
+    if explained < min(_EXPLAINING_SHARE * time.step_us, time.step_us - _SHORTEST_GAP_US):
+        yield Finding(
+            "timed_steps_faster",
+            f"The profiled steps took {rough_time(explained)}, and later ones "
+            f"{rough_time(time.step_us)}. A slow loader does that once its queue of batches has "
+            "run empty, and so does a machine that got other work.",
+            "Time later steps: give Callback or record the argument skip=100.",
+            "info",
+        )
 
 
 def _profiler_overhead(time: StepTime) -> Iterator[Finding]:

@@ -24,7 +24,7 @@ def _costliest(ops: list[Op]) -> list[Op]:
 
 
 def input_bound(time: StepTime) -> Iterator[Saving]:
-    wait = time.measured(lambda cause: cause.part == "input_wait")
+    wait = time.input_wait_us
     if wait < _SHORTEST_WAIT_US:
         return
     pipeline = [op for op in time.snapshot.ops if op.phase == "input" and op.timing]

@@ -48,7 +48,10 @@ class StepTime:
         self._outputs: dict[str, Sequence[Output]] = {}
         self.accelerator, self.computing = stretches.accelerator, stretches.computing
         self._by_cause = stretches.by_cause()
-        profiled = self.measured(lambda _: True)
+        waited = self.measured(lambda cause: cause.part == "input_wait")
+        rest = self.measured(lambda _: True) - waited
+        self.input_wait_us = max(waited, self._wait_by_the_clock(rest))
+        self.profiled_us = profiled = rest + self.input_wait_us
         slowed = self.measured(self._is_slowed)
         if (plain := snapshot.unprofiled_step_us) is not None:
             added = min(profiled - plain, (1 - _LEAST_REAL_SHARE) * slowed)
@@ -59,6 +62,19 @@ class StepTime:
         # What is left of the time that the profiler slows.
         self.real_share = 1 - added / slowed if slowed else 1.0
         self.step_us = profiled - added if plain is None else plain
+
+    def _wait_by_the_clock(self, rest_us: float) -> float:
+        """The profiled steps wait less for input if they are slowed, or if batches were queued.
+
+        A wait counts as far as the clocked step has room for it beside its other work.
+        """
+        if (plain := self.snapshot.unprofiled_step_us) is None:
+            return 0.0
+        fetches = np.array(self.notes.unprofiled_fetches_us or [0.0])
+        computing = self.measured(lambda cause: cause.part == "compute")
+        # With its slowest step, as a loader's workers deliver in bursts.
+        waited = (self.snapshot.step_parts or {}).get("input_wait", 0.0)
+        return max(min(recurring(fetches), plain - computing), min(waited, plain - rest_us))
 
     def _is_slowed(self, cause: Cause) -> bool:
         """The profiler slows what it records on the host. A wait lasts as long without it."""

@@ -323,6 +323,16 @@ def worker_number() -> int | None:
 # tf.data
 
 
+def buffered_batches(dataset: Any) -> int:
+    """In the stages after the batching. AUTOTUNE, which is -1, keeps a slow pipeline's short."""
+    kind = type(dataset).__name__
+    if "Batch" in kind:
+        return 0
+    size = "_buffer_size" if "Prefetch" in kind else "_num_parallel_calls"
+    own = max(int(getattr(dataset, size, None) or 0), 0)
+    return own + max(map(buffered_batches, dataset._inputs()), default=0)
+
+
 def dataset_functions(dataset: Any) -> Iterator[tuple[str, Any, Any]]:
     """From the source on: the class of each stage, a Python function of it, and its trace."""
     pending, stages = [getattr(dataset, "_original_dataset", dataset)], {}
