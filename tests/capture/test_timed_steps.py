@@ -207,3 +207,18 @@ def test_a_data_set_that_an_eager_step_slices_is_no_batch(tf, logdir):
     for start in tb_opgraph.record(range(0, len(x), BATCH), logdir, **WINDOW):
         step(x[start : start + BATCH], y[start : start + BATCH])
     assert notes_of(logdir).examples_per_step == BATCH
+
+
+def test_a_slow_map_keeps_its_line_when_it_is_joined_with_the_batch(tf, logdir):
+    def read(row):
+        nap()
+        return row
+
+    def load(row):
+        return tf.ensure_shape(tf.numpy_function(read, [row], row.dtype), row.shape)
+
+    rows = tf.data.Dataset.from_tensor_slices(training.arrays(3)[0]).map(lambda row: row + 1)
+    for batch in tb_opgraph.record(rows.map(load).batch(4), logdir, **WINDOW):
+        tf.square(batch)
+    (cause,) = (each for each in tb_opgraph.load(logdir).findings if each.code == "input_bound")
+    assert f"(test_timed_steps.py:{load.__code__.co_firstlineno})" in cause.message

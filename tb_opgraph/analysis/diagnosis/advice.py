@@ -11,6 +11,8 @@ class SlowStage:
     name: str
     # The ops that take its time, the costliest first, and last the stage itself.
     ops: Sequence[Op]
+    # What the user may have written it as, before the framework optimized the pipeline.
+    written_as: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)

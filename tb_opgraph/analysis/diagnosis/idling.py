@@ -34,7 +34,9 @@ def input_bound(time: StepTime) -> Iterator[Saving]:
     if stage is None or 2 * _step_us(stage.ops[-1], time) < wait:
         yield Saving("input_bound", saved, f"{message}, in the loader that yields the batches.")
         return
-    noted = [each for each in time.notes.input_functions if each.stage == stage.name]
+    noted = [each for each in time.notes.input_functions if each.stage in stage.written_as]
+    if stage.ops[0].kind == "python":
+        noted = [each for each in noted if each.runs_python]
     source = noted[0].source if len(noted) == 1 else None
     message += f", held up by the stage {stage.name}{at(source)}."
     if len(stage.ops) > 1:

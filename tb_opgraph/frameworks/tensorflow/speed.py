@@ -9,6 +9,10 @@ _FIXES = {
     "input_bound": """Prepare batches in parallel and ahead of the step, and cache what repeats:
     dataset = dataset.map(load, num_parallel_calls=tf.data.AUTOTUNE).cache()
     dataset = dataset.batch(size).prefetch(tf.data.AUTOTUNE)
+Where it waits for a disk or a network, allow more threads than there are cores:
+    options = tf.data.Options()
+    options.threading.private_threadpool_size = 32
+    dataset = dataset.map(load, num_parallel_calls=32).with_options(options)
 Give a loader that is written in Python threads or processes of its own:
     keras.utils.PyDataset(workers=4, use_multiprocessing=True)""",
     "host_bound": """Do that work every few hundred steps or once an epoch, or in another thread:
@@ -53,6 +57,12 @@ or accumulate gradients over several batches. Between GPUs, use NCCL:
 }
 
 _STAGE_PREFIX = "Iterator::"
+# tf.data joins a map with the batch after it, and runs stages in parallel by itself.
+_OPTIMIZED_FROM = {
+    "MapAndBatch": ("Map", "ParallelMapV2"),
+    "ParallelMapV2": ("Map",),
+    "ParallelFilter": ("Filter",),
+}
 
 
 def slow_stage(ops: Sequence[Op]) -> SlowStage | None:
@@ -71,7 +81,8 @@ def slow_stage(ops: Sequence[Op]) -> SlowStage | None:
     )
     work = [op for op in times if op.kind != "data_source" and 4 * times[op] >= times[stage]]
     name = stage.name.rpartition("::")[2]
-    return SlowStage(name, [*sorted(work, key=lambda op: -times[op]), stage])
+    written_as = (name, *_OPTIMIZED_FROM.get(name, ()))
+    return SlowStage(name, [*sorted(work, key=lambda op: -times[op]), stage], written_as)
 
 
 ADVICE = Advice(_FIXES, event_cost_us=1.0, compiling_removes=0.9, slow_stage=slow_stage)
