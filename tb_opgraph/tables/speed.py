@@ -83,13 +83,24 @@ def speed_of(snapshot: Snapshot) -> Speed | None:
     walls = np.sum(list(parts.values()), axis=0) if parts else np.zeros(0)
     if not parts or not walls.any():
         return None
-    step_us = snapshot.unprofiled_step_us or step_statistics(walls).median_us or float(walls.mean())
+    worked = _without_empty_steps(snapshot, parts)
+    typical = np.sum(list(worked.values()), axis=0)
+    step_us = snapshot.unprofiled_step_us or step_statistics(typical).median_us or typical.mean()
     causes = [finding for finding in snapshot.findings if finding.saves_us is not None]
     causes.sort(key=lambda finding: -(finding.saves_us or 0))
-    verdict = _blame(causes[0]) if causes else _acquit(snapshot, parts, step_us)
+    verdict = _blame(causes[0]) if causes else _acquit(snapshot, worked, step_us)
     examples = snapshot.examples_per_step
     rate = examples * 1e6 / step_us if examples else None
-    return Speed(verdict, list(_remarks(snapshot, parts, walls)), step_us, rate, causes)
+    return Speed(verdict, list(_remarks(snapshot, parts, walls)), float(step_us), rate, causes)
+
+
+def _without_empty_steps(
+    snapshot: Snapshot, parts: Mapping[StepPart, Microseconds]
+) -> Mapping[StepPart, Microseconds]:
+    computes = parts.get("compute", np.zeros(0)) > 0
+    if computes.any() and any(finding.code == "empty_steps" for finding in snapshot.findings):
+        return {part: by_step[computes] for part, by_step in parts.items()}
+    return parts
 
 
 def _blame(cause: Finding) -> str:
@@ -112,8 +123,9 @@ def _acquit(snapshot: Snapshot, parts: Mapping[StepPart, Microseconds], step_us:
         computes = f"computes for {share:.0%} of that{_where(snapshot)}"
         return f"{subject} is healthy: it {takes} and {computes}."
     rest = max(typical, key=typical.__getitem__)
+    verdict = "no single fix stands out" if len(parts[rest]) > 1 else "one step proves no cause"
     return (
-        f"{subject} {takes}, and no single fix stands out: it computes for {share:.0%} of that, "
+        f"{subject} {takes}, and {verdict}: it computes for {share:.0%} of that, "
         f"and {typical[rest] / whole:.0%} goes to {_IN_A_SENTENCE[rest]}."
     )
 
@@ -147,6 +159,8 @@ def _remarks(
     profiled = step_statistics(walls).median_us
     if plain := snapshot.unprofiled_step_us:
         yield f"By a plain clock a step takes {rough_time(plain)}. {_as_profiled(profiled, plain)}."
+    elif any(finding.saves_us for finding in snapshot.findings):
+        yield "The parts are as profiled. The verdict takes off what the profiler likely added."
     slowest = int(walls.argmax())
     if len(walls) > 2 and profiled and walls[slowest] > _OUTLIER * profiled:
         part = max(parts, key=lambda p: parts[p][slowest] - step_statistics(parts[p]).median_us)

@@ -14,6 +14,8 @@ from tb_opgraph.model.profile import Indices, Microseconds, Profile
 # to this many more, which have the next numbers.
 MAX_VIEW_NODES = 2
 VIEW_NODES = ("torch::autograd::CopySlices", "AsStridedBackward0")
+# In the name of a node that a C++ extension made.
+EXTENSION_NODE = "CppNode<"
 
 
 class Arguments(NamedTuple):

@@ -39,6 +39,15 @@ def kernels_without_launch(share: float) -> Finding:
     )
 
 
+def empty_steps(names: Sequence[str]) -> Finding:
+    return Finding(
+        "empty_steps",
+        f"No op ran in {listed(names)}, which makes the means over all steps too low.",
+        "Pick a single step. The profiler begins a new one at each profile.step(), so let the "
+        "loop run until its schedule has ended.",
+    )
+
+
 def damaged_events(path: str, count: int) -> Finding:
     return Finding(
         "damaged_events",

@@ -6,7 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tb_opgraph.frameworks.pytorch.calls import Allocations, Call, Course, PytorchProfile
-from tb_opgraph.frameworks.pytorch.findings import NO_KERNEL_TIMES, NO_STEPS, kernels_without_launch
+from tb_opgraph.frameworks.pytorch.findings import (
+    NO_KERNEL_TIMES,
+    NO_STEPS,
+    empty_steps,
+    kernels_without_launch,
+)
 from tb_opgraph.frameworks.pytorch.roles import Role, type_of
 from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, numbered, rows_of, runs_of
 from tb_opgraph.model.profile import Activity, ActivityKind, Label, Lane, Step
@@ -45,6 +50,9 @@ def read_rank(columns: Columns, host: str) -> PytorchProfile | None:
     profile = _Rank(columns, tree, steps, host).profile()
     if steps.names == [WHOLE_PROFILE]:
         profile.findings.append(NO_STEPS)
+    ops_by_step = np.bincount(steps.at(tree.start[tree.is_op]), minlength=len(steps.names))
+    if empty := [steps.names[step] for step in np.flatnonzero(ops_by_step == 0).tolist()]:
+        profile.findings.append(empty_steps(empty))
     if not len(columns.kernels) and (len(columns.launches) or _CAPACITY.search(columns.header)):
         profile.findings.append(NO_KERNEL_TIMES)
     is_stray, times = tree.role[tree.kernel_op] == Role.STRAY, columns.kernels["duration"]

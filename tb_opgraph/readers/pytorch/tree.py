@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.frameworks.pytorch.calls import MAX_VIEW_NODES, VIEW_NODES
+from tb_opgraph.frameworks.pytorch.calls import EXTENSION_NODE, MAX_VIEW_NODES, VIEW_NODES
 from tb_opgraph.frameworks.pytorch.op_types import does_no_work, kind_of
 from tb_opgraph.frameworks.pytorch.roles import COMPILED_GRAPH, LAST_OP_ROLE, Role, role_of
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows, positions_in
@@ -139,6 +139,9 @@ def _forward_ops(host: Table, role: Integers, names: list[str]) -> Integers:
     forward = np.full(len(host), -1)
     slack = np.array([MAX_VIEW_NODES * (name in VIEW_NODES) for name in names])
     is_numbered = host["sequence"] >= 0
+    # An extension's op may have no number. The last op with its node's is then a bystander.
+    is_extension = np.array([EXTENSION_NODE in name for name in names], np.bool_)[host["name"]]
+    is_builtin = np.array([name.startswith("aten::") for name in names], np.bool_)[host["name"]]
     ops = np.flatnonzero(is_numbered & (role == Role.OP))
     ops = ops[np.argsort(host["sequence"][ops], kind="stable")]
     nodes = np.flatnonzero(is_numbered & (role == Role.NODE))
@@ -152,6 +155,7 @@ def _forward_ops(host: Table, role: Integers, names: list[str]) -> Integers:
             is_sound = (gap >= 0) & (gap <= slack[host["name"][asking]]) & (found < asking)
             if (count := int(np.count_nonzero(is_sound & (gap == 0)))) > best:
                 forward[asking], best = np.where(is_sound, found, -1), count
+    forward[is_extension & is_builtin[forward]] = -1
     return forward
 
 

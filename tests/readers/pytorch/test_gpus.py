@@ -5,6 +5,7 @@ import functools
 import pytest
 
 import tb_opgraph
+from tb_opgraph.tables.speed import speed_of
 from tests.support.event_files import show_everywhere
 from tests.support.profiles import codes
 
@@ -49,6 +50,19 @@ def test_a_tiny_step_on_rocm(real):
     ] * 2
     assert snapshot.ops_by_name["input/to"].kind == "copy"
     show_everywhere(snapshot)
+
+
+def test_the_empty_step_that_ends_a_trace_is_not_in_the_verdict(real):
+    snapshot = real("rocm-tiny")
+    (finding,) = (each for each in snapshot.findings if each.code == "empty_steps")
+    assert "No op ran in step 2," in finding.message
+    assert speed_of(snapshot).verdict.startswith("The step takes 9.3 ms, and one step proves no")
+    assert "empty_steps" not in codes(real("nccl"))
+
+
+def test_the_node_of_an_extension_is_not_paired_with_a_bystander(real):
+    nodes = [op for op in real("two-ranks").ops if "CppNode<SplitLookup" in op.type]
+    assert {(op.phase, op.forward_op) for op in nodes} == {("backward", None)}
 
 
 def test_the_format_of_2021(real):

@@ -6,6 +6,7 @@ import type { GridColumn } from "../../components/Grid";
 import { DeviceName, FusedWith, NO_LAYER, Path, Untimed } from "../../components/Names";
 import { PhaseLabel } from "../../components/Phase";
 import { formatShape, plural, UNKNOWN } from "../../format";
+import { opened } from "../../state/app";
 import type { Group, OpRow } from "./types";
 
 type Layout = Pick<GridColumn, "width" | "grow" | "numeric">;
@@ -24,11 +25,18 @@ const LAYOUTS: Record<Unit, Layout> = {
   bytes: { width: 112, numeric: true },
 };
 
+const WIDEST_DEVICE = 200;
+
 export function gridColumn(column: Measure): GridColumn {
   if (column.key === "name") return { ...column, width: 200, grow: 3.4 };
   const layout = LAYOUTS[column.unit];
   // A heading needs room for its label and the sort arrow.
-  return { ...column, ...layout, width: Math.max(layout.width, column.label.length * 7 + 36) };
+  const widths = [layout.width, column.label.length * 7 + 36];
+  if (column.unit === "device") {
+    const labels = Object.values(opened.value?.device_labels ?? {});
+    widths.push(...labels.map((label) => Math.min(label.length * 7.5 + 20, WIDEST_DEVICE)));
+  }
+  return { ...column, ...layout, width: Math.max(...widths) };
 }
 
 function Clipped({ text }: { text: string }) {
