@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from tb_opgraph.drawing.choice import has_graph
+from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import counted
 from tb_opgraph.report.document import document
@@ -22,6 +23,7 @@ from tb_opgraph.tables.layer_measures import (
     layer_rows,
 )
 from tb_opgraph.tables.memory import MEMORY_MEASURES, memory_headline, memory_notes
+from tb_opgraph.tables.memory_advice import memory_advice
 from tb_opgraph.tables.speed import parts_of, speed_of
 
 MAX_OPS = 50
@@ -154,7 +156,10 @@ def _label(group: Group) -> str:
 
 def _memory(snapshot: Snapshot) -> Html | None:
     if not (devices := snapshot.memory):
-        return card("Memory", tag("p", "The log does not say.", css="muted"))
+        fix = memory_advice(snapshot.framework).log
+        return card(
+            "Memory", *findings([Finding("no_memory", "The log does not say.", fix, "info")])
+        )
     return card(
         "Memory",
         tag("p", memory_headline(devices[0]), css="strong"),

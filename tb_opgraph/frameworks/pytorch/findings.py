@@ -34,7 +34,7 @@ def kernels_without_launch(share: float) -> Finding:
         "kernels_without_launch",
         f"{share:.0%} of the GPU's time is in kernels whose launch is not in the trace, mostly "
         "because the GPU was still at work on earlier steps. They are rows of their own in the "
-        "phase `other`, and make the figures per step too high.",
+        "phase Other, and make the figures per step too high.",
         "Let the GPU catch up just before the first recorded step:\n    torch.cuda.synchronize()",
     )
 
