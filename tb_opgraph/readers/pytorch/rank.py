@@ -123,7 +123,8 @@ class _Rank:
         for _, part in runs_of(step[rows]):
             own = rows[part]
             # A link to another step is none.
-            parent, forward = (np.maximum(each[part] - part.start, -1) for each in links)
+            inside = (each[part] - part.start for each in links)
+            parent, forward = (np.where((to >= 0) & (to < len(own)), to, -1) for to in inside)
             table = np.stack((tree.name[own], tree.role[own], parent, forward, tree.arguments[own]))
             key = table.tobytes()
             if key not in found:

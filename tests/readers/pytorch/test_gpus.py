@@ -140,6 +140,13 @@ def test_ops_that_nest_without_end_are_refused(load):
         load([host("aten::add", depth, 1e4 - 2 * depth) for depth in range(2100)])
 
 
+def test_an_op_that_lasts_into_the_next_step_with_a_span_inside_it(load):
+    events = [host(f"ProfilerStep#{n}", 50 * n, 50, "user_annotation", tid=2) for n in range(2)]
+    events += [host("aten::linear", 40, 40), host("aten::relu", 90, 5)]
+    events += [host("nn.Module: Linear_0", 60, 15, "python_function"), host("aten::mm", 62, 5)]
+    assert {op.type for op in load(events).ops} == {"aten::linear", "aten::mm", "aten::relu"}
+
+
 def test_launches_without_kernels_are_reported(load):
     assert "no_kernel_times" in codes(load([host("aten::mm", 0, 10), launch(2, 1)]))
 
