@@ -134,6 +134,15 @@ def many_small_ops(at):
     ]
 
 
+def test_on_a_cpu_no_compiler_saves_the_small_ops_of_an_optimizer():
+    def step(at):
+        updates = (event(f"adam/m{n}:Mul", at + 2500 + 5 * n, 1) for n in range(1500))
+        return [*many_small_ops(at)[:500], *updates]
+
+    snapshot = run_of_steps(10, step, notes=CaptureNotes(unprofiled_steps_us=[10 * MS] * 5))
+    assert "small_ops" not in codes(snapshot)
+
+
 def test_savings_leave_out_what_the_profiler_added():
     clocked = CaptureNotes(unprofiled_steps_us=[3 * MS] * 5)
     snapshot = run_of_steps(10, many_small_ops, notes=clocked)

@@ -105,7 +105,7 @@ def small_ops(time: StepTime) -> Iterator[Saving]:
     if time.accelerator is None:
         # On a CPU, handing a variable to a compiled program costs as much as updating it did.
         updates = [op.phase == "optimizer" or bool(op.variable) for op in time.snapshot.ops]
-        saved *= 1 - runs[np.array(updates)].sum() / runs.sum()
+        saved -= overhead * runs[np.array(updates)].sum() / runs.sum()
     if saved >= _SHORTEST_GAIN_US and overhead >= _MOSTLY_OVERHEAD * time.step_us:
         message = (
             f"The step is made of many small ops, and spends {time.of_the_step(overhead)} on "
