@@ -53,7 +53,11 @@ def _finding(finding: Finding) -> Iterator[Html]:
     else:
         lead = tag("strong", "Warning: " * (finding.severity == "warning"), css="warning")
     yield tag("p", lead, finding.message)
-    for index, block in enumerate(_CODE.split(finding.fix)):
+    yield from fix_blocks(finding.fix)
+
+
+def fix_blocks(fix: str) -> Iterator[Html]:
+    for index, block in enumerate(_CODE.split(fix)):
         if index % 2:
             yield tag("pre", re.sub(r"(?m)^ {4}", "", block).rstrip())
         elif block.strip():

@@ -6,13 +6,12 @@ from dataclasses import replace
 from itertools import pairwise
 
 from tb_opgraph.drawing.choice import has_graph
-from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import counted
 from tb_opgraph.report.document import document
 from tb_opgraph.report.graph import graph_card
 from tb_opgraph.report.html_tables import Column, columns_of, html_table
-from tb_opgraph.report.markup import Html, card, findings, sentences, tag
+from tb_opgraph.report.markup import Html, card, findings, fix_blocks, sentences, tag
 from tb_opgraph.tables import digest
 from tb_opgraph.tables.formats import format_value
 from tb_opgraph.tables.layer_measures import (
@@ -157,9 +156,7 @@ def _label(group: Group) -> str:
 def _memory(snapshot: Snapshot) -> Html | None:
     if not (devices := snapshot.memory):
         fix = memory_advice(snapshot.framework).log
-        return card(
-            "Memory", *findings([Finding("no_memory", "The log does not say.", fix, "info")])
-        )
+        return card("Memory", tag("p", "The log does not say."), *fix_blocks(fix))
     return card(
         "Memory",
         tag("p", memory_headline(devices[0]), css="strong"),

@@ -1,5 +1,6 @@
 import pytest
 
+from tb_opgraph.frameworks.xla.graph import ProgramGraph
 from tb_opgraph.readers.profiler.hlo import Programs
 from tb_opgraph.readers.profiler.hlo_module import read_program
 from tb_opgraph.readers.profiler.schema import HloProto, Shape
@@ -69,6 +70,18 @@ def test_a_computation_that_calls_itself_is_read_once():
         name=b"f", opcode=b"fusion", called_computation_ids=[1]
     )
     assert list(read_program(proto.SerializeToString()).instructions) == ["f"]
+
+
+def test_a_timed_instruction_that_nothing_calls_keeps_a_node():
+    proto = HloProto()
+    for number, name in enumerate((b"body", b"orphan", b"entry"), 1):
+        instructions = proto.module.computations.add(id=number).instructions
+        last = instructions.add(name=name, opcode=b"add", id=number)
+    last.opcode = b"call"
+    last.called_computation_ids.extend([1, 2])
+    program = read_program(proto.SerializeToString())
+    orphan = program.instructions["orphan"]
+    assert ProgramGraph(program, [orphan]).owners[orphan].instruction is orphan
 
 
 def test_jax_runs_go_with_their_calls_by_order():
