@@ -15,7 +15,9 @@ demo: $(VENV)/installed
 	$(BIN)/tensorboard --logdir demo/logs --port $(PORT)
 
 ## All tests, on the newest TensorFlow and TensorBoard.
-test: $(VENV)/installed-dev frontend/node_modules/.package-lock.json programs
+test: export TEST_NOTEBOOK_PYTHON ?= $(CURDIR)/.venv-notebook/bin/python
+test: export TEST_PYTHONS ?= $(CURDIR)/.venv-notebook/bin/python
+test: $(VENV)/installed-dev .venv-notebook/installed frontend/node_modules/.package-lock.json programs
 	cd frontend && npm test
 	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/torch_jax $(ARGS)
 
@@ -91,6 +93,9 @@ $(VENV)/installed-dev: $(VENV)/installed
 	$(PYTHON) -m venv .venv-torch-jax
 	.venv-torch-jax/bin/python -m pip install --quiet --no-compile uv 'torch==2.13.0'
 	$(call environment,.venv-torch-jax,--editable '.[dev]' jax optax keras)
+
+.venv-notebook/installed: setup.py $(VENV)/installed-dev
+	$(call environment,.venv-notebook,--editable . notebook)
 
 .venv-xprof/installed:
 	$(call environment,.venv-xprof,xprof)

@@ -1,6 +1,7 @@
 """The tab behind a proxy, in other environments, and in a notebook.
 
-The last two need environments of their own, each with tb-opgraph installed, and are run as:
+The last two need environments of their own, each with tb-opgraph installed. `make test` gives
+them one. For others:
 
     TEST_PYTHONS=old/bin/python:xprof/bin/python pytest tests/browser/test_places.py
     TEST_NOTEBOOK_PYTHON=notebook/bin/python pytest tests/browser/test_places.py
@@ -13,7 +14,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
@@ -82,10 +82,9 @@ def test_behind_a_reverse_proxy(open_tab, server):
 
 
 @pytest.mark.parametrize("python", PYTHONS)
-def test_in_another_environment(open_tab, page_logs, monkeypatch, python):
+def test_in_another_environment(open_tab, page_logs, python):
     """TensorBoard imports TensorFlow and XProf if the environment has them."""
-    monkeypatch.setattr(sys, "executable", python)
-    with tensorboard("--logdir", page_logs, with_tensorflow=True) as url:
+    with tensorboard("--logdir", page_logs, with_tensorflow=True, python=python) as url:
         tab = open_tab(url)
         visit_every_view_and_download(tab)
         tab.page.close()
@@ -115,7 +114,10 @@ def jupyter(folder):
 
 @pytest.mark.skipif(not NOTEBOOK_PYTHON, reason="set TEST_NOTEBOOK_PYTHON")
 def test_in_a_jupyter_notebook(browser, page_logs, tmp_path):
-    source = f"%load_ext tensorboard\n%tensorboard --logdir {page_logs} --host 127.0.0.1 --port 0"
+    source = (
+        f"%load_ext tensorboard\n%tensorboard --logdir {page_logs} --host 127.0.0.1 --port 0\n"
+        f"import tb_opgraph\ntb_opgraph.load({str(page_logs / 'model')!r})"
+    )
     cell = {"cell_type": "code", "source": source, "metadata": {}, "outputs": []}
     notebook = {
         "nbformat": 4,
@@ -138,4 +140,5 @@ def test_in_a_jupyter_notebook(browser, page_logs, tmp_path):
         host.get_by_text("Op Graph").first.click(timeout=60_000)
         tab = Tab(page, frame.get_attribute("src"), host)
         visit_every_view_and_download(tab)
+        expect(code.locator(".jp-RenderedHTML table").first).to_contain_text("backward")
         assert [problem for problem in tab.problems if server["url"] not in problem] == []
