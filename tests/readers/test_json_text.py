@@ -26,7 +26,9 @@ def test_text_that_is_not_unicode_is_replaced():
     }
 
 
-@pytest.mark.parametrize("data", [b"", b'{"a": [1', gzip.compress(b"[1]" * 99)[:-9], b"\x1f\x8bxx"])
+@pytest.mark.parametrize(
+    "data", [b"", b'{"a": [1', gzip.compress(b"[1]" * 99, mtime=0)[:-9], b"\x1f\x8bxx"]
+)
 def test_damage_names_the_file(data):
     with pytest.raises(LogError, match=r"^logs/x\.json: "):
         parse_json("logs/x.json", data)
