@@ -224,11 +224,12 @@ class Window:
             self.close()
         elif self._clock is None:
             self._clock = Clock(framework, self._options.steps, self._queued_batches())
-        elif self._clock.is_done and self._should_time_again(timer, self._clock):
-            self._has_timed_again = True
-            timer.begin_again()
         elif self._clock.is_done:
-            self.close()
+            if self._should_time_again(timer, self._clock):
+                self._has_timed_again = True
+                timer.begin_again()
+            else:
+                self.close()
 
     def _queued_batches(self) -> int:
         with self._report.attempting("find the length of the loader's queue"):

@@ -1,7 +1,6 @@
 """How many examples a step of each side holds."""
 
-from tb_opgraph.comparison.recording import has_finding
-from tb_opgraph.model.snapshot import Snapshot, producer
+from tb_opgraph.model.snapshot import Snapshot, has_finding, producer
 
 
 def examples_per_step(a: Snapshot, b: Snapshot) -> tuple[int | None, int | None]:

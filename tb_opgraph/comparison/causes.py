@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 from tb_opgraph.comparison.levels import FRAMEWORK_NAMES, Levels
 from tb_opgraph.comparison.matching import Matching
-from tb_opgraph.comparison.recording import has_finding
 from tb_opgraph.comparison.sides import Operand
 from tb_opgraph.comparison.traits import without_numbers
 from tb_opgraph.comparison.wording import describe, shape_text
 from tb_opgraph.model.comparison import Comparison, LayerRow
 from tb_opgraph.model.device_names import is_accelerator, short_device
 from tb_opgraph.model.layer_paths import enclosing_layers
-from tb_opgraph.model.snapshot import Op, Variable
+from tb_opgraph.model.snapshot import Op, Variable, has_finding
 from tb_opgraph.model.wording import counted, rough_time
 
 # More layers than this are counted, not named.

@@ -12,14 +12,13 @@ from tb_opgraph.comparison import noise
 from tb_opgraph.comparison.caveats import unlike_peaks
 from tb_opgraph.comparison.headline import drift_sentence
 from tb_opgraph.comparison.levels import RECORD_BOTH
-from tb_opgraph.comparison.recording import has_finding
 from tb_opgraph.comparison.whole_step import step_change
 from tb_opgraph.comparison.witnesses import WANDER, is_slower_throughout
 from tb_opgraph.comparison.wording import GAUGE_NAMES
 from tb_opgraph.model.comparison import Comparison, StepSamples
 from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.snapshot import Snapshot, has_finding
 from tb_opgraph.model.wording import rough_size, rough_time
 
 # The snapshot is not the one that the user means, or a part of it is missing.

@@ -9,7 +9,7 @@ from tb_opgraph.comparison.levels import Levels
 from tb_opgraph.comparison.matching import Matching
 from tb_opgraph.comparison.sides import Operand
 from tb_opgraph.model.device_names import is_accelerator
-from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.snapshot import Op, Snapshot, has_finding
 
 # A profiler that spares cheap ops drops those of up to 5 µs. Traced, they read a few times that.
 _CHEAP_US = 20.0
@@ -32,10 +32,6 @@ def recorded_alike(a: Snapshot, b: Snapshot) -> bool:
     """A capture's profile, copied without its notes, does not say how it was recorded."""
     walls_a, walls_b = ([step.wall_us for step in side.steps] for side in (a, b))
     return Recording.of(a) == Recording.of(b) or (any(walls_a) and walls_a == walls_b)
-
-
-def has_finding(snapshot: Snapshot, code: str) -> bool:
-    return any(finding.code == code for finding in snapshot.findings)
 
 
 def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Levels) -> set[Op]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from tb_opgraph.comparison import noise
 from tb_opgraph.comparison.noise import Scale, Tolerance, Values
-from tb_opgraph.comparison.recording import Recording, has_finding, recorded_alike
+from tb_opgraph.comparison.recording import Recording, recorded_alike
 from tb_opgraph.model.comparison import Row, StepSamples, TimeChange
-from tb_opgraph.model.snapshot import EXPORT_DECIMALS, Snapshot
+from tb_opgraph.model.snapshot import EXPORT_DECIMALS, Snapshot, has_finding
 from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
 
 

@@ -256,6 +256,10 @@ class Snapshot:
         )
 
 
+def has_finding(snapshot: Snapshot, code: str) -> bool:
+    return any(finding.code == code for finding in snapshot.findings)
+
+
 def producer(tensor: str) -> str:
     """The op name in an entry of `Op.inputs`."""
     return tensor.rpartition(":")[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.profile import Microseconds
-from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.snapshot import Snapshot, has_finding
 from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.model.wording import rough_time
 from tb_opgraph.tables.derived import layers_of, per_snapshot
@@ -98,7 +98,7 @@ def _without_empty_steps(
     snapshot: Snapshot, parts: Mapping[StepPart, Microseconds]
 ) -> Mapping[StepPart, Microseconds]:
     computes = parts.get("compute", np.zeros(0)) > 0
-    if computes.any() and any(finding.code == "empty_steps" for finding in snapshot.findings):
+    if computes.any() and has_finding(snapshot, "empty_steps"):
         return {part: by_step[computes] for part, by_step in parts.items()}
     return parts
 
@@ -109,12 +109,11 @@ def _blame(cause: Finding) -> str:
 
 
 def _acquit(snapshot: Snapshot, parts: Mapping[StepPart, Microseconds], step_us: float) -> str:
-    codes = {finding.code for finding in snapshot.findings}
-    subject = "The profile" if "no_steps" in codes else "The step"
+    subject = "The profile" if has_finding(snapshot, "no_steps") else "The step"
     takes = f"takes {rough_time(step_us)}"
-    if "steps_without_kernels" in codes:
+    if has_finding(snapshot, "steps_without_kernels"):
         return f"{subject} {takes}, and too many of its kernels went unrecorded to say why."
-    if "timed_steps_faster" in codes:
+    if has_finding(snapshot, "timed_steps_faster"):
         return f"{subject} {takes}, and the profiled steps were too much faster to say why."
     typical = {part: statistics.median(by_step.tolist()) for part, by_step in parts.items()}
     whole = sum(typical.values()) or 1.0

@@ -8,7 +8,7 @@ from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime
 from tb_opgraph.analysis.step_parts import Stretches
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.snapshot import Snapshot, has_finding
 from tb_opgraph.model.wording import rough_time
 
 # Less than this share of a step is not worth a change, and is within what an estimate is off by.
@@ -38,7 +38,7 @@ def diagnose(
     snapshot: Snapshot, stretches: Stretches, advice: Advice, notes: CaptureNotes
 ) -> list[Finding]:
     """The findings about speed, the largest saving first, then what the profiler added."""
-    if any(finding.code == "steps_without_kernels" for finding in snapshot.findings):
+    if has_finding(snapshot, "steps_without_kernels"):
         return []  # the accelerator only looks idle
     time = StepTime(snapshot, stretches, advice, notes)
     savings = [saving for rule in _RULES for saving in rule(time)]
