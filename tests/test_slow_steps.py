@@ -11,6 +11,7 @@ import tensorflow as tf
 import tb_opgraph
 from tb_opgraph.cli import main
 from tests.support.profiles import call, codes, event, xspace
+from tests.support.training import delayed
 
 keras, layers = tf.keras, tf.keras.layers
 WAIT_S = 0.12
@@ -59,11 +60,7 @@ def assert_saves_the_wait(finding):
 
 
 def waiting(x):
-    def wait(value):
-        time.sleep(WAIT_S)
-        return value
-
-    return tf.ensure_shape(tf.numpy_function(wait, [x], x.dtype), x.shape)
+    return delayed(tf, x, WAIT_S)
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import tb_opgraph
 from tests.benchmarks.measuring import heading, row
+from tests.support.training import delayed
 
 keras, layers = tf.keras, tf.keras.layers
 BATCHES, CLOCKED, WAIT_S = 90, 30, 0.03
@@ -34,11 +35,7 @@ def wide(dtype="float32"):
 
 
 def waiting(x):
-    def wait(value):
-        time.sleep(WAIT_S)
-        return value
-
-    return tf.ensure_shape(tf.numpy_function(wait, [x], x.dtype), x.shape)
+    return delayed(tf, x, WAIT_S)
 
 
 def after_each(action):

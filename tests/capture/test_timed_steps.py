@@ -78,6 +78,7 @@ def test_a_step_under_the_users_profiler_is_not_clocked(tf, logdir, tmp_path):
         if number == SKIP + STEPS + 2:
             tf.profiler.experimental.stop()
         tf.square(number)
+        nap()  # Beside a step of microseconds, asking the device would look like waiting for it.
     assert len(notes_of(logdir).unprofiled_steps_us) == 3
 
 
@@ -210,12 +211,8 @@ def test_a_data_set_that_an_eager_step_slices_is_no_batch(tf, logdir):
 
 
 def test_a_slow_map_keeps_its_line_when_it_is_joined_with_the_batch(tf, logdir):
-    def read(row):
-        nap()
-        return row
-
     def load(row):
-        return tf.ensure_shape(tf.numpy_function(read, [row], row.dtype), row.shape)
+        return training.delayed(tf, row, NAP_US / 1e6)
 
     rows = tf.data.Dataset.from_tensor_slices(training.arrays(3)[0]).map(lambda row: row + 1)
     for batch in tb_opgraph.record(rows.map(load).batch(4), logdir, **WINDOW):

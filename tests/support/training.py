@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 import warnings
 
 import numpy as np
@@ -25,6 +26,16 @@ def arrays(batches=6):
 
 def dataset(tf, batches=6):
     return tf.data.Dataset.from_tensor_slices(arrays(batches)).batch(BATCH)
+
+
+def delayed(tf, x, seconds):
+    """`x`, from an op that sleeps in Python."""
+
+    def wait(value):
+        time.sleep(seconds)
+        return value
+
+    return tf.ensure_shape(tf.numpy_function(wait, [x], x.dtype), x.shape)
 
 
 def dense_layers(tf):
