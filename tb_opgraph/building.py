@@ -7,6 +7,7 @@ from tb_opgraph.analysis.diagnosis import diagnose
 from tb_opgraph.analysis.memory.out_of_memory import out_of_memory
 from tb_opgraph.analysis.step_parts import find_stretches
 from tb_opgraph.frameworks import speed_advice
+from tb_opgraph.frameworks.pytorch.add_graph import explain_add_graph, is_from_add_graph
 from tb_opgraph.frameworks.pytorch.calls import PytorchProfile
 from tb_opgraph.frameworks.pytorch.passes import explain_pytorch_step
 from tb_opgraph.frameworks.tensorflow.passes import explain_step
@@ -33,6 +34,8 @@ def build_snapshot(
     elif framework == "jax":
         noted = None if profile and profile.steps else noted_program(notes)
         snapshot = explain_jax_step(run, name, profile, notes, noted)
+    elif logged and is_from_add_graph(logged):
+        snapshot = explain_add_graph(run, name, logged)
     else:
         snapshot = explain_step(run, name, logged, profile, keras_layers)
     return _with_model(_with_speed(_with_clock(snapshot, notes), notes), notes)

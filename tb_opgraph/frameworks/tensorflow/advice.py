@@ -9,8 +9,6 @@ Or profile a few steps into the run's folder:
     with tf.profiler.experimental.Profile("logs/run"):
         train_step(x, y)"""
 
-RECORD = """Log the whole training step, with its times:
-    for x, y in tb_opgraph.record(batches, "logs/loop"): ..."""
 
 # For a log that a capture wrote.
 OUTSIDE_CAPTURE = (

@@ -27,17 +27,6 @@ def _damaged_graph(facts: StepFacts) -> Iterator[Finding]:
             yield Finding(code, message, fix, ops=tuple(names))
 
 
-def _gaps(facts: StepFacts) -> Iterator[Finding]:
-    if any(op.type.startswith(("aten::", "prim::")) for op in facts.flat.ops):
-        message = (
-            "PyTorch's add_graph wrote this graph. It holds only the forward pass, no times, "
-            "and not all edges."
-        )
-        yield Finding("pytorch_graph", message, advice.RECORD, "info")
-    else:
-        yield from (*_damaged_graph(facts), *_missing_parts(facts))
-
-
 def _missing_parts(facts: StepFacts) -> Iterator[Finding]:
     ops = facts.flat.ops
     if facts.notes is not None and facts.notes.out_of_memory:
@@ -110,4 +99,4 @@ def _time_outside_graph(facts: StepFacts) -> Iterator[Finding]:
         )
 
 
-RULES = (_gaps,)
+RULES = (_damaged_graph, _missing_parts)

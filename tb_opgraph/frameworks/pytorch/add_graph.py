@@ -1,0 +1,36 @@
+"""The forward pass that PyTorch's `add_graph` logs, in the format of a TensorFlow graph."""
+
+from tb_opgraph.frameworks.pytorch.op_types import kind_of
+from tb_opgraph.frameworks.tensorflow.graph.inlining import inline
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.graph import LoggedGraph
+from tb_opgraph.model.snapshot import Op, Snapshot
+
+_FORWARD_ONLY = Finding(
+    "pytorch_graph",
+    "PyTorch's add_graph wrote this graph. It holds only the forward pass, no times, "
+    "and not all edges.",
+    """Log the whole training step, with its times:
+    for x, y in tb_opgraph.record(batches, "logs/loop"): ...""",
+    "info",
+)
+
+
+def is_from_add_graph(logged: LoggedGraph) -> bool:
+    nodes = () if logged.notes else logged.graph.nodes
+    return any(node.type.startswith(("aten::", "prim::")) for node in nodes)
+
+
+def explain_add_graph(run: str, name: str, logged: LoggedGraph) -> Snapshot:
+    ops = inline(logged.graph).ops
+    for op in ops:
+        op.kind, op.phase, op.layer = kind_of(op.type), "forward", _module_of(op)
+    return Snapshot(run, name, ops, (), framework="pytorch", findings=[_FORWARD_ONLY])
+
+
+def _module_of(op: Op) -> str | None:
+    """`Net/Linear[head]/7` is in `Net/Linear[head]`, and so is `Net/Linear[head]/weight/5`."""
+    if op.type == "IO Node":
+        return None
+    scopes = op.name.split("/")[: -2 if op.type == "prim::GetAttr" else -1]
+    return "/".join(scopes) or None
