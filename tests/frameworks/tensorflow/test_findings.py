@@ -113,6 +113,11 @@ def test_a_capture_is_never_told_to_capture(tmp_path):
     assert not [f for f in (*with_times.findings, *without.findings) if "tb_opgraph." in f.fix]
 
 
+def test_a_graph_of_pytorch_gets_no_advice_about_tensorflow(real_logs):
+    findings = tb_opgraph.load(real_logs / "torch-add-graph").findings
+    assert [finding.code for finding in findings] == ["pytorch_graph"]
+
+
 def test_a_last_custom_gradient_beside_a_plain_update_is_in_doubt(tmp_path):
     first, second = tf.Variable(tf.eye(4)), tf.Variable(tf.eye(4))
     halved = tf.custom_gradient(lambda weight: (tf.sign(weight), lambda dy: dy * 0.5))
