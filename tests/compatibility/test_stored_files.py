@@ -1,6 +1,7 @@
 """Files that a released version wrote must open, whole, for ever. Never rewrite them.
 
-Each folder holds a Keras `fit` captured with `Callback(steps=3)`, and its export.
+Each folder holds a capture of three steps and its export. `version_1` is a Keras `fit` that 193ad86
+stored. The others are named after their release and their framework; `two_ranks` is PyTorch's DDP.
 """
 
 import json
@@ -10,8 +11,9 @@ import pytest
 
 import tb_opgraph
 
-VERSIONS = sorted(Path(__file__).parent.glob("version_*"))
-pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+HERE = Path(__file__).parent
+STORED = sorted(str(file.parent.relative_to(HERE)) for file in HERE.rglob("export.json"))
+pytestmark = pytest.mark.parametrize("name", STORED)
 
 
 def exported(path):
@@ -31,21 +33,30 @@ def assert_holds(new, old, where="export"):
         assert new == pytest.approx(old, abs=2e-3), where
 
 
-def test_a_stored_export_opens_whole(folder):
-    assert_holds(exported(folder / "export.json"), json.loads((folder / "export.json").read_text()))
+def test_a_stored_export_opens_whole(name):
+    export = HERE / name / "export.json"
+    assert_holds(exported(export), json.loads(export.read_text()))
 
 
-def test_a_stored_capture_gives_what_it_gave(folder):
-    stored, now = json.loads((folder / "export.json").read_text()), exported(folder / "logdir")
-    kept = ("name", "type", "phase", "layer", "inputs", "outputs", "flops", "source")
+def corrected_times_of_193ad86(stored, now):
     # Corrected: `timing` of a fusion is on its matmul, no longer on the op that it is named after.
-    holders = {op["name"]: op["fused_into"] or op["name"] for op in now["ops"]}
-    times = {holders[op["name"]]: op["timing"] for op in stored["ops"] if op["timing"]}
+    roots = {op["name"]: op["fused_into"] or op["name"] for op in now["ops"]}
+    times = {roots[op["name"]]: op["timing"] for op in stored["ops"] if op["timing"]}
     # Corrected: the self time of a tf.data stage no longer holds its wait for other threads.
     for op in stored["ops"]:
         if op["type"] == "Dataset":
             times[op["name"]] = {field: op["timing"][field] for field in ("count", "total_us")}
-    assert_holds([op["timing"] for op in now["ops"]], [times.get(op["name"]) for op in now["ops"]])
+    return [times.get(op["name"]) for op in now["ops"]]
+
+
+def test_a_stored_capture_gives_what_it_gave(name):
+    stored = json.loads((HERE / name / "export.json").read_text())
+    now = exported(HERE / name / "logdir")
+    times = [op["timing"] for op in stored["ops"]]
+    if name == "version_1":
+        times = corrected_times_of_193ad86(stored, now)
+    kept = ("name", "type", "phase", "layer", "inputs", "outputs", "flops", "source")
+    assert_holds([op["timing"] for op in now["ops"]], times)
     assert_holds(now["ops"], [{field: op[field] for field in kept} for op in stored["ops"]])
     assert_holds(now["variables"], stored["variables"])
     assert now["profiled_steps"] == 3
