@@ -2,11 +2,18 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PORT ?= 6006
+UV := .venv-uv/bin/uv
+# `make test-newest` empties this, so that nothing is held to its locked version.
+LOCKED ?= yes
+
+# Package mirrors often have a certificate that only the system knows.
+export UV_SYSTEM_CERTS ?= true
 
 # Without bytecode, every process that a test starts would compile TensorFlow anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest test-older-keras test-torch-jax lint bundle check-bundle programs browser bench
+.PHONY: demo test test-oldest test-older-keras test-torch-jax test-newest lint bundle check-bundle
+.PHONY: programs browser node bench locks
 
 ## Train small models on generated data, and open them in TensorBoard.
 demo: $(VENV)/installed
@@ -14,7 +21,7 @@ demo: $(VENV)/installed
 	@echo "Open http://localhost:$(PORT)/#opgraph"
 	$(BIN)/tensorboard --logdir demo/logs --port $(PORT)
 
-## All tests, on the newest TensorFlow and TensorBoard.
+## All tests that need TensorFlow and TensorBoard, or no framework.
 test: export TEST_NOTEBOOK_PYTHON ?= $(CURDIR)/.venv-notebook/bin/python
 test: export TEST_PYTHONS ?= $(CURDIR)/.venv-notebook/bin/python
 test: $(VENV)/installed-dev .venv-notebook/installed frontend/node_modules/.package-lock.json programs
@@ -32,6 +39,12 @@ test-older-keras: .venv-older-keras/installed
 ## Captures of real PyTorch and JAX, with no TensorFlow installed.
 test-torch-jax: .venv-torch-jax/installed
 	.venv-torch-jax/bin/pytest -n 2 --dist loadfile tests/torch_jax $(ARGS)
+
+## The tests on the newest release of every library. Other targets then go back to the locks.
+test-newest:
+	rm -rf $(VENV) .venv-notebook .venv-torch-jax
+	$(MAKE) LOCKED= test test-torch-jax; status=$$?; \
+		rm -f $(VENV)/installed* .venv-notebook/installed .venv-torch-jax/installed; exit $$status
 
 OLDER_KERAS_TESTS ?= tests/capture tests/frameworks/tensorflow
 OLDEST_TESTS ?= tests/capture tests/frameworks/tensorflow/test_steps.py tests/browser/test_hosting.py
@@ -69,39 +82,50 @@ browser: $(VENV)/installed-dev
 		{ $(MAY_INSTALL) && apt-get update -qq && apt-get install -y -qq chromium; } || \
 		$(BIN)/playwright install chromium
 
+node:
+	@command -v npm || { $(MAY_INSTALL) && apt-get update -qq && apt-get install -y -qq nodejs npm; } || \
+		{ echo "The page's tests need Node 18 or later: please install it."; exit 1; }
+
+frontend/node_modules/.package-lock.json: frontend/package-lock.json | node
+	cd frontend && npm ci --no-audit --no-fund
+
+## Renew the locks: environments/NAME.txt pins all that environments/NAME.in needs.
+locks: $(UV)
+	for wanted in $(or $(ENVIRONMENTS:%=environments/%.in),environments/*.in); do \
+		$(UV) pip compile --quiet --upgrade --universal --python-version 3.10 --no-header --no-annotate \
+			--no-emit-package tb-opgraph --constraints environments/held.txt \
+			$$wanted --output-file $${wanted%.in}.txt || exit 1; \
+	done
+
 # uv installs TensorFlow several times faster than pip.
+$(UV): environments/tools.txt
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/python -m pip install --quiet --constraint $< uv
+	touch $@
+
+# Arguments: the folder, the name of its lock, and what to install if not all of that lock.
 define environment
-	test -x $(1)/bin/uv || { $(PYTHON) -m venv $(1) && $(1)/bin/python -m pip install --quiet uv; }
-	$(1)/bin/uv pip install --quiet --native-tls --python $(1)/bin/python $(2)
+	test -x $(1)/bin/python || $(PYTHON) -m venv --without-pip $(1)
+	$(UV) pip install --quiet --python $(1)/bin/python $(or $(3),--requirements environments/$(2).in) \
+		$(if $(LOCKED),--constraints environments/$(2).txt --build-constraints environments/tools.txt)
 	touch $@
 endef
 
-$(VENV)/installed: setup.py
-	$(call environment,$(VENV),--editable '.[tensorflow]')
+$(VENV)/installed: setup.py environments/main.txt | $(UV)
+	$(call environment,$(VENV),main,--editable '.[tensorflow]')
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(call environment,$(VENV),--editable '.[dev]' --editable '.[dev-s3]')
-
-.venv-oldest/installed: setup.py
-	$(call environment,.venv-oldest,--editable '.[dev]' 'tensorflow==2.15.*' 'setuptools<80')
-
-.venv-older-keras/installed: setup.py
-	$(call environment,.venv-older-keras,--editable '.[dev]' 'tensorflow==2.19.*' 'keras==3.10.*' tf-keras)
+	$(call environment,$(VENV),main)
 
 # pip, because it can be told of a CPU build of PyTorch, which is several GB smaller.
-.venv-torch-jax/installed: setup.py
+.venv-torch-jax/installed: setup.py environments/torch-jax.txt | $(UV)
 	$(PYTHON) -m venv .venv-torch-jax
-	.venv-torch-jax/bin/python -m pip install --quiet --no-compile uv 'torch==2.13.0'
-	$(call environment,.venv-torch-jax,--editable '.[dev]' jax optax keras)
+	.venv-torch-jax/bin/python -m pip install --quiet --no-compile torch \
+		$(if $(LOCKED),--constraint environments/torch-jax.txt)
+	$(call environment,.venv-torch-jax,torch-jax)
 
-.venv-notebook/installed: setup.py $(VENV)/installed-dev
-	$(call environment,.venv-notebook,--editable . notebook)
+.venv-%/installed: setup.py environments/%.txt | $(UV)
+	$(call environment,.venv-$*,$*)
 
-.venv-xprof/installed:
-	$(call environment,.venv-xprof,xprof)
-
-.venv-hta/installed:
-	$(call environment,.venv-hta,HolisticTraceAnalysis)
-
-frontend/node_modules/.package-lock.json: frontend/package-lock.json
-	cd frontend && npm ci --no-audit --no-fund
+# Two environments must not build the package at once.
+.venv-notebook/installed: | $(VENV)/installed-dev

@@ -26,8 +26,7 @@ setup(
     ],
     extras_require={
         "tensorflow": ["tensorflow>=2.15"],
-        # For the tests of object stores, which run only on the newest TensorFlow.
-        "dev-s3": ["moto[server]", "s3fs"],
+        "dask": ["distributed>=2024.1"],
         "dev": [
             "build",
             "hypothesis",

@@ -60,4 +60,5 @@ def test_a_stored_capture_gives_what_it_gave(name):
     assert_holds(now["ops"], [{field: op[field] for field in kept} for op in stored["ops"]])
     assert_holds(now["variables"], stored["variables"])
     assert now["profiled_steps"] == 3
-    assert any(op["source"] for op in now["ops"])
+    # The stock layers of a Keras `fit` have had no line of the user's since e38b808.
+    assert any(op["source"] for op in now["ops"]) == (name != "e38b808/tensorflow")
