@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tb_opgraph.capture.callback import Callback as Callback
-    from tb_opgraph.capture.loop import record as record
-    from tb_opgraph.capture.static_graph import log_graph as log_graph
+    from tb_opgraph.capture.drivers.callback import Callback as Callback
+    from tb_opgraph.capture.drivers.log_graph import log_graph as log_graph
+    from tb_opgraph.capture.drivers.record import record as record
     from tb_opgraph.comparing import compare as compare
     from tb_opgraph.export.flat_tables import table as table
     from tb_opgraph.export.json_export import to_dict as to_dict
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 # Imported on first use: only capturing needs TensorFlow, and TensorBoard starts with every plugin.
 _MODULES = {
-    "Callback": "capture.callback",
-    "record": "capture.loop",
-    "log_graph": "capture.static_graph",
+    "Callback": "capture.drivers.callback",
+    "record": "capture.drivers.record",
+    "log_graph": "capture.drivers.log_graph",
     "load": "opening",
     "compare": "comparing",
     "table": "export.flat_tables",

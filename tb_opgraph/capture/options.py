@@ -5,8 +5,8 @@ import operator
 import os
 from dataclasses import dataclass
 
-from tb_opgraph.capture.choice import FRAMEWORKS
-from tb_opgraph.capture.folder import Folder
+from tb_opgraph.capture.output.run_folder import RunFolder
+from tb_opgraph.capture.window.detection import FRAMEWORKS
 
 DEFAULT_SKIP = 2
 DEFAULT_STEPS = 10
@@ -16,7 +16,7 @@ Logdir = str | os.PathLike[str]
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    folder: Folder
+    folder: RunFolder
     skip: int = 0
     steps: int = 0
     sources: bool = True
@@ -31,7 +31,7 @@ class Options:
             raise TypeError(f"logdir must be the path of a folder, not {type(logdir).__name__}")
         if not os.fspath(logdir):
             raise ValueError("logdir must be the path of a folder, not empty")
-        folder = Folder.named(os.fsdecode(logdir))
+        folder = RunFolder.named(os.fsdecode(logdir))
         return cls(folder, _count("skip", skip), _count("steps", steps), sources, _name(framework))
 
 

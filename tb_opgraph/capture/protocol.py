@@ -1,6 +1,6 @@
 """What a framework's folder gives the capture, which itself imports no framework.
 
-`capture/<name>/__init__.py` has `open_framework(training: Training) -> Framework`. Any method may
+`capture/<name>/__init__.py` has a `Framework` class that is made from a `Training`. Any method may
 raise: the user gets one warning, and training goes on.
 """
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from tb_opgraph.capture.batch_shapes import Batch
+from tb_opgraph.capture.notes.batch_shapes import Batch
 from tb_opgraph.model.capture import CaptureNotes
 
 # How a step's span ended.
@@ -22,7 +22,7 @@ Ending = Literal["whole", "last", "cancelled", "broken"]
 
 
 class NoStepError(Exception):
-    """What was watched is not one step of training. The message is for the user."""
+    """What was recorded is not one step of training. The message is for the user."""
 
 
 class ProfilerBusyError(Exception):
@@ -42,7 +42,7 @@ class Training:
     frames: Sequence[FrameType] = ()
 
 
-class WatchedStep(Protocol):
+class RecordedStep(Protocol):
     @property
     def work(self) -> int:
         """About how many ops it ran, without those of the fetch."""
@@ -67,12 +67,12 @@ class WatchedStep(Protocol):
         """Equal for steps that run the same ops on the same variables."""
 
 
-Step = TypeVar("Step", bound=WatchedStep)
-Step_co = TypeVar("Step_co", bound=WatchedStep, covariant=True)
+Step = TypeVar("Step", bound=RecordedStep)
+Step_co = TypeVar("Step_co", bound=RecordedStep, covariant=True)
 
 
-class Watcher(Protocol[Step_co]):
-    """Notes what one step runs. Several frameworks may watch the same step."""
+class Recorder(Protocol[Step_co]):
+    """Notes what one step runs. Several frameworks may record the same step."""
 
     # Set while the loop fetches its batch.
     is_fetching: bool
@@ -81,7 +81,7 @@ class Watcher(Protocol[Step_co]):
         """None if nothing of this framework ran."""
 
 
-class Timing(Protocol):
+class StepsProfile(Protocol):
     """A profile of whole steps, and of nothing else."""
 
     @property
@@ -94,17 +94,17 @@ class Timing(Protocol):
     def serialize(self) -> bytes: ...
 
 
-Timed = TypeVar("Timed", bound=Timing)
-Timed_co = TypeVar("Timed_co", bound=Timing, covariant=True)
+Profiled = TypeVar("Profiled", bound=StepsProfile)
+Profiled_co = TypeVar("Profiled_co", bound=StepsProfile, covariant=True)
 
 
-class Profiler(Protocol[Timed_co]):
+class Profiler(Protocol[Profiled_co]):
     """With an attribute `stops_in_any_thread` that is true, training goes on during a slow stop."""
 
     def span(self, name: str, /, **stats: int | str) -> AbstractContextManager[object]:
         """Marks the block, in any thread. The names are in `model.capture`."""
 
-    def stop(self, endings: Sequence[Ending]) -> Timed_co:
+    def stop(self, endings: Sequence[Ending]) -> Profiled_co:
         """`endings` has one entry for each step's span, in order.
 
         A broken step is kept only if it ran all that the others did. What ran outside the steps
@@ -113,17 +113,17 @@ class Profiler(Protocol[Timed_co]):
 
 
 @dataclass(frozen=True)
-class Observed(Generic[Step, Timed]):
+class Observed(Generic[Step, Profiled]):
     """All that a capture has seen so far."""
 
     # The step to log, and its batch. A batch is empty unless Python was seen to fetch arrays.
     step: Step
     batch: Batch
-    # A step after the timed ones has been watched too.
+    # A step after the timed ones has been recorded too.
     is_late: bool
-    # The last few that were watched, in order.
+    # The last few that were recorded, in order.
     steps: Sequence[Step]
-    timing: Timed | None
+    timing: Profiled | None
     timed_batches: Sequence[Batch]
     # What ended `fit`. A loop does not tell `record` of an exception.
     error: BaseException | None = None
@@ -131,7 +131,7 @@ class Observed(Generic[Step, Timed]):
 
 @dataclass(frozen=True, slots=True)
 class Description:
-    # The capture adds `framework`, `profile`, `worker` and the clock. Where they are left empty it
+    # The capture adds `framework`, `profile`, `worker` and the unprofiled steps. Where empty, it
     # also adds `examples_per_step`, and in `fit` the `layers` and `batches_per_step`.
     notes: CaptureNotes
     # A serialized GraphDef. Without one, the event file holds the notes alone.
@@ -142,7 +142,7 @@ class Description:
     failure: Exception | None = None
 
 
-class Framework(Protocol[Step, Timed]):
+class Framework(Protocol[Step, Profiled]):
     """One capture's use of a framework."""
 
     @property
@@ -152,22 +152,22 @@ class Framework(Protocol[Step, Timed]):
     def worker(self) -> int | None:
         """The number of this process among several that train in step, or else None."""
 
-    def watch(self) -> Watcher[Step]:
+    def start_recorder(self) -> Recorder[Step]:
         """The calling thread, from now on."""
 
-    def start_profiler(self, make_way: Callable[[], None]) -> Profiler[Timed]:
+    def start_profiler(self, make_way: Callable[[], None]) -> Profiler[Profiled]:
         """`make_way` stops it. Call that just before the user starts a profiler, if you can."""
 
     def wait(self) -> None:
         """Until the devices have done all that they were given."""
 
     def is_profiling(self) -> bool:
-        """Whether anyone's profiler runs. Such a step is not clocked."""
+        """Whether anyone's profiler runs. Such a step is not an unprofiled one."""
 
-    def is_typical(self, observed: Observed[Step, Timed]) -> bool:
-        """False if the timed steps did more, or had other shapes. Later steps are then watched."""
+    def is_typical(self, observed: Observed[Step, Profiled]) -> bool:
+        """False if the timed steps did more, or had other shapes. Later steps are then recorded."""
 
-    def describe(self, observed: Observed[Step, Timed]) -> Description: ...
+    def describe(self, observed: Observed[Step, Profiled]) -> Description: ...
 
     def close(self) -> None:
         """The capture is over, or another framework does the work. May come before `describe`."""

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 import tb_opgraph
-from tb_opgraph.capture.xspace import Plane, parse_space
+from tb_opgraph.capture.xplane.xspace import RawPlane, parse_space
 from tb_opgraph.model.capture import CALLBACK_SPAN, EAGER_ATTR, FETCH_SPAN, STEP_SPAN
 from tests.support import training
 from tests.support.training import (
@@ -31,7 +31,7 @@ def nap(*_):
 
 def spans_by_step(logdir, name):
     (path,) = logdir.rglob("*.xplane.pb")
-    (host,) = (Plane(p) for p in parse_space(path.read_bytes()).planes if p.name == b"/host:CPU")
+    (host,) = (RawPlane(p) for p in parse_space(path.read_bytes()).planes if p.name == b"/host:CPU")
     spans = list(host.events(name.__eq__))
     return [
         [span for span in spans if step.span[0] <= span.span[0] and span.span[1] <= step.span[1]]
@@ -87,7 +87,7 @@ def test_training_goes_on_while_a_large_profile_is_collected(
     tf, logdir, tmp_path, monkeypatch, ending
 ):
     may_collect, stop = threading.Event(), tf.profiler.experimental.stop
-    monkeypatch.setattr("tb_opgraph.capture.timer._MANY_OPS", 1)
+    monkeypatch.setattr("tb_opgraph.capture.window.profiled_steps._MANY_OPS", 1)
     monkeypatch.setattr(tf.profiler.experimental, "stop", lambda: may_collect.wait(60) and stop())
     step = tf.function(training.train_step(tf, training.sequential(tf)))
     for number, batch in enumerate(tb_opgraph.record(training.dataset(tf, 16), logdir, **WINDOW)):

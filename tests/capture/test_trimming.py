@@ -1,6 +1,6 @@
 """A GPU's plane, by hand. Profiles that a CPU can make are trimmed in the other tests."""
 
-from tb_opgraph.capture.trimming import TrimmedProfile
+from tb_opgraph.capture.xplane.trimming import TrimmedProfile
 from tb_opgraph.model.capture import STEP_SPAN
 
 

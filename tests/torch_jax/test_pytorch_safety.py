@@ -14,7 +14,7 @@ import torch
 from torch import nn, profiler
 
 import tb_opgraph
-from tb_opgraph.capture.pytorch import private, watcher
+from tb_opgraph.capture.pytorch import private, recorder
 from tb_opgraph.tables.totals import layer_tree
 from tests.torch_jax import pytorch_models as models
 from tests.torch_jax.pytorch_models import codes, recording
@@ -135,7 +135,7 @@ def test_a_change_in_pytorch_gives_one_warning(tmp_path, monkeypatch, part):
 
 
 def test_a_loop_over_epochs_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(watcher, "_MAX_FILE_BYTES", 100_000)
+    monkeypatch.setattr(recorder, "_MAX_FILE_BYTES", 100_000)
     model, x = small()
     with pytest.warns(RuntimeWarning, match="around the loop over batches"):
         for _ in tb_opgraph.record(range(3), tmp_path):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tb_opgraph.capture.keras_layers import LayerTree
+from tb_opgraph.capture.notes.keras_layers import LayerTree
 from tb_opgraph.frameworks.xla.jax.names import UniqueNames
 from tb_opgraph.model.capture import VariableNote
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from jax._src import monitoring, profiler, xla_bridge
 
+from tb_opgraph.capture.xplane import before_locking
+
 _COMPILATION = "/jax/core/compile/backend_compile_duration"
 
 
@@ -24,19 +26,7 @@ def start_session(options: Any) -> Any:
 
 def before_profiler_use(listener: Callable[[], None]) -> Callable[[], None]:
     """Returns what ends the listening. `start_trace` takes this lock, however it was imported."""
-    state = profiler._profile_state
-    lock = state.lock
-
-    class Announced:
-        def __enter__(self) -> object:
-            listener()
-            return lock.__enter__()
-
-        def __exit__(self, *error: object) -> None:
-            lock.__exit__(*error)
-
-    state.lock = Announced()
-    return lambda: setattr(state, "lock", lock)
+    return before_locking(profiler._profile_state, "lock", listener)
 
 
 def on_compilation(listener: Callable[[str], None]) -> Callable[[], None]:

@@ -1,13 +1,14 @@
 """Runs JAX's profiler over the timed steps."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from typing import Any
 
 import jax
 
 from tb_opgraph.capture.jax import private
 from tb_opgraph.capture.protocol import Ending, ProfilerBusyError
-from tb_opgraph.capture.trimming import TrimmedProfile
+from tb_opgraph.capture.xplane import span_title
+from tb_opgraph.capture.xplane.trimming import TrimmedProfile
 
 
 class JaxProfiler:
@@ -21,12 +22,8 @@ class JaxProfiler:
         self._session = private.start_session(options)
         self._stop_listening = private.before_profiler_use(make_way)
 
-    def span(self, name: str, /, **stats: int | str) -> AbstractContextManager[object]:
-        # Its keywords cannot hold a stat that is called `name`.
-        pairs = ",".join(f"{key}={value}" for key, value in stats.items())
-        encoded = f"{name}#{pairs}#" if pairs else name
-        span: AbstractContextManager[object] = jax.profiler.TraceAnnotation(encoded)
-        return span
+    def span(self, name: str, /, **stats: int | str) -> Any:
+        return jax.profiler.TraceAnnotation(span_title(name, stats))
 
     def stop(self, endings: Sequence[Ending]) -> TrimmedProfile:
         self._stop_listening()

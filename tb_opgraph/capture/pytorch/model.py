@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tb_opgraph.capture.keras_layers import LayerTree, is_keras, sublayers
+from tb_opgraph.capture.notes.keras_layers import LayerTree, is_keras, sublayers
 from tb_opgraph.capture.pytorch.execution_trace import TensorUse
 from tb_opgraph.frameworks.pytorch.logged_step import VariableRole
 from tb_opgraph.frameworks.pytorch.places import Names
@@ -26,8 +26,8 @@ _PARAMETER_LISTS = (torch.nn.ParameterList, torch.nn.ParameterDict)
 
 
 @dataclass(slots=True, eq=False)
-class SeenVariable:
-    """It holds no tensor, so that a watched step keeps no memory alive."""
+class PytorchVariable:
+    """It holds no tensor, so that a recorded step keeps no memory alive."""
 
     name: str
     layer: str | None
@@ -42,20 +42,20 @@ class SeenVariable:
     use: TensorUse | None
     gradient: TensorUse | None = None
     # Of an optimizer's slot: the parameter that it serves.
-    serves: "SeenVariable | None" = None
+    serves: "PytorchVariable | None" = None
 
 
 @dataclass(slots=True)
-class SeenModel:
+class PytorchModel:
     # By the module's id. The only model of a step has the path "".
     paths: dict[int, str] = field(default_factory=dict)
     layers: list[LayerNote] = field(default_factory=list)
-    variables: list[SeenVariable] = field(default_factory=list)
+    variables: list[PytorchVariable] = field(default_factory=list)
     # It has a module that takes the steps in time first, and the batch second.
     is_time_first: bool = False
 
 
-class Candidates:
+class LiveModules:
     """Every module and optimizer of the process. A loop does not say which are its own."""
 
     def __init__(self, called: Mapping[int, Any]) -> None:
@@ -76,7 +76,7 @@ class Candidates:
         plain = filter(_is_plain, chain(weights, slots, gradients))
         return list({id(tensor): tensor for tensor in plain}.values())
 
-    def choose(self, uses: Mapping[int, TensorUse], read: Set[int]) -> SeenModel:
+    def choose(self, uses: Mapping[int, TensorUse], read: Set[int]) -> PytorchModel:
         """`uses` are by the id of a tensor, and `read` has the ids of those that the step read."""
         roots = self._roots(read)
         models = [root for root in roots if any(each._parameters for each in _descendants(root))]
@@ -120,9 +120,9 @@ class _ModelBuilder:
     """A module or a tensor that has several names goes by its first, as in PyTorch."""
 
     def __init__(self, uses: Mapping[int, TensorUse]) -> None:
-        self.model = SeenModel()
+        self.model = PytorchModel()
         self._uses = uses
-        self._variables: dict[int, SeenVariable] = {}
+        self._variables: dict[int, PytorchVariable] = {}
         self._names = Names()
 
     def add_module(self, module: Any, path: str) -> None:
@@ -168,10 +168,10 @@ class _ModelBuilder:
             scope = _joined("optimizer", served.name) if served else "optimizer"
             self._add(tensor, "", f"{scope}/{name}", "slot").serves = served
 
-    def _add(self, tensor: Any, layer: str, name: str, role: VariableRole) -> SeenVariable:
+    def _add(self, tensor: Any, layer: str, name: str, role: VariableRole) -> PytorchVariable:
         if id(tensor) not in self._variables:
             use = self._uses.get(id(tensor))
-            self._variables[id(tensor)] = variable = SeenVariable(
+            self._variables[id(tensor)] = variable = PytorchVariable(
                 self._names.unique(_joined(layer, name.replace(":", "_"))),
                 layer or None,
                 role,

@@ -12,7 +12,7 @@ from tb_opgraph.capture.pytorch import private
 from tb_opgraph.capture.pytorch.trimming import TrimmedTrace
 
 
-class Profiler:
+class PytorchProfiler:
     def __init__(self, make_way: Callable[[], None], ranks: dict[str, int] | None) -> None:
         if private.is_profiling():
             raise ProfilerBusyError

@@ -1,4 +1,4 @@
-"""From a watched step to the graph and the notes that are logged."""
+"""From a recorded step to the graph and the notes that are logged."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,9 +8,9 @@ from tensorboard.compat.proto import graph_pb2
 
 from tb_opgraph.capture.protocol import Description
 from tb_opgraph.capture.pytorch.execution_trace import TensorUse, device_name
-from tb_opgraph.capture.pytorch.model import SeenVariable
+from tb_opgraph.capture.pytorch.model import PytorchVariable
+from tb_opgraph.capture.pytorch.recorder import PytorchStep
 from tb_opgraph.capture.pytorch.tracer import FAILED_OP, is_out_of_memory
-from tb_opgraph.capture.pytorch.watcher import SeenStep
 from tb_opgraph.capture.pytorch.wiring import Variables, Wired, Wiring
 from tb_opgraph.frameworks.pytorch.flops import add_flops
 from tb_opgraph.frameworks.pytorch.logged_step import (
@@ -35,7 +35,9 @@ _REQUEST = re.compile(r"allocate (\d+(?:\.\d+)?) (bytes|[KMG]iB)")
 _UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 
-def describe_step(step: SeenStep, error: BaseException | None, *, find_batch: bool) -> Description:
+def describe_step(
+    step: PytorchStep, error: BaseException | None, *, find_batch: bool
+) -> Description:
     variables = Variables(step.model.variables)
     ops = place_calls(
         step.calls,
@@ -64,7 +66,7 @@ def describe_step(step: SeenStep, error: BaseException | None, *, find_batch: bo
     return Description(notes, _graph_def(nodes), len(nodes))
 
 
-def _modules(step: SeenStep, variables: Variables) -> dict[int, str | None]:
+def _modules(step: PytorchStep, variables: Variables) -> dict[int, str | None]:
     """The path of the module that each call ran in, where it ran in one."""
     paths = step.model.paths
     found: dict[int, str | None] = {}
@@ -90,7 +92,7 @@ def _modules(step: SeenStep, variables: Variables) -> dict[int, str | None]:
     return found
 
 
-def _add_sources(step: SeenStep, ops: Mapping[int, Op]) -> None:
+def _add_sources(step: PytorchStep, ops: Mapping[int, Op]) -> None:
     """A backward op has the line of its forward op, as all of them come from one `backward()`."""
     by_name: dict[str | None, Op] = {}
     for index, op in ops.items():
@@ -103,7 +105,7 @@ def _add_sources(step: SeenStep, ops: Mapping[int, Op]) -> None:
 
 
 def _serve_variables(
-    ops: Sequence[Wired], everything: Sequence[SeenVariable], variables: Variables
+    ops: Sequence[Wired], everything: Sequence[PytorchVariable], variables: Variables
 ) -> None:
     """An optimizer's op that works on one parameter, its gradient or its slots is in its layer."""
     served = {each.gradient.storage: each for each in everything if each.gradient}
@@ -131,14 +133,14 @@ def _note(wired: Wired) -> NodeNote:
     return NodeNote(op.source, op.phase, op.layer, op.forward_op, device)
 
 
-def _variable_note(variable: SeenVariable, wiring: Wiring) -> VariableNote:
+def _variable_note(variable: PytorchVariable, wiring: Wiring) -> VariableNote:
     node = wiring.variable_ops.get(variable)
     facts = variable.trainable, variable.dtype, variable.shape
     return VariableNote(variable.name, node.op.name if node else None, *facts, layer=variable.layer)
 
 
 def _logged_variables(
-    everything: Sequence[SeenVariable], wiring: Wiring, variables: Variables
+    everything: Sequence[PytorchVariable], wiring: Wiring, variables: Variables
 ) -> Iterator[tuple[str, LoggedVariable]]:
     """A step that accumulates gradients writes no weight. Having a gradient then says as much."""
     updates = (w for w in wiring.ops if w.op.phase == "optimizer" and is_in_place(w.op.type))
@@ -152,7 +154,7 @@ def _logged_variables(
         yield each.name, LoggedVariable(status, device_name(each.device), each.role)
 
 
-def _blocks(wiring: Wiring, variables: Sequence[SeenVariable]) -> list[LoggedBlock]:
+def _blocks(wiring: Wiring, variables: Sequence[PytorchVariable]) -> list[LoggedBlock]:
     """One for each storage that an outermost op hands out."""
     seen = {each.use.storage for each in variables if each.use}
     makers: dict[int, Op] = {}
@@ -185,7 +187,7 @@ def _block(maker: Op, tensor: TensorUse) -> LoggedBlock:
     return LoggedBlock(maker.name, *facts, last_use=maker.name, is_saved=False)
 
 
-def _batch_size(step: SeenStep, ops: Mapping[int, Op], variables: Variables) -> int | None:
+def _batch_size(step: PytorchStep, ops: Mapping[int, Op], variables: Variables) -> int | None:
     """The first size of the first tensor that the model takes, if the model is called once."""
     # What the model made by itself, such as an LSTM's first state.
     own: set[int] = set()
@@ -205,9 +207,9 @@ def _batch_size(step: SeenStep, ops: Mapping[int, Op], variables: Variables) -> 
 
 
 def _out_of_memory(
-    step: SeenStep, error: BaseException | None, ops: Sequence[Wired]
+    step: PytorchStep, error: BaseException | None, ops: Sequence[Wired]
 ) -> OutOfMemoryNote | None:
-    """Of a step that was not watched, no op is known."""
+    """Of a step that was not recorded, no op is known."""
     message = step.out_of_memory or str(error or "")
     if not is_out_of_memory(message):
         return None

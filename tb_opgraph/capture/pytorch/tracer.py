@@ -13,8 +13,8 @@ from enum import Enum, auto
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from tb_opgraph.capture.notes.sources import outwards, users_line
 from tb_opgraph.capture.pytorch import private
-from tb_opgraph.capture.sources import outwards, users_line
 from tb_opgraph.model.arrays import Numbering
 from tb_opgraph.model.capture import Source
 from tb_opgraph.model.phase import Phase
@@ -126,7 +126,7 @@ class Tracer:
         if kind is _Code.OTHER or kind is _Code.USERS:
             return kind is _Code.USERS
         if kind is _Code.COMPILER:
-            # Compiling takes long enough without being followed. A later step is watched.
+            # Compiling takes long enough without being followed. A later step is recorded.
             self.met_compiler = True
             self._after_mark()
             return False

@@ -34,7 +34,7 @@ _SET_ASIDE = (Role.CALLBACK, Role.COMPILE)
 _FETCHING = (Role.FETCH, Role.LOADER)
 
 
-class _Event(msgspec.Struct, omit_defaults=True, gc=False):
+class _Entry(msgspec.Struct, omit_defaults=True, gc=False):
     ph: str
     cat: str = ""
     name: str = ""
@@ -50,7 +50,7 @@ class _Trace(msgspec.Struct, omit_defaults=True):
     devices: Any = field(default=UNSET, name="deviceProperties")
     distributed: Any = field(default=UNSET, name="distributedInfo")
     base_time: Any = field(default=UNSET, name="baseTimeNanoseconds")
-    events: list[_Event] = field(default_factory=list, name="traceEvents")
+    events: list[_Entry] = field(default_factory=list, name="traceEvents")
 
 
 def landmarks(calls: Iterable[tuple[str, Role]]) -> Counter[str]:
@@ -65,17 +65,17 @@ def _is_landmark(name: str, role: Role) -> bool:
     return role in (Role.NODE, Role.UPDATE) or (role == Role.OP and (writes or is_large))
 
 
-class _Windows:
+class _Stretches:
     """Stretches of time, of which only the outermost count."""
 
-    def __init__(self, spans: Iterable[_Event]) -> None:
-        self.spans: list[_Event] = []
+    def __init__(self, spans: Iterable[_Entry]) -> None:
+        self.spans: list[_Entry] = []
         for span in sorted(spans, key=lambda each: each.ts):
             if not self.spans or span.ts >= self.spans[-1].ts + self.spans[-1].dur:
                 self.spans.append(span)
         self._starts = [span.ts for span in self.spans]
 
-    def around(self, event: _Event) -> int | None:
+    def around(self, event: _Entry) -> int | None:
         index = bisect(self._starts, event.ts) - 1
         return (
             index
@@ -92,10 +92,10 @@ class TrimmedTrace:
     ) -> None:
         trace = msgspec.json.decode(_SPAN_NAME.sub(_plain_name, text), type=_Trace)
         host = [(event, _role(event)) for event in trace.events if event.cat in _HOST_CATEGORIES]
-        steps = _Windows(event for event, _ in host if event.name.startswith(STEP_SPAN))
-        aside = _Windows(event for event, role in host if role in _SET_ASIDE)
-        fetches = _Windows(event for event, role in host if role in _FETCHING)
-        by_step: list[list[tuple[_Event, Role]]] = [[] for _ in steps.spans]
+        steps = _Stretches(event for event, _ in host if event.name.startswith(STEP_SPAN))
+        aside = _Stretches(event for event, role in host if role in _SET_ASIDE)
+        fetches = _Stretches(event for event, role in host if role in _FETCHING)
+        by_step: list[list[tuple[_Entry, Role]]] = [[] for _ in steps.spans]
         for event, role in host:
             is_ours = role < Role.STEP or event.name.startswith(STEP_SPAN)
             is_aside = role not in _SET_ASIDE and aside.around(event) is not None
@@ -110,7 +110,7 @@ class TrimmedTrace:
         self.landmarks = [marks[index] for index in kept]
         self.step_count = len(kept)
 
-        windows = _Windows(steps.spans[index] for index in kept)
+        windows = _Stretches(steps.spans[index] for index in kept)
         events = [event for index in kept for event, _ in by_step[index]]
         events += _device_work(trace.events, windows, aside) + _memory(trace.events, windows)
         for event in events:
@@ -127,13 +127,13 @@ def _plain_name(span: re.Match[bytes]) -> bytes:
     return span[1] + _NOT_PLAIN.sub(b"_", span[2]) + span[3]
 
 
-def _role(event: _Event) -> Role:
+def _role(event: _Entry) -> Role:
     is_annotation, is_numbered = event.cat == "user_annotation", "Sequence number" in event.args
     role = role_of(event.name, is_annotation=is_annotation, is_numbered=is_numbered)
     return Role.NODE if role == Role.OP and event.args.get("Fwd thread id") else role
 
 
-def _device_work(events: Sequence[_Event], steps: _Windows, aside: _Windows) -> list[_Event]:
+def _device_work(events: Sequence[_Entry], steps: _Stretches, aside: _Stretches) -> list[_Entry]:
     """A kernel stays with its launch, wherever it ran."""
     launches = [each for each in events if each.cat.endswith(("_runtime", "_driver"))]
     kept = [e for e in launches if steps.around(e) is not None and aside.around(e) is None]
@@ -149,7 +149,7 @@ def _device_work(events: Sequence[_Event], steps: _Windows, aside: _Windows) -> 
     ]
 
 
-def _memory(events: Sequence[_Event], steps: _Windows) -> list[_Event]:
+def _memory(events: Sequence[_Entry], steps: _Stretches) -> list[_Entry]:
     """A block that was allocated between the steps is left out, and so is its release."""
     kept = []
     left_out: set[tuple[Any, Any]] = set()

@@ -1,10 +1,10 @@
-"""The edges of a watched step, from the tensors that each op took and gave."""
+"""The edges of a recorded step, from the tensors that each op took and gave."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tb_opgraph.capture.pytorch.execution_trace import Execution, TensorUse
-from tb_opgraph.capture.pytorch.model import SeenVariable
+from tb_opgraph.capture.pytorch.model import PytorchVariable
 from tb_opgraph.frameworks.pytorch.op_types import ARGUMENT, VARIABLE, is_compiled, is_in_place
 from tb_opgraph.frameworks.pytorch.places import Names
 from tb_opgraph.model.snapshot import Op
@@ -32,13 +32,13 @@ class _Made:
 class Variables:
     """Which variable a tensor is."""
 
-    def __init__(self, variables: Sequence[SeenVariable]) -> None:
+    def __init__(self, variables: Sequence[PytorchVariable]) -> None:
         known = [(each.use, each) for each in variables if each.use is not None]
         self._by_number = {(use.number, use.shape): each for use, each in known}
         # `weight.data` is another tensor on the same memory.
         self._by_place = {(use.storage, use.offset): each for use, each in known}
 
-    def of(self, tensor: TensorUse) -> SeenVariable | None:
+    def of(self, tensor: TensorUse) -> PytorchVariable | None:
         found = self._by_place.get((tensor.storage, tensor.offset))
         return found or self._by_number.get((tensor.number, tensor.shape))
 
@@ -49,7 +49,7 @@ class Wiring:
     ) -> None:
         self.ops: list[Wired] = []
         # An op for each variable and each other tensor that comes from outside the step.
-        self.variable_ops: dict[SeenVariable, Wired] = {}
+        self.variable_ops: dict[PytorchVariable, Wired] = {}
         self.arguments: list[Wired] = []
         self._variables = variables
         self._names = Names(op.name for op in ops.values())

@@ -7,27 +7,27 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tb_opgraph.capture.notes.sources import outwards
 from tb_opgraph.capture.protocol import Description, Observed, Training
-from tb_opgraph.capture.sources import outwards
 from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.capture.tensorflow.batches import declared_batch
 from tb_opgraph.capture.tensorflow.describing import describe
 from tb_opgraph.capture.tensorflow.out_of_memory import on_out_of_memory
-from tb_opgraph.capture.tensorflow.profiler import Profiler, TimedSteps
-from tb_opgraph.capture.tensorflow.seen import SeenStep, kinds_of
-from tb_opgraph.capture.tensorflow.timed_shapes import needs_another_look
-from tb_opgraph.capture.tensorflow.watcher import Watcher
+from tb_opgraph.capture.tensorflow.profiler import TfProfile, TfProfiler
+from tb_opgraph.capture.tensorflow.recorded import TfStep, kinds_of
+from tb_opgraph.capture.tensorflow.recorder import TfRecorder
+from tb_opgraph.capture.tensorflow.timed_shapes import needs_later_step
 
 TITLE = f"TensorFlow {tf.__version__}"
 
 
-class TensorFlow:
+class TensorFlowCapture:
     title = TITLE
 
     def __init__(self, training: Training) -> None:
         self._declared = declared_batch(training)
         self._training = dataclasses.replace(training, frames=())
-        self._watcher: Watcher | None = None
+        self._recorder: TfRecorder | None = None
         # The message of the last error that said so.
         self._out_of_memory: str | None = None
         self._stop_listening = on_out_of_memory(self._note_out_of_memory)
@@ -35,12 +35,12 @@ class TensorFlow:
     def worker(self) -> int | None:
         return private.worker_number()
 
-    def watch(self) -> Watcher:
-        self._watcher = Watcher(sources=self._training.sources)
-        return self._watcher
+    def start_recorder(self) -> TfRecorder:
+        self._recorder = TfRecorder(sources=self._training.sources)
+        return self._recorder
 
-    def start_profiler(self, make_way: Callable[[], None]) -> Profiler:
-        return Profiler(make_way)
+    def start_profiler(self, make_way: Callable[[], None]) -> TfProfiler:
+        return TfProfiler(make_way)
 
     def is_profiling(self) -> bool:
         return private.is_profiling()
@@ -51,15 +51,15 @@ class TensorFlow:
             if tf.config.list_logical_devices("GPU"):
                 tf.test.experimental.sync_devices()
 
-    def is_typical(self, observed: Observed[SeenStep, TimedSteps]) -> bool:
+    def is_typical(self, observed: Observed[TfStep, TfProfile]) -> bool:
         """Not if a timed step did more, as every few do where gradients are accumulated."""
         if observed.timing is None:
             return True
         kinds = observed.step.kinds
         did_more = any(kinds_of(requests) > kinds for requests in observed.timing.requests)
-        return not did_more and not needs_another_look(observed)
+        return not did_more and not needs_later_step(observed)
 
-    def describe(self, observed: Observed[SeenStep, TimedSteps]) -> Description:
+    def describe(self, observed: Observed[TfStep, TfProfile]) -> Description:
         return describe(observed, self._training, self._declared, self._out_of_memory)
 
     def close(self) -> None:
@@ -70,9 +70,5 @@ class TensorFlow:
         # Keras raises the error anew, with more text.
         if (call := private.failed_call(frames)) is not None:
             self._out_of_memory = message
-            if self._watcher is not None:
-                self._watcher.note_failed_call(*call, frames)
-
-
-def open_framework(training: Training) -> TensorFlow:
-    return TensorFlow(training)
+            if self._recorder is not None:
+                self._recorder.note_failed_call(*call, frames)

@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture.batch_shapes import Batch, batch_size
+from tb_opgraph.capture.notes.batch_shapes import Batch, batch_size
 from tb_opgraph.capture.protocol import Training
 from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.capture.tensorflow.functions import Body
-from tb_opgraph.capture.tensorflow.seen import BATCH_SOURCES, SeenOp, SeenStep
+from tb_opgraph.capture.tensorflow.recorded import BATCH_SOURCES, EagerOp, TfStep
 
 FETCHES = ("IteratorGetNext", "IteratorGetNextSync", "IteratorGetNextAsOptional")
 
@@ -37,7 +37,7 @@ def element_specs(fetch: Any) -> tuple[tf.TensorSpec, ...]:
 
 
 def find_batch(
-    ops: Sequence[SeenOp],
+    ops: Sequence[EagerOp],
     bodies: Mapping[str, Body],
     batch_bytes: Sequence[int],
     declared: Declared | None,
@@ -61,7 +61,7 @@ def find_batch(
 
 
 def do_bytes_vary(
-    ops: Sequence[SeenOp], bodies: Mapping[str, Body], batch_bytes: Sequence[int]
+    ops: Sequence[EagerOp], bodies: Mapping[str, Body], batch_bytes: Sequence[int]
 ) -> bool:
     """Of numbers that a function fetches. The bytes of strings say nothing of their shape."""
     specs = _fetched_inside(ops, bodies)
@@ -69,7 +69,7 @@ def do_bytes_vary(
 
 
 def _fetched_inside(
-    ops: Sequence[SeenOp], bodies: Mapping[str, Body]
+    ops: Sequence[EagerOp], bodies: Mapping[str, Body]
 ) -> Sequence[tf.TensorSpec] | None:
     nodes = (node.definition for body in bodies.values() for node in body.nodes)
     kinds = {element_specs(node) for node in nodes if node.op in FETCHES}
@@ -82,7 +82,7 @@ def _are_numbers(specs: Sequence[tf.TensorSpec]) -> bool:
 
 
 def timed_batches(
-    step: SeenStep, usual: Sequence[tf.TensorSpec] | None, batch_bytes: Sequence[int]
+    step: TfStep, usual: Sequence[tf.TensorSpec] | None, batch_bytes: Sequence[int]
 ) -> tuple[Batch, list[Batch]]:
     """The logged batch, and each timed one as far as its bytes tell; `usual` is from `find_batch`.
 

@@ -1,18 +1,18 @@
-"""From a watched step and its timing to the graph and the notes of a log."""
+"""From a recorded step and its timing to the graph and the notes of a log."""
 
 import dataclasses
 from collections.abc import Iterable
 
-from tb_opgraph.capture.batch_shapes import batch_size
-from tb_opgraph.capture.keras_layers import batches_per_step
+from tb_opgraph.capture.notes.batch_shapes import batch_size
+from tb_opgraph.capture.notes.keras_layers import batches_per_step
 from tb_opgraph.capture.protocol import Description, Observed, Training
 from tb_opgraph.capture.tensorflow.batches import Declared, do_bytes_vary, find_batch
 from tb_opgraph.capture.tensorflow.functions import read_bodies
 from tb_opgraph.capture.tensorflow.input_functions import find_input_functions
 from tb_opgraph.capture.tensorflow.out_of_memory import out_of_memory_note
-from tb_opgraph.capture.tensorflow.profiler import TimedSteps
+from tb_opgraph.capture.tensorflow.profiler import TfProfile
+from tb_opgraph.capture.tensorflow.recorded import TfStep
 from tb_opgraph.capture.tensorflow.retraces import find_retraces
-from tb_opgraph.capture.tensorflow.seen import SeenStep
 from tb_opgraph.capture.tensorflow.shapes import fill_in_shapes
 from tb_opgraph.capture.tensorflow.step_graph import build_step_graph
 from tb_opgraph.capture.tensorflow.timed_shapes import (
@@ -20,11 +20,11 @@ from tb_opgraph.capture.tensorflow.timed_shapes import (
     do_other_inputs_vary,
     forget_shapes,
 )
-from tb_opgraph.capture.tensorflow.variables import SeenVariable, find_variables
+from tb_opgraph.capture.tensorflow.variables import TfVariable, find_variables
 
 
 def describe(
-    observed: Observed[SeenStep, TimedSteps],
+    observed: Observed[TfStep, TfProfile],
     training: Training,
     declared: Declared | None = None,
     out_of_memory: str | None = None,
@@ -73,7 +73,7 @@ def describe(
 
 
 def _batches_in_step(
-    training: Training, variables: Iterable[SeenVariable], fetches_inside: float
+    training: Training, variables: Iterable[TfVariable], fetches_inside: float
 ) -> float:
     """The step's graph shows one replica's share of one batch."""
     if training.data is not None and training.model is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture.sources import may_decide, users_line
+from tb_opgraph.capture.notes.sources import may_decide, users_line
 from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.model.capture import Source
 

@@ -9,7 +9,7 @@ def can_open(url: str) -> bool:
 
 
 class FileSystem(AbstractFileSystem):  # type: ignore[misc]
-    """As much of one as a `Folder` uses."""
+    """As much of one as a `RunFolder` uses."""
 
     def exists(self, path: str) -> bool:
         return bool(tf.io.gfile.exists(path))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tb_opgraph.capture.sources import definition_of
+from tb_opgraph.capture.notes.sources import definition_of
 from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.model.capture import InputFunctionNote
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tb_opgraph.capture.xplane import before_locking
 from tb_opgraph.model.phase import Phase
 
 
@@ -281,27 +282,12 @@ def first_batch_size(frames: Sequence[FrameType]) -> int | None:
 # Profiles
 
 
-class _AnnouncedLock:
-    def __init__(self, lock: Any, action: Callable[[], None]) -> None:
-        self._lock, self._action = lock, action
-
-    def __enter__(self) -> None:
-        self._action()
-        self._lock.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
-
-
 def before_profiler_use(action: Callable[[], None]) -> Callable[[], None]:
     """Calls `action` before each start or stop, until the returned function is called.
 
     Both take this lock first, under whichever of their many names they were imported.
     """
-    module = _python("profiler.profiler_v2")
-    lock = module._profiler_lock
-    module._profiler_lock = _AnnouncedLock(lock, action)
-    return lambda: setattr(module, "_profiler_lock", lock)
+    return before_locking(_python("profiler.profiler_v2"), "_profiler_lock", action)
 
 
 def is_profiling() -> bool:

@@ -8,13 +8,14 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from typing import Any
 
 import tensorflow as tf
 
 from tb_opgraph.capture.protocol import Ending, ProfilerBusyError
 from tb_opgraph.capture.tensorflow import private
-from tb_opgraph.capture.trimming import OP_EVENT, TrimmedProfile
+from tb_opgraph.capture.xplane import span_title
+from tb_opgraph.capture.xplane.trimming import OP_EVENT, TrimmedProfile
 
 # An inlined call puts its own name before those of its ops.
 _CALLS = re.compile(r"^((Stateful)?PartitionedCall(_\d+)?/)+")
@@ -32,7 +33,7 @@ class _EveryOp:
     __int__ = __index__
 
 
-class TimedSteps(TrimmedProfile):
+class TfProfile(TrimmedProfile):
     @property
     def has_every_op(self) -> bool:
         """Only full tracing has the first of these events, and only functions the second."""
@@ -60,7 +61,7 @@ class TimedSteps(TrimmedProfile):
         return {_CALLS.sub("", name) for name in names}
 
 
-class Profiler:
+class TfProfiler:
     stops_in_any_thread = True
 
     def __init__(self, make_way: Callable[[], None]) -> None:
@@ -80,14 +81,10 @@ class Profiler:
         with contextlib.suppress(ImportError, AttributeError):
             self._stop_listening = private.before_profiler_use(self._before_use)
 
-    def span(self, name: str, /, **stats: int | str) -> AbstractContextManager[object]:
-        # `Trace` cannot take a stat called `name`, but the profiler reads stats from this form too.
-        listed = ",".join(f"{key}={value}" for key, value in stats.items())
-        span: AbstractContextManager[object]
-        span = tf.profiler.experimental.Trace(f"{name}#{listed}#" if stats else name)
-        return span
+    def span(self, name: str, /, **stats: int | str) -> Any:
+        return tf.profiler.experimental.Trace(span_title(name, stats))
 
-    def stop(self, endings: Sequence[Ending]) -> TimedSteps:
+    def stop(self, endings: Sequence[Ending]) -> TfProfile:
         self._stopper = threading.current_thread()
         try:
             tf.profiler.experimental.stop()
@@ -95,7 +92,7 @@ class Profiler:
         finally:
             self._stop_listening()
             shutil.rmtree(self._folder, ignore_errors=True)
-        return TimedSteps(data, endings, keep_sources=False)
+        return TfProfile(data, endings, keep_sources=False)
 
     def _before_use(self) -> None:
         if threading.current_thread() is not self._stopper:

@@ -5,15 +5,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture.sources import definition_of
+from tb_opgraph.capture.notes.sources import definition_of
 from tb_opgraph.capture.tensorflow import private
-from tb_opgraph.capture.tensorflow.profiler import TimedSteps
-from tb_opgraph.capture.tensorflow.seen import SeenStep
+from tb_opgraph.capture.tensorflow.profiler import TfProfile
+from tb_opgraph.capture.tensorflow.recorded import TfStep
 from tb_opgraph.model.capture import RetraceNote
 
 
 def find_retraces(
-    steps: Sequence[SeenStep], timing: TimedSteps, *, sources: bool
+    steps: Sequence[TfStep], timing: TfProfile, *, sources: bool
 ) -> list[RetraceNote]:
     # For each name: the tf.functions that each of the steps called.
     called: dict[str, list[list[Any]]] = {}

@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from tb_opgraph.capture.tensorflow.batches import FETCHES, element_specs
 from tb_opgraph.capture.tensorflow.functions import Body, BodyNode, Endpoint
-from tb_opgraph.capture.tensorflow.seen import SeenOp
-from tb_opgraph.capture.tensorflow.variables import SeenVariable
+from tb_opgraph.capture.tensorflow.recorded import EagerOp
+from tb_opgraph.capture.tensorflow.variables import TfVariable
 
 # A loop's shapes settle in two or three rounds. One that does not keeps its traced shapes.
 _MAX_ROUNDS = 8
@@ -30,9 +30,9 @@ class _Value:
 
 
 def fill_in_shapes(
-    ops: Sequence[SeenOp],
+    ops: Sequence[EagerOp],
     bodies: Mapping[str, Body],
-    variables: Mapping[int, SeenVariable],
+    variables: Mapping[int, TfVariable],
     batch: Sequence[tf.TensorSpec] | None,
 ) -> None:
     """`batch` has the parts of what is fetched inside a function, if more of them is known."""
@@ -52,7 +52,7 @@ def fill_in_shapes(
     inference.write_back()
 
 
-def _knows_more(call: SeenOp, body: Body) -> bool:
+def _knows_more(call: EagerOp, body: Body) -> bool:
     pairs = zip(call.inputs, body.arguments.values(), strict=True)
     return any(
         not traced.shape.is_fully_defined() and given.spec.shape.is_fully_defined()

@@ -1,4 +1,4 @@
-"""A watched step as a standard GraphDef, with the notes that a GraphDef has no place for."""
+"""A recorded step as a standard GraphDef, with the notes that a GraphDef has no place for."""
 
 import contextlib
 import functools
@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.capture.tensorflow.functions import Body
+from tb_opgraph.capture.tensorflow.recorded import EagerOp, EagerTensor, TfStep
 from tb_opgraph.capture.tensorflow.redaction import redact
-from tb_opgraph.capture.tensorflow.seen import SeenOp, SeenStep, SeenTensor
-from tb_opgraph.capture.tensorflow.variables import SeenVariable
+from tb_opgraph.capture.tensorflow.variables import TfVariable
 from tb_opgraph.model.capture import (
     EAGER_ATTR,
     TOP_LEVEL,
@@ -29,7 +29,7 @@ _NOT_IN_A_NAME = re.compile(r"[:^\s]")
 
 
 def build_step_graph(
-    step: SeenStep, bodies: dict[str, Body], variables: Mapping[int, SeenVariable]
+    step: TfStep, bodies: dict[str, Body], variables: Mapping[int, TfVariable]
 ) -> tuple[Any, CaptureNotes]:
     """Changes the `bodies`, which are those of the step's calls."""
     calls = step.calls
@@ -69,9 +69,9 @@ def build_step_graph(
     return graph_def, notes
 
 
-def _pair_calls(calls: Sequence[SeenOp], bodies: Mapping[str, Body]) -> None:
+def _pair_calls(calls: Sequence[EagerOp], bodies: Mapping[str, Body]) -> None:
     """A backward function takes the intermediate results of the call that it differentiates."""
-    forward_calls: dict[str | None, list[SeenOp]] = {}
+    forward_calls: dict[str | None, list[EagerOp]] = {}
     for call in calls:
         taken = {tensor.id for tensor in call.inputs}
         rivals = forward_calls.get(call.type, [])
@@ -103,7 +103,7 @@ def _with_shapes(body: Body) -> Any:
 
 
 def _variable_notes(
-    variables: Mapping[int, SeenVariable], nodes: Mapping[int | None, str]
+    variables: Mapping[int, TfVariable], nodes: Mapping[int | None, str]
 ) -> list[VariableNote]:
     names = _Names()
     return [
@@ -142,7 +142,7 @@ def _tensor_name(node: str, index: int) -> str:
 class _TopLevel:
     """The nodes that are in no function, in the order in which they ran."""
 
-    def __init__(self, variables: Mapping[int, SeenVariable], opened: Body | None) -> None:
+    def __init__(self, variables: Mapping[int, TfVariable], opened: Body | None) -> None:
         self.graph_def = tf.compat.v1.GraphDef()
         self.notes: dict[str, NodeNote] = {}
         self.handle_nodes: dict[int | None, str] = {}
@@ -150,12 +150,12 @@ class _TopLevel:
         # The profile knows the body's nodes by name, so these keep theirs.
         self._names = _Names(node.definition.name for node in opened.nodes) if opened else _Names()
         self._tensors: dict[int | None, str] = {}
-        self._op_names: dict[SeenOp, str] = {}
+        self._op_names: dict[EagerOp, str] = {}
         # The op that made a backward pass's seed, or the input that took a constant one.
-        self._seed_op: SeenOp | None = None
-        self._seed_inputs: dict[tuple[SeenOp, int], str] = {}
+        self._seed_op: EagerOp | None = None
+        self._seed_inputs: dict[tuple[EagerOp, int], str] = {}
 
-    def add_seed(self, backward: Sequence[SeenOp]) -> None:
+    def add_seed(self, backward: Sequence[EagerOp]) -> None:
         """A traced tape starts from a node `ones`, which tells one pass from the next.
 
         An eager tape fills a tensor, or for a scalar loss takes a constant that no op made.
@@ -173,7 +173,7 @@ class _TopLevel:
                     self._seed_inputs[op, index] = self._add_const(tensor, _seed_path(first), note)
                     return
 
-    def add_body(self, call: SeenOp, body: Body) -> None:
+    def add_body(self, call: EagerOp, body: Body) -> None:
         arguments = {
             name: self._tensors.get(tensor.id) or self._add_placeholder(tensor, name)
             for name, tensor in zip(body.arguments, call.inputs, strict=True)
@@ -195,7 +195,7 @@ class _TopLevel:
         for tensor, endpoint in zip(call.outputs, body.returns, strict=False):
             self._tensors[tensor.id] = tensor_name(*endpoint)
 
-    def add_op(self, op: SeenOp, called: Body | None) -> None:
+    def add_op(self, op: EagerOp, called: Body | None) -> None:
         path = _seed_path(op) if op is self._seed_op else _path_of(op)
         name = self._op_names[op] = self._new_name(path)
         note = NodeNote(
@@ -226,21 +226,21 @@ class _TopLevel:
     def _new_name(self, wanted: str) -> str:
         return self._names.unique(_NOT_IN_A_NAME.sub("_", wanted))
 
-    def _add_outsider(self, tensor: SeenTensor, argument: str, user: str, note: NodeNote) -> str:
+    def _add_outsider(self, tensor: EagerTensor, argument: str, user: str, note: NodeNote) -> str:
         """A tensor that no op of the step made: a Python value, a batch or a variable's handle."""
         if tensor.is_data or tensor.spec.dtype in (tf.resource, tf.variant):
             return self._add_placeholder(tensor, argument)
         # One for each use: TensorFlow caches small constants, which would tie unrelated ops.
         return self._add_const(tensor, f"{user}/Const", note)
 
-    def _add_const(self, tensor: SeenTensor, wanted: str, note: NodeNote) -> str:
+    def _add_const(self, tensor: EagerTensor, wanted: str, note: NodeNote) -> str:
         node = self.graph_def.node.add(name=self._new_name(wanted), op="Const")
         node.attr["dtype"].type = tensor.spec.dtype.as_datatype_enum
         _set_shapes(node.attr, [tensor.spec])
         self.notes[node.name] = NodeNote(note.source, note.phase, forward_op=note.forward_op)
         return str(node.name)
 
-    def _add_placeholder(self, tensor: SeenTensor, argument: str) -> str:
+    def _add_placeholder(self, tensor: EagerTensor, argument: str) -> str:
         variable = self._variables.get(tensor.id or 0)
         name = self._new_name(variable.name if variable else tensor.spec.name or argument)
         node = self.graph_def.node.add(name=name, op="Placeholder")
@@ -252,7 +252,7 @@ class _TopLevel:
         return name
 
 
-def _path_of(op: SeenOp) -> str:
+def _path_of(op: EagerOp) -> str:
     """The name that the op would have in a traced step."""
     name = op.name or op.type
     if op.function is not None:
@@ -264,11 +264,11 @@ def _path_of(op: SeenOp) -> str:
     return "/".join(filter(None, ["gradient_tape", scope, name]))
 
 
-def _seed_path(first: SeenOp) -> str:
+def _seed_path(first: EagerOp) -> str:
     return f"{first.scope}/ones".lstrip("/")
 
 
-def _describe_call(node: Any, op: SeenOp, called: Body) -> None:
+def _describe_call(node: Any, op: EagerOp, called: Body) -> None:
     node.op = "StatefulPartitionedCall"
     node.attr["f"].func.name = called.name
     for attr, tensors in (("Tin", op.inputs), ("Tout", op.outputs)):
@@ -276,7 +276,7 @@ def _describe_call(node: Any, op: SeenOp, called: Body) -> None:
         node.attr[attr].list.type.extend(t.spec.dtype.as_datatype_enum for t in tensors)
 
 
-def _describe_op(node: Any, op: SeenOp) -> None:
+def _describe_op(node: Any, op: EagerOp) -> None:
     node.op = op.type
     node.attr[EAGER_ATTR].b = True
     given = dict(zip(op.attrs[::2], op.attrs[1::2], strict=True))

@@ -1,4 +1,4 @@
-"""Whether the timed steps, which nothing watched, had the shapes of the step that is logged."""
+"""Whether the timed steps, which nothing recorded, had the shapes of the step that is logged."""
 
 import dataclasses
 from collections import Counter
@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import tensorflow as tf
 
-from tb_opgraph.capture.batch_shapes import Batch, timed_share
+from tb_opgraph.capture.notes.batch_shapes import Batch, timed_share
 from tb_opgraph.capture.protocol import Observed
 from tb_opgraph.capture.tensorflow.batches import timed_batches
 from tb_opgraph.capture.tensorflow.functions import Body
-from tb_opgraph.capture.tensorflow.profiler import TimedSteps
-from tb_opgraph.capture.tensorflow.seen import SeenStep, SeenTensor
+from tb_opgraph.capture.tensorflow.profiler import TfProfile
+from tb_opgraph.capture.tensorflow.recorded import EagerTensor, TfStep
 from tb_opgraph.model.capture import RetraceNote
 
-_Observed = Observed[SeenStep, TimedSteps]
+_Observed = Observed[TfStep, TfProfile]
 # Their outputs do not depend on the batch.
 _STEADY_TYPES = ("Const", "ReadVariableOp")
 
@@ -30,7 +30,7 @@ def batch_and_share(
     return batch, timed_share(batch, timed) if batch and timed else 1.0
 
 
-def needs_another_look(observed: _Observed) -> bool:
+def needs_later_step(observed: _Observed) -> bool:
     """A step after the timed ones may have their shapes, or shows that shapes change."""
     if observed.is_late:
         return False
@@ -57,7 +57,7 @@ def do_other_inputs_vary(
     return bool(claimed) and not claimed.isdisjoint(timing.varying_ops())
 
 
-def forget_shapes(step: SeenStep, bodies: Mapping[str, Body], timing: TimedSteps) -> None:
+def forget_shapes(step: TfStep, bodies: Mapping[str, Body], timing: TfProfile) -> None:
     """Leaves what holds for every timed step. `bodies` have the shapes that they were traced with.
 
     Those hold if each step called these very traces.
@@ -71,15 +71,15 @@ def forget_shapes(step: SeenStep, bodies: Mapping[str, Body], timing: TimedSteps
         op.inputs, op.outputs = list(map(_forgotten, op.inputs)), list(map(_forgotten, op.outputs))
         if op.function is not None:
             traced = zip(op.inputs, bodies[op.type].arguments.values(), strict=True)
-            op.inputs = [SeenTensor(t.id, spec) if t.is_data else t for t, spec in traced]
+            op.inputs = [EagerTensor(t.id, spec) if t.is_data else t for t, spec in traced]
 
 
-def _ran_same_traces(step: SeenStep, timing: TimedSteps) -> bool:
+def _ran_same_traces(step: TfStep, timing: TfProfile) -> bool:
     called = {call.type for call in step.calls}
     return all(called.issubset(requests) for requests in timing.requests)
 
 
-def _are_shapes_fixed(step: SeenStep, timing: TimedSteps) -> bool:
+def _are_shapes_fixed(step: TfStep, timing: TfProfile) -> bool:
     """By traces that take one shape only, and do all the work."""
     arguments = (t for call in step.calls for t in getattr(call.function_owner, "inputs", ()))
     is_open = any(not tensor.shape.is_fully_defined() for tensor in arguments)
@@ -98,7 +98,7 @@ def _has_other_inputs(observed: _Observed) -> bool:
     return not set(observed.step.given_shapes) <= {*observed.batch, *observed.step.batch}
 
 
-def _forgotten(tensor: SeenTensor) -> SeenTensor:
+def _forgotten(tensor: EagerTensor) -> EagerTensor:
     return dataclasses.replace(tensor, spec=_unknown(tensor.spec)) if tensor.is_data else tensor
 
 

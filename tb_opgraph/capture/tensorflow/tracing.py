@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tb_opgraph.capture.keras_layers import is_keras
+from tb_opgraph.capture.notes.keras_layers import is_keras
 from tb_opgraph.capture.protocol import Description, Observed, Training
 from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.capture.tensorflow.describing import describe
-from tb_opgraph.capture.tensorflow.seen import SeenOp, SeenStep, SeenTensor
+from tb_opgraph.capture.tensorflow.recorded import EagerOp, EagerTensor, TfStep
 
 
 def describe_trace(
@@ -97,27 +97,29 @@ def _as_spec(example: Any) -> Any:
     )
 
 
-def _as_step(function: Any, examples: tuple[Any, Any]) -> SeenStep:
+def _as_step(function: Any, examples: tuple[Any, Any]) -> TfStep:
     """The step that one call of it would be."""
     captured = function.captured_inputs
     given = function.inputs[: len(function.inputs) - len(captured)]
     inputs = _arguments(function, given, examples)
-    inputs += map(SeenTensor.of, captured)
+    inputs += map(EagerTensor.of, captured)
     runtime_function = private.runtime_function(function)
     name = tf.compat.as_str(runtime_function.name)
-    return SeenStep([SeenOp(name, inputs, (), function=runtime_function, function_owner=function)])
+    return TfStep([EagerOp(name, inputs, (), function=runtime_function, function_owner=function)])
 
 
-def _arguments(function: Any, traced: Sequence[Any], examples: tuple[Any, Any]) -> list[SeenTensor]:
+def _arguments(
+    function: Any, traced: Sequence[Any], examples: tuple[Any, Any]
+) -> list[EagerTensor]:
     """An example knows the sizes that a signature leaves open, and which variable is meant."""
-    inputs = [SeenTensor(None, tf.TensorSpec(tensor.shape, tensor.dtype)) for tensor in traced]
+    inputs = [EagerTensor(None, tf.TensorSpec(tensor.shape, tensor.dtype)) for tensor in traced]
     parts = private.flat_arguments(function, *examples)
     if len(parts) != len(inputs):
         return inputs
     for index, (known, part) in enumerate(zip(inputs, parts, strict=True)):
         if isinstance(part, tf.Variable) and known.spec.dtype == tf.resource:
-            inputs[index] = SeenTensor.of(part.handle)
+            inputs[index] = EagerTensor.of(part.handle)
         elif isinstance(part, tf.TensorSpec) and known.spec.shape.is_compatible_with(part.shape):
             shape = known.spec.shape.merge_with(part.shape)
-            inputs[index] = SeenTensor(None, tf.TensorSpec(shape, known.spec.dtype, part.name))
+            inputs[index] = EagerTensor(None, tf.TensorSpec(shape, known.spec.dtype, part.name))
     return inputs

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture.keras_layers import LayerTree, is_keras, sublayers
+from tb_opgraph.capture.notes.keras_layers import LayerTree, is_keras, sublayers
 from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.model.capture import LayerNote
 
@@ -18,7 +18,7 @@ _SCOPE_NUMBER = re.compile(r"_\d+$")
 
 
 @dataclass(slots=True)
-class SeenVariable:
+class TfVariable:
     name: str
     trainable: bool
     spec: tf.TensorSpec
@@ -39,7 +39,7 @@ class _Owner:
 
 def find_variables(
     handles: Collection[int], paths: Collection[str], model: Any
-) -> tuple[dict[int, SeenVariable], list[LayerNote]]:
+) -> tuple[dict[int, TfVariable], list[LayerNote]]:
     """By the id of the handle, in the order of creation; and the layers of the step's models.
 
     `paths` are the step's name scopes, and `model` is one that is known to be in it, or None.
@@ -56,14 +56,14 @@ def find_variables(
     layers = {handle: path for path, weight in tree.weights for handle in _handles([weight])}
     wanted = set(handles).union(*(owner.variables for owner in owners))
     frozen = set[int]().union(*(owner.frozen for owner in owners))
-    found: dict[int, SeenVariable] = {}
+    found: dict[int, TfVariable] = {}
     # What wraps a variable knows better: Keras 3 keeps the path and the trainability there.
     for variable in sorted(variables, key=_authority):
         for index, plain in enumerate(private.replicas_of(variable)):
             handle = private.handle_id(plain)
             if handle is not None and handle in wanted:
                 name = getattr(variable, "path", None) or variable.name.rpartition(":")[0]
-                found[handle] = SeenVariable(
+                found[handle] = TfVariable(
                     f"{name}/replica_{index}" if index else name,
                     _can_train(variable, plain.dtype) and handle not in frozen,
                     tf.TensorSpec(plain.shape, plain.dtype),

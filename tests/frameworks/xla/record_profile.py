@@ -10,7 +10,7 @@ import tempfile
 
 import jax
 
-from tb_opgraph.capture.xspace import parse_space
+from tb_opgraph.capture.xplane.xspace import parse_space
 from tests.support.jax_steps import Trainer, profile, recurrent
 
 FOLDER = pathlib.Path(__file__).parent

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import tb_opgraph
 from tb_opgraph.building import build_snapshot
-from tb_opgraph.capture.xspace import parse_space
+from tb_opgraph.capture.xplane.xspace import parse_space
 from tb_opgraph.frameworks.xla.jax.passes import explain_jax_step
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.readers.profiler.hlo_module import read_program

@@ -1,11 +1,11 @@
-"""Times steps by a plain clock, while nothing profiles or watches them."""
+"""Times steps by wall-clock time, while nothing profiles or records them."""
 
 import math
 import statistics
 import time
 
-from tb_opgraph.capture.choice import AnyFramework
 from tb_opgraph.capture.protocol import Ending
+from tb_opgraph.capture.window.detection import AnyFramework
 
 # Fewer steps give no trustworthy median, and the log must not wait much longer for them.
 _MIN_STEPS = 5
@@ -18,7 +18,7 @@ _DRAINING = 3
 _BURSTY = 0.1
 
 
-class Clock:
+class UnprofiledSteps:
     def __init__(self, framework: AnyFramework, steps: int, queued: int = 0) -> None:
         """`queued` is how many batches the loader can hold ready."""
         self.queued = queued

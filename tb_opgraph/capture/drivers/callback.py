@@ -5,11 +5,11 @@ import os
 import sys
 from typing import Any
 
-from tb_opgraph.capture.choice import FRAMEWORKS
-from tb_opgraph.capture.keras_fit import FollowedFit, has_batch_hooks
+from tb_opgraph.capture.drivers.keras_fit import FollowedFit, has_batch_hooks
+from tb_opgraph.capture.notes.sources import outwards
 from tb_opgraph.capture.options import DEFAULT_SKIP, DEFAULT_STEPS, Logdir, Options
-from tb_opgraph.capture.report import Report
-from tb_opgraph.capture.sources import outwards
+from tb_opgraph.capture.output.messages import Messages
+from tb_opgraph.capture.window.detection import FRAMEWORKS
 
 
 def _keras() -> Any:
@@ -61,7 +61,7 @@ class Callback(_keras().callbacks.Callback):  # type: ignore[misc]
     def on_train_begin(self, logs: Any = None) -> None:
         self.on_train_end()
         self._has_fitted = True
-        with Report(self._options.folder).attempting("follow the steps of fit"):
+        with Messages(self._options.folder).attempting("follow the steps of fit"):
             self._fit = FollowedFit(self.model, self._options, list(outwards(sys._getframe(1))))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -85,7 +85,7 @@ class Callback(_keras().callbacks.Callback):  # type: ignore[misc]
 
     def _warn_unless_fitted(self) -> None:
         if not self._has_fitted:
-            Report(self._options.folder).warn(
+            Messages(self._options.folder).warn(
                 "Callback logs only in fit. For the graph of a model that is not being trained, "
                 "use tb_opgraph.log_graph(model, example, logdir=...)"
             )

@@ -6,35 +6,35 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from tb_opgraph.capture.batch_shapes import Batch
-from tb_opgraph.capture.choice import AnyFramework
-from tb_opgraph.capture.protocol import Ending, Profiler, ProfilerBusyError, Timing
-from tb_opgraph.capture.report import Report
+from tb_opgraph.capture.notes.batch_shapes import Batch
+from tb_opgraph.capture.output.messages import Messages
+from tb_opgraph.capture.protocol import Ending, Profiler, ProfilerBusyError, StepsProfile
+from tb_opgraph.capture.window.detection import AnyFramework
 from tb_opgraph.model.capture import FETCH_SPAN, STEP_SPAN, WAIT_SPAN
 
 # For how many steps a busy profiler is waited for.
 _PATIENCE = 20
 # A profile of this many ops takes seconds to collect, so training goes on meanwhile. A smaller
-# one is waited for, or a short loop would end before any step is clocked.
+# one is waited for, or a short loop would end before any step ran unprofiled.
 _MANY_OPS = 150_000
 
 
-class Timer:
+class ProfiledSteps:
     """No method raises."""
 
-    def __init__(self, framework: AnyFramework, steps: int, report: Report) -> None:
+    def __init__(self, framework: AnyFramework, steps: int, messages: Messages) -> None:
         # The longest one so far, the batches that its steps fetched, and their mean time.
-        self.timing: Timing | None = None
+        self.timing: StepsProfile | None = None
         self.batches: Sequence[Sequence[Batch]] = ()
         self.step_us = 0.0
         self._framework = framework
-        self._report = report
+        self._messages = messages
         self._wanted = self._left = steps
         self._tries = 0
         # A new profile takes the place of `timing` if it has more steps than this.
         self._steps_to_beat = 0
         self._step_began = self._seconds = 0.0
-        self._profiler: Profiler[Timing] | None = None
+        self._profiler: Profiler[StepsProfile] | None = None
         self._collector: threading.Thread | None = None
         self._endings: list[Ending] = []
         self._batches: list[list[Batch]] = []
@@ -76,7 +76,7 @@ class Timer:
     def span(self, name: str, /, **stats: int | str) -> AbstractContextManager[object]:
         """For any thread."""
         if (profiler := self._profiler) is not None:
-            with self._report.attempting("mark a span", self._framework.title):
+            with self._messages.attempting("mark a span", self._framework.title):
                 return profiler.span(name, **stats)
         return contextlib.nullcontext()
 
@@ -93,7 +93,7 @@ class Timer:
             self.stop()
             return
         collector = threading.Thread(target=self._collect, name="tb-opgraph")
-        with self._report.attempting("save the timing"):
+        with self._messages.attempting("save the timing"):
             collector.start()
             self._collector = collector
 
@@ -122,7 +122,7 @@ class Timer:
         seconds, self._seconds = self._seconds, 0.0
         if profiler is None:
             return
-        with self._report.attempting("save the timing", self._framework.title):
+        with self._messages.attempting("save the timing", self._framework.title):
             timing = profiler.stop(endings)
             if timing.step_count > self._steps_to_beat:
                 pairs = zip(batches, endings, strict=True)
@@ -132,12 +132,12 @@ class Timer:
 
     def _start(self) -> None:
         self._left = 0
-        with self._report.attempting("start the profiler", self._framework.title):
+        with self._messages.attempting("start the profiler", self._framework.title):
             try:
                 self._framework.wait()
                 self._profiler = self._framework.start_profiler(self._make_way)
             except ProfilerBusyError:
-                self._report.warn(
+                self._messages.warn(
                     "another profiler is running. Steps are timed if it stops within "
                     f"{_PATIENCE} steps; otherwise the graph is logged without timing"
                 )
@@ -153,7 +153,7 @@ class Timer:
     def _close_step(self, ending: Ending) -> None:
         self.end_fetch()
         if ending != "whole":
-            with self._report.attempting("wait for the device"), self.span(WAIT_SPAN):
+            with self._messages.attempting("wait for the device"), self.span(WAIT_SPAN):
                 self._framework.wait()
         self._close_spans(keep=0)
         self._seconds += time.perf_counter() - self._step_began
@@ -163,10 +163,10 @@ class Timer:
         if not self._open_spans:
             self._batches.append([])
         self._open_spans.append(self.span(name, **stats))
-        with self._report.attempting("mark a span", self._framework.title):
+        with self._messages.attempting("mark a span", self._framework.title):
             self._open_spans[-1].__enter__()
 
     def _close_spans(self, *, keep: int) -> None:
         while len(self._open_spans) > keep:
-            with self._report.attempting("mark a span", self._framework.title):
+            with self._messages.attempting("mark a span", self._framework.title):
                 self._open_spans.pop().__exit__(None, None, None)

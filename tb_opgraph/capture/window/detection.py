@@ -6,20 +6,21 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from tb_opgraph.capture.protocol import Framework, Training, WatchedStep
-from tb_opgraph.capture.report import Report
+from tb_opgraph.capture.output.messages import Messages
+from tb_opgraph.capture.protocol import Framework, RecordedStep, Training
 
 # The name of each one's folder, and of its own module.
 FRAMEWORKS = {"tensorflow": "tensorflow", "pytorch": "torch", "jax": "jax"}
+_CAPTURES = {"tensorflow": "TensorFlowCapture", "pytorch": "PytorchCapture", "jax": "JaxCapture"}
 
 AnyFramework = Framework[Any, Any]
 
 
-class Choice:
+class FrameworkDetector:
     """Several may be imported: Keras imports JAX wherever it is installed, and loaders travel."""
 
-    def __init__(self, wanted: str | None, training: Training, report: Report) -> None:
-        self._report = report
+    def __init__(self, wanted: str | None, training: Training, messages: Messages) -> None:
+        self._messages = messages
         self._training = training
         self._untried = [wanted] if wanted else list(FRAMEWORKS)
         self._is_forced = wanted is not None
@@ -37,19 +38,19 @@ class Choice:
         """Again before each step, as the loop's body may be the first to import its framework."""
         for name in [name for name in self._untried if self._is_in_use(name)]:
             self._untried.remove(name)
-            with self._report.attempting(f"capture {name}"):
-                module = importlib.import_module(f"{__package__}.{name}")
-                self.candidates[name] = module.open_framework(self._training)
+            with self._messages.attempting(f"capture {name}"):
+                module = importlib.import_module(f"tb_opgraph.capture.{name}")
+                self.candidates[name] = getattr(module, _CAPTURES[name])(self._training)
 
     def choose_if_alone(self) -> None:
         if len(self.candidates) == 1:
             self._choose(*self.candidates)
 
-    def choose_by(self, steps: Mapping[str, WatchedStep], *, is_urgent: bool) -> None:
+    def choose_by(self, steps: Mapping[str, RecordedStep], *, is_urgent: bool) -> None:
         """Unless it is urgent, this waits for a step that ran a model."""
         ranks = {name: (step.ran_model, step.work) for name, step in steps.items()}
         best = max(ranks, key=ranks.__getitem__, default=None)
-        if best and (steps[best].ran_model or is_urgent):
+        if best and (steps[best].ran_model or is_urgent or len(self.candidates) == 1):
             self._choose(best)
 
     def close(self) -> None:
@@ -61,9 +62,10 @@ class Choice:
     def _choose(self, name: str) -> None:
         chosen = self.candidates.pop(name)
         self._close(*self.candidates.values())
-        self.name, self.candidates, self._untried = name, {name: chosen}, []
+        self.candidates.clear()
+        self.name, self.candidates[name], self._untried = name, chosen, []
 
     def _close(self, *frameworks: AnyFramework) -> None:
         for framework in frameworks:
-            with self._report.attempting("end the capture", framework.title):
+            with self._messages.attempting("end the capture", framework.title):
                 framework.close()

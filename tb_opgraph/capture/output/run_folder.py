@@ -19,7 +19,7 @@ _OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs"})
 
 
 @dataclass(frozen=True, slots=True)
-class Folder:
+class RunFolder:
     """Its methods raise OSError, and take names with "/" between their parts."""
 
     # Absolute, or a URL.
@@ -28,7 +28,7 @@ class Folder:
     given: str = field(compare=False)
 
     @classmethod
-    def named(cls, given: str) -> "Folder":
+    def named(cls, given: str) -> "RunFolder":
         """A relative path stays where it is now, also after `os.chdir`."""
         if "://" in given:
             return cls(given, given)
@@ -116,7 +116,7 @@ def _file_system(path: str) -> tuple[Any, str]:
         # TensorFlow writes to gs:// and others with no further package.
         if sys.modules.get("tensorflow") is None:
             raise
-        gfile = importlib.import_module(f"{__package__}.tensorflow.gfile")
+        gfile = importlib.import_module("tb_opgraph.capture.tensorflow.gfile")
         if not gfile.can_open(path):
             raise
         return gfile.FileSystem(), path

@@ -8,25 +8,25 @@ from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture.batch_shapes import shapes_of
+from tb_opgraph.capture.notes.batch_shapes import shapes_of
+from tb_opgraph.capture.notes.sources import outwards, users_line
 from tb_opgraph.capture.protocol import NoStepError
-from tb_opgraph.capture.sources import outwards, users_line
 from tb_opgraph.capture.tensorflow import private
-from tb_opgraph.capture.tensorflow.seen import BATCH_SOURCES, SeenOp, SeenStep, SeenTensor
+from tb_opgraph.capture.tensorflow.recorded import BATCH_SOURCES, EagerOp, EagerTensor, TfStep
 
-# Those in called functions included. Watching and timing more would exhaust the memory.
+# Those in called functions included. Recording and timing more would exhaust the memory.
 _MAX_OPS = 500_000
 
 
-class Watcher:
-    """Watches the calling thread, and the replica threads that it starts, until `stop`."""
+class TfRecorder:
+    """Records the calling thread, and the replica threads that it starts, until `stop`."""
 
     def __init__(self, *, sources: bool) -> None:
         # Set while the loop fetches its batch.
         self.is_fetching = False
         self._sources = sources
-        self._step = SeenStep()
-        self._by_gradient_key: dict[int, SeenOp | None] = {}
+        self._step = TfStep()
+        self._by_gradient_key: dict[int, EagerOp | None] = {}
         self._produced: set[int | None] = set()
         self._failure: Exception | None = None
         self._is_stopped = False
@@ -42,7 +42,7 @@ class Watcher:
         if not self._is_stopped:
             self._note(op_type, inputs, None, (), None, frames)
 
-    def stop(self) -> SeenStep | None:
+    def stop(self) -> TfStep | None:
         self._is_stopped = True
         self._remove_callback()
         if threading.current_thread() is not self._thread:
@@ -88,10 +88,10 @@ class Watcher:
             return
         scope, name = _scope_and_name(op_name)
         placed = next(iter((*outputs, *inputs)), None)
-        op = SeenOp(
+        op = EagerOp(
             op_type,
-            [SeenTensor.of(tensor) for tensor in inputs],
-            [SeenTensor.of(tensor) for tensor in outputs],
+            [EagerTensor.of(tensor) for tensor in inputs],
+            [EagerTensor.of(tensor) for tensor in outputs],
             attrs or (),
             scope,
             name,
@@ -120,7 +120,7 @@ class Watcher:
             self._step.batch = self._step.batch or shapes_of(outputs)
         self._add(op)
 
-    def _add(self, op: SeenOp) -> None:
+    def _add(self, op: EagerOp) -> None:
         if op.function is not None and op.type not in self._function_sizes:
             self._function_sizes[op.type] = private.op_count(op.function)
         size = self._function_sizes.get(op.type, 1)
@@ -134,7 +134,7 @@ class Watcher:
         self._step.ops.append(op)
         self._produced.update(tensor.id for tensor in op.outputs)
 
-    def _note_hidden_reads(self, op: SeenOp, frame: FrameType) -> None:
+    def _note_hidden_reads(self, op: EagerOp, frame: FrameType) -> None:
         if all(t.id in self._produced or t.spec.dtype == tf.resource for t in op.inputs):
             return
         variables = private.variables_read_in_passing(frame, op.type, len(op.inputs))
@@ -142,9 +142,9 @@ class Watcher:
             if variable is None or value.id in self._produced or value.spec.dtype == tf.resource:
                 continue
             self._add(
-                SeenOp(
+                EagerOp(
                     "ReadVariableOp",
-                    [SeenTensor.of(variable.handle)],
+                    [EagerTensor.of(variable.handle)],
                     [value],
                     ("dtype", value.spec.dtype),
                     op.scope,
@@ -155,7 +155,7 @@ class Watcher:
                 )
             )
 
-    def _remember_for_gradient(self, op: SeenOp, custom_gradient: int | None) -> None:
+    def _remember_for_gradient(self, op: EagerOp, custom_gradient: int | None) -> None:
         if custom_gradient is not None and op.type == "Identity":
             self._by_gradient_key[custom_gradient] = op
         if op.attrs:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tb_opgraph.capture.programs import redact_programs
 from tb_opgraph.capture.protocol import Ending
-from tb_opgraph.capture.xspace import Line, Plane, Span, index_at, parse_space
+from tb_opgraph.capture.xplane.programs import redact_programs
+from tb_opgraph.capture.xplane.xspace import RawLine, RawPlane, Span, index_at, parse_space
 from tb_opgraph.model.capture import CALLBACK_SPAN, STEP_SPAN
 
 # What the loop's thread asks of TensorFlow or JAX. A function's trace has a number.
@@ -22,19 +22,19 @@ _BOOKKEEPING = ("ExecutorPropagateOutputs", "ExecutorState::ScheduleReady")
 _ALLOCATOR = ("MemoryAllocation", "MemoryDeallocation")
 
 
-def is_input_thread(line: Line) -> bool:
+def is_input_thread(line: RawLine) -> bool:
     return line.name.startswith("tf_data")
 
 
 class TrimmedProfile:
-    """A `Timing`."""
+    """A `StepsProfile`."""
 
     suffix = ".xplane.pb"
 
     def __init__(self, data: bytes, endings: Sequence[Ending], *, keep_sources: bool) -> None:
         self._space = parse_space(data)
         planes = self._space.planes
-        self.host = Plane(next(plane for plane in planes if plane.name == b"/host:CPU"))
+        self.host = RawPlane(next(plane for plane in planes if plane.name == b"/host:CPU"))
         markers = sorted(self.host.events(STEP_SPAN.__eq__), key=lambda marker: marker.span)
         self._loop_threads = {marker.line for marker in markers}
         ended = list(zip((marker.span for marker in markers), endings, strict=True))
@@ -44,7 +44,7 @@ class TrimmedProfile:
         launches = self._cut_host(ended, _has_kernels(planes))
         for plane in planes:
             if launches and plane.name.startswith(b"/device:"):
-                _cut_kernels(Plane(plane), launches)
+                _cut_kernels(RawPlane(plane), launches)
             _drop_options(plane)
         redact_programs(planes, keep_sources=keep_sources)
 
@@ -68,7 +68,7 @@ class TrimmedProfile:
                 requests[step].append(names[key])
         return requests
 
-    def first_runs(self, is_wanted: Callable[[str], object]) -> Iterator[tuple[int, Line, int]]:
+    def first_runs(self, is_wanted: Callable[[str], object]) -> Iterator[tuple[int, RawLine, int]]:
         """The step, line and row of each name's first event in each step and thread."""
         ids = self.host.ids(is_wanted)
         for line in (line for line in self.host.lines if not is_input_thread(line)):
@@ -167,7 +167,7 @@ def _has_kernels(planes: Any) -> bool:
     return any(plane.name.startswith(b"/device:") and plane.lines for plane in planes)
 
 
-def _cut_kernels(device: Plane, launches: set[int]) -> None:
+def _cut_kernels(device: RawPlane, launches: set[int]) -> None:
     """By their launch, not by time: an accelerator lags behind the host."""
     for line in device.lines:
         events = (device.event(line, row) for row in range(len(line.ids)))

@@ -6,9 +6,9 @@ from types import CodeType
 from typing import Any, Generic, TypeVar, cast
 
 from tb_opgraph.capture.options import DEFAULT_SKIP, DEFAULT_STEPS, Logdir, Options
-from tb_opgraph.capture.protocol import Training, WatchedStep
-from tb_opgraph.capture.report import Report
-from tb_opgraph.capture.window import Window
+from tb_opgraph.capture.output.messages import Messages
+from tb_opgraph.capture.protocol import RecordedStep, Training
+from tb_opgraph.capture.window.capture_window import CaptureWindow
 
 Item = TypeVar("Item")
 
@@ -45,7 +45,7 @@ def record(
         raise TypeError(f"record takes what the loop runs over first, not {iterable!r}")
     options = Options.checked(logdir, skip, steps, sources, framework)
     if options.framework in (None, "tensorflow") and _is_building_a_graph():
-        Report(options.folder).warn(
+        Messages(options.folder).warn(
             "record logs nothing inside a tf.function or in graph mode. Put it around the Python "
             "loop that calls the function, or use log_graph"
         )
@@ -77,7 +77,7 @@ class _RecordedLoop(Generic[Item]):
         """A generator, because Python closes one as soon as its loop is left in any way."""
         items = iter(self._iterable)
         options = self._call[-1]
-        window = Window(options, Training(options.sources, self._iterable), self._is_logged)
+        window = CaptureWindow(options, Training(options.sources, self._iterable), self._is_logged)
         try:
             while not window.is_done:
                 window.begin_step()
@@ -105,11 +105,11 @@ class _RecordedLoop(Generic[Item]):
         for item in items:
             yield item
 
-    def _remember(self, window: Window) -> None:
+    def _remember(self, window: CaptureWindow) -> None:
         if window.event_file is not None:
             _logged[self._call] = (window.fingerprints, window.event_file)
 
-    def _is_logged(self, step: WatchedStep) -> bool:
+    def _is_logged(self, step: RecordedStep) -> bool:
         """Inside a loop over epochs, the same line meets the same step again and again."""
         if self._call not in _logged:
             return False

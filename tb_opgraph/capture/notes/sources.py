@@ -20,7 +20,7 @@ _FRAMEWORK = re.compile(
     r"|-packages/(optree|tree|wrapt|numpy|tensorboard|tqdm|rich)/"
 )
 # Whoever calls one of these starts a training or a trace, and computes no op of it.
-_DRIVER_FILES = re.compile(r"keras/src/.*(trainer|training)\.py$|/capture/static_graph\.py$")
+_DRIVER_FILES = re.compile(r"keras/src/.*(trainer|training)\.py$|/capture/drivers/log_graph\.py$")
 _DRIVERS = re.compile(r"fit|evaluate|predict|(train|test|predict)_(step|on_batch)|log_graph")
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
 

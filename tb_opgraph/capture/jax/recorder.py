@@ -34,7 +34,7 @@ def live_arrays() -> list[Any]:
     return [array for backend in private.backends() for array in backend.live_arrays()]
 
 
-class JaxWatcher:
+class JaxRecorder:
     def __init__(self, compiled: Sequence[str], can_train: Callable[[], bool]) -> None:
         """`compiled` grows as functions are compiled."""
         self._compiled, self._compiled_before = compiled, len(compiled)

@@ -8,7 +8,7 @@ import multiprocessing
 import sys
 from typing import Any
 
-from tb_opgraph.capture.keras_layers import is_keras
+from tb_opgraph.capture.notes.keras_layers import is_keras
 
 # PyTorch's default.
 _BATCHES_PER_WORKER = 2

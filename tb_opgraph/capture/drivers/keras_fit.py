@@ -16,19 +16,19 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from tb_opgraph.capture.choice import FRAMEWORKS
-from tb_opgraph.capture.keras_layers import is_keras
+from tb_opgraph.capture.notes.keras_layers import is_keras
 from tb_opgraph.capture.options import Options
+from tb_opgraph.capture.output.messages import Messages
 from tb_opgraph.capture.protocol import Training
-from tb_opgraph.capture.report import Report
-from tb_opgraph.capture.window import Window
+from tb_opgraph.capture.window.capture_window import CaptureWindow
+from tb_opgraph.capture.window.detection import FRAMEWORKS
 from tb_opgraph.model.capture import CALLBACK_SPAN
 
 # The profiler runs on through validation. A longer one ends the timing, to keep its memory small.
 _MAX_VALIDATION_STEPS = 50
 
 _Call = functools.partial[Any]
-_Around = Callable[[Window, _Call], Any]
+_Around = Callable[[CaptureWindow, _Call], Any]
 
 
 def has_batch_hooks(callback: Any, mode: str) -> bool:
@@ -43,7 +43,7 @@ class FollowedFit:
 
     def __init__(self, model: Any, options: Options, frames: Sequence[FrameType]) -> None:
         self._model = model
-        self._window: Window | None = None
+        self._window: CaptureWindow | None = None
         self._thread = threading.current_thread()
         # How far the step in progress has come.
         self._is_confirmed = self._has_trained = False
@@ -53,13 +53,13 @@ class FollowedFit:
         backend = _backend(model)
         framework = next((name for name in FRAMEWORKS if FRAMEWORKS[name] == backend), None)
         if framework is None:
-            Report(options.folder).warn(f"nothing is logged, because Keras runs on {backend}")
+            Messages(options.folder).warn(f"nothing is logged, because Keras runs on {backend}")
             return
         self._fetches_by_method = framework == "tensorflow"
         # Keras tells a callback nothing of these.
         callbacks, fit = _calling_list(frames), _locals_of_fit(frames)
         training = Training(options.sources, fit.get("x"), model, frames)
-        window = Window(dataclasses.replace(options, framework=framework), training)
+        window = CaptureWindow(dataclasses.replace(options, framework=framework), training)
         if window.is_done:
             return
         self._window = window
@@ -99,26 +99,26 @@ class FollowedFit:
         if window is not None:
             window.close(error)
 
-    def _begin_step(self, window: Window) -> None:
+    def _begin_step(self, window: CaptureWindow) -> None:
         """Unless it has begun. A `fit` of the user's own may call no batch hooks."""
         if self._has_trained:
             self._end_step(window, is_last=False)
         if not window.in_step:
             window.begin_step()
 
-    def _end_step(self, window: Window, *, is_last: bool) -> None:
+    def _end_step(self, window: CaptureWindow, *, is_last: bool) -> None:
         has_trained, self._has_trained, self._is_confirmed = self._has_trained, False, False
         if has_trained:
             window.end_step(is_last=is_last)
         else:
             window.cancel_step()
 
-    def _begin_batch(self, window: Window, call: _Call) -> Any:
+    def _begin_batch(self, window: CaptureWindow, call: _Call) -> Any:
         self._begin_step(window)
         self._is_confirmed = True
         return call()
 
-    def _train(self, window: Window, call: _Call) -> Any:
+    def _train(self, window: CaptureWindow, call: _Call) -> Any:
         # Where something else has wrapped our wrapper, a later epoch adds a second one.
         if window.in_work:
             return call()
@@ -136,7 +136,7 @@ class FollowedFit:
         self._has_trained = True
         return logs
 
-    def _end_batch(self, window: Window, call: _Call) -> Any:
+    def _end_batch(self, window: CaptureWindow, call: _Call) -> Any:
         result = call()
         batch = call.args[0] if call.args else call.keywords["batch"]
         is_last = bool(self._model.stop_training) or batch + 1 == self._steps_per_epoch
@@ -145,21 +145,21 @@ class FollowedFit:
             window.begin_step()
         return result
 
-    def _leave_steps(self, window: Window, call: _Call) -> Any:
+    def _leave_steps(self, window: CaptureWindow, call: _Call) -> Any:
         """A callback that evaluates in a batch hook is part of the step, and no validation."""
         if not self._is_confirmed:
             window.cancel_step()
             self._validation_steps = 0
         return call()
 
-    def _begin_validation_step(self, window: Window, call: _Call) -> Any:
+    def _begin_validation_step(self, window: CaptureWindow, call: _Call) -> Any:
         self._validation_steps += not window.in_step
         if self._validation_steps == _MAX_VALIDATION_STEPS + 1:
             window.end_timing()
         return call()
 
     @contextlib.contextmanager
-    def _marking_fetches(self, window: Window, arguments: Sequence[Any]) -> Iterator[None]:
+    def _marking_fetches(self, window: CaptureWindow, arguments: Sequence[Any]) -> Iterator[None]:
         """Keras 3 asks a tf.data iterator in Python. A traced function gets another object."""
         iterator, name = arguments[0] if arguments else None, "get_next_as_optional"
         # Another capture may have marked it.
@@ -172,8 +172,8 @@ class FollowedFit:
         finally:
             delattr(iterator, name)
 
-    def _follow_batches(self, _: Window, call: _Call) -> Iterator[Any]:
-        def fetch(window: Window, take: _Call) -> Any:
+    def _follow_batches(self, _: CaptureWindow, call: _Call) -> Iterator[Any]:
+        def fetch(window: CaptureWindow, take: _Call) -> Any:
             if not self._is_confirmed:
                 self._begin_step(window)
             return _fetch(window, take)
@@ -214,7 +214,7 @@ class _MarkedCallbacks(list[Any]):
     The callbacks themselves stay untouched, and the span is in whichever thread runs the hook.
     """
 
-    def __init__(self, callbacks: Sequence[Any], window: Window) -> None:
+    def __init__(self, callbacks: Sequence[Any], window: CaptureWindow) -> None:
         super().__init__(callbacks)
         self._window = window
 
@@ -227,7 +227,7 @@ class _MarkedCallbacks(list[Any]):
                 yield callback
 
 
-def _fetch(window: Window, take: Callable[[], Any]) -> Any:
+def _fetch(window: CaptureWindow, take: Callable[[], Any]) -> Any:
     batch = None
     window.begin_fetch()
     try:

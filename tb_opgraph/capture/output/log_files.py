@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 from tensorboard.compat.proto import event_pb2, types_pb2
 
-from tb_opgraph.capture.folder import Folder
+from tb_opgraph.capture.output.run_folder import RunFolder
 from tb_opgraph.model.capture import NOTES_PLUGIN, NOTES_VERSION, CaptureNotes, Source
 from tb_opgraph.readers.records import masked_crc
 
@@ -21,7 +21,7 @@ _SHARED_SESSION = re.compile(r"workers_(\d+)")
 _file_numbers = itertools.count()
 
 
-def shared_session(folder: Folder) -> str:
+def shared_session(folder: RunFolder) -> str:
     """The profile folder of workers that train in step, found with no word between them.
 
     Each asks before its timed steps. None can write until all have taken part in those steps, so
@@ -31,14 +31,14 @@ def shared_session(folder: Folder) -> str:
     return f"workers_{max((int(match[1]) for match in matches if match), default=0) + 1:03}"
 
 
-def new_session(folder: Folder) -> str:
+def new_session(folder: RunFolder) -> str:
     now, taken = time.strftime("%Y_%m_%d_%H_%M_%S"), folder.names_in(_SESSIONS)
     names = itertools.chain([now], (f"{now}_{number}" for number in itertools.count(1)))
     return next(name for name in names if name not in taken)
 
 
 def write_profile(
-    folder: Folder, session: str, worker: int | None, suffix: str, data: bytes
+    folder: RunFolder, session: str, worker: int | None, suffix: str, data: bytes
 ) -> None:
     """Processes that know nothing of each other can meet in one session, so names differ."""
     host = socket.gethostname()
@@ -46,7 +46,7 @@ def write_profile(
     folder.write(f"{_SESSIONS}/{session}/{origin}{suffix}", data)
 
 
-def write_events(folder: Folder, graph_def: bytes | None, notes: CaptureNotes, step: int) -> str:
+def write_events(folder: RunFolder, graph_def: bytes | None, notes: CaptureNotes, step: int) -> str:
     """Returns the name of the event file."""
     now = time.time()
     events = [event_pb2.Event(wall_time=now, file_version="brain.Event:2")]

@@ -4,16 +4,19 @@ import dataclasses
 from types import GeneratorType
 from typing import Any
 
-from tb_opgraph.capture.batch_shapes import Batch, batch_size
-from tb_opgraph.capture.clock import Clock
-from tb_opgraph.capture.keras_layers import LayerTree, batches_per_step, is_keras
+from tb_opgraph.capture.notes.batch_shapes import Batch, batch_size
+from tb_opgraph.capture.notes.keras_layers import LayerTree, batches_per_step, is_keras
+from tb_opgraph.capture.notes.sources import definition_of
 from tb_opgraph.capture.protocol import Observed, Training
-from tb_opgraph.capture.sources import definition_of
+from tb_opgraph.capture.window.unprofiled_steps import UnprofiledSteps
 from tb_opgraph.model.capture import CaptureNotes, InputFunctionNote
 
 
 def with_common_notes(
-    notes: CaptureNotes, training: Training, observed: Observed[Any, Any], clock: Clock | None
+    notes: CaptureNotes,
+    training: Training,
+    observed: Observed[Any, Any],
+    unprofiled: UnprofiledSteps | None,
 ) -> CaptureNotes:
     """What the framework has noted stays."""
     models = [] if training.model is None else [training.model]
@@ -25,8 +28,10 @@ def with_common_notes(
         examples_per_step=notes.examples_per_step or _examples(observed, batches) or None,
         batches_per_step=batches,
         input_functions=notes.input_functions or _generator(training),
-        unprofiled_steps_us=clock.steps_us if clock else (),
-        unprofiled_fetches_us=clock.fetches_us if clock and any(clock.fetches_us) else (),
+        unprofiled_steps_us=unprofiled.steps_us if unprofiled else (),
+        unprofiled_fetches_us=unprofiled.fetches_us
+        if unprofiled and any(unprofiled.fetches_us)
+        else (),
     )
 
 

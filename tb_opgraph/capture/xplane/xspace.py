@@ -37,10 +37,10 @@ Span = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class ParsedEvent:
     name: str
     span: Span
-    line: "Line"
+    line: "RawLine"
     stats: dict[str, Any]
 
 
@@ -55,7 +55,7 @@ def index_at(spans: Sequence[Span], moments: Integers) -> Integers:
     return np.where(moments < ends[index], index, -1)
 
 
-class Line:
+class RawLine:
     def __init__(self, message: Any, origin_ns: int) -> None:
         self.name: str = message.name.decode(errors="replace")
         self._message = message
@@ -79,14 +79,14 @@ class Line:
             self.ids, self.starts = self.ids[is_kept], self.starts[is_kept]
 
 
-class Plane:
+class RawPlane:
     def __init__(self, message: Any) -> None:
         self.message = message
         self.event_names = _names(message.event_metadata)
         self.stat_names = _names(message.stat_metadata)
         # Picoseconds since 1970 would overflow.
         origin_ns = max((line.timestamp_ns for line in message.lines), default=0)
-        self.lines = [Line(line, origin_ns) for line in message.lines if line.events]
+        self.lines = [RawLine(line, origin_ns) for line in message.lines if line.events]
 
     def ids(self, is_wanted: Callable[[str], object]) -> Integers:
         """Of the events that have such a name."""
@@ -94,16 +94,16 @@ class Plane:
             [key for key, name in self.event_names.items() if is_wanted(name)], np.int64
         )
 
-    def events(self, is_wanted: Callable[[str], object]) -> Iterator[Event]:
+    def events(self, is_wanted: Callable[[str], object]) -> Iterator[ParsedEvent]:
         ids = self.ids(is_wanted)
         for line in self.lines:
             yield from (self.event(line, row) for row in np.flatnonzero(np.isin(line.ids, ids)))
 
-    def event(self, line: Line, row: int | np.intp) -> Event:
+    def event(self, line: RawLine, row: int | np.intp) -> ParsedEvent:
         event, start = line.parse(int(row)), int(line.starts[row])
         stats = {self.stat_names.get(s.metadata_id, ""): self._value(s) for s in event.stats}
         name = self.event_names.get(event.metadata_id, "")
-        return Event(name, (start, start + event.duration_ps), line, stats)
+        return ParsedEvent(name, (start, start + event.duration_ps), line, stats)
 
     def _value(self, stat: Any) -> Any:
         match stat.WhichOneof("choice"):

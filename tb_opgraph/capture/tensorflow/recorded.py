@@ -1,4 +1,4 @@
-"""A step as it was watched: the ops and functions that it ran eagerly."""
+"""A step as it was recorded: the ops and functions that it ran eagerly."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tb_opgraph.capture.batch_shapes import Batch, batch_size
+from tb_opgraph.capture.notes.batch_shapes import Batch, batch_size
 from tb_opgraph.capture.tensorflow import private
-from tb_opgraph.capture.trimming import without_trace_number
+from tb_opgraph.capture.xplane.trimming import without_trace_number
 from tb_opgraph.model.capture import Source
 from tb_opgraph.model.phase import Phase
 
@@ -17,13 +17,13 @@ from tb_opgraph.model.phase import Phase
 BATCH_SOURCES = ("IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue")
 _SLICES = ("StridedSlice", "Slice", "GatherV2")
 # No op callback hears how a Python value becomes a tensor, nor how Keras reads its counters.
-_UNWATCHED = frozenset({"_EagerConst", "ReadVariableOp", "Identity"})
+_UNRECORDED = frozenset({"_EagerConst", "ReadVariableOp", "Identity"})
 # An outside tensor of at most this many integers is a shape or an axis, and no input of the step.
 _MAX_RANK = 8
 
 
 @dataclass(frozen=True, slots=True)
-class SeenTensor:
+class EagerTensor:
     id: int | None
     spec: tf.TensorSpec
 
@@ -35,7 +35,7 @@ class SeenTensor:
         return shape.rank != 0 and not is_layout and dtype not in (tf.resource, tf.variant)
 
     @classmethod
-    def of(cls, tensor: Any) -> "SeenTensor":
+    def of(cls, tensor: Any) -> "EagerTensor":
         tensor_id = private.tensor_id(tensor)
         if tensor_id is None:
             raise TypeError(f"an op took {type(tensor).__name__}, which is no eager tensor")
@@ -43,11 +43,11 @@ class SeenTensor:
 
 
 @dataclass(slots=True, eq=False)
-class SeenOp:
+class EagerOp:
     # For a call, the name of the function.
     type: str
-    inputs: Sequence[SeenTensor]
-    outputs: Sequence[SeenTensor]
+    inputs: Sequence[EagerTensor]
+    outputs: Sequence[EagerTensor]
     # Names and values in turn.
     attrs: Sequence[Any] = ()
     scope: str = ""
@@ -55,7 +55,7 @@ class SeenOp:
     requested_device: str = ""
     device: str | None = None
     phase: Phase | None = None
-    forward_op: "SeenOp | None" = None
+    forward_op: "EagerOp | None" = None
     source: Source | None = None
     # Of a call: the runtime's function, and the object that keeps its graph alive.
     function: Any = None
@@ -64,8 +64,8 @@ class SeenOp:
 
 
 @dataclass
-class SeenStep:
-    ops: list[SeenOp] = field(default_factory=list)
+class TfStep:
+    ops: list[EagerOp] = field(default_factory=list)
     # It traced a function or made a variable, so it is not like the steps that follow.
     has_set_up: bool = False
     # The shapes of its batch's parts, where tf.data was seen to hand them out.
@@ -74,7 +74,7 @@ class SeenStep:
     work: int = 0
 
     @property
-    def calls(self) -> list[SeenOp]:
+    def calls(self) -> list[EagerOp]:
         return [op for op in self.ops if op.function is not None]
 
     @property
@@ -117,14 +117,14 @@ class SeenStep:
 
         Without `shapes` only the kinds of op count, as an eager RNN has ops for each position.
         """
-        work = SeenStep([op for op in self.ops if not op.type.startswith("Iterator")])
+        work = TfStep([op for op in self.ops if not op.type.startswith("Iterator")])
         if not shapes:
             return hash((work.kinds, frozenset(work.handle_ids)))
         ops = tuple((op.type, *(tensor.spec for tensor in op.outputs)) for op in work.ops)
         return hash((ops, frozenset(work.handle_ids)))
 
 
-def _arguments(calls: Sequence[SeenOp]) -> Iterator[SeenTensor]:
+def _arguments(calls: Sequence[EagerOp]) -> Iterator[EagerTensor]:
     """Not what a function has captured, which may be a whole data set."""
     results = {tensor.id for call in calls for tensor in call.outputs}
     for call in calls:
@@ -132,7 +132,7 @@ def _arguments(calls: Sequence[SeenOp]) -> Iterator[SeenTensor]:
         yield from (t for t in call.inputs[:count] if t.id is None or t.id not in results)
 
 
-def _eager_data(ops: Sequence[SeenOp]) -> Iterator[SeenTensor]:
+def _eager_data(ops: Sequence[EagerOp]) -> Iterator[EagerTensor]:
     made = {tensor.id for op in ops for tensor in op.outputs}
     for op in (op for op in ops if op.phase is None):
         outside = [tensor for tensor in op.inputs if tensor.is_data and tensor.id not in made]
@@ -142,4 +142,4 @@ def _eager_data(ops: Sequence[SeenOp]) -> Iterator[SeenTensor]:
 
 def kinds_of(runs: Iterable[str]) -> frozenset[str]:
     """Of op types and function names. A function that is traced again is of the same kind."""
-    return frozenset(map(without_trace_number, set(runs))) - _UNWATCHED
+    return frozenset(map(without_trace_number, set(runs))) - _UNRECORDED

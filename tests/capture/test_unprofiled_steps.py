@@ -1,6 +1,6 @@
 import pytest
 
-from tb_opgraph.capture import clock
+from tb_opgraph.capture.window import unprofiled_steps
 
 
 class Device:
@@ -22,9 +22,9 @@ class Device:
 
 def clocked_ms(monkeypatch, steps, queued=0):
     device = Device()
-    monkeypatch.setattr(clock.time, "perf_counter", lambda: device.now)
+    monkeypatch.setattr(unprofiled_steps.time, "perf_counter", lambda: device.now)
     device.run(0, 99)
-    timer = clock.Clock(device, 5, queued)
+    timer = unprofiled_steps.UnprofiledSteps(device, 5, queued)
     for host_ms, device_ms, ending in steps:
         if not timer.is_done:
             timer.begin_step()

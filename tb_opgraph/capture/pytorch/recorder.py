@@ -1,4 +1,4 @@
-"""Watches one step: its ops with their tensors, and the modules and lines that they come from."""
+"""Records one step: its ops with their tensors, and the modules and lines that they come from."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from pathlib import Path
 from tb_opgraph.capture.protocol import NoStepError
 from tb_opgraph.capture.pytorch import private
 from tb_opgraph.capture.pytorch.execution_trace import Execution, TensorUse, read_executions
-from tb_opgraph.capture.pytorch.model import Candidates, SeenModel
+from tb_opgraph.capture.pytorch.model import LiveModules, PytorchModel
 from tb_opgraph.capture.pytorch.tracer import CONTEXT_MARK, FAILED_OP, Context, Tracer
 from tb_opgraph.capture.pytorch.trimming import landmarks
 from tb_opgraph.frameworks.pytorch.calls import MAX_VIEW_NODES, VIEW_NODES, Call
@@ -28,15 +28,15 @@ _LEFT_OUT = (Role.LOADER, Role.FETCH, Role.COMPILE)
 
 
 @dataclass(frozen=True)
-class SeenStep:
+class PytorchStep:
     # Three lists of equal length, without what fetched the batch.
     calls: Sequence[Call]
     executions: Sequence[Execution]
     contexts: Sequence[Context]
-    model: SeenModel
+    model: PytorchModel
     # By the ids of the modules that were called from outside any other.
     outermost_calls: Counter[int]
-    # It began to compile, and was watched no further.
+    # It began to compile, and was recorded no further.
     met_compiler: bool
     # The message of the error that ended it for want of memory.
     out_of_memory: str | None
@@ -82,7 +82,7 @@ class SeenStep:
         return hash((*(name for name, _ in ops), *sizes, *weights))
 
 
-class Watcher:
+class PytorchRecorder:
     def __init__(self, *, sources: bool) -> None:
         self._folder = tempfile.mkdtemp(prefix="tb-opgraph-")
         self._file = os.path.join(self._folder, "executions.json")
@@ -114,12 +114,12 @@ class Watcher:
         if self._has_observer:  # Pausing one that is gone crashes.
             private.pause_observer()
 
-    def stop(self) -> SeenStep | None:
+    def stop(self) -> PytorchStep | None:
         tracer = self._tracer
         try:
             try:
                 tracer.stop()
-                candidates = Candidates(tracer.modules)
+                candidates = LiveModules(tracer.modules)
                 tensors = candidates.tensors()
                 private.resume_observer()
                 for tensor in tensors:
@@ -143,7 +143,7 @@ class Watcher:
         shown = [each.inputs for each in executions if each.name == _VARIABLE_MARK]
         uses = {id(tensor): use[0] for tensor, use in zip(tensors, shown, strict=True) if use}
         model = candidates.choose(uses, _read_by(kept, uses))
-        return SeenStep(
+        return PytorchStep(
             calls,
             kept,
             contexts,

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from tb_opgraph.capture.log_files import write_events
 from tb_opgraph.capture.options import Logdir, Options
-from tb_opgraph.capture.report import Report
+from tb_opgraph.capture.output.log_files import write_events
+from tb_opgraph.capture.output.messages import Messages
 from tb_opgraph.model.wording import counted
 
 try:
@@ -48,9 +48,9 @@ def log_graph(
             f"log_graph takes a model or a function first, not {type(model_or_function).__name__}"
         )
     function, given = tracing.trace(model_or_function, examples, keywords)
-    report = Report(options.folder)
-    with report.attempting("log the graph", TITLE):
+    messages = Messages(options.folder)
+    with messages.attempting("log the graph", TITLE):
         graph = tracing.describe_trace(model_or_function, function, given, sources=sources)
         notes = dataclasses.replace(graph.notes, made_by="log_graph")
         write_events(options.folder, graph.graph_def, notes, step=0)
-        report.announce(f"a graph of {counted(graph.op_count, 'op')}")
+        messages.announce(f"a graph of {counted(graph.op_count, 'op')}")

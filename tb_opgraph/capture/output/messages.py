@@ -6,11 +6,11 @@ import sys
 import warnings
 from collections.abc import Iterator
 
-from tb_opgraph.capture.folder import Folder
+from tb_opgraph.capture.output.run_folder import RunFolder
 
 
-class Report:
-    def __init__(self, folder: Folder) -> None:
+class Messages:
+    def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._has_warned = False
 

@@ -1,0 +1,1 @@
+"""The public ways in. Each tells a capture's window where a step begins and ends."""

@@ -1,0 +1,1 @@
+"""What a capture learns from the user's objects, with no framework imported."""

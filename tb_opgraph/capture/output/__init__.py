@@ -1,0 +1,1 @@
+"""The files and the messages that a capture writes."""

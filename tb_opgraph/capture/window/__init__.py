@@ -1,0 +1,1 @@
+"""Which steps are recorded for the graph, profiled, and timed without the profiler."""

@@ -1,0 +1,110 @@
+"""Records single steps, and keeps the one that is best to log."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tb_opgraph.capture.notes.batch_shapes import Batch, batch_size
+from tb_opgraph.capture.output.messages import Messages
+from tb_opgraph.capture.protocol import NoStepError, RecordedStep, Recorder
+from tb_opgraph.capture.window.detection import AnyFramework
+
+# An eager step can hold much memory.
+_KEPT_STEPS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class KeptStep:
+    step: RecordedStep
+    number: int
+    batch: Batch
+
+    @property
+    def batch_size(self) -> int:
+        """0 if it is not known."""
+        return batch_size(self.batch) or self.step.batch_size
+
+    def is_less_than(self, other: "KeptStep") -> bool:
+        kinds, others = self.step.kinds, other.step.kinds
+        return kinds < others or (kinds == others and 0 < self.batch_size < other.batch_size)
+
+
+class RecordedSteps:
+    """No method raises."""
+
+    def __init__(self, frameworks: Mapping[str, AnyFramework], messages: Messages) -> None:
+        self.best: KeptStep | None = None
+        self.steps: deque[RecordedStep] = deque(maxlen=_KEPT_STEPS)
+        # What was recorded is no step of training, and the user was told so.
+        self.is_refused = False
+        self._frameworks = frameworks
+        self._messages = messages
+        self._recorders: dict[str, Recorder[RecordedStep]] = {}
+        self._failed: set[str] = set()
+        self._batch: Batch = ()
+        self._first_batch_size = 0
+        # Of each step that was kept: its fingerprints with and without shapes, and its batch.
+        self._exact: set[int] = set()
+        self._loose: set[int] = set()
+        self._batches: set[tuple[Batch, int]] = set()
+
+    @property
+    def can_record(self) -> bool:
+        return not self._frameworks or not self._failed.issuperset(self._frameworks)
+
+    @property
+    def work(self) -> int:
+        return self.best.step.work if self.best else 0
+
+    @property
+    def has_short_batch(self) -> bool:
+        """As the one that ends an epoch is."""
+        return self.best is not None and 0 < self.best.batch_size < self._first_batch_size
+
+    @property
+    def fingerprints(self) -> set[int]:
+        """Of the steps that the log stands for. Where batches vary, new shapes are no new step."""
+        do_vary = len(self._batches) > 1 or len(self._exact) > len(self._loose)
+        return self._loose if do_vary else self._exact
+
+    def start(self) -> None:
+        for name, framework in self._frameworks.items():
+            if name not in self._failed and name not in self._recorders:
+                self._failed.add(name)
+                with self._messages.attempting("record the graph", framework.title):
+                    self._recorders[name] = framework.start_recorder()
+                    self._failed.remove(name)
+
+    def set_fetching(self, is_fetching: bool) -> None:
+        for recorder in self._recorders.values():
+            recorder.is_fetching = is_fetching
+
+    def note_batch(self, batch: Batch) -> None:
+        self._batch = batch
+
+    def stop(self) -> dict[str, RecordedStep]:
+        """What each framework saw. In reverse order, as their hooks may nest."""
+        steps = {}
+        while self._recorders:
+            name, recorder = self._recorders.popitem()
+            self._failed.add(name)
+            with self._messages.attempting("record the graph", self._frameworks[name].title):
+                try:
+                    if (step := recorder.stop()) is not None:
+                        steps[name] = step
+                    self._failed.remove(name)
+                except NoStepError as error:
+                    self._messages.warn(str(error))
+                    self.is_refused = True
+        return steps
+
+    def keep(self, step: RecordedStep, number: int) -> None:
+        candidate, best = KeptStep(step, number, self._batch), self.best
+        with self._messages.attempting("record the graph"):
+            self._exact.add(step.fingerprint(shapes=True))
+            self._loose.add(step.fingerprint(shapes=False))
+            self._batches.add((candidate.batch, candidate.batch_size))
+            self._first_batch_size = self._first_batch_size or candidate.batch_size
+            self.steps.append(step)
+            if best is None or best.step.has_set_up or not candidate.is_less_than(best):
+                self.best = candidate
