@@ -4,23 +4,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tb_opgraph.api import compare as compare
+    from tb_opgraph.api import load as load
     from tb_opgraph.capture.drivers.callback import Callback as Callback
     from tb_opgraph.capture.drivers.log_graph import log_graph as log_graph
     from tb_opgraph.capture.drivers.record import record as record
-    from tb_opgraph.comparing import compare as compare
     from tb_opgraph.export.flat_tables import table as table
     from tb_opgraph.export.json_export import to_dict as to_dict
     from tb_opgraph.model.errors import LogError as LogError
     from tb_opgraph.model.snapshot import Snapshot as Snapshot
-    from tb_opgraph.opening import load as load
 
 # Imported on first use: only capturing needs TensorFlow, and TensorBoard starts with every plugin.
 _MODULES = {
     "Callback": "capture.drivers.callback",
     "record": "capture.drivers.record",
     "log_graph": "capture.drivers.log_graph",
-    "load": "opening",
-    "compare": "comparing",
+    "load": "api",
+    "compare": "api",
     "table": "export.flat_tables",
     "to_dict": "export.json_export",
     "Snapshot": "model.snapshot",

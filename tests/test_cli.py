@@ -15,7 +15,7 @@ import jsonschema
 import pytest
 
 import tb_opgraph
-from tb_opgraph import opening
+from tb_opgraph import user_paths
 from tb_opgraph.cli import main, progress
 
 COMMAND = [sys.executable, "-m", "tb_opgraph"]
@@ -228,5 +228,5 @@ def test_a_crash_is_not_taken_for_a_failed_check(run, exported, monkeypatch, fau
     def crash(*_):
         raise fault
 
-    monkeypatch.setattr(opening, "open_snapshot", crash)
+    monkeypatch.setattr(user_paths, "open_snapshot", crash)
     assert run("diff", exported, exported, "--fail-if-slower", "5")[0] == 2

@@ -3,7 +3,7 @@
 import argparse
 from typing import TypeAlias
 
-from tb_opgraph import opening
+from tb_opgraph import user_paths
 from tb_opgraph.cli.progress import progress_line
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.snapshot import Snapshot
@@ -34,4 +34,4 @@ def open_side(side: str, path: str, run: str | None, snapshot: str | None) -> Sn
 
 def _load(path: str, run: str | None, snapshot: str | None) -> Snapshot:
     with progress_line() as progress:
-        return opening.open_snapshot(path, run, snapshot, progress)
+        return user_paths.open_snapshot(path, run, snapshot, progress)

@@ -2,9 +2,13 @@
 
 import argparse
 import contextlib
+import os
 
 from tb_opgraph.cli.arguments import PATH_HELP, Commands, open_side
 from tb_opgraph.cli.output import CONDITION_HOLDS, DONE, complain, drop_output, print_text, write
+from tb_opgraph.logdir import Logdir, files
+from tb_opgraph.model.errors import LogError
+from tb_opgraph.model.snapshot import Snapshot
 
 
 def add_command(commands: Commands) -> argparse.ArgumentParser:
@@ -36,7 +40,7 @@ def add_command(commands: Commands) -> argparse.ArgumentParser:
 
 def run(options: argparse.Namespace) -> int:
     # Imported here, so that the other commands start sooner.
-    from tb_opgraph.comparing import check_side, compare
+    from tb_opgraph.api import compare
     from tb_opgraph.comparison.gate import PASSED, check_memory, check_time
     from tb_opgraph.export.diff_csv import diff_csv_chunks
     from tb_opgraph.export.diff_json import diff_json_chunks
@@ -48,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
         path, run, name = (getattr(options, f"{o}_{side}") for o in ("path", "run", "snapshot"))
         sides.append(open_side(side, path, run, name))
         if slower is not None or grows is not None:
-            check_side(side.upper(), sides[-1], path, run, name, needs_timing=slower is not None)
+            _check_side(side.upper(), sides[-1], path, run, name, needs_timing=slower is not None)
     comparison = compare(*sides, per_example=options.per_example)
     rulings = [
         PASSED if slower is None else check_time(comparison, slower),
@@ -64,6 +68,30 @@ def run(options: argparse.Namespace) -> int:
     for message in filter(None, (ruling.message for ruling in rulings)):
         complain(message)
     return CONDITION_HOLDS if any(ruling.fails for ruling in rulings) else DONE
+
+
+def _check_side(
+    letter: str, loaded: Snapshot, path: str, run: str | None, name: str | None, needs_timing: bool
+) -> None:
+    """Raises unless a check can go by `loaded`, which is what `path`, `run` and `name` gave."""
+    from tb_opgraph.comparison.gate import DAMAGE, check_timed, check_whole
+
+    check_whole(letter, loaded, is_named=name is not None)
+    logdir = Logdir.at(path)
+    is_file = files.single_file(os.path.expanduser(path)) is not None
+    if run is None and not is_file:
+        # The only run that could be opened need not be the one that the user means.
+        others = [logdir.listing(each) for each in logdir.runs() if each != loaded.run]
+        lost = [f for each in others if not each.default for f in each.findings if f.code in DAMAGE]
+        if lost := [f for f in lost if f not in loaded.findings]:
+            raise LogError(
+                f"cannot check {letter}: {lost[0].message} If run {loaded.run!r} is meant, "
+                f"name it with --run-{letter.lower()}."
+            )
+    if needs_timing:
+        is_timed = any(op.timing for op in loaded.ops)
+        graph_file = None if is_file or is_timed else logdir.graph_file(loaded.run, loaded.name)
+        check_timed(letter, loaded, files.printable(graph_file or path))
 
 
 def _percentage(text: str) -> float:

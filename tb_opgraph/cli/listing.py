@@ -9,8 +9,8 @@ from tb_opgraph.cli.output import print_text, warn, write
 from tb_opgraph.cli.progress import progress_line
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.listing import RunListing, SnapshotInfo
-from tb_opgraph.opening import listings, open_path
 from tb_opgraph.terminal.listing import listing_text
+from tb_opgraph.user_paths import listings, open_path
 
 
 def add_command(commands: Commands) -> argparse.ArgumentParser:

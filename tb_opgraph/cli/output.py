@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.opening import is_log
 from tb_opgraph.terminal.text import findings_text, safe, wrapped
+from tb_opgraph.user_paths import is_log
 
 DONE, CONDITION_HOLDS, UNUSABLE_INPUT = 0, 1, 2
 

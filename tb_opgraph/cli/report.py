@@ -26,7 +26,7 @@ def add_command(commands: Commands) -> argparse.ArgumentParser:
 
 def run(options: argparse.Namespace) -> int:
     # Imported here, so that the other commands start sooner.
-    from tb_opgraph.comparing import compare
+    from tb_opgraph.api import compare
     from tb_opgraph.report.of_comparison import comparison_report
     from tb_opgraph.report.of_snapshot import snapshot_report
 

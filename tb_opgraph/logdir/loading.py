@@ -23,9 +23,9 @@ from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import KerasLayer, Snapshot
 from tb_opgraph.readers.event_file import Content
 from tb_opgraph.readers.graph_def import read_graph
-from tb_opgraph.readers.keras_model import read_keras_model
 from tb_opgraph.readers.runtime_graphs import read_runtime_nodes
 from tb_opgraph.readers.step_stats import read_step_stats
+from tb_opgraph.readers.summaries.keras_model import read_keras_model
 
 Progress = Callable[[str, float], None]
 

@@ -8,6 +8,7 @@ from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.profile import Microseconds
+from tb_opgraph.model.snapshot import notebook_html
 
 DIFF_FORMAT, DIFF_VERSION = "tb-opgraph-diff", 1
 
@@ -184,10 +185,8 @@ class Comparison:
         rows: Sequence[GroupRow] | Sequence[OpRow] = getattr(self, name)
         return rows
 
-    def _repr_html_(self) -> str:
-        from tb_opgraph.report.of_comparison import comparison_in_notebook
-
-        return comparison_in_notebook(self)
+    def _repr_html_(self) -> str | None:
+        return notebook_html(self)
 
     def __repr__(self) -> str:
         return f"<Comparison of {self.a.label!r} and {self.b.label!r}: {self.summary}>"

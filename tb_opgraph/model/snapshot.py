@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, singledispatch
 from statistics import median
 from typing import Any, Literal
 
@@ -244,16 +244,20 @@ class Snapshot:
                 partners.setdefault(op.forward_op, []).append(op.name)
         return partners
 
-    def _repr_html_(self) -> str:
-        from tb_opgraph.report.of_snapshot import snapshot_in_notebook
-
-        return snapshot_in_notebook(self)
+    def _repr_html_(self) -> str | None:
+        return notebook_html(self)
 
     def __repr__(self) -> str:
         return (
             f"<Snapshot {self.name!r} of run {self.run!r}: "
             f"{len(self.ops)} ops, {self.profiled_steps} profiled steps>"
         )
+
+
+@singledispatch
+def notebook_html(subject: object) -> str | None:
+    """The Python API registers the HTML of what it returns. For None, a notebook shows the repr."""
+    return None
 
 
 def has_finding(snapshot: Snapshot, code: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tb_opgraph.comparing import compare
+from tb_opgraph.api import compare
 from tb_opgraph.comparison.all_runs import Line, side_by_side
 from tb_opgraph.comparison.batches import examples_per_step
 from tb_opgraph.comparison.columns import (

@@ -8,7 +8,7 @@ import numpy as np
 
 from tb_opgraph.model.arrays import distinct_rows, positions_in
 from tb_opgraph.model.errors import LogError, UnsupportedError
-from tb_opgraph.readers.json_text import json_head
+from tb_opgraph.readers.json.text import json_head
 from tb_opgraph.readers.merged_timeline import split_merged
 from tb_opgraph.readers.profiler import trace
 from tb_opgraph.readers.profiler.trace import EventType, Need, Plane, PlaneBuilder, Trace

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 from tensorboard.compat.proto import event_pb2, graph_pb2, meta_graph_pb2, step_stats_pb2
 
 from tb_opgraph.model.capture import NOTES_PLUGIN
-from tb_opgraph.readers.capture_notes import read_capture_notes
 from tb_opgraph.readers.protos import declare_messages, parse_proto
+from tb_opgraph.readers.summaries.capture_notes import read_capture_notes
 
 # "function_graph" is one graph of a trace; "empty_trace" is a trace without any.
 Kind = Literal[

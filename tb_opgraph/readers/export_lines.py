@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tb_opgraph.model.limits import EXPANDED_SIZE, JSON_VALUES, OP_COUNT, TRACE_SIZE
-from tb_opgraph.readers.json_text import json_pieces, parse_json
+from tb_opgraph.readers.json.text import json_pieces, parse_json
 
 _RECORD = b'\n{"'
 # The layers are sums of the ops, and are not read back.

@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Times, numbered, runs_of
+from tb_opgraph.readers.json.trace_events import TraceEvents
 from tb_opgraph.readers.profiler.trace import DESCRIBING_STATS, LINKING_STATS, Links
-from tb_opgraph.readers.trace_events import TraceEvents
 
 _Scalar = str | int | float | bool | None
 _DESCRIBING = sorted({"long_name", "name", "op", *DESCRIBING_STATS})

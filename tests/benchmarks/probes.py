@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import tb_opgraph.opening
+import tb_opgraph.user_paths
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.terminal.summary import summary_text
 from tests.benchmarks.measuring import timed

@@ -18,7 +18,7 @@ import atheris
 with atheris.instrument_imports(include=["tb_opgraph"]):
     from tb_opgraph.logdir import Logdir
     from tb_opgraph.model.errors import LogError
-    from tb_opgraph.opening import open_path
+    from tb_opgraph.user_paths import open_path
     from tests.support.event_files import (
         EVENTS,
         graph_event,

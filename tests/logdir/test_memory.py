@@ -13,7 +13,7 @@ from tests.support.event_files import graph, graph_event, node, write_events
 from tests.support.routes import Routes
 
 CAPPED = """
-import os, resource, sys, tb_opgraph.cli as cli, tb_opgraph.opening
+import os, resource, sys, tb_opgraph.cli as cli, tb_opgraph.user_paths
 used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
 resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20), resource.RLIM_INFINITY))
 sys.exit(cli.main(["summary", sys.argv[1]]))

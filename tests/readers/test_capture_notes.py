@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tb_opgraph.model.capture import CaptureNotes, NodeNote, Source, VariableNote
 from tb_opgraph.model.errors import LogError, UnsupportedError
-from tb_opgraph.readers.capture_notes import read_capture_notes
+from tb_opgraph.readers.summaries.capture_notes import read_capture_notes
 
 # Logs like this exist: it must open forever, so never edit it.
 VERSION_1 = {

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import tb_opgraph
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.readers.export_json import read_export
+from tb_opgraph.readers.export import read_export
 from tests.support.event_files import show_everywhere
 from tests.support.page_logs import page_logs  # noqa: F401
 

@@ -9,8 +9,8 @@ import pytest
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.errors import LimitError, LogError
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.readers import json_text
-from tb_opgraph.readers.export_json import read_export
+from tb_opgraph.readers.export import read_export
+from tb_opgraph.readers.json import text as json_text
 
 NAMES = [f'layer{n}/\n]\n{{"op' for n in range(3000)]
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tb_opgraph.model.errors import LimitError, LogError
-from tb_opgraph.readers.json_text import parse_json
+from tb_opgraph.readers.json.text import parse_json
 
 VALUE = {"größe": [1, 2.5, None], 'a"[\\': "{{[["}
 TEXT = json.dumps(VALUE, indent=1, ensure_ascii=False)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.readers.keras_model import read_keras_model
+from tb_opgraph.readers.summaries.keras_model import read_keras_model
 
 
 def read(text):

@@ -37,7 +37,7 @@ def test_a_logs_text_is_never_markup():
     ops = [Op(f"{hostile}/op", hostile, phase="forward", layer=hostile, device=hostile)]
     finding = Finding(hostile, hostile, f"{hostile}\n    {hostile}")
     snapshot = Snapshot(f"{hostile}\udcff", hostile, ops, findings=[finding])
-    for html in (snapshot_report(snapshot).decode(), snapshot._repr_html_()):
+    for html in (snapshot_report(snapshot).decode(), of_snapshot.snapshot_in_notebook(snapshot)):
         assert "<img" not in html
         assert "&lt;img src=x" in html
 

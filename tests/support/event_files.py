@@ -6,7 +6,7 @@ from tensorboard.compat.proto import attr_value_pb2, event_pb2, graph_pb2
 
 from tb_opgraph.export.csv_export import csv_chunks
 from tb_opgraph.export.json_export import json_chunks
-from tb_opgraph.readers.export_json import read_export
+from tb_opgraph.readers.export import read_export
 from tb_opgraph.readers.records import masked_crc
 from tb_opgraph.terminal.summary import summary_text
 

@@ -11,7 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 import tb_opgraph
 from tb_opgraph.frameworks.tensorflow.op_types import is_heavy
-from tb_opgraph.readers.capture_notes import read_capture_notes
+from tb_opgraph.readers.summaries.capture_notes import read_capture_notes
 
 BATCH, FEATURES, HIDDEN, CLASSES = 8, 5, 6, 2
 SKIP, STEPS = 2, 3

@@ -13,7 +13,7 @@ from tb_opgraph.frameworks.pytorch.calls import PytorchProfile
 from tb_opgraph.frameworks.pytorch.findings import damaged_events
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.profile import Profile
-from tb_opgraph.readers.json_text import json_pieces
+from tb_opgraph.readers.json.text import json_pieces
 from tb_opgraph.readers.profiles import read_each
 from tb_opgraph.readers.pytorch.columns import read_columns
 from tb_opgraph.readers.pytorch.rank import read_rank

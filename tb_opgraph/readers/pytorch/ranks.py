@@ -10,7 +10,7 @@ import numpy as np
 
 from tb_opgraph.frameworks.pytorch.calls import PytorchProfile
 from tb_opgraph.model.profile import Indices, Step
-from tb_opgraph.readers.json_text import json_head
+from tb_opgraph.readers.json.text import json_head
 
 File = TypeVar("File")
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, field
 
 from tb_opgraph.model.errors import LimitError
-from tb_opgraph.readers.trace_events import TraceEvents
+from tb_opgraph.readers.json.trace_events import TraceEvents
 
 _RECORD_LESS = (
     "Or record less: a few steps, as with schedule=torch.profiler.schedule(wait=1, warmup=1, "

@@ -10,9 +10,9 @@ import pytest
 import tb_opgraph
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.errors import LimitError, LogError
-from tb_opgraph.opening import open_path
-from tb_opgraph.readers import json_text
+from tb_opgraph.readers.json import text as json_text
 from tb_opgraph.tables.totals import layer_tree
+from tb_opgraph.user_paths import open_path
 from tests.support.event_files import show_everywhere
 from tests.support.profiles import codes
 

@@ -8,7 +8,7 @@ import msgspec
 
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.limits import MIB, TRACE_EVENTS, TRACE_SIZE
-from tb_opgraph.readers.json_text import json_pieces
+from tb_opgraph.readers.json.text import json_pieces
 
 Event = TypeVar("Event")
 

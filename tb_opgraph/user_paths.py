@@ -11,20 +11,9 @@ from tb_opgraph.model.errors import LogError, NotFoundError
 from tb_opgraph.model.listing import RunListing
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import listed
-from tb_opgraph.readers.export_json import looks_like_export, read_export
+from tb_opgraph.readers.export import looks_like_export, read_export
 
 _HEAD_SIZE = 1 << 16
-
-
-def load(
-    path: str | os.PathLike[str], run: str | None = None, snapshot: str | None = None
-) -> Snapshot:
-    """Open a snapshot of a logdir, a run's folder, a single log file, or an export.
-
-    `run` is needed only if several runs hold ops. The default snapshot is the newest that
-    holds a training step, with timing if any has it. Raises `LogError` for unusable input.
-    """
-    return open_snapshot(os.fspath(path), run, snapshot)
 
 
 def open_snapshot(

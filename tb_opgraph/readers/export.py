@@ -21,7 +21,7 @@ from tb_opgraph.model.snapshot import EXPORT_FORMAT, EXPORT_VERSION, Op, Origin,
 from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.model.step_times import packed
 from tb_opgraph.readers.export_lines import parse_export
-from tb_opgraph.readers.json_text import json_head
+from tb_opgraph.readers.json.text import json_head
 from tb_opgraph.readers.typed_json import FieldError, checked, read_field, read_record, wrong
 
 _FORMAT_FIELD = re.compile(rb'"format"\s*:\s*"tb-opgraph')

@@ -6,7 +6,7 @@ from typing import Any
 
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.snapshot import KerasLayer
-from tb_opgraph.readers.json_text import parse_json
+from tb_opgraph.readers.json.text import parse_json
 
 Shape = tuple[int | None, ...]
 

@@ -18,7 +18,7 @@ from tb_opgraph.model.capture import (
 )
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.phase import PHASES
-from tb_opgraph.readers.json_text import parse_json
+from tb_opgraph.readers.json.text import parse_json
 
 Value = TypeVar("Value")
 

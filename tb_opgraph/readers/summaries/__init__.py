@@ -1,0 +1,1 @@
+"""The summaries in an event file that describe a model."""
