@@ -20,7 +20,6 @@ setup(
         "fsspec>=2023.1",
         "google-crc32c>=1.5",
         "msgspec>=0.18",
-        "orjson>=3.9",
         "regex>=2023.0",
         "rich>=13",
     ],

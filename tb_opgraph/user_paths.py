@@ -3,6 +3,7 @@
 import os
 import posixpath
 
+from tb_opgraph.frameworks import op_kind
 from tb_opgraph.logdir import Logdir, files
 from tb_opgraph.logdir.loading import Progress
 from tb_opgraph.logdir.reasons import explain
@@ -36,13 +37,9 @@ def open_path(path: str) -> Logdir | Snapshot:
     path = os.path.expanduser(path)
     logdir = Logdir.at(path)
     given = files.single_file(path)
-    if given is None:
+    if given is None or is_log(path):
         return logdir
-    return (
-        logdir
-        if is_log(path)
-        else read_export(files.printable(path), files.read_file(given, limits.TRACE_SIZE))
-    )
+    return read_export(files.printable(path), files.read_file(given, limits.TRACE_SIZE), op_kind)
 
 
 def is_log(path: str) -> bool:

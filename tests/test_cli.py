@@ -93,7 +93,7 @@ def test_names_stay_text_in_csv_and_in_the_terminal(run, exported):
     op["name"] = HOSTILE
     exported.write_text(json.dumps(export))
     rows = csv.DictReader(io.StringIO(run("export", exported, "--format", "csv")[1]))
-    assert f"'{HOSTILE}" in [row["name"] for row in rows]
+    assert "'" + HOSTILE.replace("\x1b", "\\x1b") in [row["name"] for row in rows]
     summary = run("summary", exported)[1]
     assert "\x1b" not in summary
     assert HOSTILE.replace("\x1b", "\\x1b") in summary
@@ -230,3 +230,26 @@ def test_a_crash_is_not_taken_for_a_failed_check(run, exported, monkeypatch, fau
 
     monkeypatch.setattr(user_paths, "open_snapshot", crash)
     assert run("diff", exported, exported, "--fail-if-slower", "5")[0] == 2
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "list", "list --json", "summary", "export", "export --format csv", "report -o -",
+        "diff", "diff --csv", "diff --json",
+    ],
+)  # fmt: skip
+def test_no_output_holds_what_a_terminal_acts_on(run, exported, command):
+    export = json.loads(exported.read_text())
+    name = "x\x1b[2J\x9b2J\x07"
+    export["run"] = export["snapshot"] = name
+    for op in export["ops"]:
+        op["name"] += name
+        op["type"] = op["layer"] = op["device"] = name
+    exported.write_text(json.dumps(export))
+    word, *flags = command.split()
+    status, out, error = run(word, *[exported] * (2 if word == "diff" else 1), *flags)
+    assert status == 0 and "2J" in out
+    assert not {"\x1b", "\x9b", "\x07"} & set(out + error)
+    if command == "export":
+        assert json.loads(out)["run"] == name

@@ -2,11 +2,11 @@
 
 import csv
 import io
+import json
 import shutil
 from importlib.resources import files
 
 import jsonschema
-import orjson
 import pytest
 
 from tb_opgraph import compare, load
@@ -46,8 +46,8 @@ def test_the_text_says_what_changed(diff, logs):
 @pytest.mark.parametrize("run", ["middle", "moved", "tanh", "eager_profile", "frozen"])
 def test_json_follows_its_schema(diff, logs, run):
     status, out, _ = diff(logs / "base", logs / run, "--json")
-    written = orjson.loads(out)
-    schema = orjson.loads(files("tb_opgraph.export").joinpath("diff.schema.json").read_bytes())
+    written = json.loads(out)
+    schema = json.loads(files("tb_opgraph.export").joinpath("diff.schema.json").read_bytes())
     jsonschema.validate(written, schema)
     assert status == 0 and set(written) == set(schema["properties"])
     rows = compare(logs / "base", logs / run).ops
@@ -86,7 +86,7 @@ def test_the_check_fails_for_a_real_slowdown_only(diff, base, tmp_path, b, allow
     new = write_export(base, tmp_path / "b.json", **{"steps": STEADY, **b})
     found, out, error = diff(baseline, new, "--json", "--fail-if-slower", allowed)
     assert found == status
-    assert orjson.loads(out)["format"] == "tb-opgraph-diff"
+    assert json.loads(out)["format"] == "tb-opgraph-diff"
     assert ("% allowed" in error) == bool(status)
 
 
@@ -192,7 +192,7 @@ def test_memory_of_real_captures_is_checked(diff, logs):
 
 def test_per_example_divides_by_each_sides_batch(diff, logs):
     per_step, per_example = (
-        orjson.loads(diff(logs / "base", logs / "batch", "--json", *flags)[1])
+        json.loads(diff(logs / "base", logs / "batch", "--json", *flags)[1])
         for flags in ([], ["--per-example"])
     )
     for side, batch in (("a_us", 8), ("b_us", 32)):

@@ -2,11 +2,12 @@
 
 import argparse
 
-import orjson
+import msgspec
 
 from tb_opgraph.cli.arguments import PATH_HELP, Commands
 from tb_opgraph.cli.output import print_text, warn, write
 from tb_opgraph.cli.progress import progress_line
+from tb_opgraph.export.encoding import to_json
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.listing import RunListing, SnapshotInfo
 from tb_opgraph.terminal.listing import listing_text
@@ -49,4 +50,4 @@ def run(options: argparse.Namespace) -> int:
         for info in listing.snapshots
         if options.all or not info.trivial
     ]
-    return write([orjson.dumps(records, option=orjson.OPT_INDENT_2), b"\n"])
+    return write([msgspec.json.format(to_json(records)), b"\n"])

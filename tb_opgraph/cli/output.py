@@ -8,14 +8,15 @@ from collections.abc import Iterable
 
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.terminal.text import findings_text, safe, wrapped
+from tb_opgraph.model.wording import safe
+from tb_opgraph.terminal.text import findings_text, wrapped
 from tb_opgraph.user_paths import is_log
 
 DONE, CONDITION_HOLDS, UNUSABLE_INPUT = 0, 1, 2
 
 
 def complain(message: str) -> None:
-    print(f"tb-opgraph: {safe(message, keep_lines=True)}", file=sys.stderr)
+    print("tb-opgraph:", safe(message, keep="\n"), file=sys.stderr)
 
 
 def warn(findings: Iterable[Finding]) -> None:

@@ -7,6 +7,7 @@ from itertools import islice
 
 from tb_opgraph.export.json_export import rounded
 from tb_opgraph.model.snapshot import Op, Snapshot, Timing
+from tb_opgraph.model.wording import safe
 from tb_opgraph.tables.measures import flat_columns
 from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
 
@@ -69,8 +70,8 @@ def table_chunks(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Itera
 
 
 def _as_text(cell: Cell) -> Cell:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """A spreadsheet would run a cell that starts like a formula, and a terminal an escape byte."""
     if not isinstance(cell, str):
         return cell
-    cell = cell.replace("\0", "\\0")
+    cell = safe(cell, keep="\t\r\n")
     return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell

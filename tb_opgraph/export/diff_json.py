@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
-
 from tb_opgraph.comparison.columns import tabulated, time_record
+from tb_opgraph.export.encoding import to_json
 from tb_opgraph.model.comparison import (
     DIFF_FORMAT,
     DIFF_VERSION,
@@ -20,9 +19,9 @@ from tb_opgraph.tables.measures import records
 
 def diff_json_chunks(comparison: Comparison) -> Iterator[bytes]:
     """One row a line."""
-    yield orjson.dumps(head_record(comparison))[:-1]
+    yield to_json(head_record(comparison))[:-1]
     for name in TABLES:
-        rows = (orjson.dumps(row_record(row)) for row in comparison.table(name))
+        rows = (to_json(row_record(row)) for row in comparison.table(name))
         yield b',\n"%s":[\n%s\n]' % (name.encode(), b",\n".join(rows))
     yield b"}\n"
 

@@ -1,13 +1,12 @@
 """A hierarchy as a Graphviz file, with open groups as clusters."""
 
-import re
 from collections.abc import Container, Iterator
 
 from tb_opgraph.drawing.boxes import Box
 from tb_opgraph.drawing.build import Hierarchy
 from tb_opgraph.drawing.edges import Bundle, merge
+from tb_opgraph.model.wording import safe
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 # Graphviz refuses a quoted string of more than 16 KiB.
 _MAX_TEXT = 1000
 
@@ -59,10 +58,7 @@ def _edge_attributes(bundle: Bundle) -> str:
 def _quote(*lines: str) -> str:
     """Graphviz gives a meaning to backslashes and to HTML entities, even inside quotes."""
     escaped = (
-        _CONTROL.sub("\ufffd", line[:_MAX_TEXT])
-        .replace("\\", "\\\\")
-        .replace('"', '\\"')
-        .replace("&", "&amp;")
+        safe(line[:_MAX_TEXT]).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
         for line in lines
     )
     return '"' + "\\n".join(escaped) + '"'

@@ -1,13 +1,15 @@
 """A snapshot as JSON, format version 1. snapshot.schema.json describes it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, is_dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 
+from tb_opgraph.export.encoding import to_json
+from tb_opgraph.model.export_format import plain_fields
 from tb_opgraph.model.phase import PHASES
 from tb_opgraph.model.snapshot import (
     EXPORT_DECIMALS,
@@ -24,15 +26,8 @@ from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
 from tb_opgraph.tables.totals import Total, step_statistics
 
 _OPS_PER_CHUNK = 200
-# Attributes of the snapshot that are written as they are, and read back by their annotations.
-_PLAIN_FIELDS = (
-    "joined_share",
-    "framework",
-    "examples_per_step",
-    "unprofiled_step_us",
-    "unprofiled_steps_us",
-    "all_ops_traced",
-)
+# Properties of a snapshot, which are written beside its fields and need no reading back.
+_PROPERTIES = ("profiled_steps", "unprofiled_step_us")
 
 
 def rounded(microseconds: float | None) -> float | None:
@@ -40,32 +35,40 @@ def rounded(microseconds: float | None) -> float | None:
 
 
 def json_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator[bytes]:
-    """One op a line. With `ops`, only those are written, and the totals cover only those."""
+    """One record a line. With `ops`, only those are written, and the totals cover only those."""
     chosen = snapshot.ops if ops is None else ops
-    head = {
+    part = snapshot if list(chosen) == list(snapshot.ops) else replace(snapshot, ops=chosen)
+    names = (*(each.name for each in plain_fields(Snapshot)), *_PROPERTIES)
+    entries = {
         "format": EXPORT_FORMAT,
         "version": EXPORT_VERSION,
-        "run": snapshot.run,
         "snapshot": snapshot.name,
-        "profiled_steps": snapshot.profiled_steps,
+        **{name: getattr(snapshot, name) for name in names},
         "filtered": snapshot.filtered or len(chosen) < len(snapshot.ops),
-        **{name: getattr(snapshot, name) for name in _PLAIN_FIELDS},
+        "steps": list(map(_record, snapshot.steps)),
         "step_parts": _step_parts(snapshot),
+        "phases": [{"phase": each.name, **_total(each.total)} for each in phase_rows(part).groups],
+        "layers": _layers(part),
+        "memory": exported_memory(snapshot),
     }
-    yield _dumps(head)[:-1] + b',\n"ops":[\n'
+    yield b"{%s,\n" % b",\n".join(_entry(*entry) for entry in entries.items())
+    yield b'"ops":[\n'
     for start in range(0, len(chosen), _OPS_PER_CHUNK):
         rows = op_rows(snapshot).only(chosen[start : start + _OPS_PER_CHUNK])
         records = map(partial(_op, snapshot), rows.ops, exported_records(OP_MEASURES, rows))
-        yield (b",\n" if start else b"") + b",\n".join(map(_dumps, records))
-    yield b"\n]"
-    for name, records in _sections(snapshot, chosen):
-        yield b',\n"%s":[\n%s\n]' % (name.encode(), b",\n".join(map(_dumps, records)))
-    yield b',\n"memory":%s}\n' % _dumps(exported_memory(snapshot))
+        yield (b",\n" if start else b"") + b",\n".join(map(to_json, records))
+    yield b"\n]}\n"
+
+
+def _entry(name: str, value: Any) -> bytes:
+    if value and isinstance(value, list | tuple):
+        return b'"%s":[\n%s\n]' % (name.encode(), b",\n".join(map(to_json, value)))
+    return b'"%s":%s' % (name.encode(), to_json(value))
 
 
 def to_dict(snapshot: Snapshot) -> dict[str, Any]:
     """The snapshot's export, as `json.load` would give it."""
-    export: dict[str, Any] = orjson.loads(b"".join(json_chunks(snapshot)))
+    export: dict[str, Any] = msgspec.json.decode(b"".join(json_chunks(snapshot)))
     return export
 
 
@@ -77,19 +80,6 @@ def _step_parts(snapshot: Snapshot) -> list[dict[str, Any]] | None:
         {"part": part, "us": rounded(float(us.mean())), "step_us": us.tolist()}
         for part, us in steps.items()
     ]
-
-
-def _sections(snapshot: Snapshot, ops: Sequence[Op]) -> Iterator[tuple[str, Any]]:
-    yield "variables", snapshot.variables
-    yield "findings", snapshot.findings
-    yield "steps", [{"name": s.name, "wall_us": rounded(s.wall_us)} for s in snapshot.steps]
-    part = snapshot if list(ops) == list(snapshot.ops) else replace(snapshot, ops=ops)
-    yield "phases", [{"phase": each.name, **_total(each.total)} for each in phase_rows(part).groups]
-    yield "layers", _layers(part)
-    yield "devices", snapshot.devices
-    yield "transfers", snapshot.transfers
-    yield "keras_layers", snapshot.keras_layers
-    yield "layer_notes", snapshot.layer_notes
 
 
 def _layers(snapshot: Snapshot) -> list[dict[str, Any]]:
@@ -121,66 +111,28 @@ def _statistics(step_us: Any) -> dict[str, float | None]:
     return {name: None if value is None else round(value, 3) for name, value in found.items()}
 
 
-def _dumps(value: Any) -> bytes:
-    try:
-        return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
-    except orjson.JSONEncodeError:
-        return orjson.dumps(_fitted(value), option=orjson.OPT_SERIALIZE_NUMPY)
-
-
-def _fitted(value: Any) -> Any:
-    """The JSON writer holds 64 bits, and a product of sizes can have more."""
-    if is_dataclass(value) and not isinstance(value, type):
-        value = asdict(value)
-    if isinstance(value, dict):
-        return {key: _fitted(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_fitted, value))
-    return float(min(value, 10**308)) if isinstance(value, int) and value >= 1 << 63 else value
+def _record(record: Any) -> dict[str, Any]:
+    """Its plain fields, with the times rounded."""
+    values = ((each.name, getattr(record, each.name)) for each in plain_fields(record.__class__))
+    return {name: rounded(value) if isinstance(value, float) else value for name, value in values}
 
 
 def _op(snapshot: Snapshot, op: Op, measures: dict[str, Any]) -> dict[str, Any]:
-    outputs = op.outputs
     return {
-        "name": op.name,
+        **_record(op),
         "type": op.type or None,
-        "parent": op.parent,
-        "origin": op.origin,
-        "phase": op.phase,
-        "evidence": op.evidence,
-        "layer": op.layer,
-        "forward_op": op.forward_op,
-        "backward_ops": list(snapshot.backward_ops.get(op.name, ())),
-        "variable": op.variable,
-        "inputs": list(op.inputs),
-        "control_inputs": list(op.control_inputs),
-        "outputs": None
-        if outputs is None
-        else [
-            {"dtype": o.dtype, "shape": None if o.shape is None else list(o.shape)} for o in outputs
-        ],
+        "backward_ops": snapshot.backward_ops.get(op.name, ()),
+        "outputs": op.outputs,
         "attrs": dict(op.attrs),
-        "requested_device": op.requested_device,
-        "device": op.device,
-        "fate": op.fate,
-        "ran_as": op.ran_as,
-        "fused_into": op.fused_into,
         "timing": op.timing and _timing(op.timing),
         **measures,
-        "source": op.source and asdict(op.source),
     }
 
 
 def _timing(timing: Timing) -> dict[str, Any]:
     return {
-        "count": timing.count,
-        "total_us": rounded(timing.total_us),
-        "self_us": rounded(timing.self_us),
-        "launch_us": rounded(timing.launch_us),
+        **_record(timing),
+        "kernels": list(map(_record, timing.kernels)),
         "per_step": _statistics(timing.step_self_us),
-        "step_self_us": np.round(timing.step_self_us, EXPORT_DECIMALS).tolist(),
-        "kernels": [
-            {"name": k.name, "count": k.count, "total_us": rounded(k.total_us)}
-            for k in timing.kernels
-        ],
+        "step_self_us": np.round(timing.step_self_us, EXPORT_DECIMALS),
     }

@@ -11,7 +11,7 @@ from tb_opgraph.model.kinds import Framework, OpKind
 
 
 def op_kind(framework: Framework | None, op_type: str) -> OpKind:
-    """For an export, which stores an op's type and not its kind."""
+    """For the exports of earlier releases, which hold an op's type and not its kind."""
     if framework == "jax":
         return jax_types.kind_of(op_type)
     if framework == "pytorch":

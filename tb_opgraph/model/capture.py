@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tb_opgraph.model.amounts import Amount, Count, Product
 from tb_opgraph.model.phase import Phase
 
 # The plugin name of the summary that holds the notes, and the newest version of its format.
@@ -25,7 +26,7 @@ CALLBACK_SPAN = "opgraph_callback"
 WAIT_SPAN = "opgraph_wait"
 
 # None for a size that is not known.
-NotedShape = tuple[int | None, ...]
+NotedShape = tuple[Count | None, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +55,10 @@ class NodeNote:
 class VariableNote:
     name: str
     # The top-level node that stands for its handle; None if the step never touches it.
-    node: str | None
-    trainable: bool | None
-    dtype: str | None
-    shape: NotedShape | None
+    node: str | None = None
+    trainable: bool | None = None
+    dtype: str | None = None
+    shape: NotedShape | None = None
     # The second or a later copy of a mirrored variable: it adds no parameters.
     is_replica: bool = False
     # The path of the layer that owns it. None for an optimizer's or a metric's state.
@@ -73,7 +74,7 @@ class LayerNote:
     # The name of its class.
     type: str
     # How often a Functional or Sequential parent calls it.
-    calls: int | None = None
+    calls: Count | None = None
     # Where a subclassed parent keeps it: "encoder", or "blocks[2]".
     attribute: str | None = None
     # The type that it computes in.
@@ -119,7 +120,7 @@ class OutOfMemoryNote:
     device: str | None = None
     shape: NotedShape | None = None
     dtype: str | None = None
-    requested_bytes: int | None = None
+    requested_bytes: Product | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,25 +141,25 @@ class CaptureNotes:
     # Outer ones first.
     layers: Sequence[LayerNote] = ()
     # The mean of the timed steps: their batch, times the batches in one step.
-    examples_per_step: float | None = None
+    examples_per_step: Amount | None = None
     # Keras' `steps_per_execution`.
-    batches_per_step: int = 1
+    batches_per_step: Count = 1
     # Steps after the timed ones, by a plain clock with no profiler, in order.
-    unprofiled_steps_us: Sequence[float] = ()
+    unprofiled_steps_us: Sequence[Amount] = ()
     # The part of each of them that fetched the batch. Empty where no fetch was seen.
-    unprofiled_fetches_us: Sequence[float] = ()
+    unprofiled_fetches_us: Sequence[Amount] = ()
     # The profiler was told to leave no op out, so an op without time never ran.
     all_ops_traced: bool = False
     # The timed steps differed in their shapes. A size that they did not share is unknown, ...
     shapes_varied: bool = False
     # ... unless only some batches were short, as an epoch's last is. The shapes are then a full
     # batch's, and the mean timed step had this share of its examples.
-    timed_batch_share: float = 1.0
+    timed_batch_share: Amount = 1.0
     retraces: Sequence[RetraceNote] = ()
     # From the source of the data to the step.
     input_functions: Sequence[InputFunctionNote] = ()
     out_of_memory: OutOfMemoryNote | None = None
     # Of several workers that train together, the number of the one that wrote these notes.
-    worker: int | None = None
+    worker: Count | None = None
     # What only one framework logs, as plain JSON values. That framework's reader checks it.
     details: Mapping[str, Any] = field(default_factory=dict)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tb_opgraph.model.amounts import Amount
+
 Severity = Literal["info", "warning"]
 
 
@@ -16,4 +18,4 @@ class Finding:
     # The names of the ops behind it.
     ops: tuple[str, ...] = ()
     # Per step, if the fix works. None for a finding that is not about speed.
-    saves_us: float | None = None
+    saves_us: Amount | None = None

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from tb_opgraph.model.amounts import Count
 from tb_opgraph.model.capture import CaptureNotes
 
 
@@ -11,7 +12,7 @@ from tb_opgraph.model.capture import CaptureNotes
 class Output:
     dtype: str | None
     # None: the rank is unknown. A None inside: that size is unknown.
-    shape: tuple[int | None, ...] | None
+    shape: tuple[Count | None, ...] | None
 
 
 class Details(Protocol):

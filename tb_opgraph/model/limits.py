@@ -58,7 +58,7 @@ def enough_memory(subject: str) -> Iterator[None]:
 FILE_SIZE = Limit("TB_OPGRAPH_MAX_FILE_MIB", 1024, "MiB for one file or record", MIB)
 EXPANDED_SIZE = Limit("TB_OPGRAPH_MAX_EXPANDED_MIB", 512, "MiB of JSON text, once expanded", MIB)
 JSON_DEPTH = Limit("TB_OPGRAPH_MAX_JSON_DEPTH", 200, "levels of JSON nesting")
-JSON_VALUES = Limit("TB_OPGRAPH_MAX_JSON_VALUES", 25_000_000, "keys and values in one JSON file")
+JSON_VALUES = Limit("TB_OPGRAPH_MAX_JSON_VALUES", 25_000_000, "objects and lists in one JSON file")
 # A trace of PyTorch's is read in pieces, and only a few numbers are kept of each event.
 TRACE_SIZE = Limit(
     "TB_OPGRAPH_MAX_TRACE_MIB", 4096, "MiB for a trace or export, once expanded", MIB

@@ -11,11 +11,12 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from tb_opgraph.model.amounts import Amount, Count
 from tb_opgraph.model.phase import Phase
 
 Bytes = NDArray[np.int64]
 Moments = NDArray[np.float64]
-Shape = tuple[int | None, ...]
+Shape = tuple[Count | None, ...]
 
 # "held": made by the forward pass and still needed by the backward pass.
 # "gradients": made by the backward pass. "other": the batch, short-lived results, scratch space.
@@ -99,17 +100,17 @@ class LiveTensor:
     holder: Holder
     dtype: str | None
     shape: Shape | None
-    count: int
+    count: Count
     # Of all `count` blocks.
-    size_bytes: int
+    size_bytes: Count
 
 
 @dataclass(frozen=True, slots=True)
 class LayerMemory:
     """With the layers inside it."""
 
-    held_for_backward_bytes: int
-    at_peak_bytes: Mapping[Holder, int]
+    held_for_backward_bytes: Count
+    at_peak_bytes: Mapping[Holder, Count]
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,8 +119,8 @@ class Curve:
 
     # For an allocator, microseconds into the step. Else the bytes allocated so far, so that large
     # ops are wide. Each point lasts until the next.
-    at: Sequence[float] = ()
-    size_bytes: Mapping[Holder, Sequence[int]] = field(default_factory=dict)
+    at: Sequence[Amount] = ()
+    size_bytes: Mapping[Holder, Sequence[Count]] = field(default_factory=dict)
     # The op that allocated last.
     op: Sequence[str | None] = ()
     phase: Sequence[Phase | None] = ()
@@ -129,8 +130,8 @@ class Curve:
 class Growth:
     """One moment of the step, which needs `fixed_bytes + batch * bytes_per_example`."""
 
-    fixed_bytes: int
-    bytes_per_example: float
+    fixed_bytes: Count
+    bytes_per_example: Amount
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,13 +139,13 @@ class Recomputation:
     """A layer that holds much for little compute."""
 
     layer: str
-    held_bytes: int
+    held_bytes: Count
     # How much lower the peak would be.
-    saves_bytes: int
+    saves_bytes: Count
     # Its forward pass, which would run twice: per step, and as a share of the step's op time or,
     # without timing, of its FLOPs.
-    forward_us: float | None
-    step_share: float
+    forward_us: Amount | None
+    step_share: Amount
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,22 +154,22 @@ class DeviceMemory:
 
     device: str
     basis: Basis
-    peak_bytes: int
+    peak_bytes: Count
     # Some blocks are missing, so the real peak is higher.
     partial: bool = False
-    weights_bytes: int | None = None
-    optimizer_bytes: int | None = None
-    held_for_backward_bytes: int | None = None
-    bytes_per_example: int | None = None
-    batch: int | None = None
-    capacity_bytes: int | None = None
+    weights_bytes: Count | None = None
+    optimizer_bytes: Count | None = None
+    held_for_backward_bytes: Count | None = None
+    bytes_per_example: Count | None = None
+    batch: Count | None = None
+    capacity_bytes: Count | None = None
     # The name of the profiled step with the peak.
     step: str | None = None
-    at_peak_bytes: Mapping[Holder, int] = field(default_factory=dict)
+    at_peak_bytes: Mapping[Holder, Count] = field(default_factory=dict)
     # Two parts of "other" at the peak that are no tensor of the step: what the allocator added by
     # rounding up, and what the process held before.
-    rounding_bytes: int = 0
-    older_bytes: int = 0
+    rounding_bytes: Count = 0
+    older_bytes: Count = 0
     curve: Curve = Curve()
     # The largest first.
     tensors: Sequence[LiveTensor] = ()
@@ -179,8 +180,8 @@ class DeviceMemory:
     recomputations: Sequence[Recomputation] = ()
     caveats: Sequence[str] = ()
     # By op name: what it holds for the backward pass, and the most that one run of it allocated.
-    op_held_bytes: Mapping[str, int] = field(default_factory=dict)
-    op_peak_bytes: Mapping[str, int] = field(default_factory=dict)
+    op_held_bytes: Mapping[str, Count] = field(default_factory=dict)
+    op_peak_bytes: Mapping[str, Count] = field(default_factory=dict)
 
     @property
     def measured(self) -> bool:

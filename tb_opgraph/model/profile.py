@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tb_opgraph.model.amounts import Amount
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.memory import Lifetimes
@@ -58,7 +59,7 @@ class Step:
     name: str
     # On the clock of the events. None in a snapshot that was read from an export.
     start_us: float | None
-    wall_us: float | None
+    wall_us: Amount | None
 
 
 ActivityKind = Literal[

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tb_opgraph.model.amounts import Amount, Count, Product
 from tb_opgraph.model.capture import LayerNote, Source
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
@@ -35,8 +36,8 @@ VariableStatus = Literal["updated", "no_gradient", "state"]
 @dataclass(frozen=True, slots=True)
 class Kernel:
     name: str
-    count: int
-    total_us: float
+    count: Count
+    total_us: Amount
 
 
 @dataclass(slots=True, eq=False)
@@ -44,11 +45,11 @@ class Timing:
     """Sums over all profiled steps."""
 
     # Both are None only for one step of an export, which keeps just `self_us` by step.
-    count: int | None
-    total_us: float | None
-    self_us: float
+    count: Count | None
+    total_us: Amount | None
+    self_us: Amount
     by_step: StepTimes
-    launch_us: float | None = None
+    launch_us: Amount | None = None
     kernels: Sequence[Kernel] = ()
 
     @property
@@ -83,12 +84,12 @@ class Op:
     variable: str | None = None
     source: Source | None = None
     # Of one run of the op.
-    flops: int | None = None
-    output_bytes: int | None = None
+    flops: Product | None = None
+    output_bytes: Product | None = None
     # As step stats or an export state it. `Snapshot.op_peak_bytes` adds the allocator's.
-    peak_memory_bytes: int | None = None
+    peak_memory_bytes: Count | None = None
     # In one step: each turn of a loop counts, and an op that never runs has 0.
-    step_flops: int | None = None
+    step_flops: Product | None = None
 
     @property
     def is_plumbing(self) -> bool:
@@ -112,16 +113,16 @@ class Variable:
     op: str | None = None
     trainable: bool | None = None
     dtype: str | None = None
-    shape: tuple[int | None, ...] | None = None
+    shape: tuple[Count | None, ...] | None = None
     # Its number of elements. None for an optimizer's or a metric's state, and without a shape.
-    parameters: int | None = None
+    parameters: Product | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Device:
     name: str
     # Per step: the time in which at least one op ran on it. None without timing.
-    step_busy_us: tuple[float, ...] | None = None
+    step_busy_us: tuple[Amount, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,9 +134,9 @@ class Transfer:
     # The tensor, as "<op name>:<output index>", and the op that holds the time of its move.
     tensor: str | None = None
     op: str | None = None
-    count: int | None = None
-    total_bytes: int | None = None
-    total_us: float | None = None
+    count: Count | None = None
+    total_bytes: Count | None = None
+    total_us: Amount | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,9 +147,9 @@ class KerasLayer:
     path: str
     type: str
     inputs: tuple[str, ...] = ()
-    output_shape: tuple[int | None, ...] | None = None
+    output_shape: tuple[Count | None, ...] | None = None
     # How often the model around it calls it; None where the log does not say.
-    calls: int | None = field(default=None, compare=False)
+    calls: Count | None = field(default=None, compare=False)
 
 
 @dataclass(slots=True, eq=False)
@@ -188,16 +189,16 @@ class Snapshot:
     # What a capture learned of the layers from the model itself.
     layer_notes: Sequence[LayerNote] = ()
     # The share of op time that is on ops of the logged graph, or on the runtime's rewrites of them.
-    joined_share: float | None = None
+    joined_share: Amount | None = None
     # None without timing, and in a snapshot that was read from an export.
     timeline: Timeline | None = None
     # True if it was read from an export that holds only some of the ops.
     filtered: bool = False
     framework: Framework | None = None
     # The batch, times the batches in one step.
-    examples_per_step: float | None = None
+    examples_per_step: Amount | None = None
     # Steps that a capture timed by a plain clock, with no profiler running.
-    unprofiled_steps_us: Sequence[float] = ()
+    unprofiled_steps_us: Sequence[Amount] = ()
     # The profiler was told to leave no op out, which slows a step of small ops more.
     all_ops_traced: bool = False
     # One entry per profiled step; they add up to its wall time. None where the log does not tell.

@@ -1,10 +1,17 @@
 """Counts, lists and times, as messages give them."""
 
+import re
 from collections.abc import Sequence
 
 _LISTED = 5
 _UNITS = ((1e6, "s"), (1e3, "ms"), (1.0, "µs"))
 _SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: str, keep: str = "") -> str:
+    """With all that a terminal would act on spelled out, as in "\\x1b", but for `keep`."""
+    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else repr(found[0])[1:-1], text)
 
 
 def listed(names: Sequence[str]) -> str:

@@ -1,16 +1,14 @@
 """Turns a request into a response: a file of the page, JSON, or a reason why not."""
 
-import json
 import logging
 from collections.abc import Iterable
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-import orjson
 from werkzeug.wrappers import Request, Response
 
-from tb_opgraph.logdir import Logdir
+from tb_opgraph.export.encoding import to_json
+from tb_opgraph.logdir import Logdir, files
 from tb_opgraph.model.errors import LogError, NotFoundError
 from tb_opgraph.plugin.loader import Loader, StillLoading
 from tb_opgraph.plugin.query import BadParameterError, Query
@@ -52,14 +50,14 @@ class App:
         except StillLoading as loading:
             return _json({"stage": loading.stage, "fraction": loading.fraction}, 202)
         except (BadParameterError, BadSearchError) as error:
-            return _json({"error": str(error)}, 400)
+            return _error(error, 400)
         except NotFoundError as error:
-            return _json({"error": str(error)}, 404)
+            return _error(error, 404)
         except LogError as error:
-            return _json({"error": str(error)}, 422)
+            return _error(error, 422)
         except Exception as error:
             logger.exception("Op Graph failed on %s", request.full_path)
-            return _json({"error": f"A fault in tb-opgraph, not in your logs: {error!r}"}, 500)
+            return _error(f"A fault in tb-opgraph, not in your logs: {error!r}", 500)
 
     def _route(self, request: Request) -> Response:
         name = request.path.rpartition("/")[2]
@@ -75,15 +73,8 @@ class App:
 
 
 def _json(data: object, status: int = 200) -> Response:
-    try:
-        body = orjson.dumps(data, option=orjson.OPT_SERIALIZE_NUMPY)
-    except orjson.JSONEncodeError:
-        # A file name that is not UTF-8, or a count past 64 bits, must not cost the whole answer.
-        body = json.dumps(data, default=_plain).encode()
-    return Response(body, status, mimetype="application/json")
+    return Response(to_json(data), status, mimetype="application/json")
 
 
-def _plain(value: Any) -> object:
-    if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
-    return value.tolist()
+def _error(message: object, status: int) -> Response:
+    return _json({"error": files.printable(str(message))}, status)

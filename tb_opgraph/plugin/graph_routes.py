@@ -1,6 +1,6 @@
 """The routes of the Graph view. The page asks for a group's content when it opens it."""
 
-import orjson
+import msgspec
 
 from tb_opgraph.drawing.box_memory import held_by_box
 from tb_opgraph.drawing.build import SCOPE_PHASES, Hierarchy, Scope, first_scope, hierarchy_of
@@ -66,9 +66,7 @@ def _ids(query: Query, name: str) -> list[str] | None:
     if text is None:
         return None
     try:
-        ids = orjson.loads(text)
-    except orjson.JSONDecodeError:
-        ids = None
-    if not isinstance(ids, list) or not all(isinstance(item, str) for item in ids):
-        raise BadParameterError(f"{name!r} must be a JSON list of box ids.")
+        ids = msgspec.json.decode(text, type=list[str])
+    except msgspec.DecodeError:
+        raise BadParameterError(f"{name!r} must be a JSON list of box ids.") from None
     return list(dict.fromkeys(ids))

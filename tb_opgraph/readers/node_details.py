@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 from tensorboard.compat.proto import types_pb2
 
 from tb_opgraph.model.capture import EAGER_ATTR
@@ -116,7 +116,9 @@ class _OutputRule:
 
 @functools.cache
 def _output_table() -> dict[str, str]:
-    table: dict[str, str] = orjson.loads(Path(__file__).with_name("op_outputs.json").read_bytes())
+    table: dict[str, str] = msgspec.json.decode(
+        Path(__file__).with_name("op_outputs.json").read_bytes()
+    )
     return table
 
 

@@ -5,10 +5,9 @@ import gzip
 from collections import deque
 from typing import Any
 
-import orjson
-
 from tb_opgraph.drawing.build import Hierarchy, first_scope, hierarchy_of
 from tb_opgraph.drawing.groups import describe_groups
+from tb_opgraph.export.encoding import to_json
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.report.markup import Html, card, tag
 
@@ -25,7 +24,7 @@ def graph_card(title: str, snapshot: Snapshot, changes: object = None) -> Html |
     ids = [each for each in _shallowest_groups(hierarchy) if each not in is_open]
     others = describe_groups(snapshot, hierarchy, ids)["groups"]
     is_cut = _close_the_rest([*first["groups"], *others])
-    stored = orjson.dumps({"first": first, "others": others, "changes": changes})
+    stored = to_json({"first": first, "others": others, "changes": changes})
     packed = base64.b64encode(gzip.compress(stored, 6, mtime=0)).decode()
     waiting = tag("p", "The graph is drawn where scripts may run.", css="graph-message muted")
     notes = [

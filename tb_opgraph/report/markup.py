@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from html import escape
 
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.wording import rough_time
+from tb_opgraph.model.wording import rough_time, safe
 
 _CODE = re.compile(r"((?:^ {4}.*(?:\n+|$))+)", re.MULTILINE)
 
@@ -27,8 +27,7 @@ def tag(name: str, /, *children: Child, css: str = "", **attributes: str) -> Htm
 
 
 def _text(text: str) -> str:
-    """Half a surrogate pair, as in a file name that is not UTF-8, cannot be written."""
-    return escape(text).encode(errors="replace").decode()
+    return escape(safe(text, keep="\t\n"))
 
 
 def card(title: str, *content: Child, note: str = "") -> Html | None:

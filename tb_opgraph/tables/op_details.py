@@ -1,8 +1,9 @@
 """The op panel: all that is known about one op."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
+
+import msgspec
 
 from tb_opgraph.model.snapshot import Op, Snapshot, producer
 from tb_opgraph.tables.measures import headings, records
@@ -85,6 +86,7 @@ def _input(snapshot: Snapshot, tensor: str) -> object:
 
 
 def _attr_text(value: Any) -> str:
-    text = value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+    as_json = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    text = value if isinstance(value, str) and value else as_json
     extra = len(text) - MAX_ATTR_CHARACTERS
     return text if extra <= 0 else f"{text[:MAX_ATTR_CHARACTERS]}… ({extra:,} more characters)"

@@ -7,8 +7,8 @@ from tb_opgraph.comparison.columns import MEASURES, TableName, row_labels, tabul
 from tb_opgraph.comparison.wording import describe, how_compared
 from tb_opgraph.comparison.written import BY_PASS, TIMES, whole_tables, written_columns
 from tb_opgraph.model.comparison import Comparison, Row, Side, Table
-from tb_opgraph.model.wording import counted
-from tb_opgraph.terminal.text import UNKNOWN, findings_text, safe, table
+from tb_opgraph.model.wording import counted, safe
+from tb_opgraph.terminal.text import UNKNOWN, findings_text, table
 
 _TOP = 10
 

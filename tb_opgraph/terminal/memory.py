@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tb_opgraph.model.memory import DeviceMemory
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.model.wording import rough_size
+from tb_opgraph.model.wording import rough_size, safe
 from tb_opgraph.tables import digest
 from tb_opgraph.tables.memory import (
     HOLDER_LABELS,
@@ -16,7 +16,7 @@ from tb_opgraph.tables.memory import (
     recomputation_text,
 )
 from tb_opgraph.tables.memory_advice import memory_advice
-from tb_opgraph.terminal.text import UNKNOWN, digest_table, safe, table
+from tb_opgraph.terminal.text import UNKNOWN, digest_table, table
 
 _TOP = 5
 
@@ -30,7 +30,7 @@ def memory_text(snapshot: Snapshot) -> str:
     parts = [
         safe(memory_headline(fullest)) + "\n" + digest_table(devices),
         _layers(fullest),
-        "\n".join(safe(line, keep_lines=True) for line in _advice(snapshot, fullest)),
+        "\n".join(safe(line, keep="\n") for line in _advice(snapshot, fullest)),
     ]
     return "\n\n".join(filter(None, parts))
 

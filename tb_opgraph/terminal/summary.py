@@ -8,7 +8,7 @@ from operator import attrgetter
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.step_parts import STEP_PARTS
-from tb_opgraph.model.wording import counted, rough_time
+from tb_opgraph.model.wording import counted, rough_time, safe
 from tb_opgraph.tables import digest
 from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.tables.formats import format_value
@@ -19,7 +19,6 @@ from tb_opgraph.terminal.text import (
     UNKNOWN,
     digest_table,
     findings_text,
-    safe,
     table,
     terminal_width,
 )
@@ -58,7 +57,7 @@ def _diagnosis(snapshot: Snapshot, speed: Speed) -> Iterator[str]:
     yield "\n".join(map(safe, speed.remarks))
     for number, cause in enumerate(speed.causes, 1):
         saving = f"{number}. Saves about {rough_time(cause.saves_us or 0)}"
-        fix = textwrap.indent(safe(cause.fix, keep_lines=True), "   ")
+        fix = textwrap.indent(safe(cause.fix, keep="\n"), "   ")
         yield f"{saving} [{safe(cause.code)}]. {safe(speed.detail(cause))}".rstrip() + f"\n{fix}"
 
 

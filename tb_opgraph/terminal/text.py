@@ -1,6 +1,5 @@
 """Plain-text tables in which a log's names cannot act as escape sequences or markup."""
 
-import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from shutil import get_terminal_size
@@ -8,6 +7,7 @@ from shutil import get_terminal_size
 from rich.cells import cell_len, set_cell_size
 
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.wording import safe
 from tb_opgraph.tables.digest import Digest
 from tb_opgraph.tables.formats import format_value
 
@@ -15,14 +15,6 @@ UNKNOWN = "-"
 _GAP = "  "
 _NARROWEST_TEXT = 14
 _CODE_INDENT = 4
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-
-
-def safe(text: str, keep_lines: bool = False) -> str:
-    def escaped(found: re.Match[str]) -> str:
-        return found[0] if keep_lines and found[0] == "\n" else repr(found[0])[1:-1]
-
-    return _CONTROL.sub(escaped, text)
 
 
 def terminal_width() -> int | None:
@@ -100,6 +92,6 @@ def findings_text(findings: Iterable[Finding]) -> str:
     for finding in findings:
         lines.append(f"{finding.severity}: {safe(finding.message)} [{safe(finding.code)}]")
         if finding.fix not in fixes:
-            lines += [f"  {line}" for line in safe(finding.fix, keep_lines=True).splitlines()]
+            lines += [f"  {line}" for line in safe(finding.fix, keep="\n").splitlines()]
         fixes.add(finding.fix)
     return "\n".join(lines)

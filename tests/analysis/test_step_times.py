@@ -11,8 +11,8 @@ import tb_opgraph
 from tb_opgraph.analysis.one_step import one_step
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.step_times import RareTimes, added, in_each_step, in_step, packed, step_mean
-from tb_opgraph.readers.export import read_export
 from tb_opgraph.terminal.summary import summary_text
+from tests.support.event_files import read_export
 from tests.support.profiles import event, xspace
 
 STEPS = 300

@@ -1,7 +1,7 @@
 import csv
+import json
 import shutil
 
-import orjson
 from playwright.sync_api import expect
 
 from tb_opgraph import compare, load
@@ -37,7 +37,7 @@ def test_compare_two_runs_and_download_the_result(open_tab, compare_logs):  # no
         frame.get_by_label("Changes only").check()
         expect(tab.rows).to_have_count(sum(row.has_changed for row in expected.layers))
 
-        written = orjson.loads(download("JSON"))
+        written = json.loads(download("JSON"))
         assert [(op["a"], op["b"]) for op in written["ops"]] == [(r.a, r.b) for r in expected.ops]
         rows = csv.DictReader(download("CSV").splitlines())
         assert added.b in [row["b"] for row in rows if row["status"] == "added"]

@@ -13,7 +13,7 @@ from tb_opgraph.export.diff_json import diff_json_chunks
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.comparison import TABLES
 from tb_opgraph.model.phase import PHASES
-from tb_opgraph.readers.export import read_export
+from tests.support.event_files import read_export
 
 OPPOSITES = {"added": "removed", "removed": "added", "slower": "faster", "faster": "slower"}
 

@@ -35,7 +35,7 @@ def test_open_groups_are_clusters_and_closed_ones_are_nodes():
 
 def test_names_are_escaped():
     text = dot([*HOSTILE, "line\nbreak"], ())
-    for label in [r"\"]; a -> b [\"", "<b>x&amp;amp;", r"ends in \\", "line\ufffdbreak"]:
+    for label in [r"\"]; a -> b [\"", "<b>x&amp;amp;", r"ends in \\", r"line\\nbreak"]:
         assert f'[label="{label}"];' in text
 
 

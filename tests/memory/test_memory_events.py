@@ -8,9 +8,9 @@ import tb_opgraph
 from tb_opgraph.building import build_snapshot
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.logdir import Logdir
-from tb_opgraph.readers.export import read_export
 from tb_opgraph.readers.profiler.allocations import pair_events
 from tb_opgraph.readers.profiles import read_profile
+from tests.support.event_files import read_export
 from tests.support.profiles import call, event, xspace
 from tests.support.routes import Routes
 

@@ -9,8 +9,8 @@ from tb_opgraph.building import build_snapshot
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.capture import EAGER_ATTR
 from tb_opgraph.model.graph import Function, Graph, LoggedGraph, Node, Output, PlainDetails
-from tb_opgraph.readers.export import read_export
 from tb_opgraph.terminal.summary import summary_text
+from tests.support.event_files import read_export
 
 NAMES = [f"{scope}{n}" for scope in ("a/", "a/b/", "gradient_tape/a/", "adam/") for n in "xyz"]
 TYPES = [

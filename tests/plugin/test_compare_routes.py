@@ -1,6 +1,6 @@
+import json
 import shutil
 
-import orjson
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -76,7 +76,7 @@ def test_every_figure_of_all_runs_is_that_of_its_pair(compared, versions, runs):
     many = compared.json("compare_many", a_run=a, b_run=b, more=more)
     assert len({line["name"] for line in many["phases"]}) == len(many["phases"])
     for column, run in enumerate([b, *more]):
-        pair = orjson.loads(b"".join(diff_json_chunks(compare(versions[a], versions[run]))))
+        pair = json.loads(b"".join(diff_json_chunks(compare(versions[a], versions[run]))))
         assert many["runs"][column]["findings"] == pair["findings"]
         for table in ("phases", "layers"):
             cells = [(x["name"], x["cells"][column]) for x in many[table] if x["cells"][column]]

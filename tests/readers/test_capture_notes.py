@@ -51,7 +51,7 @@ def test_version_1():
     )
     assert read(VERSION_1) == CaptureNotes(
         nodes={"": {"grad": note}},
-        variables=(VariableNote("dense/kernel", "kernel", True, "float32", (None, 4)),),
+        variables=[VariableNote("dense/kernel", "kernel", True, "float32", (None, 4))],
         profile="2026_01_31_12_00_00",
         eager=True,
         function="__inference_step_12",
@@ -60,6 +60,11 @@ def test_version_1():
 
 def test_only_the_version_is_required():
     assert read({"version": 1}) == CaptureNotes()
+
+
+def test_null_is_the_same_as_missing():
+    notes = {"version": 1, "eager": None, "layers": None, "sources": None, "details": None}
+    assert read(notes) == CaptureNotes()
 
 
 def test_unknown_keys_and_phases_are_ignored():
@@ -78,12 +83,15 @@ def test_a_newer_version_asks_for_an_upgrade():
         (b"", "damaged"),
         (b"\xff", "damaged"),
         (b"[" * 100_000, "damaged"),
-        (b"[]", "not an object"),
-        (b"{}", "version is not a whole number"),
-        (b'{"version": true}', "version is not a whole number"),
-        (b'{"version": 0}', "no version 0"),
-        (b'{"version": 1, "nodes": {"": {"a": {"source": -1}}}}', "no source -1"),
-        (b'{"version": 1, "variables": [{"name": "v", "shape": [-1]}]}', "size is neither"),
+        (b"[]", "Expected `object`"),
+        (b"{}", "missing required field `version`"),
+        (b'{"version": true}', "got `bool` .*version"),
+        (b'{"version": 0}', ">= 1 .*version"),
+        (b'{"version": 1, "nodes": {"": {"a": {"source": -1}}}}', r"\.source"),
+        (
+            b'{"version": 1, "variables": [{"name": "v", "shape": [-1]}]}',
+            r">= 0 .*variables\[0\]\.shape",
+        ),
     ],
     ids=range(9),
 )

@@ -102,3 +102,12 @@ def test_any_config_gives_layers_or_a_log_error(config):
 def test_other_json_is_refused_with_the_file_name():
     with pytest.raises(LogError, match="events: the Keras model JSON"):
         read("[1, 2]")
+
+
+def test_the_nan_and_infinity_that_keras_writes_are_no_damage(tf):
+    layers = tf.keras.layers
+    masking = layers.Masking(float("nan"), name="größe")
+    scaling = layers.Normalization(mean=[0, float("-inf")], variance=[float("inf"), 1], name="n")
+    model = tf.keras.Sequential([tf.keras.Input((3, 2)), masking, scaling], name="net")
+    assert "NaN" in model.to_json()
+    assert read(model.to_json())["net/n"].inputs == ("net/größe",)

@@ -1,9 +1,9 @@
 """Versions of one model, written by real TensorFlow in one process, so that Keras renumbers."""
 
+import json
 import shutil
 import time
 
-import orjson
 import pytest
 
 import tb_opgraph
@@ -30,7 +30,7 @@ def versions(compare_logs):
 
 def write_export(snapshot, path, slower=1, wall=1, steps=None):
     """With its op times and wall times multiplied, or with the given op time in each step."""
-    export = orjson.loads(b"".join(json_chunks(snapshot)))
+    export = json.loads(b"".join(json_chunks(snapshot)))
     timings = [op["timing"] for op in export["ops"] if op["timing"]]
     for timing in timings:
         times = [us / len(timings) for us in steps] if steps else timing["step_self_us"]
@@ -40,7 +40,7 @@ def write_export(snapshot, path, slower=1, wall=1, steps=None):
         export["profiled_steps"], export["devices"] = len(steps), []
         export["step_parts"] = None
         export["steps"] = [{"name": str(n), "wall_us": us * wall} for n, us in enumerate(steps)]
-    path.write_bytes(orjson.dumps(export))
+    path.write_text(json.dumps(export))
     return str(path)
 
 

@@ -6,7 +6,8 @@ from tensorboard.compat.proto import attr_value_pb2, event_pb2, graph_pb2
 
 from tb_opgraph.export.csv_export import csv_chunks
 from tb_opgraph.export.json_export import json_chunks
-from tb_opgraph.readers.export import read_export
+from tb_opgraph.frameworks import op_kind
+from tb_opgraph.readers import export
 from tb_opgraph.readers.records import masked_crc
 from tb_opgraph.terminal.summary import summary_text
 
@@ -132,6 +133,10 @@ def odd_graph(pick):
             yield made | {"attr": attrs, "device": pick(["", "/gpu:0", "/::/"])}
 
     return graph(*nodes(20), functions=[function(name, *nodes(6)) for name in _FUNCTIONS[:4]])
+
+
+def read_export(path, data):
+    return export.read_export(path, data, op_kind)
 
 
 def show_everywhere(snapshot):

@@ -9,7 +9,7 @@ import struct
 import time
 from typing import Any
 
-import orjson
+import msgspec
 from tensorboard.compat.proto import event_pb2, types_pb2
 
 from tb_opgraph.capture.output.run_folder import RunFolder
@@ -74,16 +74,19 @@ def encode_notes(notes: CaptureNotes) -> bytes:
     """Each source is listed once, and stands elsewhere as its index."""
     sources: dict[Source, int] = {}
 
-    def encode(note: Any) -> Any:
-        return sources.setdefault(note, len(sources)) if type(note) is Source else _fields(note)
+    def plain(value: Any) -> Any:
+        if type(value) is Source:
+            return sources.setdefault(value, len(sources))
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        if dataclasses.is_dataclass(value):
+            value = _fields(value)
+        return {key: plain(v) for key, v in value.items()} if isinstance(value, dict) else value
 
-    options = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_SERIALIZE_NUMPY
-    parts = {
-        key: orjson.Fragment(orjson.dumps(value, encode, options))
-        for key, value in _fields(notes).items()
-    }
+    parts = plain(dataclasses.replace(notes, details={})) | {"details": notes.details}
     listed = [_fields(source) | {"file": _as_text(source.file)} for source in sources]
-    return orjson.dumps({"version": NOTES_VERSION, **parts, "sources": listed})
+    whole = {"version": NOTES_VERSION, **parts, "sources": listed}
+    return msgspec.json.encode(whole, enc_hook=lambda number: number.tolist())
 
 
 def _fields(note: Any) -> dict[str, Any]:

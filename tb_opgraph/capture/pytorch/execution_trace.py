@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
-import orjson
+import msgspec
 
 from tb_opgraph.frameworks.pytorch.calls import Arguments, dtype_of
 
@@ -134,8 +134,8 @@ def _tell_storages_apart(begun: Sequence[Execution], ended: Sequence[Execution])
 
 def _columns(text: bytes) -> tuple[list[Any], list[Any], list[str]]:
     try:
-        columns = orjson.loads(text)
-    except orjson.JSONDecodeError:  # A string among the arguments was not escaped.
+        columns = msgspec.json.decode(text)
+    except msgspec.DecodeError:  # A string among the arguments was not escaped.
         return [], [], []
     return columns["values"], columns["shapes"], columns["types"]
 

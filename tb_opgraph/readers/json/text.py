@@ -3,52 +3,62 @@
 import codecs
 import gzip
 import io
-import json
 import re
 import zlib
 from collections.abc import Iterator
+from json import detect_encoding
 from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.limits import EXPANDED_SIZE, JSON_DEPTH, JSON_VALUES, MIB
+from tb_opgraph.model.limits import EXPANDED_SIZE, JSON_DEPTH, JSON_VALUES, MIB, TRACE_SIZE
 
 _CHUNK = 4 * MIB
-_MAX_LENIENT_BYTES = 128 * MIB
 _GZIP_MAGIC = b"\x1f\x8b"
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
-_DIGITS_AS_ZEROS, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},:'))
+# Gzip shrinks real JSON up to about 50 times, and a run of spaces 1,000 times.
+_MAX_REAL_EXPANSION = 200
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
+# Values that were written without quotes, or not at all.
+_BARE_VALUE = re.compile(rb'":\s*(?:(?:N/A|-?(?i:inf(?:inity)?|nan)|null)\s*)?(?=[,}])')
+_BARE_ITEM = re.compile(rb"(?:-?Infinity|NaN)(?=[,\]])")
+_LONE_BACKSLASH = re.compile(rb"\\(?!u[0-9a-f]{4})")
+_LAST_COMMA = re.compile(rb",\s*(?=[}\]])")
+_CONTROL_TO_SPACE = bytes(max(byte, ord(" ")) for byte in range(256))
 
 
-def parse_json(path: str, data: bytes) -> Any:
-    """The value in a file. Limits are checked before anything is built."""
-    data = _as_text(path, data)
+def json_text(path: str, data: bytes) -> bytes:
+    """A whole file in UTF-8, once it is known to be within the limits."""
+    if not data.isascii() or detect_encoding(data) != "utf-8":
+        text = io.BytesIO()
+        for piece in json_pieces(path, io.BytesIO(data)):
+            text.write(piece)
+            is_real = text.tell() < _MAX_REAL_EXPANSION * len(data)
+            (TRACE_SIZE if is_real else EXPANDED_SIZE).check(text.tell(), path)
+        data = text.getvalue()
     _check_structure(path, data)
+    return data
+
+
+def decode(subject: str, text: bytes | msgspec.Raw, form: Any) -> Any:
+    """The text as a value of the type `form`. An error starts with `subject`."""
     try:
-        if _LONG_NUMBER not in data.translate(_DIGITS_AS_ZEROS):
-            # Not orjson, which ends the process when memory runs out.
-            return msgspec.json.decode(data)
-        is_lenient = True
-    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        problem, is_lenient = str(error), len(data) <= _MAX_LENIENT_BYTES
-    # Python writes NaN and lone surrogates, which only its own, hungrier parser reads.
-    if is_lenient:
-        try:
-            value = json.loads(data, parse_int=_integer)
-            return _without_surrogates(value) if _SURROGATE.search(data) else value
-        except (ValueError, RecursionError) as error:
-            problem = str(error)
-    raise LogError(f"{path}: not valid JSON, or cut short ({problem})")
+        # Not strictly, because other programs save 2 as 2.0.
+        return msgspec.json.decode(text, type=form, strict=False)
+    except msgspec.ValidationError as error:
+        raise LogError(f"{subject}: {error}") from None
+    except msgspec.DecodeError as error:
+        raise LogError(f"{subject}: not valid JSON, or cut short ({error})") from None
 
 
-def _integer(text: str) -> int | float:
-    """Past 64 bits a float: the JSON writer takes no larger integer."""
-    return int(text) if len(text) < 21 and -(1 << 63) <= int(text) < 1 << 64 else float(text)
+def repaired(text: bytes) -> bytes:
+    """PyTorch prints Windows paths as they are and `inf` for a rate, and Keras prints `NaN`."""
+    text = _LONE_BACKSLASH.sub(b"/", text.replace(b"\\\\", b"/").replace(b'\\"', b"'"))
+    text = _BARE_ITEM.sub(b"0", _BARE_VALUE.sub(b'":0', text.translate(_CONTROL_TO_SPACE)))
+    return _LAST_COMMA.sub(b"", text)
 
 
 def json_head(head: bytes) -> bytes:
@@ -58,7 +68,7 @@ def json_head(head: bytes) -> bytes:
             head = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, MIB)
         except zlib.error:
             return b""
-    return head.decode(json.detect_encoding(head), errors="replace").encode().lstrip()
+    return head.decode(detect_encoding(head), errors="replace").encode().lstrip()
 
 
 def json_pieces(path: str, stream: BinaryIO) -> Iterator[bytes]:
@@ -68,7 +78,7 @@ def json_pieces(path: str, stream: BinaryIO) -> Iterator[bytes]:
     source = gzip.GzipFile(fileobj=stream) if is_gzipped else stream
     try:
         piece = source.read(_CHUNK)
-        encoding = json.detect_encoding(piece)
+        encoding = detect_encoding(piece)
         decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
         while piece:
             is_plain = encoding == "utf-8" and piece.isascii() and not decoder.getstate()[0]
@@ -77,17 +87,6 @@ def json_pieces(path: str, stream: BinaryIO) -> Iterator[bytes]:
         yield decoder.decode(b"", final=True).encode()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise LogError(f"{path}: the gzip data is damaged or cut short ({error})") from None
-
-
-def _as_text(path: str, data: bytes) -> bytes:
-    if data.isascii() and json.detect_encoding(data) == "utf-8":
-        EXPANDED_SIZE.check(len(data), path)
-        return data
-    text = io.BytesIO()
-    for piece in json_pieces(path, io.BytesIO(data)):
-        text.write(piece)
-        EXPANDED_SIZE.check(text.tell(), path)
-    return text.getvalue()
 
 
 def _check_structure(path: str, data: bytes) -> None:
@@ -107,16 +106,7 @@ def _check_structure(path: str, data: bytes) -> None:
         changes = _DEPTH_CHANGE[marks[~(quoted | is_quote)]]
         JSON_DEPTH.check(depth + int(np.cumsum(changes).max(initial=0)), path)
         depth += int(changes.sum())
-        values += int(np.count_nonzero(changes >= 0))
+        values += int(np.count_nonzero(changes > 0))
         JSON_VALUES.check(values, path)
     if depth > 0 or in_string:
         raise LogError(f"{path}: the JSON is cut short, or not yet written in full")
-
-
-def _without_surrogates(value: Any) -> Any:
-    """An escape such as \\ud800 is valid JSON, and yet no text that could be written out."""
-    if isinstance(value, dict):
-        return {_without_surrogates(key): _without_surrogates(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_without_surrogates(each) for each in value]
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value

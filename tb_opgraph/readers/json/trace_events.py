@@ -8,7 +8,7 @@ import msgspec
 
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.limits import MIB, TRACE_EVENTS, TRACE_SIZE
-from tb_opgraph.readers.json.text import json_pieces
+from tb_opgraph.readers.json.text import json_pieces, repaired
 
 Event = TypeVar("Event")
 
@@ -20,10 +20,6 @@ _BETWEEN_EVENTS = re.compile(
 _MAX_EVENT_BYTES = 64 * MIB
 _MAX_DAMAGED_EVENTS = 100_000
 _USUAL_EVENT_BYTES = 1 << 16
-# Values that a profiler wrote without quotes, or not at all.
-_BARE_VALUE = re.compile(rb'":\s*(?:(?:N/A|-?(?i:inf(?:inity)?|nan)|null)\s*)?(?=[,}])')
-_LAST_COMMA = re.compile(rb",\s*(?=[}\]])")
-_CONTROL_TO_SPACE = bytes(max(byte, ord(" ")) for byte in range(256))
 
 
 class _Events(msgspec.Struct, Generic[Event]):
@@ -98,7 +94,7 @@ class TraceEvents(Generic[Event]):
     def _leniently(self, events: bytes, closing: bytes) -> list[Event] | None:
         text = b"".join((b'{"events":[', events, closing))
         decoded = self._decoded(text)
-        return self._decoded(_repaired(text)) if decoded is None else decoded
+        return self._decoded(repaired(text)) if decoded is None else decoded
 
     def _decoded(self, text: bytes) -> list[Event] | None:
         try:
@@ -112,9 +108,3 @@ def _last_cut(text: bytes) -> re.Match[bytes] | None:
         if cuts := list(_BETWEEN_EVENTS.finditer(text, start)):
             return cuts[-1]
     return None
-
-
-def _repaired(text: bytes) -> bytes:
-    """PyTorch prints its JSON by hand: Windows paths as they are, and `inf` for a rate."""
-    text = text.replace(b"\\\\", b"/").replace(b'\\"', b"'").replace(b"\\", b"/")
-    return _LAST_COMMA.sub(b"", _BARE_VALUE.sub(b'":0', text.translate(_CONTROL_TO_SPACE)))

@@ -8,8 +8,8 @@ from itertools import compress
 from operator import attrgetter
 from typing import Any, BinaryIO, Generic, TypeVar
 
+import msgspec
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 
 from tb_opgraph.frameworks.pytorch.calls import Arguments
@@ -202,6 +202,6 @@ def _value(text: bytes) -> Any:
     ):
         return None
     try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
         return None

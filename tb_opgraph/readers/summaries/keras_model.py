@@ -6,7 +6,7 @@ from typing import Any
 
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.snapshot import KerasLayer
-from tb_opgraph.readers.json.text import parse_json
+from tb_opgraph.readers.json.text import decode, json_text, repaired
 
 Shape = tuple[int | None, ...]
 
@@ -34,7 +34,11 @@ class _Layer:
 
 def read_keras_model(path: str, data: bytes) -> list[KerasLayer]:
     """Every layer, each model before the layers in it. Edges join plain layers, never models."""
-    model = parse_json(path, data)
+    text = json_text(path, data)
+    try:
+        model = decode(path, text, Any)
+    except LogError:
+        model = decode(path, repaired(text), Any)
     layers: dict[str, _Layer] = {}
     try:
         _add_layer(model, "", layers)

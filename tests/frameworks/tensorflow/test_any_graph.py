@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tb_opgraph.building import build_snapshot
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.graph import Function, Graph, LoggedGraph, Node, PlainDetails
-from tb_opgraph.readers.export import read_export
+from tests.support.event_files import read_export
 
 SCOPES = ["", "a/", "a/b/", "gradient_tape/", "gradient_tape/a/", "gradients/x_grad/", "adam/", "/"]
 NAMES = [scope + name for scope in SCOPES for name in ("x", "ones", "MatMul", "x/accumulator", "")]

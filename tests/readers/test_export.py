@@ -1,5 +1,7 @@
 import gzip
 import json
+from importlib.resources import files
+from operator import itemgetter
 
 import pytest
 from hypothesis import given
@@ -7,12 +9,12 @@ from hypothesis import strategies as st
 
 import tb_opgraph
 from tb_opgraph.export.json_export import json_chunks
-from tb_opgraph.model.errors import LogError
-from tb_opgraph.readers.export import read_export
-from tests.support.event_files import show_everywhere
+from tb_opgraph.model.errors import LimitError, LogError
+from tb_opgraph.model.snapshot import Op, Snapshot
+from tests.support.event_files import read_export, show_everywhere
 from tests.support.page_logs import page_logs  # noqa: F401
 
-ODD_VALUES = [None, True, -1, 0.5, 1e300, 10**400, float("nan"), "", "x", [], [[]], {}, {"a": 1}]
+ODD_VALUES = [None, True, -1, 0.5, 1e300, 10**400, "nan", "", "x", [], [[]], {}, {"a": 1}]
 
 
 @pytest.fixture(scope="module")
@@ -56,13 +58,64 @@ def test_a_newer_version_asks_for_an_upgrade(clean):
         read(json.loads(clean) | {"version": 2, "ops": "anything"})
 
 
-@pytest.mark.parametrize("time", [-1, float("nan"), float("inf"), 10**400, "3", True])
+@pytest.mark.parametrize("time", [-1, "nan", "inf", 10**400, None, True])
 def test_a_time_that_is_none_is_named(clean, time):
     export = json.loads(clean)
     index = next(index for index, op in enumerate(export["ops"]) if op["timing"])
     export["ops"][index]["timing"]["self_us"] = time
-    with pytest.raises(LogError, match=rf"damaged export: ops\[{index}\]\.timing\.self_us"):
+    with pytest.raises(LogError, match=rf"damaged export: ops\[{index}\]: .*timing\.self_us"):
         read(export)
+
+
+def test_a_sum_that_was_edited_without_its_steps_is_refused(clean):
+    export = json.loads(clean)
+    timings = [op["timing"] for op in export["ops"] if op["timing"]]
+    max(timings, key=itemgetter("self_us"))["self_us"] *= 2
+    with pytest.raises(LogError, match=r"ops\[\d+\]: self_us is not the sum of step_self_us"):
+        read(export)
+
+
+def test_an_op_keeps_its_kind_and_else_gets_that_of_its_type():
+    ops = [Op(name, "MatMul", "copy") for name in "abc"]
+    export = tb_opgraph.to_dict(Snapshot("run", "step", ops))
+    del export["ops"][1]["kind"]
+    export["ops"][2]["kind"] = "of a later release"
+    assert [op.kind for op in read(export).ops] == ["copy", "matmul", "matmul"]
+
+
+def test_flops_past_64_bits_are_read_as_every_release_wrote_them():
+    export = tb_opgraph.to_dict(Snapshot("run", "step", [Op("a", "MatMul", flops=3**50)]))
+    export["ops"][0]["step_flops"] = 2.0**80
+    [op] = read(export).ops
+    assert (op.flops, repr(op.step_flops)) == (3**50, repr(2**80))
+
+
+def test_the_schema_has_every_field_that_is_written(clean):
+    schema = json.loads(files("tb_opgraph.export").joinpath("snapshot.schema.json").read_text())
+    export = json.loads(clean)
+    op = next(op for op in export["ops"] if op["timing"])
+    assert set(export) == set(schema["properties"])
+    assert set(op) == set(schema["$defs"]["op"]["properties"])
+    assert set(op["timing"]) == set(schema["$defs"]["timing"]["properties"])
+
+
+def test_an_export_that_is_cut_between_two_ops_is_refused(clean):
+    with pytest.raises(LogError, match=r"step\.json: .*cut short"):
+        read_export("step.json", clean[: clean.rindex(b',\n{"')])
+
+
+def test_too_many_ops_are_refused_before_any_is_built(clean, monkeypatch):
+    monkeypatch.setenv("TB_OPGRAPH_MAX_OPS", "2")
+    with pytest.raises(LimitError, match="TB_OPGRAPH_MAX_OPS"):
+        read_export("step.json", clean.replace(b'"origin":"graph"', b'"origin":7'))
+
+
+def test_a_large_export_opens_from_gzip(monkeypatch):
+    monkeypatch.setenv("TB_OPGRAPH_MAX_EXPANDED_MIB", "1")
+    ops = [Op(f"layer{n}/op", "Mul") for n in range(3000)]
+    text = b"".join(json_chunks(Snapshot("run", "step", ops)))
+    assert len(text) > 1 << 20
+    assert len(read_export("step.json.gz", gzip.compress(text)).ops) == len(ops)
 
 
 def test_ops_cannot_share_a_name_or_hold_each_other(clean):
@@ -78,7 +131,7 @@ def test_ops_cannot_share_a_name_or_hold_each_other(clean):
 
 def test_an_attribute_past_64_bits_can_be_exported_again(clean):
     export = json.loads(clean)
-    export["ops"][0]["attrs"] = {"seed": 2**70, "scale": float("nan")}
+    export["ops"][0]["attrs"] = {"seed": 2**70}
     assert show_everywhere(read(export)).ops[0].attrs["seed"] == 2**70
 
 

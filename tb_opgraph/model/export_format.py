@@ -1,0 +1,25 @@
+"""What the writer and the reader of an export agree on.
+
+Every field of a snapshot, and of the records in it, is written under its name and read back by
+its annotation. A new one needs only a default, and its entry in export/snapshot.schema.json.
+"""
+
+from dataclasses import Field, fields
+from functools import cache
+from typing import Any
+
+from tb_opgraph.model.profile import Step
+from tb_opgraph.model.snapshot import Op, Snapshot, Timing
+
+# The exceptions: fields that an export holds in another form, or not at all.
+_NOT_PLAIN: dict[type, tuple[str, ...]] = {
+    Snapshot: ("name", "ops", "steps", "timeline", "parts_by_step", "deferred_memory"),
+    Op: ("details", "timing"),
+    Timing: ("by_step",),
+    Step: ("start_us",),
+}
+
+
+@cache
+def plain_fields(record: type) -> list[Field[Any]]:
+    return [each for each in fields(record) if each.name not in _NOT_PLAIN.get(record, ())]
