@@ -1,7 +1,7 @@
 """A snapshot as JSON, format version 1. snapshot.schema.json describes it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -107,14 +107,15 @@ def _total(total: Total) -> dict[str, Any]:
 
 def _statistics(step_us: Any) -> dict[str, float | None]:
     # From the rounded figures, so that an export that is read and written again is the same.
-    found = asdict(step_statistics(np.round(step_us, EXPORT_DECIMALS)))
-    return {name: None if value is None else round(value, 3) for name, value in found.items()}
+    return _record(step_statistics(np.round(step_us, EXPORT_DECIMALS)), 3)
 
 
-def _record(record: Any) -> dict[str, Any]:
+def _record(record: Any, decimals: int = EXPORT_DECIMALS) -> dict[str, Any]:
     """Its plain fields, with the times rounded."""
-    values = ((each.name, getattr(record, each.name)) for each in plain_fields(record.__class__))
-    return {name: rounded(value) if isinstance(value, float) else value for name, value in values}
+    values = {each.name: getattr(record, each.name) for each in plain_fields(record.__class__)}
+    return values | {
+        key: round(float(v), decimals) for key, v in values.items() if isinstance(v, float)
+    }
 
 
 def _op(snapshot: Snapshot, op: Op, measures: dict[str, Any]) -> dict[str, Any]:

@@ -28,11 +28,11 @@ def test_layers_of_a_functional_model_with_a_shared_one(tf, logdir):
     outputs = layers.Dense(2, name="dense_1", dtype="float64")(shared(shared(inputs)))
     fit(compiled(tf, tf.keras.Model(inputs, outputs, name="net")), logdir, window={"steps": 0})
     notes = notes_of(logdir)
-    assert notes.layers == (
-        LayerNote("net", "Functional", None, None, "float32", ((None, 2),), True),
-        LayerNote("net/dense", "Dense", 2, None, "float32", ((None, FEATURES),), False),
-        LayerNote("net/dense_1", "Dense", 1, None, "float64", ((None, 2),), True),
-    )
+    assert notes.layers == [
+        LayerNote("net", "Functional", None, None, "float32", [(None, 2)], True),
+        LayerNote("net/dense", "Dense", 2, None, "float32", [(None, FEATURES)], False),
+        LayerNote("net/dense_1", "Dense", 1, None, "float64", [(None, 2)], True),
+    ]
     owners = [variable.layer for variable in notes.variables if variable.layer]
     assert owners == ["net/dense"] * 2 + ["net/dense_1"] * 2
 
@@ -123,7 +123,7 @@ def test_a_first_trace_is_no_retrace(tf, logdir):
     step = tf.function(training.train_step(tf, training.sequential(tf)))
     for batch in tb_opgraph.record(training.dataset(tf), logdir, skip=0, steps=STEPS):
         step(*batch)
-    assert notes_of(logdir).retraces == ()
+    assert notes_of(logdir).retraces == []
 
 
 @pytest.mark.parametrize("in_fit", [False, True])
