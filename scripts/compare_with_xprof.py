@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tb_opgraph.frameworks.xla.jax.names import framework_op
-from tb_opgraph.readers.profiler.schema import XPlane, XSpace
 from tb_opgraph.readers.profiles import read_profile
+from tb_opgraph.readers.xla.names import framework_op
+from tb_opgraph.readers.xplane.schema import XPlane, XSpace
 
 # ("Host" or "Device", op name) to count, total and self time.
 Table = dict[tuple[str, str], tuple[float, float, float]]

@@ -10,6 +10,7 @@ import threading
 from functools import partial
 from importlib import resources
 from importlib.metadata import version
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -253,3 +254,12 @@ def test_no_output_holds_what_a_terminal_acts_on(run, exported, command):
     assert not {"\x1b", "\x9b", "\x07"} & set(out + error)
     if command == "export":
         assert json.loads(out)["run"] == name
+
+
+def test_a_tensorflow_log_loads_nothing_of_pytorch_or_jax():
+    stored = Path(__file__).parent / "compatibility" / "e38b808" / "tensorflow" / "logdir"
+    command = [sys.executable, "-X", "importtime", "-m", "tb_opgraph", "summary", stored]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    modules = [line.rpartition("|")[2].strip() for line in imports.splitlines()]
+    assert "tb_opgraph.frameworks.tensorflow.phases.rules" in modules
+    assert not [name for name in modules if "torch" in name or "jax" in name]

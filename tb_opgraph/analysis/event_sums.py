@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, runs_of, sums_by
-from tb_opgraph.model.profile import Indices, Label, Microseconds, Profile
 from tb_opgraph.model.snapshot import Kernel, Op, Timing, Transfer
 from tb_opgraph.model.step_times import RareTimes, StepTimes, is_rare
+from tb_opgraph.model.trace import Indices, Label, Microseconds, Trace
 
 
 @dataclass(slots=True)
@@ -30,7 +30,7 @@ class Sources:
         return np.array([label.kind in kinds for label in self.labels], np.bool_)
 
 
-def find_sources(profile: Profile, op_of: Callable[[Integers], Integers], *by: Integers) -> Sources:
+def find_sources(profile: Trace, op_of: Callable[[Integers], Integers], *by: Integers) -> Sources:
     """Groups events by their label and the further columns. `op_of` gives the ops of events."""
     sample, group = distinct_rows(profile.label, *by)
     labels = list(map(profile.labels.__getitem__, profile.label[sample].tolist()))
@@ -40,7 +40,7 @@ def find_sources(profile: Profile, op_of: Callable[[Integers], Integers], *by: I
     return Sources(labels, sample, count, total_us, self_us, op_of(sample), is_launch, group)
 
 
-def sum_timings(profile: Profile, sources: Sources) -> dict[int, Timing]:
+def sum_timings(profile: Trace, sources: Sources) -> dict[int, Timing]:
     """By op."""
     samples, row = distinct_rows(sources.op)
     is_work = ~sources.is_launch
@@ -62,7 +62,7 @@ def sum_timings(profile: Profile, sources: Sources) -> dict[int, Timing]:
     return dict(zip(sources.op[samples].tolist(), timings, strict=True))
 
 
-def _step_self_us(profile: Profile, sources: Sources, row: Indices, size: int) -> list[StepTimes]:
+def _step_self_us(profile: Trace, sources: Sources, row: Indices, size: int) -> list[StepTimes]:
     step_count = len(profile.steps)
     rare = is_rare(np.bincount(row, sources.count).astype(np.intp), step_count)
     frequent = np.flatnonzero(~rare)
@@ -83,7 +83,7 @@ def _step_self_us(profile: Profile, sources: Sources, row: Indices, size: int) -
     return list(map(times.__getitem__, range(size)))
 
 
-def _run_counts(profile: Profile, sources: Sources, row: Indices, has_kernel: Mask) -> Integers:
+def _run_counts(profile: Trace, sources: Sources, row: Indices, has_kernel: Mask) -> Integers:
     """By an op's own events; else by its kernels; else by whatever it has."""
     runs = sums_by(row, sources.count * (sources.of_kind("op", "launch") & ~has_kernel))
     if not runs.all():
@@ -94,7 +94,7 @@ def _run_counts(profile: Profile, sources: Sources, row: Indices, has_kernel: Ma
 
 
 def _kernel_runs(
-    profile: Profile, sources: Sources, row: Indices, is_part: Mask, size: int
+    profile: Trace, sources: Sources, row: Indices, is_part: Mask, size: int
 ) -> Microseconds:
     """In each step, an op ran as often as the rarest of its kernels."""
     events = np.flatnonzero(is_part[sources.of_event])

@@ -9,9 +9,9 @@ import numpy as np
 from tb_opgraph.analysis.event_sums import find_sources, sum_timings, sum_transfers
 from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.errors import NotFoundError
-from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import Device, Op, Snapshot, Timeline, Timing, Transfer
 from tb_opgraph.model.step_times import in_step
+from tb_opgraph.model.trace import Trace
 
 # Five times as fast as `dataclasses.replace`, which counts with 50,000 ops.
 _fields_of_op = attrgetter(*(field.name for field in fields(Op)))
@@ -59,7 +59,7 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
     return narrowed
 
 
-def _narrow(timeline: Timeline, whole: Profile, index: int) -> tuple[Timeline, Profile]:
+def _narrow(timeline: Timeline, whole: Trace, index: int) -> tuple[Timeline, Trace]:
     rows = np.flatnonzero(timeline.step == index)
     profile = replace(
         whole,

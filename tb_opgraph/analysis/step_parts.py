@@ -9,10 +9,10 @@ import numpy as np
 from tb_opgraph.model.arrays import Integers, Mask, Times, sums_by
 from tb_opgraph.model.device_names import host_of, is_accelerator
 from tb_opgraph.model.kinds import OpKind
-from tb_opgraph.model.profile import MANY_EAGER_OPS, Activity, ActivityKind, Microseconds, Profile
 from tb_opgraph.model.snapshot import Op, Snapshot, Timeline, producer
 from tb_opgraph.model.spans import Spans, merged
 from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
+from tb_opgraph.model.trace import MANY_EAGER_OPS, Activity, ActivityKind, Microseconds, Trace
 
 # Between two eager ops, Python runs the layers' and the optimizer's code for less than this.
 # A longer gap is the user's own work.
@@ -116,7 +116,7 @@ def _cut(edges: Times, start: Times, end: Times) -> tuple[Integers, Times, Times
 class _Events:
     """What the events of the device that sets the pace, and of its host, are spent on."""
 
-    def __init__(self, ops: Sequence[Op], timeline: Timeline, profile: Profile) -> None:
+    def __init__(self, ops: Sequence[Op], timeline: Timeline, profile: Trace) -> None:
         self._timeline, self._profile = timeline, profile
         self._op_kinds = np.array(_kinds(ops))
         self._is_input = np.array([op.phase == "input" for op in ops], np.bool_)[timeline.op]

@@ -8,8 +8,8 @@ import numpy as np
 from tb_opgraph.analysis.event_sums import Sources, find_sources, sum_timings, sum_transfers
 from tb_opgraph.model.arrays import Mask, distinct_rows, numbered, uncovered
 from tb_opgraph.model.device_names import host_of, is_accelerator, may_be_same_device, short_device
-from tb_opgraph.model.profile import Indices, Profile
 from tb_opgraph.model.snapshot import Device, Op, Timeline, Transfer
+from tb_opgraph.model.trace import Indices, Trace
 
 
 @dataclass(slots=True)
@@ -29,7 +29,7 @@ class Measured:
 
 
 def apply_timing(
-    profile: Profile, ops: Sequence[Op], op_of_label: Indices, *, several_cpus: bool = False
+    profile: Trace, ops: Sequence[Op], op_of_label: Indices, *, several_cpus: bool = False
 ) -> Measured:
     """Set `timing`, `device` and `peak_memory_bytes` of each op that a label belongs to.
 
@@ -51,7 +51,7 @@ def apply_timing(
 
 
 def _placed_sources(
-    profile: Profile, ops: Sequence[Op], op_of_label: Indices
+    profile: Trace, ops: Sequence[Op], op_of_label: Indices
 ) -> tuple[Sources, list[str], Indices]:
     """A source for each label on each device, the devices' names, and each source's device."""
     lane_devices, lane_device = numbered(lane.device for lane in profile.lanes)
@@ -119,7 +119,7 @@ def _split_by_device(
     return placed, replicas
 
 
-def _set_peak_memory(profile: Profile, ops: Sequence[Op], sources: Sources) -> None:
+def _set_peak_memory(profile: Trace, ops: Sequence[Op], sources: Sources) -> None:
     if not profile.peak_memory_bytes:
         return
     labels = profile.label[sources.sample].tolist()
@@ -129,7 +129,7 @@ def _set_peak_memory(profile: Profile, ops: Sequence[Op], sources: Sources) -> N
 
 
 def _devices(
-    profile: Profile, names: Sequence[str], device: Indices, is_launch: Mask
+    profile: Trace, names: Sequence[str], device: Indices, is_launch: Mask
 ) -> list[Device]:
     devices = []
     for number, name in enumerate(names):

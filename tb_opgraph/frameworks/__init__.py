@@ -1,24 +1,69 @@
 """What ops mean, a folder for each framework. Nothing after the snapshot knows any of it."""
 
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
+
 from tb_opgraph.analysis.diagnosis.advice import Advice
-from tb_opgraph.frameworks.pytorch import op_types as pytorch_types
-from tb_opgraph.frameworks.pytorch import speed as pytorch_speed
-from tb_opgraph.frameworks.tensorflow import op_types as tensorflow_types
-from tb_opgraph.frameworks.tensorflow import speed as tensorflow_speed
-from tb_opgraph.frameworks.xla import op_types as jax_types
-from tb_opgraph.frameworks.xla import speed as jax_speed
+from tb_opgraph.model.capture import CaptureNotes
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.kinds import Framework, OpKind
+from tb_opgraph.model.memory import Lifetimes
+from tb_opgraph.model.snapshot import Device, KerasLayer, Op, Snapshot, Timeline, Transfer, Variable
+from tb_opgraph.model.trace import Trace
+
+_PACKAGES = {"tensorflow": "tensorflow", "pytorch": "pytorch", "jax": "xla.jax"}
+
+
+@dataclass(slots=True)
+class Explanation:
+    """What a framework makes of one rank's logs: its ops, and the op of each event."""
+
+    ops: Sequence[Op]
+    # Both are given the snapshot that was assembled from the other fields.
+    findings: Callable[[Snapshot], Sequence[Finding]]
+    lifetimes: Callable[[Snapshot], Sequence[Lifetimes]] = lambda _: ()
+    variables: Sequence[Variable] = ()
+    timeline: Timeline | None = None
+    devices: Sequence[Device] = ()
+    transfers: Sequence[Transfer] = ()
+    keras_layers: Sequence[KerasLayer] = ()
+    joined_share: float | None = None
+    examples_per_step: float | None = None
+
+
+class FrameworkRules(Protocol):
+    """The module `passes` in a framework's folder."""
+
+    ADVICE: Advice
+
+    def kind_of(self, op_type: str) -> OpKind: ...
+
+    def explain(
+        self, logged: LoggedGraph, trace: Trace | None, keras_layers: Sequence[KerasLayer]
+    ) -> Explanation: ...
+
+
+@cache
+def rules_of(framework: Framework) -> FrameworkRules:
+    """Imported on demand, so that a log pays only for its own framework."""
+    return importlib.import_module(f"{__name__}.{_PACKAGES[framework]}.passes")
+
+
+def framework_of(logged: LoggedGraph, trace: Trace | None) -> Framework:
+    noted = (logged.notes or CaptureNotes()).framework
+    has_graph = bool(logged.notes or logged.graph.nodes)
+    framework = trace.framework if trace and (trace.steps or not has_graph) else noted
+    # PyTorch's `add_graph` writes TensorFlow's format.
+    nodes = () if logged.notes else logged.graph.nodes
+    if framework != "jax" and any(node.type.startswith(("aten::", "prim::")) for node in nodes):
+        return "pytorch"
+    return "jax" if framework == "jax" else "pytorch" if framework == "pytorch" else "tensorflow"
 
 
 def op_kind(framework: Framework | None, op_type: str) -> OpKind:
     """For the exports of earlier releases, which hold an op's type and not its kind."""
-    if framework == "jax":
-        return jax_types.kind_of(op_type)
-    if framework == "pytorch":
-        return pytorch_types.kind_of(op_type)
-    return tensorflow_types.kind_of(op_type)
-
-
-def speed_advice(framework: Framework | None) -> Advice:
-    by_framework = {"jax": jax_speed.ADVICE, "pytorch": pytorch_speed.ADVICE}
-    return by_framework.get(framework or "", tensorflow_speed.ADVICE)
+    return rules_of(framework or "tensorflow").kind_of(op_type)

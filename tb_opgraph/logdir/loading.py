@@ -19,8 +19,8 @@ from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LimitError, LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import Graph, LoggedGraph
-from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import KerasLayer, Snapshot
+from tb_opgraph.model.trace import Trace
 from tb_opgraph.readers.event_file import Content
 from tb_opgraph.readers.graph_def import read_graph
 from tb_opgraph.readers.runtime_graphs import read_runtime_nodes
@@ -57,7 +57,7 @@ def load_snapshot(
         return reader.content(item, logs[item.path])
 
     findings: list[Finding] = []
-    profile: Profile | None = None
+    profile: Trace | None = None
     logged: LoggedGraph | None = None
     steps: list[Content] = []
     layers: list[KerasLayer] = []

@@ -16,9 +16,9 @@ from tb_opgraph.logdir.pairing import Timed
 from tb_opgraph.logdir.runs import RIEGELI, ProfileFiles
 from tb_opgraph.model import limits
 from tb_opgraph.model.errors import UnsupportedError
-from tb_opgraph.model.profile import Profile
+from tb_opgraph.model.trace import Trace
 from tb_opgraph.readers.profiles import Opened, preview_profile, read_profile, size_in_memory
-from tb_opgraph.readers.pytorch import has_backward_pass, read_pytorch_profile
+from tb_opgraph.readers.trace_heads import has_backward_pass
 
 _SIGNATURE_BYTES = 64 * limits.MIB
 # Of a larger PyTorch trace a listing reads only the start.
@@ -40,10 +40,12 @@ class ProfileReader:
             raise UnsupportedError(signature)
         return signature
 
-    def read(self, profile: ProfileFiles) -> Profile:
+    def read(self, profile: ProfileFiles) -> Trace:
         with limits.enough_memory(files.printable(profile.files[0].path)):
             if profile.pytorch is None:
                 return read_profile(self._contents(profile))
+            from tb_opgraph.readers.pytorch import read_pytorch_profile
+
             return read_pytorch_profile(
                 [(files.printable(f.path), partial(self._stream, f)) for f in profile.files]
             )

@@ -12,8 +12,8 @@ from tb_opgraph.logdir.files import File, Folder, MissingError
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.readers.profiles import is_profile, profile_files
-from tb_opgraph.readers.pytorch.ranks import TraceHead, group_ranks, read_head
 from tb_opgraph.readers.records import HEADER_SIZE, starts_with_record
+from tb_opgraph.readers.trace_heads import TraceHead, group_ranks, read_head
 
 # A root that is not there yet, as when TensorBoard starts before the training.
 MISSING_LOGDIR = "missing_logdir"

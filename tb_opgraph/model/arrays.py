@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.model.profile import Indices
+from tb_opgraph.model.trace import Indices
 
 Item = TypeVar("Item", bound=Hashable)
 Row = TypeVar("Row", bound=tuple[Any, ...])

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.phase import Phase
-from tb_opgraph.model.profile import Microseconds
 from tb_opgraph.model.snapshot import notebook_html
+from tb_opgraph.model.trace import Microseconds
 
 DIFF_FORMAT, DIFF_VERSION = "tb-opgraph-diff", 1
 

@@ -8,8 +8,8 @@ from dataclasses import Field, fields
 from functools import cache
 from typing import Any
 
-from tb_opgraph.model.profile import Step
 from tb_opgraph.model.snapshot import Op, Snapshot, Timing
+from tb_opgraph.model.trace import Step
 
 # The exceptions: fields that an export holds in another form, or not at all.
 _NOT_PLAIN: dict[type, tuple[str, ...]] = {

@@ -16,9 +16,9 @@ from tb_opgraph.model.graph import NO_DETAILS, Details, Output
 from tb_opgraph.model.kinds import PLUMBING_KINDS, Framework, OpKind
 from tb_opgraph.model.memory import DeferredMemory, DeviceMemory
 from tb_opgraph.model.phase import Phase
-from tb_opgraph.model.profile import Indices, Lane, Microseconds, Profile, Step
 from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.model.step_times import StepTimes, in_each_step
+from tb_opgraph.model.trace import Indices, Lane, Microseconds, Step, Trace
 
 EXPORT_FORMAT, EXPORT_VERSION = "tb-opgraph", 1
 # A picosecond, the finest that any profile measures. A comparison rounds times as an export does,
@@ -165,10 +165,10 @@ class Timeline:
     duration_us: Microseconds
     is_launch: NDArray[np.bool_]
     # The table behind these rows, from which a single step is summed up.
-    profile: Profile | None = None
+    profile: Trace | None = None
 
     @staticmethod
-    def of(profile: Profile, op: Indices, is_launch: NDArray[np.bool_]) -> "Timeline":
+    def of(profile: Trace, op: Indices, is_launch: NDArray[np.bool_]) -> "Timeline":
         columns = profile.lane, profile.step, profile.start_us, profile.duration_us
         return Timeline(profile.lanes, op, *columns, is_launch, profile)
 

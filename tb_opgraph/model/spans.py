@@ -4,10 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Times, runs_of, uncovered
-
-# Deeper events count as children of the one at this depth.
-_MAX_DEPTH = 100
+from tb_opgraph.model.arrays import Integers, Mask, Times, runs_of, sums_by, uncovered
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,30 +39,53 @@ class Spans:
         return np.append(self.item, -1)[self.index_at(moments)]
 
 
-def _is_outermost(end: Times) -> np.typing.NDArray[np.bool_]:
+def _is_outermost(end: Times) -> Mask:
     """For spans sorted by start, the longer first."""
     return end > np.concatenate(([-np.inf], np.maximum.accumulate(end)))[:-1]
 
 
-def self_times(line: Integers, start: Times, duration: Times) -> Times:
-    """Each event's duration less the events nested in it on its line. Rows are grouped by line."""
-    own = duration.copy()
+def enclosing(line: Integers, moment: Times, end: Times) -> Integers:
+    """For rows sorted by line and start, the longer first: the row around each, or -1.
+
+    A row lies in the last earlier one that is still running at its `moment`.
+    """
+    found = np.where(np.diff(line, prepend=-1) == 0, np.arange(len(line)) - 1, -1)
+    end, asking = np.append(end, np.inf), np.arange(len(line))
+    # What had ended before a row began has ended for the later rows too, and is skipped at once.
+    while len(asking := asking[end[found[asking]] < moment[asking]]):
+        found[asking] = found[found[asking]]
+    return found
+
+
+def parents(line: Integers, start: Times, duration: Times) -> Integers:
+    """The event around each one on its thread or stream, or -1. Rows are grouped by line."""
+    parent = np.full(len(line), -1, np.int32)
     for _, rows in runs_of(line):
         begin, end = start[rows], start[rows] + duration[rows]
-        if (begin[1:] >= end[:-1]).all():
-            continue
-        level = np.lexsort((-end, begin))
-        parents = level[:0]
-        for depth in range(_MAX_DEPTH + 1):
-            is_top = _is_outermost(end[level]) | (depth == _MAX_DEPTH)
-            top, level = level[is_top], level[~is_top]
-            if len(parents):
-                parent = parents[np.searchsorted(begin[parents], begin[top], side="right") - 1]
-                np.subtract.at(own[rows], parent, uncovered(begin[top], end[top]))
-            if not len(level):
-                break
-            parents = top
-    return np.maximum(own, 0.0, out=own)
+        if (begin[1:] < end[:-1]).any():
+            order = np.lexsort((-end, begin))
+            around = enclosing(
+                line[rows], np.maximum(end, np.nextafter(begin, np.inf))[order], end[order]
+            )
+            parent[rows][order] = np.append(order + rows.start, -1)[around]
+    return parent
+
+
+def nearest(parent: Integers, is_wanted: Mask) -> Integers:
+    """For each row, the row itself or the closest one around it that is wanted; else -1.
+
+    The result has one more entry, so that it gives -1 for -1.
+    """
+    found = np.append(np.where(is_wanted, np.arange(len(parent)), parent), -1)
+    while not np.array_equal(further := found[found], found):
+        found = further
+    return found
+
+
+def self_times(parent: Integers, duration: Times) -> Times:
+    """Each event's duration less those of the events directly inside it."""
+    inner = np.flatnonzero(parent >= 0)
+    return np.maximum(duration - sums_by(parent[inner], duration[inner], len(parent)), 0.0)
 
 
 def time_covered(start: Times, end: Times, by_start: Times, by_end: Times) -> Times:

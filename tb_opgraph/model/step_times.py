@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, sums_by
-from tb_opgraph.model.profile import Microseconds
+from tb_opgraph.model.trace import Microseconds
 
 # With fewer steps, or with times in more than that share of them, an array is as small.
 _MANY_STEPS, _RARE_SHARE = 256, 1 / 8

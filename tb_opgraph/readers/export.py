@@ -17,10 +17,10 @@ from tb_opgraph.model.export_format import plain_fields
 from tb_opgraph.model.graph import Output, PlainDetails
 from tb_opgraph.model.kinds import Framework, OpKind
 from tb_opgraph.model.memory import DeferredMemory, DeviceMemory
-from tb_opgraph.model.profile import Microseconds, Step
 from tb_opgraph.model.snapshot import EXPORT_FORMAT, EXPORT_VERSION, Op, Snapshot, Timing
 from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.model.step_times import packed
+from tb_opgraph.model.trace import Microseconds, Step
 from tb_opgraph.model.wording import counted
 from tb_opgraph.readers.json.text import decode, json_head, json_text
 

@@ -6,17 +6,17 @@ from typing import TypeVar
 
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.profile import Profile, ProfilePreview
-from tb_opgraph.readers.chrome_trace import Tf1Timeline, looks_like_trace, read_chrome_trace
+from tb_opgraph.model.trace import ProfilePreview, Trace
+from tb_opgraph.readers.chrome.trace import Tf1Timeline, looks_like_trace, read_chrome_trace
+from tb_opgraph.readers.profiler.recording import OP_EVENT, Recording
 from tb_opgraph.readers.profiler.table import profile_of
-from tb_opgraph.readers.profiler.trace import OP_EVENT, Trace
 from tb_opgraph.readers.step_stats import profile_of_runs
-from tb_opgraph.readers.xplane import preview_xplane, read_xplane
+from tb_opgraph.readers.xplane.space import preview_xplane, read_xplane
 
 Content = TypeVar("Content")
 Result = TypeVar("Result")
 # A file's bytes, or what a preview has already made of them.
-Opened = bytes | Trace | Tf1Timeline
+Opened = bytes | Recording | Tf1Timeline
 
 _XPLANE = re.compile(r"(?:(.*)\.)?xplane\.pb", re.DOTALL)
 _TRACE_JSON = re.compile(r"(?:(.*)\.)?trace\.json(?:\.gz)?", re.DOTALL)
@@ -72,10 +72,10 @@ def preview_profile(
     return ProfilePreview(names, min(times, default=None))
 
 
-def read_profile(files: Iterable[tuple[str, Opened]]) -> Profile:
+def read_profile(files: Iterable[tuple[str, Opened]]) -> Trace:
     """From the path and content of each host's file. One that is unusable becomes a finding."""
     contents, findings = read_each(files, _read_file)
-    traces = [content for content in contents if isinstance(content, Trace)]
+    traces = [content for content in contents if isinstance(content, Recording)]
     steps = [step for each in contents if isinstance(each, Tf1Timeline) for step in each.steps]
     contents.clear()
     if traces:
@@ -88,7 +88,7 @@ def read_profile(files: Iterable[tuple[str, Opened]]) -> Profile:
 
 def size_in_memory(data: Opened) -> int:
     """An estimate, in bytes."""
-    if isinstance(data, Trace):
+    if isinstance(data, Recording):
         planes = (data.host, *data.accelerators)
         return sum(40 * len(plane.type) + 500 * len(plane.types) for plane in planes)
     return len(data) if isinstance(data, bytes) else 200 * sum(map(len, data.steps))
@@ -116,7 +116,7 @@ def _base_name(path: str) -> str:
     return re.split(r"[/\\]", path)[-1]
 
 
-def _read_file(path: str, data: Opened) -> Trace | Tf1Timeline:
+def _read_file(path: str, data: Opened) -> Recording | Tf1Timeline:
     if not isinstance(data, bytes):
         return data
     name = _base_name(path)
@@ -133,8 +133,8 @@ def _read_file(path: str, data: Opened) -> Trace | Tf1Timeline:
     return read_chrome_trace(path, data, host)
 
 
-def _preview(content: Trace | Tf1Timeline) -> ProfilePreview:
-    if isinstance(content, Trace):
+def _preview(content: Recording | Tf1Timeline) -> ProfilePreview:
+    if isinstance(content, Recording):
         matches = (OP_EVENT.fullmatch(event.name) for event in content.host.types)
         return ProfilePreview(frozenset(match[1] for match in matches if match), None)
     runs = [run for step in content.steps for run in step]

@@ -12,7 +12,7 @@ import numpy as np
 
 from tb_opgraph.model.arrays import Numbering, uncovered
 from tb_opgraph.model.device_names import canonical_device, is_accelerator, may_be_same_device
-from tb_opgraph.model.profile import EventKind, Indices, Label, Lane, Microseconds, Profile, Step
+from tb_opgraph.model.trace import EventKind, Indices, Label, Lane, Microseconds, Step, Trace
 from tb_opgraph.readers.profiler.findings import NO_KERNEL_TIMES
 from tb_opgraph.readers.profiler.labels import copy_route
 
@@ -44,7 +44,7 @@ class NodeRun:
     peak_bytes: int | None = None
 
 
-def read_step_stats(steps: Sequence[tuple[str, Any]]) -> Profile:
+def read_step_stats(steps: Sequence[tuple[str, Any]]) -> Trace:
     """From the tag and the StepStats message of each step. Steps without entries are left out."""
     return profile_of_runs([(tag, list(_node_runs(stats))) for tag, stats in steps])
 
@@ -98,7 +98,7 @@ def split_op(annotation: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else (annotation, "")
 
 
-def profile_of_runs(steps: Sequence[tuple[str, Sequence[NodeRun]]]) -> Profile:
+def profile_of_runs(steps: Sequence[tuple[str, Sequence[NodeRun]]]) -> Trace:
     labels: Numbering[Label] = Numbering()
     lanes: Numbering[Lane] = Numbering()
     peaks: dict[int, int] = {}
@@ -120,7 +120,7 @@ def profile_of_runs(steps: Sequence[tuple[str, Sequence[NodeRun]]]) -> Profile:
     origin = min((start for _, start, _ in bounds), default=0)
     columns = np.array(rows, np.float64).reshape(-1, 5).T
     kinds = {label.kind for label in labels.items()}
-    return Profile(
+    return Trace(
         labels=labels.items(),
         lanes=lanes.items(),
         steps=[

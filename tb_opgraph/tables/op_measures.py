@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tb_opgraph.model.graph import Output
-from tb_opgraph.model.profile import Microseconds
 from tb_opgraph.model.snapshot import Op, Snapshot, Timing
+from tb_opgraph.model.trace import Microseconds
 from tb_opgraph.tables.breakdown import self_us
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.fusions import describe_types, fusion_members

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.profile import Microseconds
 from tb_opgraph.model.snapshot import Snapshot, has_finding
 from tb_opgraph.model.step_parts import StepPart
+from tb_opgraph.model.trace import Microseconds
 from tb_opgraph.model.wording import rough_time
 from tb_opgraph.tables.derived import layers_of, per_snapshot
 from tb_opgraph.tables.totals import step_statistics

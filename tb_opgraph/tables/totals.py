@@ -10,9 +10,9 @@ import numpy as np
 
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.phase import Phase
-from tb_opgraph.model.profile import Microseconds
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.model.step_times import StepTimes, added, in_all_steps, in_each_step, step_mean
+from tb_opgraph.model.trace import Microseconds
 
 Key = TypeVar("Key", bound=Hashable)
 _LARGEST_FLOAT = 10**308

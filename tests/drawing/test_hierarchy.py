@@ -11,8 +11,8 @@ from tb_opgraph.drawing.first_view import first_groups
 from tb_opgraph.drawing.split import MAX_BOXES
 from tb_opgraph.frameworks.tensorflow.op_types import kind_of
 from tb_opgraph.model.phase import PHASES
-from tb_opgraph.model.profile import Step
 from tb_opgraph.model.snapshot import Op, Snapshot, Timing
+from tb_opgraph.model.trace import Step
 from tb_opgraph.tables.totals import layer_tree
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import tb_opgraph
 from tb_opgraph.logdir import Logdir, catalog, items, loading, pairing
-from tb_opgraph.readers import chrome_trace
+from tb_opgraph.readers.chrome import trace as chrome_trace
 from tests.support import profiles
 from tests.support.event_files import (
     EVENTS,

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tb_opgraph.analysis.memory import analyse_memory
 from tb_opgraph.model.memory import Lifetimes, Tensor
-from tb_opgraph.model.profile import Step
 from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.trace import Step
 from tb_opgraph.tables.memory import fullest_layers
 
 BATCH = 4

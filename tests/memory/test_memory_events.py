@@ -8,9 +8,8 @@ import tb_opgraph
 from tb_opgraph.building import build_snapshot
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.logdir import Logdir
-from tb_opgraph.readers.profiler.allocations import pair_events
 from tb_opgraph.readers.profiles import read_profile
-from tests.support.event_files import read_export
+from tb_opgraph.readers.xplane.allocations import pair_events
 from tests.support.profiles import call, event, xspace
 from tests.support.routes import Routes
 
@@ -70,7 +69,7 @@ def test_a_snapshots_first_view_does_not_decode_the_events(tmp_path, monkeypatch
     write_profile(tmp_path)
     decoded = []
     monkeypatch.setattr(
-        "tb_opgraph.readers.xplane.read_allocations", lambda *log: decoded.append(log) or []
+        "tb_opgraph.readers.xplane.space.read_allocations", lambda *log: decoded.append(log) or []
     )
     routes = Routes(Logdir.at(str(tmp_path)))
     for route in ("outline", "overview", "ops", "op_choices", "graph"):

@@ -22,7 +22,7 @@ def memory_of(run):
 def estimate_of(run, monkeypatch):
     """The same log, as if its profile had no allocator's events."""
     with monkeypatch.context() as patch:
-        patch.setattr("tb_opgraph.readers.xplane.read_allocations", lambda *_: [])
+        patch.setattr("tb_opgraph.readers.xplane.space.read_allocations", lambda *_: [])
         return memory_of(run)
 
 

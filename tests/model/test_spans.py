@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tb_opgraph.model.spans import self_times, time_covered
+from tb_opgraph.model.spans import parents, self_times, time_covered
 
 SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 12)), min_size=1, max_size=12)
 TREES = st.recursive(
@@ -27,12 +27,15 @@ def test_self_time_is_what_is_left_without_children(trees, random):
     lay_out((1, trees), 0, rows)
     random.shuffle(rows)
     start, duration, own = np.array(rows, float).T
-    assert self_times(np.zeros(len(rows), int), start, duration).tolist() == own.tolist()
+    assert (
+        self_times(parents(np.zeros(len(rows), int), start, duration), duration).tolist()
+        == own.tolist()
+    )
 
 
 def test_events_on_other_threads_are_not_nested():
-    own = self_times(np.array([0, 1]), np.array([0.0, 2.0]), np.array([10.0, 3.0]))
-    assert own.tolist() == [10, 3]
+    parent = parents(np.array([0, 1]), np.array([0.0, 2.0]), np.array([10.0, 3.0]))
+    assert parent.tolist() == [-1, -1]
 
 
 @given(SPANS, SPANS)

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tb_opgraph.model.errors import LimitError, LogError
-from tb_opgraph.readers import trace_slices
-from tb_opgraph.readers.chrome_trace import read_chrome_trace
+from tb_opgraph.readers.chrome import slices as trace_slices
+from tb_opgraph.readers.chrome.slices import read_slices
+from tb_opgraph.readers.chrome.trace import read_chrome_trace
 from tb_opgraph.readers.json import text as json_text
-from tb_opgraph.readers.trace_slices import read_slices
 
 HOST = {"ph": "M", "pid": 1, "name": "process_name", "args": {"name": "/host:CPU"}}
 EVENTS = st.fixed_dictionaries(

@@ -7,8 +7,8 @@ import numpy as np
 from tb_opgraph import Snapshot
 from tb_opgraph.model.graph import Output, PlainDetails
 from tb_opgraph.model.memory import DeferredMemory, DeviceMemory
-from tb_opgraph.model.profile import Step
 from tb_opgraph.model.snapshot import Kernel, Op, Timing
+from tb_opgraph.model.trace import Step
 
 CPU, GPU = "/device:CPU:0", "/device:GPU:0"
 LAYER_US = np.geomspace(20, 2000, 40)

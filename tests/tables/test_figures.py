@@ -5,8 +5,8 @@ import pytest
 
 from tb_opgraph.export.flat_tables import table
 from tb_opgraph.model.graph import Output, PlainDetails
-from tb_opgraph.model.profile import Step
 from tb_opgraph.model.snapshot import Op, Snapshot, Timing
+from tb_opgraph.model.trace import Step
 from tb_opgraph.tables.op_filter import OpFilter, select
 from tb_opgraph.tables.op_page import op_page
 from tb_opgraph.tables.search import Search

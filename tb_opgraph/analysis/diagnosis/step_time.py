@@ -12,8 +12,8 @@ from tb_opgraph.analysis.step_parts import Cause, Stretches
 from tb_opgraph.model.arrays import Integers, Times, sums_by, uncovered
 from tb_opgraph.model.capture import CaptureNotes, Source
 from tb_opgraph.model.graph import Output
-from tb_opgraph.model.profile import Microseconds
 from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.trace import Microseconds
 from tb_opgraph.model.wording import rough_time
 
 # However the clocks differ, no less than this share of the profiled work is taken to be real.

@@ -6,8 +6,8 @@ import numpy as np
 
 from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located
 from tb_opgraph.analysis.step_parts import Cause
-from tb_opgraph.model.profile import MANY_EAGER_OPS, Microseconds
 from tb_opgraph.model.snapshot import Op
+from tb_opgraph.model.trace import MANY_EAGER_OPS, Microseconds
 from tb_opgraph.model.wording import counted, listed
 
 # An eager op's own event holds this much dispatch at most; the rest of it is work.

@@ -11,12 +11,12 @@ from tb_opgraph.model.snapshot import Snapshot
 
 
 def defer_memory(
-    snapshot: Snapshot, lifetimes: Callable[[], Sequence[Lifetimes]]
+    snapshot: Snapshot, lifetimes: Callable[[Snapshot], Sequence[Lifetimes]]
 ) -> DeferredMemory:
     """For a snapshot whose ops, variables and steps are final. `lifetimes` runs on first use."""
     # Holding the snapshot itself would be a cycle, and keep it long after the cache let it go.
     copy = replace(snapshot)
-    return DeferredMemory(lambda: analyse_memory(copy, lifetimes()))
+    return DeferredMemory(lambda: analyse_memory(copy, lifetimes(copy)))
 
 
 def analyse_memory(snapshot: Snapshot, lifetimes: Sequence[Lifetimes]) -> list[DeviceMemory]:

@@ -8,7 +8,7 @@ from tb_opgraph.analysis.memory.holders import Purposes
 from tb_opgraph.analysis.memory.levels import Levels
 from tb_opgraph.model.arrays import Integers
 from tb_opgraph.model.memory import Bytes, Curve, Holder, Lifetimes, Moments
-from tb_opgraph.model.profile import Step
+from tb_opgraph.model.trace import Step
 
 _COLUMNS = 400
 

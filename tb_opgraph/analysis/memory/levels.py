@@ -6,7 +6,7 @@ import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask
 from tb_opgraph.model.memory import Bytes, Lifetimes
-from tb_opgraph.model.profile import Step
+from tb_opgraph.model.trace import Step
 
 
 class Levels:

@@ -7,9 +7,10 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from tb_opgraph.capture.jax import private
 from tb_opgraph.frameworks.xla.graph import ProgramGraph
-from tb_opgraph.frameworks.xla.jax.names import UniqueNames, function_key, program_key
-from tb_opgraph.readers.profiler.hlo_module import read_program
+from tb_opgraph.frameworks.xla.jax.names import UniqueNames
 from tb_opgraph.readers.protos import declare_messages
+from tb_opgraph.readers.xla.module import read_program
+from tb_opgraph.readers.xla.names import function_key, program_key
 
 _Program, _Module, *_ = declare_messages(
     {

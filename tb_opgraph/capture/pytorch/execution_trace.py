@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tb_opgraph.frameworks.pytorch.calls import Arguments, dtype_of
+from tb_opgraph.readers.pytorch.calls import Arguments, dtype_of
 
 # It is no JSON if a span's name holds a quote, so each node is cut out by itself.
 _NODE = re.compile(

@@ -11,7 +11,7 @@ import torch
 from tb_opgraph.capture.notes.keras_layers import LayerTree, is_keras, sublayers
 from tb_opgraph.capture.pytorch.execution_trace import TensorUse
 from tb_opgraph.frameworks.pytorch.logged_step import VariableRole
-from tb_opgraph.frameworks.pytorch.places import Names
+from tb_opgraph.frameworks.pytorch.places import OpNamer
 from tb_opgraph.model.capture import LayerNote
 
 # The attribute under which a wrapper keeps the model. It is left out of the paths.
@@ -80,7 +80,7 @@ class LiveModules:
         """`uses` are by the id of a tensor, and `read` has the ids of those that the step read."""
         roots = self._roots(read)
         models = [root for root in roots if any(each._parameters for each in _descendants(root))]
-        builder, names = _ModelBuilder(uses), Names()
+        builder, names = _ModelBuilder(uses), OpNamer()
         for root in roots:
             inner = _unwrapped(root)
             if is_keras(type(inner), "Layer"):
@@ -123,7 +123,7 @@ class _ModelBuilder:
         self.model = PytorchModel()
         self._uses = uses
         self._variables: dict[int, PytorchVariable] = {}
-        self._names = Names()
+        self._names = OpNamer()
 
     def add_module(self, module: Any, path: str) -> None:
         if id(module) in self.model.paths:

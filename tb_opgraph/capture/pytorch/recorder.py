@@ -15,10 +15,10 @@ from tb_opgraph.capture.pytorch.execution_trace import Execution, TensorUse, rea
 from tb_opgraph.capture.pytorch.model import LiveModules, PytorchModel
 from tb_opgraph.capture.pytorch.tracer import CONTEXT_MARK, FAILED_OP, Context, Tracer
 from tb_opgraph.capture.pytorch.trimming import landmarks
-from tb_opgraph.frameworks.pytorch.calls import MAX_VIEW_NODES, VIEW_NODES, Call
-from tb_opgraph.frameworks.pytorch.op_types import is_in_place
-from tb_opgraph.frameworks.pytorch.roles import LAST_OP_ROLE, Role, role_of
 from tb_opgraph.model.limits import MIB
+from tb_opgraph.readers.pytorch.calls import MAX_VIEW_NODES, VIEW_NODES, Call
+from tb_opgraph.readers.pytorch.op_types import is_in_place
+from tb_opgraph.readers.pytorch.roles import LAST_OP_ROLE, Role, role_of
 
 _VARIABLE_MARK = "opgraph_variable"
 # About 500,000 ops.

@@ -19,9 +19,7 @@ from tb_opgraph.frameworks.pytorch.logged_step import (
     LoggedStep,
     LoggedVariable,
 )
-from tb_opgraph.frameworks.pytorch.op_types import is_in_place
 from tb_opgraph.frameworks.pytorch.places import place_calls
-from tb_opgraph.frameworks.pytorch.roles import Role
 from tb_opgraph.model.capture import (
     TOP_LEVEL,
     CaptureNotes,
@@ -30,6 +28,8 @@ from tb_opgraph.model.capture import (
     VariableNote,
 )
 from tb_opgraph.model.snapshot import Op, VariableStatus
+from tb_opgraph.readers.pytorch.op_types import is_in_place
+from tb_opgraph.readers.pytorch.roles import Role
 
 _REQUEST = re.compile(r"allocate (\d+(?:\.\d+)?) (bytes|[KMG]iB)")
 _UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}

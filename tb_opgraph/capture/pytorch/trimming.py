@@ -12,9 +12,9 @@ import msgspec
 from msgspec import UNSET, UnsetType, field
 
 from tb_opgraph.capture.protocol import Ending
-from tb_opgraph.frameworks.pytorch.op_types import is_in_place, kind_of
-from tb_opgraph.frameworks.pytorch.roles import Role, role_of
 from tb_opgraph.model.capture import STEP_SPAN
+from tb_opgraph.readers.pytorch.op_types import is_in_place, kind_of
+from tb_opgraph.readers.pytorch.roles import Role, role_of
 
 # All others are dropped. `Concrete Inputs` are the values of an op's Python arguments.
 _KEPT_ARGS = frozenset(

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from tb_opgraph.capture.pytorch.execution_trace import Execution, TensorUse
 from tb_opgraph.capture.pytorch.model import PytorchVariable
-from tb_opgraph.frameworks.pytorch.op_types import ARGUMENT, VARIABLE, is_compiled, is_in_place
-from tb_opgraph.frameworks.pytorch.places import Names
+from tb_opgraph.frameworks.pytorch.places import OpNamer
 from tb_opgraph.model.snapshot import Op
+from tb_opgraph.readers.pytorch.op_types import ARGUMENT, VARIABLE, is_compiled, is_in_place
 
 
 @dataclass(slots=True, eq=False)
@@ -52,7 +52,7 @@ class Wiring:
         self.variable_ops: dict[PytorchVariable, Wired] = {}
         self.arguments: list[Wired] = []
         self._variables = variables
-        self._names = Names(op.name for op in ops.values())
+        self._names = OpNamer(op.name for op in ops.values())
         self._by_tensor: dict[tuple[int, int], _Made] = {}
         # The op that made each storage, or last wrote into it.
         self._by_storage: dict[int, _Made] = {}

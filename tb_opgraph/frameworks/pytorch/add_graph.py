@@ -1,10 +1,11 @@
 """The forward pass that PyTorch's `add_graph` logs, in the format of a TensorFlow graph."""
 
-from tb_opgraph.frameworks.pytorch.op_types import kind_of
+from tb_opgraph.frameworks import Explanation
 from tb_opgraph.frameworks.tensorflow.graph.inlining import inline
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import LoggedGraph
-from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.snapshot import Op
+from tb_opgraph.readers.pytorch.op_types import kind_of
 
 _FORWARD_ONLY = Finding(
     "pytorch_graph",
@@ -16,16 +17,11 @@ _FORWARD_ONLY = Finding(
 )
 
 
-def is_from_add_graph(logged: LoggedGraph) -> bool:
-    nodes = () if logged.notes else logged.graph.nodes
-    return any(node.type.startswith(("aten::", "prim::")) for node in nodes)
-
-
-def explain_add_graph(run: str, name: str, logged: LoggedGraph) -> Snapshot:
+def explain_add_graph(logged: LoggedGraph) -> Explanation:
     ops = inline(logged.graph).ops
     for op in ops:
         op.kind, op.phase, op.layer = kind_of(op.type), "forward", _module_of(op)
-    return Snapshot(run, name, ops, (), framework="pytorch", findings=[_FORWARD_ONLY])
+    return Explanation(ops, lambda _: [_FORWARD_ONLY])
 
 
 def _module_of(op: Op) -> str | None:

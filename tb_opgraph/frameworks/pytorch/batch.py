@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from tb_opgraph.frameworks.pytorch.calls import Call
-from tb_opgraph.frameworks.pytorch.roles import Role
 from tb_opgraph.model.snapshot import Op
+from tb_opgraph.readers.pytorch.calls import Call
+from tb_opgraph.readers.pytorch.roles import Role
 
 
 def examples_in(calls: Sequence[Call], ops: Mapping[int, Op]) -> int | None:

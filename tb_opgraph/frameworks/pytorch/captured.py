@@ -8,7 +8,7 @@ from math import prod
 
 from tb_opgraph.analysis.alignment import certain_pairs
 from tb_opgraph.frameworks.pytorch.logged_step import LoggedOp, LoggedStep
-from tb_opgraph.frameworks.pytorch.places import Names, is_fetched
+from tb_opgraph.frameworks.pytorch.places import OpNamer, is_fetched
 from tb_opgraph.model.capture import TOP_LEVEL, CaptureNotes, NodeNote
 from tb_opgraph.model.graph import Graph, Output, PlainDetails
 from tb_opgraph.model.memory import size_in_bytes
@@ -68,7 +68,7 @@ class Joiner:
         self._inner = _by_place(graph.values())
         kept = (op for op in graph.values() if op.kind not in ("variable", "argument"))
         self._outermost = [op for op in kept if op.parent is None]
-        self._names = Names(graph)
+        self._names = OpNamer(graph)
 
     def join(self, timed: Mapping[int, Op]) -> dict[int, Op]:
         """For each call, the graph's op; else its own op, made to fit in with the graph's."""

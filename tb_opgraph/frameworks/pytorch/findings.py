@@ -2,63 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from tb_opgraph.frameworks.pytorch.calls import PytorchProfile
-from tb_opgraph.frameworks.pytorch.op_types import is_compiled
 from tb_opgraph.frameworks.pytorch.places import is_fetched
-from tb_opgraph.frameworks.pytorch.roles import Role
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import counted, listed
+from tb_opgraph.readers.pytorch.calls import PytorchTrace
+from tb_opgraph.readers.pytorch.op_types import is_compiled
+from tb_opgraph.readers.pytorch.roles import Role
 
 _CAPTURE = """Log the whole training step with one line:
     for x, y in tb_opgraph.record(loader, "logs/loop"): ..."""
 _LOW_JOINED_SHARE = 0.9
 
-NO_STEPS = Finding(
-    "no_steps",
-    "The trace has no step markers and no work that repeats, so all of it counts as one step.",
-    "Give the profiler a schedule, and mark the end of each step:\n    profile.step()",
-    "info",
-)
-NO_KERNEL_TIMES = Finding(
-    "no_kernel_times",
-    "The trace lists a GPU, and no work on it. If ops ran there, their times are only what the "
-    "host took to launch them.",
-    "Record the GPU too, and look for CUPTI errors in the training's output:\n"
-    "    torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])",
-)
 
-
-def kernels_without_launch(share: float) -> Finding:
-    return Finding(
-        "kernels_without_launch",
-        f"{share:.0%} of the GPU's time is in kernels whose launch is not in the trace, mostly "
-        "because the GPU was still at work on earlier steps. They are rows of their own in the "
-        "phase Other, and make the figures per step too high.",
-        "Let the GPU catch up just before the first recorded step:\n    torch.cuda.synchronize()",
-    )
-
-
-def empty_steps(names: Sequence[str]) -> Finding:
-    return Finding(
-        "empty_steps",
-        f"No op ran in {listed(names)}, which makes the means over all steps too low.",
-        "Pick a single step. The profiler begins a new one at each profile.step(), so let the "
-        "loop run until its schedule has ended.",
-    )
-
-
-def damaged_events(path: str, count: int) -> Finding:
-    return Finding(
-        "damaged_events",
-        f"{path}: {counted(count, 'event')} of the trace cannot be read.",
-        "All others are shown. PyTorch writes a name that holds a quote or a line break as it is, "
-        "which is no JSON: look at the names that you give to record_function.",
-        "info",
-    )
-
-
-def _no_gradient(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]:
+def _no_gradient(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
     if variables := [each for each in snapshot.variables if each.status == "no_gradient"]:
         names = [each.name for each in variables]
         them = "it" if len(names) == 1 else "them"
@@ -72,7 +29,7 @@ def _no_gradient(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Findi
         )
 
 
-def _unused_variables(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]:
+def _unused_variables(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
     if names := [each.name for each in snapshot.variables if each.op is None and each.trainable]:
         yield Finding(
             "unused_variable",
@@ -81,10 +38,10 @@ def _unused_variables(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[
         )
 
 
-def _plain_trace(snapshot: Snapshot, profile: PytorchProfile | None) -> Iterator[Finding]:
+def _plain_trace(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[Finding]:
     if profile is None or any(op.origin == "graph" for op in snapshot.ops):
         return
-    calls = [call for course in profile.courses for call in course.calls]
+    calls = [call for sequence in profile.sequences for call in sequence.calls]
     if not any(call.role == Role.MODULE for call in calls):
         yield Finding(
             "no_module_spans",
@@ -104,7 +61,7 @@ def _plain_trace(snapshot: Snapshot, profile: PytorchProfile | None) -> Iterator
     yield Finding("no_graph", message, _CAPTURE, "info")
 
 
-def _uncounted_flops(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]:
+def _uncounted_flops(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
     if not any(op.flops for op in snapshot.ops):
         return
     counted_in: set[str | None] = set()
@@ -127,7 +84,7 @@ def _uncounted_flops(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[F
         )
 
 
-def _compiled(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]:
+def _compiled(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
     if names := [op.name for op in snapshot.ops if is_compiled(op.type) and op.parent is None]:
         yield Finding(
             "compiled_region",
@@ -140,13 +97,13 @@ def _compiled(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]
         )
 
 
-def _no_timing(snapshot: Snapshot, profile: PytorchProfile | None) -> Iterator[Finding]:
+def _no_timing(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[Finding]:
     if profile is None:
         message = "No profile belongs to this graph, so its ops have no times."
         yield Finding("no_timing", message, _CAPTURE, "info")
 
 
-def _unjoined(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]:
+def _unjoined(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
     share = snapshot.joined_share
     if share is not None and share < _LOW_JOINED_SHARE:
         outside = [op for op in snapshot.ops if op.origin == "profile" and not is_fetched(op)]
@@ -161,7 +118,7 @@ def _unjoined(snapshot: Snapshot, _: PytorchProfile | None) -> Iterator[Finding]
         )
 
 
-_RULES: Sequence[Callable[[Snapshot, PytorchProfile | None], Iterator[Finding]]] = (
+_RULES: Sequence[Callable[[Snapshot, PytorchTrace | None], Iterator[Finding]]] = (
     _no_gradient,
     _unused_variables,
     _plain_trace,
@@ -172,5 +129,5 @@ _RULES: Sequence[Callable[[Snapshot, PytorchProfile | None], Iterator[Finding]]]
 )
 
 
-def find_findings(snapshot: Snapshot, profile: PytorchProfile | None) -> list[Finding]:
+def find_findings(snapshot: Snapshot, profile: PytorchTrace | None) -> list[Finding]:
     return [finding for rule in _RULES for finding in rule(snapshot, profile)]

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
 
-from tb_opgraph.frameworks.pytorch.calls import Arguments, Call, dtype_of
-from tb_opgraph.frameworks.pytorch.roles import Role
 from tb_opgraph.model.graph import Output, PlainDetails
 from tb_opgraph.model.memory import size_in_bytes
 from tb_opgraph.model.snapshot import Op
+from tb_opgraph.readers.pytorch.calls import Arguments, Call, dtype_of
+from tb_opgraph.readers.pytorch.roles import Role
 
 Shape = Sequence[int]
 # The FLOPs, and the result's shape where they tell it.

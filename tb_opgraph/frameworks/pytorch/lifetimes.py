@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from tb_opgraph.frameworks.pytorch.calls import Allocations, PytorchProfile
 from tb_opgraph.frameworks.pytorch.logged_step import LoggedBlock, LoggedStep
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows
 from tb_opgraph.model.device_names import is_accelerator, may_be_same_device
 from tb_opgraph.model.memory import Holder, Lifetimes, Tensor, size_in_bytes
-from tb_opgraph.model.profile import Indices
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.trace import Indices
+from tb_opgraph.readers.pytorch.calls import Allocations, PytorchTrace
 
 # A tensor, its bytes, its start and its end.
 _Row = tuple[Tensor, int, float, float]
@@ -37,7 +37,7 @@ _FROM_SHAPES = (
 
 
 def find_lifetimes(
-    snapshot: Snapshot, step: LoggedStep, profile: PytorchProfile | None, op_of_call: Indices
+    snapshot: Snapshot, step: LoggedStep, profile: PytorchTrace | None, op_of_call: Indices
 ) -> list[Lifetimes]:
     if profile is None or not profile.memory_events:
         devices = sorted({block.device for block in step.blocks})

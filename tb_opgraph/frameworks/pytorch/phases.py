@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 
-from tb_opgraph.frameworks.pytorch.op_types import is_in_place, kind_of
 from tb_opgraph.model.phase import Phase
+from tb_opgraph.readers.pytorch.op_types import is_in_place, kind_of
 
 # What takes a batch out of the data and brings it to the device.
 _FEEDING = frozenset(

@@ -9,19 +9,19 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tb_opgraph.frameworks.pytorch.calls import Call
-from tb_opgraph.frameworks.pytorch.op_types import MAY_DO_NOTHING, is_compiled, kind_of
 from tb_opgraph.frameworks.pytorch.phases import Outermost, assign_phases
-from tb_opgraph.frameworks.pytorch.roles import (
+from tb_opgraph.model import limits
+from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.snapshot import Op
+from tb_opgraph.readers.pytorch.calls import Call
+from tb_opgraph.readers.pytorch.op_types import MAY_DO_NOTHING, is_compiled, kind_of
+from tb_opgraph.readers.pytorch.roles import (
     LAST_OP_ROLE,
     LIGHTNING_SPAN,
     MODULE_SPAN,
     Role,
     type_of,
 )
-from tb_opgraph.model import limits
-from tb_opgraph.model.phase import Phase
-from tb_opgraph.model.snapshot import Op
 
 # The names of the ops that ran while a batch was fetched begin with this.
 FETCH_SCOPE = "fetch"
@@ -223,7 +223,7 @@ class _Originals:
 def _assign_names(
     calls: Sequence[Call], contexts: Sequence[_Context], ops: Mapping[int, Op]
 ) -> None:
-    names = Names()
+    names = OpNamer()
     for index, op in ops.items():
         call = calls[index]
         holder = ops.get(contexts[call.parent].op) if call.parent >= 0 else None
@@ -238,7 +238,7 @@ def _assign_names(
         op.parent = holder.name if holder else None
 
 
-class Names:
+class OpNamer:
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._counts = dict.fromkeys(taken, 0)
         self._shared: dict[tuple[str, str], str] = {}

@@ -3,8 +3,8 @@
 import re
 from functools import cache
 
-from tb_opgraph.frameworks.xla.op_types import moving_kind
 from tb_opgraph.model.kinds import PLUMBING_KINDS, OpKind
+from tb_opgraph.readers.xla.op_types import moving_kind
 
 _TYPES_OF_KIND: dict[OpKind, str] = {
     "constant": "Const HostConst",

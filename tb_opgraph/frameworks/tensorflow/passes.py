@@ -1,9 +1,8 @@
-"""The passes from a TensorFlow graph and profile to a snapshot, in their order."""
+"""The passes from a TensorFlow graph and profile to explained ops, in their order."""
 
 from collections.abc import Sequence
-from functools import partial
 
-from tb_opgraph.analysis.memory import defer_memory
+from tb_opgraph.frameworks import Explanation
 from tb_opgraph.frameworks.tensorflow.findings import find_findings
 from tb_opgraph.frameworks.tensorflow.findings.facts import StepFacts
 from tb_opgraph.frameworks.tensorflow.flops import assign_costs
@@ -14,6 +13,7 @@ from tb_opgraph.frameworks.tensorflow.layers.assignment import assign_layers
 from tb_opgraph.frameworks.tensorflow.layers.in_model import layers_in_model
 from tb_opgraph.frameworks.tensorflow.layers.model_names import model_tree
 from tb_opgraph.frameworks.tensorflow.memory import step_lifetimes
+from tb_opgraph.frameworks.tensorflow.op_types import kind_of as kind_of
 from tb_opgraph.frameworks.tensorflow.phases.assignment import assign_phases
 from tb_opgraph.frameworks.tensorflow.runtime.fates import assign_fates
 from tb_opgraph.frameworks.tensorflow.runtime.joining import join_to_runtime, joined_share
@@ -25,23 +25,19 @@ from tb_opgraph.frameworks.tensorflow.runtime.placement import (
 from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
 from tb_opgraph.frameworks.tensorflow.runtime.step_flops import assign_step_flops
 from tb_opgraph.frameworks.tensorflow.runtime.transfers import find_transfers
+from tb_opgraph.frameworks.tensorflow.speed import ADVICE as ADVICE
 from tb_opgraph.frameworks.tensorflow.variables.finder import find_variables
 from tb_opgraph.frameworks.tensorflow.variables.updates import trace_updates
 from tb_opgraph.frameworks.xla.compiled_ops import describe_compiled_ops
-from tb_opgraph.model.graph import Graph, LoggedGraph
-from tb_opgraph.model.profile import Profile
-from tb_opgraph.model.snapshot import KerasLayer, Snapshot
+from tb_opgraph.model.graph import LoggedGraph
+from tb_opgraph.model.snapshot import KerasLayer
+from tb_opgraph.model.trace import Trace
 
 
-def explain_step(
-    run: str,
-    name: str,
-    logged: LoggedGraph | None,
-    profile: Profile | None,
-    keras_layers: Sequence[KerasLayer] = (),
-) -> Snapshot:
+def explain(
+    logged: LoggedGraph, profile: Trace | None, keras_layers: Sequence[KerasLayer]
+) -> Explanation:
     """A comment names the fields of an op that the pass owns. No other pass writes them."""
-    logged = logged or LoggedGraph(Graph(()))
     flat = inline(logged.graph, logged.notes)  # the graph's ops, and their source
     flow = trace_dataflow(flat)
     joined = join_to_runtime(flat, flow, logged, profile)  # the other ops; ran_as
@@ -62,20 +58,16 @@ def explain_step(
     place_fused_ops(joined.ops)
     assign_step_flops(flat, flow, joined, logged.notes)  # step_flops
 
-    snapshot = Snapshot(
-        run,
-        name,
+    return Explanation(
         joined.ops,
+        lambda snapshot: find_findings(
+            StepFacts(snapshot, gradients, joined, doubts, logged.notes)
+        ),
+        lambda _: step_lifetimes(flat, flow, joined, variables, logged.notes),
         variables,
-        steps=joined.profile.steps if joined.profile else (),
+        timeline=measured.timeline if measured else None,
         devices=all_devices(joined.ops, measured.devices if measured else ()),
         transfers=find_transfers(flat, joined, measured.transfers if measured else ()),
         keras_layers=() if flat.ops else keras_layers,
         joined_share=joined_share(joined) if measured and flat.ops else None,
-        timeline=measured.timeline if measured else None,
     )
-    findings = find_findings(StepFacts(snapshot, gradients, joined, doubts, logged.notes))
-    snapshot.findings = [*findings, *(profile.findings if profile else ())]
-    lifetimes = partial(step_lifetimes, flat, flow, joined, variables, logged.notes)
-    snapshot.deferred_memory = defer_memory(snapshot, lifetimes)
-    return snapshot

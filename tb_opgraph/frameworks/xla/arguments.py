@@ -4,13 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-from tb_opgraph.frameworks.xla.graph import Node, ProgramGraph
+from tb_opgraph.frameworks.xla.graph import ProgramGraph, ProgramNode
 from tb_opgraph.model.phase import Phase
 
-Phases = Mapping[Node, Phase]
+Phases = Mapping[ProgramNode, Phase]
 
 
-def trained_weights(graph: ProgramGraph, phases: Phases) -> list[Node]:
+def trained_weights(graph: ProgramGraph, phases: Phases) -> list[ProgramNode]:
     """The model reads a weight, and the optimizer makes an array of its size from it.
 
     A program without an optimizer returns a gradient of its shape instead.
@@ -35,7 +35,7 @@ def trained_weights(graph: ProgramGraph, phases: Phases) -> list[Node]:
     return weights
 
 
-def updates_of(weight: Node, phases: Phases) -> list[Node]:
+def updates_of(weight: ProgramNode, phases: Phases) -> list[ProgramNode]:
     """A loss scale has none: the optimizer also makes larger arrays from it, the gradients."""
     size = element_count(weight)
     users = [user for user in weight.users if phases.get(user) == "optimizer"]
@@ -43,21 +43,23 @@ def updates_of(weight: Node, phases: Phases) -> list[Node]:
     return [] if is_scale else [user for user in users if element_count(user) == size]
 
 
-def is_read_by_model(argument: Node, phases: Phases) -> bool:
+def is_read_by_model(argument: ProgramNode, phases: Phases) -> bool:
     return any(phases.get(user) in ("forward", "backward") for user in argument.users)
 
 
-def is_optimizer_state(argument: Node, phases: Phases) -> bool:
+def is_optimizer_state(argument: ProgramNode, phases: Phases) -> bool:
     is_updated = any(phases.get(user) == "optimizer" for user in argument.users)
     return is_updated and not is_read_by_model(argument, phases)
 
 
-def served_weights(graph: ProgramGraph, phases: Phases, weights: list[Node]) -> dict[Node, Node]:
+def served_weights(
+    graph: ProgramGraph, phases: Phases, weights: list[ProgramNode]
+) -> dict[ProgramNode, ProgramNode]:
     """For the optimizer's ops and state, the one weight that they go into.
 
     A moment goes into its own weight alone; a step count and a global norm go into all.
     """
-    served: dict[Node, Node | None] = {
+    served: dict[ProgramNode, ProgramNode | None] = {
         update: weight for weight in weights for update in updates_of(weight, phases)
     }
     # Keras' weight decay comes first, and the update then starts from its result.
@@ -72,7 +74,7 @@ def served_weights(graph: ProgramGraph, phases: Phases, weights: list[Node]) -> 
     return {node: weight for node, weight in served.items() if weight is not None}
 
 
-def without_gradient(served: Mapping[Node, Node], phases: Phases) -> set[Node]:
+def without_gradient(served: Mapping[ProgramNode, ProgramNode], phases: Phases) -> set[ProgramNode]:
     """JAX gives such a weight zeros, and XLA folds those away: its update takes in only scalars."""
     reached = {
         weight
@@ -84,9 +86,9 @@ def without_gradient(served: Mapping[Node, Node], phases: Phases) -> set[Node]:
     return set(served.values()) - reached
 
 
-def is_float(node: Node) -> bool:
+def is_float(node: ProgramNode) -> bool:
     return "float" in (node.output.dtype or "") or "complex" in (node.output.dtype or "")
 
 
-def element_count(node: Node) -> int:
+def element_count(node: ProgramNode) -> int:
     return math.prod(size or 0 for size in node.output.shape or ())

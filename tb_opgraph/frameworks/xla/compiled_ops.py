@@ -5,15 +5,15 @@ from functools import cache
 
 from tb_opgraph.frameworks.xla.arguments import is_optimizer_state, served_weights, trained_weights
 from tb_opgraph.frameworks.xla.details import describe
-from tb_opgraph.frameworks.xla.graph import Node
+from tb_opgraph.frameworks.xla.graph import ProgramNode
 from tb_opgraph.frameworks.xla.memory import planned_lifetimes
 from tb_opgraph.frameworks.xla.runs import RanProgram, programs_that_ran
 from tb_opgraph.model.memory import Lifetimes, Tensor
-from tb_opgraph.model.profile import Indices, Profile
 from tb_opgraph.model.snapshot import Op, Variable
+from tb_opgraph.model.trace import Indices, Trace
 
 
-def describe_compiled_ops(profile: Profile, ops: Sequence[Op], op_of_label: Indices) -> None:
+def describe_compiled_ops(profile: Trace, ops: Sequence[Op], op_of_label: Indices) -> None:
     """Sets the `inputs`, `details`, FLOPs and `output_bytes` of the ops that no graph holds.
 
     Where no graph was logged at all, the program is the graph, and `origin` says so.
@@ -21,8 +21,8 @@ def describe_compiled_ops(profile: Profile, ops: Sequence[Op], op_of_label: Indi
     if not profile.programs or all(op.origin != "profile" for op in ops):
         return
     has_graph = any(op.origin == "graph" for op in ops)
-    nodes_of: dict[Op, list[tuple[Node, RanProgram]]] = {}
-    sources: dict[Node, dict[Op, None]] = {}
+    nodes_of: dict[Op, list[tuple[ProgramNode, RanProgram]]] = {}
+    sources: dict[ProgramNode, dict[Op, None]] = {}
     for ran in programs_that_ran(profile):
         op_of = _ops_of_nodes(ran, profile, ops, op_of_label)
         for node in ran.graph.nodes:
@@ -47,7 +47,7 @@ def describe_compiled_ops(profile: Profile, ops: Sequence[Op], op_of_label: Indi
 
 
 def compiled_lifetimes(
-    profile: Profile, ops: Sequence[Op], op_of_label: Indices, variables: Sequence[Variable]
+    profile: Trace, ops: Sequence[Op], op_of_label: Indices, variables: Sequence[Variable]
 ) -> list[Lifetimes]:
     """The memory plan of the program with the most time; empty if the profile holds none."""
     if not profile.programs:
@@ -63,7 +63,7 @@ def compiled_lifetimes(
             named.setdefault((variable.layer, variable.shape), []).append(variable)
 
     @cache
-    def argument(node: Node) -> Tensor:
+    def argument(node: ProgramNode) -> Tensor:
         """It has a number for a name. A variable of its shape in its reader's layer is the one."""
         dtype, shape = node.output.dtype, node.output.shape
         readers = [op_of[user] for user in served.get(node, node).users if user in op_of]
@@ -80,8 +80,8 @@ def compiled_lifetimes(
 
 
 def _ops_of_nodes(
-    ran: RanProgram, profile: Profile, ops: Sequence[Op], op_of_label: Indices
-) -> dict[Node, Op]:
+    ran: RanProgram, profile: Trace, ops: Sequence[Op], op_of_label: Indices
+) -> dict[ProgramNode, Op]:
     """A timed node's op is its label's. Another node's is found by its name."""
     op_of = {ran.graph.owners[each]: ops[op_of_label[index]] for index, each in ran.timed.items()}
     functions = {profile.labels[index].function for index in ran.timed}

@@ -1,13 +1,13 @@
 """What a compiled program says of an op: its outputs and its cost."""
 
-from tb_opgraph.frameworks.xla.graph import Node
+from tb_opgraph.frameworks.xla.graph import ProgramNode
 from tb_opgraph.frameworks.xla.runs import RanProgram
 from tb_opgraph.model.graph import PlainDetails
 from tb_opgraph.model.memory import size_in_bytes
 from tb_opgraph.model.snapshot import Op
 
 
-def describe(op: Op, node: Node, ran: RanProgram) -> None:
+def describe(op: Op, node: ProgramNode, ran: RanProgram) -> None:
     instruction = node.instruction
     attrs = {
         "opcode": instruction.opcode,

@@ -4,25 +4,25 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tb_opgraph.frameworks.xla.op_types import (
+from tb_opgraph.model.graph import Output
+from tb_opgraph.model.program import Computation, Instruction, Program
+from tb_opgraph.readers.xla.op_types import (
     PASSING_ON,
     REARRANGING,
     REARRANGING_TYPES,
     WRAPPERS,
     is_product,
 )
-from tb_opgraph.frameworks.xla.ownership import owner_of
-from tb_opgraph.model.graph import Output
-from tb_opgraph.model.program import Computation, Instruction, Program
+from tb_opgraph.readers.xla.ownership import owner_of
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Node:
+class ProgramNode:
     instruction: Instruction
-    inputs: Sequence["Port"] = ()
-    users: list["Node"] = field(default_factory=list)
+    inputs: Sequence["ProgramPort"] = ()
+    users: list["ProgramNode"] = field(default_factory=list)
     # The innermost loop or branch around it.
-    holder: "Node | None" = None
+    holder: "ProgramNode | None" = None
     # The timed instruction that computes it: itself, or a fusion or a call around it.
     timed_in: Instruction | None = None
 
@@ -41,17 +41,17 @@ class Node:
         return next(iter(self.instruction.outputs), Output(None, None))
 
     @property
-    def sources(self) -> list["Node"]:
+    def sources(self) -> list["ProgramNode"]:
         return [port.node for port in self.inputs]
 
 
-class Port(NamedTuple):
-    node: Node
+class ProgramPort(NamedTuple):
+    node: ProgramNode
     output: int = 0
 
 
 # An array is known by the ops that it comes from, and a tuple is a list.
-_Value = tuple[Port, ...] | list["_Value"]
+_Value = tuple[ProgramPort, ...] | list["_Value"]
 
 
 class ProgramGraph:
@@ -59,14 +59,14 @@ class ProgramGraph:
 
     def __init__(self, program: Program, timed: Collection[Instruction] = ()) -> None:
         self.program = program
-        self.nodes: list[Node] = []
+        self.nodes: list[ProgramNode] = []
         self._timed = timed
         owners = {each: owner_of(each) for each in timed}
         self._unplaced = set(owners.values())
-        self._node_of: dict[Instruction, Node] = {}
+        self._node_of: dict[Instruction, ProgramNode] = {}
         self._values: dict[Instruction, _Value] = {}
-        self._twins: dict[tuple[object, ...], Node] = {}
-        self._owning: set[Node] = set()
+        self._twins: dict[tuple[object, ...], ProgramNode] = {}
+        self._owning: set[ProgramNode] = set()
         self._walk(program.entry, None, None, None)
         for owner in owners.values():
             if owner not in self._node_of:  # only in a damaged program: nothing calls it
@@ -74,12 +74,12 @@ class ProgramGraph:
         # For each timed instruction, the node that has its time.
         self.owners = {each: self._node_of[owner] for each, owner in owners.items()}
 
-    def makers(self, instruction: Instruction, port: int = 0) -> list[Node]:
+    def makers(self, instruction: Instruction, port: int = 0) -> list[ProgramNode]:
         """The ops that one of its outputs comes from."""
         value = _element(self._values.get(instruction, ()), port, instruction)
         return [each.node for each in _ports(value)]
 
-    def results(self) -> Iterator[tuple[Output, list[Node]]]:
+    def results(self) -> Iterator[tuple[Output, list[ProgramNode]]]:
         root = self.program.entry.root
         return ((output, self.makers(root, port)) for port, output in enumerate(root.outputs))
 
@@ -87,7 +87,7 @@ class ProgramGraph:
         self,
         body: Computation,
         arguments: Sequence[_Value] | None,
-        holder: Node | None,
+        holder: ProgramNode | None,
         outer: Instruction | None,
     ) -> _Value:
         for each in body.instructions:
@@ -105,7 +105,7 @@ class ProgramGraph:
         return self._values[body.root]
 
     def _value(
-        self, instruction: Instruction, holder: Node | None, timed_in: Instruction | None
+        self, instruction: Instruction, holder: ProgramNode | None, timed_in: Instruction | None
     ) -> _Value:
         opcode, bodies = instruction.opcode, instruction.bodies
         operands = [self._values.get(each, ()) for each in instruction.operands]
@@ -128,7 +128,7 @@ class ProgramGraph:
         self,
         instruction: Instruction,
         operands: list[_Value],
-        holder: Node | None,
+        holder: ProgramNode | None,
         timed_in: Instruction | None,
     ) -> _Value:
         ((node, _),) = self._add(instruction, _ports(operands), holder, timed_in)
@@ -148,10 +148,10 @@ class ProgramGraph:
     def _add(
         self,
         instruction: Instruction,
-        inputs: tuple[Port, ...],
-        holder: Node | None,
+        inputs: tuple[ProgramPort, ...],
+        holder: ProgramNode | None,
         timed_in: Instruction | None,
-    ) -> tuple[Port, ...]:
+    ) -> tuple[ProgramPort, ...]:
         """XLA repeats a cheap op in each fusion that needs it. Those twins are one node."""
         has_time = instruction in self._unplaced
         self._unplaced.discard(instruction)
@@ -160,7 +160,7 @@ class ProgramGraph:
         node = self._twins.get((key, holder)) if is_cheap else None
         # Timed twins may differ in what is not read, such as a slice's bounds. FLOPs count once.
         if node is None or (has_time and node in self._owning and not instruction.flops):
-            node = self._twins[key, holder] = Node(instruction, inputs, holder=holder)
+            node = self._twins[key, holder] = ProgramNode(instruction, inputs, holder=holder)
             self.nodes.append(node)
             # A loop or a branch only hands its inputs on, but for the one that picks the branch.
             used = node.sources[: {"while": 0, "conditional": 1}.get(instruction.opcode)]
@@ -171,10 +171,10 @@ class ProgramGraph:
         if timed_in is not None and (has_time or node.timed_in is None):
             node.timed_in = timed_in
         self._node_of[instruction] = node
-        return (Port(node),)
+        return (ProgramPort(node),)
 
 
-def _is_op(instruction: Instruction, inputs: tuple[Port, ...]) -> bool:
+def _is_op(instruction: Instruction, inputs: tuple[ProgramPort, ...]) -> bool:
     if is_product(instruction) or instruction.target:
         return True
     if instruction.op is None or not inputs:
@@ -182,7 +182,7 @@ def _is_op(instruction: Instruction, inputs: tuple[Port, ...]) -> bool:
     return instruction.opcode not in REARRANGING or instruction.op.type in REARRANGING_TYPES
 
 
-def _ports(value: _Value) -> tuple[Port, ...]:
+def _ports(value: _Value) -> tuple[ProgramPort, ...]:
     if isinstance(value, tuple):
         return value
     return tuple(dict.fromkeys(port for each in value for port in _ports(each)))
@@ -194,5 +194,5 @@ def _element(value: _Value, index: int, whole: Instruction) -> _Value:
     if len(whole.outputs) > 1 and len(value) == 1:
         node = value[0].node
         if 0 <= index < len(node.instruction.outputs) and len(node.instruction.outputs) > 1:
-            return (Port(node, index),)
+            return (ProgramPort(node, index),)
     return value

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.frameworks.xla.graph import Node
-from tb_opgraph.frameworks.xla.op_types import PASSING_ON
+from tb_opgraph.frameworks.xla.graph import ProgramNode
 from tb_opgraph.frameworks.xla.runs import RanProgram
 from tb_opgraph.model.graph import Output
 from tb_opgraph.model.memory import Bytes, Holder, Lifetimes, Moments, Tensor, size_in_bytes
 from tb_opgraph.model.program import Buffer, Computation, Instruction
 from tb_opgraph.model.snapshot import Op
+from tb_opgraph.readers.xla.op_types import PASSING_ON
 
 _RESERVED = Tensor("reserved by XLA", holder="other", grows=False)
 _ONE_PROGRAM = "This is XLA's plan for one program. Other arrays of the process are left out."
@@ -31,8 +31,8 @@ _Held = tuple[_Block, ...] | list["_Held"]
 
 def planned_lifetimes(
     ran: RanProgram,
-    op_of: Mapping[Node, Op],
-    argument: Callable[[Node], Tensor],
+    op_of: Mapping[ProgramNode, Op],
+    argument: Callable[[ProgramNode], Tensor],
     beside: Sequence[Tensor] = (),
 ) -> list[Lifetimes]:
     """One for each device that ran the program. `argument` says what an argument is for.
@@ -44,7 +44,7 @@ def planned_lifetimes(
     if not plan.buffers:
         return []
 
-    def first_op(*nodes: Node | None) -> Op | None:
+    def first_op(*nodes: ProgramNode | None) -> Op | None:
         return next((op_of[node] for node in nodes if node and node in op_of), None)
 
     def tensor(block: _Block) -> Tensor:

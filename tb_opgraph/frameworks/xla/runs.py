@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.frameworks.xla.graph import Node, ProgramGraph
+from tb_opgraph.frameworks.xla.graph import ProgramGraph, ProgramNode
 from tb_opgraph.model.arrays import distinct_rows, numbered
-from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.program import Instruction, Program
+from tb_opgraph.model.trace import Trace
 
 
 @dataclass(eq=False, slots=True)
@@ -27,7 +27,7 @@ class RanProgram:
     def devices(self) -> list[str]:
         return sorted({device for counts in self.counts.values() for device in counts})
 
-    def step_flops(self, node: Node) -> int | None:
+    def step_flops(self, node: ProgramNode) -> int | None:
         """None in a loop whose turns were neither timed nor known beforehand."""
         flops, timed_in = node.instruction.flops, node.timed_in
         if flops is None:
@@ -54,7 +54,7 @@ def untimed(program: Program) -> RanProgram:
     return RanProgram(ProgramGraph(program), {}, {}, total_us=0.0, step_count=0, runs=1)
 
 
-def programs_that_ran(profile: Profile) -> list[RanProgram]:
+def programs_that_ran(profile: Trace) -> list[RanProgram]:
     """The one with the most time first. Hosts that run the same program share one."""
     twins: dict[object, Program] = {}
     program_of: dict[Instruction, Program] = {}
@@ -79,7 +79,7 @@ def programs_that_ran(profile: Profile) -> list[RanProgram]:
     return sorted(ran, key=lambda each: -each.total_us)
 
 
-def _counts_by_label(profile: Profile) -> list[Counter[str]]:
+def _counts_by_label(profile: Trace) -> list[Counter[str]]:
     devices, lane_device = numbered(lane.device for lane in profile.lanes)
     device = lane_device[profile.lane]
     samples, group = distinct_rows(profile.label, device)
@@ -90,7 +90,7 @@ def _counts_by_label(profile: Profile) -> list[Counter[str]]:
 
 
 def _instruction_runs(
-    profile: Profile, timed: dict[int, Instruction], counts: list[Counter[str]]
+    profile: Trace, timed: dict[int, Instruction], counts: list[Counter[str]]
 ) -> dict[Instruction, Counter[str]]:
     """An instruction ran as often as the rarest of its kernels. Launches count if it has none."""
     kernels: dict[Instruction, dict[tuple[bool, str | None], Counter[str]]] = {}

@@ -1,5 +1,4 @@
 """What the profiler of TensorFlow 2 and JAX records, whether saved as XSpace or as trace JSON.
 
-A format's reader yields a `Trace` per host (trace.py), and `table.profile_of` makes the event
-table of them.
+A format's reader yields a `Recording` for each host, of which `table.py` makes a `Trace`.
 """

@@ -8,10 +8,10 @@ import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows
 from tb_opgraph.model.capture import CALLBACK_SPAN, FETCH_SPAN, WAIT_SPAN
-from tb_opgraph.model.profile import MANY_EAGER_OPS, Activity, ActivityKind
 from tb_opgraph.model.spans import Spans
-from tb_opgraph.readers.profiler.labels import Meaning, Role
-from tb_opgraph.readers.profiler.trace import PS_PER_US, EventType, Plane
+from tb_opgraph.model.trace import MANY_EAGER_OPS, Activity, ActivityKind
+from tb_opgraph.readers.profiler.labels import EventRole, Meaning
+from tb_opgraph.readers.profiler.recording import PS_PER_US, EventType, Plane
 
 # What captures without WAIT_SPAN leave where they cut validation or an epoch's end out.
 _APART = ("opgraph_aside", "opgraph_cancelled")
@@ -32,13 +32,17 @@ class HostEvents:
     ) -> None:
         self._plane, self._meanings = plane, meanings
         # Ops and executors are nearly all of the events, and none of these.
-        is_op = (role <= Role.STAGE) | (role == Role.EXECUTOR) | (role == Role.INSTRUCTION_END)
+        is_op = (
+            (role <= EventRole.STAGE)
+            | (role == EventRole.EXECUTOR)
+            | (role == EventRole.INSTRUCTION_END)
+        )
         self._rows = np.flatnonzero(~is_op & ~in_dataset)
         self._role = role[self._rows]
         samples, self._type = distinct_rows(plane.type[self._rows])
         self._types: list[int] = plane.type[self._rows[samples]].tolist()
         is_function = self._where(["tf_function_call" in self._event(t).stats for t in self._types])
-        self._calls = self._spans(is_function | (self._role == Role.CALL))
+        self._calls = self._spans(is_function | (self._role == EventRole.CALL))
 
     def compilations(self) -> Spans:
         """From the start of the call: lowering the function to XLA leaves no event."""
@@ -49,16 +53,16 @@ class HostEvents:
 
     def interruptions(self) -> Times:
         """Moments that show that the training paused, for validation or for a new epoch."""
-        is_new_epoch = self._named(_NEW_ITERATOR) & (self._role == Role.EAGER)
+        is_new_epoch = self._named(_NEW_ITERATOR) & (self._role == EventRole.EAGER)
         is_apart = self._is_called(*_APART)
         # A capture waits for the device at the end of the last step before a pause.
-        steps = self._spans(self._role == Role.MARKER)
+        steps = self._spans(self._role == EventRole.MARKER)
         last = steps.index_at(self._spans(self._is_called(WAIT_SPAN)).start)
         moments = self._plane.start[self._rows[is_new_epoch | is_apart]]
         return np.concatenate((moments, steps.end[last[last >= 0]]))
 
     def activities(self) -> Iterator[Activity]:
-        is_eager, on_loop = self._role == Role.EAGER, self._on_threads_of_the_loop()
+        is_eager, on_loop = self._role == EventRole.EAGER, self._on_threads_of_the_loop()
         gets_next = self._named(_GET_NEXT)
         in_call = self._calls.index_at(self._plane.start[self._rows]) >= 0
         # An iterator that nothing of the step waits for belongs to a thread that reads ahead.
@@ -79,7 +83,7 @@ class HostEvents:
 
     def _on_threads_of_the_loop(self) -> Mask:
         line = self._plane.line[self._rows]
-        signs = (self._role == role for role in (Role.MARKER, Role.CALL, Role.EAGER))
+        signs = (self._role == role for role in (EventRole.MARKER, EventRole.CALL, EventRole.EAGER))
         lines = next((line[sign] for sign in signs if sign.any()), line)
         return np.bincount(lines, minlength=len(self._plane.lines))[line] > 0
 

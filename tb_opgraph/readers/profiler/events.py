@@ -7,8 +7,8 @@ from operator import itemgetter
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows, numbered
-from tb_opgraph.model.profile import Indices, Label, Lane
 from tb_opgraph.model.spans import Spans
+from tb_opgraph.model.trace import Indices, Label, Lane
 
 _WITHOUT_NAME = itemgetter(slice(1, None))
 

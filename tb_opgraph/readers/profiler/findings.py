@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 
-from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.kinds import Framework
-from tb_opgraph.model.profile import Label
+from tb_opgraph.model.trace import Label
 from tb_opgraph.readers.profiler.events import Events
-from tb_opgraph.readers.profiler.host import HostRecording
+from tb_opgraph.readers.profiler.host import HostWork
 from tb_opgraph.readers.profiler.labels import is_cluster
 from tb_opgraph.readers.profiler.omissions import steps_without_kernels, untraced_ops
-from tb_opgraph.readers.profiler.steps import Steps
-from tb_opgraph.readers.profiler.trace import PS_PER_US, Trace
+from tb_opgraph.readers.profiler.recording import PS_PER_US, Recording
+from tb_opgraph.readers.profiler.steps import HostSteps
+from tb_opgraph.readers.xla.op_types import UNNAMED_INSTRUCTION
 
 _NOTABLE_SHARE = 0.05
 _STEP_MARKER = {
@@ -48,24 +48,24 @@ def no_steps(framework: Framework) -> Finding:
 
 
 def findings_of(
-    trace: Trace, host: HostRecording, events: Events, steps: Steps, framework: Framework
+    recording: Recording, host: HostWork, events: Events, steps: HostSteps, framework: Framework
 ) -> Iterator[Finding]:
-    if trace.accelerators and not any(len(plane.type) for plane in trace.accelerators):
+    if recording.accelerators and not any(len(plane.type) for plane in recording.accelerators):
         yield NO_KERNEL_TIMES
-    if trace.unread_devices:
+    if recording.unread_devices:
         yield Finding(
             "unread_device",
-            f"The profile also holds work on {', '.join(trace.unread_devices)}, which is not read. "
-            "Only CPUs, GPUs and a TPU's main cores are.",
+            f"The profile also holds work on {', '.join(recording.unread_devices)}, which is not "
+            "read. Only CPUs, GPUs and a TPU's main cores are.",
             "Open the profile in XProf to see that work.",
         )
-    for error in trace.errors:
+    for error in recording.errors:
         yield Finding(
             "profiler_error",
             f"The profiler reported: {error}",
             "Times may be missing. Remove the cause and profile again.",
         )
-    for warning in trace.warnings:
+    for warning in recording.warnings:
         yield Finding(
             "dropped_events",
             f"The profiler warned: {warning}",
@@ -90,7 +90,7 @@ def findings_of(
             "For figures per batch, profile with steps_per_execution=1.",
             "info",
         )
-    yield from _untimed_clusters(events, has_programs=bool(trace.programs))
+    yield from _untimed_clusters(events, has_programs=bool(recording.programs))
     yield from _unnamed_instructions(events, framework)
     yield from _handed_off_work(events, host.unrecorded, len(steps.start), framework)
 

@@ -5,27 +5,29 @@ from collections.abc import Sequence
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Numbering, Times, distinct_rows, runs_of
-from tb_opgraph.model.profile import Label, Lane
 from tb_opgraph.model.spans import Spans
+from tb_opgraph.model.trace import Label, Lane
 from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.labels import gpu_label, is_cluster
-from tb_opgraph.readers.profiler.trace import Plane, Trace
+from tb_opgraph.readers.profiler.recording import Plane, Recording
 
 
-def read_gpu(plane: Plane, trace: Trace, host: Events, device: str, host_device: str) -> Events:
+def read_gpu(
+    plane: Plane, recording: Recording, host: Events, device: str, host_device: str
+) -> Events:
     correlations = plane.links["correlation_id"]
     api_call = np.full(len(plane.type), -1)
-    api_call[correlations.rows] = trace.host.first_with("correlation_id", correlations.values)
+    api_call[correlations.rows] = recording.host.first_with("correlation_id", correlations.values)
     known = np.flatnonzero(api_call >= 0)
     issued = plane.start.copy()
-    issued[known] = trace.host.start[api_call[known]]
+    issued[known] = recording.host.start[api_call[known]]
     launcher = np.full(len(plane.type), -1)
-    launcher[known] = _running_ops(host, trace.host.line[api_call[known]], issued[known])
+    launcher[known] = _running_ops(host, recording.host.line[api_call[known]], issued[known])
 
     samples, used = distinct_rows(plane.type)
     types = [plane.types[index] for index in plane.type[samples].tolist()]
     events = Events(
-        labels=[gpu_label(event, trace.programs, device, host_device) for event in types],
+        labels=[gpu_label(event, recording.programs, device, host_device) for event in types],
         lanes=[Lane(device, name) for name in plane.lines],
         label=used,
         lane=plane.line,

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, is_among, runs_of
-from tb_opgraph.model.profile import Activity, Lane
-from tb_opgraph.model.spans import Spans, self_times, time_covered
+from tb_opgraph.model.spans import Spans, parents, self_times, time_covered
+from tb_opgraph.model.trace import Activity, Lane
 from tb_opgraph.readers.profiler.activities import HostEvents, unnamed
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
-from tb_opgraph.readers.profiler.hlo import Programs
-from tb_opgraph.readers.profiler.hlo_handoff import add_handed_off_work
-from tb_opgraph.readers.profiler.labels import Meaning, Role, host_meanings, is_cluster
+from tb_opgraph.readers.profiler.handoff import add_handed_off_work
+from tb_opgraph.readers.profiler.labels import EventRole, Meaning, host_meanings, is_cluster
 from tb_opgraph.readers.profiler.program_runs import find_program_runs
-from tb_opgraph.readers.profiler.trace import ASYNC_OP, Plane
+from tb_opgraph.readers.profiler.recording import ASYNC_OP, Plane
+from tb_opgraph.readers.xla.programs import Programs
 
 _DATASET_THREAD = "tf_data_private_threadpool"
 _WAITING_STAGE = re.compile(r"Iterator(::.*)?::(Prefetch|Parallel\w+|MapAndBatch|Model)[^:]*$")
@@ -23,7 +23,7 @@ _CHANGES: list[dict[str, Any]] = [{"in_dataset": True}, {"eager": True}, {"kind"
 
 
 @dataclass(slots=True)
-class HostRecording:
+class HostWork:
     # Sorted by lane; lanes are the plane's lines.
     events: Events
     # The outermost function calls.
@@ -37,12 +37,12 @@ class HostRecording:
     interruptions: Times
 
 
-def read_host(plane: Plane, programs: Programs, device: str) -> HostRecording:
+def read_host(plane: Plane, programs: Programs, device: str) -> HostWork:
     meanings = host_meanings(plane.types, programs)
     role = np.array([meaning.role for meaning in meanings], np.int8)[plane.type]
     in_dataset = _is_dataset_work(plane, role)
     is_named_eager, is_duplicate = _match_eager_ops(plane, meanings, role, in_dataset)
-    is_timed = (role <= Role.EAGER) & ~is_duplicate & ~_only_queues(plane, role)
+    is_timed = (role <= EventRole.EAGER) & ~is_duplicate & ~_only_queues(plane, role)
     others = HostEvents(plane, meanings, role, in_dataset)
     _start_after_compiling(plane, meanings, others.compilations())
     start = plane.start[is_timed]
@@ -58,7 +58,7 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostRecording:
     )
     is_api_call = np.zeros(len(role), np.bool_)
     is_api_call[plane.links["correlation_id"].rows] = True
-    is_launch = is_api_call & (role == Role.INSTRUCTION)
+    is_launch = is_api_call & (role == EventRole.INSTRUCTION)
     change = np.zeros(len(role), np.int8)
     for index, rows in enumerate((in_dataset, is_named_eager, is_launch), 1):
         change[rows] = index
@@ -67,17 +67,17 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostRecording:
         change[is_timed],
     )
     unrecorded = add_handed_off_work(events, is_timed, plane, meanings, role)
-    if (role == Role.INSTRUCTION).any():
+    if (role == EventRole.INSTRUCTION).any():
         _subtract_instructions_from_clusters(events)
-    calls = _calls(plane, meanings, np.flatnonzero((role == Role.CALL) & ~in_dataset))
+    calls = _calls(plane, meanings, np.flatnonzero((role == EventRole.CALL) & ~in_dataset))
     markers = _markers(plane, meanings, role)
     activities = list(others.activities())
-    if runs := find_program_runs(plane, (role == Role.INSTRUCTION) & ~is_api_call):
+    if runs := find_program_runs(plane, (role == EventRole.INSTRUCTION) & ~is_api_call):
         events.issued = runs.issued[is_timed]
         activities += unnamed("running", runs.modules.spans)
         if not runs.are_linked and not any(name.startswith("__") for name in calls.names):
             calls, markers = runs.modules, markers if runs.fit_in(markers) else []
-    return HostRecording(
+    return HostWork(
         events,
         calls,
         markers,
@@ -103,10 +103,10 @@ def _self_times(plane: Plane, role: Integers, is_timed: Mask) -> Times:
 
     Their events have that time already, so a 40 ms map behind a prefetch takes 40 ms and not 120.
     """
-    nested = is_timed | (role == Role.DATASET_CALL)
+    nested = is_timed | (role == EventRole.DATASET_CALL)
     columns = plane.line[nested], plane.start[nested], plane.duration[nested]
-    own: Times = self_times(*columns)[is_timed[nested]]
-    if (stages := np.flatnonzero(role[is_timed] == Role.STAGE)).size:
+    own: Times = self_times(parents(*columns), columns[2])[is_timed[nested]]
+    if (stages := np.flatnonzero(role[is_timed] == EventRole.STAGE)).size:
         waits = np.array([bool(_WAITING_STAGE.match(each.name)) for each in plane.types])
         own[stages[waits[plane.type[is_timed][stages]]]] = 0
     return own
@@ -130,10 +130,10 @@ def _is_dataset_work(plane: Plane, role: Integers) -> Mask:
     """A dataset's functions run beside the step, on the same threads, and reuse its op names."""
     on_own_threads = [name.startswith(_DATASET_THREAD) for name in plane.lines]
     inside: Mask = np.array(on_own_threads, np.bool_)[plane.line]
-    is_scope = (role == Role.STAGE) | (role == Role.DATASET_CALL)
+    is_scope = (role == EventRole.STAGE) | (role == EventRole.DATASET_CALL)
     ids = plane.links["id"]
-    is_executor = role[ids.rows] == Role.EXECUTOR
-    from_dataset = is_among(ids.values, ids.values[role[ids.rows] == Role.DATASET_CALL])
+    is_executor = role[ids.rows] == EventRole.EXECUTOR
+    from_dataset = is_among(ids.values, ids.values[role[ids.rows] == EventRole.DATASET_CALL])
     is_scope[ids.rows[is_executor & from_dataset]] = True
     inside |= _lies_within(plane, is_scope)
     if is_executor.any():
@@ -158,7 +158,7 @@ def _lies_within(plane: Plane, is_scope: Mask) -> Mask:
 def _only_queues(plane: Plane, role: Integers) -> Mask:
     """The start of a call that was not compiled: its ops have events of their own."""
     queues = np.zeros(len(role), np.bool_)
-    is_plain = role == Role.PLAIN_CALL
+    is_plain = role == EventRole.PLAIN_CALL
     if is_plain.any():
         is_start = np.array([each.name == ASYNC_OP for each in plane.types])[plane.type]
         for _, rows in runs_of(plane.line):
@@ -177,11 +177,11 @@ def _match_eager_ops(
     Returns those inner events, which are the more exact, and the outer ones that they replace.
     """
     is_inner, is_outer = np.zeros(len(role), np.bool_), np.zeros(len(role), np.bool_)
-    eager = np.flatnonzero(role == Role.EAGER)
+    eager = np.flatnonzero(role == EventRole.EAGER)
     if len(eager):
         numbering: Numbering[str] = Numbering()
         name = np.array([numbering(meaning.label.name) for meaning in meanings])[plane.type]
-        ops = np.flatnonzero((role == Role.OP) & is_among(name, name[eager]))
+        ops = np.flatnonzero((role == EventRole.OP) & is_among(name, name[eager]))
         for number in set(name[ops].tolist()):
             outers, inners = eager[name[eager] == number], ops[name[ops] == number]
             outer = _spans(plane, outers, outers).item_at(plane.start[inners])
@@ -216,5 +216,5 @@ def _markers(plane: Plane, meanings: list[Meaning], role: Integers) -> list[Mark
             float(plane.start[row]),
             float(plane.start[row] + plane.duration[row]),
         )
-        for row in np.flatnonzero(role == Role.MARKER).tolist()
+        for row in np.flatnonzero(role == EventRole.MARKER).tolist()
     ]

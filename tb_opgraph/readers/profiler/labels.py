@@ -7,14 +7,10 @@ from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple
 
-from tb_opgraph.frameworks.xla.jax.names import JAX_CALL, framework_op
-from tb_opgraph.frameworks.xla.op_names import moving_op
-from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION
 from tb_opgraph.model.arrays import rows_of
-from tb_opgraph.model.profile import EventKind, Label
 from tb_opgraph.model.program import NamedOp
-from tb_opgraph.readers.profiler.hlo import Attribution, Programs, kernel_spelling
-from tb_opgraph.readers.profiler.trace import (
+from tb_opgraph.model.trace import EventKind, Label
+from tb_opgraph.readers.profiler.recording import (
     ASYNC_OP,
     DATASET_CALL_PREFIX,
     EAGER_PREFIX,
@@ -26,6 +22,10 @@ from tb_opgraph.readers.profiler.trace import (
     STAGE_PREFIX,
     EventType,
 )
+from tb_opgraph.readers.xla.names import JAX_CALL, framework_op
+from tb_opgraph.readers.xla.op_names import moving_op
+from tb_opgraph.readers.xla.op_types import UNNAMED_INSTRUCTION
+from tb_opgraph.readers.xla.programs import Attribution, Programs, kernel_spelling
 
 _FUNCTION_PREFIXES = ("__inference_", "__forward_", "__backward_")
 _CLUSTER_TYPES = frozenset(
@@ -39,7 +39,7 @@ _COPY_SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,18})\b")
 _COPY_DESTINATION = re.compile(r"\bdest:(\d+)")
 
 
-class Role(IntEnum):
+class EventRole(IntEnum):
     OP = 0
     INSTRUCTION = 1
     STAGE = 2
@@ -55,7 +55,7 @@ class Role(IntEnum):
 
 
 class Meaning(NamedTuple):
-    role: Role
+    role: EventRole
     # Only its name is set unless the role is timed: the function's, or the marker's.
     label: Label = Label("", "")
 
@@ -65,7 +65,7 @@ def host_meanings(events: Sequence[EventType], programs: Programs) -> list[Meani
     matches = [OP_EVENT.fullmatch(event.name) for event in events]
     names, types = (map(itemgetter(group), filter(None, matches)) for group in (1, 2))
     labels = rows_of(Label, names, types, *map(repeat, Label._field_defaults.values()))
-    ops = iter(rows_of(Meaning, repeat(Role.OP), labels))
+    ops = iter(rows_of(Meaning, repeat(EventRole.OP), labels))
     return [
         next(ops) if match else _meaning_of_other(event, programs)
         for event, match in zip(events, matches, strict=True)
@@ -75,35 +75,39 @@ def host_meanings(events: Sequence[EventType], programs: Programs) -> list[Meani
 def _meaning_of_other(event: EventType, programs: Programs) -> Meaning:
     name, stats = event.name, event.stats
     if name.startswith(STAGE_PREFIX):
-        return Meaning(Role.STAGE, Label(name, "Dataset", in_dataset=True))
+        return Meaning(EventRole.STAGE, Label(name, "Dataset", in_dataset=True))
     if name.startswith(INSTRUCTION_END_PREFIX):
-        return Meaning(Role.INSTRUCTION_END, Label(name.removeprefix(INSTRUCTION_END_PREFIX), ""))
+        return Meaning(
+            EventRole.INSTRUCTION_END, Label(name.removeprefix(INSTRUCTION_END_PREFIX), "")
+        )
     if name == ASYNC_OP:
         # In TensorFlow 2.15 this is all that times a compiled call. For others it only queues.
         call = Label(stats.get("name", ""), stats.get("kernel_type", ""))
         is_compiled = call.name and is_cluster(call) and programs
-        return Meaning(Role.OP, call) if is_compiled else Meaning(Role.OTHER)
+        return Meaning(EventRole.OP, call) if is_compiled else Meaning(EventRole.OTHER)
     if name == PLAIN_CALL:
-        return Meaning(Role.PLAIN_CALL)
+        return Meaning(EventRole.PLAIN_CALL)
     if "hlo_op" in stats:
-        return Meaning(Role.INSTRUCTION, instruction_label(event, programs, "op"))
+        return Meaning(EventRole.INSTRUCTION, instruction_label(event, programs, "op"))
     if name.startswith((EAGER_PREFIX, LOCAL_EAGER_PREFIX)):
         # The op is a stat, or part of the event's name.
         op = stats.get("eager_op") or name.partition(": ")[2]
         if stats.get("is_func") in ("1", "true") or op.startswith(_FUNCTION_PREFIXES):
-            return Meaning(Role.CALL, Label(op, ""))
-        return Meaning(Role.EAGER, Label(op, op, eager=True)) if op else Meaning(Role.OTHER)
+            return Meaning(EventRole.CALL, Label(op, ""))
+        return (
+            Meaning(EventRole.EAGER, Label(op, op, eager=True)) if op else Meaning(EventRole.OTHER)
+        )
     if "step_num" in stats:
         # Trace JSON shows a marker as "train 3". In TensorFlow 2.2 all of Keras' have one name.
         title = stats.get("graph_type") or name.removesuffix(f" {stats['step_num']}")
-        return Meaning(Role.MARKER, Label(title, ""))
+        return Meaning(EventRole.MARKER, Label(title, ""))
     if match := JAX_CALL.fullmatch(name):
-        return Meaning(Role.CALL, Label(match[1], ""))
+        return Meaning(EventRole.CALL, Label(match[1], ""))
     if name == "SessionRun" or (name == "FunctionRun" and "name" in stats):
-        return Meaning(Role.CALL, Label(stats.get("name", ""), ""))
+        return Meaning(EventRole.CALL, Label(stats.get("name", ""), ""))
     if name.startswith(DATASET_CALL_PREFIX):
-        return Meaning(Role.DATASET_CALL)
-    return Meaning(Role.EXECUTOR if name == EXECUTOR else Role.OTHER)
+        return Meaning(EventRole.DATASET_CALL)
+    return Meaning(EventRole.EXECUTOR if name == EXECUTOR else EventRole.OTHER)
 
 
 def is_cluster(label: Label) -> bool:

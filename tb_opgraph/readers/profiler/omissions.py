@@ -6,13 +6,13 @@ import numpy as np
 
 from tb_opgraph.model.arrays import Mask
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.profile import Label
 from tb_opgraph.model.spans import Spans
+from tb_opgraph.model.trace import Label
 from tb_opgraph.model.wording import counted
 from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.labels import is_cluster
-from tb_opgraph.readers.profiler.steps import Steps
-from tb_opgraph.readers.profiler.trace import PS_PER_US
+from tb_opgraph.readers.profiler.recording import PS_PER_US
+from tb_opgraph.readers.profiler.steps import HostSteps
 
 # TensorFlow stops tracing an op that it has seen to take less than 8,000 processor cycles.
 _CHEAP_US = 2.0
@@ -36,7 +36,7 @@ UNTRACED_OPS = Finding(
 )
 
 
-def untraced_ops(events: Events, calls: Spans, steps: Steps) -> Iterator[Finding]:
+def untraced_ops(events: Events, calls: Spans, steps: HostSteps) -> Iterator[Finding]:
     """Goes by the last step, since ops can also drop out while the profile is recorded."""
 
     def is_of_graph(label: Label) -> bool:
@@ -72,7 +72,7 @@ def _lacks_partners(events: Events, rows: Mask, trains: bool) -> bool:
     return bool(trains and writes >= 2 * max(reads, 2))
 
 
-def steps_without_kernels(events: Events, steps: Steps) -> Iterator[Finding]:
+def steps_without_kernels(events: Events, steps: HostSteps) -> Iterator[Finding]:
     on_accelerator = events.where(lambda label: label.kind == "kernel")
     kernels = np.bincount(steps.of_event[on_accelerator], minlength=len(steps.start))
     if kernels.any() and (empty := int((kernels == 0).sum())):

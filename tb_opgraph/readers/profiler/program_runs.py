@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.frameworks.xla.jax.names import JAX_CALL, function_key, program_key
 from tb_opgraph.model.arrays import Mask, Numbering, Times, is_among
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.readers.profiler.events import Marker, NamedSpans
-from tb_opgraph.readers.profiler.trace import Plane
+from tb_opgraph.readers.profiler.recording import Plane
+from tb_opgraph.readers.xla.names import JAX_CALL, function_key, program_key
 
 # What TensorFlow gives all of its runs.
 _NO_RUN_IDS = (-1, 0)

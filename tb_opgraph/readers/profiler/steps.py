@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows
-from tb_opgraph.model.profile import Indices, Label
 from tb_opgraph.model.spans import Spans
+from tb_opgraph.model.trace import Indices, Label
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
 
 # Only used to tell the training step from a validation step; phases are decided elsewhere.
@@ -21,7 +21,7 @@ _TRACE_NUMBER = re.compile(r"(_\d+)+$")
 
 
 @dataclass(slots=True, eq=False)
-class Steps:
+class HostSteps:
     source: Literal["markers", "functions", "none"]
     # The marker's or the function's name.
     title: str
@@ -42,7 +42,7 @@ class Steps:
 
 def find_steps(
     events: Events, calls: NamedSpans, markers: Sequence[Marker], interruptions: Times
-) -> Steps:
+) -> HostSteps:
     work = _Work(events)
     runs = _main_runs(work, calls)
     if markers:
@@ -70,12 +70,12 @@ def find_steps(
     return steps
 
 
-def _lie_between(steps: Steps, moments: Times) -> Mask:
+def _lie_between(steps: HostSteps, moments: Times) -> Mask:
     step = step_at(steps.start, moments)
     return (moments < steps.start[step]) | (moments >= steps.end[step])
 
 
-def _irregular(steps: Steps, calls: Spans) -> Times:
+def _irregular(steps: HostSteps, calls: Spans) -> Times:
     """A function that runs after every step is a part of the loop; any other is validation."""
     gap_count, gap = len(steps.start) - 1, step_at(steps.start, calls.start)
     inner = np.flatnonzero((calls.start >= steps.start[0]) & (gap < gap_count))
@@ -84,7 +84,7 @@ def _irregular(steps: Steps, calls: Spans) -> Times:
     return calls.start[inner[gaps_of_function < max(gap_count, 2)]]
 
 
-def _follows_at_once(steps: Steps, pauses: Times) -> Mask:
+def _follows_at_once(steps: HostSteps, pauses: Times) -> Mask:
     """Which steps last until the next one begins, with callbacks and all other Python between."""
     # Keras counts from 0 again in each epoch.
     restarts = [
@@ -144,7 +144,7 @@ def _main_runs(work: _Work, calls: NamedSpans) -> Spans:
     return calls.spans.take(np.flatnonzero(family == ranks.index(max(ranks))))
 
 
-def _from_markers(work: _Work, markers: Sequence[Marker], runs: Spans) -> Steps:
+def _from_markers(work: _Work, markers: Sequence[Marker], runs: Spans) -> HostSteps:
     """Of several kinds of markers, those that train count; of nested ones, the inner."""
     kinds: dict[str, list[int]] = {}
     for index, marker in enumerate(markers):
@@ -240,8 +240,8 @@ def _steps(
     numbers: list[str],
     start: Times,
     end: Times,
-) -> Steps:
-    return Steps(source, title, numbers, start, end, start, step_at(start, events.issued))
+) -> HostSteps:
+    return HostSteps(source, title, numbers, start, end, start, step_at(start, events.issued))
 
 
 def step_at(step_start: Times, moments: Times) -> Indices:
@@ -249,7 +249,7 @@ def step_at(step_start: Times, moments: Times) -> Indices:
     return np.searchsorted(step_start[1:], moments, side="right").astype(np.int32)
 
 
-def _wait_for_accelerators(steps: Steps, events: Events) -> None:
+def _wait_for_accelerators(steps: HostSteps, events: Events) -> None:
     """A step lasts until its last kernel ends, and the next one is not charged for that wait."""
     rows = np.flatnonzero(events.where(lambda label: label.kernel and label.kind != "launch"))
     rows = rows[events.issued[rows] <= steps.end[steps.of_event[rows]]]

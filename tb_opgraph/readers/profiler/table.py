@@ -9,43 +9,43 @@ import numpy as np
 
 from tb_opgraph.model.arrays import distinct_rows
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.profile import Activity, Indices, Label, Profile, Step
+from tb_opgraph.model.trace import Activity, Indices, Label, Step, Trace
 from tb_opgraph.readers.profiler.activities import with_eager_calls
 from tb_opgraph.readers.profiler.events import Events, NamedSpans, concatenate
 from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, findings_of, no_steps
+from tb_opgraph.readers.profiler.framework import framework_of
 from tb_opgraph.readers.profiler.gpu import mark_launches, read_gpu
-from tb_opgraph.readers.profiler.hlo_framework import framework_of
-from tb_opgraph.readers.profiler.host import HostRecording, read_host
-from tb_opgraph.readers.profiler.steps import Steps, find_steps, step_at
+from tb_opgraph.readers.profiler.host import HostWork, read_host
+from tb_opgraph.readers.profiler.recording import HOST_DEVICE, PS_PER_US, Recording
+from tb_opgraph.readers.profiler.steps import HostSteps, find_steps, step_at
 from tb_opgraph.readers.profiler.tpu import read_tpus
-from tb_opgraph.readers.profiler.trace import HOST_DEVICE, PS_PER_US, Trace
 
 
-def profile_of(traces: list[Trace]) -> Profile:
-    """Empties `traces`, so that each one's memory is freed as soon as it is read."""
-    several = len(traces) > 1
-    framework = framework_of(traces[0])
+def profile_of(recordings: list[Recording]) -> Trace:
+    """Empties `recordings`, so that each one's memory is freed as soon as it is read."""
+    several = len(recordings) > 1
+    framework = framework_of(recordings[0])
     parts: list[Events] = []
-    host_steps: list[Steps] = []
+    host_steps: list[HostSteps] = []
     findings: list[Finding] = []
     activities: list[Activity] = []
     allocations, programs = [], []
-    while traces:
-        trace = traces.pop(0)
-        prefix = f"{trace.host_name if several else ''}/device:"
-        host, events = _read_trace(trace, prefix)
-        programs += trace.programs.used()
-        allocations += [partial(read, prefix) for read in trace.allocations]
+    while recordings:
+        recording = recordings.pop(0)
+        prefix = f"{recording.host_name if several else ''}/device:"
+        host, events = _read_recording(recording, prefix)
+        programs += recording.programs.used()
+        allocations += [partial(read, prefix) for read in recording.allocations]
         if len(events.label):
             if events.launcher is not None:
                 events.launcher[events.launcher >= 0] += sum(len(part.label) for part in parts)
             parts.append(events)
             host_steps.append(find_steps(events, host.calls, host.markers, host.interruptions))
-            name = trace.host_name if several else ""
+            name = recording.host_name if several else ""
             own = with_eager_calls(host.activities, len(host_steps[-1].start))
             activities += [replace(each, host=name) for each in own]
-            findings += findings_of(trace, host, events, host_steps[-1], framework)
-        del trace, host
+            findings += findings_of(recording, host, events, host_steps[-1], framework)
+        del recording, host
     if not parts:
         findings.append(EMPTY_PROFILE)
     elif all(steps.source == "none" for steps in host_steps):
@@ -54,7 +54,7 @@ def profile_of(traces: list[Trace]) -> Profile:
     origin = min([events.start.min(initial=np.inf), *(steps.start[0] for steps in host_steps)])
     merged_steps, step = _merge_steps(host_steps, parts, origin)
     samples, lane = distinct_rows(events.lane)
-    return Profile(
+    return Trace(
         labels=events.labels,
         lanes=[events.lanes[index] for index in events.lane[samples].tolist()],
         steps=merged_steps,
@@ -73,13 +73,13 @@ def profile_of(traces: list[Trace]) -> Profile:
     )
 
 
-def _read_trace(trace: Trace, prefix: str) -> tuple[HostRecording, Events]:
+def _read_recording(recording: Recording, prefix: str) -> tuple[HostWork, Events]:
     host_device = prefix + HOST_DEVICE
-    host = read_host(trace.host, trace.programs, host_device)
-    busy = [plane for plane in trace.accelerators if len(plane.type)]
-    tpus = read_tpus([plane for plane in busy if plane.device.startswith("TPU")], trace, prefix)
+    host = read_host(recording.host, recording.programs, host_device)
+    busy = [plane for plane in recording.accelerators if len(plane.type)]
+    tpus = read_tpus([plane for plane in busy if plane.device.startswith("TPU")], recording, prefix)
     accelerators = tpus.cores + [
-        read_gpu(plane, trace, host.events, prefix + plane.device, host_device)
+        read_gpu(plane, recording, host.events, prefix + plane.device, host_device)
         for plane in busy
         if plane.device.startswith("GPU")
     ]
@@ -107,14 +107,14 @@ def _name_functions(events: Events, calls: NamedSpans) -> None:
 
 
 def _merge_steps(
-    hosts: Sequence[Steps], parts: Sequence[Events], origin: float
+    hosts: Sequence[HostSteps], parts: Sequence[Events], origin: float
 ) -> tuple[list[Step], Indices]:
     """Hosts' steps are the same if their markers have the same number, else by their order."""
     leading = [host for host in hosts if host.source != "none"] or hosts[:1]
     by_number = all(number for host in leading for number in host.numbers)
     indices: dict[tuple[str, int], int] = {}
     steps: list[Step] = []
-    merged: dict[Steps, Indices] = {}
+    merged: dict[HostSteps, Indices] = {}
     for host in leading:
         seen: Counter[str] = Counter()
         numbers = []
@@ -140,7 +140,7 @@ def _merge_steps(
     return steps, np.concatenate(columns)
 
 
-def _step_name(steps: Steps, order: int, occurrence: int) -> str:
+def _step_name(steps: HostSteps, order: int, occurrence: int) -> str:
     if steps.source == "none":
         return "whole profile"
     if not steps.numbers[order]:

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.frameworks.xla.jax.names import is_jax_program
 from tb_opgraph.model.arrays import Integers, Numbering, Times, distinct_rows
-from tb_opgraph.model.profile import Label, Lane
-from tb_opgraph.model.spans import Spans, self_times
+from tb_opgraph.model.spans import Spans, parents, self_times
+from tb_opgraph.model.trace import Label, Lane
 from tb_opgraph.readers.profiler.events import Events, Marker
-from tb_opgraph.readers.profiler.hlo import split_program_title
 from tb_opgraph.readers.profiler.labels import instruction_label
 from tb_opgraph.readers.profiler.program_runs import call_times
-from tb_opgraph.readers.profiler.trace import (
+from tb_opgraph.readers.profiler.recording import (
     TPU_MODULES,
     TPU_OPS,
     TPU_STEPS,
     EventType,
     Plane,
-    Trace,
+    Recording,
 )
+from tb_opgraph.readers.xla.names import is_jax_program
+from tb_opgraph.readers.xla.programs import split_program_title
 
 
 @dataclass(slots=True)
@@ -31,9 +31,11 @@ class TpuActivity:
     markers: list[Marker]
 
 
-def read_tpus(planes: Sequence[Plane], trace: Trace, prefix: str) -> TpuActivity:
-    cores = [_read_core(plane, trace, prefix + plane.device) for plane in planes]
-    if all(_issue_with_host(core, plane, trace) for core, plane in zip(cores, planes, strict=True)):
+def read_tpus(planes: Sequence[Plane], recording: Recording, prefix: str) -> TpuActivity:
+    cores = [_read_core(plane, recording, prefix + plane.device) for plane in planes]
+    if all(
+        _issue_with_host(core, plane, recording) for core, plane in zip(cores, planes, strict=True)
+    ):
         return TpuActivity(cores, [])
     return TpuActivity(cores, _issue_with_own_steps(cores, planes))
 
@@ -47,7 +49,7 @@ def _spans(plane: Plane, name: str) -> Spans:
     return Spans.outermost(plane.start[rows], plane.start[rows] + plane.duration[rows], rows)
 
 
-def _read_core(plane: Plane, trace: Trace, device: str) -> Events:
+def _read_core(plane: Plane, recording: Recording, device: str) -> Events:
     rows = _line(plane, TPU_OPS)
     start, duration, types = plane.start[rows], plane.duration[rows], plane.type[rows]
     module = np.append(plane.type, -1)[_spans(plane, TPU_MODULES).item_at(start)]
@@ -59,7 +61,7 @@ def _read_core(plane: Plane, trace: Trace, device: str) -> Events:
         name = event.name.partition(" = ")[0].lstrip("%")
         stats = {"hlo_op": name, "hlo_module": module_name, "program_id": program_id}
         return instruction_label(
-            EventType(name, {**stats, **event.stats}), trace.programs, "kernel"
+            EventType(name, {**stats, **event.stats}), recording.programs, "kernel"
         )
 
     samples, group = distinct_rows(types, module)
@@ -72,21 +74,21 @@ def _read_core(plane: Plane, trace: Trace, device: str) -> Events:
         start=start,
         duration=duration,
         # A loop's event spans the instructions of its body.
-        own=self_times(lane, start, duration),
+        own=self_times(parents(lane, start, duration), duration),
         issued=start.copy(),
     )
 
 
-def _issue_with_host(core: Events, plane: Plane, trace: Trace) -> bool:
+def _issue_with_host(core: Events, plane: Plane, recording: Recording) -> bool:
     """Date each program run by when the host asked for it; False if that is not known."""
     runs = _spans(plane, TPU_MODULES)
     modules = [split_program_title(plane.types[index].name)[0] for index in plane.type[runs.item]]
     asked: Times | None
     if not any(map(is_jax_program, modules)):
-        asked = _enqueued(plane, trace.host)[runs.item]
+        asked = _enqueued(plane, recording.host)[runs.item]
     # JAX can enqueue a run long after its call, and then numbers the runs of each core apart.
-    elif any("step_num" in event.stats for event in trace.host.types):
-        asked = call_times(trace.host, modules, runs.start, runs.end)
+    elif any("step_num" in event.stats for event in recording.host.types):
+        asked = call_times(recording.host, modules, runs.start, runs.end)
     else:
         return False
     if asked is None:

@@ -6,30 +6,26 @@ hang together, `rank` makes the event table, and `ranks` joins those of several 
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from itertools import islice
 from typing import BinaryIO
 
-from tb_opgraph.frameworks.pytorch.calls import PytorchProfile
-from tb_opgraph.frameworks.pytorch.findings import damaged_events
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.profile import Profile
-from tb_opgraph.readers.json.text import json_pieces
+from tb_opgraph.model.trace import Trace
 from tb_opgraph.readers.profiles import read_each
+from tb_opgraph.readers.pytorch.calls import PytorchTrace
 from tb_opgraph.readers.pytorch.columns import read_columns
+from tb_opgraph.readers.pytorch.findings import damaged_events
 from tb_opgraph.readers.pytorch.rank import read_rank
-from tb_opgraph.readers.pytorch.ranks import merge_ranks, rank_of
+from tb_opgraph.readers.pytorch.ranks import merge_ranks
+from tb_opgraph.readers.trace_heads import rank_of
 
 Opener = Callable[[], AbstractContextManager[BinaryIO]]
 
-# Ops come first in a file, and these pieces hold tens of thousands.
-_PREVIEWED_PIECES = 8
 
-
-def read_pytorch_profile(files: Sequence[tuple[str, Opener]]) -> Profile:
+def read_pytorch_profile(files: Sequence[tuple[str, Opener]]) -> Trace:
     """From the path of each rank's file, and what opens it. An unusable one becomes a finding."""
     hosts: set[str] = set()
 
-    def read(path: str, open_file: Opener) -> PytorchProfile:
+    def read(path: str, open_file: Opener) -> PytorchTrace:
         with open_file() as stream:
             columns = read_columns(path, stream)
         host = f"rank{rank_of(columns.header) or 0}" if len(files) > 1 else ""
@@ -49,8 +45,3 @@ def read_pytorch_profile(files: Sequence[tuple[str, Opener]]) -> Profile:
     profile = merge_ranks(ranks)
     profile.findings = [*dict.fromkeys(each for rank in ranks for each in rank.findings), *findings]
     return profile
-
-
-def has_backward_pass(path: str, stream: BinaryIO) -> bool:
-    """A guess for listings, from the start of the file."""
-    return any(b"Backward" in each for each in islice(json_pieces(path, stream), _PREVIEWED_PIECES))

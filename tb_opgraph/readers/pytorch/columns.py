@@ -12,11 +12,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.frameworks.pytorch.calls import Arguments
-from tb_opgraph.frameworks.pytorch.roles import MODULE_SPAN
 from tb_opgraph.model.arrays import numbered
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.profile import Indices
+from tb_opgraph.model.trace import Indices
+from tb_opgraph.readers.pytorch.calls import Arguments
+from tb_opgraph.readers.pytorch.roles import MODULE_SPAN
 from tb_opgraph.readers.pytorch.trace_json import Event, TraceJson
 
 Key = TypeVar("Key", bound=Hashable)

@@ -5,25 +5,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tb_opgraph.frameworks.pytorch.calls import Allocations, Call, Course, PytorchProfile
-from tb_opgraph.frameworks.pytorch.findings import (
+from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows, numbered, rows_of, runs_of
+from tb_opgraph.model.spans import nearest, self_times
+from tb_opgraph.model.trace import Activity, ActivityKind, Label, Lane, Step
+from tb_opgraph.readers.pytorch.calls import Allocations, Call, CallSequence, PytorchTrace
+from tb_opgraph.readers.pytorch.columns import Category, Columns
+from tb_opgraph.readers.pytorch.findings import (
     NO_KERNEL_TIMES,
     NO_STEPS,
     empty_steps,
     kernels_without_launch,
 )
-from tb_opgraph.frameworks.pytorch.roles import Role, type_of
-from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, numbered, rows_of, runs_of
-from tb_opgraph.model.profile import Activity, ActivityKind, Label, Lane, Step
-from tb_opgraph.readers.pytorch.columns import Category, Columns
+from tb_opgraph.readers.pytorch.roles import Role, type_of
 from tb_opgraph.readers.pytorch.steps import WHOLE_PROFILE, Steps, find_steps
-from tb_opgraph.readers.pytorch.tree import (
-    Tree,
-    build_tree,
-    launching_trees,
-    nearest,
-    outermost_ops,
-)
+from tb_opgraph.readers.pytorch.tree import CallTree, build_tree, launching_trees, outermost_ops
 
 _ACTIVITIES: dict[Role, ActivityKind] = {
     Role.LOADER: "input_wait",
@@ -41,7 +36,7 @@ _NOTABLE_SHARE = 0.05
 _ROLES = list(Role)
 
 
-def read_rank(columns: Columns, host: str) -> PytorchProfile | None:
+def read_rank(columns: Columns, host: str) -> PytorchTrace | None:
     """None if it holds no op. `host` goes in front of its devices."""
     tree, markers = build_tree(columns)
     if not tree.is_op.any():
@@ -62,21 +57,21 @@ def read_rank(columns: Columns, host: str) -> PytorchProfile | None:
 
 
 class _Rank:
-    def __init__(self, columns: Columns, tree: Tree, steps: Steps, host: str) -> None:
+    def __init__(self, columns: Columns, tree: CallTree, steps: Steps, host: str) -> None:
         self._columns, self._tree, self._steps, self._host = columns, tree, steps, host
         self._cpu = f"{host}/device:CPU:0"
         self._outermost = outermost_ops(tree)
         # An op is in the step of the outermost op around it, and a kernel in that of its op.
         around = np.where(tree.is_op, self._outermost[:-1], np.arange(len(tree.start)))
         self._step = steps.at(tree.start[around])
-        self._courses, self._call = self._find_courses()
+        self._sequences, self._call = self._find_sequences()
         kernels = columns.kernels
         process = np.array([_number(pid) for pid, _ in columns.threads], np.int64)
         gpu = np.where(kernels["device"] >= 0, kernels["device"], process[kernels["thread"]])
         numbers, self._kernel_gpu = numbered(gpu.tolist())
         self._gpus = [self._gpu_name(number) for number in numbers]
 
-    def profile(self) -> PytorchProfile:
+    def profile(self) -> PytorchTrace:
         tree, kernels = self._tree, self._columns.kernels
         is_timed = tree.is_op & (tree.role != Role.STRAY)
         ops, gpu = np.flatnonzero(is_timed), self._fed_gpus()
@@ -86,7 +81,7 @@ class _Rank:
         kernel_lanes, kernel_lane = self._lanes(kernels["thread"], self._kernel_gpu, "Stream")
         row_of_op = np.where(is_timed, np.cumsum(is_timed) - 1, -1)
         launcher = np.concatenate((np.full(len(ops), -1), row_of_op[tree.kernel_op]))
-        return PytorchProfile(
+        return PytorchTrace(
             labels=op_labels + kernel_labels,
             lanes=op_lanes + kernel_lanes,
             steps=self._timed_steps(),
@@ -100,7 +95,7 @@ class _Rank:
             launcher=launcher.astype(np.int32) if len(kernels) else None,
             framework="pytorch",
             activities=list(self._activities()),
-            courses=self._courses,
+            sequences=self._sequences,
             call_of_label=np.concatenate((op_calls, kernel_calls)).astype(np.int32),
             memory_events=list(self._allocations()),
         )
@@ -108,7 +103,7 @@ class _Rank:
     def _gpu_name(self, number: int) -> str:
         return f"{self._host}/device:GPU:{max(number, 0)}"
 
-    def _find_courses(self) -> tuple[list[Course], Integers]:
+    def _find_sequences(self) -> tuple[list[CallSequence], Integers]:
         """Also each event's call, or -1. Most steps go the same way, and are explained once."""
         tree, step = self._tree, self._step
         rows = np.flatnonzero(tree.role < Role.COMPILE)
@@ -132,7 +127,9 @@ class _Rank:
                 known += len(own)
             counts[key] = counts.get(key, 0) + 1
             call[own] = found[key][0] + np.arange(len(own))
-        return [Course(calls, counts[key], self._host) for key, (_, calls) in found.items()], call
+        return [
+            CallSequence(calls, counts[key], self._host) for key, (_, calls) in found.items()
+        ], call
 
     def _calls(self, table: Integers) -> list[Call]:
         name, role, parent, forward, arguments = table.tolist()
@@ -149,13 +146,13 @@ class _Rank:
         gpu[self._outermost[tree.kernel_op]] = self._kernel_gpu
         return np.where(launching_trees(tree, self._columns.names), gpu[self._outermost[:-1]], -1)
 
-    def _self_times(self) -> np.typing.NDArray[np.float64]:
+    def _self_times(self) -> Times:
         """Compiling is no op's time, even where a backward node waits for it."""
         tree = self._tree
         holder = nearest(tree.parent, tree.is_op)[tree.parent]
-        inner = np.flatnonzero((holder >= 0) & (tree.is_op | (tree.role == Role.COMPILE)))
-        nested = np.bincount(holder[inner], tree.duration[inner], len(holder))
-        return np.maximum(tree.duration - nested, 0.0)
+        return self_times(
+            np.where(tree.is_op | (tree.role == Role.COMPILE), holder, -1), tree.duration
+        )
 
     def _in_loader(self) -> Mask:
         role = self._tree.role

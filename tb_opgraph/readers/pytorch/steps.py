@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.frameworks.pytorch.roles import Role
 from tb_opgraph.model.arrays import Integers, Times
 from tb_opgraph.model.capture import STEP_SPAN
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.readers.pytorch.columns import Table
-from tb_opgraph.readers.pytorch.tree import Tree
+from tb_opgraph.readers.pytorch.roles import Role
+from tb_opgraph.readers.pytorch.tree import CallTree
 
 WHOLE_PROFILE = "whole profile"
 _NUMBER = re.compile(r"#(\d{1,18})")
@@ -30,7 +30,7 @@ class Steps:
         return np.maximum(np.searchsorted(self.start, moments, side="right") - 1, 0)
 
 
-def find_steps(tree: Tree, markers: Table, names: Sequence[str]) -> Steps:
+def find_steps(tree: CallTree, markers: Table, names: Sequence[str]) -> Steps:
     if len(markers):
         return _marked_steps(markers, names)
     start = np.concatenate(([tree.start.min()], _later_starts(tree)))
@@ -61,7 +61,7 @@ def _marked_steps(markers: Table, names: Sequence[str]) -> Steps:
     return Steps(unique, spans.start, end)
 
 
-def _later_starts(tree: Tree) -> Times:
+def _later_starts(tree: CallTree) -> Times:
     """Without markers, a step begins where the loop comes round again after its work is done.
 
     The loop's first event is the loader's, or else whatever the trace begins with.
@@ -82,7 +82,7 @@ def _later_starts(tree: Tree) -> Times:
     return starts[np.searchsorted(starts, tree.start.min(), side="right") :]
 
 
-def _ends_of_work(tree: Tree) -> Times:
+def _ends_of_work(tree: CallTree) -> Times:
     """Of the updates; else of the backward passes; else of the model's calls or the fetches."""
     end = tree.start + tree.duration
     if (is_update := tree.role == Role.UPDATE).any():
@@ -100,7 +100,7 @@ def _ends_of_work(tree: Tree) -> Times:
     return np.sort(end[tree.role == Role.LOADER])
 
 
-def _whole_rounds(tree: Tree, done: Times) -> Times:
+def _whole_rounds(tree: CallTree, done: Times) -> Times:
     """Updates whose backward passes differ in turn, as a GAN's two do, are one step."""
     sizes = np.bincount(np.searchsorted(done, tree.start[tree.role == Role.NODE]))
     for rounds in range(1, min(_MAX_ROUNDS, len(sizes) // 2) + 1):

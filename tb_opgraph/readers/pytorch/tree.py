@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.frameworks.pytorch.calls import EXTENSION_NODE, MAX_VIEW_NODES, VIEW_NODES
-from tb_opgraph.frameworks.pytorch.op_types import does_no_work, kind_of
-from tb_opgraph.frameworks.pytorch.roles import COMPILED_GRAPH, LAST_OP_ROLE, Role, role_of
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows, positions_in
+from tb_opgraph.model.spans import enclosing, nearest
+from tb_opgraph.readers.pytorch.calls import EXTENSION_NODE, MAX_VIEW_NODES, VIEW_NODES
 from tb_opgraph.readers.pytorch.columns import Category, Columns, Table
+from tb_opgraph.readers.pytorch.op_types import does_no_work, kind_of
+from tb_opgraph.readers.pytorch.roles import COMPILED_GRAPH, LAST_OP_ROLE, Role, role_of
 
 # Old traces round to whole microseconds, so an event can seem to outlast the one around it.
 _ROUNDING_US = 1.0
@@ -19,7 +20,7 @@ _KERNEL_NAME = re.compile(r"(?:void )?(?:(?:\w+|\(anonymous namespace\))::)*([^<
 
 
 @dataclass(slots=True)
-class Tree:
+class CallTree:
     """Host events, in the order in which they began. Rows of other events are -1 for none."""
 
     name: Integers
@@ -41,24 +42,13 @@ class Tree:
         return self.role <= LAST_OP_ROLE
 
 
-def nearest(parent: Integers, is_wanted: Mask) -> Integers:
-    """For each row, the row itself or the closest one around it that is wanted; else -1.
-
-    The result has one more entry, so that it gives -1 for -1.
-    """
-    found = np.append(np.where(is_wanted, np.arange(len(parent)), parent), -1)
-    while not np.array_equal(further := found[found], found):
-        found = further
-    return found
-
-
-def outermost_ops(tree: Tree) -> Integers:
+def outermost_ops(tree: CallTree) -> Integers:
     """As `nearest`."""
     is_op = tree.is_op
     return nearest(tree.parent, is_op & (nearest(tree.parent, is_op)[tree.parent] < 0))
 
 
-def build_tree(columns: Columns) -> tuple[Tree, Table]:
+def build_tree(columns: Columns) -> tuple[CallTree, Table]:
     """Also the step markers. Adds the names of the ops that it makes for kernels to `columns`."""
     role = _roles(columns)
     markers = columns.host[role == Role.STEP]
@@ -75,7 +65,7 @@ def build_tree(columns: Columns) -> tuple[Tree, Table]:
     role[is_graph[host["name"]] & in_op & (role == Role.OP)] = Role.DISPATCH
     op_of = nearest(parent, role <= LAST_OP_ROLE)
     forward = _forward_ops(host, role, columns.names)
-    tree = Tree(
+    tree = CallTree(
         host["name"], role, host["thread"], host["start"], host["duration"], host["arguments"],
         parent, forward, np.empty(0, np.intp), op_of[at_launch], op_of[at_memory],
     )  # fmt: skip
@@ -111,23 +101,13 @@ def _nest(host: Table, launches: Table, memory: Table) -> list[Integers]:
     order = np.lexsort((start, thread))
     inside = (start + np.minimum(duration / 2, _ROUNDING_US))[order]
     end = np.where(order < len(host), (start + duration)[order], -np.inf)
-    holder = _last_running(thread[order], inside, end)
+    holder = enclosing(thread[order], inside, end)
     # An event that outlasts its holder, as an asynchronous one does, holds nothing after that.
     if (end > (clipped := np.minimum(end, np.append(end, np.inf)[holder]))).any():
-        holder = _last_running(thread[order], inside, clipped)
+        holder = enclosing(thread[order], inside, clipped)
     parent = np.empty(len(order), np.intp)
     parent[order] = np.append(order, -1)[holder]
     return np.split(parent, [len(host), len(host) + len(launches)])
-
-
-def _last_running(thread: Integers, moment: Times, end: Times) -> Integers:
-    """For rows sorted by thread and start: the last earlier one that has not ended by then."""
-    found = np.where(np.diff(thread, prepend=-1) == 0, np.arange(len(thread)) - 1, -1)
-    end, asking = np.append(end, np.inf), np.arange(len(thread))
-    # What had ended before a row began has ended for the later rows too, and is skipped at once.
-    while len(asking := asking[end[found[asking]] < moment[asking]]):
-        found[asking] = found[found[asking]]
-    return found
 
 
 def _forward_ops(host: Table, role: Integers, names: list[str]) -> Integers:
@@ -172,7 +152,9 @@ def _rows_with(keys: Integers, wanted: Integers) -> Integers:
     return np.where(wanted > 0, found, -1)
 
 
-def _assign_kernels(tree: Tree, columns: Columns, external: Integers, at_launch: Integers) -> None:
+def _assign_kernels(
+    tree: CallTree, columns: Columns, external: Integers, at_launch: Integers
+) -> None:
     kernels, launches = columns.kernels, columns.launches
     launch = _rows_with(launches["correlation"], kernels["correlation"])
     is_launched = launch >= 0
@@ -215,14 +197,14 @@ def _assign_kernels(tree: Tree, columns: Columns, external: Integers, at_launch:
         setattr(tree, field, np.concatenate((getattr(tree, field), column)))
 
 
-def _leaves(tree: Tree, is_counted: Mask) -> Mask:
+def _leaves(tree: CallTree, is_counted: Mask) -> Mask:
     is_leaf = tree.is_op & is_counted
     holder = nearest(tree.parent, is_leaf)[tree.parent[is_leaf]]
     is_leaf[holder[holder >= 0]] = False
     return is_leaf
 
 
-def _broken_off(tree: Tree, names: list[str], is_numbered: Mask) -> Mask:
+def _broken_off(tree: CallTree, names: list[str], is_numbered: Mask) -> Mask:
     """A checkpoint stops recomputing as soon as its last op has saved its inputs. That op is in
     the trace, computes nothing and must get no FLOPs: `MmBackward0 > linear > addmm > detach`.
     """
@@ -234,7 +216,7 @@ def _broken_off(tree: Tree, names: list[str], is_numbered: Mask) -> Mask:
     return is_idle[: len(is_numbered)] & is_numbered
 
 
-def launching_trees(tree: Tree, names: list[str]) -> Mask:
+def launching_trees(tree: CallTree, names: list[str]) -> Mask:
     """In a trace with kernels: the ops whose time on the host only feeds the accelerator.
 
     That is every op in or around one that launches, and what only makes views or empty tensors.

@@ -7,7 +7,7 @@ import numpy as np
 from tb_opgraph.frameworks.tensorflow.runtime.eager_events import name_eager_events
 from tb_opgraph.model.capture import EAGER_ATTR
 from tb_opgraph.model.graph import Graph, Node, PlainDetails
-from tb_opgraph.model.profile import Label, Lane, Profile, Step
+from tb_opgraph.model.trace import Label, Lane, Step, Trace
 
 TYPES = {"a": "MatMul", "b": "Mul", "c": "Mul", "d": "Relu", "e": "MatMul", "f": "Sum"}
 EAGER = PlainDetails({EAGER_ATTR: True})
@@ -24,7 +24,7 @@ def profile_of(*steps):
     events = [(number, label) for number, step in enumerate(steps) for label in step]
     labels = list(dict.fromkeys(label for _, label in events))
     ones = np.ones(len(events))
-    return Profile(
+    return Trace(
         labels=labels,
         lanes=[Lane("CPU:0", "python")],
         steps=[Step(str(number), None, None) for number in range(len(steps))],

@@ -2,10 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tb_opgraph.frameworks.xla.jax.names import UniqueNames, argument_path, framework_op, scope_of
+from tb_opgraph.frameworks.xla.jax.names import UniqueNames, argument_path, scope_of
 from tb_opgraph.frameworks.xla.jax.sources import source_of
 from tb_opgraph.model.capture import Source
 from tb_opgraph.model.program import StackFrame
+from tb_opgraph.readers.xla.names import framework_op
 
 
 def test_an_op_goes_without_its_wrappers_and_parameters():

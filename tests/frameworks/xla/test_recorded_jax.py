@@ -1,5 +1,6 @@
 """Profiles that JAX recorded: the project's own, whole and damaged, and other people's."""
 
+import base64
 import gzip
 import json
 import pathlib
@@ -12,10 +13,10 @@ from hypothesis import strategies as st
 import tb_opgraph
 from tb_opgraph.building import build_snapshot
 from tb_opgraph.capture.xplane.xspace import parse_space
-from tb_opgraph.frameworks.xla.jax.passes import explain_jax_step
 from tb_opgraph.model.capture import CaptureNotes
-from tb_opgraph.readers.profiler.hlo_module import read_program
+from tb_opgraph.model.graph import Graph, LoggedGraph
 from tb_opgraph.readers.profiles import read_profile
+from tb_opgraph.readers.xla.module import read_program
 
 FOLDER = pathlib.Path(__file__).parent
 RECORDED = gzip.decompress((FOLDER / "recurrent.xplane.pb.gz").read_bytes())
@@ -83,7 +84,8 @@ def test_a_damaged_program_is_read_as_far_as_it_goes_or_not_at_all(random):
     for place in random.sample([n for n, byte in enumerate(data) if 0 < byte < 8], 2):
         data[place] = random.randrange(128)
     program = read_program(bytes(data))
-    snapshot = explain_jax_step("run", "graph", None, CaptureNotes(), program)
+    notes = CaptureNotes(framework="jax", details={"program": base64.b64encode(data).decode()})
+    snapshot = build_snapshot("run", "graph", LoggedGraph(Graph(()), notes=notes), None)
     assert bool(snapshot.ops) == (program is not None)
     assert len(snapshot.ops_by_name) == len(snapshot.ops)
     assert all(memory.peak_bytes > 0 for memory in snapshot.memory)

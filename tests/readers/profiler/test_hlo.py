@@ -1,9 +1,9 @@
 import pytest
 
 from tb_opgraph.frameworks.xla.graph import ProgramGraph
-from tb_opgraph.readers.profiler.hlo import Programs
-from tb_opgraph.readers.profiler.hlo_module import read_program
-from tb_opgraph.readers.profiler.schema import HloProto, Shape
+from tb_opgraph.readers.xla.module import read_program
+from tb_opgraph.readers.xla.programs import Programs
+from tb_opgraph.readers.xplane.schema import HloProto, Shape
 from tests.support.profiles import Event, event, hlo_module, measure, xspace
 
 

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tb_opgraph.model.arrays import Numbering
-from tb_opgraph.readers.profiler import lines
-from tb_opgraph.readers.profiler.schema import XLine
-from tb_opgraph.readers.profiler.wire import UnusualEncodingError
+from tb_opgraph.readers.xplane import lines
+from tb_opgraph.readers.xplane.schema import XLine
+from tb_opgraph.readers.xplane.wire import UnusualEncodingError
 
 NUMBERS = st.integers(0, 300) | st.integers(-(2**63), 2**63 - 1) | st.just(0x10_08_22)
 # Bytes that look like the start of an event.
@@ -35,7 +35,7 @@ ANY_EVENTS = USUAL_EVENTS | st.fixed_dictionaries(
 
 def decoded(decode):
     """As plain rows: id, offset, duration and the stats of each event."""
-    selection = lines.Selection(lambda ids: ids % 3, [0, 1, 2, 3], Numbering())
+    selection = lines.Wanted(lambda ids: ids % 3, [0, 1, 2, 3], Numbering())
     events = []
     for batch in list(decode(selection)):
         texts = selection.texts.items()
@@ -88,7 +88,7 @@ def test_unusual_or_damaged_lines_never_give_other_numbers(events, flips):
 
 
 def test_events_across_windows(monkeypatch):
-    monkeypatch.setattr(lines, "WINDOW_BYTES", 100)
+    monkeypatch.setattr(lines, "CHUNK_BYTES", 100)
     stats = [{"metadata_id": 1, "str_value": b"abc"}]
     data = serialize(
         [
@@ -101,6 +101,6 @@ def test_events_across_windows(monkeypatch):
 
 
 def test_an_event_larger_than_a_window_is_left_to_protobuf():
-    stats = [{"metadata_id": 1, "str_value": b"x" * lines.WINDOW_BYTES}]
+    stats = [{"metadata_id": 1, "str_value": b"x" * lines.CHUNK_BYTES}]
     with pytest.raises(UnusualEncodingError):
         quickly(serialize([{"metadata_id": 2, "offset_ps": 1, "stats": stats}]))

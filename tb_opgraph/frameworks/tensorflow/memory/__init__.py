@@ -14,8 +14,8 @@ from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.frameworks.xla.compiled_ops import compiled_lifetimes
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.memory import Lifetimes
-from tb_opgraph.model.profile import Profile
 from tb_opgraph.model.snapshot import Variable
+from tb_opgraph.model.trace import Trace
 
 
 def step_lifetimes(
@@ -38,7 +38,7 @@ def step_lifetimes(
     return [with_older_tensors(with_op_names(each, step, joined), step) for each in measured]
 
 
-def _is_compiled(profile: Profile, joined: Joined) -> bool:
+def _is_compiled(profile: Trace, joined: Joined) -> bool:
     """Whether XLA ran most of the model, and not just a layer of it or the optimizer's update."""
     time = np.bincount(profile.label, profile.self_us, len(profile.labels))
     ops = (joined.ops[index] for index in joined.op_of_label.tolist())

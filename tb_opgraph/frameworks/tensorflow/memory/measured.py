@@ -11,7 +11,7 @@ from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, inne
 from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, runs_of
 from tb_opgraph.model.device_names import is_accelerator, short_device
 from tb_opgraph.model.memory import Lifetimes, Moments, Tensor
-from tb_opgraph.model.profile import Profile
+from tb_opgraph.model.trace import Trace
 
 
 def with_op_names(lifetimes: Lifetimes, step: StepTensors, joined: Joined) -> Lifetimes:
@@ -98,7 +98,7 @@ def _of_op(tensor: Tensor, index: int, step: StepTensors, joined: Joined, may_gr
 
 
 class _OpFinder:
-    def __init__(self, step: StepTensors, joined: Joined, profile: Profile) -> None:
+    def __init__(self, step: StepTensors, joined: Joined, profile: Trace) -> None:
         self._joined, self._profile = joined, profile
         self._is_eager = not step.flat.ops or bool(step.notes and step.notes.eager)
         self._names = NameResolver(step.flat, step.notes.function if step.notes else None)

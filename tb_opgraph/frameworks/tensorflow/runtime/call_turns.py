@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver
-from tb_opgraph.model.profile import Indices, Microseconds, Profile
+from tb_opgraph.model.trace import Indices, Microseconds, Trace
 
 # Each two calls are checked against each other; a model has far fewer recurrent layers.
 _MAX_CALLS = 64
@@ -20,8 +20,8 @@ _FOLDED = ("Shape", "ZerosLike")
 
 
 def with_call_prefixes(
-    profile: Profile, flat: FlatGraph, names: NameResolver, by_python: bool
-) -> Profile:
+    profile: Trace, flat: FlatGraph, names: NameResolver, by_python: bool
+) -> Trace:
     """The profile, with the caller's name in front of each event whose call is certain.
 
     `by_python` says that Python makes the top level's calls, and so one after the other.
@@ -98,7 +98,7 @@ def _awaited_by(flat: FlatGraph, markers: set[int], first: int) -> set[int]:
 
 
 def _labels_by_calls(
-    profile: Profile, flat: FlatGraph, names: NameResolver
+    profile: Trace, flat: FlatGraph, names: NameResolver
 ) -> dict[tuple[int, ...], dict[int, int]]:
     """For each set of calls, the labels that they share, each with its op in the first call."""
     groups: dict[tuple[int, ...], dict[int, int]] = {}
@@ -140,7 +140,7 @@ def _runs_alone(flat: FlatGraph, calls: tuple[int, ...]) -> set[int]:
     }
 
 
-def _without_unused_labels(profile: Profile, column: Indices) -> Profile:
+def _without_unused_labels(profile: Trace, column: Indices) -> Trace:
     used = np.flatnonzero(np.bincount(column, minlength=len(profile.labels))).tolist()
     renumbered = np.full(len(profile.labels), -1, np.int32)
     renumbered[used] = np.arange(len(used))

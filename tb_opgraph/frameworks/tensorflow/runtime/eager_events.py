@@ -9,10 +9,10 @@ import numpy as np
 from tb_opgraph.analysis.alignment import certain_pairs
 from tb_opgraph.model.capture import EAGER_ATTR
 from tb_opgraph.model.graph import Graph
-from tb_opgraph.model.profile import Indices, Label, Profile
+from tb_opgraph.model.trace import Indices, Label, Trace
 
 
-def name_eager_events(profile: Profile, graph: Graph) -> Profile:
+def name_eager_events(profile: Trace, graph: Graph) -> Trace:
     """The profile, with eager events labelled by the top-level nodes that they ran.
 
     Each step's order of op types is aligned with the graph's. An event whose node is in doubt
@@ -29,7 +29,7 @@ def name_eager_events(profile: Profile, graph: Graph) -> Profile:
     return _relabelled(profile, node_of, [node.name for node in nodes])
 
 
-def _relabelled(profile: Profile, node_of: Indices, names: Sequence[str]) -> Profile:
+def _relabelled(profile: Trace, node_of: Indices, names: Sequence[str]) -> Trace:
     numbers: dict[Label, int] = {}
     pairs, pair_of_row = np.unique(
         np.stack([profile.label, node_of], axis=1), axis=0, return_inverse=True
@@ -49,7 +49,7 @@ def _relabelled(profile: Profile, node_of: Indices, names: Sequence[str]) -> Pro
     return replace(profile, labels=list(numbers), label=label, peak_memory_bytes=peaks)
 
 
-def _nodes_of_host_events(profile: Profile, types: tuple[str, ...]) -> Indices:
+def _nodes_of_host_events(profile: Trace, types: tuple[str, ...]) -> Indices:
     """For each event, an index into `types`, or -1."""
     # Types that no node has are not watched, such as the making of a tensor from a Python value.
     known = set(types)

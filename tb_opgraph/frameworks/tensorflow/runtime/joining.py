@@ -15,8 +15,8 @@ from tb_opgraph.frameworks.tensorflow.runtime.fusions import FusionFinder, is_fu
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, looks_added
 from tb_opgraph.model.graph import LoggedGraph, RuntimeNode, input_node
 from tb_opgraph.model.layer_paths import unnumbered
-from tb_opgraph.model.profile import Indices, Label, Profile
 from tb_opgraph.model.snapshot import Op, Origin
+from tb_opgraph.model.trace import Indices, Label, Trace
 
 # Rewrites that replace one op by one op of another type.
 _REPLACEMENT = re.compile(
@@ -35,7 +35,7 @@ class Joined:
     # The graph's ops, then those that only the runtime or the profile knows.
     ops: list[Op]
     # With the labels that were joined. None without timing.
-    profile: Profile | None = None
+    profile: Trace | None = None
     op_of_label: Indices = field(default_factory=lambda: np.empty(0, np.int32))
     # The scope that the profile's names start with and the graph's lack.
     model_prefix: str = ""
@@ -53,7 +53,7 @@ class Joined:
 
 
 def join_to_runtime(
-    flat: FlatGraph, flow: Dataflow, logged: LoggedGraph, profile: Profile | None
+    flat: FlatGraph, flow: Dataflow, logged: LoggedGraph, profile: Trace | None
 ) -> Joined:
     notes = logged.notes
     names = NameResolver(flat, notes.function if notes else None)

@@ -20,7 +20,7 @@ from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import (
 from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
 from tb_opgraph.model.phase import Phase
-from tb_opgraph.model.profile import Label
+from tb_opgraph.model.trace import Label
 
 # "add" can be a layer too, but not one that reads a variable.
 _READ_FOR_ADD = re.compile(r"/add(_\d+)?/(?=ReadVariableOp|Cast)")

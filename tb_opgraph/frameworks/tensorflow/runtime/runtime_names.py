@@ -10,8 +10,8 @@ from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import (
     TAPE_SCOPE,
 )
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import innermost_name
-from tb_opgraph.frameworks.xla.jax.names import is_backward_name
 from tb_opgraph.model.layer_paths import unnumbered
+from tb_opgraph.readers.xla.names import is_backward_name
 
 # The names that TensorFlow gives to ops by default, which a tape also uses as scopes.
 _SINGLE_OP = re.compile("matmul|depthwise|mul|sub|truediv|div_no_nan|pow|transpose|split|add|range")

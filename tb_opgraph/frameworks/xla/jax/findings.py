@@ -18,13 +18,13 @@ _NOTABLE_SHARE = 0.05
 
 
 @dataclass(slots=True)
-class StepFacts:
+class ProgramFacts:
     snapshot: Snapshot
     programs: Sequence[RanProgram]
     is_captured: bool
 
 
-def _no_graph(facts: StepFacts) -> Iterator[Finding]:
+def _no_graph(facts: ProgramFacts) -> Iterator[Finding]:
     if facts.snapshot.ops and not facts.programs:
         yield Finding(
             "no_graph",
@@ -35,13 +35,13 @@ def _no_graph(facts: StepFacts) -> Iterator[Finding]:
         )
 
 
-def _no_timing(facts: StepFacts) -> Iterator[Finding]:
+def _no_timing(facts: ProgramFacts) -> Iterator[Finding]:
     if facts.programs and not facts.snapshot.steps:
         fix = "Run more steps than `skip`, with `steps` above 0." if facts.is_captured else _CAPTURE
         yield Finding("no_timing", "No step was timed, so the ops have no times.", fix, "info")
 
 
-def _no_backward(facts: StepFacts) -> Iterator[Finding]:
+def _no_backward(facts: ProgramFacts) -> Iterator[Finding]:
     if not facts.programs or any(op.phase == "backward" for op in facts.snapshot.ops):
         return
     if is_op_by_op([each.graph for each in facts.programs]):
@@ -64,7 +64,7 @@ def _no_backward(facts: StepFacts) -> Iterator[Finding]:
         )
 
 
-def _no_scopes(facts: StepFacts) -> Iterator[Finding]:
+def _no_scopes(facts: ProgramFacts) -> Iterator[Finding]:
     products = [op for op in facts.snapshot.ops if op.kind == "matmul" and op.phase == "forward"]
     if len(products) > 1 and not any(op.layer for op in products):
         yield Finding(
@@ -75,7 +75,7 @@ def _no_scopes(facts: StepFacts) -> Iterator[Finding]:
         )
 
 
-def _several_compilations(facts: StepFacts) -> Iterator[Finding]:
+def _several_compilations(facts: ProgramFacts) -> Iterator[Finding]:
     names = [each.graph.program.name for each in facts.programs]
     if names and (count := names.count(names[0])) > 1 and is_training(facts.programs[0].graph):
         yield Finding(
@@ -88,7 +88,7 @@ def _several_compilations(facts: StepFacts) -> Iterator[Finding]:
         )
 
 
-def _no_gradient(facts: StepFacts) -> Iterator[Finding]:
+def _no_gradient(facts: ProgramFacts) -> Iterator[Finding]:
     variables = [v for v in facts.snapshot.variables if v.status == "no_gradient"]
     if variables:
         yield Finding(
@@ -100,7 +100,7 @@ def _no_gradient(facts: StepFacts) -> Iterator[Finding]:
         )
 
 
-def _mixed_fusions(facts: StepFacts) -> Iterator[Finding]:
+def _mixed_fusions(facts: ProgramFacts) -> Iterator[Finding]:
     ops = facts.snapshot.ops_by_name
     mixed = {
         op.fused_into: None
@@ -119,7 +119,7 @@ def _mixed_fusions(facts: StepFacts) -> Iterator[Finding]:
         )
 
 
-def _uncounted_flops(facts: StepFacts) -> Iterator[Finding]:
+def _uncounted_flops(facts: ProgramFacts) -> Iterator[Finding]:
     def time(op: Op) -> float:
         return op.timing.self_us if op.timing else 0.0
 
@@ -138,7 +138,7 @@ def _uncounted_flops(facts: StepFacts) -> Iterator[Finding]:
         )
 
 
-_RULES: Sequence[Callable[[StepFacts], Iterator[Finding]]] = (
+_RULES: Sequence[Callable[[ProgramFacts], Iterator[Finding]]] = (
     _no_gradient,
     _no_graph,
     _no_timing,
@@ -150,5 +150,5 @@ _RULES: Sequence[Callable[[StepFacts], Iterator[Finding]]] = (
 )
 
 
-def find_findings(facts: StepFacts) -> list[Finding]:
+def find_findings(facts: ProgramFacts) -> list[Finding]:
     return [finding for rule in _RULES for finding in rule(facts)]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from tb_opgraph.frameworks.xla.arguments import Phases
-from tb_opgraph.frameworks.xla.graph import Node
+from tb_opgraph.frameworks.xla.graph import ProgramNode
 from tb_opgraph.frameworks.xla.jax.names import argument_path, scope_of
 from tb_opgraph.frameworks.xla.jax.product_pairs import is_heavy, line_of, origins
 from tb_opgraph.model.capture import LayerNote
@@ -12,12 +12,12 @@ from tb_opgraph.model.layer_paths import enclosing_layers
 
 
 def assign_layers(
-    nodes: Sequence[Node],
+    nodes: Sequence[ProgramNode],
     phases: Phases,
-    pairs: Mapping[Node, Node],
-    weights: Sequence[Node],
+    pairs: Mapping[ProgramNode, ProgramNode],
+    weights: Sequence[ProgramNode],
     known: Sequence[LayerNote],
-) -> dict[Node, str]:
+) -> dict[ProgramNode, str]:
     """Of the forward and backward ops. `known` are the layers of a model that a capture saw."""
     in_model = [node for node in nodes if phases.get(node) in ("forward", "backward")]
     paths = _paths_by_ending(known)
@@ -61,10 +61,10 @@ def _layer_of_weight(name: str) -> str | None:
 
 
 def _inherited(
-    node: Node,
-    pairs: Mapping[Node, Node],
-    by_weight: Mapping[Node, str],
-    layers: Mapping[Node, str],
+    node: ProgramNode,
+    pairs: Mapping[ProgramNode, ProgramNode],
+    by_weight: Mapping[ProgramNode, str],
+    layers: Mapping[ProgramNode, str],
 ) -> str | None:
     """In `x = tanh(x @ w + b)`, the tanh goes with the weights on its line."""
     sources, line = origins(node), line_of(node)

@@ -5,21 +5,12 @@ from collections import Counter
 from functools import lru_cache
 
 from tb_opgraph.model.phase import Phase
-from tb_opgraph.model.program import NamedOp
+from tb_opgraph.readers.xla.names import COMPILED, is_backward_name
 
-# The profiler's event for the call of a compiled function.
-JAX_CALL = re.compile(r"(?:PjitFunction|JaxCompiledFunction|JaxPmapFunction)\((.*)\)")
-_PROGRAM_PREFIXES = ("jit_", "pjit_", "pmap_")
-_COMPILED = r"(?:p?jit|pmap|xla_computation)"
-_WRAPPER = re.compile(rf"(?:^|(?<=/)){_COMPILED}\([^/]*\)/")
-# The code for random keys names its caller as if it were a scope: "jit(_threefry_split)/step/add".
-_CALLER_AS_SCOPE = re.compile(r"(jit\(_threefry\w*\)+)/(?!while/)[^/]+(?=/)")
-# Older versions add a primitive's parameters: "dot_general[dimension_numbers=...]".
-_PARAMETERS = re.compile(r"\[\s*\w+=.*", re.DOTALL)
 _TRANSFORM = r"(?:transpose|jvp|vmap|checkpoint|remat\w*|custom_\w+|shard_map)"
 # A scope's own name can hold parentheses.
 _INSIDE = r"(?:[^()]|\([^()]*\))*"
-_INNERMOST_CALL = re.compile(rf"\b(?:{_COMPILED}\({_INSIDE}\)|{_TRANSFORM}\(({_INSIDE})\))")
+_INNERMOST_CALL = re.compile(rf"\b(?:{COMPILED}\({_INSIDE}\)|{_TRANSFORM}\(({_INSIDE})\))")
 # Scopes that JAX opens itself. An einsum's is its equation.
 _NO_LAYER = re.compile(
     r"(?<=/)(?:while/(?:body|cond)|cond/branch_\d+_fun|(?:closed|core)_call|checkpoint|shard_map"
@@ -45,33 +36,6 @@ class UniqueNames:
             self._uses[name] += 1
         self._uses[unique] = 1
         return unique
-
-
-def is_jax_program(name: str) -> bool:
-    return name.startswith(_PROGRAM_PREFIXES)
-
-
-def function_key(name: str) -> str:
-    """Equal to the key of the program that it compiles to: "<lambda>" becomes "jit__lambda"."""
-    # One that was compiled ahead of time is called as "jit(f)".
-    return re.sub(r"\bp?jit\(|[\W_]", "", name)
-
-
-def program_key(name: str) -> str:
-    return function_key(name.partition("_")[2])
-
-
-def framework_op(name: str, op_type: str = "") -> NamedOp:
-    """A JAX op goes without its "jit(f)/", and its type is the last part."""
-    if not _WRAPPER.match(name):
-        return NamedOp(name, op_type)
-    name = _CALLER_AS_SCOPE.sub(r"\1", name)
-    path, slash, primitive = _PARAMETERS.sub("", _WRAPPER.sub("", name)).rpartition("/")
-    return NamedOp(path + slash + primitive, primitive)
-
-
-def is_backward_name(name: str) -> bool:
-    return "transpose(" in name
 
 
 def phase_of(name: str) -> Phase | None:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from tb_opgraph.frameworks.xla.arguments import Phases
-from tb_opgraph.frameworks.xla.graph import Node
+from tb_opgraph.frameworks.xla.graph import ProgramNode
 from tb_opgraph.frameworks.xla.jax.names import scope_of
 from tb_opgraph.frameworks.xla.jax.product_pairs import grouped, is_heavy, origins, pair_products
 
@@ -24,7 +24,9 @@ _FORWARD_TYPES = {
 }
 
 
-def find_forward_ops(nodes: Sequence[Node], phases: Phases) -> dict[Node, Node]:
+def find_forward_ops(
+    nodes: Sequence[ProgramNode], phases: Phases
+) -> dict[ProgramNode, ProgramNode]:
     """JAX gives a gradient the scope and the Python stack of its forward op.
 
     Where several forward ops share both, it is the one whose input or result the gradient reads.
@@ -51,14 +53,14 @@ def find_forward_ops(nodes: Sequence[Node], phases: Phases) -> dict[Node, Node]:
     return pairs
 
 
-def _place(node: Node) -> Hashable:
+def _place(node: ProgramNode) -> Hashable:
     return scope_of(node.name), node.instruction.frame
 
 
-def _that_fit(node: Node, candidates: list[Node]) -> list[Node]:
+def _that_fit(node: ProgramNode, candidates: list[ProgramNode]) -> list[ProgramNode]:
     types = _FORWARD_TYPES.get(_type(node))
     return candidates if types is None else [each for each in candidates if _type(each) in types]
 
 
-def _type(node: Node) -> str:
+def _type(node: ProgramNode) -> str:
     return node.instruction.op.type if node.instruction.op else ""

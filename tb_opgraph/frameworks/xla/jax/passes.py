@@ -1,4 +1,4 @@
-"""Runs the analyses in order, and makes one snapshot of a profile of JAX."""
+"""The passes from a profile of JAX to explained ops, in their order."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from tb_opgraph.analysis.memory import defer_memory
 from tb_opgraph.analysis.timing import apply_timing
-from tb_opgraph.frameworks.xla.jax.findings import StepFacts, find_findings
-from tb_opgraph.frameworks.xla.jax.names import UniqueNames, is_backward_name, scope_of
+from tb_opgraph.frameworks import Explanation
+from tb_opgraph.frameworks.xla.jax.findings import ProgramFacts, find_findings
+from tb_opgraph.frameworks.xla.jax.names import UniqueNames, scope_of
 from tb_opgraph.frameworks.xla.jax.phases import (
     assign_phases,
     is_op_by_op,
@@ -20,23 +20,28 @@ from tb_opgraph.frameworks.xla.jax.phases import (
 from tb_opgraph.frameworks.xla.jax.program_ops import ProgramOps, explain_program, merged_variables
 from tb_opgraph.frameworks.xla.jax.variables import unused_variables
 from tb_opgraph.frameworks.xla.memory import planned_lifetimes
-from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION, kind_of
 from tb_opgraph.frameworks.xla.runs import programs_that_ran, untimed
+from tb_opgraph.frameworks.xla.speed import ADVICE as ADVICE
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.device_names import is_accelerator
+from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.memory import Lifetimes, Tensor
-from tb_opgraph.model.profile import Label, Profile
-from tb_opgraph.model.program import Program
-from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.snapshot import KerasLayer, Op
+from tb_opgraph.model.trace import Label, Trace
+from tb_opgraph.readers.xla.names import is_backward_name
+from tb_opgraph.readers.xla.op_types import UNNAMED_INSTRUCTION
+from tb_opgraph.readers.xla.op_types import kind_of as kind_of
+from tb_opgraph.readers.xla.programs import noted_program
 
 
-def explain_jax_step(
-    run: str, name: str, profile: Profile | None, notes: CaptureNotes, noted: Program | None = None
-) -> Snapshot:
-    """`noted` is the program that a capture logged, which stands in where no step was timed."""
+def explain(
+    logged: LoggedGraph, profile: Trace | None, keras_layers: Sequence[KerasLayer]
+) -> Explanation:
+    notes = logged.notes or CaptureNotes()
     ran = programs_that_ran(profile) if profile else []
     ran.sort(key=lambda each: not is_training(each.graph))
-    if noted is not None:
+    # The program that a capture logged stands in where no step was timed.
+    if not (profile and profile.steps) and (noted := noted_program(notes)):
         ran.append(untimed(noted))
     phases = assign_phases([each.graph for each in ran])
     names = UniqueNames()
@@ -49,18 +54,21 @@ def explain_jax_step(
     ops = [op for program in programs for op in program.ops.values()]
     variables = merged_variables(programs)
     variables += unused_variables(notes.variables, variables)
-    snapshot = Snapshot(run, name, ops, variables, framework="jax")
+    is_captured = notes.framework == "jax"
+    explained = Explanation(
+        ops,
+        lambda snapshot: find_findings(ProgramFacts(snapshot, ran, is_captured)),
+        lambda _: _lifetimes(programs, profile),
+        variables,
+    )
     if profile and profile.steps:
-        _add_timing(snapshot, profile, programs, names)
-    snapshot.examples_per_step = notes.examples_per_step or next(map(_examples, programs), None)
-    facts = StepFacts(snapshot, ran, is_captured=notes.framework == "jax")
-    snapshot.findings = [*find_findings(facts), *(profile.findings if profile else ())]
-    snapshot.deferred_memory = defer_memory(snapshot, partial(_lifetimes, programs, profile))
-    return snapshot
+        _add_timing(explained, profile, programs, names)
+    explained.examples_per_step = notes.examples_per_step or next(map(_examples, programs), None)
+    return explained
 
 
 def _add_timing(
-    snapshot: Snapshot, profile: Profile, programs: Sequence[ProgramOps], names: UniqueNames
+    explained: Explanation, profile: Trace, programs: Sequence[ProgramOps], names: UniqueNames
 ) -> None:
     owners: dict[int, Op] = {}
     fusions: list[tuple[Op, Op]] = []
@@ -79,18 +87,18 @@ def _add_timing(
     for index, label in enumerate(profile.labels):
         if index not in owners:
             owners[index] = named_op(label)
-    ops = [*snapshot.ops, *named.values()]
+    ops = [*explained.ops, *named.values()]
     rows = {op: row for row, op in enumerate(ops)}
     op_of_label = np.array([rows[owners[index]] for index in range(len(owners))], np.int32)
     measured = apply_timing(profile, ops, op_of_label)
-    snapshot.ops = [*ops, *measured.replicas]
-    for op in snapshot.ops:
+    explained.ops = [*ops, *measured.replicas]
+    for op in explained.ops:
         op.fate = "ran" if op.timing else None
     for member, owner in fusions:
         if member.timing is None:
             member.fate, member.fused_into, member.device = "fused", owner.name, owner.device
-    snapshot.steps, snapshot.timeline = profile.steps, measured.timeline
-    snapshot.devices, snapshot.transfers = measured.devices, measured.transfers
+    explained.timeline = measured.timeline
+    explained.devices, explained.transfers = measured.devices, measured.transfers
 
 
 def _op_by_name(label: Label, name: str, trains: bool) -> Op:
@@ -113,7 +121,7 @@ def _examples(step: ProgramOps) -> int | None:
     return size and batches * size
 
 
-def _lifetimes(programs: Sequence[ProgramOps], profile: Profile | None) -> list[Lifetimes]:
+def _lifetimes(programs: Sequence[ProgramOps], profile: Trace | None) -> list[Lifetimes]:
     measured = profile.allocations() if profile else ()
     # One of many small programs says nothing about the step.
     if not programs or is_op_by_op([each.ran.graph for each in programs]):

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from tb_opgraph.frameworks.xla.arguments import is_float
-from tb_opgraph.frameworks.xla.graph import Node, ProgramGraph
+from tb_opgraph.frameworks.xla.graph import ProgramGraph, ProgramNode
 from tb_opgraph.frameworks.xla.jax.names import phase_of, scope_of
 from tb_opgraph.frameworks.xla.jax.sources import is_in_optimizer
-from tb_opgraph.frameworks.xla.op_types import is_product, moving_kind
 from tb_opgraph.model.phase import Phase
+from tb_opgraph.readers.xla.op_types import is_product, moving_kind
 
 # The scopes that Keras' optimizers open by default.
 _OPTIMIZER_SCOPE = re.compile(
@@ -39,10 +39,10 @@ def is_op_by_op(graphs: Sequence[ProgramGraph]) -> bool:
     )
 
 
-def assign_phases(graphs: Sequence[ProgramGraph]) -> dict[Node, Phase]:
+def assign_phases(graphs: Sequence[ProgramGraph]) -> dict[ProgramNode, Phase]:
     """Of all ops but the arguments. The program with the most time comes first."""
     training = [graph for graph in graphs if is_training(graph)]
-    phases: dict[Node, Phase] = {}
+    phases: dict[ProgramNode, Phase] = {}
     for graph in training:
         phases |= _phases_of_training([node for node in graph.nodes if not node.is_argument])
     # Gradients that no optimizer has taken yet go to another program.
@@ -67,7 +67,7 @@ def assign_phases(graphs: Sequence[ProgramGraph]) -> dict[Node, Phase]:
     return phases
 
 
-def _phases_of_training(ops: Sequence[Node]) -> dict[Node, Phase]:
+def _phases_of_training(ops: Sequence[ProgramNode]) -> dict[ProgramNode, Phase]:
     """
     x = batch / 255                forward: a forward op needs it
     loss, g = value_and_grad(...)  forward and backward, by their names
@@ -105,13 +105,13 @@ def _phases_of_training(ops: Sequence[Node]) -> dict[Node, Phase]:
     return phases
 
 
-def _is_product(node: Node) -> bool:
+def _is_product(node: ProgramNode) -> bool:
     return is_product(node.instruction)
 
 
-def _reaching(nodes: Sequence[Node], targets: set[Node]) -> set[Node]:
+def _reaching(nodes: Sequence[ProgramNode], targets: set[ProgramNode]) -> set[ProgramNode]:
     """Those from which a path through `nodes` alone leads to a target."""
-    found: set[Node] = set()
+    found: set[ProgramNode] = set()
     for node in reversed(nodes):
         if any(user in targets or user in found for user in node.users):
             found.add(node)

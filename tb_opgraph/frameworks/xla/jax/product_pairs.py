@@ -3,18 +3,18 @@
 from collections.abc import Hashable, Iterable, Sequence
 
 from tb_opgraph.frameworks.xla.arguments import Phases
-from tb_opgraph.frameworks.xla.graph import Node
+from tb_opgraph.frameworks.xla.graph import ProgramNode
 from tb_opgraph.frameworks.xla.jax.names import scope_of
-from tb_opgraph.frameworks.xla.op_types import REARRANGING
+from tb_opgraph.readers.xla.op_types import REARRANGING
 
 
-def is_heavy(node: Node) -> bool:
+def is_heavy(node: ProgramNode) -> bool:
     """A product, or a library's call, such as that of a fused attention."""
     instruction = node.instruction
     return instruction.flops is not None or bool(instruction.target)
 
 
-def origins(node: Node) -> list[Node]:
+def origins(node: ProgramNode) -> list[ProgramNode]:
     """Its inputs, before they were transposed, reshaped or cast."""
     found = []
     for source in node.sources:
@@ -24,7 +24,7 @@ def origins(node: Node) -> list[Node]:
     return list(dict.fromkeys(found))
 
 
-def pair_products(nodes: Sequence[Node], phases: Phases) -> dict[Node, Node]:
+def pair_products(nodes: Sequence[ProgramNode], phases: Phases) -> dict[ProgramNode, ProgramNode]:
     """For `y = x @ w`, both `dx = dy @ w.T` and `dw = x.T @ dy` share an operand with it.
 
     Where several forward ops do, as for the query, key and value of one `x`, the line of code
@@ -37,8 +37,8 @@ def pair_products(nodes: Sequence[Node], phases: Phases) -> dict[Node, Node]:
     by_operand = grouped((source, node) for node in forward for source in origins(node))
     by_line = grouped(((scope_of(node.name), line_of(node)), node) for node in forward)
     siblings = grouped((source, node) for node in backward for source in origins(node))
-    pairs: dict[Node, Node] = {}
-    doubtful: dict[Node, list[Node]] = {}
+    pairs: dict[ProgramNode, ProgramNode] = {}
+    doubtful: dict[ProgramNode, list[ProgramNode]] = {}
     for node in backward:
         scope, line = scope_of(node.name), line_of(node)
         sharing = (each for source in origins(node) for each in by_operand.get(source, ()))
@@ -62,13 +62,13 @@ def pair_products(nodes: Sequence[Node], phases: Phases) -> dict[Node, Node]:
     return pairs
 
 
-def line_of(node: Node) -> tuple[str, int] | None:
+def line_of(node: ProgramNode) -> tuple[str, int] | None:
     """Under `jax.checkpoint` a gradient has its forward op's line, and another stack."""
     frame = node.instruction.frame
     return (frame.file, frame.line) if frame else None
 
 
-def _as_large(node: Node, candidates: list[Node]) -> list[Node]:
+def _as_large(node: ProgramNode, candidates: list[ProgramNode]) -> list[ProgramNode]:
     """A gradient has its forward op's FLOPs. A convolution's can differ at the edges."""
     flops = node.instruction.flops
     equal = [each for each in candidates if each.instruction.flops == flops]
@@ -78,8 +78,8 @@ def _as_large(node: Node, candidates: list[Node]) -> list[Node]:
     return equal or alike
 
 
-def grouped(entries: Iterable[tuple[Hashable, Node]]) -> dict[Hashable, list[Node]]:
-    groups: dict[Hashable, list[Node]] = {}
+def grouped(entries: Iterable[tuple[Hashable, ProgramNode]]) -> dict[Hashable, list[ProgramNode]]:
+    groups: dict[Hashable, list[ProgramNode]] = {}
     for key, node in entries:
         groups.setdefault(key, []).append(node)
     return groups

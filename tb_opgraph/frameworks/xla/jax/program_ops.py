@@ -12,19 +12,19 @@ from tb_opgraph.frameworks.xla.arguments import (
     without_gradient,
 )
 from tb_opgraph.frameworks.xla.details import describe
-from tb_opgraph.frameworks.xla.graph import Node
+from tb_opgraph.frameworks.xla.graph import ProgramNode
 from tb_opgraph.frameworks.xla.jax.layers import assign_layers
 from tb_opgraph.frameworks.xla.jax.names import argument_path
 from tb_opgraph.frameworks.xla.jax.pairs import find_forward_ops
 from tb_opgraph.frameworks.xla.jax.sources import source_of
 from tb_opgraph.frameworks.xla.jax.variables import find_variables, noted_arguments
-from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION, kind_of
 from tb_opgraph.frameworks.xla.runs import RanProgram
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.graph import Output
 from tb_opgraph.model.memory import Holder, Tensor
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op, Variable, VariableStatus
+from tb_opgraph.readers.xla.op_types import UNNAMED_INSTRUCTION, kind_of
 
 _UNNAMED_TYPES = {"parameter": "parameter", "while": "while", "conditional": "cond"}
 _RANDOM_KEY = Output("uint32", (2,))
@@ -33,10 +33,10 @@ _RANDOM_KEY = Output("uint32", (2,))
 @dataclass(slots=True)
 class ProgramOps:
     ran: RanProgram
-    ops: dict[Node, Op]
-    variables: dict[Node, Variable]
+    ops: dict[ProgramNode, Op]
+    variables: dict[ProgramNode, Variable]
 
-    def tensor_of(self, argument: Node) -> Tensor:
+    def tensor_of(self, argument: ProgramNode) -> Tensor:
         output, op, variable = argument.output, self.ops[argument], self.variables.get(argument)
         holder: Holder = "optimizer" if op.phase == "optimizer" else "other"
         if variable is not None and variable.parameters is not None:
@@ -87,7 +87,7 @@ def merged_variables(programs: Sequence[ProgramOps]) -> list[Variable]:
     return list(merged.values())
 
 
-def _outermost_loop(node: Node) -> Node | None:
+def _outermost_loop(node: ProgramNode) -> ProgramNode | None:
     outer = _outermost_loop(node.holder) if node.holder else None
     return outer or (node if node.instruction.opcode == "while" else None)
 
@@ -109,11 +109,11 @@ def explain_program(
     noted = noted_arguments(graph, notes.variables)
     served = served_weights(graph, phases, weights)
     cut = without_gradient(served, phases)
-    status: dict[Node, VariableStatus] = {
+    status: dict[ProgramNode, VariableStatus] = {
         w: "no_gradient" if w in cut else "updated" for w in weights
     }
     variables = find_variables(graph, phases, status, layers, noted) if is_step else {}
-    ops: dict[Node, Op] = {}
+    ops: dict[ProgramNode, Op] = {}
     for node in nodes:
         instruction, variable = node.instruction, variables.get(node)
         op_type = _UNNAMED_TYPES.get(instruction.opcode) or (
@@ -140,7 +140,7 @@ def explain_program(
     return ProgramOps(ran, ops, variables)
 
 
-def _phase_of_argument(node: Node, phases: Phases, variable: Variable | None) -> Phase:
+def _phase_of_argument(node: ProgramNode, phases: Phases, variable: Variable | None) -> Phase:
     if is_optimizer_state(node, phases):
         return "optimizer"
     if variable is None:

@@ -3,9 +3,9 @@
 import re
 from functools import lru_cache
 
-from tb_opgraph.frameworks.xla.jax.names import function_key, program_key
 from tb_opgraph.model.capture import Source
 from tb_opgraph.model.program import StackFrame
+from tb_opgraph.readers.xla.names import function_key, program_key
 
 # By the path alone: the program may have run on another machine.
 _LIBRARY = re.compile(

@@ -9,13 +9,15 @@ from tb_opgraph.frameworks.xla.arguments import (
     is_optimizer_state,
     is_read_by_model,
 )
-from tb_opgraph.frameworks.xla.graph import Node, ProgramGraph
+from tb_opgraph.frameworks.xla.graph import ProgramGraph, ProgramNode
 from tb_opgraph.frameworks.xla.jax.names import argument_path
 from tb_opgraph.model.capture import VariableNote
 from tb_opgraph.model.snapshot import Variable, VariableStatus
 
 
-def noted_arguments(graph: ProgramGraph, notes: Sequence[VariableNote]) -> dict[Node, VariableNote]:
+def noted_arguments(
+    graph: ProgramGraph, notes: Sequence[VariableNote]
+) -> dict[ProgramNode, VariableNote]:
     """A note's `node` is a place in the first argument, such as "[0][3]"."""
     by_place = {note.node: note for note in notes}
     arguments = sorted(_arguments(graph), key=lambda node: node.instruction.index)
@@ -28,10 +30,10 @@ def noted_arguments(graph: ProgramGraph, notes: Sequence[VariableNote]) -> dict[
 def find_variables(
     graph: ProgramGraph,
     phases: Phases,
-    weights: Mapping[Node, VariableStatus],
-    layers: Mapping[Node, str],
-    notes: Mapping[Node, VariableNote],
-) -> dict[Node, Variable]:
+    weights: Mapping[ProgramNode, VariableStatus],
+    layers: Mapping[ProgramNode, str],
+    notes: Mapping[ProgramNode, VariableNote],
+) -> dict[ProgramNode, Variable]:
     """Without notes, whatever lies in one argument with a trained weight is state too."""
     state_arguments = {argument_path(weight.name)[0] for weight in weights}
     variables = {}
@@ -63,7 +65,7 @@ def unused_variables(notes: Sequence[VariableNote], used: Sequence[Variable]) ->
     return [_noted(note, False, trains) for note in notes if note.name not in names]
 
 
-def _arguments(graph: ProgramGraph) -> list[Node]:
+def _arguments(graph: ProgramGraph) -> list[ProgramNode]:
     return [node for node in graph.nodes if node.is_argument]
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tb_opgraph.frameworks.xla.jax.names import framework_op
 from tb_opgraph.model.arrays import (
     Integers,
     Numbering,
@@ -19,26 +18,30 @@ from tb_opgraph.model.arrays import (
     rows_of,
 )
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.profile import Indices, Label, ProfilePreview
-from tb_opgraph.readers.profiler import lines, trace
-from tb_opgraph.readers.profiler.allocations import ALLOCATOR_EVENTS, AllocatorLog, read_allocations
-from tb_opgraph.readers.profiler.hlo import Programs
+from tb_opgraph.model.trace import Indices, Label, ProfilePreview
+from tb_opgraph.readers.profiler import recording
 from tb_opgraph.readers.profiler.labels import is_cluster
-from tb_opgraph.readers.profiler.lines import Batch, Form, Selection
-from tb_opgraph.readers.profiler.schema import EventTable, XLine, XPlane, XSpace, each_text, text
-from tb_opgraph.readers.profiler.trace import EventType, Need, Plane, PlaneBuilder, Trace
-from tb_opgraph.readers.profiler.wire import Numbers, UnusualEncodingError, parse_around
+from tb_opgraph.readers.profiler.recording import EventType, Need, Plane, PlaneBuilder, Recording
+from tb_opgraph.readers.xla.names import framework_op
+from tb_opgraph.readers.xla.programs import Programs
+from tb_opgraph.readers.xplane import lines
+from tb_opgraph.readers.xplane.allocations import ALLOCATOR_EVENTS, AllocatorLog, read_allocations
+from tb_opgraph.readers.xplane.lines import Batch, Form, Wanted
+from tb_opgraph.readers.xplane.schema import EventTable, XLine, XPlane, XSpace, each_text, text
+from tb_opgraph.readers.xplane.wire import Numbers, UnusualEncodingError, parse_around
 
 _PS_PER_NS = 1000.0
 # A line's start counts from the epoch in some versions, and from the profile's start in others.
 _EPOCH_NS = 10**18
 
 
-def read_xplane(path: str, data: bytes, host_name: str) -> Trace:
+def read_xplane(path: str, data: bytes, host_name: str) -> Recording:
     with _reporting_damage(path):
         space, planes = _open(path, data)
         origin_ns = min((start for plane in planes for start in plane.starts_ns()), default=0)
-        builders: dict[str, PlaneBuilder] = {trace.HOST_DEVICE: PlaneBuilder(trace.HOST_DEVICE)}
+        builders: dict[str, PlaneBuilder] = {
+            recording.HOST_DEVICE: PlaneBuilder(recording.HOST_DEVICE)
+        }
         allocations = []
         for plane in planes:
             if plane.device:
@@ -55,7 +58,7 @@ def read_xplane(path: str, data: bytes, host_name: str) -> Trace:
     warnings = [text(warning) for warning in space.warnings]
     others = (text(plane.message.name) for plane in planes if plane.lines and not plane.device)
     unread = [name for name in others if "/device:" in name]
-    return Trace(
+    return Recording(
         host_name, built[0], built[1:], _programs(planes), errors, unread, warnings, allocations
     )
 
@@ -75,7 +78,7 @@ def preview_xplane(path: str, data: bytes) -> ProfilePreview:
             mentioned.update(plane.stat_names.values())
             mentioned.update(each_text(plane.message.event_columns.values.names[:]))
     candidates = (name.partition("#")[0] if "#" in name else name for name in mentioned)
-    ops = list(filter(None, map(trace.OP_EVENT.fullmatch, candidates)))
+    ops = list(filter(None, map(recording.OP_EVENT.fullmatch, candidates)))
     names = {framework_op(op[1])[0] if "(" in op.string else op[1] for op in ops}
     programs = _programs(planes)
     ran = [key for key in programs if key[0] in mentioned or f"{key[0]}({key[1]})" in mentioned]
@@ -105,7 +108,7 @@ class _OpenPlane:
     def __init__(self, data: memoryview) -> None:
         self._data = data
         self.message, self.lines = parse_around(XPlane, data, "lines")
-        self.device = trace.device_of_plane(text(self.message.name))
+        self.device = recording.device_of_plane(text(self.message.name))
         self.stat_names: dict[int, str] = {
             entry.key: text(entry.value.name) for entry in self.message.stat_metadata
         }
@@ -143,8 +146,8 @@ class _EventReader:
         self._plane, self._builder, self._origin_ns = plane, builder, origin_ns
         self._texts: Numbering[bytes] = Numbering()
         names = plane.stat_names.items()
-        self._describing = [key for key, name in names if name in trace.DESCRIBING_STATS]
-        self._linking = {key: name for key, name in names if name in trace.LINKING_STATS}
+        self._describing = [key for key, name in names if name in recording.DESCRIBING_STATS]
+        self._linking = {key: name for key, name in names if name in recording.LINKING_STATS}
         types = self._bare_types_by_id()
         self.allocator_events = {
             key: ALLOCATOR_EVENTS[name]
@@ -155,12 +158,12 @@ class _EventReader:
         self._bare_types = [types[key] for key in self._ids.tolist()]
         self._first_type = builder.add_types(self._bare_types)
         self._detailed_types: dict[tuple[Any, ...], int] = {}
-        needs = trace.needs_of(builder.device, [event.name for event in self._bare_types])
+        needs = recording.needs_of(builder.device, [event.name for event in self._bare_types])
         self._needs = np.array([*needs, Need.NOTHING], np.int8)
 
     def read(self) -> None:
         stat_ids = [*self._describing, *self._linking]
-        selection = Selection(lambda ids: self._needs[self._index(ids)], stat_ids, self._texts)
+        selection = Wanted(lambda ids: self._needs[self._index(ids)], stat_ids, self._texts)
         for data in self._plane.lines:
             try:
                 line = lines.line_header(data)
@@ -174,7 +177,7 @@ class _EventReader:
                 self._add_line(line, batches)
 
     def _is_measured(self, line: Any) -> bool:
-        return trace.is_measured_line(self._builder.device, text(line.name))
+        return recording.is_measured_line(self._builder.device, text(line.name))
 
     def _add_line(self, line: Any, batches: list[Batch]) -> None:
         self._builder.add_line(text(line.name) or f"thread {line.id}")
@@ -206,13 +209,13 @@ class _EventReader:
             return {e.key: self._bare_type(e.value) for e in self._plane.event_entries()}
         types = rows_of(EventType, each_text(names), repeat({}))
         decoded = [
-            EventType(*trace.split_encoded_stats(each.name)) if "#" in each.name else each
+            EventType(*recording.split_encoded_stats(each.name)) if "#" in each.name else each
             for each in types
         ]
         return dict(zip(keys, decoded, strict=True))
 
     def _bare_type(self, metadata: Any) -> EventType:
-        name, stats = trace.split_encoded_stats(text(metadata.name))
+        name, stats = recording.split_encoded_stats(text(metadata.name))
         for stat in metadata.stats:
             if stat.metadata_id in self._describing:
                 known: Numbering[bytes] = Numbering()

@@ -10,8 +10,8 @@ import numpy as np
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, uncovered
 from tb_opgraph.model.spans import time_covered
 from tb_opgraph.readers.profiler.events import Events
-from tb_opgraph.readers.profiler.labels import Meaning, Role
-from tb_opgraph.readers.profiler.trace import PS_PER_US, Plane
+from tb_opgraph.readers.profiler.labels import EventRole, Meaning
+from tb_opgraph.readers.profiler.recording import PS_PER_US, Plane
 
 # Their work is done by other instructions, which have events of their own.
 _CONTROL_FLOW = ("while", "call", "cond")
@@ -27,7 +27,9 @@ def add_handed_off_work(
     Their self time grows only by the moments in which no instruction was recorded: in the others,
     the work may just have waited for its turn. `events` are the plane's that are timed.
     """
-    starts, ends = (np.flatnonzero(role == r) for r in (Role.INSTRUCTION, Role.INSTRUCTION_END))
+    starts, ends = (
+        np.flatnonzero(role == r) for r in (EventRole.INSTRUCTION, EventRole.INSTRUCTION_END)
+    )
     if not len(starts) or not len(ends):
         return {}
     names: Numbering[str] = Numbering()

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows, is_among
 from tb_opgraph.model.memory import Lifetimes, Moments, Shape, Tensor, size_in_bytes
 from tb_opgraph.readers.node_details import dtype_name
-from tb_opgraph.readers.profiler import lines
-from tb_opgraph.readers.profiler.lines import Batch, Form, Selection
-from tb_opgraph.readers.profiler.schema import XLine, text
-from tb_opgraph.readers.profiler.trace import PS_PER_US, Need
-from tb_opgraph.readers.profiler.wire import Numbers, UnusualEncodingError
+from tb_opgraph.readers.profiler.recording import PS_PER_US, Need
+from tb_opgraph.readers.xplane import lines
+from tb_opgraph.readers.xplane.lines import Batch, Form, Wanted
+from tb_opgraph.readers.xplane.schema import XLine, text
+from tb_opgraph.readers.xplane.wire import Numbers, UnusualEncodingError
 
 # The names of the two events, with whether it allocates.
 ALLOCATOR_EVENTS = {"MemoryAllocation": True, "MemoryDeallocation": False}
@@ -150,7 +150,7 @@ def _batches(
     def need(ids: Numbers) -> Integers:
         return np.where(is_among(ids, list(log.event_ids)), Need.STATS, Need.NOTHING)
 
-    selection = Selection(need, stat_ids, texts)
+    selection = Wanted(need, stat_ids, texts)
     for data in log.lines:
         try:
             line, batches = lines.line_header(data), list(lines.decode_quickly(data, selection))

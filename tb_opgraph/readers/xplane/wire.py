@@ -55,7 +55,7 @@ def parse_around(message_class: Any, data: memoryview, name: str) -> tuple[Any, 
     return message, views + [memoryview(value) for value in getattr(message, name)]
 
 
-class Window:
+class Chunk:
     """A stretch of bytes in which a field is read at many positions at once."""
 
     def __init__(self, data: memoryview) -> None:

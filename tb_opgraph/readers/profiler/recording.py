@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from tb_opgraph.model.arrays import Integers, Times, positions_in
 from tb_opgraph.model.memory import Lifetimes
-from tb_opgraph.model.profile import Indices
-from tb_opgraph.readers.profiler.hlo import Programs
+from tb_opgraph.model.trace import Indices
+from tb_opgraph.readers.xla.programs import Programs
 
 PS_PER_US = 1e6
 HOST_DEVICE = "CPU:0"
@@ -98,7 +98,7 @@ class Plane:
 
 
 @dataclass(slots=True)
-class Trace:
+class Recording:
     host_name: str
     host: Plane
     accelerators: Sequence[Plane]

@@ -3,8 +3,8 @@
 import re
 from enum import IntEnum
 
-from tb_opgraph.frameworks.pytorch.op_types import kind_of
 from tb_opgraph.model.capture import CALLBACK_SPAN, FETCH_SPAN, STEP_SPAN
+from tb_opgraph.readers.pytorch.op_types import kind_of
 
 
 class Role(IntEnum):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Numbering, is_among
-from tb_opgraph.readers.profiler.schema import XLine
-from tb_opgraph.readers.profiler.trace import Need
-from tb_opgraph.readers.profiler.wire import Numbers, UnusualEncodingError, Window, field_at
+from tb_opgraph.readers.profiler.recording import Need
+from tb_opgraph.readers.xplane.schema import XLine
+from tb_opgraph.readers.xplane.wire import Chunk, Numbers, UnusualEncodingError, field_at
 
 # Small enough for every temporary array to stay in the processor's cache.
-WINDOW_BYTES = 1 << 19
+CHUNK_BYTES = 1 << 19
 _MAX_PRUNING_ROUNDS = 16
 _EVENT_TAG = _STAT_TAG = 0x22
 _ID_TAG, _OFFSET_TAG, _DURATION_TAG = 0x08, 0x10, 0x18
@@ -29,7 +29,7 @@ class Form(IntEnum):
 
 
 @dataclass(frozen=True)
-class Selection:
+class Wanted:
     """What to decode."""
 
     # The `Need` of each event metadata id.
@@ -56,20 +56,20 @@ def line_header(data: memoryview) -> Any:
     return header
 
 
-def decode_quickly(data: memoryview, selection: Selection) -> Iterator[Batch]:
+def decode_quickly(data: memoryview, selection: Wanted) -> Iterator[Batch]:
     """Raises UnusualEncodingError unless the line is laid out as the profiler writes it."""
     position = _first_event(data)
     while position < len(data) and data[position] == _EVENT_TAG:
-        window = Window(data[position : position + WINDOW_BYTES])
-        start, end = _event_bounds(window)
+        chunk = Chunk(data[position : position + CHUNK_BYTES])
+        start, end = _event_bounds(chunk)
         position += int(end[-1])
-        yield _decode_events(window, start, end, selection)
+        yield _decode_events(chunk, start, end, selection)
     rest = XLine.FromString(bytes(data[position:]))
     if rest.events or rest.name or rest.timestamp_ns:
         raise UnusualEncodingError
 
 
-def decode_with_protobuf(line: Any, selection: Selection) -> Batch:
+def decode_with_protobuf(line: Any, selection: Wanted) -> Batch:
     events = line.events
     needs = selection.need(np.array([event.metadata_id for event in events], np.int64))
     stat_ids = set(selection.stat_ids)
@@ -105,15 +105,15 @@ def _first_event(data: memoryview) -> int:
     return position
 
 
-def _event_bounds(window: Window) -> tuple[Numbers, Numbers]:
-    """Where each whole event in the window starts and ends; the first is at its very start.
+def _event_bounds(chunk: Chunk) -> tuple[Numbers, Numbers]:
+    """Where each whole event in the chunk starts and ends; the first is at its very start.
 
     Each event's size leads to the next, which is a sequential walk. Instead, every byte that looks
     like the start of an event is a candidate, and those to which no other one leads are dropped
     until the rest form one unbroken chain.
     """
-    tag = np.flatnonzero(window.bytes[: window.size] == _EVENT_TAG)
-    head = window.words[tag].view(np.uint8).reshape(-1, 8).T.copy()
+    tag = np.flatnonzero(chunk.bytes[: chunk.size] == _EVENT_TAG)
+    head = chunk.words[tag].view(np.uint8).reshape(-1, 8).T.copy()
     is_long = head[1] >= 0x80
     body = np.where(is_long, head[3:], head[2:-1])
     # The second field tells an event from a stat. Before it is an id of one to three bytes.
@@ -123,65 +123,65 @@ def _event_bounds(window: Window) -> tuple[Numbers, Numbers]:
     size = (head[1] & 0x7F) | (head[2] * is_long).astype(np.uint16) << 7
     start = tag + (is_long.view(np.uint8) + 2)
     end = start + size
-    rows = np.flatnonzero(fits & (end <= window.size))
+    rows = np.flatnonzero(fits & (end <= chunk.size))
     tag, start, end = tag[rows], start[rows], end[rows]
     for _ in range(_MAX_PRUNING_ROUNDS):
         if not len(tag) or tag[0]:
             break
         if (tag[1:] == end[:-1]).all():
             return start, end
-        is_reached = np.zeros(window.size + 1, np.bool_)
+        is_reached = np.zeros(chunk.size + 1, np.bool_)
         is_reached[0] = is_reached[end] = True
         keep = is_reached[tag]
         tag, start, end = tag[keep], start[keep], end[keep]
     raise UnusualEncodingError
 
 
-def _decode_events(window: Window, start: Numbers, end: Numbers, selection: Selection) -> Batch:
-    ids, position = window.varints(start + 1)
+def _decode_events(chunk: Chunk, start: Numbers, end: Numbers, selection: Wanted) -> Batch:
+    ids, position = chunk.varints(start + 1)
     _require(position < end)
     needs = selection.need(ids)
     kept = np.flatnonzero(needs != Need.NOTHING)
     ids, position, end, needs = ids[kept], position[kept], end[kept], needs[kept]
-    offsets, position = window.varints(position + 1)
-    durations, position = window.optional_varints(_DURATION_TAG, position, end)
+    offsets, position = chunk.varints(position + 1)
+    durations, position = chunk.optional_varints(_DURATION_TAG, position, end)
     _require(position <= end)
     rows = np.flatnonzero(position < end)
-    stats = _decode_stats(window, rows, position[rows], end[rows], needs, selection)
+    stats = _decode_stats(chunk, rows, position[rows], end[rows], needs, selection)
     return Batch(ids, offsets, durations, stats)
 
 
 def _decode_stats(
-    window: Window,
+    chunk: Chunk,
     rows: Numbers,
     position: Numbers,
     end: Numbers,
     needs: Integers,
-    selection: Selection,
+    selection: Wanted,
 ) -> Numbers:
     """Steps through the stats of all events side by side. Nothing but stats may follow a stat."""
     found = [np.empty((3, 0), np.int64)]
     while len(rows):
-        _require(window.bytes[position] == _STAT_TAG)
-        size, start = window.varints(position + 1)
+        _require(chunk.bytes[position] == _STAT_TAG)
+        size, start = chunk.varints(position + 1)
         _require((size >= 0) & (size <= end - start))
         position = start + size
         found.append(np.stack((rows, start, position))[:, needs[rows] == Need.STATS])
         more = position < end
         rows, position, end = rows[more], position[more], end[more]
     rows, start, end = np.concatenate(found, axis=1)
-    ids, start = window.optional_varints(_ID_TAG, start, end)
+    ids, start = chunk.optional_varints(_ID_TAG, start, end)
     _require(start <= end)
-    tags = window.bytes[start]
+    tags = chunk.bytes[start]
     kept = is_among(ids, selection.stat_ids) & (start < end)
     kept &= (tags != _DOUBLE_TAG) & (tags != _BYTES_TAG)
     rows, ids, tags, start, end = rows[kept], ids[kept], tags[kept], start[kept], end[kept]
     _require(is_among(tags, (_UINT_TAG, _INT_TAG, _TEXT_TAG, _REF_TAG)))
-    values, start = window.varints(start + 1)
+    values, start = chunk.varints(start + 1)
     is_text = tags == _TEXT_TAG
     _require((start <= end) & (end - start == values * is_text))
     bounds = zip(start[is_text].tolist(), end[is_text].tolist(), strict=True)
-    values[is_text] = [selection.texts(window.raw[first:last]) for first, last in bounds]
+    values[is_text] = [selection.texts(chunk.raw[first:last]) for first, last in bounds]
     forms = np.select([is_text, tags == _REF_TAG], [Form.TEXT, Form.REFERENCE], Form.NUMBER)
     return np.stack((rows, ids, forms, values))
 

@@ -3,8 +3,9 @@
 import math
 import re
 
-from tb_opgraph.frameworks.xla.jax.names import is_jax_program
-from tb_opgraph.frameworks.xla.op_types import (
+from tb_opgraph.model.program import Instruction, NamedOp, Program
+from tb_opgraph.readers.xla.names import is_jax_program
+from tb_opgraph.readers.xla.op_types import (
     PASSING_ON,
     REARRANGING,
     REARRANGING_TYPES,
@@ -13,8 +14,7 @@ from tb_opgraph.frameworks.xla.op_types import (
     is_product_type,
     moving_kind,
 )
-from tb_opgraph.frameworks.xla.ownership import next_users, reachable
-from tb_opgraph.model.program import Instruction, NamedOp, Program
+from tb_opgraph.readers.xla.ownership import next_users, reachable
 
 # The gradient of a depthwise filter is computed in full, masked, and summed up.
 _AFTER_CONVOLUTION = REARRANGING | {"reverse", "slice", "reduce-window", "reduce"}

@@ -7,9 +7,6 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from tb_opgraph.frameworks.xla.jax.names import framework_op, is_jax_program
-from tb_opgraph.frameworks.xla.op_names import mend_op_names
-from tb_opgraph.frameworks.xla.op_types import CONTROL_FLOW, WRAPPERS
 from tb_opgraph.model.graph import Output
 from tb_opgraph.model.program import (
     Buffer,
@@ -20,8 +17,11 @@ from tb_opgraph.model.program import (
     Program,
     StackFrame,
 )
-from tb_opgraph.readers.profiler.hlo_flops import flops_of
-from tb_opgraph.readers.profiler.schema import (
+from tb_opgraph.readers.xla.flops import flops_of
+from tb_opgraph.readers.xla.names import framework_op, is_jax_program
+from tb_opgraph.readers.xla.op_names import mend_op_names
+from tb_opgraph.readers.xla.op_types import CONTROL_FLOW, WRAPPERS
+from tb_opgraph.readers.xplane.schema import (
     BufferAssignment,
     HloProto,
     NamesProto,

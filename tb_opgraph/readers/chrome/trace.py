@@ -8,12 +8,12 @@ import numpy as np
 
 from tb_opgraph.model.arrays import distinct_rows, positions_in
 from tb_opgraph.model.errors import LogError, UnsupportedError
+from tb_opgraph.readers.chrome.merged_timeline import split_merged
+from tb_opgraph.readers.chrome.slices import Slices, Thread, read_slices
 from tb_opgraph.readers.json.text import json_head
-from tb_opgraph.readers.merged_timeline import split_merged
-from tb_opgraph.readers.profiler import trace
-from tb_opgraph.readers.profiler.trace import EventType, Need, Plane, PlaneBuilder, Trace
+from tb_opgraph.readers.profiler import recording
+from tb_opgraph.readers.profiler.recording import EventType, Need, Plane, PlaneBuilder, Recording
 from tb_opgraph.readers.step_stats import NodeRun, split_op
-from tb_opgraph.readers.trace_slices import Slices, Thread, read_slices
 
 _TRACE_START = re.compile(rb'"traceEvents"\s*:\s*\[|\A\[\s*\{.*?"ph"\s*:\s*"', re.DOTALL)
 _TIMELINE_SUFFIX = " Compute"
@@ -29,10 +29,12 @@ def looks_like_trace(head: bytes) -> bool:
     return start[:1] in (b"{", b"[") and bool(_TRACE_START.search(start))
 
 
-def read_chrome_trace(path: str, data: bytes, host_name: str) -> Trace | Tf1Timeline:
+def read_chrome_trace(path: str, data: bytes, host_name: str) -> Recording | Tf1Timeline:
     slices = read_slices(path, data)
     is_timeline = any(thread.process.endswith(_TIMELINE_SUFFIX) for thread in slices.threads)
-    is_known = is_timeline or any(trace.device_of_plane(each.process) for each in slices.threads)
+    is_known = is_timeline or any(
+        recording.device_of_plane(each.process) for each in slices.threads
+    )
     if slices.threads and not is_known:
         raise UnsupportedError(
             f"{path} is a Chrome trace that neither TensorFlow, JAX nor PyTorch wrote, and is not "
@@ -63,21 +65,23 @@ def _node_runs(slices: Slices) -> Iterator[NodeRun]:
                 yield NodeRun(source, thread.name, op, op_type, start, duration)
 
 
-def _trace(slices: Slices, host_name: str) -> Trace:
-    by_device: dict[str, list[Thread]] = {trace.HOST_DEVICE: []}
+def _trace(slices: Slices, host_name: str) -> Recording:
+    by_device: dict[str, list[Thread]] = {recording.HOST_DEVICE: []}
     for thread in slices.threads:
-        device = trace.device_of_plane(thread.process)
-        if device and trace.is_measured_line(device, thread.name):
+        device = recording.device_of_plane(thread.process)
+        if device and recording.is_measured_line(device, thread.name):
             by_device.setdefault(device, []).append(thread)
     origin = min((slices.start_us[thread.rows].min() for thread in slices.threads), default=0.0)
     planes = [_plane(device, slices, lines, origin) for device, lines in by_device.items()]
-    return Trace(host_name, planes[0], planes[1:])
+    return Recording(host_name, planes[0], planes[1:])
 
 
 def _event_type(name: str, args: dict[str, str]) -> EventType:
     """Since TensorFlow 2.3 an op is shown by its type, with "name:Type" as its long name."""
-    name, stats = trace.split_encoded_stats(args.get("long_name", name))
-    return EventType(name, stats | {k: v for k, v in args.items() if k in trace.DESCRIBING_STATS})
+    name, stats = recording.split_encoded_stats(args.get("long_name", name))
+    return EventType(
+        name, stats | {k: v for k, v in args.items() if k in recording.DESCRIBING_STATS}
+    )
 
 
 def _plane(device: str, slices: Slices, threads: Sequence[Thread], origin: float) -> Plane:
@@ -85,7 +89,7 @@ def _plane(device: str, slices: Slices, threads: Sequence[Thread], origin: float
     kinds = slices.kind[np.concatenate([np.empty(0, np.intp), *(each.rows for each in threads)])]
     kinds = kinds[distinct_rows(kinds)[0]]
     types = [_event_type(*slices.kinds[kind]) for kind in kinds.tolist()]
-    needs = trace.needs_of(device, [each.name for each in types])
+    needs = recording.needs_of(device, [each.name for each in types])
     is_needed = np.array(needs, np.int8) != Need.NOTHING
     builder.add_types([each for each, needed in zip(types, is_needed, strict=True) if needed])
     for thread in threads:
@@ -97,7 +101,7 @@ def _plane(device: str, slices: Slices, threads: Sequence[Thread], origin: float
             builder.add_links(stat, np.flatnonzero(found >= 0), links.values[found[found >= 0]])
         builder.add_events(
             numbers[numbers >= 0],
-            np.rint((slices.start_us[rows] - origin) * trace.PS_PER_US),
-            np.rint(slices.duration_us[rows] * trace.PS_PER_US),
+            np.rint((slices.start_us[rows] - origin) * recording.PS_PER_US),
+            np.rint(slices.duration_us[rows] * recording.PS_PER_US),
         )
     return builder.build()

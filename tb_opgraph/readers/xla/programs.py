@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from tb_opgraph.frameworks.xla.op_types import UNNAMED_INSTRUCTION
-from tb_opgraph.frameworks.xla.ownership import owner_of, parts_of
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.program import Instruction, NamedOp, Program
-from tb_opgraph.readers.profiler.hlo_module import read_op_names, read_program
+from tb_opgraph.readers.xla.module import read_op_names, read_program
+from tb_opgraph.readers.xla.op_types import UNNAMED_INSTRUCTION
+from tb_opgraph.readers.xla.ownership import owner_of, parts_of
 
 _PROGRAM_NAME = re.compile(r"(.*)\((-?\d+)\)")
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.frameworks.pytorch.roles import Role
-from tb_opgraph.model.profile import Indices, Microseconds, Profile
+from tb_opgraph.model.trace import Indices, Microseconds, Trace
+from tb_opgraph.readers.pytorch.roles import Role
 
 # A backward node has the sequence number of its forward op. An op that writes into a view makes up
 # to this many more, which have the next numbers.
@@ -42,7 +42,7 @@ class Call(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Course:
+class CallSequence:
     """How one or more steps of one rank went: they all made these very calls."""
 
     calls: Sequence[Call]
@@ -68,11 +68,11 @@ class Allocations:
 
 
 @dataclass(slots=True)
-class PytorchProfile(Profile):
-    """A label stands for one call of one course, or for one of its kernels."""
+class PytorchTrace(Trace):
+    """A label stands for one call of one sequence, or for one of its kernels."""
 
-    courses: Sequence[Course] = ()
-    # Calls are counted through all courses, one after the other.
+    sequences: Sequence[CallSequence] = ()
+    # Calls are counted through all sequences, one after the other.
     call_of_label: Indices = field(default_factory=lambda: np.empty(0, np.int32))
     memory_events: Sequence[Allocations] = ()
 

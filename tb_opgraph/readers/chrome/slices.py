@@ -13,7 +13,7 @@ import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Times, numbered, runs_of
 from tb_opgraph.readers.json.trace_events import TraceEvents
-from tb_opgraph.readers.profiler.trace import DESCRIBING_STATS, LINKING_STATS, Links
+from tb_opgraph.readers.profiler.recording import DESCRIBING_STATS, LINKING_STATS, Links
 
 _Scalar = str | int | float | bool | None
 _DESCRIBING = sorted({"long_name", "name", "op", *DESCRIBING_STATS})

@@ -42,7 +42,7 @@ class Label(NamedTuple):
     # Of a copy between two devices: its source and its destination.
     route: tuple[str | None, str | None] | None = None
     size_bytes: int | None = None
-    # Of one of `Profile.programs`.
+    # Of one of `Trace.programs`.
     instruction: Instruction | None = None
 
 
@@ -99,7 +99,7 @@ class Activity:
 
 
 @dataclass(slots=True)
-class Profile:
+class Trace:
     """Columns of equal length, one row per event. Times count from the start of the profile."""
 
     labels: Sequence[Label]

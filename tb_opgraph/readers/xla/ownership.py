@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from tb_opgraph.frameworks.xla.op_types import PASSING_ON, WRAPPERS, is_product, moving_kind
 from tb_opgraph.model.program import Instruction
+from tb_opgraph.readers.xla.op_types import PASSING_ON, WRAPPERS, is_product, moving_kind
 
 _REDUCING = frozenset({"reduce", "reduce-window", "scatter", "select-and-scatter", "sort"})
 _FREE = PASSING_ON | {"parameter", "constant", "bitcast", "reshape", "broadcast"}

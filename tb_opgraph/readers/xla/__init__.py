@@ -1,0 +1,1 @@
+"""XLA's compiled programs, and which op of the framework each instruction works for."""
