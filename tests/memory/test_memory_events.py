@@ -10,6 +10,7 @@ from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.readers.profiles import read_profile
 from tb_opgraph.readers.xplane.allocations import pair_events
+from tests.support.event_files import read_export
 from tests.support.profiles import call, event, xspace
 from tests.support.routes import Routes
 
