@@ -8,7 +8,7 @@ from tb_opgraph.analysis.memory.out_of_memory import out_of_memory
 from tb_opgraph.analysis.step_parts import find_stretches
 from tb_opgraph.frameworks import framework_of, rules_of
 from tb_opgraph.model.capture import CaptureNotes
-from tb_opgraph.model.graph import Graph, LoggedGraph
+from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.snapshot import KerasLayer, Snapshot
 from tb_opgraph.model.trace import Trace
 
@@ -20,7 +20,7 @@ def build_snapshot(
     trace: Trace | None,
     keras_layers: Sequence[KerasLayer] = (),
 ) -> Snapshot:
-    logged = logged or LoggedGraph(Graph(()))
+    logged = logged or LoggedGraph()
     notes, framework = logged.notes or CaptureNotes(), framework_of(logged, trace)
     rules = rules_of(framework)
     explained = rules.explain(logged, trace, keras_layers)

@@ -58,8 +58,8 @@ def framework_of(logged: LoggedGraph, trace: Trace | None) -> Framework:
     has_graph = bool(logged.notes or logged.graph.nodes)
     framework = trace.framework if trace and (trace.steps or not has_graph) else noted
     # PyTorch's `add_graph` writes TensorFlow's format.
-    nodes = () if logged.notes else logged.graph.nodes
-    if framework != "jax" and any(node.type.startswith(("aten::", "prim::")) for node in nodes):
+    types = () if logged.notes else set(logged.graph.nodes.types)
+    if framework != "jax" and any(each.startswith(("aten::", "prim::")) for each in types):
         return "pytorch"
     return "jax" if framework == "jax" else "pytorch" if framework == "pytorch" else "tensorflow"
 

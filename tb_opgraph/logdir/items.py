@@ -1,7 +1,7 @@
 """The graphs, step stats and texts in event files: where each is, and its signature."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import BinaryIO
@@ -10,6 +10,7 @@ from tb_opgraph.frameworks.tensorflow.signatures import (
     GraphSignature,
     TimingSignature,
     graph_signature,
+    reachable_functions,
     timing_signature,
 )
 from tb_opgraph.logdir import files
@@ -20,9 +21,9 @@ from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.readers.event_file import Content, Kind, may_hold_content, read_contents
-from tb_opgraph.readers.graph_def import names_and_types, parse_graph_text
+from tb_opgraph.readers.graph_def import encoded_graph_text, read_graph
 from tb_opgraph.readers.records import Span, read_record, scan_records
-from tb_opgraph.readers.saved_model import parse_saved_model
+from tb_opgraph.readers.saved_model import read_saved_model
 
 # The memory that a parsed graph takes, for each byte of its record: 4 to 5 were measured.
 PARSED_PER_BYTE = 5
@@ -157,8 +158,9 @@ def _items(
     for position, content in enumerate(contents):
         kind, graph, timing = content.kind, None, None
         if kind in ("graph", "meta_graph", "function_graph"):
-            top, functions = names_and_types(path, content.body)
-            check_scope_depth(path, (name for name, _ in chain(top, *functions.values())))
+            top, functions = content.body.nodes, reachable_functions(path, content.body)
+            for nodes in (top, *(function.nodes for function in functions.values())):
+                check_scope_depth(path, nodes.names)
             graph = graph_signature(top, functions, in_trace=kind == "function_graph")
         elif kind == "step_stats":
             timing = _step_signature(path, content, reading.timings)
@@ -169,9 +171,9 @@ def _items(
     return items
 
 
-def check_scope_depth(path: str, names: Iterable[str]) -> None:
-    depths = [name.count("/") for name in names if len(name) > _USUAL_NAME_LENGTH]
-    limits.SCOPE_DEPTH.check(max(depths, default=0), path)
+def check_scope_depth(path: str, names: Collection[str]) -> None:
+    if max(map(len, names), default=0) > _USUAL_NAME_LENGTH:
+        limits.SCOPE_DEPTH.check(max(name.count("/") for name in names), path)
 
 
 def _parse(file: File, stream: BinaryIO, span: Span | None) -> tuple[list[Content], int]:
@@ -181,10 +183,11 @@ def _parse(file: File, stream: BinaryIO, span: Span | None) -> tuple[list[Conten
         return read_contents(path, read_record(path, stream, span)), span.length
     (limits.TEXT_GRAPH_SIZE if is_text else limits.FILE_SIZE).check(file.size, path)
     data = stream.read(file.size)
-    graphs = [parse_graph_text(path, data)] if is_text else parse_saved_model(path, data)
+    data = encoded_graph_text(path, data) if is_text else data
+    graphs = [read_graph(path, data)] if is_text else read_saved_model(path, data)
     name = files.printable(file.name)
     contents = [Content("graph", name, file.modified, graph) for graph in graphs]
-    return contents, sum(graph.ByteSize() for graph in graphs)
+    return contents, len(data)
 
 
 def _read_new_records(

@@ -18,12 +18,11 @@ from tb_opgraph.logdir.reasons import NO_TIMES, UNREADABLE_FILE, unread, without
 from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LimitError, LogError
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.graph import Graph, LoggedGraph
+from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.snapshot import KerasLayer, Snapshot
 from tb_opgraph.model.trace import Trace
 from tb_opgraph.readers.event_file import Content
-from tb_opgraph.readers.graph_def import read_graph
-from tb_opgraph.readers.runtime_graphs import read_runtime_nodes
+from tb_opgraph.readers.graph_def import read_runtime_nodes
 from tb_opgraph.readers.step_stats import read_step_stats
 from tb_opgraph.readers.summaries.keras_model import read_keras_model
 
@@ -73,12 +72,12 @@ def load_snapshot(
         progress("Reading the graph", 0.4)
         if plan.graph is not None and graph is not None:
             placed = [each for step in steps[-_PLACING_STEPS:] for each in step.runtime_graphs]
-            logged = LoggedGraph(read_graph(graph.body))
+            logged = LoggedGraph(graph.body)
             with _survivable(findings):
                 runtime_graphs = graph.runtime_graphs or placed
                 logged.runtime_nodes = read_runtime_nodes(_path(plan.graph), runtime_graphs)
         if plan.notes is not None:
-            logged = logged or LoggedGraph(Graph(()))
+            logged = logged or LoggedGraph()
             timed_by = plan.profile.name if plan.profile else None
             logged.notes = notes_beside(content(plan.notes).body, timed_by)
         if plan.keras_model is not None:

@@ -1,7 +1,9 @@
 """A graph as it was logged: nodes and functions, before any analysis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from typing import Any, Protocol
 
 from tb_opgraph.model.amounts import Count
@@ -27,8 +29,8 @@ class Details(Protocol):
         """None if the log does not even say how many there are."""
 
     @property
-    def fingerprint(self) -> bytes | None:
-        """Equal for nodes of equal type and attributes; None where decoding costs nothing."""
+    def fingerprint(self) -> Hashable:
+        """Equal for a function's nodes of equal type and attributes. None if it is not known."""
 
     def attr(self, name: str) -> Any:
         """One attribute, TensorFlow's private ones included; None if it is not set."""
@@ -38,7 +40,7 @@ class Details(Protocol):
 class PlainDetails:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     outputs: Sequence[Output] | None = None
-    fingerprint: bytes | None = None
+    fingerprint: Hashable = None
 
     def attr(self, name: str) -> Any:
         return self.attrs.get(name)
@@ -57,12 +59,60 @@ class Node:
     details: Details = NO_DETAILS
 
 
+class Nodes:
+    """Nodes by row or by column. A reader's subclass decodes a column without making any row."""
+
+    def __init__(self, rows: Sequence[Node] = ()) -> None:
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, row: int) -> Node:
+        return self._rows[row]
+
+    def details_of(self, row: int) -> Details:
+        return self._rows[row].details
+
+    def __iter__(self) -> Iterator[Node]:
+        (inputs, counts), end = self.inputs, 0
+        columns = self.names, self.types, counts, self.devices, self.details
+        for name, op_type, count, device, details in zip(*columns, strict=True):
+            yield Node(name, op_type, inputs[end : (end := end + count)], device, details)
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        return [node.name for node in self._rows]
+
+    @cached_property
+    def types(self) -> Sequence[str]:
+        return [node.type for node in self._rows]
+
+    @cached_property
+    def devices(self) -> Sequence[str]:
+        return [node.device for node in self._rows]
+
+    @cached_property
+    def details(self) -> Sequence[Details]:
+        return list(map(self.details_of, range(len(self))))
+
+    @cached_property
+    def inputs(self) -> tuple[Sequence[str], Sequence[int]]:
+        """Those of all nodes, one after the other, and how many each node has."""
+        lists = [node.inputs for node in self._rows]
+        return list(chain.from_iterable(lists)), list(map(len, lists))
+
+    @cached_property
+    def by_name(self) -> Mapping[str, int]:
+        """The row of the last node of each name."""
+        return dict(zip(self.names, range(len(self)), strict=True))
+
+
 @dataclass(slots=True)
 class Function:
     """A function body. Its arguments are its first nodes, of type `_Arg`."""
 
-    name: str
-    nodes: Sequence[Node]
+    nodes: Nodes
     argument_count: int
     # The tensor behind each result, in the form of `Node.inputs`.
     returns: Sequence[str]
@@ -71,33 +121,17 @@ class Function:
 @dataclass(slots=True)
 class Graph:
     # In the order of the log, which mostly is the order of creation.
-    nodes: Sequence[Node]
+    nodes: Nodes = field(default_factory=Nodes)
     functions: Mapping[str, Function] = field(default_factory=dict)
-
-
-class RuntimeNode(Protocol):
-    """A node of an optimized or partitioned graph: what the runtime really ran, and where."""
-
-    @property
-    def type(self) -> str: ...
-
-    @property
-    def device(self) -> str: ...
-
-    @property
-    def inputs(self) -> Sequence[str]: ...
-
-    @property
-    def details(self) -> Details: ...
 
 
 @dataclass(slots=True)
 class LoggedGraph:
     """A graph with all that was logged about it."""
 
-    graph: Graph
-    # By name. Empty unless RunMetadata holds the optimized or partition graphs.
-    runtime_nodes: Mapping[str, RuntimeNode] = field(default_factory=dict)
+    graph: Graph = field(default_factory=Graph)
+    # Of the optimized or partition graphs, if RunMetadata holds them: what really ran, and where.
+    runtime_nodes: Nodes = field(default_factory=Nodes)
     notes: CaptureNotes | None = None
 
 

@@ -1,9 +1,6 @@
 """A layer is named by its path, such as "net/block/dense". The root is ""."""
 
-import re
-from collections.abc import Iterator
-
-_NUMBER = re.compile(r"_\d+$")
+from collections.abc import Iterable, Iterator
 
 
 def enclosing_layers(name: str | None) -> Iterator[str]:
@@ -14,6 +11,17 @@ def enclosing_layers(name: str | None) -> Iterator[str]:
     yield ""
 
 
+def with_enclosing_layers(names: Iterable[str | None]) -> set[str]:
+    """With the root, unless there are no names at all."""
+    found: set[str] = set()
+    level = {name or "" for name in set(names)}
+    while level:
+        found |= level
+        level = {name.rpartition("/")[0] for name in level} - found
+    return found
+
+
 def unnumbered(name: str) -> str:
     """Without the suffix by which a framework makes a name unique."""
-    return _NUMBER.sub("", name)
+    base, mark, number = name.rpartition("_")
+    return base if mark and number.isdecimal() else name

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, cast, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +43,7 @@ def size_in_bytes(dtype: str | None, shape: Sequence[int | None] | None) -> int 
     element = element_bytes(dtype)
     if element is None or shape is None or None in shape:
         return None
-    return math.prod((size or 0 for size in shape), start=element)
+    return math.prod(cast("Sequence[int]", shape), start=element)
 
 
 class Tensor(NamedTuple):

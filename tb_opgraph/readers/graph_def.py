@@ -1,28 +1,64 @@
-"""GraphDef, in its binary and text forms, to a raw graph."""
+"""GraphDef, in its binary and text forms, to columns of nodes."""
 
-import functools
 import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
-from google.protobuf import text_format
-from google.protobuf.message import DecodeError
-from tensorboard.compat.proto import graph_pb2, node_def_pb2
+import numpy as np
+from numpy.typing import NDArray
 
 from tb_opgraph.model import limits
+from tb_opgraph.model.arrays import Integers
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.graph import Function, Graph, Node
-from tb_opgraph.readers.node_details import ProtoDetails
-from tb_opgraph.readers.protos import parse_proto, with_text_as_bytes
+from tb_opgraph.model.graph import Details, Function, Graph, Node, Nodes
+from tb_opgraph.readers.node_details import ARGUMENT_ATTRS, DetailsDecoder, ProtoDetails
+from tb_opgraph.readers.protos import declare_messages, parse_proto, with_text_as_bytes
 
-_HOLDS_FUNCTIONS = re.compile(r"Call|While|If$|Case$|Dataset")
-_NAME_AND_TYPE = attrgetter("name", "op")
+_MESSAGES = declare_messages(
+    {
+        "GraphDef": "bytes* nodes 1, Library library 2",
+        "Library": "bytes* functions 1",
+        "FunctionDef": "Signature signature 1, bytes* nodes 3, Result* results 4,"
+        "ArgumentEntry* argument_entries 7",
+        "Signature": "string name 1, Argument* inputs 2, Argument* outputs 3",
+        "Argument": "string name 1, int32 type 3",
+        "Result": "string name 1, string tensor 2",
+        "ArgumentEntry": "uint32 index 1, Attrs value 2",
+        "Attrs": "bytes* entries 1",
+        # Every field is a list, so that many nodes in a row parse as one, with a column for each.
+        "NodeDef": "string* names 1, string* types 2, string* inputs 3, string* devices 4",
+        "ArgumentNode": f"string name 1, string type 2, Attr* attrs 5, {ARGUMENT_ATTRS}",
+        "Attr": "string name 1, AttrValue value 2",
+        "AttrValue": "int64| i 3, int32| type 6",
+    }
+)
+# Put after each node's own entries in a column, so that the column tells whose they are.
+_END = "\0"
 
 
-def parse_graph_text(path: str, data: bytes) -> Any:
-    graph = with_text_as_bytes(graph_pb2.GraphDef)()
+def read_graph(path: str, data: bytes | memoryview) -> Graph:
+    graph = parse_proto(path, _MESSAGES["GraphDef"], data)
+    return Graph(_EncodedNodes(path, graph.nodes[:]), _Library(path, graph.library.functions[:]))
+
+
+def read_runtime_nodes(path: str, graph_defs: Iterable[bytes | memoryview]) -> Nodes:
+    """Of the optimized or the partition graphs."""
+    nodes = []
+    for data in graph_defs:
+        own = parse_proto(path, _MESSAGES["GraphDef"], data).nodes
+        limits.OP_COUNT.check(len(own), f"{path}: the optimized graph")
+        nodes += own[:]
+    return _EncodedNodes(path, nodes)
+
+
+def encoded_graph_text(path: str, data: bytes) -> bytes:
+    from google.protobuf import text_format
+    from google.protobuf.message import DecodeError
+    from tensorboard.compat.proto.graph_pb2 import GraphDef
+
+    graph = with_text_as_bytes(GraphDef)()
     try:
         text = data.decode(json.detect_encoding(data), "backslashreplace")
         text_format.Parse(text, graph, allow_unknown_field=True)
@@ -30,98 +66,134 @@ def parse_graph_text(path: str, data: bytes) -> Any:
         raise LogError(f"{path}: not a readable text GraphDef ({str(error)[:200]})") from None
     if not graph.node:
         raise LogError(f"{path} is empty, or is no GraphDef: it has no nodes")
-    return parse_proto(path, graph_pb2.GraphDef, graph.SerializeToString())
+    return bytes(graph.SerializeToString())
 
 
-def read_graph(graph_def: Any) -> Graph:
-    nodes = [Node(n.name, n.op, n.input[:], n.device, ProtoDetails(n)) for n in graph_def.node]
-    return Graph(nodes, _Library(graph_def.library))
+def digest_of(path: str, data: memoryview) -> int:
+    """TensorFlow writes the attributes of one graph in another order each time."""
+    from tensorboard.compat.proto.graph_pb2 import GraphDef
+
+    return hash(parse_proto(path, GraphDef, data).SerializeToString(deterministic=True))
+
+
+class _EncodedNodes(Nodes):
+    def __init__(self, path: str, nodes: Sequence[bytes]) -> None:
+        self._path, self._nodes, self._decoder = path, nodes, DetailsDecoder(path, nodes)
+        self._columns = self._columns_with_ends("inputs")
+
+    def _parsed(self, data: bytes) -> Any:
+        return parse_proto(self._path, _MESSAGES["NodeDef"], data)
+
+    def _columns_with_ends(self, field: str) -> Any:
+        end = _MESSAGES["NodeDef"](**{field: [_END]}).SerializeToString()
+        return self._parsed(end.join([*self._nodes, b""]))
+
+    def _split(self, entries: Any) -> tuple[NDArray[Any], Integers]:
+        """The entries without the ends, and how many each node has."""
+        column = np.fromiter(entries[:], object)
+        is_end = column == np.array(_END, object)
+        if is_end.sum() != len(self):
+            raise LogError(f"{self._path}: its GraphDef is damaged")
+        return column[~is_end], np.diff(np.flatnonzero(is_end), prepend=-1) - 1
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __getitem__(self, row: int) -> Node:
+        inputs = self._tensors(self._parsed(self._nodes[row]).inputs[:])
+        name, op_type, device = self.names[row], self.types[row], self.devices[row]
+        return Node(name, op_type, inputs, device, self.details_of(row))
+
+    def details_of(self, row: int) -> Details:
+        return ProtoDetails(self._decoder, row)
+
+    def _texts(self, field: str) -> Sequence[str]:
+        column: list[str] = getattr(self._columns, field)[:] or [""] * len(self)
+        if len(column) != len(self):  # protobuf leaves out an empty text
+            texts, counts = self._split(getattr(self._columns_with_ends(field), field))
+            column = np.where(counts, texts[np.cumsum(counts) - 1], "").tolist()
+        return column
+
+    def _tensors(self, inputs: list[str]) -> list[str]:
+        return inputs
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        return self._texts("names")
+
+    @cached_property
+    def types(self) -> Sequence[str]:
+        return self._texts("types")
+
+    @cached_property
+    def devices(self) -> Sequence[str]:
+        return self._texts("devices")
+
+    @cached_property
+    def details(self) -> Sequence[Details]:
+        return list(map(ProtoDetails, repeat(self._decoder), range(len(self))))
+
+    @cached_property
+    def inputs(self) -> tuple[Sequence[str], Sequence[int]]:
+        inputs, counts = self._split(self._columns.inputs)
+        return self._tensors(inputs.tolist()), counts.tolist()
+
+
+class _FunctionNodes(_EncodedNodes):
+    def _tensors(self, inputs: list[str]) -> list[str]:
+        return list(map(self.tensor, inputs))
+
+    def tensor(self, text: str) -> str:
+        """A function writes "node:output_name:index" where a graph writes "node:index"."""
+        parts = text.split(":")
+        if len(parts) != 3 or parts[0] not in self.by_name or not parts[2].isdecimal():
+            return text
+        row = self.by_name[parts[0]]
+        index = self._decoder.first_index_of(row, self.types[row], parts[1]) + int(parts[2][:9])
+        return f"{parts[0]}:{index}"
 
 
 class _Library(Mapping[str, Function]):
-    """Converts a function when it is first called: most of a library never is."""
+    """Decodes a function when it is first called: most of a library never is."""
 
-    def __init__(self, library: Any) -> None:
-        self._protos = {function.signature.name: function for function in library.function}
+    def __init__(self, path: str, functions: Iterable[bytes]) -> None:
+        self._path = path
+        self._encoded = {self._name_of(data): data for data in functions}
         self._functions: dict[str, Function] = {}
+
+    def _name_of(self, function: bytes) -> str:
+        return str(parse_proto(self._path, _MESSAGES["FunctionDef"], function).signature.name)
 
     def __getitem__(self, name: str) -> Function:
         if name not in self._functions:
-            self._functions[name] = _read_function(self._protos[name])
+            self._functions[name] = _read_function(self._path, self._encoded[name])
         return self._functions[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._protos
+        return name in self._encoded
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._protos)
+        return iter(self._encoded)
 
     def __len__(self) -> int:
-        return len(self._protos)
+        return len(self._encoded)
 
 
-def _read_function(function: Any) -> Function:
-    details = {node.name: ProtoDetails(node) for node in function.node_def}
-
-    def as_graph_input(tensor: str) -> str:
-        """A function writes "node:output_name:index" where a graph writes "node:index"."""
-        parts = tensor.split(":")
-        if len(parts) != 3 or parts[0] not in details or not parts[2].isdecimal():
-            return tensor
-        return f"{parts[0]}:{details[parts[0]].first_index_of(parts[1]) + int(parts[2][:9])}"
-
-    nodes = [
-        _argument(function, index, argument)
-        for index, argument in enumerate(function.signature.input_arg)
+def _read_function(path: str, data: bytes) -> Function:
+    function = parse_proto(path, _MESSAGES["FunctionDef"], data)
+    attrs = {entry.index: entry.value.entries[:] for entry in function.argument_entries}
+    arguments = [
+        _argument(argument, index, attrs.get(index, ()))
+        for index, argument in enumerate(function.signature.inputs)
     ]
-    argument_count = len(nodes)
-    nodes += [
-        Node(n.name, n.op, [as_graph_input(t) for t in n.input], n.device, details[n.name])
-        for n in function.node_def
-    ]
-    returns = [as_graph_input(function.ret.get(o.name, "")) for o in function.signature.output_arg]
-    return Function(function.signature.name, nodes, argument_count, returns)
+    nodes = _FunctionNodes(path, arguments + function.nodes[:])
+    results = {result.name: result.tensor for result in function.results}
+    returns = [nodes.tensor(results.get(each.name, "")) for each in function.signature.outputs]
+    return Function(nodes, len(arguments), returns)
 
 
-def _argument(function: Any, index: int, argument: Any) -> Node:
-    node = node_def_pb2.NodeDef(op="_Arg")
-    node.attr["T"].type = argument.type
-    node.attr["index"].i = index
-    extra = function.arg_attr[index].attr if index in function.arg_attr else None
-    return Node(argument.name, "_Arg", details=ProtoDetails(node, extra))
-
-
-def names_and_types(
-    path: str, graph_def: Any
-) -> tuple[list[tuple[str, str]], dict[str, Sequence[tuple[str, str]]]]:
-    """Of the top level and of each function that it can reach: all that listing reads of a graph.
-
-    A library also holds functions that nothing calls, such as the gradients of a forward pass.
-    """
-    nodes = graph_def.node
-    limits.OP_COUNT.check(len(nodes), f"{path}: the graph")
-    top = list(map(_NAME_AND_TYPE, nodes))
-    library = {function.signature.name: function for function in graph_def.library.function}
-    functions: dict[str, Sequence[tuple[str, str]]] = {}
-    pending, count = [(nodes, top)] if library else [], len(top)
-    while pending:
-        nodes, described = pending.pop()
-        for index, (_, op_type) in enumerate(described):
-            for name in _function_attrs(nodes[index]) if _holds_functions(op_type) else [op_type]:
-                if name in library and name not in functions:
-                    body = library[name].node_def
-                    limits.OP_COUNT.check(count := count + len(body), f"{path}: the graph")
-                    functions[name] = inner = list(map(_NAME_AND_TYPE, body))
-                    pending.append((body, inner))
-    return top, functions
-
-
-@functools.lru_cache(maxsize=4096)
-def _holds_functions(op_type: str) -> bool:
-    return _HOLDS_FUNCTIONS.search(op_type) is not None
-
-
-def _function_attrs(node: Any) -> list[str]:
-    """The op type is among them, as older graphs call a function by using its name as the type."""
-    functions = (each for attr in node.attr.values() for each in (attr.func, *attr.list.func))
-    return [node.op, *(function.name for function in functions if function.name)]
+def _argument(argument: Any, index: int, attrs: Sequence[bytes]) -> bytes:
+    node = _MESSAGES["ArgumentNode"](name=argument.name, type="_Arg", argument_attrs=attrs)
+    node.attrs.add(name="T").value.type = argument.type
+    node.attrs.add(name="index").value.i = index
+    return bytes(node.SerializeToString())

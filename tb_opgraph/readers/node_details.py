@@ -2,17 +2,18 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from tensorboard.compat.proto import types_pb2
+from tensorboard.compat.proto import attr_value_pb2, types_pb2
 
 from tb_opgraph.model.capture import EAGER_ATTR
-from tb_opgraph.model.graph import Output
+from tb_opgraph.model.graph import Output, PlainDetails
+from tb_opgraph.readers.protos import declare_messages, parse_proto
 
 MAX_LISTED_ELEMENTS = 16
 MAX_LISTED_ITEMS = 256
@@ -28,6 +29,16 @@ _VALUE_FIELDS = {
 # Private attributes that say something a user cares about.
 _SHOWN_PRIVATE = frozenset(
     {"_gradient_op_type", "_user_specified_name", "_XlaMustCompile", EAGER_ATTR}
+)
+
+# A function's argument keeps further attributes apart from its declaration. They are given a field
+# that no NodeDef has.
+ARGUMENT_ATTRS = "bytes* argument_attrs 1000"
+_MESSAGES = declare_messages(
+    {
+        "NodeDef": f"string type 2, bytes* attrs 5, {ARGUMENT_ATTRS}",
+        "Attr": "string name 1, bytes value 2",
+    }
 )
 
 
@@ -107,8 +118,7 @@ def _shortened(value: Any) -> Any:
     return value
 
 
-@dataclass(frozen=True, slots=True)
-class _OutputRule:
+class _OutputRule(NamedTuple):
     name: str
     dtype: str
     count_attr: str | None = None
@@ -128,64 +138,47 @@ def _output_rules(op_type: str) -> tuple[_OutputRule, ...] | None:
     return None if rules is None else tuple(_OutputRule(*r.split(":")) for r in rules.split())
 
 
-class ProtoDetails:
-    __slots__ = ("_extra", "_node")
+class _Attr:
+    def __init__(self, path: str, data: bytes) -> None:
+        self._path, self._entry = path, parse_proto(path, _MESSAGES["Attr"], data)
+        self.name: str = self._entry.name
 
-    def __init__(self, node: Any, extra: Any = None) -> None:
-        self._node = node
-        # A function's argument keeps its attributes apart from its declaration.
-        self._extra = extra
+    def proto(self) -> Any:
+        return parse_proto(self._path, attr_value_pb2.AttrValue, self._entry.value)
+
+    @functools.cached_property
+    def value(self) -> Any:
+        return _value(self.proto())
+
+
+class _Decoded:
+    """What all nodes of one type and with the same attributes share."""
+
+    def __init__(self, op_type: str, shown: Sequence[_Attr], hidden: Sequence[_Attr]) -> None:
+        self._type, self._shown = op_type, shown
+        self._attrs = {attr.name: attr for attr in (*hidden, *shown)}
 
     def attr(self, name: str) -> Any:
-        attrs = self._node.attr
-        if name in attrs:
-            return _value(attrs[name])
-        if self._extra is not None and name in self._extra:
-            return _value(self._extra[name])
-        return None
+        return self._attrs[name].value if name in self._attrs else None
 
-    @property
+    @functools.cached_property
     def attrs(self) -> Mapping[str, Any]:
         return {
-            name: _shortened(_value(attr))
-            for name, attr in sorted(self._node.attr.items())
+            name: _shortened(self.attr(name))
+            for name in sorted(attr.name for attr in self._shown)
             if not name.startswith("_") or name in _SHOWN_PRIVATE
         }
 
-    @property
+    @functools.cached_property
     def outputs(self) -> Sequence[Output] | None:
-        rules, shapes = _output_rules(self._node.op), self._shapes()
+        rules, shapes = _output_rules(self._type), self._shapes()
         if rules is None and shapes is None:
             return None
         dtypes = [dtype for rule in rules or () for dtype in self._dtypes(rule)]
-        shapes = shapes or []
-        return [
-            Output(
-                dtypes[index] if index < len(dtypes) else None,
-                shapes[index] if index < len(shapes) else None,
-            )
-            for index in range(max(len(dtypes), len(shapes)))
-        ]
+        return [Output(*output) for output in zip_longest(dtypes, shapes or ())]
 
-    @property
-    def fingerprint(self) -> bytes | None:
-        """Equal for nodes of equal type and attributes, and far cheaper than decoding them."""
-        if self._extra is not None:
-            return None
-        bare = type(self._node)()
-        bare.CopyFrom(self._node)
-        for field in ("name", "input", "experimental_debug_info"):
-            bare.ClearField(field)
-        data: bytes = bare.SerializeToString(deterministic=True)
-        return data
-
-    def first_index_of(self, output_name: str) -> int:
-        """Where a named output starts among all outputs; 0 for an op type that is not known."""
-        rules = _output_rules(self._node.op) or ()
-        for position, rule in enumerate(rules):
-            if rule.name == output_name:
-                return sum(len(self._dtypes(earlier)) for earlier in rules[:position])
-        return 0
+    def count_of(self, rule: _OutputRule) -> int:
+        return len(self._dtypes(rule))
 
     def _dtypes(self, rule: _OutputRule) -> list[str | None]:
         if rule.dtype[0] == "*":
@@ -198,18 +191,91 @@ class ProtoDetails:
         return [dtype if isinstance(dtype, str) else None] * count
 
     def _shapes(self) -> list[tuple[int | None, ...] | None] | None:
-        attrs, op_type = self._node.attr, self._node.op
+        attrs = self._attrs
         if "_output_shapes" in attrs:
-            protos = attrs["_output_shapes"].list.shape
-        elif self._extra is not None and "_output_shapes" in self._extra:
-            protos = self._extra["_output_shapes"].list.shape
-        elif op_type == "Const" and "value" in attrs:
-            protos = [attrs["value"].tensor.tensor_shape]
-        elif op_type in ("Placeholder", "VariableV2") and "shape" in attrs:
-            protos = [attrs["shape"].shape]
+            protos = attrs["_output_shapes"].proto().list.shape
+        elif self._type == "Const" and "value" in attrs:
+            protos = [attrs["value"].proto().tensor.tensor_shape]
+        elif self._type in ("Placeholder", "VariableV2") and "shape" in attrs:
+            protos = [attrs["shape"].proto().shape]
         else:
             return None
         return [None if (shape := _shape(proto)) is None else tuple(shape) for proto in protos]
+
+
+class DetailsDecoder:
+    """Decodes each distinct attribute once, and each distinct set of them: a model repeats both."""
+
+    def __init__(self, path: str, nodes: Sequence[bytes]) -> None:
+        self._path, self._nodes = path, nodes
+        self._attr = functools.cache(functools.partial(_Attr, path))
+        self._distinct: dict[Hashable, _Decoded] = {}
+        self._by_row: dict[int, _Decoded] = {}
+        self._last: tuple[int, list[bytes]] = -1, []
+
+    def decoded(self, row: int) -> _Decoded:
+        if row not in self._by_row:
+            node = parse_proto(self._path, _MESSAGES["NodeDef"], self._nodes[row])
+            # TensorFlow writes a node's attributes in any order.
+            hidden = node.argument_attrs[:] if (op_type := node.type) == "_Arg" else ()
+            key = op_type, frozenset(node.attrs[:]), frozenset(hidden)
+            if (found := self._distinct.get(key)) is None:
+                attrs = (list(map(self._attr, sorted(each))) for each in key[1:])
+                found = self._distinct[key] = _Decoded(op_type, *attrs)
+            self._by_row[row] = found
+        return self._by_row[row]
+
+    def _entries(self, row: int) -> list[bytes]:
+        """A caller mostly asks for several attributes of one node in a row."""
+        last = self._last
+        if last[0] != row:
+            node = parse_proto(self._path, _MESSAGES["NodeDef"], self._nodes[row])
+            last = self._last = row, node.attrs[:] + node.argument_attrs[:]
+        return last[1]
+
+    def attr(self, row: int, name: str) -> Any:
+        if (encoded := name.encode()) in self._nodes[row]:
+            for entry in self._entries(row):
+                if encoded in entry and (attr := self._attr(entry)).name == name:
+                    return attr.value
+        return None
+
+    def first_index_of(self, row: int, op_type: str, output_name: str) -> int:
+        """Where a named output starts among all outputs; 0 for an op type that is not known."""
+        earlier = _rules_before(op_type, output_name)
+        return sum(map(self.decoded(row).count_of, earlier)) if earlier else 0
+
+
+@functools.lru_cache(maxsize=4096)
+def _rules_before(op_type: str, output_name: str) -> Sequence[_OutputRule]:
+    rules = _output_rules(op_type) or ()
+    return next((rules[:place] for place, rule in enumerate(rules) if rule.name == output_name), ())
+
+
+class ProtoDetails:
+    __slots__ = ("_decoder", "_row")
+
+    def __init__(self, decoder: DetailsDecoder, row: int) -> None:
+        self._decoder, self._row = decoder, row
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of one op does not take the whole graph along."""
+        return PlainDetails, (self.attrs, self.outputs)
+
+    def attr(self, name: str) -> Any:
+        return self._decoder.attr(self._row, name)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        return self._decoder.decoded(self._row).attrs
+
+    @property
+    def outputs(self) -> Sequence[Output] | None:
+        return self._decoder.decoded(self._row).outputs
+
+    @property
+    def fingerprint(self) -> Hashable:
+        return self._decoder.decoded(self._row)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """Declares partial schemas, and parses protos that may be damaged or hold text in any encoding."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,11 +9,12 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from tb_opgraph.model.errors import LogError
+from tb_opgraph.readers.wire import UnusualEncodingError, field_at
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
 
-def parse_proto(path: str, message_type: Any, data: bytes) -> Any:
+def parse_proto(path: str, message_type: Any, data: bytes | memoryview) -> Any:
     """Text that is not UTF-8, for which protobuf refuses a whole message, is escaped."""
     try:
         return message_type.FromString(data)
@@ -24,6 +26,32 @@ def parse_proto(path: str, message_type: Any, data: bytes) -> Any:
         return message_type.FromString(raw.SerializeToString())
     except (DecodeError, UnicodeDecodeError):
         raise LogError(f"{path}: its {message_type.DESCRIPTOR.name} is damaged") from None
+
+
+class Fields:
+    """The fields of a message of few and large parts, by number, as views that copy nothing."""
+
+    def __init__(self, path: str, name: str, data: bytes | memoryview) -> None:
+        self._path, self._views = path, defaultdict[int, list[memoryview]](list)
+        view, end = memoryview(data), 0
+        try:
+            while end < len(view):
+                tag, start, end = field_at(view, end)
+                self._views[tag >> 3].append(view[start:end])
+        except UnusualEncodingError:
+            raise LogError(f"{path}: its {name} is damaged") from None
+
+    def all(self, number: int) -> list[memoryview]:
+        return self._views[number]
+
+    def one(self, number: int) -> memoryview:
+        return next(reversed(self.all(number)), memoryview(b""))
+
+    def text(self, number: int) -> str:
+        return str(self.one(number), "utf-8", "backslashreplace")
+
+    def message(self, number: int, name: str) -> "Fields":
+        return Fields(self._path, name, self.one(number))
 
 
 def declare_messages(messages: Mapping[str, str]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import json
 
 from google.protobuf.internal.encoder import _VarintBytes
 
-from tb_opgraph.readers.xplane.wire import UnusualEncodingError, field_at
+from tb_opgraph.readers.wire import UnusualEncodingError, field_at
 from tests.support.event_files import payloads, record
 
 NUMBERS = [0, 1, 2, 3, 7, 1000, 2**31 - 1, 2**31, 2**53, 2**63 - 1, 2**63, 2**64 - 1]

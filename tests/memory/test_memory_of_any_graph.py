@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tb_opgraph.building import build_snapshot
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.capture import EAGER_ATTR
-from tb_opgraph.model.graph import Function, Graph, LoggedGraph, Node, Output, PlainDetails
+from tb_opgraph.model.graph import Function, Graph, LoggedGraph, Node, Nodes, Output, PlainDetails
 from tb_opgraph.terminal.summary import summary_text
 from tests.support.event_files import read_export
 
@@ -42,8 +42,8 @@ nodes = st.builds(
 @st.composite
 def graphs(draw):
     argument, some = Node("a/x", "_Arg"), st.lists(nodes, max_size=3)
-    functions = {f: Function(f, [argument, *draw(some)], 1, [draw(tensors)]) for f in FUNCTIONS}
-    return Graph(draw(st.lists(nodes, min_size=4, max_size=12)), functions)
+    functions = {f: Function(Nodes([argument, *draw(some)]), 1, [draw(tensors)]) for f in FUNCTIONS}
+    return Graph(Nodes(draw(st.lists(nodes, min_size=4, max_size=12))), functions)
 
 
 @settings(max_examples=100)

@@ -1,7 +1,7 @@
 """Runs of steps with fixed times, so that a busy machine cannot change what they show."""
 
 from tb_opgraph.building import build_snapshot
-from tb_opgraph.model.graph import Graph, LoggedGraph
+from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.readers.profiles import read_profile
 from tests.support.profiles import call, event, xspace
 
@@ -30,7 +30,7 @@ def run_of_steps(period_ms, python, *, gpu=None, marked_ms=None, notes=None, cou
     host = {"python": markers + line(python)} | {name: line(f) for name, f in threads.items()}
     planes = {"/host:CPU": host} | ({"/device:GPU:0": {"Stream #1": line(gpu)}} if gpu else {})
     profile = read_profile([("host.xplane.pb", xspace(planes))])
-    return build_snapshot("run", "profile", notes and LoggedGraph(Graph(()), notes=notes), profile)
+    return build_snapshot("run", "profile", notes and LoggedGraph(notes=notes), profile)
 
 
 def parts(snapshot):

@@ -1,9 +1,11 @@
 """Output bytes and FLOPs of one run of an op, from shapes. A multiply-add is two FLOPs."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
+from tb_opgraph.model.columns import rows_where
 from tb_opgraph.model.graph import Output
 from tb_opgraph.model.memory import size_in_bytes
 from tb_opgraph.model.snapshot import Op
@@ -11,19 +13,14 @@ from tb_opgraph.model.snapshot import Op
 Shape = tuple[int | None, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class _Operands:
+class _Operands(NamedTuple):
     """The shapes around one op."""
 
     op: Op
-    ops_by_name: Mapping[str, Op]
+    inputs: Sequence[Shape | None]
 
     def input(self, index: int) -> Shape | None:
-        if index >= len(self.op.inputs):
-            return None
-        name, _, slot = self.op.inputs[index].rpartition(":")
-        source = self.ops_by_name.get(name)
-        return _output_shape(source, int(slot)) if source and slot.isdecimal() else None
+        return self.inputs[index] if index < len(self.inputs) else None
 
     @property
     def output(self) -> Shape | None:
@@ -33,21 +30,26 @@ class _Operands:
         return self.op.details.attr(name)
 
 
-def assign_costs(ops: Sequence[Op]) -> None:
-    """A graph has the shapes of all its ops, or only those of its inputs: a sample tells."""
+def assign_costs(flat: FlatGraph) -> None:
+    """Sets `output_bytes` and `flops` wherever every size that they depend on is known."""
+    ops = flat.ops
+    # A graph has the shapes of all its ops, or only those of its inputs: a sample tells.
     sample = (op for op in ops[:: len(ops) // 200 + 1] if op.inputs and op.type != "_Arg")
-    if any(op.details.attr("_output_shapes") for op in sample):
-        add_costs(ops)
+    if not any(op.details.attr("_output_shapes") for op in sample):
+        return
+    for op, size in zip(ops, flat.alike.mapped(lambda op: output_bytes(op.outputs)), strict=True):
+        op.output_bytes = size
+    for index in rows_where(flat.types.among(*_MULTIPLY_ADDS)):
+        edges = zip(flat.sources[index], flat.ports[index], strict=True)
+        inputs = [_output_shape(ops[source], port) for source, port in edges]
+        # With an input missing, the positions are unknown.
+        ops[index].flops = flops_of(ops[index], inputs * (len(inputs) == len(ops[index].inputs)))
 
 
-def add_costs(ops: Sequence[Op]) -> None:
-    """Set `output_bytes` and `flops` wherever every size that they depend on is known."""
-    ops_by_name = {op.name: op for op in ops}
-    for op in ops:
-        op.output_bytes = _output_bytes(op.outputs)
-        if rule := _MULTIPLY_ADDS.get(op.type):
-            count = rule(_Operands(op, ops_by_name))
-            op.flops = None if count is None else 2 * count
+def flops_of(op: Op, inputs: Sequence[Shape | None]) -> int | None:
+    rule = _MULTIPLY_ADDS.get(op.type)
+    count = rule(_Operands(op, inputs)) if rule else None
+    return None if count is None else 2 * count
 
 
 def _output_shape(op: Op, slot: int) -> Shape | None:
@@ -61,7 +63,7 @@ def _product(*shapes: Sequence[int | None] | None) -> int | None:
     return math.prod(known) if len(known) == len(sizes) else None
 
 
-def _output_bytes(outputs: Sequence[Output] | None) -> int | None:
+def output_bytes(outputs: Sequence[Output] | None) -> int | None:
     if outputs is None:
         return None
     sizes = [size_in_bytes(output.dtype, output.shape) for output in outputs]

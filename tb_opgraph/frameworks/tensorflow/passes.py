@@ -1,6 +1,7 @@
 """The passes from a TensorFlow graph and profile to explained ops, in their order."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 from tb_opgraph.frameworks import Explanation
 from tb_opgraph.frameworks.tensorflow.findings import find_findings
@@ -9,12 +10,14 @@ from tb_opgraph.frameworks.tensorflow.flops import assign_costs
 from tb_opgraph.frameworks.tensorflow.gradients.finder import assign_forward_ops, find_gradients
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import trace_dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import inline
+from tb_opgraph.frameworks.tensorflow.graph.pruning import live_ops
 from tb_opgraph.frameworks.tensorflow.layers.assignment import assign_layers
 from tb_opgraph.frameworks.tensorflow.layers.in_model import layers_in_model
 from tb_opgraph.frameworks.tensorflow.layers.model_names import model_tree
 from tb_opgraph.frameworks.tensorflow.memory import step_lifetimes
+from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors
 from tb_opgraph.frameworks.tensorflow.op_types import kind_of as kind_of
-from tb_opgraph.frameworks.tensorflow.phases.assignment import assign_phases
+from tb_opgraph.frameworks.tensorflow.phases.assignment import assign_added_phases, assign_phases
 from tb_opgraph.frameworks.tensorflow.runtime.fates import assign_fates
 from tb_opgraph.frameworks.tensorflow.runtime.joining import join_to_runtime, joined_share
 from tb_opgraph.frameworks.tensorflow.runtime.placement import (
@@ -40,30 +43,35 @@ def explain(
     """A comment names the fields of an op that the pass owns. No other pass writes them."""
     flat = inline(logged.graph, logged.notes)  # the graph's ops, and their source
     flow = trace_dataflow(flat)
-    joined = join_to_runtime(flat, flow, logged, profile)  # the other ops; ran_as
     gradients = find_gradients(flat, flow)
+    phases = assign_phases(gradients)  # phase
+    pairs = gradients.backward_pairs()
+    in_model = layers_in_model(gradients.step, phases, pairs)
+    updates = trace_updates(flat, flow, phases, in_model)
+    joined = join_to_runtime(flat, flow, logged, profile)  # the other ops; ran_as
     profile_only = ProfileOnlyOps(joined)
-    assign_phases(gradients, joined, profile_only)  # phase
-    pairs = assign_forward_ops(gradients, joined, profile_only)  # forward_op
-    in_model = layers_in_model(flat, flow, gradients.step.gradient_scopes, pairs)
-    updates = trace_updates(flat, flow, in_model)
+    assign_added_phases(joined, profile_only)  # phase, of those
+    assign_forward_ops(joined.ops, pairs | profile_only.pairs)  # forward_op
     tree = model_tree(logged.notes, keras_layers)
     doubts = assign_layers(flat, flow, in_model, updates, joined, profile_only, tree)  # layer
     variables = find_variables(flat, flow, updates, logged)  # variable
-    assign_costs(flat.ops)  # flops, output_bytes
+    assign_costs(flat)  # flops, output_bytes
     if joined.profile is not None:  # the same, inputs and step_flops, where no graph has the op
         describe_compiled_ops(joined.profile, joined.ops, joined.op_of_label)
     measured = place_and_time(flat, joined)  # device, timing, peak_memory_bytes
     assign_fates(flat, joined)  # fate, fused_into
-    place_fused_ops(joined.ops)
-    assign_step_flops(flat, flow, joined, logged.notes)  # step_flops
+    place_fused_ops(joined)
+    live = cache(partial(live_ops, flat, flow, phases))
+    assign_step_flops(flat, live, joined, logged.notes)  # step_flops
 
     return Explanation(
         joined.ops,
         lambda snapshot: find_findings(
             StepFacts(snapshot, gradients, joined, doubts, logged.notes)
         ),
-        lambda _: step_lifetimes(flat, flow, joined, variables, logged.notes),
+        lambda _: step_lifetimes(
+            StepTensors(flat, flow, phases, live, variables, logged.notes), joined
+        ),
         variables,
         timeline=measured.timeline if measured else None,
         devices=all_devices(joined.ops, measured.devices if measured else ()),

@@ -1,8 +1,10 @@
 """What listing and pairing need to know of a graph or a profile, without analysing it."""
 
 import re
-from collections.abc import Iterable, Sequence, Set
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +13,16 @@ from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import BACKWARD_FU
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy, is_write
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import innermost_name, looks_added
 from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import has_backward_names
+from tb_opgraph.model import limits
+from tb_opgraph.model.columns import Categories
+from tb_opgraph.model.graph import Function, Graph, Nodes
 
 # Sorted hashes: a set of names would take ten times the memory, for every graph of a logdir.
 NameSet = NDArray[np.int64]
-NamesAndTypes = Sequence[tuple[str, str]]
 
 # What creating a variable runs, beside the assignment.
 _SET_UP = ("Random", "Fill", "Mul", "Add", "Sub", "Cast", "TruncatedNormal", "KeyCounter", "Var")
+_HOLDS_FUNCTIONS = re.compile(r"Call|While|If$|Case$|Dataset")
 _INTERFACE = frozenset({"_Arg", "_Retval", "_DeviceArg", "_DeviceRetval"})
 # The gradient of a matmul or a convolution, by the first two scopes of its name: model and layer.
 _TRAINED_LAYER = re.compile(
@@ -29,8 +34,8 @@ _NO_NAMES: NameSet = np.empty(0, np.int64)
 
 
 def name_set(names: Iterable[str]) -> NameSet:
-    hashes = set(map(hash, names))
-    return np.sort(np.fromiter(hashes, np.int64)) if hashes else _NO_NAMES
+    hashes = np.sort(np.fromiter(map(hash, names), np.int64))
+    return np.append(hashes[:1], hashes[1:][hashes[1:] != hashes[:-1]])
 
 
 def common(first: NameSet, second: NameSet) -> NameSet:
@@ -71,17 +76,46 @@ class TimingSignature:
     trained_layers: frozenset[str]
 
 
+def reachable_functions(path: str, graph: Graph) -> dict[str, Function]:
+    """A library also holds functions that nothing calls, such as a forward pass's gradients."""
+    library, count = graph.functions, len(graph.nodes)
+    limits.OP_COUNT.check(count, f"{path}: the graph")
+    found: dict[str, Function] = {}
+    pending = [graph.nodes] if library else []
+    while pending:
+        for name in _named_functions(pending.pop()):
+            if name in library and name not in found:
+                found[name] = library[name]
+                pending.append(found[name].nodes)
+                limits.OP_COUNT.check(count := count + len(pending[-1]), f"{path}: the graph")
+    return found
+
+
+def _named_functions(nodes: Nodes) -> Iterator[str]:
+    """The op types are among them: older graphs call a function by using its name as the type."""
+    yield from (types := dict.fromkeys(nodes.types))
+    holding = set(filter(_HOLDS_FUNCTIONS.search, types))
+    for row in compress(range(len(nodes)), map(holding.__contains__, nodes.types)):
+        for value in nodes[row].details.attrs.values():
+            yield from (
+                v for v in (value if isinstance(value, list) else [value]) if type(v) is str
+            )
+
+
 def graph_signature(
-    top: NamesAndTypes, functions: dict[str, NamesAndTypes], in_trace: bool
+    top: Nodes, functions: Mapping[str, Function], in_trace: bool
 ) -> GraphSignature:
-    if not top or (in_trace and _is_set_up(top, bool(functions))):
+    if not len(top) or (in_trace and _is_set_up(Counter(top.types), bool(functions))):
         return GraphSignature(
             len(top), False, True, _NO_NAMES, _NO_NAMES, frozenset(), frozenset(), 0
         )
-    nodes = [*top, *(node for body in functions.values() for node in body)]
-    names = [name for name, _ in nodes]
-    heavy_types = set(filter(is_heavy, {op_type for _, op_type in nodes}))
-    heavy = {name for name, op_type in nodes if op_type in heavy_types}
+    names, types = list(top.names), list(top.types)
+    for function in functions.values():
+        names += function.nodes.names[function.argument_count :]
+        types += function.nodes.types[function.argument_count :]
+    kinds = Categories.of(types)
+    heavy = set(compress(names, is_matmul := kinds.where(is_heavy).tolist()))
+    is_work = (~kinds.among(*PLUMBING)).tolist()
     scopes = (name.rpartition("/")[0] for name in heavy)
     return GraphSignature(
         node_count=len(top),
@@ -91,18 +125,19 @@ def graph_signature(
         heavy_scopes=name_set(scope for scope in scopes if scope and "gradient" not in scope),
         layers=_layers(heavy),
         # Outside a model, the two scopes are a layer and its op, whose name a fusion can drop.
-        trained_layers=_trained_layers(name for name, _ in top if name in heavy) - heavy,
-        fingerprint=hash(tuple(node for node in top if node[1] not in PLUMBING)),
+        trained_layers=_trained_layers(compress(top.names, is_matmul)) - heavy,
+        fingerprint=hash((*compress(top.names, is_work), *compress(top.types, is_work))),
     )
 
 
-def _is_set_up(nodes: NamesAndTypes, has_functions: bool) -> bool:
+def _is_set_up(counts: Counter[str], has_functions: bool) -> bool:
     """A trace holds a graph for each eager op, and for each variable that was created."""
     # With oneDNN, an eager op's graph also holds the op's oneDNN twin.
-    types = [t for _, t in nodes if t not in _INTERFACE and not t.startswith("_Mkl")]
+    types = [t for t in counts if t not in _INTERFACE and not t.startswith("_Mkl")]
+    count = sum(counts[op_type] for op_type in types)
     if has_functions:
-        return len(types) == 1 and "Dataset" in types[0]
-    if len(types) <= 1:
+        return count == 1 and "Dataset" in types[0]
+    if count <= 1:
         return True
     work = [op_type for op_type in types if op_type not in PLUMBING and not is_write(op_type)]
     only_set_up = all(any(part in t for part in _SET_UP) and not is_heavy(t) for t in work)

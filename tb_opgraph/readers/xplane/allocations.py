@@ -12,10 +12,10 @@ from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_r
 from tb_opgraph.model.memory import Lifetimes, Moments, Shape, Tensor, size_in_bytes
 from tb_opgraph.readers.node_details import dtype_name
 from tb_opgraph.readers.profiler.recording import PS_PER_US, Need
+from tb_opgraph.readers.wire import Numbers, UnusualEncodingError
 from tb_opgraph.readers.xplane import lines
 from tb_opgraph.readers.xplane.lines import Batch, Form, Wanted
 from tb_opgraph.readers.xplane.schema import XLine, text
-from tb_opgraph.readers.xplane.wire import Numbers, UnusualEncodingError
 
 # The names of the two events, with whether it allocates.
 ALLOCATOR_EVENTS = {"MemoryAllocation": True, "MemoryDeallocation": False}

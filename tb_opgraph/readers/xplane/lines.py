@@ -9,8 +9,8 @@ import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Numbering, is_among
 from tb_opgraph.readers.profiler.recording import Need
+from tb_opgraph.readers.wire import Chunk, Numbers, UnusualEncodingError, field_at
 from tb_opgraph.readers.xplane.schema import XLine
-from tb_opgraph.readers.xplane.wire import Chunk, Numbers, UnusualEncodingError, field_at
 
 # Small enough for every temporary array to stay in the processor's cache.
 CHUNK_BYTES = 1 << 19

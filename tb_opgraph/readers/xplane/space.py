@@ -22,13 +22,13 @@ from tb_opgraph.model.trace import Indices, Label, ProfilePreview
 from tb_opgraph.readers.profiler import recording
 from tb_opgraph.readers.profiler.labels import is_cluster
 from tb_opgraph.readers.profiler.recording import EventType, Need, Plane, PlaneBuilder, Recording
+from tb_opgraph.readers.wire import Numbers, UnusualEncodingError, parse_around
 from tb_opgraph.readers.xla.names import framework_op
 from tb_opgraph.readers.xla.programs import Programs
 from tb_opgraph.readers.xplane import lines
 from tb_opgraph.readers.xplane.allocations import ALLOCATOR_EVENTS, AllocatorLog, read_allocations
 from tb_opgraph.readers.xplane.lines import Batch, Form, Wanted
 from tb_opgraph.readers.xplane.schema import EventTable, XLine, XPlane, XSpace, each_text, text
-from tb_opgraph.readers.xplane.wire import Numbers, UnusualEncodingError, parse_around
 
 _PS_PER_NS = 1000.0
 # A line's start counts from the epoch in some versions, and from the profile's start in others.

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tb_opgraph.building import build_snapshot
 from tb_opgraph.export.json_export import json_chunks
-from tb_opgraph.model.graph import Function, Graph, LoggedGraph, Node, PlainDetails
+from tb_opgraph.model.graph import Function, Graph, LoggedGraph, Node, Nodes, PlainDetails
 from tests.support.event_files import read_export
 
 SCOPES = ["", "a/", "a/b/", "gradient_tape/", "gradient_tape/a/", "gradients/x_grad/", "adam/", "/"]
@@ -43,11 +43,11 @@ nodes = st.builds(
 def graphs(draw):
     functions = {
         name: Function(
-            name, [Node("x", "_Arg"), *draw(st.lists(nodes, max_size=4))], 1, [draw(tensors)]
+            Nodes([Node("x", "_Arg"), *draw(st.lists(nodes, max_size=4))]), 1, [draw(tensors)]
         )
         for name in FUNCTIONS
     }
-    return Graph(draw(st.lists(nodes, min_size=1, max_size=25)), functions)
+    return Graph(Nodes(draw(st.lists(nodes, min_size=1, max_size=25))), functions)
 
 
 @settings(max_examples=200)

@@ -5,15 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from tb_opgraph.frameworks.tensorflow.runtime.eager_events import name_eager_events
-from tb_opgraph.model.capture import EAGER_ATTR
-from tb_opgraph.model.graph import Graph, Node, PlainDetails
+from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.trace import Label, Lane, Step, Trace
 
 TYPES = {"a": "MatMul", "b": "Mul", "c": "Mul", "d": "Relu", "e": "MatMul", "f": "Sum"}
-EAGER = PlainDetails({EAGER_ATTR: True})
-GRAPH = Graph(
-    [Node("in_a_function", "Relu"), *(Node(*named, details=EAGER) for named in TYPES.items())]
-)
+OPS = [Op(*named) for named in TYPES.items()]
 
 
 def eager(op_type, **fields):
@@ -38,7 +34,7 @@ def profile_of(*steps):
 
 
 def names(profile):
-    named = name_eager_events(profile, GRAPH)
+    named = name_eager_events(profile, OPS)
     return "".join("?" if named.labels[i].eager else named.labels[i].name for i in named.label)
 
 

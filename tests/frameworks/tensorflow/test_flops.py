@@ -1,7 +1,7 @@
 import pytest
 
 import tb_opgraph
-from tb_opgraph.frameworks.tensorflow.flops import add_costs
+from tb_opgraph.frameworks.tensorflow.flops import flops_of, output_bytes
 from tb_opgraph.frameworks.tensorflow.op_types import is_heavy
 from tb_opgraph.model.graph import Output, PlainDetails
 from tb_opgraph.model.snapshot import Op
@@ -119,15 +119,11 @@ def test_flops_agree_with_the_profiler_of_tensorflow(tf, tmp_path):
     ],
 )
 def test_output_bytes(outputs, expected):
-    op = Op("op", "Any", details=PlainDetails(outputs=outputs))
-    add_costs([op])
-    assert op.output_bytes == expected
+    assert output_bytes(outputs) == expected
 
 
 @pytest.mark.parametrize("op_type", ["MatMul", "Einsum", "Conv2D", "Conv2DBackpropFilter"])
-@pytest.mark.parametrize("inputs", [[], ["gone:0", "op:7", "op:x"], ["op:0"] * 3])
+@pytest.mark.parametrize("inputs", [[], [None] * 3, [()] * 3])
 def test_a_damaged_op_has_no_flops(op_type, inputs):
     details = PlainDetails({"equation": "ab,bc->ac"}, [Output("float32", ())])
-    op = Op("op", op_type, inputs=inputs, details=details)
-    add_costs([op])
-    assert op.flops is None
+    assert flops_of(Op("op", op_type, details=details), inputs) is None

@@ -14,7 +14,7 @@ import tb_opgraph
 from tb_opgraph.building import build_snapshot
 from tb_opgraph.capture.xplane.xspace import parse_space
 from tb_opgraph.model.capture import CaptureNotes
-from tb_opgraph.model.graph import Graph, LoggedGraph
+from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.readers.profiles import read_profile
 from tb_opgraph.readers.xla.module import read_program
 
@@ -85,7 +85,7 @@ def test_a_damaged_program_is_read_as_far_as_it_goes_or_not_at_all(random):
         data[place] = random.randrange(128)
     program = read_program(bytes(data))
     notes = CaptureNotes(framework="jax", details={"program": base64.b64encode(data).decode()})
-    snapshot = build_snapshot("run", "graph", LoggedGraph(Graph(()), notes=notes), None)
+    snapshot = build_snapshot("run", "graph", LoggedGraph(notes=notes), None)
     assert bool(snapshot.ops) == (program is not None)
     assert len(snapshot.ops_by_name) == len(snapshot.ops)
     assert all(memory.peak_bytes > 0 for memory in snapshot.memory)

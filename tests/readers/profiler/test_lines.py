@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tb_opgraph.model.arrays import Numbering
+from tb_opgraph.readers.wire import UnusualEncodingError
 from tb_opgraph.readers.xplane import lines
 from tb_opgraph.readers.xplane.schema import XLine
-from tb_opgraph.readers.xplane.wire import UnusualEncodingError
 
 NUMBERS = st.integers(0, 300) | st.integers(-(2**63), 2**63 - 1) | st.just(0x10_08_22)
 # Bytes that look like the start of an event.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tb_opgraph.frameworks.tensorflow.gradients.finder import Gradients
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.layers.assignment import LayerDoubts
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.model.capture import CaptureNotes

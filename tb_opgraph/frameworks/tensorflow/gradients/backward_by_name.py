@@ -1,5 +1,7 @@
 """The ops that are backward by name, told apart from layers that only have such a name."""
 
+from bisect import bisect_left
+
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import (
     BACKWARD_FUNCTION,
     GRAD_SUFFIX,
@@ -8,32 +10,37 @@ from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import (
     is_seed_name,
 )
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph, Frame
 
 
 def find_gradient_scopes(flat: FlatGraph, flow: Dataflow) -> dict[int, str]:
     """The ops that are backward by name, each with its gradient scope; "" for a backward call."""
     first_reads = set({variable: op for op, variable in reversed(flow.reads.items())}.values())
     scope_of: dict[int, str] = {}
+    names = flat.local_names
     for frame in flat.frames:
-        scope_of.update(_symbolic_gradients(flat, frame, first_reads))
-        scope_of.update(dict.fromkeys(_tape_gradients(flat, frame, first_reads), TAPE_SCOPE))
+        likely = [index for index in frame.members if "grad" in names[index]]
+        suffixed = [index for index in likely if "_grad" in names[index]]
+        taped = [index for index in likely if names[index].startswith(TAPE_SCOPE)]
+        scope_of |= _symbolic_gradients(flat, frame, suffixed, bool(taped), first_reads)
+        scope_of |= dict.fromkeys(_tape_gradients(flat, frame, taped, first_reads), TAPE_SCOPE)
     for caller, frames in flat.bodies.items():
         if BACKWARD_FUNCTION.search(frames[0].function):
             scope_of.setdefault(caller, "")
     return scope_of
 
 
-def _tape_gradients(flat: FlatGraph, frame: Frame, first_reads: set[int]) -> list[int]:
+def _tape_gradients(
+    flat: FlatGraph, frame: Frame, named: list[int], first_reads: set[int]
+) -> list[int]:
     """A gradient is never the first to read a variable, and mostly starts from a seed."""
     names = flat.local_names
-    named = [index for index in frame.members if names[index].startswith(TAPE_SCOPE)]
     if not named or (frame.role and first_reads.isdisjoint(named)):
         return named
     last_read = max(first_reads.intersection(named), default=-1)
-    seeds = (i for i in frame.members if i > last_read and _is_tape_seed(names[i]))
-    seed = next(seeds, len(flat.ops))
-    before = [index for index in named if index < seed]
+    seeds = (i for i in frame.members if "ones" in names[i] and i > last_read)
+    seed = next((index for index in seeds if _is_tape_seed(names[index])), len(flat))
+    before = named[: bisect_left(named, seed)]
     # A tape that was handed `output_gradients` has no seed.
     if last_read < 0 and (seed == len(flat.ops) or _mirrors_earlier_ops(flat, frame, before)):
         return named
@@ -41,7 +48,7 @@ def _tape_gradients(flat: FlatGraph, frame: Frame, first_reads: set[int]) -> lis
 
 
 def _is_tape_seed(name: str) -> bool:
-    return "ones" in name and is_seed_name(name) and not name.startswith(TAPE_SCOPE)
+    return is_seed_name(name) and not name.startswith(TAPE_SCOPE)
 
 
 def _mirrors_earlier_ops(flat: FlatGraph, frame: Frame, named: list[int]) -> bool:
@@ -52,13 +59,15 @@ def _mirrors_earlier_ops(flat: FlatGraph, frame: Frame, named: list[int]) -> boo
     return False
 
 
-def _symbolic_gradients(flat: FlatGraph, frame: Frame, first_reads: set[int]) -> dict[int, str]:
+def _symbolic_gradients(
+    flat: FlatGraph, frame: Frame, suffixed: list[int], has_tape: bool, first_reads: set[int]
+) -> dict[int, str]:
     names = flat.local_names
     proven: set[str] = set()
     likely: set[str] = set()
-    for index in frame.members:
+    for index in suffixed:
         name = names[index]
-        if "_grad" not in name or name.startswith(TAPE_SCOPE) or not GRAD_SUFFIX.search(name):
+        if name.startswith(TAPE_SCOPE) or not GRAD_SUFFIX.search(name):
             continue
         usual = SYMBOLIC_SCOPE.match(name)
         if usual and usual[0] in proven:
@@ -68,7 +77,7 @@ def _symbolic_gradients(flat: FlatGraph, frame: Frame, first_reads: set[int]) ->
         elif usual and GRAD_SUFFIX.search(name, usual.end()):
             likely.add(usual[0])  # a backward function names ops that are in another function
     likely -= {s for s in likely for read in first_reads if names[read].startswith(s)}
-    if likely and (proven or any(names[index].startswith(TAPE_SCOPE) for index in frame.members)):
+    if likely and (proven or has_tape):
         likely.clear()  # this function has its forward ops, and none of them has that name
     scopes = tuple(sorted(proven | likely, key=len))
     return {

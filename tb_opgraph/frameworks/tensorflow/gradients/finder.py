@@ -1,16 +1,16 @@
 """The backward passes of a step, and the forward op of each op in them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tb_opgraph.frameworks.tensorflow.gradients.backward_by_name import find_gradient_scopes
 from tb_opgraph.frameworks.tensorflow.gradients.pairs import find_forward_ops
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.phases.backward import BackwardPass, find_backward_passes
 from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence, sequence_of
-from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
-from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
 from tb_opgraph.model.capture import EAGER_ATTR
+from tb_opgraph.model.snapshot import Op
 
 
 @dataclass(slots=True)
@@ -19,6 +19,11 @@ class Gradients:
     passes: list[BackwardPass]
     # The op that each op differentiates, by index.
     pairs: dict[int, int]
+
+    def backward_pairs(self) -> dict[int, int]:
+        """Once the phases are known: a gradient's name can be on a forward op too."""
+        ops = self.step.flat.ops
+        return {i: forward for i, forward in self.pairs.items() if ops[i].phase == "backward"}
 
 
 def find_gradients(flat: FlatGraph, flow: Dataflow) -> Gradients:
@@ -34,12 +39,6 @@ def find_gradients(flat: FlatGraph, flow: Dataflow) -> Gradients:
     return Gradients(step, passes, pairs)
 
 
-def assign_forward_ops(
-    gradients: Gradients, joined: Joined, profile_only: ProfileOnlyOps
-) -> dict[int, int]:
-    """Returns the graph's pairs that hold: a gradient's name can be on a forward op too."""
-    ops = joined.ops
-    pairs = {i: forward for i, forward in gradients.pairs.items() if ops[i].phase == "backward"}
-    for index, forward in (*pairs.items(), *profile_only.pairs.items()):
+def assign_forward_ops(ops: Sequence[Op], pairs: Mapping[int, int]) -> None:
+    for index, forward in pairs.items():
         ops[index].forward_op = ops[forward].name
-    return pairs

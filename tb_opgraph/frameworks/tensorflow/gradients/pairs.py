@@ -1,12 +1,14 @@
 """For each backward op, the op that it differentiates. `tf.gradients` writes it into the name."""
 
+from collections import defaultdict
+
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import (
     GRAD_SUFFIX,
     SYMBOLIC_SCOPE,
     TAPE_SCOPE,
 )
-from tb_opgraph.frameworks.tensorflow.gradients.tape_pairs import TapePairing
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
+from tb_opgraph.frameworks.tensorflow.gradients.tape_pairs import find_tape_pairs
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph, Frame
 from tb_opgraph.frameworks.tensorflow.op_types import LOOPS
 from tb_opgraph.frameworks.tensorflow.phases.backward import BackwardPass
 from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence
@@ -17,18 +19,14 @@ _FORWARD_FUNCTION = "__forward_"
 
 def find_forward_ops(step: StepSequence, passes: list[BackwardPass]) -> dict[int, int]:
     flat = step.flat
-    by_frame: dict[Frame, list[int]] = {}
-    for unit in step.units:
-        if step.gradient_scopes.get(unit) == TAPE_SCOPE:
-            by_frame.setdefault(flat.frame_of[unit], []).append(unit)
-    pairs: dict[int, int] = {}
-    for frame, backward_ops in by_frame.items():
-        pairs.update(TapePairing(step, frame, passes).solve(backward_ops))
+    pairs = find_tape_pairs(step, passes)
+    named = defaultdict(list)
+    for index in sorted(i for i, scope in step.gradient_scopes.items() if scope != TAPE_SCOPE):
+        named[flat.frame_of[index]].append(index)
     # Outer frames come first, so a body's caller is paired before the body is.
     for frame in flat.frames:
         forward_frame = _differentiated_frame(flat, frame, pairs)
-        named = [index for index in frame.members if index in step.gradient_scopes]
-        for index in named if forward_frame is frame else frame.members:
+        for index in named[frame] if forward_frame is frame else frame.members:
             if index not in pairs:
                 forward = _named_forward_op(
                     flat, index, step.gradient_scopes.get(index), forward_frame

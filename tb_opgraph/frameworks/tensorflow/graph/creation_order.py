@@ -9,29 +9,35 @@ from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import (
     is_seed_name,
 )
 from tb_opgraph.frameworks.tensorflow.op_types import LOOPS, READS, is_write
-from tb_opgraph.model.graph import Node, input_node
+from tb_opgraph.model.graph import Node, Nodes, input_node
 
 # A shuffled graph has about half of its first inputs late, so a small sample tells.
 _SAMPLE_SIZE = 500
 _MAX_LATE_SHARE = 0.05
 
 
-def in_creation_order(nodes: Sequence[Node]) -> Sequence[Node]:
+def in_creation_order(nodes: Nodes, argument_count: int) -> Nodes:
     """A log mostly keeps it. For a graph that some tool shuffled, the edges stand in."""
-    # A trace, which starts with its arguments, always lists a node after its inputs.
-    if nodes and nodes[0].type != "_Arg" and _is_shuffled(nodes):
-        nodes = _sorted_by_edges(nodes)
-    ordered = list(nodes)
-    for loop in [node for node in nodes if node.type in LOOPS]:
+    is_shuffled = _is_shuffled(nodes, argument_count)
+    if not is_shuffled and LOOPS.isdisjoint(nodes.types):
+        return nodes
+    rows = list(nodes)
+    ordered = rows[argument_count:]
+    if is_shuffled:
+        ordered = _sorted_by_edges(ordered)
+    for loop in [node for node in ordered if node.type in LOOPS]:
         _move_back(ordered, loop)
-    return ordered
+    return Nodes(rows[:argument_count] + ordered)
 
 
-def _is_shuffled(nodes: Sequence[Node]) -> bool:
+def _is_shuffled(nodes: Nodes, first: int) -> bool:
     """In creation order only loops have inputs that come later, and never as their first."""
-    position = {node.name: index for index, node in enumerate(nodes)}
-    sample = [i for i in range(0, len(nodes), len(nodes) // _SAMPLE_SIZE + 1) if nodes[i].inputs]
-    late = sum(position.get(input_node(nodes[i].inputs[0]), -1) > i for i in sample)
+    # A trace, which starts with its arguments, always lists a node after its inputs.
+    if first >= len(nodes) or nodes.types[first] == "_Arg":
+        return False
+    rows = range(first, len(nodes), (len(nodes) - first) // _SAMPLE_SIZE + 1)
+    sample = {row: inputs[0] for row in rows if (inputs := nodes[row].inputs)}
+    late = sum(nodes.by_name.get(input_node(tensor), -1) > row for row, tensor in sample.items())
     return late > _MAX_LATE_SHARE * len(sample)
 
 

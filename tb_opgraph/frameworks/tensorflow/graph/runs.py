@@ -3,10 +3,12 @@
 import operator
 from collections.abc import Callable
 
-from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
-from tb_opgraph.frameworks.tensorflow.graph.pruning import live_ops
+import numpy as np
+
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph, Frame
 from tb_opgraph.frameworks.tensorflow.op_types import LOOPS
+from tb_opgraph.model.arrays import Mask
+from tb_opgraph.model.columns import Categories
 
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Add": operator.add,
@@ -22,7 +24,7 @@ _RELAYS = frozenset({"Identity", "Cast", "Max", "Min", "_Retval"})
 _MAX_OPS_SEEN = 150
 
 
-def runs_per_step(flat: FlatGraph, flow: Dataflow) -> list[int | None]:
+def runs_per_step(flat: FlatGraph, live: Mask) -> Categories[int | None]:
     """By op. None in a branch, and in a loop whose number of turns depends on the data."""
     of_frame: dict[Frame, int | None] = {}
     for frame in flat.frames:
@@ -32,10 +34,11 @@ def runs_per_step(flat: FlatGraph, flow: Dataflow) -> list[int | None]:
             turns = turns_of(flat, frame.caller)
             own = None if turns is None else turns + (frame.role == "cond")
         of_frame[frame] = None if outer is None or own is None else outer * own
-    rows = zip(flat.frame_of, live_ops(flat, flow), _behind_switches(flat), strict=True)
-    return [
-        (None if switched else of_frame[frame]) if live else 0 for frame, live, switched in rows
-    ]
+    runs = flat.frame_of.mapped(of_frame.__getitem__)
+    runs.values = [*runs.values, None, 0]
+    runs[np.flatnonzero(_behind_switches(flat))] = None
+    runs[~live] = 0
+    return runs
 
 
 def turns_of(flat: FlatGraph, loop: int) -> int | None:
@@ -50,7 +53,7 @@ def turns_of(flat: FlatGraph, loop: int) -> int | None:
 def _behind_switches(flat: FlatGraph) -> list[int]:
     """In TensorFlow 1, a Switch opens a branch or a loop, and a Merge or an Exit ends it."""
     depths = [0] * len(flat.ops)
-    if not any(op.type == "Switch" for op in flat.ops):
+    if "Switch" not in flat.types.values:
         return depths
     for index, (op, sources) in enumerate(zip(flat.ops, flat.sources, strict=True)):
         starts_loop = any(flat.ops[source].type == "Enter" for source in sources)

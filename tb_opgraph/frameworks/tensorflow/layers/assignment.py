@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.layers.fused import fusions_in_doubt, layers_of_kernels
 from tb_opgraph.frameworks.tensorflow.layers.model_names import ModelTree, Scopes, model_names
 from tb_opgraph.frameworks.tensorflow.layers.scopes import around
@@ -32,18 +32,19 @@ def assign_layers(
     ops = joined.ops
     of_graph = _with_variables(ops, flow, in_model, updates)
     added = {row: _of_added_op(ops, of_graph, served) for row, served in joined.served.items()}
-    layers = dict(enumerate(of_graph)) | added | profile_only.layers(of_graph)
+    added |= profile_only.layers(of_graph)
+    layers = of_graph + [added.get(row) for row in range(len(flat), len(ops))]
     owners = {
         layer
         for variable, layer in updates.layers.items()
         if layer and updates.uses[variable].forward_reads
     }
-    heavy = {layer for i, layer in layers.items() if layer and ops[i].kind == "matmul"}
+    heavy = {layer for op, layer in zip(ops, layers, strict=True) if op.kind == "matmul" and layer}
     seen = {note.layer for note in flat.notes.values() if note.layer}
-    scopes = Scopes(filter(None, set(layers.values())), owners, owners | heavy, seen)
+    scopes = Scopes(filter(None, set(layers)), owners, owners | heavy, seen)
     renaming = model_names(scopes, tree)
-    for index, layer in layers.items():
-        ops[index].layer = layer and renaming.paths[layer]
+    for op, layer in zip(ops, layers, strict=True):
+        op.layer = layer and renaming.paths[layer]
     for index, layer in layers_of_kernels(ops, profile_only.fusions, tree).items():
         ops[index].layer = layer
     return LayerDoubts([*renaming.guessed], fusions_in_doubt(ops, profile_only.fusions, tree))
@@ -59,9 +60,9 @@ def _with_variables(
             layers[index] = updates.layers[variable]
         elif index in flow.handles or ops[index].phase == "forward":
             layers[index] = layers[index] or updates.layers[variable]
-    for index, (_, layer) in updates.owners.items():
-        if index not in updates.uses:
-            layers[index] = layers[index] or layer
+    for index, owner in enumerate(updates.owners):
+        if owner and not layers[index] and index not in updates.uses:
+            layers[index] = owner[1]
     return layers
 
 

@@ -2,37 +2,44 @@
 
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import GRAD_SUFFIX, TAPE_SCOPE
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph, Frame
 from tb_opgraph.frameworks.tensorflow.layers.repeats import recomputed_ops, repeated_calls
 from tb_opgraph.frameworks.tensorflow.layers.scopes import ScopeLayers, join, nearest, renamed
-from tb_opgraph.frameworks.tensorflow.op_types import VARIABLE_DEFINITIONS, is_heavy
-from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
+from tb_opgraph.frameworks.tensorflow.op_types import VARIABLE_DEFINITIONS
+from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence
+from tb_opgraph.model.arrays import Mask
+from tb_opgraph.model.columns import Categories, mask_of, rows_where
+from tb_opgraph.model.layer_paths import unnumbered, with_enclosing_layers
+from tb_opgraph.model.phase import Phase
 
 
 def layers_in_model(
-    flat: FlatGraph, flow: Dataflow, gradient_scopes: dict[int, str], pairs: dict[int, int]
+    step: StepSequence, phases: Categories[Phase], pairs: dict[int, int]
 ) -> list[str | None]:
     """By op. Those that a capture noted hold; the optimizer's are left open."""
-    ops = flat.ops
-    scoped = _layers_by_scope(flat, gradient_scopes, pairs)
+    flat, flow, gradient_scopes, ops = step.flat, step.flow, step.gradient_scopes, step.flat.ops
+    # A paired op and an optimizer op get their layer from other ops.
+    by_name = ~mask_of(pairs, len(flat)) & ~phases.among("optimizer")
+    scoped = _layers_by_scope(flat, gradient_scopes, by_name | mask_of(flat.bodies, len(flat)))
     aliases = repeated_calls(flat, flow, scoped)
-    if aliases:
-        merged = {layer: renamed(layer, aliases) for layer in set(scoped)}
-        scoped = [merged[layer] for layer in scoped]
-    layers = [
-        layer if op.phase == "forward" else None for op, layer in zip(ops, scoped, strict=True)
-    ]
+    if any(alias != layer for alias, layer in aliases.items()):
+        scoped = list(Categories.of(scoped).mapped(lambda layer: renamed(layer, aliases)))
+    layers: list[str | None] = [None] * len(flat)
+    for index in rows_where(phases.among("forward")):
+        layers[index] = scoped[index]
     for index, note in flat.notes.items():
         layers[index] = note.layer or layers[index]
-    known = {scope for layer in set(layers) for scope in enclosing_layers(layer)} - {""}
+    known = with_enclosing_layers(layers) - {""}
     twins = recomputed_ops(flat, flow, gradient_scopes)
     recomputed = {scoped[index]: layers[twin] for index, twin in twins.items() if scoped[index]}
-    scoped = [layer if layer in known else recomputed.get(layer, layer) for layer in scoped]
+    if recomputed:
+        scoped = [layer if layer in known else recomputed.get(layer, layer) for layer in scoped]
     unplaced = []
-    for index, op in enumerate(ops):
-        if op.phase == "forward" or op.phase == "optimizer" or layers[index]:
+    originals = twins | pairs
+    for index in rows_where(~phases.among("forward", "optimizer")):
+        if layers[index]:
             continue
-        forward = pairs.get(index, twins.get(index))
+        forward, op = originals.get(index), ops[index]
         layers[index] = nearest(scoped[index], known) if forward is None else layers[forward]
         if forward is None and layers[index] is None and op.phase == "backward":
             if index in gradient_scopes and not known:
@@ -48,17 +55,13 @@ def layers_in_model(
 
 
 def _layers_by_scope(
-    flat: FlatGraph, gradient_scopes: dict[int, str], pairs: dict[int, int]
+    flat: FlatGraph, gradient_scopes: dict[int, str], chosen: Mask
 ) -> list[str | None]:
     """Each op's layer, going by its name alone."""
     layers: list[str | None] = [None] * len(flat.ops)
+    is_chosen = chosen.tolist()
     for frame in flat.frames:
-        # A paired op and an optimizer op get their layer from other ops.
-        members = [
-            index
-            for index in frame.members
-            if (index not in pairs and flat.ops[index].phase != "optimizer") or index in flat.bodies
-        ]
+        members = [index for index in frame.members if is_chosen[index]]
         table = ScopeLayers(
             frame.by_name,
             _layers_named_like_ops(flat, frame, members),
@@ -68,7 +71,7 @@ def _layers_by_scope(
         # The ops in a loop or a branch repeat their caller's name; those in a call start afresh.
         repeated = f"{_caller_scope(flat, frame)}/" if frame.role else None
         is_loop = frame.role == "body" and any(
-            is_heavy(flat.ops[index].type)
+            flat.ops[index].kind == "matmul"
             and flat.ops[index].phase == flat.ops[frame.caller or 0].phase
             for index in frame.members
         )
@@ -110,11 +113,11 @@ def _layers_named_like_ops(flat: FlatGraph, frame: Frame, members: list[int]) ->
     """Code that ends a scope with `name=scope` gives a layer and its last op one name."""
     kept = set()
     for index in members:
-        op_type = flat.ops[index].type
-        if op_type in VARIABLE_DEFINITIONS or is_heavy(op_type):
+        op = flat.ops[index]
+        if op.kind in ("variable", "matmul"):
             scope = flat.local_names[index].rpartition("/")[0]
             owner = frame.by_name.get(scope)
-            if op_type in VARIABLE_DEFINITIONS:
+            if op.type in VARIABLE_DEFINITIONS:
                 if owner is not None and flat.ops[owner].type not in VARIABLE_DEFINITIONS:
                     kept.add(scope)
             elif frame.caller is None and "/" not in scope:
@@ -134,9 +137,7 @@ def _scopes_of_absent_ops(flat: FlatGraph, members: list[int]) -> set[str]:
         else:
             (with_reads if op_type == "ReadVariableOp" else with_work).add(scope)
     named_like_ops = {s for s in with_reads if s.rpartition("/")[2][:1].isupper()}
-    around = {
-        outer for s in with_work | (with_reads - named_like_ops) for outer in enclosing_layers(s)
-    }
+    around = with_enclosing_layers(with_work | (with_reads - named_like_ops))
     return (with_plumbing | named_like_ops) - around
 
 

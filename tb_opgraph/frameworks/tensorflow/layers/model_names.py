@@ -16,7 +16,7 @@ from itertools import pairwise
 
 from tb_opgraph.frameworks.tensorflow.layers.scopes import join
 from tb_opgraph.model.capture import CaptureNotes
-from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
+from tb_opgraph.model.layer_paths import unnumbered, with_enclosing_layers
 from tb_opgraph.model.snapshot import KerasLayer
 
 
@@ -68,7 +68,7 @@ def _last(path: str) -> str:
 
 
 def _with_outer(paths: Iterable[str]) -> set[str]:
-    return {scope for path in paths for scope in enclosing_layers(path)} - {""}
+    return with_enclosing_layers(paths) - {""}
 
 
 class _Renamer:

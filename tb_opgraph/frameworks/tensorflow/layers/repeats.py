@@ -3,8 +3,8 @@
 from collections.abc import Container, Sequence
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
-from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
+from tb_opgraph.model.layer_paths import unnumbered, with_enclosing_layers
 
 
 def repeated_calls(flat: FlatGraph, flow: Dataflow, layers: Sequence[str | None]) -> dict[str, str]:
@@ -18,7 +18,7 @@ def repeated_calls(flat: FlatGraph, flow: Dataflow, layers: Sequence[str | None]
             if original != layer:
                 aliases.update(_numbered_scopes(layer, original))
     # A numbered name can also be a layer of its own, which then holds a variable.
-    owners = {scope for layer in first.values() for scope in enclosing_layers(layer)}
+    owners = with_enclosing_layers(first.values())
     aliases = {alias: layer for alias, layer in aliases.items() if alias not in owners}
     # Where that call has taken the name `net_1`, a real `net_1` has become `net_1_1`.
     displaced = {f"{alias}_1": alias for alias, layer in aliases.items() if alias != layer}

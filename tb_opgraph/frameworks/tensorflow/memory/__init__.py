@@ -1,35 +1,23 @@
 """The lifetimes of a TensorFlow step's memory: measured where the profile can, else estimated."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
 from tb_opgraph.frameworks.tensorflow.memory.estimate import estimated_lifetimes
 from tb_opgraph.frameworks.tensorflow.memory.measured import with_older_tensors, with_op_names
 from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.frameworks.xla.compiled_ops import compiled_lifetimes
-from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.memory import Lifetimes
-from tb_opgraph.model.snapshot import Variable
 from tb_opgraph.model.trace import Trace
 
 
-def step_lifetimes(
-    flat: FlatGraph,
-    flow: Dataflow,
-    joined: Joined,
-    variables: Sequence[Variable],
-    notes: CaptureNotes | None,
-) -> list[Lifetimes]:
-    step = StepTensors(flat, flow, variables, notes)
+def step_lifetimes(step: StepTensors, joined: Joined) -> list[Lifetimes]:
     profile = joined.profile
     measured = profile.allocations() if profile else ()
     if profile and profile.programs and _is_compiled(profile, joined):
-        plans = compiled_lifetimes(profile, joined.ops, joined.op_of_label, variables)
+        plans = compiled_lifetimes(profile, joined.ops, joined.op_of_label, step.all_variables)
         if plans:
             return [*(replace(plan, batch=step.batch) for plan in plans), *measured]
     # oneDNN's allocator sees only large blocks, and so knows less than an estimate does.

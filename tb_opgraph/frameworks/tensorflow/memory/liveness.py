@@ -1,11 +1,16 @@
 """From when until when each result of the graph is needed, with the ops run one by one."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
-from tb_opgraph.frameworks.tensorflow.memory.values import SHAPE_READERS, Value, Values
+import numpy as np
+
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph, Frame
+from tb_opgraph.frameworks.tensorflow.memory.values import SHAPE_READERS, Values
+from tb_opgraph.model.arrays import Integers, Mask
+from tb_opgraph.model.columns import Adjacency, Categories, mask_of, rows_where
+from tb_opgraph.model.kinds import PLUMBING_KINDS
+from tb_opgraph.model.phase import Phase
 
 # TensorFlow knows that their gradients need only their results, or nothing.
 _INPUTS_NOT_TAPED = frozenset(
@@ -17,65 +22,59 @@ _INPUTS_NOT_TAPED = frozenset(
 )  # fmt: skip
 
 
-@dataclass(frozen=True, slots=True)
-class Buffer:
-    """A result with memory of its own."""
+class Buffers(NamedTuple):
+    """The results with memory of their own. Columns of equal length."""
 
-    value: Value
+    # A row of `Values`.
+    value: Integers
     # The places of the op that makes it, and of the last one that needs it.
-    first: int
-    last: int
-    # The loops that keep one for each of their turns.
-    stacked_by: Sequence[int]
+    first: Integers
+    last: Integers
+    # By row: the loops that keep one for each of their turns.
+    stacked_by: Mapping[int, Sequence[int]]
 
 
 def find_buffers(
-    values: Values, running: Sequence[int], eager: set[int], stopped: bool
-) -> list[Buffer]:
+    values: Values, phases: Categories[Phase], running: Mask, eager: Mask, stopped: bool
+) -> Buffers:
     """`running` has the ops that are not pruned.
 
     `eager` ops are neither moved nor merged. If they `stopped`, the tape never let go of anything.
     """
-    flat = values.flat
-    ends = {caller: flat.inner_range(caller).stop - 1 for caller in flat.bodies}
-    place = _places(flat, ends, eager)
-    first_of = values.repeats([index for index in running if index not in eager])
-    loops = _loops_around(flat)
-    shares: dict[Value, Sequence[Value]] = {}
-    owners: list[Value] = []
-    uses: defaultdict[int, list[Value]] = defaultdict(list)
-    for index in running:
-        op = flat.ops[index]
-        for port in range(1 if op.kind == "result" else len(values.outputs_of(index))):
-            if index in first_of:
-                shares[index, port] = [(first_of[index], port)]
-            elif (shared := values.shared_with((index, port))) is None:
-                owners.append((index, port))
-            else:
-                shares[index, port] = shared
-        only_refers = op.is_plumbing or index in ends or (index, 0) in shares
-        only_refers |= op.type in SHAPE_READERS
-        caller = flat.frame_of[index].caller
-        if op.kind == "argument" and caller is not None and flat.ops[caller].kind == "loop":
-            uses[place[ends[caller]]].append((index, 0))  # each turn needs it anew
-        elif op.kind == "write" or index in eager or not only_refers:
-            uses[place[index]] += values.inputs_of(index)
-    for index, released in _on_tape(flat, sorted(eager), stopped):
-        uses[place[released]] += values.inputs_of(index)
-    last = _latest(uses, shares)
+    flat, kinds = values.flat, values.flat.kinds
+    # By op: the last op inside it, or itself.
+    end = np.arange(len(flat))
+    end[list(flat.bodies)] = [flat.inner_range(caller).stop - 1 for caller in flat.bodies]
+    is_caller = mask_of(flat.bodies, len(flat))
+    is_free = phases.among("other") & ~kinds.among("argument", "result") & ~is_caller & ~eager
+    place = _places(flat, end, is_free)
+    owns, refers, shared = values.sharing(running, eager)
 
-    listed: defaultdict[int, list[Value]] = defaultdict(list)
-    for index in running:
-        if (element := values.appended(index)) is not None:
-            listed[last.get((index, 0), 0)].append(element)
-    in_list_until = _latest(listed, shares)
+    only_refers = kinds.among(*PLUMBING_KINDS) | is_caller | refers[values.first]
+    only_refers |= flat.types.among(*SHAPE_READERS)
+    in_loop = kinds.among("argument") & (flat.callers >= 0) & kinds.among("loop")[flat.callers]
+    reads = running & ~in_loop & (kinds.among("write") | eager | ~only_refers)
+    needs_inputs_until = np.where(reads, place, 0)
+    for index, released in _on_tape(flat, rows_where(eager), stopped):
+        needs_inputs_until[index] = max(needs_inputs_until[index], place[released])
+    used = np.zeros(len(owns), np.intp)
+    # Each turn of a loop needs its arguments anew.
+    used[values.first[running & in_loop]] = place[end[flat.callers[running & in_loop]]]
+    np.maximum.at(used, values.inputs.items, needs_inputs_until[values.inputs.rows])
+    last = _latest(used, shared)
 
-    def buffer(value: Value) -> Buffer:
-        first, until = place[value[0]], in_list_until.get(value, 0)
-        stacked_by = [loop for loop in loops[flat.frame_of[value[0]]] if place[ends[loop]] < until]
-        return Buffer(value, first, max(first, last.get(value, 0)), stacked_by)
-
-    return list(map(buffer, owners))
+    listed = np.zeros(len(owns), np.intp)
+    for index, element in values.appended(running):
+        listed[element] = max(listed[element], last[values.first[index]])
+    value, loops = np.flatnonzero(owns), _loops_around(flat)
+    op, in_list_until = values.op[value], _latest(listed, shared)[value]
+    stacked_by = {
+        row: [
+            loop for loop in loops[flat.frame_of[op[row]]] if place[end[loop]] < in_list_until[row]
+        ]
+        for row in rows_where(in_list_until > 0)
+    }
+    return Buffers(value, place[op], np.maximum(place[op], last[value]), stacked_by)
 
 
 def _on_tape(flat: FlatGraph, eager: Sequence[int], stopped: bool) -> Iterator[tuple[int, int]]:
@@ -83,7 +82,7 @@ def _on_tape(flat: FlatGraph, eager: Sequence[int], stopped: bool) -> Iterator[t
 
     It keeps whatever a gradient function might look at: both sides of an `AddV2`, for their shapes.
     """
-    partners = {op.forward_op: index for index, op in enumerate(flat.ops) if op.forward_op}
+    partners = {op.forward_op: index for index, op in enumerate(flat.ops if eager else ())}
     released: dict[int, int] = {}
     for index in eager:
         op = flat.ops[index]
@@ -97,32 +96,31 @@ def _on_tape(flat: FlatGraph, eager: Sequence[int], stopped: bool) -> Iterator[t
                 yield index, end
 
 
-def _latest(uses: dict[int, list[Value]], shares: dict[Value, Sequence[Value]]) -> dict[Value, int]:
+def _latest(used: Integers, shared: Adjacency) -> Integers:
     """For each value, the last place that uses it or any value that shares its memory."""
-    latest: dict[Value, int] = {}
-    for place in sorted(uses, reverse=True):
-        pending = list(uses[place])
+    latest = used.copy().data
+    values = np.flatnonzero((used > 0) & (shared.counts > 0))
+    for value in values[np.argsort(-used[values])].tolist():
+        pending, place = shared[value], latest[value]
         while pending:
-            if (value := pending.pop()) not in latest:
-                latest[value] = place
-                pending += shares.get(value, ())
-    return latest
+            if latest[other := pending.pop()] < place:
+                latest[other] = place
+                pending += shared[other]
+    return np.asarray(latest)
 
 
-def _places(flat: FlatGraph, ends: dict[int, int], eager: set[int]) -> list[int]:
+def _places(flat: FlatGraph, end: Integers, is_free: Mask) -> Integers:
     """The order of creation, except that a metric runs as soon as it can, as it really does.
 
     Keras writes `ArgMax(logits)` after the update, and that would keep the logits all step long.
     """
-    ready = list(range(len(flat.ops)))
-    for index, op in enumerate(flat.ops):
-        is_bound = op.kind in ("argument", "result") or index in ends or index in eager
-        if op.phase == "other" and not is_bound and flat.sources[index]:
-            ready[index] = min(index, max(ready[ends.get(i, i)] for i in flat.sources[index]))
-        elif op.kind == "constant":
-            ready[index] = flat.frame_of[index].members[0]
-    order = sorted(range(len(ready)), key=ready.__getitem__)
-    return sorted(range(len(order)), key=order.__getitem__)
+    ready = np.arange(len(flat))
+    starts = np.array([frame.members[0] if frame.members else 0 for frame in flat.frames])
+    is_constant = flat.kinds.among("constant")
+    ready[is_constant] = starts[flat.frame_of.codes[is_constant]]
+    for index in rows_where(is_free & (flat.sources.counts > 0)):
+        ready[index] = min(index, max(ready[end[source]] for source in flat.sources[index]))
+    return np.argsort(np.argsort(ready, kind="stable"))
 
 
 def _loops_around(flat: FlatGraph) -> dict[Frame, tuple[int, ...]]:

@@ -9,6 +9,7 @@ from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors, elements
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, innermost_name
 from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, runs_of
+from tb_opgraph.model.columns import spread
 from tb_opgraph.model.device_names import is_accelerator, short_device
 from tb_opgraph.model.memory import Lifetimes, Moments, Tensor
 from tb_opgraph.model.trace import Trace
@@ -70,14 +71,11 @@ def _made_too_early(lifetimes: Lifetimes, op: Integers, step: StepTensors) -> Ma
     Grappler turns `Mul(Mul(gradient, softmax), scale)` into `Mul(gradient, Mul(softmax, scale))`
     in about every other process. So these tell nothing about the next run, with another batch.
     """
-    ops = step.flat.ops
-    waits = [False] * len(ops)
-    for index, sources in enumerate(step.flow.producers):
-        if ops[index].phase == "backward":
-            waits[index] = ops[index].kind == "matmul" or any(waits[each] for each in sources)
-    op = np.where(op < len(ops), op, -1)
-    is_matmul = np.array([*(each.kind == "matmul" for each in ops), False])[op]
-    waiting = np.array([*waits, False])[op]
+    backward, is_matmul = step.phases.among("backward"), step.flat.kinds.among("matmul")
+    edges = step.flow.producers.only(backward[step.flow.producers.rows])
+    waits = spread(backward & is_matmul, edges.items, edges.rows)
+    op = np.where(op < len(step.flat), op, -1)
+    is_matmul, waiting = np.append(is_matmul, False)[op], np.append(waits, False)[op]
     matmuls = np.flatnonzero(is_matmul)[np.argsort(lifetimes.start[is_matmul])]
     latest = np.searchsorted(lifetimes.start[matmuls], lifetimes.start, side="right")
     is_early: Mask = waiting & ~np.append(True, waiting[matmuls])[latest]

@@ -11,14 +11,17 @@ AddN_1, adam/Mul                     the tail, in which the pass ends: see `back
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 
+import numpy as np
+
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import TAPE_SCOPE, is_seed_name
 from tb_opgraph.frameworks.tensorflow.phases.backward_end import (
     end_after_sums_and_bodies,
     end_after_weight_gradients,
-    is_custom_gradient,
     values_of_custom_gradients,
 )
 from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence
+from tb_opgraph.model.arrays import runs_of
+from tb_opgraph.model.columns import rows_where
 
 # The gradient scopes of a tape's ops and of its call of a backward function.
 _OF_A_TAPE = (TAPE_SCOPE, "")
@@ -34,16 +37,15 @@ class BackwardPass:
 
 def find_backward_passes(step: StepSequence) -> list[BackwardPass]:
     passes = _named_stretches(step)
-    kept = values_of_custom_gradients(step)
     if not passes:
-        return _nameless_pass(step, kept)
+        return _nameless_pass(step, values_of_custom_gradients(step, len(step.flat)))
+    kept = values_of_custom_gradients(step, passes[-1].first)
     limits = [*(backward.first for backward in passes[1:]), len(step.inputs)]
     for backward, limit in zip(passes, limits, strict=True):
         if step.gradient_scopes[backward.last] in _OF_A_TAPE:
-            start, end = bisect_right(step.units, backward.last), bisect_left(step.units, limit)
-            tail, first = step.units[start:end], backward.first
+            tail, first = step.units(backward.last + 1, limit), backward.first
             backward.last = end_after_sums_and_bodies(step, first, backward.last, tail, kept)
-            if weights := sum(value in step.reads for value in kept if value < first):
+            if weights := sum(bool(step.reads[value]) for value in kept if value < first):
                 backward.last = end_after_weight_gradients(step, backward.last, tail, weights)
     return passes
 
@@ -52,56 +54,56 @@ def _named_stretches(step: StepSequence) -> list[BackwardPass]:
     """A gap between two gradient names ends a pass if it holds a seed, or a new forward pass."""
     passes: list[BackwardPass] = []
     read: set[int] = set()
+    is_named = step.is_named[units := np.flatnonzero(step.is_unit)]
     gap: list[int] = []
-    for unit in step.units:
-        scope = step.gradient_scopes.get(unit)
-        if scope is None:
-            gap.append(unit)
+    for has_name, stretch in runs_of(is_named.view(np.int8)):
+        if not has_name:
+            gap = units[stretch].tolist()
             continue
-        if gap or not passes:
-            first_reads = {v for u in gap for v in step.reads.get(u, ())} - read
-            read |= first_reads
-            if scope not in _OF_A_TAPE:
-                passes.append(
-                    BackwardPass(unit, unit)
-                )  # all that tf.gradients creates is in its scope
-            elif (seed := _seed(step, gap, passes)) is not None:
-                passes.append(BackwardPass(_with_own_inputs(step, seed), unit))
-            elif not passes or (first_reads and not _continues(step, gap, passes[-1])):
-                passes.append(BackwardPass(unit, unit))
-            gap = []
-        passes[-1].last = unit
+        unit = int(units[stretch.start])
+        first_reads = set(step.reads.between(gap[0] if gap else unit, unit)) - read
+        read |= first_reads
+        if step.gradient_scopes[unit] not in _OF_A_TAPE:
+            passes.append(BackwardPass(unit, unit))  # all that tf.gradients creates is in its scope
+        elif (seed := _seed(step, gap, passes)) is not None:
+            passes.append(BackwardPass(_with_own_inputs(step, seed), unit))
+        elif not passes or (first_reads and not _continues(step, gap, passes[-1])):
+            passes.append(BackwardPass(unit, unit))
+        passes[-1].last = int(units[stretch.stop - 1])
     return passes
 
 
 def _nameless_pass(step: StepSequence, kept: set[int]) -> list[BackwardPass]:
     """Where one custom gradient covers the whole loss, only the seed behind it shows the pass."""
-    work = [unit for unit in step.units if step.types[unit] != "ReadVariableOp"] if kept else []
-    for position, unit in enumerate(work):
-        if _may_be_seed(step, unit) and _follows_custom_gradient(step, work, unit):
+    work = rows_where(step.is_unit & ~step.types.among("ReadVariableOp")) if kept else []
+    for unit in _possible_seeds(step, work):
+        if _follows_custom_gradient(step, work, unit):
             first = _with_own_inputs(step, unit)
-            last = end_after_sums_and_bodies(step, first, unit, work[position + 1 :], kept)
-            if last > unit and any(writer > last for writer in step.writes):
+            tail = work[bisect_right(work, unit) :]
+            last = end_after_sums_and_bodies(step, first, unit, tail, kept)
+            if last > unit and (step.writes.rows > last).any():
                 return [BackwardPass(first, last)]
     return []
 
 
-def _may_be_seed(step: StepSequence, unit: int) -> bool:
-    return (
-        step.types[unit] in ("Const", "Fill", "OnesLike", "BroadcastTo")
-        and is_seed_name(step.flat.local_names[unit])
-        and bool(step.users[unit])
-    )
+def _possible_seeds(step: StepSequence, units: list[int]) -> list[int]:
+    names = step.flat.local_names
+    return [
+        unit
+        for unit in units
+        if "ones" in names[unit] and is_seed_name(names[unit])
+        if step.types[unit] in ("Const", "Fill", "OnesLike", "BroadcastTo") and step.users[unit]
+    ]
 
 
 def _seed(step: StepSequence, gap: list[int], passes: list[BackwardPass]) -> int | None:
     """The `ones` that a tape starts from. A model's own `ones` feeds a forward op first."""
-    candidates = [unit for unit in gap if _may_be_seed(step, unit)]
+    candidates = _possible_seeds(step, gap)
     for unit in candidates:
         if step.users[unit][0] in step.gradient_scopes:
             return unit
     # A loss with a custom gradient hands the seed to ops without a gradient scope.
-    starts_anew = not passes or any(unit in step.writes for unit in gap)
+    starts_anew = not passes or step.writes.counts[gap].any()
     for unit in reversed(candidates):
         if _follows_custom_gradient(step, gap, unit) or (starts_anew and _is_scalar(step, unit)):
             return unit
@@ -110,7 +112,7 @@ def _seed(step: StepSequence, gap: list[int], passes: list[BackwardPass]) -> int
 
 def _follows_custom_gradient(step: StepSequence, gap: list[int], seed: int) -> bool:
     place = bisect_left(gap, _with_own_inputs(step, seed))
-    return place > 0 and is_custom_gradient(step, gap[place - 1])
+    return place > 0 and gap[place - 1] in step.custom_gradients
 
 
 def _is_scalar(step: StepSequence, unit: int) -> bool:
@@ -128,6 +130,6 @@ def _with_own_inputs(step: StepSequence, seed: int) -> int:
 
 def _continues(step: StepSequence, gap: list[int], backward: BackwardPass) -> bool:
     """A custom gradient may read a new variable, but it never updates one from a gradient."""
-    return not any(unit in step.writes for unit in gap) and any(
+    return not step.writes.counts[gap].any() and any(
         backward.first <= source <= backward.last for unit in gap for source in step.inputs[unit]
     )

@@ -9,18 +9,13 @@ from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence
 SUMS = frozenset({"AddN", "ConcatV2"})
 
 
-def is_custom_gradient(step: StepSequence, unit: int) -> bool:
-    """The op by which `tf.custom_gradient` ends the forward part."""
-    is_bundle = step.types[unit] == "IdentityN"
-    return is_bundle and bool(step.flat.ops[unit].details.attr("_gradient_op_type"))
-
-
-def values_of_custom_gradients(step: StepSequence) -> set[int]:
-    """The arguments and results of each such function, and what it computed in between."""
+def values_of_custom_gradients(step: StepSequence, before: int) -> set[int]:
+    """The arguments and results of each such function that starts before that unit, and what it
+    computed in between."""
     values: set[int] = set()
-    for unit in step.units:
-        if step.inputs[unit] and is_custom_gradient(step, unit):
-            first, stack = min(step.inputs[unit]), list(step.inputs[unit])
+    for unit in step.custom_gradients:
+        stack = step.inputs[unit]
+        if (first := min(stack, default=before)) < before:
             while stack:
                 if (value := stack.pop()) >= first and value not in values:
                     values.add(value)
@@ -50,7 +45,7 @@ def end_after_sums_and_bodies(
     taken_by_pass: set[int] = set()
     follower = None
     for unit in tail:
-        if unit in step.writes:
+        if step.writes[unit]:
             return last
         if _starts_optimizer(step, unit):
             break
@@ -92,7 +87,7 @@ def end_after_weight_gradients(step: StepSequence, last: int, tail: list[int], w
         if _starts_optimizer(step, unit):
             # With no gradient left as it is, only the treatment of a single one is not clipping.
             return end if last in taken and len(taken) <= (weights if gradients else 1) else last
-        if unit in step.writes or unit in step.reads or len(gradients) > 1:
+        if step.writes[unit] or step.reads[unit] or len(gradients) > 1:
             break
         if step.types[unit] == "Identity" and sources:
             copies[unit] = sources[0]

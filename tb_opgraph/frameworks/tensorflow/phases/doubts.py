@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 from tb_opgraph.frameworks.tensorflow.gradients.finder import Gradients
-from tb_opgraph.frameworks.tensorflow.phases.backward_end import SUMS, is_custom_gradient
+from tb_opgraph.frameworks.tensorflow.phases.backward_end import SUMS
 
 
 def uncertain_phases(gradients: Gradients) -> Iterator[tuple[str, list[int]]]:
     """For each kind that applies, a message and the ops that show it."""
     step = gradients.step
-    custom = [unit for unit in step.units if is_custom_gradient(step, unit)]
-    custom = [unit for unit in custom if step.flat.ops[unit].phase == "forward"]
+    custom = [unit for unit in step.custom_gradients if step.flat.ops[unit].phase == "forward"]
     if last := _custom_gradients_at_the_end(gradients, custom):
         yield (
             "The backward pass ends in a custom gradient that uses no forward value. Its ops look "
@@ -45,12 +44,12 @@ def _custom_gradients_at_the_end(gradients: Gradients, custom: list[int]) -> lis
 
 def _forward_ops_within_a_pass(gradients: Gradients) -> list[int]:
     """They have no gradient's name, and the pass that they lie in differentiates them."""
-    step, units = gradients.step, set(gradients.step.units)
+    step, start = gradients.step, gradients.passes[0].first if gradients.passes else 0
     return sorted(
         {
             forward
             for index, forward in gradients.pairs.items()
-            if forward in units and forward not in step.gradient_scopes
+            if forward > start and step.is_unit[forward] and forward not in step.gradient_scopes
             if step.flat.ops[forward].phase == "backward" and forward not in step.flat.notes
             if any(each.first < forward < index <= each.last for each in gradients.passes)
         }

@@ -2,15 +2,20 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable
+from itertools import compress, pairwise
 
-from tb_opgraph.frameworks.tensorflow.graph.inlining import Frame
+import numpy as np
+
+from tb_opgraph.frameworks.tensorflow.graph.dataflow import downstream
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import Frame
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_fused_update, is_report
 from tb_opgraph.frameworks.tensorflow.phases.backward import BackwardPass
-from tb_opgraph.frameworks.tensorflow.phases.backward_end import is_custom_gradient
 from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence
+from tb_opgraph.model.arrays import Mask
+from tb_opgraph.model.columns import Categories, mask_of, rows_where, spread
 from tb_opgraph.model.layer_paths import enclosing_layers
-from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.phase import PHASES, Phase
 
 _ADDITIONS = frozenset({"Add", "AddV2", "AddN", "Sub"})
 _SET_UP = re.compile(r"/Initializer/|/initial_value$|(^|/)report_uninitialized")
@@ -24,24 +29,27 @@ _MAX_COUNTER_OPS = 12
 
 class PhaseRules:
     def __init__(
-        self, step: StepSequence, passes: list[BackwardPass], differentiated: set[int]
+        self, step: StepSequence, passes: list[BackwardPass], differentiated: Mask
     ) -> None:
         self._step, self._passes, self._differentiated = step, passes, differentiated
-        self._first_backward = passes[0].first if passes else len(step.inputs)
-        self._last_backward = passes[-1].last if passes else len(step.inputs)
-        self.phases: list[Phase | None] = [None] * len(step.inputs)
+        self._size = size = len(step.flat)
+        self._first_backward = passes[0].first if passes else size
+        self._last_backward = passes[-1].last if passes else size
+        self.phases: Categories[Phase | None] = Categories([None, *PHASES], np.zeros(size, int))
         # The scope that the tape was asked in is the step's own, not a layer's.
         self._step_scopes = {s for p in passes for s in enclosing_layers(step.scope(p.first))}
         # A layer can be called "save" too.
-        named = zip(step.flat.local_names, step.types, strict=True)
-        saves = (_SAVER_SCOPE.match(name) for name, kind in named if kind in _CHECKPOINTING)
-        self._savers = tuple({found[0] for found in saves if found})
+        savers = (step.flat.local_names[i] for i in rows_where(step.types.among(*_CHECKPOINTING)))
+        self._savers = tuple({found[0] for found in map(_SAVER_SCOPE.match, savers) if found})
+        self._is_plumbing = step.types.among(*PLUMBING)
         self._model_scopes: set[str] = set()
         self._model_frames: set[Frame] = set()
-        self._weights: set[int] = set()
+        # By variable.
+        self._is_weight = np.zeros(size, np.bool_)
 
-    def decide(self) -> list[Phase | None]:
-        self._mark_backward()
+    def decide(self) -> Categories[Phase | None]:
+        for backward in self._passes:
+            self.phases[backward.first : backward.last + 1] = "backward"
         self._mark_input()
         self._mark_model()
         self._mark_optimizer()
@@ -49,67 +57,58 @@ class PhaseRules:
         self._mark_rest()
         return self.phases
 
-    def _open_units(self) -> list[int]:
-        return [unit for unit in self._step.units if self.phases[unit] is None]
+    def _open_units(self) -> Mask:
+        return self._step.is_unit & self.phases.among(None)
 
-    def _mark_with_ancestors(self, units: Iterable[int], phase: Phase) -> list[int]:
-        marked, stack, phases = [], list(units), self.phases
-        while stack:
-            unit = stack.pop()
-            if phases[unit] is None:
-                phases[unit] = phase
-                marked.append(unit)
-                stack += self._step.inputs[unit]
+    def _mark_with_ancestors(self, units: Mask, phase: Phase) -> Mask:
+        is_open, inputs = self.phases.among(None), self._step.inputs
+        if (marked := units & is_open).any():
+            edges = inputs.only(is_open[inputs.rows] & is_open[inputs.items])
+            marked = spread(marked, edges.rows[::-1], edges.items[::-1])
+            self.phases[marked] = phase
         return marked
-
-    def _mark_backward(self) -> None:
-        for backward in self._passes:
-            count = backward.last + 1 - backward.first
-            self.phases[backward.first : backward.last + 1] = ["backward"] * count
 
     def _mark_input(self) -> None:
         """The data pipeline, and the unscoped casts and scalings right behind it."""
         step, phases = self._step, self.phases
-        if not step.data_sources:
-            return
-        self._mark_with_ancestors(step.data_sources, "input")
-        trailing = False
-        for unit in step.units:
-            if unit in step.data_sources:
-                trailing = True
-            elif trailing and phases[unit] is None and step.types[unit] != "Const":
-                trailing = self._is_preparation(unit)
-                if trailing:
-                    self._mark_with_ancestors([unit], "input")
+        self._mark_with_ancestors(step.is_data_source, "input")
+        sources = rows_where(step.is_data_source & step.is_unit)
+        for source, following in pairwise([*sources, self._size]):
+            for unit in step.units(source + 1, following):
+                if phases[unit] is None and step.types[unit] != "Const":
+                    if not self._is_preparation(unit):
+                        break
+                    constants = [each for each in step.inputs[unit] if phases[each] is None]
+                    phases[[unit, *constants]] = "input"
 
     def _is_preparation(self, unit: int) -> bool:
         step = self._step
         fed = [s for s in step.inputs[unit] if step.types[s] != "Const"]
         unscoped = "/" not in step.flat.local_names[unit]
-        plain = unit not in step.heavy and unit not in step.reads and unit not in step.writes
+        plain = not (step.is_heavy[unit] or step.reads[unit] or step.writes[unit])
         return unscoped and plain and bool(fed) and all(self.phases[s] == "input" for s in fed)
 
     def _mark_model(self) -> None:
         """Forward for certain: what the backward pass uses or differentiates, and all before it."""
-        step = self._step
+        step, flat = self._step, self._step.flat
         if self._passes:
-            backward = (unit for unit in step.units if self.phases[unit] == "backward")
-            roots = [*self._differentiated, *(s for unit in backward for s in step.inputs[unit])]
-            roots += self._custom_forward_parts()
+            roots = self._differentiated | step.inputs.items_of(self.phases.among("backward"))
+            roots[self._custom_forward_parts()] = True
         else:
-            roots = [unit for unit in step.heavy if not self._is_set_up(unit)]
+            roots = self._those(step.is_heavy, lambda unit: not self._is_set_up(unit))
         core = self._mark_with_ancestors(roots, "forward")
-        self._weights = {variable for unit in core for variable in step.reads.get(unit, ())}
-        self._model_frames = {step.flat.frame_of[u] for u in core if step.types[u] not in PLUMBING}
-        frames = {frame.prefix[:-1] for frame in step.flat.frames}
-        self._model_scopes = {step.scope(unit) for unit in core} - self._step_scopes - frames
+        self._is_weight = step.reads.items_of(core)
+        self._model_frames = set(flat.frame_of.at(core & ~self._is_plumbing).distinct())
+        frames = {frame.prefix[:-1] for frame in flat.frames}
+        self._model_scopes = set(map(step.scope, rows_where(core))) - self._step_scopes - frames
+
+    def _those(self, units: Mask, test: Callable[[int], bool]) -> Mask:
+        return mask_of(filter(test, rows_where(units)), self._size)
 
     def _custom_forward_parts(self) -> list[int]:
         """A custom gradient need not use their values. Keras wraps the gradients in one too."""
-        step = self._step
-        early = (unit for unit in step.units if unit < self._last_backward)
-        found = [unit for unit in early if is_custom_gradient(step, unit)]
-        return list(set(found) - self._descendants_of_gradients()) if found else []
+        found = [unit for unit in self._step.custom_gradients if unit < self._last_backward]
+        return list(compress(found, ~self._descendants_of_gradients()[found])) if found else []
 
     def _in_model(self, unit: int) -> bool:
         return not self._model_scopes.isdisjoint(enclosing_layers(self._step.scope(unit)))
@@ -123,74 +122,62 @@ class PhaseRules:
         name = step.flat.local_names[unit]
         if is_report(step.types[unit]) or name.startswith(self._savers):
             return True
-        for variable in step.writes.get(unit, ())[:1]:
-            if name.endswith("/Assign") and name[:-7] == step.flat.local_names[variable]:
+        for variable in step.writes[unit][:1] if name.endswith("/Assign") else ():
+            if name[:-7] == step.flat.local_names[variable]:
                 return True
-        return step.types[0] != "_Arg" and _SET_UP.search(name) is not None
+        return step.flat.ops[0].type != "_Arg" and _SET_UP.search(name) is not None
 
     def _mark_optimizer(self) -> None:
         """The updates of weights, and all that only they need."""
         step = self._step
+        writers = self._open_units() & (step.writes.counts > 0)
         if not self._passes:
-            writers = [u for u in self._open_units() if u in step.writes]
-            self._mark_updates([u for u in writers if is_fused_update(step.types[u])], writers)
+            self._mark_updates(writers & step.types.where(is_fused_update), writers)
             return
-        writers = [u for u in self._open_units() if u in step.writes and not self._is_set_up(u)]
-        from_gradient = self._descendants_of_gradients()
-        updates = [unit for unit in writers if unit in from_gradient]
+        writers &= ~self._those(writers, self._is_set_up)
+        updates = writers & self._descendants_of_gradients()
         # A step that only accumulates gradients updates no weight.
-        of_weights = [unit for unit in updates if not self._weights.isdisjoint(step.writes[unit])]
-        self._mark_updates(of_weights or updates, writers)
+        of_weights = updates & step.writes.has_any(self._is_weight)
+        self._mark_updates(of_weights if of_weights.any() else updates, writers)
 
-    def _descendants_of_gradients(self) -> set[int]:
-        """Also through slots, which an optimizer writes and then reads back."""
-        step, phases = self._step, self.phases
-        found: set[int] = set()
-        slots: set[int] = set()
-        for unit in step.units:
-            if phases[unit] == "backward":
-                found.add(unit)
-            elif phases[unit] is None and (
-                not found.isdisjoint(step.inputs[unit])
-                or not slots.isdisjoint(step.reads.get(unit, ()))
-            ):
-                found.add(unit)
-                if unit in step.writes:
-                    slots.update(v for v in step.writes[unit] if v not in self._weights)
-        return found
+    def _descendants_of_gradients(self) -> Mask:
+        step = self._step
+        backward = step.is_unit & self.phases.among("backward")
+        slots = step.writes.only(~self._is_weight[step.writes.items])
+        return downstream(backward, self._open_units(), step.inputs, step.reads, slots)
 
-    def _mark_updates(self, updates: list[int], writers: list[int]) -> None:
+    def _mark_updates(self, updates: Mask, writers: Mask) -> None:
         """Then the writes to what those read or write: slots, weight decay, averages, counters."""
         step = self._step
-        if not updates:
-            return
-        trained = {variable for unit in updates for variable in step.writes[unit]}
-        scopes = {step.scope(unit) for unit in updates if "/" in step.flat.local_names[unit]}
-        scopes -= self._step_scopes
-        state: set[int] = set()
-        while updates:
-            marked = self._mark_with_ancestors(updates, "optimizer")
-            state.update(v for u in marked for v in step.reads.get(u, ()) if v not in self._weights)
-            writers = [unit for unit in writers if self.phases[unit] is None]
-            updates = [
-                unit
-                for unit in writers
-                if not state.isdisjoint(step.writes[unit])
-                or (unit > self._first_backward and self._serves_update(unit, trained, scopes))
-                or self._is_counter(unit)
-            ]
+        trained = step.writes.items_of(updates)
+        scoped = (unit for unit in rows_where(updates) if "/" in step.flat.local_names[unit])
+        scopes = set(map(step.scope, scoped)) - self._step_scopes
 
-    def _serves_update(self, unit: int, trained: set[int], scopes: set[str]) -> bool:
+        def belongs(unit: int) -> bool:
+            is_late = unit > self._first_backward
+            return (is_late and self._serves_update(unit, trained, scopes)) or self._is_counter(
+                unit
+            )
+
+        state = np.zeros(self._size, np.bool_)
+        while updates.any():
+            marked = self._mark_with_ancestors(updates, "optimizer")
+            state |= step.reads.items_of(marked) & ~self._is_weight
+            writers = writers & ~marked
+            updates = writers & step.writes.has_any(state)
+            updates |= self._those(writers & ~updates, belongs)
+
+    def _serves_update(self, unit: int, trained: Mask, scopes: set[str]) -> bool:
         step = self._step
         if self._in_forward_model(unit):
             return False
-        if not trained.isdisjoint(step.writes[unit]):
+        if trained[step.writes[unit]].any():
             return True
         if not scopes.isdisjoint(enclosing_layers(step.scope(unit))):
             return True
         return self._is_weight_average(unit, trained)
 
-    def _is_weight_average(self, unit: int, trained: set[int]) -> bool:
+    def _is_weight_average(self, unit: int, trained: Mask) -> bool:
         """A write made of trained weights and its own old value, element by element."""
         step, stack = self._step, [unit]
         reads: set[int] = set()
@@ -200,14 +187,14 @@ class PhaseRules:
             if current in seen:
                 continue
             seen.add(current)
-            reads.update(step.reads.get(current, ()))
-            if current in step.heavy or step.types[current] in ("Sum", "Mean", "L2Loss", "Max"):
+            reads.update(step.reads[current])
+            if step.is_heavy[current] or step.types[current] in ("Sum", "Mean", "L2Loss", "Max"):
                 return False
             if self.phases[current] is None:
                 stack += step.inputs[current]
-            elif self.phases[current] != "optimizer" and current not in step.reads:
+            elif self.phases[current] != "optimizer" and not step.reads[current]:
                 return False
-        return not trained.isdisjoint(reads)
+        return bool(trained[list(reads)].any())
 
     def _is_counter(self, unit: int) -> bool:
         """A whole number that grows by a constant, or that the optimizer resets.
@@ -218,7 +205,7 @@ class PhaseRules:
         details, (variable, *_) = step.flat.ops[unit].details, step.writes[unit]
         if (details.attr("dtype") or details.attr("T")) not in ("int32", "int64"):
             return False
-        if variable in self._weights or self._in_model(unit):
+        if self._is_weight[variable] or self._in_model(unit):
             return False
         stack, budget = list(step.inputs[unit]), _MAX_COUNTER_OPS
         while stack and (budget := budget - 1):
@@ -228,14 +215,14 @@ class PhaseRules:
             elif step.types[current] in ("Select", "SelectV2") and step.inputs[current]:
                 condition, *choices = step.inputs[current]
                 stack += choices if self.phases[condition] == "optimizer" else [condition]
-            elif step.types[current] != "Const" and current not in step.reads:
+            elif step.types[current] != "Const" and not step.reads[current]:
                 return False
         return not stack
 
     def _mark_bookkeeping(self) -> None:
         """Metrics, summaries and set-up, with the ops that serve nothing else."""
         step, phases = self._step, self.phases
-        units = [unit for unit in self._open_units() if unit not in step.flow.handles]
+        units = rows_where(self._open_units() & ~step.flow.is_handle)
         metrics: set[int] = set()
         for unit in units:
             if self._is_set_up(unit):
@@ -248,7 +235,7 @@ class PhaseRules:
                 phases[s] == "other" and not self._is_set_up(s) for s in step.inputs[unit]
             )
             judges = bool(self._passes) and step.types[unit] in _JUDGEMENTS
-            if follows or not metrics.isdisjoint(step.reads.get(unit, ())) or judges:
+            if follows or not metrics.isdisjoint(step.reads[unit]) or judges:
                 phases[unit] = phases[unit] or (
                     "forward" if self._in_forward_model(unit) else "other"
                 )
@@ -260,14 +247,14 @@ class PhaseRules:
     def _is_metric_write(self, unit: int) -> bool:
         """A metric adds to its variables; a moving average in a layer scales or subtracts."""
         step = self._step
-        if unit not in step.writes or unit in step.heavy or self._in_model(unit):
+        if not step.writes[unit] or step.is_heavy[unit] or self._in_model(unit):
             return False
-        if not self._weights.isdisjoint(step.writes[unit]):
+        if self._is_weight[step.writes[unit]].any():
             return False
         if unit > self._last_backward or "AssignAdd" in step.types[unit]:
             return True
         return any(
-            step.types[total] in _ADDITIONS and step.reads.get(term) == step.writes[unit]
+            step.types[total] in _ADDITIONS and step.reads[term] == step.writes[unit]
             for total in step.inputs[unit]
             for term in step.inputs[total]
         )
@@ -282,22 +269,22 @@ class PhaseRules:
         if self._passes:
             # Adding two losses leaves no gradient op behind.
             terms = step.inputs[unit]
-            return step.types[unit] in _ADDITIONS and all(t in self._differentiated for t in terms)
+            return step.types[unit] in _ADDITIONS and all(self._differentiated[terms])
         own_scope = "/" in step.flat.local_names[unit]
         return own_scope and re.search("loss|entropy|error", step.scope(unit), re.I) is not None
 
     def _mark_rest(self) -> None:
         """What no rule claimed takes the phase of the stretch in which it was created."""
         step, phases = self._step, self.phases
-        late_model = [u for u in step.heavy if phases[u] is None]
-        self._mark_with_ancestors(late_model, "forward")
-        work = [unit for unit in step.units if step.types[unit] not in PLUMBING]
-        decided = [unit for unit in work if phases[unit] is not None]
-        for position in [p for p, unit in enumerate(work) if phases[unit] is None]:
-            after = bisect_right(decided, work[position])
+        self._mark_with_ancestors(step.is_heavy, "forward")
+        work = np.flatnonzero(step.is_unit & ~self._is_plumbing)
+        is_open = phases.among(None)[work]
+        decided = work[~is_open].tolist()
+        for position in rows_where(is_open):
+            after = bisect_right(decided, unit := int(work[position]))
             previous = phases[work[position - 1]] if position else None
             following = phases[decided[after]] if after < len(decided) else None
-            phases[work[position]] = self._by_position(work[position], previous, following)
+            phases[unit] = self._by_position(unit, previous, following)
         self._mark_plumbing()
 
     def _by_position(self, unit: int, previous: Phase | None, following: Phase | None) -> Phase:
@@ -317,7 +304,9 @@ class PhaseRules:
     def _mark_plumbing(self) -> None:
         """A constant or a read belongs to its first user; a result, to what made it."""
         step, phases, flat = self._step, self.phases, self._step.flat
-        units = self._open_units()
+        # A variable gets its phase later, from its reads and writes.
+        is_variable = step.flow.is_handle & (step.inputs.counts == 0)
+        units = rows_where(self._open_units() & ~is_variable)
         for unit in reversed(units):
             phases[unit] = next((phases[user] for user in step.users[unit] if phases[user]), None)
         for unit in units:
@@ -325,6 +314,5 @@ class PhaseRules:
                 phases[unit] = phases[step.inputs[unit][0]]
             elif phases[unit] is None and self._in_forward_model(unit):
                 phases[unit] = "forward"
-        for unit in flat.frames[0].members if flat.frames else ():
-            if step.types[unit] in ("_Arg", "Placeholder") and phases[unit] == "forward":
-                phases[unit] = "forward" if unit in step.flow.handles else "input"
+        is_argument = step.types.among("_Arg", "Placeholder") & (flat.callers < 0)
+        phases[is_argument & phases.among("forward") & ~step.flow.is_handle] = "input"

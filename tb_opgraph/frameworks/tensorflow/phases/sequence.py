@@ -5,10 +5,15 @@ unit, and its ops take its phase.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.op_types import is_data_source, is_heavy
+from tb_opgraph.model.arrays import Integers, Mask
+from tb_opgraph.model.columns import Adjacency, Categories, mask_of, rows_where
 
 # The backward pass adds these to a forward body, under its own scope, to keep what it will need.
 _KEPT_FOR_GRADIENT = frozenset(
@@ -20,80 +25,87 @@ _KEPT_FOR_GRADIENT = frozenset(
 )  # fmt: skip
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class StepSequence:
-    """Units are op indices. The lists are indexed by op, and are empty for an op inside a unit."""
+    """Units are op indices. Each column has a row for every op, empty for an op inside a unit."""
 
     flat: FlatGraph
     flow: Dataflow
     # The ops that are backward by name, with their gradient scope.
     gradient_scopes: dict[int, str]
-    types: list[str]
-    units: list[int]
+    is_named: Mask
     # The callers that were replaced by their ops.
     opened: set[int]
+    is_unit: Mask
+    unit_of: Integers
     # Only edges that follow creation order: a loop's accumulators, which the backward pass
     # plugs into the forward loop afterwards, would otherwise make all that follows look backward.
-    inputs: list[list[int]]
-    users: list[list[int]]
-    reads: dict[int, list[int]]
-    writes: dict[int, list[int]]
-    heavy: set[int]
-    data_sources: set[int]
+    inputs: Adjacency
+    # Variables.
+    reads: Adjacency
+    writes: Adjacency
+    is_heavy: Mask
+    is_data_source: Mask
+
+    @property
+    def types(self) -> Categories[str]:
+        return self.flat.types
+
+    @cached_property
+    def users(self) -> Adjacency:
+        return self.inputs.inverse()
+
+    @cached_property
+    def custom_gradients(self) -> list[int]:
+        """The units by which `tf.custom_gradient` ends a forward part."""
+        bundles = rows_where(self.is_unit & self.types.among("IdentityN"))
+        return [unit for unit in bundles if self.flat.ops[unit].details.attr("_gradient_op_type")]
+
+    def units(self, start: int, stop: int) -> list[int]:
+        units: list[int] = (np.flatnonzero(self.is_unit[start:stop]) + start).tolist()
+        return units
 
     def scope(self, unit: int) -> str:
         return self.flat.ops[unit].name.rpartition("/")[0]
 
 
 def sequence_of(flat: FlatGraph, flow: Dataflow, named: dict[int, str]) -> StepSequence:
-    opened = _callers_to_open(flat, flow, named)
-    unit_of = list(range(len(flat.ops)))
-    units = []
-    for index, frame in enumerate(flat.frame_of):
+    size, types = len(flat), flat.types
+    is_named = mask_of(named, size)
+    opened = _callers_to_open(flat, flow, is_named)
+    is_opened, unit_of = mask_of(opened, size), np.arange(size)
+    for frame in flat.frames:
         if frame.caller is not None and frame.caller not in opened:
-            unit_of[index] = unit_of[frame.caller]
-        elif index not in opened:
-            units.append(index)
-    inputs: list[list[int]] = [[] for _ in unit_of]
-    users: list[list[int]] = [[] for _ in unit_of]
-    for unit in units:
-        for producer in flow.producers[unit]:
-            source = unit_of[producer]
-            if source < unit and source not in opened and producer not in flow.handles:
-                inputs[unit].append(source)
-                users[source].append(unit)
-    reads: dict[int, list[int]] = {}
-    writes: dict[int, list[int]] = {}
-    for index, variable in flow.reads.items():
-        reads.setdefault(unit_of[index], []).append(variable)
-    for index, variables in flow.writes.items():
-        writes.setdefault(unit_of[index], []).extend(variables)
-    types = [op.type for op in flat.ops]
-    heavy_types, source_types = ({*filter(test, set(types))} for test in (is_heavy, is_data_source))
-    heavy = {unit_of[i] for i, op_type in enumerate(types) if op_type in heavy_types}
-    sources = {unit_of[i] for i, op_type in enumerate(types) if op_type in source_types} - heavy
-    if "IteratorGetNextAsOptional" in source_types:
-        sources.update(u for u in units if types[u] in ("OptionalGetValue", "OptionalHasValue"))
+            unit_of[frame.members] = unit_of[frame.caller]
+    is_unit = (unit_of == np.arange(size)) & ~is_opened
+    users, producers = flow.producers.rows, flow.producers.items
+    sources = unit_of[producers]
+    kept = is_unit[users] & (sources < users) & ~is_opened[sources] & ~flow.is_handle[producers]
+    inputs = Adjacency(size, users[kept], sources[kept])
+    reads, writes = (
+        Adjacency(size, unit_of[each.rows], each.items)
+        for each in (flow.variables_read, flow.variables_written)
+    )
+    heavy = mask_of(unit_of[types.where(is_heavy)], size)
+    feeds = mask_of(unit_of[types.where(is_data_source)], size) & ~heavy
+    if "IteratorGetNextAsOptional" in types.values:
+        feeds |= is_unit & types.among("OptionalGetValue", "OptionalHasValue")
     return StepSequence(
-        flat, flow, named, types, units, opened, inputs, users, reads, writes, heavy, sources
+        flat, flow, named, is_named, opened, is_unit, unit_of, inputs, reads, writes, heavy, feeds
     )
 
 
-def _callers_to_open(flat: FlatGraph, flow: Dataflow, named: dict[int, str]) -> set[int]:
+def _callers_to_open(flat: FlatGraph, flow: Dataflow, is_named: Mask) -> set[int]:
     """Those that hold several phases: a gradient computation, or a model with its metrics."""
+    if is_named.any():
+        splits = is_named & ~flat.types.among(*_KEPT_FOR_GRADIENT)
+    else:
+        splits = (flow.variables_written.counts > 0) | flat.types.where(is_data_source)
     opened: set[int] = set()
-    has_backward = bool(named)
     for caller, frames in flat.bodies.items():
         outer = frames[0].outer
-        if caller in named or (outer and outer.caller is not None and outer.caller not in opened):
+        if is_named[caller] or (outer and outer.caller is not None and outer.caller not in opened):
             continue
-        inner = flat.inner_range(caller)
-        if has_backward:
-            holds_phases = any(
-                i in named and flat.ops[i].type not in _KEPT_FOR_GRADIENT for i in inner
-            )
-        else:
-            holds_phases = any(i in flow.writes or is_data_source(flat.ops[i].type) for i in inner)
-        if holds_phases:
+        if splits[caller + 1 : flat.inner_range(caller).stop].any():
             opened.add(caller)
     return opened

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver
 from tb_opgraph.model.trace import Indices, Microseconds, Trace
 

@@ -7,18 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from tb_opgraph.analysis.alignment import certain_pairs
-from tb_opgraph.model.capture import EAGER_ATTR
-from tb_opgraph.model.graph import Graph
+from tb_opgraph.model.arrays import distinct_rows
+from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.trace import Indices, Label, Trace
 
 
-def name_eager_events(profile: Trace, graph: Graph) -> Trace:
-    """The profile, with eager events labelled by the top-level nodes that they ran.
+def name_eager_events(profile: Trace, nodes: Sequence[Op]) -> Trace:
+    """The profile, with eager events labelled by the graph's eager ops that they ran.
 
     Each step's order of op types is aligned with the graph's. An event whose node is in doubt
     keeps its label.
     """
-    nodes = [node for node in graph.nodes if node.details.attr(EAGER_ATTR)]
     node_of = _nodes_of_host_events(profile, tuple(node.type for node in nodes))
     if not (node_of >= 0).any():
         return profile
@@ -31,16 +30,14 @@ def name_eager_events(profile: Trace, graph: Graph) -> Trace:
 
 def _relabelled(profile: Trace, node_of: Indices, names: Sequence[str]) -> Trace:
     numbers: dict[Label, int] = {}
-    pairs, pair_of_row = np.unique(
-        np.stack([profile.label, node_of], axis=1), axis=0, return_inverse=True
-    )
+    samples, pair_of_row = distinct_rows(profile.label, node_of)
     renumbered = []
-    for old, node in pairs.tolist():
+    for old, node in zip(profile.label[samples].tolist(), node_of[samples].tolist(), strict=True):
         named = profile.labels[old]
         if node >= 0:
             named = named._replace(name=names[node], eager=False)
         renumbered.append(numbers.setdefault(named, len(numbers)))
-    label = np.array(renumbered, np.int32)[pair_of_row.ravel()]
+    label = np.array(renumbered, np.int32)[pair_of_row]
     peaks = {
         numbers[profile.labels[old]]: peak
         for old, peak in profile.peak_memory_bytes.items()

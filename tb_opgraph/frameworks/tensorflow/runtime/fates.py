@@ -1,37 +1,49 @@
 """What became of each op at run time."""
 
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
-from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING
+from typing import get_args
+
+import numpy as np
+
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.model.arrays import Mask
+from tb_opgraph.model.columns import Categories, mask_of
+from tb_opgraph.model.kinds import PLUMBING_KINDS
+from tb_opgraph.model.snapshot import Fate
 
 
 def assign_fates(flat: FlatGraph, joined: Joined) -> None:
-    has_timing = joined.profile is not None
-    ops, present = joined.ops, joined.runtime_nodes
-    for index, op in enumerate(ops):
-        # Being in the optimized graph does not prove that a branch was ever taken.
-        is_certain = op.parent is None and (not has_timing or op.type in PLUMBING)
-        if op.timing is not None or (index in present and is_certain):
-            op.fate = "ran_as" if op.ran_as else "ran"
-    for member, holder in joined.fused_into.items():
-        ops[member].fate, ops[member].fused_into = "fused", ops[holder].name
+    ops, present = joined.ops, joined.is_in_runtime_graph()
+    fates: Categories[Fate | None] = Categories([None, *get_args(Fate)], np.zeros(len(ops), int))
+    added = ops[len(flat) :]
+    # Being in the optimized graph does not prove that a branch was ever taken.
+    is_certain = np.append(flat.callers < 0, np.array([op.parent is None for op in added], bool))
+    if joined.profile is not None:
+        is_certain[: len(flat)] &= flat.kinds.among(*PLUMBING_KINDS)
+        is_certain[len(flat) :] &= np.array([op.is_plumbing for op in added], bool)
+    ran = np.array([op.timing is not None for op in ops], bool) | (present & is_certain)
+    fates[ran] = "ran"
+    renamed = [*joined.ran_as, *(index for index, op in enumerate(added, len(flat)) if op.ran_as)]
+    fates[ran & mask_of(renamed, len(ops))] = "ran_as"
+    fates[list(joined.fused_into)] = "fused"
+    has_trace = present | ~fates.among(None)
     for caller in sorted(flat.bodies, reverse=True):
-        inner = (index for frame in flat.bodies[caller] for index in frame.members)
-        if ops[caller].fate is None and caller not in present:
-            ops[caller].fate = (
-                "inlined" if any(ops[i].fate or i in present for i in inner) else None
-            )
-    if present and not any(
-        node.type.startswith(("_Xla", "XlaLaunch")) for node in present.values()
-    ):
-        _mark_removed(flat, joined)
+        if not has_trace[caller] and any(has_trace[f.members].any() for f in flat.bodies[caller]):
+            has_trace[caller], fates[caller] = True, "inlined"
+    is_compiled = any(t.startswith(("_Xla", "XlaLaunch")) for t in joined.runtime_types)
+    if present.any() and not is_compiled:
+        removed = ~has_trace[: len(flat)] & ~_in_kept_calls(flat, present)
+        fates[np.flatnonzero(removed)] = "optimized_away"
+    for op, fate in zip(ops, fates, strict=True):
+        op.fate = fate
+    for member, root in joined.fused_into.items():
+        ops[member].fused_into = ops[root].name
 
 
-def _mark_removed(flat: FlatGraph, joined: Joined) -> None:
-    """Only where the optimized graph shows it: the body of a call that it kept is not in it."""
-    hidden: set[int | None] = set()
-    for index, (op, frame) in enumerate(zip(flat.ops, flat.frame_of, strict=True)):
-        if frame.caller in hidden or (index in flat.bodies and index in joined.runtime_nodes):
-            hidden.add(index)
-        elif op.fate is None and index not in joined.runtime_nodes:
-            op.fate = "optimized_away"
+def _in_kept_calls(flat: FlatGraph, present: Mask) -> Mask:
+    """The optimized graph does not show the body of a call that it kept."""
+    hidden = np.zeros(len(flat), np.bool_)
+    for caller in flat.bodies:
+        if present[caller] and not hidden[caller]:
+            hidden[caller : flat.inner_range(caller).stop] = True
+    return hidden

@@ -5,11 +5,12 @@ convolution, as it does in a fusion of XLA's.
 """
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.op_types import is_heavy
+from tb_opgraph.model.arrays import Mask
 
 _FUSION = re.compile(r"^_.*(Fused|WithBias|PadWith|Swish|Mish|LayerNorm|InstanceNorm)")
 # GELU is the longest pattern that the remapper fuses.
@@ -23,12 +24,12 @@ def is_fusion(op_type: str) -> bool:
 class FusionFinder:
     """The other members of a fusion have vanished: they are not among the ops that ran."""
 
-    def __init__(self, flat: FlatGraph, flow: Dataflow, ran: Container[int]) -> None:
+    def __init__(self, flat: FlatGraph, flow: Dataflow, ran: Mask) -> None:
         self._flat, self._flow, self._ran = flat, flow, ran
         self._taken: set[int] = set()
 
-    def members(self, named: int, fused_type: str, inputs: set[int]) -> list[int]:
-        """The holder of the time first. `inputs` feed the fused op, if the log tells."""
+    def members(self, named: int, fused_type: str, inputs: set[int | None]) -> list[int]:
+        """The root of the time first. `inputs` feed the fused op, if the log tells."""
         ops, sources = self._flat.ops, self._flow.producers
         before = list(self._vanished_before(named, fused_type))
         heavy = [i for i in (named, *before) if is_heavy(ops[i].type) and is_heavy(fused_type)]
@@ -41,15 +42,15 @@ class FusionFinder:
             members.update(filter(self._has_vanished, self._bias_ops(named, fused_type)))
         members = {index for index in members if not ops[index].is_plumbing} | {named}
         self._taken |= members
-        holder = heavy[0] if heavy else named
-        return [holder, *sorted(members - {holder})]
+        root = heavy[0] if heavy else named
+        return [root, *sorted(members - {root})]
 
     def _has_vanished(self, index: int) -> bool:
         """Grappler has removed identities and opened calls before it fuses."""
         op, is_in_call = self._flat.ops[index], not self._flat.frame_of[index].role
         is_relay = op.kind == "identity" or (op.kind in ("argument", "result") and is_in_call)
         return (
-            index not in self._ran and index not in self._taken and (is_relay or not op.is_plumbing)
+            not self._ran[index] and index not in self._taken and (is_relay or not op.is_plumbing)
         )
 
     def _vanished_before(self, named: int, fused_type: str) -> Iterator[int]:

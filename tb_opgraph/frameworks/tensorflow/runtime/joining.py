@@ -1,19 +1,22 @@
 """Gives every runtime node and every timed label an op, so that no time is dropped."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby, repeat
 
 import numpy as np
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy, is_report, kind_of
 from tb_opgraph.frameworks.tensorflow.runtime.call_turns import with_call_prefixes
 from tb_opgraph.frameworks.tensorflow.runtime.eager_events import name_eager_events
 from tb_opgraph.frameworks.tensorflow.runtime.fusions import FusionFinder, is_fusion
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, looks_added
-from tb_opgraph.model.graph import LoggedGraph, RuntimeNode, input_node
+from tb_opgraph.model.arrays import Integers, Mask
+from tb_opgraph.model.columns import Categories, mask_of, rows_where, taken
+from tb_opgraph.model.graph import LoggedGraph, Nodes, input_node
 from tb_opgraph.model.layer_paths import unnumbered
 from tb_opgraph.model.snapshot import Op, Origin
 from tb_opgraph.model.trace import Indices, Label, Trace
@@ -34,14 +37,17 @@ _MAX_ADDED_CHAIN = 8
 class Joined:
     # The graph's ops, then those that only the runtime or the profile knows.
     ops: list[Op]
+    runtime_nodes: Nodes
+    # By op: its row among those, or -1. The ops that only the profile knows have no entry.
+    node_of_op: Integers = field(default_factory=lambda: np.empty(0, np.intp))
+    runtime_types: Sequence[str] = ()
     # With the labels that were joined. None without timing.
     profile: Trace | None = None
     op_of_label: Indices = field(default_factory=lambda: np.empty(0, np.int32))
     # The scope that the profile's names start with and the graph's lack.
     model_prefix: str = ""
-    # By op index.
-    runtime_nodes: dict[int, RuntimeNode] = field(default_factory=dict)
-    op_of_runtime_name: dict[str, int] = field(default_factory=dict)
+    # By op: the type that it ran as, if that is another.
+    ran_as: dict[int, str] = field(default_factory=dict)
     # For each op that the runtime added, the graph's ops that it works for.
     served: dict[int, Sequence[int]] = field(default_factory=dict)
     # The name that the profile gave to each op that no graph holds, with one of its labels.
@@ -51,41 +57,29 @@ class Joined:
     # Each op that ran within a fusion, with the op that has the fusion's time.
     fused_into: dict[int, int] = field(default_factory=dict)
 
+    def is_in_runtime_graph(self) -> Mask:
+        return mask_of(np.flatnonzero(self.node_of_op >= 0), len(self.ops))
+
 
 def join_to_runtime(
     flat: FlatGraph, flow: Dataflow, logged: LoggedGraph, profile: Trace | None
 ) -> Joined:
     notes = logged.notes
     names = NameResolver(flat, notes.function if notes else None)
-    joiner = _Joiner(flat, names)
+    joiner = _Joiner(flat, names, logged.runtime_nodes)
     joined = joiner.joined
-    joiner.join_runtime_nodes(logged.runtime_nodes)
+    joiner.join_runtime_nodes()
     if profile is not None and profile.steps:
         if notes is not None and notes.eager:
-            profile = name_eager_events(profile, logged.graph)
+            profile = name_eager_events(profile, taken(flat.ops, flat.is_eager))
         by_python = notes is not None and notes.function is None and notes.made_by != "log_graph"
         joined.profile = with_call_prefixes(profile, flat, names, by_python)
         joined.op_of_label = joiner.join_labels(joined.profile.labels)
         joined.model_prefix = names.model_prefix
-    _join_fusions(flat, flow, joined)
+    joiner.join_fusions(flow)
+    for index, op_type in joined.ran_as.items():
+        joined.ops[index].ran_as = op_type
     return joined
-
-
-def _join_fusions(flat: FlatGraph, flow: Dataflow, joined: Joined) -> None:
-    """Moves each of Grappler's fusions from the op that kept its name to the op that holds it."""
-    ops, nodes = joined.ops, joined.runtime_nodes
-    finder = FusionFinder(flat, flow, {*nodes, *joined.op_of_label.tolist(), *joined.fused_into})
-    holders = np.arange(len(ops), dtype=np.int32)
-    for named in [i for i, op in enumerate(flat.ops) if op.ran_as and is_fusion(op.ran_as)]:
-        fed_by = map(input_node, nodes[named].inputs if named in nodes else ())
-        inputs = {joined.op_of_runtime_name.get(name, -1) for name in fed_by}
-        holder, *others = finder.members(named, ops[named].ran_as or "", inputs)
-        joined.fused_into.update(dict.fromkeys(others, holder))
-        if holder != named:
-            holders[named], ops[holder].ran_as, ops[named].ran_as = holder, ops[named].ran_as, None
-            if named in nodes:
-                nodes[holder] = nodes.pop(named)
-    joined.op_of_label = holders[joined.op_of_label]
 
 
 def joined_share(joined: Joined) -> float | None:
@@ -107,94 +101,124 @@ def is_beside_step(op: Op) -> bool:
 
 
 class _Joiner:
-    def __init__(self, flat: FlatGraph, names: NameResolver) -> None:
-        self._graph_size, self._top_function = len(flat.ops), names.top_function
-        self._names = names
-        self.joined = Joined(list(flat.ops))
-        self._taken = set(flat.by_name)
-        self._present: set[int] = set()
+    def __init__(self, flat: FlatGraph, names: NameResolver, nodes: Nodes) -> None:
+        self._flat, self._graph_size, self._top_function = flat, len(flat), names.top_function
+        self._names, self._nodes = names, nodes
+        self.joined = Joined(list(flat.ops), nodes)
+        self._added_names: set[str] = set()
+        # The graph's ops that a node or a label has been found for.
+        self._is_present = np.zeros(len(flat), np.bool_)
+        # By the name that the runtime's graph has for it.
+        self._op_of_name = dict(flat.by_name)
         self._rows: dict[tuple[str, str | None, bool], int] = {}
 
-    def join_runtime_nodes(self, nodes: Mapping[str, RuntimeNode]) -> None:
-        joined, added = self.joined, []
-        for name, node in nodes.items():
-            found = self._names.candidates(name)
-            if len(found) == 1 and found[0] not in joined.runtime_nodes:
-                # A folded op and a lowered call leave their name to a constant or a stand-in.
-                if node.type not in _STAND_INS or node.type == joined.ops[found[0]].type:
-                    joined.runtime_nodes[found[0]] = node
-                joined.op_of_runtime_name[name] = found[0]
-            elif node.type not in PLUMBING:
-                added.append(name)
-        self._present.update(joined.runtime_nodes)
-        for name in added:
-            node = nodes[name]
-            index = self._renamed(name, node.type, None)
-            if index is None:
-                index = self._add(name, node.type, self._served_by_edges(name, nodes))
-                joined.ops[index].details = node.details
-            joined.runtime_nodes[index] = node
-            joined.op_of_runtime_name[name] = index
-        for name in added:
-            op = joined.ops[joined.op_of_runtime_name[name]]
-            if op.origin == "runtime":
-                op.inputs = [t for t in map(self._tensor, nodes[name].inputs) if t is not None]
-        for index, node in joined.runtime_nodes.items():
-            op = joined.ops[index]
-            if node.type != op.type and op.type not in PLUMBING:
-                op.ran_as = node.type
+    def join_runtime_nodes(self) -> None:
+        joined, nodes, flat = self.joined, self._nodes, self._flat
+        names, rows = list(nodes.by_name), np.fromiter(nodes.by_name.values(), np.intp)
+        types = Categories.of(nodes.types).at(rows)
+        op = np.fromiter(map(flat.by_name.get, names, repeat(-1)), np.intp)
+        inexact = rows_where(op < 0)
+        for node in inexact:
+            found = self._names.candidates(names[node])
+            op[node] = found[0] if len(found) == 1 else -1
+        keeps_type = _have_equal_types(types, flat.types, op)
+        # A folded op and a lowered call leave their name to a constant or a stand-in.
+        is_real = (op >= 0) & (keeps_type | ~types.among(*_STAND_INS))
+        first = np.full(len(flat) + 1, len(names))
+        np.minimum.at(first, op[is_real], np.flatnonzero(is_real))
+        is_named = (op >= 0) & (np.arange(len(names)) <= first[op])
+        self._op_of_name |= {names[node]: int(op[node]) for node in inexact if is_named[node]}
+        self._is_present[op[is_named & is_real]] = True
+        added = rows_where(~is_named & ~types.among(*PLUMBING))
+        for node in added:
+            op[node] = self._op_of_name[names[node]] = self._op_of_added(names[node], types[node])
+        for node in added:
+            if (own := joined.ops[op[node]]).origin == "runtime":
+                logged = nodes[rows[node]]
+                own.inputs = [t for t in map(self._tensor, logged.inputs) if t is not None]
+                own.details = logged.details
+        ran = (is_named & is_real) | mask_of(added, len(names))
+        joined.node_of_op = np.full(len(joined.ops), -1)
+        joined.node_of_op[op[ran]] = rows[ran]
+        joined.runtime_types = types.at(ran).distinct()
+        for node in rows_where(ran & ~(is_named & keeps_type)):
+            if types[node] != (own := joined.ops[op[node]]).type and not own.is_plumbing:
+                joined.ran_as[int(op[node])] = types[node]
+
+    def _op_of_added(self, name: str, op_type: str) -> int:
+        index = self._renamed(name, op_type, None)
+        return self._add(name, op_type, self._served_by_edges(name)) if index is None else index
 
     def _tensor(self, runtime_tensor: str) -> str | None:
         name, _, port = runtime_tensor.partition(":")
-        index = self.joined.op_of_runtime_name.get(name)
+        index = self._op_of_name.get(name)
         return None if index is None else f"{self.joined.ops[index].name}:{port or 0}"
 
-    def _served_by_edges(self, name: str, nodes: Mapping[str, RuntimeNode]) -> Sequence[int]:
+    def _served_by_edges(self, name: str) -> Sequence[int]:
         """Where a name says nothing, an added node serves the op that it takes its input from."""
         for _ in range(_MAX_ADDED_CHAIN):
             if found := self._names.served(name):
                 return found
-            if name not in nodes or not nodes[name].inputs:
+            row = self._nodes.by_name.get(name)
+            if row is None or not (inputs := self._nodes[row].inputs):
                 break
-            name = input_node(nodes[name].inputs[0])
-            if found := self._names.candidates(name):
+            if found := self._names.candidates(name := input_node(inputs[0])):
                 return found
         return ()
 
     def join_labels(self, labels: Sequence[Label]) -> Indices:
-        names = self._names
-        if self._graph_size and not self.joined.runtime_nodes:
+        joined, names, ran_as = self.joined, self._names, self.joined.ran_as
+        if self._graph_size and not joined.is_in_runtime_graph().any():
             names.learn_model_prefix([label.name for label in labels if not label.in_dataset])
         foreign = self._foreign_functions(labels)
-        owners = [self._graph_op(label, foreign) for label in labels]
-        self._present.update(owner for owner in owners if owner is not None)
-        rows = [
-            self._row(label, label.function in foreign) if owner is None else owner
-            for label, owner in zip(labels, owners, strict=True)
-        ]
-        timed = set(rows)
-        for label, row in zip(labels, rows, strict=True):
-            op = self.joined.ops[row]
-            if label.type != op.type and label.type and not is_heavy(op.ran_as or ""):
-                op.ran_as = label.type
+        owners = self._graph_ops(labels, foreign)
+        self._is_present[owners[(owners >= 0) & (owners < self._graph_size)]] = True
+        for number in rows_where(owners < 0):
+            owners[number] = self._row(labels[number], labels[number].function in foreign)
+        types = Categories.of([label.type for label in labels])
+        for number in rows_where(~_have_equal_types(types, self._flat.types, owners)):
+            row, op_type = int(owners[number]), types[number]
+            if op_type not in (joined.ops[row].type, "") and not is_heavy(ran_as.get(row, "")):
+                ran_as[row] = op_type
+        fusions = [number for number, label in enumerate(labels) if label.members]
+        timed = set(owners.tolist() if fusions else ())
+        for label, row in ((labels[number], int(owners[number])) for number in fusions):
             for name, op_type in label.members:
                 member = label._replace(name=name, type=op_type, members=())
-                index = self._graph_op(member, foreign)
-                index = self._row(member, label.function in foreign) if index is None else index
+                index = int(self._graph_ops([member], foreign)[0])
+                index = self._row(member, label.function in foreign) if index < 0 else index
                 if index not in timed:
-                    self.joined.fused_into.setdefault(index, row)
-        return np.array(rows, np.int32)
+                    joined.fused_into.setdefault(index, row)
+        return owners
+
+    def join_fusions(self, flow: Dataflow) -> None:
+        """Moves each of Grappler's fusions from the op that kept its name to its root."""
+        joined, node_of, ran_as = self.joined, self.joined.node_of_op, self.joined.ran_as
+        ran = joined.is_in_runtime_graph()
+        ran[joined.op_of_label] = ran[list(joined.fused_into)] = True
+        finder = FusionFinder(self._flat, flow, ran)
+        roots = np.arange(len(joined.ops), dtype=np.int32)
+        for named in sorted(i for i in ran_as if i < self._graph_size and is_fusion(ran_as[i])):
+            fed_by = self._nodes[node_of[named]].inputs if node_of[named] >= 0 else ()
+            inputs = set(map(self._op_of_name.get, map(input_node, fed_by)))
+            root, *others = finder.members(named, ran_as[named], inputs)
+            joined.fused_into.update(dict.fromkeys(others, root))
+            if root != named:
+                roots[named], ran_as[root] = root, ran_as.pop(named)
+                node_of[root], node_of[named] = node_of[named], -1
+        joined.op_of_label = roots[joined.op_of_label]
 
     def _foreign_functions(self, labels: Sequence[Label]) -> set[str | None]:
         """A validation step shares its op names with the training step, and not its time."""
         functions = {label.function for label in labels if label.function} - self._names.functions
         if len(functions) < 2 and not (functions and self._top_function):
             return set()
-        names: dict[str, set[str]] = {function: set() for function in functions}
-        for label in labels:
-            if label.function in names:
-                names[label.function].update([label.name, *(name for name, _ in label.members)])
-        overlap = {f: sum(bool(self._names.candidates(n)) for n in own) for f, own in names.items()}
+        overlap = {}
+        for function, own_labels in groupby(sorted(labels, key=_function_of), _function_of):
+            if function in functions:
+                names = {name for each in own_labels for name in _names_of(each)}
+                inexact = names - self._flat.by_name.keys()
+                overlap[function] = len(names) - sum(not self._names.candidates(n) for n in inexact)
         own = self._top_function if self._top_function in overlap else None
         own = own or max(sorted(overlap), key=overlap.__getitem__)
         return {
@@ -205,25 +229,30 @@ class _Joiner:
             or (count < overlap[own] and unnumbered(function) != unnumbered(own))
         }
 
-    def _graph_op(self, label: Label, foreign: set[str | None]) -> int | None:
-        if label.in_dataset or label.eager or label.function in foreign:
-            return None
-        known = self.joined.op_of_runtime_name.get(label.name)
-        if known is not None and label.function not in self._names.functions:
-            return known
-        found = self._names.candidates(label.name, label.function)
-        if len(found) > 1:
-            found = [i for i in found if self.joined.ops[i].type == label.type] or found
-        return found[0] if len(found) == 1 else None
+    def _graph_ops(self, labels: Sequence[Label], foreign: set[str | None]) -> Indices:
+        """-1 where the graph has none."""
+        apart, known = foreign | self._names.functions, self._op_of_name.get
+        found = [
+            -1 if each.in_dataset or each.eager or each.function in apart else known(each.name, -1)
+            for each in labels
+        ]
+        owners = np.array(found, np.int32)
+        for number in rows_where(owners < 0):
+            label = labels[number]
+            if not (label.in_dataset or label.eager or label.function in foreign):
+                ops = self._names.candidates(label.name, label.function)
+                ops = [i for i in ops if self.joined.ops[i].type == label.type] or ops
+                owners[number] = ops[0] if len(ops) == 1 else -1
+        return owners
 
     def _renamed(self, name: str, op_type: str, function: str | None) -> int | None:
         """The op that a rewrite replaced outright."""
         found = self._names.rewritten(name, function)
-        if len(found) != 1 or found[0] in self._present:
+        if len(found) != 1 or self._is_present[found[0]]:
             return None
         was = self.joined.ops[found[0]].type
         if was == op_type or (is_heavy(was) and is_heavy(op_type)) or _REPLACEMENT.search(name):
-            self._present.add(found[0])
+            self._is_present[found[0]] = True
             return found[0]
         return None
 
@@ -235,7 +264,7 @@ class _Joiner:
             row = self._row_in_graph(label) if in_graph else None
             if row is None:
                 name = label.name
-                if name in self._taken:
+                if self._is_taken(name):
                     name = (
                         f"{'tf.data' if label.in_dataset else label.function or 'profile'}/{name}"
                     )
@@ -272,8 +301,26 @@ class _Joiner:
         return row
 
     def _append(self, op: Op) -> int:
-        if op.name in self._taken:
+        if self._is_taken(op.name):
             op.name = f"{op.name}#{len(self.joined.ops)}"
-        self._taken.add(op.name)
+        self._added_names.add(op.name)
         self.joined.ops.append(op)
         return len(self.joined.ops) - 1
+
+    def _is_taken(self, name: str) -> bool:
+        return name in self._flat.by_name or name in self._added_names
+
+
+def _have_equal_types(types: Categories[str], of_ops: Categories[str], op: Integers) -> Mask:
+    codes = {op_type: code for code, op_type in enumerate(of_ops.values)}
+    as_of_ops = np.array([codes.get(op_type, -2) for op_type in types.values], np.intp)
+    equal: Mask = as_of_ops[types.codes] == np.append(of_ops.codes, -1)[op.clip(max=len(of_ops))]
+    return equal
+
+
+def _function_of(label: Label) -> str:
+    return label.function or ""
+
+
+def _names_of(label: Label) -> Sequence[str]:
+    return [label.name, *(name for name, _ in label.members)] if label.members else (label.name,)

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tb_opgraph.analysis.timing import Measured, apply_timing
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.model.columns import Categories
 from tb_opgraph.model.device_names import canonical_device, short_device
 from tb_opgraph.model.snapshot import Device, Op
 
@@ -12,10 +15,14 @@ from tb_opgraph.model.snapshot import Device, Op
 def place_and_time(flat: FlatGraph, joined: Joined) -> Measured | None:
     """A capture and the optimized graphs place ops, and the profile says the rest."""
     ops, profile = joined.ops, joined.profile
-    noted = {index: note.device for index, note in flat.notes.items()}
-    optimized = {index: node.device for index, node in joined.runtime_nodes.items()}
-    for index, device in (noted | optimized).items():
-        ops[index].device = canonical_device(device) if device else None
+    for index, note in flat.notes.items():
+        ops[index].device = canonical_device(note.device) if note.device else None
+    placed = np.flatnonzero(joined.node_of_op >= 0)
+    devices = Categories.of(joined.runtime_nodes.devices).mapped(
+        lambda d: canonical_device(d) or None
+    )
+    for index, device in zip(placed.data, devices.at(joined.node_of_op[placed]), strict=True):
+        ops[index].device = device
     if profile is None:
         return None
     cpus = set() if profile.places_host_ops else _logical_cpus(ops)
@@ -34,11 +41,10 @@ def _logical_cpus(ops: Sequence[Op]) -> set[str]:
     return set() if all(short_device(name).endswith("CPU:0") for name in cpus) else cpus
 
 
-def place_fused_ops(ops: Sequence[Op]) -> None:
-    devices = {op.name: op.device for op in ops if op.fate in ("ran", "ran_as")}
-    for op in ops:
-        if op.fused_into is not None:
-            op.device = devices.get(op.fused_into)
+def place_fused_ops(joined: Joined) -> None:
+    for member, root in joined.fused_into.items():
+        ran = joined.ops[root].fate in ("ran", "ran_as")
+        joined.ops[member].device = joined.ops[root].device if ran else None
 
 
 def all_devices(ops: Sequence[Op], measured: Sequence[Device]) -> list[Device]:

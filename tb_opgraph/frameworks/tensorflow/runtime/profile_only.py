@@ -18,7 +18,7 @@ from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import (
     plain_name,
 )
 from tb_opgraph.model.device_names import is_accelerator
-from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
+from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered, with_enclosing_layers
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.trace import Label
 
@@ -60,8 +60,8 @@ class ProfileOnlyOps:
         joined = self._joined
         labels = joined.profile.labels if joined.profile else ()
         uploads = {
-            row
-            for label, row in zip(labels, joined.op_of_label.tolist(), strict=True)
+            int(joined.op_of_label[number])
+            for number, label in enumerate(labels)
             if label.route and not is_accelerator(label.route[0] or "")
         }
         named = {
@@ -106,8 +106,10 @@ class ProfileOnlyOps:
         }
 
     def layers(self, of_graph: Sequence[str | None]) -> dict[int, str | None]:
+        if not self._labels:
+            return {}
         scopes = ScopeLayers(self._forward)
-        in_graph = {scope for layer in set(of_graph) for scope in enclosing_layers(layer)}
+        in_graph = with_enclosing_layers(of_graph)
         known = in_graph | self._layers_named_like_ops()
         # The scope of a constant, or of its copy, is mostly that of the op that takes it.
         operands = {row for row in self._labels if self._ops[row].kind in ("constant", "copy")}
@@ -130,7 +132,7 @@ class ProfileOnlyOps:
             if root in self._recomputed and self._ops[row].phase == "backward":
                 layers[row] = nearest(self._recomputed[root].of(inner), known)
         working = {layer for row, layer in layers.items() if row not in operands}
-        known.update(scope for layer in working for scope in enclosing_layers(layer))
+        known |= with_enclosing_layers(working)
         layers |= {row: nearest(layers[row], known) for row in operands & layers.keys()}
         if not self._graph_trains:
             return layers

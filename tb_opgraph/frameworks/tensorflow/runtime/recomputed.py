@@ -14,7 +14,7 @@ import numpy as np
 from tb_opgraph.frameworks.tensorflow.layers.scopes import around, join
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import Differentiated
-from tb_opgraph.model.layer_paths import enclosing_layers
+from tb_opgraph.model.layer_paths import with_enclosing_layers
 
 
 class Original(NamedTuple):
@@ -39,15 +39,13 @@ def recomputed_scopes(
     turn = min((starts[row] for row in gradients if ops[row].kind == "matmul"), default=np.inf)
     # Reads and constants do not wait for their turn.
     work = [row for row in names if row not in gradients and not ops[row].is_plumbing]
-    early = _scopes({names[row].rpartition("/")[0] for row in work if starts[row] < turn})
-    differentiated = _scopes({each.name for each in gradients.values()})
+    early = with_enclosing_layers(
+        {names[row].rpartition("/")[0] for row in work if starts[row] < turn}
+    )
+    differentiated = with_enclosing_layers({each.name for each in gradients.values()})
     roots = {names[row].partition("/")[0] for row in work if "/" in names[row]}
     nested = [scope for scope in early - differentiated if "/" in scope]
     return _originals(roots & differentiated - early, nested)
-
-
-def _scopes(names: Collection[str]) -> set[str]:
-    return {scope for name in names for scope in enclosing_layers(name)}
 
 
 def _originals(late: Collection[str], undifferentiated: Collection[str]) -> dict[str, Original]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import TAPE_SCOPE
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph, Frame
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph, Frame
 
 # A lowered loop or branch numbers each body: "while/body/_1/<name>".
 _BODY_NUMBER = re.compile(r"(/(?:body|cond|then|else|branch\d+))/_\d+(?=/)")

@@ -52,10 +52,8 @@ def plain_name(name: str, model_prefix: str = "") -> str:
 
 
 def has_backward_names(names: Iterable[str]) -> bool:
-    return any(
-        is_backward_name(name) or ("grad" in name and differentiated_by(innermost_name(name)))
-        for name in names
-    )
+    likely = (name for name in names if "grad" in name or "(" in name)
+    return any(is_backward_name(name) or differentiated_by(innermost_name(name)) for name in likely)
 
 
 def differentiated_by(name: str) -> Differentiated | None:

@@ -1,22 +1,25 @@
 """The FLOPs of an op in one step: those of one run, times its runs."""
 
-from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from collections.abc import Callable
+
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.graph.runs import runs_per_step
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.model.arrays import Mask
 from tb_opgraph.model.capture import CaptureNotes
+from tb_opgraph.model.columns import rows_where
 from tb_opgraph.model.snapshot import Op
 
 
 def assign_step_flops(
-    flat: FlatGraph, flow: Dataflow, joined: Joined, notes: CaptureNotes | None
+    flat: FlatGraph, live: Callable[[], Mask], joined: Joined, notes: CaptureNotes | None
 ) -> None:
-    heavy = {
-        i: op for i, op in enumerate(joined.ops) if op.kind == "matmul" and op.step_flops is None
-    }
+    rows = [*rows_where(flat.kinds.among("matmul")), *range(len(flat), len(joined.ops))]
+    ops = ((row, joined.ops[row]) for row in rows)
+    heavy = {row: op for row, op in ops if op.kind == "matmul" and op.step_flops is None}
     if all(op.flops is None for op in heavy.values()):
         return
-    planned = runs_per_step(flat, flow)
+    planned = runs_per_step(flat, live())
     counted = _CountedRuns(joined, notes)
     for index, op in heavy.items():
         runs = counted.runs(index, planned[index] if index < len(planned) else None)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.layers.scopes import join
 from tb_opgraph.frameworks.tensorflow.op_types import VARIABLE_DEFINITIONS
 from tb_opgraph.frameworks.tensorflow.variables.roles import MOVING_STATISTICS, NORM_ROLES, role_of
@@ -153,7 +153,8 @@ def _type(op: Op, logged: LoggedGraph) -> tuple[str | None, tuple[int | None, ..
     if op.type in VARIABLE_DEFINITIONS:
         dtype, shape = op.details.attr("dtype"), op.details.attr("shape")
     else:
-        details = (logged.runtime_nodes.get(op.name) or op).details
+        row = logged.runtime_nodes.by_name.get(op.name)
+        details = op.details if row is None else logged.runtime_nodes.details_of(row)
         dtypes, shapes = details.attr("_handle_dtypes"), details.attr("_handle_shapes")
         dtype, shape = (
             each[0] if each and isinstance(each, list) else None for each in (dtypes, shapes)
@@ -166,7 +167,10 @@ def _name_in_ops(
     ops: Sequence[Op], flow: Dataflow, updates: Updates, variables: dict[int, Variable]
 ) -> None:
     """An op on a slot names the weight that the slot serves."""
+    names = {index: variable.name for index, variable in variables.items()}
     touched = flow.handles | flow.reads | {i: targets[0] for i, targets in flow.writes.items()}
-    served = {i: weight for i, (weight, _) in updates.owners.items() if weight is not None}
-    for index, variable in (touched | served).items():
-        ops[index].variable = variables[variable].name
+    for index, variable in touched.items():
+        ops[index].variable = names[variable]
+    for op, owner in zip(ops, updates.owners, strict=True):
+        if owner and owner[0] is not None:
+            op.variable = names[owner[0]]

@@ -1,7 +1,8 @@
 """The part that a variable plays in its layer, judged by the first op that computes with it."""
 
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.op_types import is_heavy
+from tb_opgraph.model.columns import Adjacency
 from tb_opgraph.model.layer_paths import unnumbered
 
 MOVING_STATISTICS = ("moving_mean", "moving_variance")
@@ -20,7 +21,7 @@ _BY_TYPE = {"BiasAdd": "bias", "AddV2": "bias", "Mul": "scale", "GatherV2": "emb
 _ROOTS = ("Sqrt", "Rsqrt")
 
 
-def role_of(flat: FlatGraph, users: list[list[int]], read: int) -> str | None:
+def role_of(flat: FlatGraph, users: Adjacency, read: int) -> str | None:
     ops, index = flat.ops, read
     if ops[index].type.startswith("ResourceGather"):
         return "embeddings"
@@ -33,7 +34,7 @@ def role_of(flat: FlatGraph, users: list[list[int]], read: int) -> str | None:
     return None
 
 
-def _adjusts_a_kernel(flat: FlatGraph, users: list[list[int]], index: int) -> bool:
+def _adjusts_a_kernel(flat: FlatGraph, users: Adjacency, index: int) -> bool:
     """A low-rank update that is added to a kernel, or a mask that it is multiplied by."""
     if flat.ops[index].type not in ("AddV2", "Mul") or not users[index]:
         return False
@@ -41,7 +42,7 @@ def _adjusts_a_kernel(flat: FlatGraph, users: list[list[int]], index: int) -> bo
     return flat.ops[user].type in ("MatMul", "Conv2D") and flat.sources[user][1:] == [index]
 
 
-def _role_in(flat: FlatGraph, users: list[list[int]], index: int, value: int) -> str | None:
+def _role_in(flat: FlatGraph, users: Adjacency, index: int, value: int) -> str | None:
     op_type = flat.ops[index].type
     scope, _, own = flat.local_names[index].rpartition("/")
     if is_heavy(op_type):
@@ -57,9 +58,7 @@ def _role_in(flat: FlatGraph, users: list[list[int]], index: int, value: int) ->
     return _BY_TYPE.get(op_type)
 
 
-def _role_in_normalization(
-    flat: FlatGraph, users: list[list[int]], index: int, value: int
-) -> str | None:
+def _role_in_normalization(flat: FlatGraph, users: Adjacency, index: int, value: int) -> str | None:
     """Written out, or as `tf.nn.batch_normalization` has it:
 
     (x - mean) / sqrt(variance + epsilon)

@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
-from tb_opgraph.frameworks.tensorflow.graph.inlining import FlatGraph
+import numpy as np
+
+from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow, downstream, in_order
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
+from tb_opgraph.model.arrays import Mask
+from tb_opgraph.model.columns import Categories, mask_of, rows_where
+from tb_opgraph.model.phase import Phase
 
 # A weight and its layer. Without a weight: several of that layer, such as a variable's replicas.
 Owner = tuple[int | None, str | None]
@@ -30,8 +35,8 @@ class Updates:
     trained: set[int]
     # An optimizer's state for one weight, with that weight.
     slots: dict[int, int]
-    # By optimizer op.
-    owners: dict[int, Owner]
+    # By op; None outside the optimizer.
+    owners: list[Owner | None]
 
 
 def _merge(first: Owner | None, second: Owner) -> Owner:
@@ -40,14 +45,17 @@ def _merge(first: Owner | None, second: Owner) -> Owner:
     return (None, first[1]) if first[1] == second[1] else _SHARED
 
 
-def trace_updates(flat: FlatGraph, flow: Dataflow, in_model: Sequence[str | None]) -> Updates:
+def trace_updates(
+    flat: FlatGraph, flow: Dataflow, phases: Categories[Phase], in_model: Sequence[str | None]
+) -> Updates:
     uses = _uses(flat, flow)
     weights = {v: in_model[use.forward_reads[0]] for v, use in uses.items() if use.forward_reads}
-    members = [i for i, op in enumerate(flat.ops) if op.phase == "optimizer"]
-    from_gradient = _from_gradient(flat, flow, members, weights)
-    trained = {flow.writes[i][0] for i in from_gradient if i in flow.writes} & weights.keys()
-    owners, slots = _own_by_results(flow, members, weights, trained)
-    _own_by_inputs(flat, flow, in_model, members, owners, {w: (w, weights[w]) for w in trained})
+    is_weight, members = mask_of(weights, len(flat)), phases.among("optimizer")
+    updating = _from_gradient(flow, phases, is_weight)
+    updated = flow.variables_written.first()[updating].tolist()
+    trained: dict[int, Owner] = {w: (w, weights[w]) for w in weights.keys() & updated}
+    owners, slots = _own_by_results(flow, members, is_weight, trained)
+    _own_by_inputs(flat, flow, in_model, members, owners, trained)
     _own_calls(flat, flow, owners)
 
     def layer_of(variable: int) -> str | None:
@@ -58,7 +66,7 @@ def trace_updates(flat: FlatGraph, flow: Dataflow, in_model: Sequence[str | None
         return weights.get(variable) or next(filter(None, layers), None)
 
     return Updates(
-        uses, {variable: layer_of(variable) for variable in uses}, trained, slots, owners
+        uses, {variable: layer_of(variable) for variable in uses}, set(trained), slots, owners
     )
 
 
@@ -74,86 +82,84 @@ def _uses(flat: FlatGraph, flow: Dataflow) -> dict[int, Use]:
     return uses
 
 
+def _from_gradient(flow: Dataflow, phases: Categories[Phase], is_weight: Mask) -> Mask:
+    """The optimizer's writes that a gradient flows into. A loss scale is written without one."""
+    backward, members = phases.among("backward"), phases.among("optimizer")
+    writes = flow.variables_written
+    if backward.any():
+        slots = writes.only(~is_weight[writes.items])
+        members &= downstream(backward, members, flow.producers, flow.variables_read, slots)
+    return members & (writes.counts > 0)
+
+
 def _own_by_results(
-    flow: Dataflow, members: list[int], layers: dict[int, str | None], trained: set[int]
-) -> tuple[dict[int, Owner], dict[int, int]]:
+    flow: Dataflow, members: Mask, is_weight: Mask, trained: dict[int, Owner]
+) -> tuple[list[Owner | None], dict[int, int]]:
     """From each weight's write back along the edges: the ops' owners, and the slots' weights."""
-    owners: dict[int, Owner] = {}
-    state: dict[int, Owner] = {}
-    # A slot can be written after its last read, and then only a second sweep reaches that write.
+    size, target = len(members), flow.variables_written.first()
+    # Those of the ops, and behind them those of the variables' values.
+    owners: list[Owner | None] = [None] * (2 * size)
+    updates_weight = members & (target >= 0) & mask_of(trained, size)[target]
+    for index in rows_where(updates_weight):
+        owners[index] = trained[int(target[index])]
     pending = members
+    # A slot can be written after its last read, and then only a second sweep reaches that write.
     for _ in range(2):
-        for index in reversed(pending):
-            owner = None
-            if targets := flow.writes.get(index):
-                target = targets[0]
-                owner = (target, layers[target]) if target in trained else state.get(target)
-                for slot in targets[1:] if owner else ():
-                    state[slot] = _merge(state.get(slot), owner or _SHARED)
-            for user in flow.users[index]:
-                if user in owners:
-                    owner = _merge(owner, owners[user])
-            if owner is not None:
-                owners[index] = owner
-                if (variable := flow.reads.get(index)) is not None and variable not in layers:
-                    state[variable] = _merge(state.get(variable), owner)
-        pending = [index for index in pending if index not in owners]
-    written = {variable for targets in flow.writes.values() for variable in targets}
-    slots = {v: weight for v, (weight, _) in state.items() if weight is not None and v in written}
-    return owners, slots
+        writers = np.flatnonzero(pending & (target >= 0) & ~updates_weight)
+        writes, reads = flow.variables_written, flow.variables_read
+        slots = writes.only(pending[writes.rows] & (np.diff(writes.rows, prepend=-1) == 0))
+        inputs = flow.producers.only(pending[flow.producers.items] & members[flow.producers.rows])
+        reads = reads.only(pending[reads.rows] & ~is_weight[reads.items])
+        givers, takers = in_order(
+            (-writers, target[writers] + size, writers),
+            (-slots.rows, slots.rows, slots.items + size),
+            (-inputs.items, inputs.rows, inputs.items),
+            (-reads.rows, reads.rows, reads.items + size),
+        )
+        for giver, taker in zip(givers.data, takers.data, strict=True):
+            if owner := owners[giver]:
+                known = owners[taker]
+                owners[taker] = owner if known is None or known is owner else _merge(known, owner)
+        pending = mask_of((index for index in rows_where(pending) if not owners[index]), size)
+    written = rows_where(mask_of(flow.variables_written.items, size))
+    weights = ((variable, (owners[size + variable] or _SHARED)[0]) for variable in written)
+    return owners[:size], {slot: weight for slot, weight in weights if weight is not None}
 
 
-def _own_calls(flat: FlatGraph, flow: Dataflow, owners: dict[int, Owner]) -> None:
+def _own_calls(flat: FlatGraph, flow: Dataflow, owners: list[Owner | None]) -> None:
     for caller in sorted(flat.bodies, reverse=True):
         if flat.ops[caller].phase == "optimizer":
-            writes = (i for i in flat.inner_range(caller) if i in owners and i in flow.writes)
-            inner = {owners[index] for index in writes}
+            inner = {owners[i] for i in flat.inner_range(caller) if i in flow.writes} - {None}
             owners[caller] = inner.pop() if len(inner) == 1 else _SHARED
-
-
-def _from_gradient(
-    flat: FlatGraph, flow: Dataflow, members: list[int], weights: dict[int, str | None]
-) -> set[int]:
-    """A loss scale is written too, but no gradient flows into its value."""
-    backward = {index for index, op in enumerate(flat.ops) if op.phase == "backward"}
-    if not backward:
-        return set(members)
-    found = set(backward)
-    slots: set[int] = set()
-    for index in members:
-        if not found.isdisjoint(flow.producers[index]) or flow.reads.get(index) in slots:
-            found.add(index)
-            if index in flow.writes:
-                slots.update(v for v in flow.writes[index] if v not in weights)
-    return found - backward
 
 
 def _own_by_inputs(
     flat: FlatGraph,
     flow: Dataflow,
     in_model: Sequence[str | None],
-    members: list[int],
-    owners: dict[int, Owner],
+    members: Mask,
+    owners: list[Owner | None],
     weights: dict[int, Owner],
 ) -> None:
     """The norm of one gradient feeds every update, and a weight's average feeds none."""
     ops = flat.ops
-    by_input: dict[int, Owner] = {}
-    for index in members:
-        if (own := owners.get(index, _SHARED)) != _SHARED:
-            by_input[index] = own
-            continue
+    # The ops whose result is known to be for their owner, and that hand it on.
+    is_sure = members.copy()
+    unsure = [index for index in rows_where(members) if owners[index] in (None, _SHARED)]
+    is_sure[unsure] = False
+    for index in unsure:
         owner = weights.get(flow.reads.get(index, -1))
         for source in flow.producers[index]:
             if ops[source].phase == "backward":
                 owner = _merge(owner, (None, in_model[source]))
             elif flow.reads.get(source) in weights:  # TensorFlow 1 reads a weight once for all
                 owner = _merge(owner, weights[flow.reads[source]])
-            elif source in by_input:
-                owner = _merge(owner, by_input[source])
+            elif source < index and is_sure[source]:
+                owner = _merge(owner, owners[source] or _SHARED)
         if owner is not None:
-            by_input[index] = owners[index] = owner
-    for index in reversed(members):
-        for source in flow.producers[index] if index in by_input else ():
-            if source not in owners and ops[source].phase == "optimizer":
-                by_input[source] = owners[source] = by_input[index]
+            is_sure[index], owners[index] = True, owner
+    is_open = mask_of((index for index in unsure if not owners[index]), len(ops))
+    edges = flow.producers.only(is_open[flow.producers.items])
+    for index, source in zip(edges.rows[::-1].tolist(), edges.items[::-1].tolist(), strict=True):
+        if is_sure[index] and not owners[source]:
+            is_sure[source], owners[source] = True, owners[index]

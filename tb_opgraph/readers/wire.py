@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Numbers = NDArray[np.int64]
 _VARINT, _SIZED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
 # Reading a field may look this far past its start.
 _PADDING = 64
 
@@ -27,10 +28,12 @@ def _varint(data: memoryview, position: int) -> tuple[int, int]:
 def field_at(data: memoryview, position: int) -> tuple[int, int, int]:
     """The field's tag, and where its value starts and ends."""
     tag, start = _varint(data, position)
-    size, end = _varint(data, start)
-    if tag & 7 == _SIZED:
-        start, end = end, end + size
-    if tag & 7 not in (_VARINT, _SIZED) or end > len(data):
+    if tag & 7 in (_VARINT, _SIZED):
+        size, end = _varint(data, start)
+        start, end = (end, end + size) if tag & 7 == _SIZED else (start, end)
+    else:
+        end = start + _FIXED_SIZES.get(tag & 7, len(data) + 1)
+    if end > len(data) or not tag >> 3:
         raise UnusualEncodingError
     return tag, start, end
 
