@@ -8,6 +8,7 @@ from tb_opgraph.analysis.memory.out_of_memory import out_of_memory
 from tb_opgraph.analysis.step_parts import find_stretches
 from tb_opgraph.frameworks import framework_of, rules_of
 from tb_opgraph.model.capture import CaptureNotes
+from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.snapshot import KerasLayer, Snapshot
 from tb_opgraph.model.trace import Trace
@@ -42,6 +43,7 @@ def build_snapshot(
         unprofiled_steps_us=notes.unprofiled_steps_us if steps else (),
         all_ops_traced=notes.all_ops_traced,
     )
+    snapshot.edges = Edges(explained.ops, explained.edges)
     snapshot.findings = [*explained.findings(snapshot), *(trace.findings if trace else ())]
     snapshot.deferred_memory = defer_memory(snapshot, explained.lifetimes)
     if (stretches := find_stretches(snapshot)) is not None:

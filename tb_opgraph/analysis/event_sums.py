@@ -6,16 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, runs_of, sums_by
+from tb_opgraph.model.columns import rows_where, taken
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.snapshot import Kernel, Op, Timing, Transfer
 from tb_opgraph.model.step_times import RareTimes, StepTimes, is_rare
-from tb_opgraph.model.trace import Indices, Label, Microseconds, Trace
+from tb_opgraph.model.trace import Indices, Microseconds, Trace
 
 
 @dataclass(slots=True)
 class Sources:
     """Groups of events that have one label and belong to one op. A row for each group."""
 
-    labels: Sequence[Label]
+    labels: Labels
     # One event of the group.
     sample: Integers
     count: Integers
@@ -27,16 +29,16 @@ class Sources:
     of_event: Indices
 
     def of_kind(self, *kinds: str) -> Mask:
-        return np.array([label.kind in kinds for label in self.labels], np.bool_)
+        return self.labels.where(lambda label: label.kind in kinds)
 
 
 def find_sources(profile: Trace, op_of: Callable[[Integers], Integers], *by: Integers) -> Sources:
     """Groups events by their label and the further columns. `op_of` gives the ops of events."""
     sample, group = distinct_rows(profile.label, *by)
-    labels = list(map(profile.labels.__getitem__, profile.label[sample].tolist()))
+    labels = Labels.of(profile.labels).at(profile.label[sample])
     count = np.bincount(group)
     total_us, self_us = (sums_by(group, times) for times in (profile.duration_us, profile.self_us))
-    is_launch = np.array([label.kind == "launch" for label in labels], np.bool_)
+    is_launch = labels.where(lambda label: label.kind == "launch")
     return Sources(labels, sample, count, total_us, self_us, op_of(sample), is_launch, group)
 
 
@@ -44,7 +46,7 @@ def sum_timings(profile: Trace, sources: Sources) -> dict[int, Timing]:
     """By op."""
     samples, row = distinct_rows(sources.op)
     is_work = ~sources.is_launch
-    has_kernel = np.array([label.kernel is not None for label in sources.labels], np.bool_)
+    has_kernel = sources.labels.where(lambda label: label.kernel is not None)
     timings = list(
         map(
             Timing,
@@ -72,7 +74,7 @@ def _step_self_us(profile: Trace, sources: Sources, row: Indices, size: int) -> 
     cell += profile.step
     sums = sums_by(cell, profile.self_us, (len(frequent) + 1) * step_count)
     matrix = sums[: len(frequent) * step_count].reshape(len(frequent), step_count)
-    times: dict[int, StepTimes] = dict(zip(frequent.tolist(), matrix, strict=True))
+    times: list[StepTimes] = taken([*matrix, None], np.where(rare, -1, np.cumsum(~rare) - 1))
     if len(frequent) < size:
         events = np.flatnonzero(rare[row][sources.of_event])
         events = events[np.argsort(row[sources.of_event[events]], kind="stable")]
@@ -80,7 +82,7 @@ def _step_self_us(profile: Trace, sources: Sources, row: Indices, size: int) -> 
         us = profile.self_us[events] * ~sources.is_launch[source]
         for index, own in runs_of(row[source]):
             times[index] = RareTimes(steps[own], us[own], step_count)
-    return list(map(times.__getitem__, range(size)))
+    return times
 
 
 def _run_counts(profile: Trace, sources: Sources, row: Indices, has_kernel: Mask) -> Integers:
@@ -112,7 +114,7 @@ def _kernels(sources: Sources, row: Indices, is_kernel: Mask) -> dict[int, dict[
     chosen = np.flatnonzero(is_kernel)
     columns = chosen, row[chosen], sources.count[chosen], sources.total_us[chosen]
     for source, index, count, total_us in zip(*(each.tolist() for each in columns), strict=True):
-        kernels, name = found.setdefault(index, {}), sources.labels[source].kernel or ""
+        kernels, name = found.setdefault(index, {}), sources.labels.unnamed[source].kernel or ""
         known = kernels.get(name, Kernel(name, 0, 0.0))
         kernels[name] = Kernel(name, known.count + count, known.total_us + total_us)
     return found
@@ -120,9 +122,9 @@ def _kernels(sources: Sources, row: Indices, is_kernel: Mask) -> dict[int, dict[
 
 def sum_transfers(sources: Sources, ops: Sequence[Op]) -> list[Transfer]:
     groups: dict[tuple[int, str | None, str | None], list[int]] = {}
-    for source, label in enumerate(sources.labels):
-        if label.route is not None:
-            groups.setdefault((int(sources.op[source]), *label.route), []).append(source)
+    for source in rows_where(sources.labels.where(lambda label: label.route)):
+        if route := sources.labels[source].route:
+            groups.setdefault((int(sources.op[source]), *route), []).append(source)
     transfers = []
     for (op, start, end), parts in groups.items():
         counts = sources.count[parts].tolist()

@@ -7,9 +7,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Times, sums_by
+from tb_opgraph.model.columns import Categories
 from tb_opgraph.model.device_names import host_of, is_accelerator
 from tb_opgraph.model.kinds import OpKind
-from tb_opgraph.model.snapshot import Op, Snapshot, Timeline, producer
+from tb_opgraph.model.labels import Labels
+from tb_opgraph.model.snapshot import Snapshot, Timeline
 from tb_opgraph.model.spans import Spans, merged
 from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
 from tb_opgraph.model.trace import MANY_EAGER_OPS, Activity, ActivityKind, Microseconds, Trace
@@ -77,7 +79,7 @@ def find_stretches(snapshot: Snapshot) -> Stretches | None:
     bounds = np.array([(s.start_us, s.wall_us) for s in snapshot.steps], np.float64).reshape(-1, 2)
     if timeline is None or timeline.profile is None or not len(bounds) or np.isnan(bounds).any():
         return None
-    events = _Events(snapshot.ops, timeline, timeline.profile)
+    events = _Events(snapshot, timeline, timeline.profile)
     causes, edges, cause = _paint(events.claims(bounds[:, 0]))
     step, start, duration, piece = _cut(edges, bounds[:, 0], bounds[:, 0] + bounds[:, 1])
     computing = np.flatnonzero(events.computes)
@@ -116,17 +118,17 @@ def _cut(edges: Times, start: Times, end: Times) -> tuple[Integers, Times, Times
 class _Events:
     """What the events of the device that sets the pace, and of its host, are spent on."""
 
-    def __init__(self, ops: Sequence[Op], timeline: Timeline, profile: Trace) -> None:
+    def __init__(self, snapshot: Snapshot, timeline: Timeline, profile: Trace) -> None:
         self._timeline, self._profile = timeline, profile
-        self._op_kinds = np.array(_kinds(ops))
-        self._is_input = np.array([op.phase == "input" for op in ops], np.bool_)[timeline.op]
-        self._is_backward = np.array([op.phase == "backward" for op in ops], np.bool_)
-        labels = profile.labels
-        self._in_dataset = np.array([label.in_dataset for label in labels], np.bool_)[profile.label]
+        self._op_kinds = _kinds(snapshot)
+        self._is_input = snapshot.phases.among("input")[timeline.op]
+        self._is_backward = snapshot.phases.among("backward")
+        labels = Labels.of(profile.labels)
+        self._in_dataset = labels.where(lambda label: label.in_dataset)[profile.label]
         self._of_step = ~self._in_dataset & ~self._of_kind("data_source")
         self._communicates = self._of_kind("collective")
-        is_routed = np.array([label.route is not None for label in labels], np.bool_)
-        is_kernel = np.array([label.kernel is not None for label in labels], np.bool_)
+        is_routed = labels.where(lambda label: label.route is not None)
+        is_kernel = labels.where(lambda label: label.kernel is not None)
         self._is_kernel = is_kernel[profile.label]
         self._copies = is_routed[profile.label] | self._of_kind("copy", "wait")
         works = self._of_step & ~timeline.is_launch & ~self._communicates & ~self._copies
@@ -167,8 +169,7 @@ class _Events:
         yield self._claim(Cause("framework"), self._of_step & self._on_host & ~self.computes)
 
     def _of_kind(self, *kinds: OpKind) -> Mask:
-        chosen = np.logical_or.reduce([self._op_kinds == kind for kind in kinds])
-        return np.asarray(chosen, np.bool_)[self._timeline.op]
+        return self._op_kinds.among(*kinds).take(self._timeline.op)
 
     def _on(self, lanes: Sequence[bool]) -> Mask:
         return np.array(lanes, np.bool_)[self._timeline.lane]
@@ -229,15 +230,13 @@ class _Events:
             yield cause, start, start + np.concatenate([each.duration_us for each in alike])
 
 
-def _kinds(ops: Sequence[Op]) -> list[OpKind]:
+def _kinds(snapshot: Snapshot) -> Categories[OpKind]:
     """To wait for a collective is communication too."""
-    collectives = {op.name for op in ops if op.kind == "collective"}
-    return [
-        "collective"
-        if op.kind == "wait" and not collectives.isdisjoint(map(producer, op.inputs))
-        else op.kind
-        for op in ops
-    ]
+    kinds = Categories(snapshot.kinds.values, snapshot.kinds.codes.copy())
+    if {"wait", "collective"} <= set(kinds.values):
+        follows = snapshot.edges.sources.has_any(kinds.among("collective"))
+        kinds[kinds.among("wait") & follows] = "collective"
+    return kinds
 
 
 def _bridged(start: Times, end: Times, gap_us: float, cuts: Times) -> tuple[Times, Times]:

@@ -14,7 +14,7 @@ from tb_opgraph.drawing.tree import Tree, flows_around
 from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.tables.derived import edges_of, per_snapshot
+from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.sums import Positions
 
 Scope = Literal["forward", "backward", "step"]
@@ -47,7 +47,7 @@ class Hierarchy:
 
 
 def build_hierarchy(snapshot: Snapshot, scope: Scope, plumbing: bool = False) -> Hierarchy:
-    edges, phases = edges_of(snapshot), SCOPE_PHASES[scope]
+    edges, phases = snapshot.edges, SCOPE_PHASES[scope]
     tree = Tree(edges, None if scope == "step" else scope)
     if "forward" in phases and not has_graph(snapshot):
         tree.add_keras_layers(snapshot.keras_layers)

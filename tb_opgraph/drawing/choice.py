@@ -9,11 +9,10 @@ from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.tables.derived import edges_of
 
 
 def choose_ops(snapshot: Snapshot, phases: Container[Phase], plumbing: bool) -> list[Op]:
-    edges = edges_of(snapshot)
+    edges = snapshot.edges
     ops = [
         op
         for op in _in_order(snapshot)

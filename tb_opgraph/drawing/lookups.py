@@ -9,7 +9,6 @@ from tb_opgraph.drawing.choice import is_plumbing
 from tb_opgraph.drawing.edges import downstream, upstream
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.tables.derived import edges_of
 from tb_opgraph.tables.search import Search
 
 MAX_HITS = 1000
@@ -30,7 +29,7 @@ def locate_op(snapshot: Snapshot, scope: Scope, plumbing: bool, op: Op | None) -
     scope = next(scope for scope in _scopes(scope) if op.phase in SCOPE_PHASES[scope])
     box = hierarchy_of(snapshot, scope, plumbing).box_of_op(op)
     if box is None:
-        plumbing = plumbing or op.name not in edges_of(snapshot).opened
+        plumbing = plumbing or op.name not in snapshot.edges.opened
         box = _stand_in(op, snapshot, hierarchy_of(snapshot, scope, plumbing))
     return _place(scope, plumbing, box)
 

@@ -7,7 +7,13 @@ from tb_opgraph.comparison.columns import TABLE_NAMES, tabulated
 from tb_opgraph.model.comparison import Comparison
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables import listed_measures as listed
-from tb_opgraph.tables.layer_measures import LAYER_MEASURES, layer_rows, phase_rows, rows_by
+from tb_opgraph.tables.layer_measures import (
+    LAYER_MEASURES,
+    device_rows,
+    layer_rows,
+    phase_rows,
+    type_rows,
+)
 from tb_opgraph.tables.measures import flat_columns
 from tb_opgraph.tables.memory import MEMORY_MEASURES
 from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
@@ -20,8 +26,8 @@ TABLES: dict[str, Callable[[Snapshot], Columns]] = {
         LAYER_MEASURES, layer_rows(s).only(lambda group: group.name and not group.is_own)
     ),
     "phases": lambda s: flat_columns(listed.PHASE_MEASURES, phase_rows(s)),
-    "op_types": lambda s: flat_columns(listed.TYPE_MEASURES, rows_by(s, lambda op: op.type)),
-    "devices": lambda s: flat_columns(listed.DEVICE_MEASURES, rows_by(s, lambda op: op.device)),
+    "op_types": lambda s: flat_columns(listed.TYPE_MEASURES, type_rows(s)),
+    "devices": lambda s: flat_columns(listed.DEVICE_MEASURES, device_rows(s)),
     "transfers": lambda s: flat_columns(listed.TRANSFER_MEASURES, s),
     "variables": lambda s: flat_columns(listed.VARIABLE_MEASURES, s),
     "findings": lambda s: flat_columns(listed.FINDING_MEASURES, s),

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from tb_opgraph.analysis.diagnosis.advice import Advice
 from tb_opgraph.model.capture import CaptureNotes
+from tb_opgraph.model.columns import Adjacency
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.kinds import Framework, OpKind
@@ -27,6 +28,8 @@ class Explanation:
     findings: Callable[[Snapshot], Sequence[Finding]]
     lifetimes: Callable[[Snapshot], Sequence[Lifetimes]] = lambda _: ()
     variables: Sequence[Variable] = ()
+    # The sources and ports of the first ops' inputs, if they are resolved already.
+    edges: tuple[Adjacency, Adjacency] | None = None
     timeline: Timeline | None = None
     devices: Sequence[Device] = ()
     transfers: Sequence[Transfer] = ()

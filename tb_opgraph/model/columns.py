@@ -61,7 +61,7 @@ class Categories(Generic[Value]):
         values, codes = numbered(map(change, self.values))
         return Categories(values, codes[self.codes])
 
-    def at(self, rows: Integers | Mask | Sequence[int]) -> "Categories[Value]":
+    def at(self, rows: Integers | Mask | slice) -> "Categories[Value]":
         return Categories(self.values, self.codes[rows])
 
     def distinct(self) -> list[Value]:

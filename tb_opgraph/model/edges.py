@@ -1,9 +1,17 @@
-"""The edges among a snapshot's ops, resolved from their names."""
+"""The edges among a snapshot's ops, resolved once from their names to their indices."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from tb_opgraph.model.snapshot import Op
+import numpy as np
+
+from tb_opgraph.model.columns import Adjacency
+
+if TYPE_CHECKING:
+    from tb_opgraph.model.snapshot import Op
 
 # An op's name, and which of its outputs.
 Tensor = tuple[str, int]
@@ -15,20 +23,55 @@ _CALLING = frozenset({"call", "loop", "branch"})
 
 def _split(tensor: str) -> Tensor:
     name, _, index = tensor.rpartition(":")
-    return (name, int(index)) if index.isdecimal() else (tensor, 0)
+    return (name, int(index[:9])) if index.isdecimal() else (tensor, 0)
 
 
 class Edges:
     """Each part is worked out when it is first asked for."""
 
-    def __init__(self, ops: Mapping[str, Op]) -> None:
-        self._ops = ops
-        self._inputs: dict[str, Sequence[Tensor]] = {}
+    def __init__(self, ops: Sequence[Op], known: tuple[Adjacency, Adjacency] | None = None) -> None:
+        """`known` are the sources and ports of the first ops, if their maker has resolved those."""
+        self._list, self._known = ops, known
+
+    @cached_property
+    def rows(self) -> Mapping[str, int]:
+        """Each op's index, by its name."""
+        return {op.name: row for row, op in enumerate(self._list)}
+
+    @cached_property
+    def _ops(self) -> Mapping[str, Op]:
+        return {op.name: op for op in self._list}
+
+    @cached_property
+    def _resolved(self) -> tuple[Adjacency, Adjacency]:
+        first = len(self._known[0]) if self._known else 0
+        edges = [
+            (row, self.rows[name], port)
+            for row, op in enumerate(self._list[first:], first)
+            for name, port in map(_split, op.inputs)
+            if name in self.rows
+        ]
+        columns = np.array(edges, np.intp).reshape(-1, 3).T
+        if self._known:
+            sources, ports = self._known
+            columns = np.hstack(((sources.rows, sources.items, ports.items), columns))
+        size = len(self._list)
+        return Adjacency(size, columns[0], columns[1]), Adjacency(size, columns[0], columns[2])
+
+    @property
+    def sources(self) -> Adjacency:
+        """For each op, the ops that its inputs come from. One that is missing is left out."""
+        return self._resolved[0]
+
+    @property
+    def ports(self) -> Adjacency:
+        """Which outputs of those."""
+        return self._resolved[1]
 
     def inputs(self, op: Op) -> Sequence[Tensor]:
-        if op.name not in self._inputs:
-            self._inputs[op.name] = list(map(_split, op.inputs))
-        return self._inputs[op.name]
+        row = self.rows[op.name]
+        edges = zip(self.sources[row], self.ports[row], strict=True)
+        return [(self._list[source].name, port) for source, port in edges]
 
     @cached_property
     def inner(self) -> Mapping[str, Sequence[Op]]:

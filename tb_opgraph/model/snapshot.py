@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from tb_opgraph.model.amounts import Amount, Count, Product
 from tb_opgraph.model.capture import LayerNote, Source
+from tb_opgraph.model.columns import Categories
+from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
 from tb_opgraph.model.kinds import PLUMBING_KINDS, Framework, OpKind
@@ -235,6 +237,19 @@ class Snapshot:
     @cached_property
     def ops_by_name(self) -> Mapping[str, Op]:
         return {op.name: op for op in self.ops}
+
+    @cached_property
+    def kinds(self) -> Categories[OpKind]:
+        return Categories.of([op.kind for op in self.ops])
+
+    @cached_property
+    def phases(self) -> Categories[Phase]:
+        return Categories.of([op.phase for op in self.ops])
+
+    @cached_property
+    def edges(self) -> Edges:
+        """By index into `ops`."""
+        return Edges(self.ops)
 
     @cached_property
     def backward_ops(self) -> Mapping[str, Sequence[str]]:

@@ -8,7 +8,7 @@ from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.trace import ProfilePreview, Trace
 from tb_opgraph.readers.chrome.trace import Tf1Timeline, looks_like_trace, read_chrome_trace
-from tb_opgraph.readers.profiler.recording import OP_EVENT, Recording
+from tb_opgraph.readers.profiler.recording import Recording, op_in_event
 from tb_opgraph.readers.profiler.table import profile_of
 from tb_opgraph.readers.step_stats import profile_of_runs
 from tb_opgraph.readers.xplane.space import preview_xplane, read_xplane
@@ -135,8 +135,8 @@ def _read_file(path: str, data: Opened) -> Recording | Tf1Timeline:
 
 def _preview(content: Recording | Tf1Timeline) -> ProfilePreview:
     if isinstance(content, Recording):
-        matches = (OP_EVENT.fullmatch(event.name) for event in content.host.types)
-        return ProfilePreview(frozenset(match[1] for match in matches if match), None)
+        ops = (op_in_event(event.name) for event in content.host.types)
+        return ProfilePreview(frozenset(op[0] for op in ops if op), None)
     runs = [run for step in content.steps for run in step]
     start_us = min((run.start_us for run in runs), default=0.0)
     wall_time = start_us / 1e6 if start_us > _EPOCH_US else None

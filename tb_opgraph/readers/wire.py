@@ -10,6 +10,7 @@ _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 # Reading a field may look this far past its start.
 _PADDING = 64
+_GROUPS = ((1, 0x007F007F007F007F), (2, 0x00003FFF00003FFF), (4, 0x000000000FFFFFFF))
 
 
 class UnusualEncodingError(Exception):
@@ -70,14 +71,21 @@ class Chunk:
 
     def varints(self, position: Numbers) -> tuple[Numbers, Numbers]:
         """The values, as signed 64-bit numbers, and the positions after them."""
-        words = self.words[position]
-        stops = ~words & np.int64(-0x7F7F7F7F7F7F7F80)  # the top bit of each byte
-        own_bits = stops ^ (stops - 1)
-        size = ((own_bits & 0x0101010101010101) * 0x0101010101010101) >> 56
-        value = words & own_bits
-        value = (value & 0x007F007F007F007F) | (value & 0x7F007F007F007F00) >> 1
-        value = (value & 0x00003FFF00003FFF) | (value & 0x3FFF00003FFF0000) >> 2
-        value = (value & 0x000000000FFFFFFF) | (value & 0x0FFFFFFF00000000) >> 4
+        value = self.words[position]
+        stops = ~value
+        stops &= np.int64(-0x7F7F7F7F7F7F7F80)  # the top bit of each byte
+        size = stops - 1
+        size ^= stops  # the bits of the varint's own bytes
+        value &= size
+        size &= 0x0101010101010101
+        size *= 0x0101010101010101
+        size >>= 56
+        # Each round closes the gaps in pairs of groups. Most varints are short, and need few.
+        for shift, low in _GROUPS[: int(size.max(initial=1) - 1).bit_length() or 1]:
+            high = value >> shift
+            high &= low << 7 * shift
+            value &= low
+            value |= high
         if not stops.all():
             long = np.flatnonzero(stops == 0)
             tail = self.words[position[long] + 8]
@@ -87,7 +95,8 @@ class Chunk:
                 raise UnusualEncodingError
             value[long] |= (tail & 0x7F) << 56 | tenth << 63
             size[long] = 9 + has_tenth
-        return value, position + size
+        size += position
+        return value, size
 
     def optional_varints(
         self, tag: int, position: Numbers, end: Numbers

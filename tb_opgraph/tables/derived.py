@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import wraps
+from operator import attrgetter
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
-from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.tables.totals import layer_tree
+from tb_opgraph.tables.totals import Cells, Layer, layer_tree, totals_by
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -46,9 +46,12 @@ def per_snapshot(
     return cached
 
 
-layers_of = per_snapshot(layer_tree)
+@per_snapshot
+def cells_of(snapshot: Snapshot) -> Cells:
+    """One pass over the ops serves the sums by layer, by phase and by device."""
+    return totals_by(snapshot.ops, attrgetter("layer", "phase", "device"))
 
 
 @per_snapshot
-def edges_of(snapshot: Snapshot) -> Edges:
-    return Edges(snapshot.ops_by_name)
+def layers_of(snapshot: Snapshot) -> dict[str, Layer]:
+    return layer_tree(snapshot, cells_of(snapshot))

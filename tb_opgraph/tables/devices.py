@@ -9,7 +9,7 @@ from tb_opgraph.model.device_names import may_be_same_device, short_device
 from tb_opgraph.model.snapshot import Op, Snapshot, producer
 from tb_opgraph.tables.breakdown import Cost, breakdown, costliest_first
 from tb_opgraph.tables.derived import per_snapshot
-from tb_opgraph.tables.layer_measures import Group, GroupRows, rows_by
+from tb_opgraph.tables.layer_measures import Group, GroupRows, device_rows
 from tb_opgraph.tables.listed_measures import DEVICE_MEASURES, TRANSFER_MEASURES
 from tb_opgraph.tables.measures import headings, records
 from tb_opgraph.tables.search import Search
@@ -53,7 +53,7 @@ def device_labels(snapshot: Snapshot) -> dict[str, str]:
 @per_snapshot
 def _devices(snapshot: Snapshot) -> list[object]:
     """In the snapshot's order, with those that ran nothing, and last the ops without a device."""
-    found = {group.name: group for group in rows_by(snapshot, lambda op: op.device).groups}
+    found = {group.name: group for group in device_rows(snapshot).groups}
     known = [device.name for device in snapshot.devices]
     names = dict.fromkeys([*known, *sorted(found, key=lambda name: (not name, name))])
     groups = [found.get(name) or Group(name, Total(), {}) for name in names]

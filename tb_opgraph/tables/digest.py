@@ -13,8 +13,9 @@ from tb_opgraph.tables.layer_measures import (
     Group,
     GroupRows,
     cost_of,
+    device_rows,
     phase_rows,
-    rows_by,
+    type_rows,
 )
 from tb_opgraph.tables.listed_measures import DEVICE_MEASURES, PHASE_MEASURES, TYPE_MEASURES
 from tb_opgraph.tables.measures import Measure, Rows
@@ -50,12 +51,12 @@ def phases(snapshot: Snapshot) -> Digest:
 
 
 def devices(snapshot: Snapshot) -> Digest:
-    rows = rows_by(snapshot, lambda op: op.device).only(lambda group: group.name)
+    rows = device_rows(snapshot).only(lambda group: group.name)
     return of(DEVICE_MEASURES, rows, (*_OF_GROUPS, "busy"))
 
 
 def op_types(snapshot: Snapshot) -> Digest:
-    rows = rows_by(snapshot, lambda op: op.type)
+    rows = type_rows(snapshot)
     top = replace(rows, groups=rows.groups[:TOP])
     return of(TYPE_MEASURES, top, _OF_GROUPS, len(rows.groups))
 

@@ -1,13 +1,13 @@
 """All that a table says of a layer, and of any other group of ops."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
 from tb_opgraph.model.phase import PHASES, Phase
-from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.tables.derived import layers_of
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.tables.derived import cells_of, layers_of
 from tb_opgraph.tables.fusions import blurred_layers
 from tb_opgraph.tables.measures import Measure, Unit, not_exported, ratio
 from tb_opgraph.tables.memory_layers import (
@@ -57,11 +57,24 @@ def layer_rows(snapshot: Snapshot) -> GroupRows:
     return GroupRows(snapshot, groups)
 
 
-def rows_by(snapshot: Snapshot, key: Callable[[Op], Hashable]) -> GroupRows:
+def type_rows(snapshot: Snapshot) -> GroupRows:
+    return _rows(snapshot, totals_by(snapshot.ops, attrgetter("type", "phase")).items())
+
+
+def device_rows(snapshot: Snapshot) -> GroupRows:
+    cells = cells_of(snapshot).items()
+    return _rows(snapshot, (((device, phase), total) for (_, phase, device), total in cells))
+
+
+def _rows(
+    snapshot: Snapshot, totals: Iterable[tuple[tuple[str | None, Phase], Total]]
+) -> GroupRows:
     """The costliest first. The ops without a value are named ""."""
     groups: dict[Hashable, Group] = {}
-    for (name, phase), total in totals_by(snapshot.ops, lambda op: (key(op), op.phase)).items():
-        group = groups.setdefault(name or "", Group(str(name or ""), Total(), {}))
+    for (name, phase), total in totals:
+        group = groups.get(name or "") or groups.setdefault(
+            name or "", Group(name or "", Total(), {})
+        )
         group.total.include(total)
         group.phases.setdefault(phase, Total()).include(total)
     return GroupRows(snapshot, sorted(groups.values(), key=cost_of, reverse=True))

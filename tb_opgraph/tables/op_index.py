@@ -1,12 +1,12 @@
 """A snapshot's ops as arrays, built as they are needed, so that a request loops over no op."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tb_opgraph.model.columns import Categories
 from tb_opgraph.model.kinds import PLUMBING_KINDS
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables.derived import per_snapshot
@@ -14,22 +14,11 @@ from tb_opgraph.tables.op_measures import OP_MEASURES, OpRows, op_rows
 from tb_opgraph.tables.sums import Floats, Groups, Mask, Positions, or_none
 
 
-@dataclass(frozen=True, slots=True)
-class Categories:
-    """A text column: its distinct values, and which of them each op has."""
-
-    values: Sequence[str | None]
-    codes: Positions
-
-    def where(self, wanted: Callable[[str | None], bool]) -> Mask:
-        return np.array([wanted(value) for value in self.values], dtype=bool)[self.codes]
-
-
 class OpIndex:
     def __init__(self, rows: OpRows) -> None:
         self.rows = rows
         self.ops = rows.ops
-        self._categories: dict[str, Categories] = {}
+        self._categories: dict[str, Categories[str | None]] = {}
         self._numbers: dict[str, Floats] = {}
 
     @cached_property
@@ -41,12 +30,9 @@ class OpIndex:
         kinds = PLUMBING_KINDS | {"copy"}
         return np.array([op.kind in kinds for op in self.ops], dtype=bool)
 
-    def categories(self, column: str) -> Categories:
+    def categories(self, column: str) -> Categories[str | None]:
         if column not in self._categories:
-            values = self._values(column)
-            code_of = {value: code for code, value in enumerate(dict.fromkeys(values))}
-            codes = np.fromiter(map(code_of.__getitem__, values), np.intp, len(values))
-            self._categories[column] = Categories(list(code_of), codes)
+            self._categories[column] = Categories.of(self._values(column))
         return self._categories[column]
 
     def numbers(self, column: str) -> Floats:

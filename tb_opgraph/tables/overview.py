@@ -8,12 +8,12 @@ from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.model.wording import rough_time
 from tb_opgraph.tables.breakdown import breakdowns_by, costliest_first, self_us
-from tb_opgraph.tables.derived import per_snapshot
+from tb_opgraph.tables.derived import layers_of, per_snapshot
 from tb_opgraph.tables.fusions import describe_types, fusion_members
 from tb_opgraph.tables.op_measures import op_links
 from tb_opgraph.tables.search import Search
 from tb_opgraph.tables.speed import parts_of, speed_of
-from tb_opgraph.tables.totals import StepStatistics, Total, step_statistics, totals_by, wall_time
+from tb_opgraph.tables.totals import StepStatistics, Total, step_statistics, wall_time
 
 TOP = 8
 
@@ -60,7 +60,7 @@ def _speed(snapshot: Snapshot) -> object:
 
 @per_snapshot
 def _phase_totals(snapshot: Snapshot) -> dict[Phase, Total]:
-    totals = totals_by(snapshot.ops, lambda op: op.phase)
+    totals = layers_of(snapshot)[""].phases
     return {phase: totals[phase] for phase in PHASES if phase in totals}
 
 

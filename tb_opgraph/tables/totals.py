@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -96,6 +97,10 @@ class Total:
         self.lacks_flops |= other.lacks_flops
 
 
+# By layer, phase and device.
+Cells = Mapping[tuple[str | None, Phase, str | None], Total]
+
+
 def lacks_flops(op: Op) -> bool:
     """Any sum with this op in it would be far too low."""
     return op.step_flops is None and op.kind == "matmul" and op.origin == "graph"
@@ -117,16 +122,17 @@ def totals_by(ops: Iterable[Op], key: Callable[[Op], Key]) -> dict[Key, Total]:
 
 
 def total_of(ops: Iterable[Op]) -> Total:
-    ops = list(ops)
-    times = [op.timing.by_step for op in ops if op.timing is not None]
-    counted = [(op, op.step_flops) for op in ops if op.step_flops is not None]
-    return Total(
-        len(ops),
-        times,
-        sum(flops for _, flops in counted) if counted else None,
-        sum(flops for op, flops in counted if op.timing or op.fused_into),
-        any(map(lacks_flops, ops)),
-    )
+    total = Total()
+    for op in ops:
+        total.op_count += 1
+        if op.timing is not None:
+            total.times.append(op.timing.by_step)
+        if op.step_flops is not None:
+            total.counted_flops = (total.counted_flops or 0) + op.step_flops
+            total.timed_flops += op.step_flops if op.timing or op.fused_into else 0
+        elif op.kind == "matmul":
+            total.lacks_flops |= lacks_flops(op)
+    return total
 
 
 @dataclass(slots=True, eq=False)
@@ -144,10 +150,11 @@ class Layer:
     own_parameters: int | None = None
 
 
-def layer_tree(snapshot: Snapshot) -> dict[str, Layer]:
+def layer_tree(snapshot: Snapshot, cells: Cells) -> dict[str, Layer]:
     """Every layer by name, parents before children, in the order of the ops. The root is ""."""
     layers = {"": Layer("")}
 
+    @cache
     def path_to(name: str | None) -> list[Layer]:
         path = [layers[""]]
         for scope in list(enclosing_layers(name))[-2::-1]:
@@ -158,15 +165,15 @@ def layer_tree(snapshot: Snapshot) -> dict[str, Layer]:
         return path
 
     # Variables and constants come first in a graph, and would put the layers out of order.
-    for name in dict.fromkeys(op.layer for op in snapshot.ops if op.inputs):
+    for name in dict.fromkeys([op.layer for op in snapshot.ops if op.inputs]):
         path_to(name)
-    for (name, phase), total in totals_by(snapshot.ops, lambda op: (op.layer, op.phase)).items():
+    for (name, phase, _), total in cells.items():
         path = path_to(name)
         path[-1].own.include(total)
-        path[-1].own_phases.setdefault(phase, Total()).include(total)
+        _include(path[-1].own_phases, phase, total)
         for layer in path:
             layer.total.include(total)
-            layer.phases.setdefault(phase, Total()).include(total)
+            _include(layer.phases, phase, total)
     for variable in snapshot.variables:
         if variable.parameters is not None:
             path = path_to(variable.layer)
@@ -174,3 +181,7 @@ def layer_tree(snapshot: Snapshot) -> dict[str, Layer]:
             for layer in path:
                 layer.parameters = (layer.parameters or 0) + variable.parameters
     return layers
+
+
+def _include(totals: dict[Phase, Total], phase: Phase, total: Total) -> None:
+    (totals.get(phase) or totals.setdefault(phase, Total())).include(total)

@@ -13,7 +13,7 @@ from tb_opgraph.frameworks.tensorflow.op_types import kind_of
 from tb_opgraph.model.phase import PHASES
 from tb_opgraph.model.snapshot import Op, Snapshot, Timing
 from tb_opgraph.model.trace import Step
-from tb_opgraph.tables.totals import layer_tree
+from tb_opgraph.tables.derived import layers_of
 
 
 @pytest.fixture(scope="module")
@@ -179,7 +179,7 @@ def test_an_lstms_cell_is_in_its_loop_with_the_loops_whole_time(drawn, tmp_path)
 
 
 def test_the_phases_boxes_bear_every_op_once(training):
-    hierarchy, phases = build_hierarchy(training, "step"), layer_tree(training)[""].phases
+    hierarchy, phases = build_hierarchy(training, "step"), layers_of(training)[""].phases
     for box in hierarchy.root.children:
         times = box_times_us(box, hierarchy, training)
         assert times.get(box.phase) == pytest.approx(phases[box.phase].mean_us)

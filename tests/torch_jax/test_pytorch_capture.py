@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import tb_opgraph
-from tb_opgraph.tables.totals import layer_tree
+from tb_opgraph.tables.derived import layers_of
 from tests.torch_jax import pytorch_models as models
 from tests.torch_jax.pytorch_models import codes, recording
 
@@ -74,7 +74,7 @@ def test_flops_are_those_of_pytorchs_counter(captured, name, steps):
 @each_model
 def test_layers_go_by_attribute_and_have_their_parameters(captured, name):
     snapshot, (model, _) = captured(name)[0], built(name)
-    layers = layer_tree(snapshot)
+    layers = layers_of(snapshot)
     for path, module in model.named_modules():
         if count := sum(weight.numel() for weight in module.parameters()):
             layer = layers[path.replace(".", "/")]
@@ -152,7 +152,7 @@ def test_a_grouped_convolutions_gradients_each_have_the_forward_flops(tmp_path):
         return nn.Sequential(*stack), torch.randn(2, 2, 6, 6)
 
     models.train(build, recording(tmp_path))
-    phases = layer_tree(tb_opgraph.load(tmp_path))["1"].phases
+    phases = layers_of(tb_opgraph.load(tmp_path))["1"].phases
     products = 2 * 8 * 4 * 4 * 3 * 3
     assert (phases["forward"].flops, phases["backward"].flops) == (2 * products, 4 * products)
 
@@ -185,7 +185,7 @@ def test_autocast_counts_each_product_once_in_its_own_type(tmp_path):
     state = models.train(models.residual, recording(tmp_path), loss=loss)
     assert all(map(torch.equal, state, models.train(models.residual, loss=loss)))
     snapshot = tb_opgraph.load(tmp_path)
-    assert layer_tree(snapshot)["head"].phases["forward"].flops == 2 * 32 * 16 * 4
+    assert layers_of(snapshot)["head"].phases["forward"].flops == 2 * 32 * 16 * 4
     assert {op.outputs[0].dtype for op in snapshot.ops if op.flops} == {"bfloat16"}
 
 
@@ -224,7 +224,7 @@ def test_a_loop_of_varying_length_keeps_its_layers(tmp_path):
         for _ in range(8 + step % 3):
             state = model["cell"](torch.ones(2, 4), state)
         model["head"](state).sum().backward()
-    layers = layer_tree(tb_opgraph.load(tmp_path))
+    layers = layers_of(tb_opgraph.load(tmp_path))
     assert layers["head"].phases["forward"].flops == 2 * 2 * 4 * 2
     assert layers["cell"].phases["forward"].flops == (10 + 8 + 9 + 10) * 2 * (2 * 2 * 4 * 4) // 4
 

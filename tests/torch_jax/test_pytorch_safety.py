@@ -15,7 +15,7 @@ from torch import nn, profiler
 
 import tb_opgraph
 from tb_opgraph.capture.pytorch import private, recorder
-from tb_opgraph.tables.totals import layer_tree
+from tb_opgraph.tables.derived import layers_of
 from tests.torch_jax import pytorch_models as models
 from tests.torch_jax.pytorch_models import codes, recording
 
@@ -211,7 +211,7 @@ def test_compiled_blocks_are_compiled_no_more_often_and_keep_their_layers(tmp_pa
     state = models.train(build)
     assert all(map(torch.equal, state, models.train(build, recording(tmp_path))))
     snapshot = tb_opgraph.load(tmp_path)
-    layer = layer_tree(snapshot)["second"]
+    layer = layers_of(snapshot)["second"]
     assert (len(compiled), layer.parameters) == (1, 2160)
     assert layer.phases["backward"].flops == 2 * layer.phases["forward"].flops == 8 * 32 * 16 * 64
     assert snapshot.ops_by_name["head/linear"].inputs[0] == "second/CompiledFunction:0"
@@ -243,7 +243,7 @@ def test_the_ranks_of_ddp_are_one_snapshot(tmp_path):
         assert (process.communicate()[1], process.returncode) == ("", 0)
     snapshot = tb_opgraph.load(tmp_path / "logs")
     assert [device.name for device in snapshot.devices] == [f"rank{n}/device:CPU:0" for n in (0, 1)]
-    assert layer_tree(snapshot)["head"].phases["forward"].flops == 2 * (2 * 32 * 16 * 4)
+    assert layers_of(snapshot)["head"].phases["forward"].flops == 2 * (2 * 32 * 16 * 4)
     exchanges = [op for op in snapshot.ops if op.type == "gloo:all_reduce"]
     assert {(op.kind, op.phase, op.layer) for op in exchanges} == {("collective", "backward", None)}
     assert {(op.origin, op.timing.count) for op in snapshot.ops if op.flops} == {("graph", 3)}
@@ -273,7 +273,7 @@ def test_keras_on_pytorch_has_keras_names(tmp_path):
     assert "tb-opgraph" not in process.communicate()[1]
     assert process.returncode == 0
     snapshot = tb_opgraph.load(tmp_path)
-    layers = layer_tree(snapshot)
+    layers = layers_of(snapshot)
     assert (layers["net/hidden"].parameters, layers["net/norm"].parameters) == (40, 32)
     assert {op.timing.count for op in snapshot.ops if op.flops} == {4}
     assert layers["net/head"].phases["backward"].flops == 2 * (2 * 8 * 8 * 2)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located
+from tb_opgraph.model.columns import taken
 from tb_opgraph.model.snapshot import Op, Snapshot, Variable, producer
 
 # Updating a smaller table whole costs less than sorting out its rows.
@@ -25,13 +26,13 @@ def dense_embedding_update(time: StepTime) -> Iterator[Saving]:
         # A table that is also the last layer's kernel has a dense gradient by nature.
         if all(op.phase == "forward" for op in ops) or any(op.kind == "matmul" for op in ops):
             continue
-        taken = time.wall_us(found) * (1.0 if time.accelerator else time.real_share)
+        spent = time.wall_us(found) * (1.0 if time.accelerator else time.real_share)
         rows = f"{table.shape[0]:,} rows" if table.shape else "rows"
         message = (
-            f"The step spends {time.of_the_step(taken)} on updating all {rows} of the table "
+            f"The step spends {time.of_the_step(spent)} on updating all {rows} of the table "
             f"{table.name}, of which it uses few. {_reason(time.ops_at(sorted(found)))}"
         )
-        yield Saving("dense_embedding_update", taken, message, ops)
+        yield Saving("dense_embedding_update", spent, message, ops)
 
 
 def _reason(ops: list[Op]) -> str:
@@ -66,8 +67,8 @@ def _tables(snapshot: Snapshot) -> Iterator[Variable]:
         if each.status == "updated" and (each.parameters or 0) >= _LARGE_TABLE
     }
     used: dict[str, int] = {}
-    for op in snapshot.ops if large else ():
-        if op.kind == "lookup" and op.phase == "forward":
+    for op in taken(snapshot.ops, snapshot.kinds.among("lookup")):
+        if op.phase == "forward":
             tables = (_variable_behind(tensor, snapshot.ops_by_name) for tensor in op.inputs[:1])
             if (name := op.variable or next(tables, None)) in large:
                 shape = op.outputs[0].shape if op.outputs else None
@@ -77,8 +78,8 @@ def _tables(snapshot: Snapshot) -> Iterator[Variable]:
             yield large[name]
 
 
-def _goes_through(op: Op, table: Variable, time: StepTime) -> bool:
-    ops = time.snapshot.ops_by_name
+def _goes_through(index: int, table: Variable, time: StepTime) -> bool:
+    op, ops = time.snapshot.ops[index], time.snapshot.ops_by_name
     fastest = _MOST_ELEMENTS_PER_US[time.accelerator is not None]
     if op.timing is None or op.timing.step_self_us.min() * fastest < (table.parameters or 0):
         return False
@@ -87,7 +88,7 @@ def _goes_through(op: Op, table: Variable, time: StepTime) -> bool:
         return takes_it and not op.is_plumbing and not _is_lookup(op, ops)
     if op.variable not in (None, table.name):
         return False
-    if shapes := [each.shape for each in time.tensors_around(op) if each.shape is not None]:
+    if shapes := [each.shape for each in time.tensors_around(index) if each.shape is not None]:
         return table.shape in shapes
     # A sparse update is a write too.
     return op.kind != "write" and bool(op.variable or op.layer == table.layer is not None)

@@ -12,6 +12,7 @@ from tb_opgraph.analysis.step_parts import Cause, Stretches
 from tb_opgraph.model.arrays import Integers, Times, sums_by, uncovered
 from tb_opgraph.model.capture import CaptureNotes, Source
 from tb_opgraph.model.graph import Output
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.model.trace import Microseconds
 from tb_opgraph.model.wording import rough_time
@@ -45,7 +46,6 @@ class StepTime:
         assert snapshot.timeline is not None
         self.snapshot, self.advice, self.timeline = snapshot, advice, snapshot.timeline
         self.notes = notes
-        self._outputs: dict[str, Sequence[Output]] = {}
         self.accelerator, self.computing = stretches.accelerator, stretches.computing
         self._by_cause = stretches.by_cause()
         waited = self.measured(lambda cause: cause.part == "input_wait")
@@ -108,31 +108,24 @@ class StepTime:
         sums = sums_by(self.timeline.op[rows], profile.self_us[rows], len(self.snapshot.ops))
         return sums / self.snapshot.profiled_steps
 
-    def costliest(self, applies: Callable[[Op], bool]) -> list[int]:
+    def costliest(self, applies: Callable[[int], bool]) -> list[int]:
         """Of the costliest ops, those for which it holds, in that order."""
         order = np.argsort(-self.op_us, kind="stable")[:_COSTLY_OPS].tolist()
-        return [index for index in order if self.op_us[index] and applies(self.snapshot.ops[index])]
+        return [index for index in order if self.op_us[index] and applies(index)]
 
     @property
     def is_fused(self) -> bool:
         """Whether a compiler made the step: a host's instructions, and fusions, say so."""
         profile = self.timeline.profile
-        labels = profile.labels if profile else ()
+        labels = Labels.of(profile.labels if profile else ()).unnamed.distinct()
         return any(label.members or (label.kernel and label.kind == "op") for label in labels)
 
-    def tensors_around(self, op: Op) -> list[Output]:
-        """Its outputs and its inputs, as far as they are logged."""
-        tensors = list(op.outputs or ())
-        for name, _, port in (tensor.rpartition(":") for tensor in op.inputs):
-            if name in self.snapshot.ops_by_name and port.isdecimal():
-                tensors += self._outputs_of(name)[int(port) : int(port) + 1]
-        return tensors
-
-    def _outputs_of(self, name: str) -> Sequence[Output]:
-        # An op with hundreds of outputs, such as a call, is an input of as many others.
-        if name not in self._outputs:
-            self._outputs[name] = self.snapshot.ops_by_name[name].outputs or ()
-        return self._outputs[name]
+    def tensors_around(self, index: int) -> list[Output]:
+        """An op's outputs and its inputs, as far as they are logged."""
+        ops, edges = self.snapshot.ops, self.snapshot.edges
+        inputs = zip(edges.sources[index], edges.ports[index], strict=True)
+        taken = (o for source, port in inputs for o in (ops[source].outputs or ())[port : port + 1])
+        return [*(ops[index].outputs or ()), *taken]
 
     def ops_at(self, indices: Sequence[int]) -> list[Op]:
         return [self.snapshot.ops[index] for index in indices]

@@ -6,7 +6,7 @@ import numpy as np
 
 from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located
 from tb_opgraph.analysis.step_parts import Cause
-from tb_opgraph.model.snapshot import Op
+from tb_opgraph.model.columns import rows_where
 from tb_opgraph.model.trace import MANY_EAGER_OPS, Microseconds
 from tb_opgraph.model.wording import counted, listed
 
@@ -27,9 +27,8 @@ _SHORTEST_GAIN_US = 500.0
 
 def python_op(time: StepTime) -> Iterator[Saving]:
     ops = time.snapshot.ops
-    calls = (
-        (op.timing, i) for i, op in enumerate(ops) if op.kind == "python" and op.phase != "input"
-    )
+    rows = rows_where(time.snapshot.kinds.among("python") & ~time.snapshot.phases.among("input"))
+    calls = ((ops[index].timing, index) for index in rows)
     found = [i for _, i in sorted((-timing.self_us, i) for timing, i in calls if timing)]
     if not found:
         return
@@ -47,8 +46,8 @@ def python_op(time: StepTime) -> Iterator[Saving]:
 def float64(time: StepTime) -> Iterator[Saving]:
     """Half the bytes and twice the lanes make float32 twice as fast, and more on most GPUs."""
 
-    def is_float64(op: Op) -> bool:
-        return any(t.dtype == "float64" for t in time.tensors_around(op))
+    def is_float64(index: int) -> bool:
+        return any(t.dtype == "float64" for t in time.tensors_around(index))
 
     if found := time.costliest(is_float64):
         taken = time.wall_us(found) * (1.0 if time.accelerator else time.real_share)

@@ -73,6 +73,7 @@ def explain(
             StepTensors(flat, flow, phases, live, variables, logged.notes), joined
         ),
         variables,
+        (flat.sources, flat.ports),
         timeline=measured.timeline if measured else None,
         devices=all_devices(joined.ops, measured.devices if measured else ()),
         transfers=find_transfers(flat, joined, measured.transfers if measured else ()),

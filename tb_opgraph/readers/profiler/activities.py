@@ -8,9 +8,10 @@ import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows
 from tb_opgraph.model.capture import CALLBACK_SPAN, FETCH_SPAN, WAIT_SPAN
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.model.trace import MANY_EAGER_OPS, Activity, ActivityKind
-from tb_opgraph.readers.profiler.labels import EventRole, Meaning
+from tb_opgraph.readers.profiler.labels import EventRole
 from tb_opgraph.readers.profiler.recording import PS_PER_US, EventType, Plane
 
 # What captures without WAIT_SPAN leave where they cut validation or an epoch's end out.
@@ -27,10 +28,8 @@ _COLLECTIVE = re.compile(r"CollectiveExecutor::|(Ring|Nccl)(Reduce|Gather)\b")
 class HostEvents:
     """A host's events, asked for by what their types say."""
 
-    def __init__(
-        self, plane: Plane, meanings: Sequence[Meaning], role: Integers, in_dataset: Mask
-    ) -> None:
-        self._plane, self._meanings = plane, meanings
+    def __init__(self, plane: Plane, labels: Labels, role: Integers, in_dataset: Mask) -> None:
+        self._plane, self._labels = plane, labels
         # Ops and executors are nearly all of the events, and none of these.
         is_op = (
             (role <= EventRole.STAGE)
@@ -94,7 +93,7 @@ class HostEvents:
         """Of an eager op or a call, the op or the function; of a callback, its class."""
         event = self._event(event_type)
         own = event.stats.get("name", "") if event.name == CALLBACK_SPAN else event.name
-        return self._meanings[event_type].label.name or own
+        return self._labels.names[event_type] or own
 
     def _where(self, by_type: Sequence[bool]) -> Mask:
         return np.array(by_type, np.bool_)[self._type]

@@ -1,23 +1,22 @@
 """The timed events of one host, while they are being worked out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from operator import itemgetter
+from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows, numbered
+from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows
+from tb_opgraph.model.columns import Categories
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.model.trace import Indices, Label, Lane
-
-_WITHOUT_NAME = itemgetter(slice(1, None))
 
 
 @dataclass(slots=True)
 class Events:
     """Columns of equal length. Times are picoseconds."""
 
-    labels: Sequence[Label]
+    labels: Labels
     lanes: Sequence[Lane]
     label: Indices
     lane: Indices
@@ -28,26 +27,28 @@ class Events:
     issued: Times
     # For a kernel or a copy, the row of the host op that launched it; else -1.
     launcher: Integers | None = None
-    _kinds: tuple[list[Label], Indices] | None = field(default=None, init=False)
 
     def where(self, test: Callable[[Label], object]) -> Mask:
-        """`test` sees no name: without it, tens of thousands of labels are a few dozen."""
-        if self._kinds is None:
-            kinds, kind = numbered(map(_WITHOUT_NAME, self.labels))
-            self._kinds = [Label("", *rest) for rest in kinds], kind[self.label]
-        labels, kind = self._kinds
-        return np.array([bool(test(label)) for label in labels], np.bool_)[kind]
+        """`test` sees no name."""
+        by_label = self.labels.where(test)
+        if by_label.all() or not by_label.any():
+            return np.full(len(self.label), by_label.any())
+        return by_label.take(self.label)
 
-    def labels_where(self, test: Callable[[Label], object]) -> list[Label]:
-        used = np.flatnonzero(np.bincount(self.label[self.where(test)]))
-        return [self.labels[index] for index in used.tolist()]
+    def labels_where(self, test: Callable[[Label], object]) -> Labels:
+        return self.labels.at(np.flatnonzero(np.bincount(self.label[self.where(test)])))
 
     def relabel(self, change: Callable[[Label, int], Label], by: Integers) -> None:
-        """Give each event the label `change(label, value)`, and drop the labels that are unused."""
+        """Gives each event the label `change(label, value)`, and drops the labels that are unused.
+
+        `change` sees no name.
+        """
         samples, group = distinct_rows(self.label, by)
-        before = map(self.labels.__getitem__, self.label[samples].tolist())
-        self.labels, numbers = numbered(map(change, before, by[samples].tolist()))
-        self.label, self._kinds = numbers[group], None
+        before, by = self.labels.at(self.label[samples]), by[samples]
+        kinds, kind = distinct_rows(before.unnamed.codes, by)
+        unnamed = Categories.of(map(change, before.unnamed.at(kinds), by[kinds].tolist())).at(kind)
+        self.labels, numbers = Labels(before.names, unnamed).distinct()
+        self.label = numbers.take(group)
 
 
 def concatenate(parts: Sequence[Events]) -> Events:
@@ -59,7 +60,7 @@ def concatenate(parts: Sequence[Events]) -> Events:
     label = [np.array([labels(x) for x in part.labels], np.int32)[part.label] for part in parts]
     lane = [np.array([lanes(x) for x in part.lanes], np.int32)[part.lane] for part in parts]
     return Events(
-        labels.items(),
+        Labels.of(labels.items()),
         lanes.items(),
         np.concatenate(label),
         np.concatenate(lane),

@@ -10,6 +10,8 @@ def framework_of(recording: Recording) -> Framework:
     names = [event.name for event in recording.host.types]
     modules = [module for module, _ in recording.programs]
     modules += [e.stats.get("hlo_module", "") for p in recording.accelerators for e in p.types]
-    uses_jax = any(map(is_jax_program, modules)) or any(map(JAX_CALL.match, names))
+    uses_jax = any(map(is_jax_program, modules)) or any(
+        JAX_CALL.match(n) for n in names if "(" in n
+    )
     is_jax = uses_jax and not any("gradient_tape/" in name for name in names)
     return "jax" if is_jax else "tensorflow"

@@ -1,10 +1,12 @@
 """A GPU's kernels and copies, and the host ops that only launch them."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Numbering, Times, distinct_rows, runs_of
+from tb_opgraph.model.arrays import Integers, Numbering, Times, distinct_rows, numbered, runs_of
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.model.trace import Label, Lane
 from tb_opgraph.readers.profiler.events import Events
@@ -24,12 +26,19 @@ def read_gpu(
     launcher = np.full(len(plane.type), -1)
     launcher[known] = _running_ops(host, recording.host.line[api_call[known]], issued[known])
 
-    samples, used = distinct_rows(plane.type)
-    types = [plane.types[index] for index in plane.type[samples].tolist()]
-    events = Events(
-        labels=[gpu_label(event, recording.programs, device, host_device) for event in types],
+    launched_by = np.append(host.label, -1)[launcher]
+    samples, group = distinct_rows(plane.type, launched_by)
+    label_of = cache(
+        lambda row: gpu_label(plane.types[row], recording.programs, device, host_device)
+    )
+    pairs = zip(plane.type[samples].tolist(), launched_by[samples].tolist(), strict=True)
+    labels, numbers = numbered(
+        label_of(row) if op < 0 else _inherited(label_of(row), host.labels[op]) for row, op in pairs
+    )
+    return Events(
+        labels=Labels.of(labels),
         lanes=[Lane(device, name) for name in plane.lines],
-        label=used,
+        label=numbers[group],
         lane=plane.line,
         start=plane.start,
         duration=plane.duration,
@@ -38,20 +47,14 @@ def read_gpu(
         launcher=launcher,
     )
 
-    def inherit(label: Label, index: int) -> Label:
-        """A kernel need not name its op, and does not say if that was eager or a dataset's."""
-        if index < 0 or label.function:
-            return label
-        op = host.labels[index]
-        # A copy of an eager op's input is not that op's work: the op may well run on the CPU.
-        if label.name == op.name or (label.kind == "kernel" and (op.eager or not label.type)):
-            return label._replace(
-                name=op.name, type=op.type, eager=op.eager, in_dataset=op.in_dataset
-            )
-        return label
 
-    events.relabel(inherit, np.append(host.label, -1)[launcher])
-    return events
+def _inherited(label: Label, op: Label) -> Label:
+    """A kernel need not name its op, and does not say if that was eager or a dataset's."""
+    # A copy of an eager op's input is not that op's work: the op may well run on the CPU.
+    is_own = label.name == op.name or (label.kind == "kernel" and (op.eager or not label.type))
+    if label.function or not is_own:
+        return label
+    return label._replace(name=op.name, type=op.type, eager=op.eager, in_dataset=op.in_dataset)
 
 
 def _running_ops(host: Events, thread: Integers, moment: Times) -> Integers:

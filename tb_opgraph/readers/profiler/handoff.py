@@ -3,14 +3,13 @@
 A second event, "end: <instruction>", marks when the result was ready.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, uncovered
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.spans import time_covered
 from tb_opgraph.readers.profiler.events import Events
-from tb_opgraph.readers.profiler.labels import EventRole, Meaning
+from tb_opgraph.readers.profiler.labels import EventRole
 from tb_opgraph.readers.profiler.recording import PS_PER_US, Plane
 
 # Their work is done by other instructions, which have events of their own.
@@ -20,7 +19,7 @@ _PROMPT_PS = 2 * PS_PER_US
 
 
 def add_handed_off_work(
-    events: Events, is_timed: Mask, plane: Plane, meanings: Sequence[Meaning], role: Integers
+    events: Events, is_timed: Mask, plane: Plane, labels: Labels, role: Integers
 ) -> dict[str, float]:
     """Makes such events last until their result. Returns by op how much longer that is.
 
@@ -33,7 +32,7 @@ def add_handed_off_work(
     if not len(starts) or not len(ends):
         return {}
     names: Numbering[str] = Numbering()
-    name = np.array([names(each.label.kernel or each.label.name) for each in meanings])[plane.type]
+    name = np.array([names(each.kernel or each.name) for each in labels])[plane.type]
     is_work = np.array([not each.startswith(_CONTROL_FLOW) for each in names.items()])
     counts = (np.bincount(name[rows], minlength=len(is_work)) for rows in (starts, ends))
     is_matched = is_work & np.equal(*counts)
@@ -56,5 +55,5 @@ def add_handed_off_work(
     by_op: dict[str, float] = {}
     for index, gap in enumerate(np.bincount(plane.type[starts], later).tolist()):
         if gap:
-            by_op[meanings[index].label.name] = by_op.get(meanings[index].label.name, 0.0) + gap
+            by_op[labels.names[index]] = by_op.get(labels.names[index], 0.0) + gap
     return by_op

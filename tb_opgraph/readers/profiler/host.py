@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, is_among, runs_of
+from tb_opgraph.model.columns import Categories
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.spans import Spans, parents, self_times, time_covered
 from tb_opgraph.model.trace import Activity, Lane
 from tb_opgraph.readers.profiler.activities import HostEvents, unnamed
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
 from tb_opgraph.readers.profiler.handoff import add_handed_off_work
-from tb_opgraph.readers.profiler.labels import EventRole, Meaning, host_meanings, is_cluster
+from tb_opgraph.readers.profiler.labels import EventRole, host_meanings, is_cluster
 from tb_opgraph.readers.profiler.program_runs import find_program_runs
 from tb_opgraph.readers.profiler.recording import ASYNC_OP, Plane
 from tb_opgraph.readers.xla.programs import Programs
@@ -38,16 +40,16 @@ class HostWork:
 
 
 def read_host(plane: Plane, programs: Programs, device: str) -> HostWork:
-    meanings = host_meanings(plane.types, programs)
-    role = np.array([meaning.role for meaning in meanings], np.int8)[plane.type]
+    roles, labels = host_meanings(plane.types, programs)
+    role = roles[plane.type]
     in_dataset = _is_dataset_work(plane, role)
-    is_named_eager, is_duplicate = _match_eager_ops(plane, meanings, role, in_dataset)
+    is_named_eager, is_duplicate = _match_eager_ops(plane, labels, role, in_dataset)
     is_timed = (role <= EventRole.EAGER) & ~is_duplicate & ~_only_queues(plane, role)
-    others = HostEvents(plane, meanings, role, in_dataset)
-    _start_after_compiling(plane, meanings, others.compilations())
+    others = HostEvents(plane, labels, role, in_dataset)
+    _start_after_compiling(plane, labels, others.compilations())
     start = plane.start[is_timed]
     events = Events(
-        labels=[meaning.label for meaning in meanings],
+        labels=labels,
         lanes=[Lane(device, name) for name in _distinct(plane)],
         label=plane.type[is_timed],
         lane=plane.line[is_timed],
@@ -66,11 +68,11 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostWork:
         lambda label, index: label._replace(**_CHANGES[index - 1]) if index else label,
         change[is_timed],
     )
-    unrecorded = add_handed_off_work(events, is_timed, plane, meanings, role)
+    unrecorded = add_handed_off_work(events, is_timed, plane, labels, role)
     if (role == EventRole.INSTRUCTION).any():
         _subtract_instructions_from_clusters(events)
-    calls = _calls(plane, meanings, np.flatnonzero((role == EventRole.CALL) & ~in_dataset))
-    markers = _markers(plane, meanings, role)
+    calls = _calls(plane, labels, np.flatnonzero((role == EventRole.CALL) & ~in_dataset))
+    markers = _markers(plane, labels, role)
     activities = list(others.activities())
     if runs := find_program_runs(plane, (role == EventRole.INSTRUCTION) & ~is_api_call):
         events.issued = runs.issued[is_timed]
@@ -87,10 +89,10 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostWork:
     )
 
 
-def _start_after_compiling(plane: Plane, meanings: list[Meaning], compilations: Spans) -> None:
+def _start_after_compiling(plane: Plane, labels: Labels, compilations: Spans) -> None:
     """The op that runs an XLA program first compiles it if need be, which is no op time."""
     if len(compilations):
-        rows = np.flatnonzero(np.array([is_cluster(each.label) for each in meanings])[plane.type])
+        rows = np.flatnonzero(labels.where(is_cluster)[plane.type])
         compiled = np.append(compilations.end, -np.inf)[compilations.index_at(plane.start[rows])]
         delay = compiled - plane.start[rows]
         delay[(delay < 0) | (delay > plane.duration[rows])] = 0
@@ -107,8 +109,8 @@ def _self_times(plane: Plane, role: Integers, is_timed: Mask) -> Times:
     columns = plane.line[nested], plane.start[nested], plane.duration[nested]
     own: Times = self_times(parents(*columns), columns[2])[is_timed[nested]]
     if (stages := np.flatnonzero(role[is_timed] == EventRole.STAGE)).size:
-        waits = np.array([bool(_WAITING_STAGE.match(each.name)) for each in plane.types])
-        own[stages[waits[plane.type[is_timed][stages]]]] = 0
+        types = Categories.of(plane.type[is_timed][stages].tolist())
+        own[stages[types.where(lambda each: _WAITING_STAGE.match(plane.types[each].name))]] = 0
     return own
 
 
@@ -170,7 +172,7 @@ def _only_queues(plane: Plane, role: Integers) -> Mask:
 
 
 def _match_eager_ops(
-    plane: Plane, meanings: list[Meaning], role: Integers, in_dataset: Mask
+    plane: Plane, labels: Labels, role: Integers, in_dataset: Mask
 ) -> tuple[Mask, Mask]:
     """Some versions record an eager op twice: as `EagerExecute`, and inside it as "Mul:Mul".
 
@@ -179,8 +181,7 @@ def _match_eager_ops(
     is_inner, is_outer = np.zeros(len(role), np.bool_), np.zeros(len(role), np.bool_)
     eager = np.flatnonzero(role == EventRole.EAGER)
     if len(eager):
-        numbering: Numbering[str] = Numbering()
-        name = np.array([numbering(meaning.label.name) for meaning in meanings])[plane.type]
+        name = labels.names.codes[plane.type]
         ops = np.flatnonzero((role == EventRole.OP) & is_among(name, name[eager]))
         for number in set(name[ops].tolist()):
             outers, inners = eager[name[eager] == number], ops[name[ops] == number]
@@ -202,16 +203,16 @@ def _subtract_instructions_from_clusters(events: Events) -> None:
         events.own[clusters] = np.minimum(events.own[clusters], idle)
 
 
-def _calls(plane: Plane, meanings: list[Meaning], rows: Integers) -> NamedSpans:
+def _calls(plane: Plane, labels: Labels, rows: Integers) -> NamedSpans:
     names: Numbering[str] = Numbering()
-    items = [names(meanings[index].label.name) for index in plane.type[rows].tolist()]
+    items = [names(labels.names[index]) for index in plane.type[rows].tolist()]
     return NamedSpans(_spans(plane, rows, np.array(items, np.int32)), names.items())
 
 
-def _markers(plane: Plane, meanings: list[Meaning], role: Integers) -> list[Marker]:
+def _markers(plane: Plane, labels: Labels, role: Integers) -> list[Marker]:
     return [
         Marker(
-            meanings[plane.type[row]].label.name,
+            labels.names[plane.type[row]],
             plane.types[plane.type[row]].stats["step_num"],
             float(plane.start[row]),
             float(plane.start[row] + plane.duration[row]),

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from enum import IntEnum
-from itertools import repeat
-from operator import itemgetter
 from typing import NamedTuple
 
-from tb_opgraph.model.arrays import rows_of
+import numpy as np
+
+from tb_opgraph.model.arrays import Integers
+from tb_opgraph.model.columns import Categories, rows_where
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.program import NamedOp
 from tb_opgraph.model.trace import EventKind, Label
 from tb_opgraph.readers.profiler.recording import (
@@ -17,10 +19,10 @@ from tb_opgraph.readers.profiler.recording import (
     EXECUTOR,
     INSTRUCTION_END_PREFIX,
     LOCAL_EAGER_PREFIX,
-    OP_EVENT,
     PLAIN_CALL,
     STAGE_PREFIX,
     EventType,
+    op_in_event,
 )
 from tb_opgraph.readers.xla.names import JAX_CALL, framework_op
 from tb_opgraph.readers.xla.op_names import moving_op
@@ -60,16 +62,18 @@ class Meaning(NamedTuple):
     label: Label = Label("", "")
 
 
-def host_meanings(events: Sequence[EventType], programs: Programs) -> list[Meaning]:
-    """Nearly all are ops, whose labels are made side by side."""
-    matches = [OP_EVENT.fullmatch(event.name) for event in events]
-    names, types = (map(itemgetter(group), filter(None, matches)) for group in (1, 2))
-    labels = rows_of(Label, names, types, *map(repeat, Label._field_defaults.values()))
-    ops = iter(rows_of(Meaning, repeat(EventRole.OP), labels))
-    return [
-        next(ops) if match else _meaning_of_other(event, programs)
-        for event, match in zip(events, matches, strict=True)
-    ]
+def host_meanings(events: Sequence[EventType], programs: Programs) -> tuple[Integers, Labels]:
+    """The role and the label of each. Nearly all are ops, whose labels are made side by side."""
+    ops = [op_in_event(event.name) or ("", "") for event in events]
+    names = [name for name, _ in ops]
+    types = Categories.of([op_type for _, op_type in ops])
+    roles = np.full(len(events), EventRole.OP, np.int8)
+    unnamed = [Label("", op_type) for op_type in types.values]
+    for row in rows_where(types.among("")):
+        roles[row], label = _meaning_of_other(events[row], programs)
+        names[row], types.codes[row] = label.name, len(unnamed)
+        unnamed.append(label._replace(name=""))
+    return roles, Labels(Categories.of(names), Categories.of(unnamed).at(types.codes))
 
 
 def _meaning_of_other(event: EventType, programs: Programs) -> Meaning:
@@ -153,8 +157,8 @@ def gpu_label(event: EventType, programs: Programs, gpu: str, host: str) -> Labe
     annotation = annotation.partition("#")[0].partition("::")[0]
     if "hlo_op" in stats:
         label = instruction_label(event, programs, kind)
-    elif match := OP_EVENT.fullmatch(annotation):
-        label = Label(match[1], match[2], kind, event.name)
+    elif op := op_in_event(annotation):
+        label = Label(*op, kind, event.name)
     elif is_copy:
         label = Label(annotation.rstrip(":") or event.name, event.name, kind, event.name)
     else:

@@ -63,12 +63,13 @@ def untraced_ops(events: Events, calls: Spans, steps: HostSteps) -> Iterator[Fin
 def _lacks_partners(events: Events, rows: Mask, trains: bool) -> bool:
     """On a busy machine, many cheap ops are slow enough to stay. But a loop that ran has tested
     its condition, and a training step reads most variables that it writes."""
-    runs = np.bincount(events.label[rows])
-    ran = [(events.labels[index], runs[index]) for index in np.flatnonzero(runs).tolist()]
-    if any("/body/_" in x.name for x, _ in ran) and not any("/cond/_" in x.name for x, _ in ran):
+    labels = events.labels
+    runs = np.bincount(events.label[rows], minlength=len(labels))
+    in_loops = [name for name in labels.names.at(runs > 0) if "/_" in name]
+    if any("/body/_" in n for n in in_loops) and not any("/cond/_" in n for n in in_loops):
         return True
-    reads = sum(count for x, count in ran if x.type == "ReadVariableOp")
-    writes = sum(count for x, count in ran if x.type in _WRITES)
+    reads = runs[labels.where(lambda label: label.type == "ReadVariableOp")].sum()
+    writes = runs[labels.where(lambda label: label.type in _WRITES)].sum()
     return bool(trains and writes >= 2 * max(reads, 2))
 
 

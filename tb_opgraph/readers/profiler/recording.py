@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import lru_cache
 from itertools import filterfalse, repeat
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ DESCRIBING_STATS = frozenset(
 LINKING_STATS = ("correlation_id", "id", "run_id")
 
 # A compiled function is an op type too, and its name can hold "<lambda>".
-OP_EVENT = re.compile(r"([^$: ][^: ]*):([A-Z_]\w*|__[^: ]+)")
+_OP_TYPE = re.compile(r"[A-Z_]\w*|__[^: ]+")
 STAGE_PREFIX = "Iterator::"
 DATASET_CALL_PREFIX = "InstantiatedCapturedFunction::"
 EAGER_PREFIX, LOCAL_EAGER_PREFIX = "EagerExecute", "EagerLocalExecute"
@@ -182,11 +183,21 @@ def is_measured_line(device: str, line: str) -> bool:
     return device == HOST_DEVICE or line in (TPU_OPS, TPU_MODULES, TPU_STEPS)
 
 
+def op_in_event(event_name: str) -> tuple[str, str] | None:
+    """The name and the type in "net/dense/MatMul:MatMul"."""
+    name, _, op_type = event_name.partition(":")
+    is_op = name and _is_op_type(op_type) and " " not in name and name[0] != "$"
+    return (name, op_type) if is_op else None
+
+
+_is_op_type = lru_cache(4096)(_OP_TYPE.fullmatch)
+
+
 def needs_of(device: str, names: Sequence[str]) -> list[Need]:
     """For all the event names of one plane."""
     if device != HOST_DEVICE:
         return [Need.STATS] * len(names)
-    others = list(filterfalse(OP_EVENT.fullmatch, names))
+    others = list(filterfalse(op_in_event, names))
     wanted: tuple[str, ...] = (ASYNC_OP,)
     if any(name.startswith(DATASET_CALL_PREFIX) for name in others):
         wanted += (EXECUTOR,)

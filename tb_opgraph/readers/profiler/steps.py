@@ -10,7 +10,7 @@ import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows
 from tb_opgraph.model.spans import Spans
-from tb_opgraph.model.trace import Indices, Label
+from tb_opgraph.model.trace import Indices
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
 
 # Only used to tell the training step from a validation step; phases are decided elsewhere.
@@ -95,10 +95,8 @@ def _follows_at_once(steps: HostSteps, pauses: Times) -> Mask:
     return goes_on
 
 
-def _are_gradient_names(labels: Sequence[Label]) -> Mask:
-    names = (label.name for label in labels)
-    found = [("gradient" in n or "jvp(" in n) and bool(_GRADIENT_NAME.search(n)) for n in names]
-    return np.array(found, np.bool_)
+def _is_gradient_name(name: str) -> object:
+    return ("gradient" in name or "jvp(" in name) and _GRADIENT_NAME.search(name)
 
 
 class _Work:
@@ -107,7 +105,7 @@ class _Work:
     def __init__(self, events: Events) -> None:
         self.events = events
         self.time = events.own * events.where(lambda label: not label.in_dataset)
-        self._is_gradient = _are_gradient_names(events.labels)[events.label]
+        self._is_gradient = events.labels.names.where(_is_gradient_name).take(events.label)
         self._gradients = events.issued[self._is_gradient]
         self.trains = bool(len(self._gradients))
 

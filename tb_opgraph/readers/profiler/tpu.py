@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Numbering, Times, distinct_rows
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.spans import Spans, parents, self_times
 from tb_opgraph.model.trace import Label, Lane
 from tb_opgraph.readers.profiler.events import Events, Marker
@@ -67,7 +68,7 @@ def _read_core(plane: Plane, recording: Recording, device: str) -> Events:
     samples, group = distinct_rows(types, module)
     lane = np.zeros(len(rows), np.int32)
     return Events(
-        labels=[label(plane.types[types[row]], int(module[row])) for row in samples.tolist()],
+        labels=Labels.of([label(plane.types[types[row]], int(module[row])) for row in samples]),
         lanes=[Lane(device, TPU_OPS)],
         label=group,
         lane=lane,

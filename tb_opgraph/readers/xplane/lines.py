@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Numbering, is_among
+from tb_opgraph.model.arrays import Integers, Mask, Numbering, is_among
 from tb_opgraph.readers.profiler.recording import Need
 from tb_opgraph.readers.wire import Chunk, Numbers, UnusualEncodingError, field_at
 from tb_opgraph.readers.xplane.schema import XLine
@@ -112,19 +112,29 @@ def _event_bounds(chunk: Chunk) -> tuple[Numbers, Numbers]:
     like the start of an event is a candidate, and those to which no other one leads are dropped
     until the rest form one unbroken chain.
     """
-    tag = np.flatnonzero(chunk.bytes[: chunk.size] == _EVENT_TAG)
-    head = chunk.words[tag].view(np.uint8).reshape(-1, 8).T.copy()
-    is_long = head[1] >= 0x80
-    body = np.where(is_long, head[3:], head[2:-1])
+    data = chunk.bytes
+    # Of a varint's bytes.
+    is_last, goes_on = data < 0x80, data >= 0x80
+
+    def is_field(tag: int, is_next: Mask, most_bytes: int) -> Mask:
+        """Where that tag and a varint stand, in front of a position that `is_next`."""
+        size = len(is_next) - most_bytes - 1
+        ends = is_last[: len(is_next) - 1] & is_next[1:]
+        found = ends[most_bytes:]
+        for skip in range(most_bytes - 1, 0, -1):
+            found = ends[skip : skip + size] | (found & goes_on[skip : skip + size])
+        fields: Mask = found & (data[:size] == tag)
+        return fields
+
     # The second field tells an event from a stat. Before it is an id of one to three bytes.
-    second = np.where(body[1] < 0x80, body[2], np.where(body[2] < 0x80, body[3], body[4]))
-    fits = (body[0] == _ID_TAG) & (second == _OFFSET_TAG) & (head[1] & head[2] < 0x80)
-    fits &= body[1] & body[2] & body[3] < 0x80
-    size = (head[1] & 0x7F) | (head[2] * is_long).astype(np.uint16) << 7
-    start = tag + (is_long.view(np.uint8) + 2)
+    tag = np.flatnonzero(is_field(_EVENT_TAG, is_field(_ID_TAG, data == _OFFSET_TAG, 3), 2))
+    size, start = data[1:][tag].astype(np.intp), tag + 2
+    long = np.flatnonzero(size >= 0x80)
+    size[long] += (data[start[long]].astype(np.intp) - 1) << 7
+    start[long] += 1
     end = start + size
-    rows = np.flatnonzero(fits & (end <= chunk.size))
-    tag, start, end = tag[rows], start[rows], end[rows]
+    if (is_cut := end > chunk.size).any():
+        tag, start, end = tag[~is_cut], start[~is_cut], end[~is_cut]
     for _ in range(_MAX_PRUNING_ROUNDS):
         if not len(tag) or tag[0]:
             break

@@ -17,6 +17,7 @@ from tb_opgraph.model.arrays import (
     positions_in,
     rows_of,
 )
+from tb_opgraph.model.columns import taken
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.trace import Indices, Label, ProfilePreview
 from tb_opgraph.readers.profiler import recording
@@ -78,14 +79,14 @@ def preview_xplane(path: str, data: bytes) -> ProfilePreview:
             mentioned.update(plane.stat_names.values())
             mentioned.update(each_text(plane.message.event_columns.values.names[:]))
     candidates = (name.partition("#")[0] if "#" in name else name for name in mentioned)
-    ops = list(filter(None, map(recording.OP_EVENT.fullmatch, candidates)))
-    names = {framework_op(op[1])[0] if "(" in op.string else op[1] for op in ops}
+    ops = list(filter(None, map(recording.op_in_event, candidates)))
+    names = {framework_op(name)[0] if "(" in name else name for name, _ in ops}
     programs = _programs(planes)
     ran = [key for key in programs if key[0] in mentioned or f"{key[0]}({key[1]})" in mentioned]
     # Where only the whole cluster is timed, nothing says which program it ran.
     if programs and not ran:
         # The type of an asynchronous call is a stat of its own.
-        types = {op[2] for op in ops} | {n for n in mentioned if n.endswith("PartitionedCall")}
+        types = {op[1] for op in ops} | {n for n in mentioned if n.endswith("PartitionedCall")}
         ran = list(programs) if any(is_cluster(Label("", each)) for each in types) else []
     for key in ran:
         if program := programs.find(*key):
@@ -148,18 +149,20 @@ class _EventReader:
         names = plane.stat_names.items()
         self._describing = [key for key, name in names if name in recording.DESCRIBING_STATS]
         self._linking = {key: name for key, name in names if name in recording.LINKING_STATS}
-        types = self._bare_types_by_id()
+        keys, types = self._bare_types_by_id()
+        # Of two entries with one key, the last counts.
+        self._ids, rows = np.unique(np.array(keys[::-1], np.int64), return_index=True)
+        self._bare_types: list[EventType] = taken(types[::-1], rows)
+        event_names = [event.name for event in self._bare_types]
         self.allocator_events = {
-            key: ALLOCATOR_EVENTS[name]
-            for key, (name, _) in types.items()
+            int(self._ids[row]): ALLOCATOR_EVENTS[name]
+            for row, name in enumerate(event_names)
             if name in ALLOCATOR_EVENTS
         }
-        self._ids = np.array(sorted(types), np.int64)
-        self._bare_types = [types[key] for key in self._ids.tolist()]
         self._first_type = builder.add_types(self._bare_types)
         self._detailed_types: dict[tuple[Any, ...], int] = {}
-        needs = recording.needs_of(builder.device, [event.name for event in self._bare_types])
-        self._needs = np.array([*needs, Need.NOTHING], np.int8)
+        needs = recording.needs_of(builder.device, event_names)
+        self._needs = np.frombuffer(bytes([*needs, Need.NOTHING]), np.int8)
 
     def read(self) -> None:
         stat_ids = [*self._describing, *self._linking]
@@ -196,23 +199,24 @@ class _EventReader:
         """Each metadata id's place in `_ids`, or -1."""
         known = self._ids
         if len(known) and int(known[-1]) - int(known[0]) == len(known) - 1:
-            index = ids - known[0]
-            return np.where((index >= 0) & (index < len(known)), index, -1)
+            index: Numbers = ids - known[0]
+            index[index.view(np.uint64) >= len(known)] = -1
+            return index
         return positions_in(known, ids)
 
-    def _bare_types_by_id(self) -> dict[int, EventType]:
+    def _bare_types_by_id(self) -> tuple[list[int], list[EventType]]:
         columns = self._plane.message.event_columns
         keys, names = columns.keys[:], columns.values.names[:]
         is_described = any(stat.metadata_id in self._describing for stat in columns.values.stats)
         # The columns do not say whose a stat is, nor which entry lacks its name.
         if is_described or len(keys) != len(names):
-            return {e.key: self._bare_type(e.value) for e in self._plane.event_entries()}
+            entries = self._plane.event_entries()
+            return [e.key for e in entries], [self._bare_type(e.value) for e in entries]
         types = rows_of(EventType, each_text(names), repeat({}))
-        decoded = [
+        return keys, [
             EventType(*recording.split_encoded_stats(each.name)) if "#" in each.name else each
             for each in types
         ]
-        return dict(zip(keys, decoded, strict=True))
 
     def _bare_type(self, metadata: Any) -> EventType:
         name, stats = recording.split_encoded_stats(text(metadata.name))

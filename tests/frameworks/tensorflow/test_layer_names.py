@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tb_opgraph
 from tb_opgraph.frameworks.tensorflow.layers.model_names import ModelTree, Scopes, model_names
-from tb_opgraph.tables.totals import layer_tree
+from tb_opgraph.tables.derived import layers_of
 from tests.support import training, truth
 
 keras, layers = tf.keras, tf.keras.layers
@@ -64,7 +64,7 @@ def sizes_in_model(layer, outer=""):
 
 
 def sizes_shown(snapshot):
-    return {name: layer.parameters or 0 for name, layer in layer_tree(snapshot).items() if name}
+    return {name: layer.parameters or 0 for name, layer in layers_of(snapshot).items() if name}
 
 
 @pytest.fixture(

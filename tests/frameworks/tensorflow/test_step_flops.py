@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import tb_opgraph
-from tb_opgraph.tables.totals import layer_tree
+from tb_opgraph.tables.derived import layers_of
 from tests.support import event_files, training
 
 keras, layers = tf.keras, tf.keras.layers
@@ -14,7 +14,7 @@ SQUARE = tf.TensorSpec((4, 4))
 
 
 def flops(snapshot, layer, phase="forward"):
-    return layer_tree(snapshot)[layer].phases[phase].flops
+    return layers_of(snapshot)[layer].phases[phase].flops
 
 
 def codes(snapshot):
@@ -62,7 +62,7 @@ def test_frozen_layers_have_only_the_gradients_that_are_used(tmp_path):
     stack = [layers.Dense(4, name=name, trainable=name in ("tuned", "head")) for name in names]
     model = keras.Sequential([keras.Input((4,)), *stack], name="net")
     snapshot = graph_of(tmp_path, training.train_step(tf, model), SQUARE, SQUARE)
-    backward = {name: layer_tree(snapshot)[f"net/{name}"].phases.get("backward") for name in names}
+    backward = {name: layers_of(snapshot)[f"net/{name}"].phases.get("backward") for name in names}
     products = [(total.flops or 0) / PRODUCT if total else 0 for total in backward.values()]
     assert products == [0, 1, 1, 2]
 

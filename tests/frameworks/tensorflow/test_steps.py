@@ -6,7 +6,7 @@ import re
 import pytest
 
 import tb_opgraph
-from tb_opgraph.tables.totals import layer_tree
+from tb_opgraph.tables.derived import layers_of
 from tests.support import steps, truth
 
 HEAVY = re.compile("MatMul|Conv|Einsum")
@@ -34,7 +34,7 @@ def op_time(ops):
 
 
 def phases_by_layer(snapshot):
-    return {name: set(layer.phases) for name, layer in layer_tree(snapshot).items()}
+    return {name: set(layer.phases) for name, layer in layers_of(snapshot).items()}
 
 
 @every_step
@@ -93,7 +93,7 @@ def test_no_time_is_lost_or_counted_twice(logged, kind):
             assert (timing.count, timing.total_us) == (count, pytest.approx(total_us, abs=0.01))
     if kind != "input_and_early_metrics":  # its tf.data stages add rows
         assert op_time(snapshot.ops) == pytest.approx(sum(t[2] for t in facts.timed.values()))
-    assert layer_tree(snapshot)[""].total.self_us == pytest.approx(op_time(snapshot.ops))
+    assert layers_of(snapshot)[""].total.self_us == pytest.approx(op_time(snapshot.ops))
 
 
 @every_step
@@ -128,7 +128,7 @@ def test_every_trainable_layer_has_all_three_phases(logged):
     for name in ("conv", "norm", "depthwise", "up", "separable", "head"):
         assert own[f"net/{name}"] == {"forward", "backward", "optimizer"}
     assert all(layer.count("/") <= 1 for layer in own if layer and layer.startswith("net"))
-    root = layer_tree(snapshot)[""]
+    root = layers_of(snapshot)[""]
     parts = [root.own.self_us, *(child.total.self_us or 0 for child in root.children)]
     assert sum(parts) == pytest.approx(op_time(snapshot.ops))
 
@@ -236,7 +236,7 @@ def test_variables_are_named_by_the_part_that_they_play(logged):
 
 
 def test_a_teacher_that_follows_its_student_has_parameters(logged):
-    tree = layer_tree(logged("mean_teacher")[0])
+    tree = layers_of(logged("mean_teacher")[0])
     assert tree["teacher"].parameters == tree["student"].parameters == 4 * 8 + 8 + 8 * 3 + 3
 
 

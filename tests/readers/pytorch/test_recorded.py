@@ -11,7 +11,7 @@ import tb_opgraph
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.errors import LimitError, LogError
 from tb_opgraph.readers.json import text as json_text
-from tb_opgraph.tables.totals import layer_tree
+from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.user_paths import open_path
 from tests.support.event_files import show_everywhere
 from tests.support.profiles import codes
@@ -113,7 +113,7 @@ def test_compiling_is_no_op_time(traces):
 
 def test_a_capture_opens_without_pytorch(traces, expected):
     snapshot = tb_opgraph.load(traces / "capture")
-    layers = layer_tree(snapshot)
+    layers = layers_of(snapshot)
     assert (layers["block/2"].parameters, layers[""].total.flops) == (20, expected["flops"])
     assert snapshot.ops_by_name["block/0/conv2d"].inputs[0] == "stem/conv2d:0"
     assert snapshot.joined_share > 0.9

@@ -8,8 +8,10 @@ import numpy as np
 
 from tb_opgraph.analysis.alignment import certain_pairs
 from tb_opgraph.model.arrays import distinct_rows
+from tb_opgraph.model.columns import Categories, rows_where
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.snapshot import Op
-from tb_opgraph.model.trace import Indices, Label, Trace
+from tb_opgraph.model.trace import Indices, Trace
 
 
 def name_eager_events(profile: Trace, nodes: Sequence[Op]) -> Trace:
@@ -22,43 +24,32 @@ def name_eager_events(profile: Trace, nodes: Sequence[Op]) -> Trace:
     if not (node_of >= 0).any():
         return profile
     if profile.launcher is not None:
-        is_eager = np.array([label.eager for label in profile.labels], np.bool_)
+        is_eager = Labels.of(profile.labels).where(lambda label: label.eager)
         launched = (profile.launcher >= 0) & is_eager[profile.label]
         node_of[launched] = node_of[profile.launcher[launched]]
     return _relabelled(profile, node_of, [node.name for node in nodes])
 
 
 def _relabelled(profile: Trace, node_of: Indices, names: Sequence[str]) -> Trace:
-    numbers: dict[Label, int] = {}
-    samples, pair_of_row = distinct_rows(profile.label, node_of)
-    renumbered = []
-    for old, node in zip(profile.label[samples].tolist(), node_of[samples].tolist(), strict=True):
-        named = profile.labels[old]
-        if node >= 0:
-            named = named._replace(name=names[node], eager=False)
-        renumbered.append(numbers.setdefault(named, len(numbers)))
-    label = np.array(renumbered, np.int32)[pair_of_row]
-    peaks = {
-        numbers[profile.labels[old]]: peak
-        for old, peak in profile.peak_memory_bytes.items()
-        if profile.labels[old] in numbers
-    }
-    return replace(profile, labels=list(numbers), label=label, peak_memory_bytes=peaks)
+    samples, group = distinct_rows(profile.label, node_of)
+    old, node = profile.label[samples], node_of[samples]
+    before = Labels.of(profile.labels).at(old)
+    own_names, unnamed = list(before.names), list(before.unnamed)
+    for row in rows_where(node >= 0):
+        own_names[row], unnamed[row] = names[node[row]], unnamed[row]._replace(eager=False)
+    labels, numbers = Labels(Categories.of(own_names), Categories.of(unnamed)).distinct()
+    kept = zip(old[node < 0].tolist(), numbers[node < 0].tolist(), strict=True)
+    known = profile.peak_memory_bytes
+    peaks = {number: known[label] for label, number in kept if label in known}
+    return replace(profile, labels=labels, label=numbers[group], peak_memory_bytes=peaks)
 
 
 def _nodes_of_host_events(profile: Trace, types: tuple[str, ...]) -> Indices:
     """For each event, an index into `types`, or -1."""
     # Types that no node has are not watched, such as the making of a tensor from a Python value.
     known = set(types)
-    is_candidate = np.array(
-        [
-            label.eager
-            and label.kind in ("op", "launch")
-            and not label.in_dataset
-            and label.type in known
-            for label in profile.labels
-        ],
-        np.bool_,
+    is_candidate = Labels.of(profile.labels).where(
+        lambda x: x.eager and x.kind in ("op", "launch") and not x.in_dataset and x.type in known
     )
 
     @functools.cache

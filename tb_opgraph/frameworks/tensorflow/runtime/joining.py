@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, repeat
+from itertools import repeat
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, look
 from tb_opgraph.model.arrays import Integers, Mask
 from tb_opgraph.model.columns import Categories, mask_of, rows_where, taken
 from tb_opgraph.model.graph import LoggedGraph, Nodes, input_node
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.layer_paths import unnumbered
 from tb_opgraph.model.snapshot import Op, Origin
 from tb_opgraph.model.trace import Indices, Label, Trace
@@ -74,7 +75,7 @@ def join_to_runtime(
             profile = name_eager_events(profile, taken(flat.ops, flat.is_eager))
         by_python = notes is not None and notes.function is None and notes.made_by != "log_graph"
         joined.profile = with_call_prefixes(profile, flat, names, by_python)
-        joined.op_of_label = joiner.join_labels(joined.profile.labels)
+        joined.op_of_label = joiner.join_labels(Labels.of(joined.profile.labels))
         joined.model_prefix = names.model_prefix
     joiner.join_fusions(flow)
     for index, op_type in joined.ran_as.items():
@@ -166,29 +167,34 @@ class _Joiner:
                 return found
         return ()
 
-    def join_labels(self, labels: Sequence[Label]) -> Indices:
+    def join_labels(self, labels: Labels) -> Indices:
         joined, names, ran_as = self.joined, self._names, self.joined.ran_as
         if self._graph_size and not joined.is_in_runtime_graph().any():
-            names.learn_model_prefix([label.name for label in labels if not label.in_dataset])
+            names.learn_model_prefix(
+                list(labels.names.at(labels.where(lambda x: not x.in_dataset)))
+            )
         foreign = self._foreign_functions(labels)
         owners = self._graph_ops(labels, foreign)
         self._is_present[owners[(owners >= 0) & (owners < self._graph_size)]] = True
         for number in rows_where(owners < 0):
             owners[number] = self._row(labels[number], labels[number].function in foreign)
-        types = Categories.of([label.type for label in labels])
+        types = labels.unnamed.mapped(lambda label: label.type)
         for number in rows_where(~_have_equal_types(types, self._flat.types, owners)):
             row, op_type = int(owners[number]), types[number]
             if op_type not in (joined.ops[row].type, "") and not is_heavy(ran_as.get(row, "")):
                 ran_as[row] = op_type
-        fusions = [number for number, label in enumerate(labels) if label.members]
+        fusions = rows_where(labels.where(lambda label: label.members))
+        members = [
+            (labels[number]._replace(name=name, type=op_type, members=()), int(owners[number]))
+            for number in fusions
+            for name, op_type in labels[number].members
+        ]
         timed = set(owners.tolist() if fusions else ())
-        for label, row in ((labels[number], int(owners[number])) for number in fusions):
-            for name, op_type in label.members:
-                member = label._replace(name=name, type=op_type, members=())
-                index = int(self._graph_ops([member], foreign)[0])
-                index = self._row(member, label.function in foreign) if index < 0 else index
-                if index not in timed:
-                    joined.fused_into.setdefault(index, row)
+        found = self._graph_ops(Labels.of([member for member, _ in members]), foreign)
+        for (member, root), index in zip(members, found.tolist(), strict=True):
+            index = self._row(member, member.function in foreign) if index < 0 else index
+            if index not in timed:
+                joined.fused_into.setdefault(index, root)
         return owners
 
     def join_fusions(self, flow: Dataflow) -> None:
@@ -208,17 +214,19 @@ class _Joiner:
                 node_of[root], node_of[named] = node_of[named], -1
         joined.op_of_label = roots[joined.op_of_label]
 
-    def _foreign_functions(self, labels: Sequence[Label]) -> set[str | None]:
+    def _foreign_functions(self, labels: Labels) -> set[str | None]:
         """A validation step shares its op names with the training step, and not its time."""
-        functions = {label.function for label in labels if label.function} - self._names.functions
+        functions = {label.function for label in labels.unnamed.distinct() if label.function}
+        functions -= self._names.functions
         if len(functions) < 2 and not (functions and self._top_function):
             return set()
         overlap = {}
-        for function, own_labels in groupby(sorted(labels, key=_function_of), _function_of):
-            if function in functions:
-                names = {name for each in own_labels for name in _names_of(each)}
-                inexact = names - self._flat.by_name.keys()
-                overlap[function] = len(names) - sum(not self._names.candidates(n) for n in inexact)
+        by_function = labels.unnamed.mapped(lambda label: label.function)
+        for function in functions:
+            ran = labels.at(by_function.among(function))
+            names = {*ran.names, *(name for x in ran.unnamed.distinct() for name, _ in x.members)}
+            inexact = names.difference(self._flat.by_name)
+            overlap[function] = len(names) - sum(not self._names.candidates(n) for n in inexact)
         own = self._top_function if self._top_function in overlap else None
         own = own or max(sorted(overlap), key=overlap.__getitem__)
         return {
@@ -229,21 +237,19 @@ class _Joiner:
             or (count < overlap[own] and unnumbered(function) != unnumbered(own))
         }
 
-    def _graph_ops(self, labels: Sequence[Label], foreign: set[str | None]) -> Indices:
+    def _graph_ops(self, labels: Labels, foreign: set[str | None]) -> Indices:
         """-1 where the graph has none."""
-        apart, known = foreign | self._names.functions, self._op_of_name.get
-        found = [
-            -1 if each.in_dataset or each.eager or each.function in apart else known(each.name, -1)
-            for each in labels
-        ]
-        owners = np.array(found, np.int32)
-        for number in rows_where(owners < 0):
-            label = labels[number]
-            if not (label.in_dataset or label.eager or label.function in foreign):
-                ops = self._names.candidates(label.name, label.function)
-                ops = [i for i in ops if self.joined.ops[i].type == label.type] or ops
-                owners[number] = ops[0] if len(ops) == 1 else -1
+        owners = np.fromiter(map(self._op_of_name.get, labels.names, repeat(-1)), np.int32)
+        is_outside = labels.where(lambda x: x.in_dataset or x.eager or x.function in foreign)
+        owners[is_outside | labels.where(lambda x: x.function in self._names.functions)] = -1
+        for number in rows_where((owners < 0) & ~is_outside):
+            owners[number] = self._graph_op(labels[number])
         return owners
+
+    def _graph_op(self, label: Label) -> int:
+        found = self._names.candidates(label.name, label.function)
+        found = [index for index in found if self._flat.ops[index].type == label.type] or found
+        return found[0] if len(found) == 1 else -1
 
     def _renamed(self, name: str, op_type: str, function: str | None) -> int | None:
         """The op that a rewrite replaced outright."""
@@ -316,11 +322,3 @@ def _have_equal_types(types: Categories[str], of_ops: Categories[str], op: Integ
     as_of_ops = np.array([codes.get(op_type, -2) for op_type in types.values], np.intp)
     equal: Mask = as_of_ops[types.codes] == np.append(of_ops.codes, -1)[op.clip(max=len(of_ops))]
     return equal
-
-
-def _function_of(label: Label) -> str:
-    return label.function or ""
-
-
-def _names_of(label: Label) -> Sequence[str]:
-    return [label.name, *(name for name, _ in label.members)] if label.members else (label.name,)

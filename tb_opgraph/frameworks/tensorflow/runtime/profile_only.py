@@ -18,6 +18,7 @@ from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import (
     plain_name,
 )
 from tb_opgraph.model.device_names import is_accelerator
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered, with_enclosing_layers
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.trace import Label
@@ -58,12 +59,9 @@ class ProfileOnlyOps:
 
     def phases(self) -> dict[int, Phase]:
         joined = self._joined
-        labels = joined.profile.labels if joined.profile else ()
-        uploads = {
-            int(joined.op_of_label[number])
-            for number, label in enumerate(labels)
-            if label.route and not is_accelerator(label.route[0] or "")
-        }
+        labels = Labels.of(joined.profile.labels if joined.profile else ())
+        is_upload = labels.where(lambda x: x.route and not is_accelerator(x.route[0] or ""))
+        uploads = set(joined.op_of_label[is_upload].tolist())
         named = {
             row: NamedOp(
                 self._names[row],

@@ -8,6 +8,7 @@ from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
 from tb_opgraph.model.arrays import Mask
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.columns import rows_where
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.snapshot import Op
 
 
@@ -38,9 +39,10 @@ class _CountedRuns:
         self._has_every_run = profile is not None and (
             profile.places_host_ops or bool(notes and notes.all_ops_traced)
         )
+        labels = Labels.of(profile.labels if profile else ()).unnamed.distinct()
         # A matmul without time of its own may have run as part of such an op.
         self._hides_runs = any(map(_may_hold_matmuls, joined.ops)) or any(
-            label.kernel and label.function for label in (profile.labels if profile else ())
+            label.kernel and label.function for label in labels
         )
 
     def runs(self, index: int, planned: int | None) -> float | None:
