@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from contextlib import nullcontext
 
 from tb_opgraph.frameworks import op_kind
 from tb_opgraph.logdir import Logdir, files
@@ -18,12 +19,17 @@ _HEAD_SIZE = 1 << 16
 
 
 def open_snapshot(
-    path: str, run: str | None, snapshot: str | None, progress: Progress | None = None
+    path: str,
+    run: str | None,
+    snapshot: str | None,
+    progress: Progress | None = None,
+    forks: bool = False,
 ) -> Snapshot:
     source = open_path(path)
     if isinstance(source, Logdir):
-        run = _only_run(source, path, snapshot) if run is None else _run_name(source, run)
-        return source.snapshot(run, snapshot, progress)
+        with source.second_process() if forks else nullcontext():
+            run = _only_run(source, path, snapshot) if run is None else _run_name(source, run)
+            return source.snapshot(run, snapshot, progress)
     for what, asked, held in (("run", run, source.run), ("snapshot", snapshot, source.name)):
         if asked not in (None, held):
             raise NotFoundError(

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from tb_opgraph import user_paths
 from tb_opgraph.cli.progress import progress_line
+from tb_opgraph.logdir.forked import can_fork
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.snapshot import Snapshot
 
@@ -33,5 +34,6 @@ def open_side(side: str, path: str, run: str | None, snapshot: str | None) -> Sn
 
 
 def _load(path: str, run: str | None, snapshot: str | None) -> Snapshot:
+    forks = can_fork()  # before the line's thread starts, which the child has no use for
     with progress_line() as progress:
-        return user_paths.open_snapshot(path, run, snapshot, progress)
+        return user_paths.open_snapshot(path, run, snapshot, progress, forks)

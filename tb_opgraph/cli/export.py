@@ -4,8 +4,6 @@ import argparse
 
 from tb_opgraph.cli.arguments import Commands, add_snapshot_arguments, open_snapshot
 from tb_opgraph.cli.output import check_target, extension_of, warn, write
-from tb_opgraph.export.csv_export import csv_chunks
-from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.errors import LogError
 
 
@@ -20,6 +18,9 @@ def add_command(commands: Commands) -> argparse.ArgumentParser:
 
 
 def run(options: argparse.Namespace) -> int:
+    from tb_opgraph.export.csv_export import csv_chunks
+    from tb_opgraph.export.json_export import json_chunks
+
     extension = extension_of(options.output)
     if extension in (".html", ".htm") and not options.format:
         raise LogError(

@@ -56,6 +56,14 @@ def rules_of(framework: Framework) -> FrameworkRules:
     return importlib.import_module(f"{__name__}.{_PACKAGES[framework]}.passes")
 
 
+def prepare(logged: LoggedGraph) -> None:
+    """Does the work that needs no trace, so that one can be read meanwhile."""
+    if framework_of(logged, None) == "tensorflow":
+        from tb_opgraph.frameworks.tensorflow.passes import explain_graph
+
+        logged.prepared = explain_graph(logged)
+
+
 def framework_of(logged: LoggedGraph, trace: Trace | None) -> Framework:
     noted = (logged.notes or CaptureNotes()).framework
     has_graph = bool(logged.notes or logged.graph.nodes)

@@ -4,6 +4,7 @@ import gc
 import os
 import threading
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from tb_opgraph.logdir import files, reasons
@@ -52,6 +53,9 @@ class Logdir:
     @classmethod
     def from_spec(cls, spec: str) -> "Logdir":
         return cls(dict(roots_of_spec(spec)))
+
+    def second_process(self) -> AbstractContextManager[None]:
+        return self._profile_reader.second_process()
 
     def has_log_files(self) -> bool:
         """Stops at the first one. Raises if it finds none, and could not look everywhere."""

@@ -1,14 +1,15 @@
 """The captures among a run's items: which graph and which profile each one's notes are about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+
+from msgspec import Struct, field
 
 from tb_opgraph.logdir.items import Item
 from tb_opgraph.model.capture import CaptureNotes
 
 
-@dataclass(slots=True)
-class Captures:
+class Captures(Struct):
     notes_by_graph: dict[Item, Item] = field(default_factory=dict)
     # The graph and the notes, by the name of their profile. A capture of JAX logs no graph.
     by_profile: dict[str, tuple[Item | None, Item]] = field(default_factory=dict)

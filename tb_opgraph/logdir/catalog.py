@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import TypeVar
+
+from msgspec import Struct, field
 
 from tb_opgraph.logdir import reasons
 from tb_opgraph.logdir.cache import Cache
@@ -23,16 +24,14 @@ from tb_opgraph.model.wording import listed
 Value = TypeVar("Value")
 
 
-@dataclass(frozen=True, slots=True)
-class RunPlans:
+class RunPlans(Struct, frozen=True):
     plans: Sequence[Plan]
     # About files, and so about every snapshot of the run.
     findings: Sequence[Finding]
     why_empty: Sequence[Finding]
 
 
-@dataclass(slots=True)
-class _FolderProfiles:
+class _FolderProfiles(Struct):
     # By the run that they belong to.
     paired: dict[str, list[PairedProfile]] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
@@ -136,6 +135,7 @@ class Catalog:
         found = _FolderProfiles()
         if not (profiles := self.runs[run].profiles):
             return found
+        self._profile_reader.start(max(profiles, key=lambda each: each.files[0].modified))
         items = self._items(run)
         captured = find_captures(items).by_profile
         own = _Owners(dict.fromkeys(distinct_graphs(items), run), profiles)

@@ -4,10 +4,11 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO, cast
+
+from msgspec import Struct
 
 from tb_opgraph.logdir.ranged_file import RangedFile
 from tb_opgraph.model import limits
@@ -34,8 +35,7 @@ class MissingError(AccessError):
     """Nothing is at the path, or not any more."""
 
 
-@dataclass(frozen=True, slots=True)
-class File:
+class File(Struct, frozen=True):
     """Equal values mean the same content, so a file is its own cache key."""
 
     path: str
@@ -47,8 +47,7 @@ class File:
         return self.path.replace(os.sep, "/").rpartition("/")[2]
 
 
-@dataclass(frozen=True, slots=True)
-class Folder:
+class Folder(Struct, frozen=True):
     # Relative to the root, with "/" between its parts. The root itself is ".".
     name: str
     files: list[File]

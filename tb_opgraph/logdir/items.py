@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
 from typing import BinaryIO
+
+from msgspec import Struct, field
 
 from tb_opgraph.frameworks.tensorflow.signatures import (
     GraphSignature,
@@ -34,8 +36,7 @@ _USUAL_NAME_LENGTH = 200
 _REST_IS_SHOWN = "Everything else in the run is shown."
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Item:
+class Item(Struct, frozen=True, eq=False):
     path: str
     # None for a text graph or a SavedModel, which is a whole file.
     span: Span | None
@@ -53,15 +54,13 @@ class Item:
     worker: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class FileIndex:
+class FileIndex(Struct, frozen=True):
     items: Sequence[Item] = ()
     findings: Sequence[Finding] = ()
     record_count: int = 0
 
 
-@dataclass(slots=True)
-class _Reading:
+class _Reading(Struct):
     """How far a file has been read. A reload goes on from `end`."""
 
     # The file as it was at the last reading that the file system did not break off.

@@ -2,11 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 
-import numpy as np
+from msgspec import Struct
 
-from tb_opgraph.building import build_snapshot
 from tb_opgraph.logdir import files
 from tb_opgraph.logdir.captures import notes_beside
 from tb_opgraph.logdir.collector import paused_collector
@@ -23,8 +21,6 @@ from tb_opgraph.model.snapshot import KerasLayer, Snapshot
 from tb_opgraph.model.trace import Trace
 from tb_opgraph.readers.event_file import Content
 from tb_opgraph.readers.graph_def import read_runtime_nodes
-from tb_opgraph.readers.step_stats import read_step_stats
-from tb_opgraph.readers.summaries.keras_model import read_keras_model
 
 Progress = Callable[[str, float], None]
 
@@ -35,8 +31,7 @@ _BYTES_PER_EVENT = 48
 _PLACING_STEPS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Loaded:
+class Loaded(Struct, frozen=True):
     snapshot: Snapshot
     # An estimate of the memory that it keeps alive.
     size_bytes: int
@@ -52,6 +47,10 @@ def load_snapshot(
     logs: Mapping[str, File],
     progress: Progress,
 ) -> Loaded:
+    # Not needed to list runs, and by now a second process may be at work on the profile.
+    from tb_opgraph.building import build_snapshot
+    from tb_opgraph.frameworks import prepare
+
     def content(item: Item) -> Content:
         return reader.content(item, logs[item.path])
 
@@ -63,13 +62,10 @@ def load_snapshot(
     with paused_collector(), limits.enough_memory(f"Snapshot {plan.info.name!r} of run {run!r}"):
         # First, as listing has just parsed it, and reading the steps could push it out.
         graph = content(plan.graph) if plan.graph else None
-        progress("Reading the profile", 0.1)
-        with _survivable(findings if graph else None, NO_TIMES):
-            if plan.profile is not None:
-                profile = profile_reader.read(plan.profile)
-            elif steps := [content(item) for item in plan.step_stats]:
-                profile = read_step_stats([(step.tag, step.body) for step in steps])
-        progress("Reading the graph", 0.4)
+        progress("Reading the graph", 0.1)
+        if plan.profile is None:
+            with _survivable(findings if graph else None, NO_TIMES):
+                steps = [content(item) for item in plan.step_stats]
         if plan.graph is not None and graph is not None:
             placed = [each for step in steps[-_PLACING_STEPS:] for each in step.runtime_graphs]
             logged = LoggedGraph(graph.body)
@@ -80,14 +76,26 @@ def load_snapshot(
             logged = logged or LoggedGraph()
             timed_by = plan.profile.name if plan.profile else None
             logged.notes = notes_beside(content(plan.notes).body, timed_by)
+        if plan.graph is not None and logged is not None:
+            try:
+                prepare(logged)
+            except LimitError as error:
+                raise LimitError(f"{_path(plan.graph)}: {error}") from None
+        progress("Reading the profile", 0.4)
+        with _survivable(findings if graph else None, NO_TIMES):
+            if plan.profile is not None:
+                profile = profile_reader.read(plan.profile)
+            elif steps:
+                from tb_opgraph.readers.step_stats import read_step_stats
+
+                profile = read_step_stats([(step.tag, step.body) for step in steps])
         if plan.keras_model is not None:
+            from tb_opgraph.readers.summaries.keras_model import read_keras_model
+
             with _survivable(findings if profile or graph else None):
                 layers = read_keras_model(_path(plan.keras_model), content(plan.keras_model).body)
         progress("Analysing the step", 0.6)
-        try:
-            snapshot = build_snapshot(run, plan.info.name, logged, profile, layers)
-        except LimitError as error:
-            raise LimitError(f"{_path(plan.graph)}: {error}" if plan.graph else error) from None
+        snapshot = build_snapshot(run, plan.info.name, logged, profile, layers)
     snapshot.findings = without_echoes([*plan.findings, *findings], snapshot.findings)
     worth_retrying = any(finding.code == UNREADABLE_FILE for finding in findings)
     return Loaded(snapshot, _size_in_memory(snapshot, plan), worth_retrying)
@@ -101,13 +109,13 @@ def _size_in_memory(snapshot: Snapshot, plan: Plan) -> int:
     hosts = plan.profile.files if plan.profile else ()
     records = [plan.graph, *plan.step_stats[-_PLACING_STEPS:]] if plan.graph else []
     events = len(snapshot.timeline.op) if snapshot.timeline else 0
-    timed = sum(isinstance(op.timing.by_step, np.ndarray) for op in snapshot.ops if op.timing)
     return (
         PARSED_PER_BYTE * sum(item.size for item in records)
         + sum(file.size for file in hosts if file.name.endswith(".pb"))
         + _BYTES_PER_OP * len(snapshot.ops)
         + _BYTES_PER_EVENT * events
-        + 8 * timed * len(snapshot.steps)
+        # An op's time in each step. That of a rare op is stored by event.
+        + 8 * min(len(snapshot.ops) * len(snapshot.steps), 8 * events)
     )
 
 

@@ -4,8 +4,9 @@ import calendar
 import re
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
+
+from msgspec import Struct
 
 from tb_opgraph.frameworks.tensorflow.signatures import (
     GraphSignature,
@@ -22,8 +23,7 @@ _ZONE_STEP_S, _MAX_ZONE_S = 15 * 60, 14 * 3600
 _TIE = 0.98
 
 
-@dataclass(frozen=True, slots=True)
-class Timed:
+class Timed(Struct, frozen=True):
     """A profile or one step's stats, as pairing sees it."""
 
     signature: TimingSignature

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+from msgspec import Struct
+
 from tb_opgraph.logdir.captures import find_captures
 from tb_opgraph.logdir.items import Item
 from tb_opgraph.logdir.pairing import Candidates, Timed
@@ -17,8 +19,7 @@ from tb_opgraph.model.listing import SnapshotInfo
 _MANY_TRACES = 5
 
 
-@dataclass(frozen=True, slots=True)
-class PairedProfile:
+class PairedProfile(Struct, frozen=True):
     files: ProfileFiles
     timed: Timed
     graphs: Sequence[Item]

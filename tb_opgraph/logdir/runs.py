@@ -4,14 +4,16 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+
+from msgspec import Struct, field, structs
 
 from tb_opgraph.logdir import files
 from tb_opgraph.logdir.cache import Cache
 from tb_opgraph.logdir.files import File, Folder, MissingError
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.readers.profiles import is_profile, profile_files
+from tb_opgraph.readers.profile_files import is_profile, profile_files
 from tb_opgraph.readers.records import HEADER_SIZE, starts_with_record
 from tb_opgraph.readers.trace_heads import TraceHead, group_ranks, read_head
 
@@ -39,8 +41,7 @@ class ProfileFiles:
     pytorch: TraceHead | None = None
 
 
-@dataclass(slots=True)
-class RunFiles:
+class RunFiles(Struct):
     # Event files, text graphs and SavedModels.
     logs: list[File] = field(default_factory=list)
     profiles: list[ProfileFiles] = field(default_factory=list)
@@ -111,7 +112,7 @@ class RunFinder:
                 yield from _given_file(folder.files[0])
                 return
             if folder.name == "." and above[-2:] == ["plugins", "profile"]:
-                folder = replace(folder, name=f"plugins/profile/{last}")
+                folder = structs.replace(folder, name=f"plugins/profile/{last}")
             for part in self._parts_in(folder):
                 has_logs = True
                 yield part
@@ -128,7 +129,7 @@ class RunFinder:
             for folder in files.walk(f"{parent}plugins/profile"):
                 if folder.name != "." and "/" not in folder.name:
                     yield from self._parts_in(
-                        replace(folder, name=f"plugins/profile/{folder.name}")
+                        structs.replace(folder, name=f"plugins/profile/{folder.name}")
                     )
 
     def _parts_in(self, folder: Folder) -> Iterator[tuple[str, RunFiles]]:

@@ -1,10 +1,12 @@
 """A graph as it was logged: nodes and functions, before any analysis."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any, Protocol
+
+from msgspec import Struct, field
 
 from tb_opgraph.model.amounts import Count
 from tb_opgraph.model.capture import CaptureNotes
@@ -36,8 +38,7 @@ class Details(Protocol):
         """One attribute, TensorFlow's private ones included; None if it is not set."""
 
 
-@dataclass(frozen=True, slots=True)
-class PlainDetails:
+class PlainDetails(Struct, frozen=True):
     attrs: Mapping[str, Any] = field(default_factory=dict)
     outputs: Sequence[Output] | None = None
     fingerprint: Hashable = None
@@ -49,8 +50,7 @@ class PlainDetails:
 NO_DETAILS = PlainDetails()
 
 
-@dataclass(slots=True)
-class Node:
+class Node(Struct):
     name: str
     type: str
     # As in a GraphDef: "node", "node:1", or "^node" for a control edge.
@@ -108,8 +108,7 @@ class Nodes:
         return dict(zip(self.names, range(len(self)), strict=True))
 
 
-@dataclass(slots=True)
-class Function:
+class Function(Struct):
     """A function body. Its arguments are its first nodes, of type `_Arg`."""
 
     nodes: Nodes
@@ -118,21 +117,21 @@ class Function:
     returns: Sequence[str]
 
 
-@dataclass(slots=True)
-class Graph:
+class Graph(Struct):
     # In the order of the log, which mostly is the order of creation.
     nodes: Nodes = field(default_factory=Nodes)
     functions: Mapping[str, Function] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
-class LoggedGraph:
+class LoggedGraph(Struct):
     """A graph with all that was logged about it."""
 
     graph: Graph = field(default_factory=Graph)
     # Of the optimized or partition graphs, if RunMetadata holds them: what really ran, and where.
     runtime_nodes: Nodes = field(default_factory=Nodes)
     notes: CaptureNotes | None = None
+    # What its framework has made of it before any profile was read.
+    prepared: object = None
 
 
 def input_node(tensor: str) -> str:

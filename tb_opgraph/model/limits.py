@@ -3,15 +3,15 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tb_opgraph.model.errors import LimitError, LogError
 
 MIB = 1 << 20
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(Struct, frozen=True, dict=True):
     variable: str
     default: int
     what: str

@@ -1,14 +1,12 @@
 """Stretches of time: which lies in which, and what is left of one without those inside it."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from tb_opgraph.model.arrays import Integers, Mask, Times, runs_of, sums_by, uncovered
 
 
-@dataclass(frozen=True, slots=True)
-class Spans:
+class Spans(Struct, frozen=True):
     """Sorted by start, and none lies inside another."""
 
     start: Times

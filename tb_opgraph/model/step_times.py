@@ -1,9 +1,9 @@
 """A time for each profiled step, stored so that an op that ran once costs one entry."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from tb_opgraph.model.arrays import Integers, Mask, sums_by
 from tb_opgraph.model.trace import Microseconds
@@ -12,8 +12,7 @@ from tb_opgraph.model.trace import Microseconds
 _MANY_STEPS, _RARE_SHARE = 256, 1 / 8
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class RareTimes:
+class RareTimes(Struct, frozen=True, eq=False):
     """Zero in all steps but these. A step can come several times, and its times then add up."""
 
     steps: Integers

@@ -1,13 +1,19 @@
-"""Tells the kinds of profile files apart, and reads the files of one profile together."""
+"""Reads the files of one profile together."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.trace import ProfilePreview, Trace
-from tb_opgraph.readers.chrome.trace import Tf1Timeline, looks_like_trace, read_chrome_trace
+from tb_opgraph.readers.chrome.trace import Tf1Timeline, read_chrome_trace
+from tb_opgraph.readers.profile_files import (
+    OLD_TRACE,
+    TRACE_JSON,
+    XPLANE,
+    base_name,
+    looks_like_trace,
+)
 from tb_opgraph.readers.profiler.recording import Recording, op_in_event
 from tb_opgraph.readers.profiler.table import profile_of
 from tb_opgraph.readers.step_stats import profile_of_runs
@@ -18,38 +24,7 @@ Result = TypeVar("Result")
 # A file's bytes, or what a preview has already made of them.
 Opened = bytes | Recording | Tf1Timeline
 
-_XPLANE = re.compile(r"(?:(.*)\.)?xplane\.pb", re.DOTALL)
-_TRACE_JSON = re.compile(r"(?:(.*)\.)?trace\.json(?:\.gz)?", re.DOTALL)
-_ANY_JSON = (".json", ".json.gz", ".ctf", ".ctf.gz")
-_OLD_TRACE = ".trace"
-# Written beside an XSpace: another view of it, or no trace at all.
-_DERIVED = re.compile(r"perfetto_trace\.json|memory_profile\.json")
 _EPOCH_US = 1e15
-
-
-def profile_files(names: Sequence[str]) -> list[str]:
-    """Of the file names in one folder, those worth opening as profiles."""
-    hosts = {match[1] for name in names if (match := _XPLANE.fullmatch(name))}
-
-    def is_candidate(name: str) -> bool:
-        if match := _TRACE_JSON.fullmatch(name):
-            return match[1] not in hosts
-        if _DERIVED.search(name):
-            return not hosts and name.startswith("perfetto")
-        return bool(_XPLANE.fullmatch(name)) or name.endswith((*_ANY_JSON, _OLD_TRACE))
-
-    return sorted(filter(is_candidate, names))
-
-
-def is_profile(name: str, head: bytes) -> bool:
-    """Whether a file is a profile, read or not, given its first 64 KiB.
-
-    A name that the profiler gives is enough, so that a damaged file is reported and not skipped.
-    """
-    name = _base_name(name)
-    if _XPLANE.fullmatch(name) or name == "local.trace" or name.endswith(".trace.json.gz"):
-        return True
-    return looks_like_trace(head) or (name.endswith(_OLD_TRACE) and b"/host:CPU" in head)
 
 
 def preview_profile(
@@ -58,7 +33,7 @@ def preview_profile(
     """`keep` is given each file in the form that leaves `read_profile` the least to do."""
 
     def preview(path: str, data: Opened) -> ProfilePreview:
-        if isinstance(data, bytes) and _XPLANE.fullmatch(_base_name(path)):
+        if isinstance(data, bytes) and XPLANE.fullmatch(base_name(path)):
             found = preview_xplane(path, data)
         else:
             found = _preview(data := _read_file(path, data))
@@ -112,20 +87,16 @@ def read_each(
     return results, [Finding("unread_profile_file", str(error), fix) for error in errors]
 
 
-def _base_name(path: str) -> str:
-    return re.split(r"[/\\]", path)[-1]
-
-
 def _read_file(path: str, data: Opened) -> Recording | Tf1Timeline:
     if not isinstance(data, bytes):
         return data
-    name = _base_name(path)
-    match = _XPLANE.fullmatch(name) or _TRACE_JSON.fullmatch(name)
+    name = base_name(path)
+    match = XPLANE.fullmatch(name) or TRACE_JSON.fullmatch(name)
     # A colon would read as part of the device, and the profiler itself writes "host_port".
     host = ((match[1] if match else None) or name).replace(":", "_")
-    if _XPLANE.fullmatch(name):
+    if XPLANE.fullmatch(name):
         return read_xplane(path, data, host)
-    if name.endswith(_OLD_TRACE) and not looks_like_trace(data[: 1 << 16]):
+    if name.endswith(OLD_TRACE) and not looks_like_trace(data[: 1 << 16]):
         raise UnsupportedError(
             f"{path} is a local.trace profile of TensorFlow 1.14 to 2.1, which is not supported. "
             "Profile again with TensorFlow 2.2 or later."

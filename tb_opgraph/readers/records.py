@@ -2,10 +2,10 @@
 
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import BinaryIO
 
 import google_crc32c
+from msgspec import Struct
 
 from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError
@@ -17,16 +17,14 @@ _CHUNK_SIZE = 1 << 16
 _HEADER = struct.Struct("<QI")
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(Struct, frozen=True):
     """Where a record is: the offset of its header, and the length of its data."""
 
     offset: int
     length: int
 
 
-@dataclass(slots=True)
-class Scan:
+class Scan(Struct):
     record_count: int = 0
     # The end of the last whole record: where a later scan goes on.
     end: int = 0

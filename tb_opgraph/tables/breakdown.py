@@ -1,8 +1,9 @@
 """The cost of groups of ops, split by phase, as several views show it."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import Struct
 
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Op
@@ -11,15 +12,13 @@ from tb_opgraph.tables.totals import Total, totals_by
 Key = TypeVar("Key", bound=Hashable)
 
 
-@dataclass(frozen=True, slots=True)
-class Cost:
+class Cost(Struct, frozen=True):
     op_count: int
     # Per step.
     self: float | None
 
 
-@dataclass(frozen=True, slots=True)
-class Breakdown(Cost):
+class Breakdown(Cost, frozen=True):
     phases: dict[Phase, Cost]
 
 

@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import wraps
 from operator import attrgetter
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
+
+from msgspec import Struct, field
 
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables.totals import Cells, Layer, layer_tree, totals_by
@@ -15,8 +16,7 @@ Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 
 
-@dataclass
-class _Slot:
+class _Slot(Struct, dict=True):
     lock: threading.Lock = field(default_factory=threading.Lock)
     arguments: object = None
     value: Any = None

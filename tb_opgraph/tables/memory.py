@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.layer_paths import enclosing_layers
@@ -13,7 +13,9 @@ from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import rough_size, rough_time
 from tb_opgraph.tables.measures import Measure, headings, records
 from tb_opgraph.tables.memory_advice import memory_advice
-from tb_opgraph.tables.search import Search
+
+if TYPE_CHECKING:
+    from tb_opgraph.tables.search import Search
 
 GIB = 1 << 30
 # The memory of common GPUs.
@@ -180,7 +182,7 @@ def memory_notes(memory: DeviceMemory) -> Iterator[str]:
 
 
 def memory_view(
-    snapshot: Snapshot, device: str | None, capacity_bytes: int | None, search: Search
+    snapshot: Snapshot, device: str | None, capacity_bytes: int | None, search: "Search"
 ) -> object:
     """Of that device, or else of the fullest."""
     advice, devices = memory_advice(snapshot.framework), snapshot.memory

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from msgspec import Struct
+
 from tb_opgraph.model.graph import Output
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.memory import held_by_layer, size_in_bytes
@@ -24,8 +26,7 @@ class LayerFacts:
         return "×".join(sizes) or None
 
 
-@dataclass(frozen=True, slots=True)
-class ByLayer:
+class ByLayer(Struct, frozen=True):
     """An amount for each layer, with the layers inside it and without."""
 
     whole: Mapping[str, int]

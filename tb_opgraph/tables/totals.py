@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
 import numpy as np
+from msgspec import Struct, field
 
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.phase import Phase
@@ -48,8 +49,7 @@ def wall_time(snapshot: Snapshot) -> StepStatistics | None:
     return step_statistics(np.array(walls)) if walls and None not in walls else None
 
 
-@dataclass(slots=True, eq=False)
-class Total:
+class Total(Struct, eq=False):
     """Times and FLOPs stay None until an op that has them is added."""
 
     op_count: int = 0
@@ -135,8 +135,7 @@ def total_of(ops: Iterable[Op]) -> Total:
     return total
 
 
-@dataclass(slots=True, eq=False)
-class Layer:
+class Layer(Struct, eq=False):
     """A node of the layer tree. `total`, `phases` and `parameters` include the layers inside."""
 
     # "" for the root, whose own ops are those without a layer.

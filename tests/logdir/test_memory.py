@@ -7,8 +7,9 @@ from unittest import mock
 
 import pytest
 
-from tb_opgraph.logdir import Logdir, profiles
+from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.snapshot import Op
+from tb_opgraph.readers import profiles
 from tests.support.event_files import graph, graph_event, node, write_events
 from tests.support.routes import Routes
 

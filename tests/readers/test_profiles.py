@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tb_opgraph.model.errors import LogError, UnsupportedError
-from tb_opgraph.readers.profiles import is_profile, preview_profile, profile_files, read_profile
+from tb_opgraph.readers.profile_files import is_profile, profile_files
+from tb_opgraph.readers.profiles import preview_profile, read_profile
 from tests.support.profiles import call, codes, event, hlo_module, measure, self_times, xspace
 
 

@@ -1,9 +1,9 @@
 """What each block is for: its op, layer and holder, and whether it grows with the batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from tb_opgraph.analysis.memory.levels import Levels
 from tb_opgraph.model.arrays import Integers, Mask
@@ -17,8 +17,7 @@ _UNSAID = -1
 _LEAST_BACKWARD = 0.01
 
 
-@dataclass(frozen=True, slots=True)
-class Purposes:
+class Purposes(Struct, frozen=True):
     # By tensor.
     ops: Sequence[Op | None]
     layers: Sequence[str | None]

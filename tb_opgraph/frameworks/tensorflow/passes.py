@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
 from tb_opgraph.frameworks import Explanation
 from tb_opgraph.frameworks.tensorflow.findings import find_findings
 from tb_opgraph.frameworks.tensorflow.findings.facts import StepFacts
 from tb_opgraph.frameworks.tensorflow.flops import assign_costs
-from tb_opgraph.frameworks.tensorflow.gradients.finder import assign_forward_ops, find_gradients
+from tb_opgraph.frameworks.tensorflow.gradients.finder import (
+    Gradients,
+    assign_forward_ops,
+    find_gradients,
+)
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import trace_dataflow
 from tb_opgraph.frameworks.tensorflow.graph.inlining import inline
 from tb_opgraph.frameworks.tensorflow.graph.pruning import live_ops
@@ -30,24 +35,43 @@ from tb_opgraph.frameworks.tensorflow.runtime.step_flops import assign_step_flop
 from tb_opgraph.frameworks.tensorflow.runtime.transfers import find_transfers
 from tb_opgraph.frameworks.tensorflow.speed import ADVICE as ADVICE
 from tb_opgraph.frameworks.tensorflow.variables.finder import find_variables
-from tb_opgraph.frameworks.tensorflow.variables.updates import trace_updates
-from tb_opgraph.frameworks.xla.compiled_ops import describe_compiled_ops
+from tb_opgraph.frameworks.tensorflow.variables.updates import Updates, trace_updates
+from tb_opgraph.model.columns import Categories
 from tb_opgraph.model.graph import LoggedGraph
+from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import KerasLayer
 from tb_opgraph.model.trace import Trace
 
 
-def explain(
-    logged: LoggedGraph, profile: Trace | None, keras_layers: Sequence[KerasLayer]
-) -> Explanation:
-    """A comment names the fields of an op that the pass owns. No other pass writes them."""
-    flat = inline(logged.graph, logged.notes)  # the graph's ops, and their source
+class ExplainedGraph(NamedTuple):
+    gradients: Gradients
+    phases: Categories[Phase]
+    pairs: dict[int, int]
+    in_model: list[str | None]
+    updates: Updates
+
+
+def explain_graph(logged: LoggedGraph) -> ExplainedGraph:
+    """The passes that need no profile. A comment names the fields of an op that a pass owns."""
+    flat = inline(logged.graph, logged.notes)  # the graph's ops, with their edges and source
     flow = trace_dataflow(flat)
     gradients = find_gradients(flat, flow)
     phases = assign_phases(gradients)  # phase
     pairs = gradients.backward_pairs()
     in_model = layers_in_model(gradients.step, phases, pairs)
+    assign_costs(flat)  # flops, output_bytes
     updates = trace_updates(flat, flow, phases, in_model)
+    return ExplainedGraph(gradients, phases, pairs, in_model, updates)
+
+
+def explain(
+    logged: LoggedGraph, profile: Trace | None, keras_layers: Sequence[KerasLayer]
+) -> Explanation:
+    graph = (
+        logged.prepared if isinstance(logged.prepared, ExplainedGraph) else explain_graph(logged)
+    )
+    gradients, phases, pairs, in_model, updates = graph
+    flat, flow = gradients.step.flat, gradients.step.flow
     joined = join_to_runtime(flat, flow, logged, profile)  # the other ops; ran_as
     profile_only = ProfileOnlyOps(joined)
     assign_added_phases(joined, profile_only)  # phase, of those
@@ -55,8 +79,10 @@ def explain(
     tree = model_tree(logged.notes, keras_layers)
     doubts = assign_layers(flat, flow, in_model, updates, joined, profile_only, tree)  # layer
     variables = find_variables(flat, flow, updates, logged)  # variable
-    assign_costs(flat)  # flops, output_bytes
-    if joined.profile is not None:  # the same, inputs and step_flops, where no graph has the op
+    if joined.profile and joined.profile.programs:
+        from tb_opgraph.frameworks.xla.compiled_ops import describe_compiled_ops
+
+        # Edges and costs, of the ops that no graph holds.
         describe_compiled_ops(joined.profile, joined.ops, joined.op_of_label)
     measured = place_and_time(flat, joined)  # device, timing, peak_memory_bytes
     assign_fates(flat, joined)  # fate, fused_into

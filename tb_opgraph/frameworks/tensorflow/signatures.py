@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import BACKWARD_FUNCTION, TAPE_SCOPE
@@ -50,8 +50,7 @@ def overlap(first: NameSet, second: NameSet) -> int:
     return len(common(first, second))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class GraphSignature:
+class GraphSignature(Struct, frozen=True, eq=False):
     node_count: int
     has_backward: bool
     trivial: bool
@@ -65,8 +64,7 @@ class GraphSignature:
     fingerprint: int
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class TimingSignature:
+class TimingSignature(Struct, frozen=True, eq=False):
     has_backward: bool
     names: NameSet
     scopes: NameSet

@@ -1,6 +1,5 @@
 """Chrome trace JSON: TensorFlow 2's `trace.json.gz`, and TensorFlow 1's timelines."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,23 +9,16 @@ from tb_opgraph.model.arrays import distinct_rows, positions_in
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.readers.chrome.merged_timeline import split_merged
 from tb_opgraph.readers.chrome.slices import Slices, Thread, read_slices
-from tb_opgraph.readers.json.text import json_head
 from tb_opgraph.readers.profiler import recording
 from tb_opgraph.readers.profiler.recording import EventType, Need, Plane, PlaneBuilder, Recording
 from tb_opgraph.readers.step_stats import NodeRun, split_op
 
-_TRACE_START = re.compile(rb'"traceEvents"\s*:\s*\[|\A\[\s*\{.*?"ph"\s*:\s*"', re.DOTALL)
 _TIMELINE_SUFFIX = " Compute"
 
 
 @dataclass(frozen=True, slots=True)
 class Tf1Timeline:
     steps: Sequence[Sequence[NodeRun]]
-
-
-def looks_like_trace(head: bytes) -> bool:
-    start = json_head(head)
-    return start[:1] in (b"{", b"[") and bool(_TRACE_START.search(start))
 
 
 def read_chrome_trace(path: str, data: bytes, host_name: str) -> Recording | Tf1Timeline:

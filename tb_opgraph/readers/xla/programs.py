@@ -3,8 +3,9 @@
 import base64
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.program import Instruction, NamedOp, Program
@@ -15,8 +16,7 @@ from tb_opgraph.readers.xla.ownership import owner_of, parts_of
 _PROGRAM_NAME = re.compile(r"(.*)\((-?\d+)\)")
 
 
-@dataclass(frozen=True, slots=True)
-class Attribution:
+class Attribution(Struct, frozen=True):
     owner: NamedOp
     members: tuple[NamedOp, ...] = ()
     instruction: Instruction | None = None

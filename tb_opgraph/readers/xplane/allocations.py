@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows, is_among
@@ -41,8 +41,7 @@ _MOST_BYTES = 1 << 44
 _NUDGE_US = 1e-5
 
 
-@dataclass(frozen=True, slots=True)
-class AllocatorLog:
+class AllocatorLog(Struct, frozen=True):
     """A host's lines, still as bytes: most viewers never ask for memory."""
 
     lines: Sequence[memoryview]
@@ -52,8 +51,7 @@ class AllocatorLog:
     origin_ns: int
 
 
-@dataclass(frozen=True, slots=True)
-class Blocks:
+class Blocks(Struct, frozen=True):
     """For each block, the event that allocated it, or that freed it if it is older than the log."""
 
     event: Integers

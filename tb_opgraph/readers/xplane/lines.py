@@ -1,11 +1,11 @@
 """The events of one XLine as columns: by NumPy or, if anything is unusual, by protobuf."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from tb_opgraph.model.arrays import Integers, Mask, Numbering, is_among
 from tb_opgraph.readers.profiler.recording import Need
@@ -28,8 +28,7 @@ class Form(IntEnum):
     TEXT = 2
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(Struct, frozen=True, dict=True):
     """What to decode."""
 
     # The `Need` of each event metadata id.
@@ -38,8 +37,7 @@ class Wanted:
     texts: Numbering[bytes]
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True, dict=True):
     metadata_id: Numbers
     offset_ps: Numbers
     duration_ps: Numbers

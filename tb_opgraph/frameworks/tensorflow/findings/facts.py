@@ -1,6 +1,6 @@
 """What the passes have found out, for the findings to look at."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from tb_opgraph.frameworks.tensorflow.gradients.finder import Gradients
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
@@ -11,8 +11,7 @@ from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.snapshot import Snapshot
 
 
-@dataclass(slots=True)
-class StepFacts:
+class StepFacts(Struct):
     snapshot: Snapshot
     gradients: Gradients
     joined: Joined

@@ -1,7 +1,8 @@
 """The backward passes of a step, and the forward op of each op in them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tb_opgraph.frameworks.tensorflow.gradients.backward_by_name import find_gradient_scopes
 from tb_opgraph.frameworks.tensorflow.gradients.pairs import find_forward_ops
@@ -13,8 +14,7 @@ from tb_opgraph.model.capture import EAGER_ATTR
 from tb_opgraph.model.snapshot import Op
 
 
-@dataclass(slots=True)
-class Gradients:
+class Gradients(Struct):
     step: StepSequence
     passes: list[BackwardPass]
     # The op that each op differentiates, by index.

@@ -1,10 +1,10 @@
 """Where values really come from, across call boundaries, and which variable each op touches."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 import numpy as np
+from msgspec import Struct
 
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.op_types import (
@@ -26,8 +26,7 @@ _EXTERNAL = frozenset({"_Arg", "Placeholder"})
 _INITIAL_CHECKS = frozenset({"IsVariableInitialized", "VarIsInitializedOp"})
 
 
-@dataclass(eq=False)
-class Dataflow:
+class Dataflow(Struct, eq=False, dict=True):
     """A variable is known by the index of the top-level op that stands for it."""
 
     # Per op: its data producers. An output of a caller or an IdentityN is traced to its source.

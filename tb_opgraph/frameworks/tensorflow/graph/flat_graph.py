@@ -1,10 +1,10 @@
 """A step's graph with every function opened, in columns. An op is known by its index."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct, field
 
 from tb_opgraph.frameworks.tensorflow.op_types import kind_of
 from tb_opgraph.model.arrays import Integers, Mask
@@ -14,8 +14,7 @@ from tb_opgraph.model.kinds import OpKind
 from tb_opgraph.model.snapshot import Op
 
 
-@dataclass(slots=True, eq=False)
-class Frame:
+class Frame(Struct, eq=False):
     """The top level, or one opened function."""
 
     function: str = TOP_LEVEL

@@ -10,9 +10,10 @@ The older Keras 3 opens each scope twice, and leaves the first one empty.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
+
+from msgspec import Struct, field
 
 from tb_opgraph.frameworks.tensorflow.layers.scopes import join
 from tb_opgraph.model.capture import CaptureNotes
@@ -20,8 +21,7 @@ from tb_opgraph.model.layer_paths import unnumbered, with_enclosing_layers
 from tb_opgraph.model.snapshot import KerasLayer
 
 
-@dataclass(slots=True)
-class ModelTree:
+class ModelTree(Struct):
     """The model's own layers, where the log has them."""
 
     # By path: how often the layer around it calls it, if that is known.
@@ -38,16 +38,14 @@ def model_tree(notes: CaptureNotes | None, keras_layers: Sequence[KerasLayer]) -
     return ModelTree({layer.path: layer.calls for layer in keras_layers}, False, keras_layers)
 
 
-@dataclass(slots=True)
-class Renaming:
+class Renaming(Struct):
     # By scope.
     paths: dict[str, str] = field(default_factory=dict)
     # The layers whose names rest on the pattern of the numbers alone.
     guessed: dict[str, None] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
-class Scopes:
+class Scopes(Struct):
     """The layers of a step as its op names give them."""
 
     all: Iterable[str]

@@ -8,7 +8,6 @@ from tb_opgraph.frameworks.tensorflow.memory.estimate import estimated_lifetimes
 from tb_opgraph.frameworks.tensorflow.memory.measured import with_older_tensors, with_op_names
 from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors
 from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
-from tb_opgraph.frameworks.xla.compiled_ops import compiled_lifetimes
 from tb_opgraph.model.memory import Lifetimes
 from tb_opgraph.model.trace import Trace
 
@@ -17,6 +16,8 @@ def step_lifetimes(step: StepTensors, joined: Joined) -> list[Lifetimes]:
     profile = joined.profile
     measured = profile.allocations() if profile else ()
     if profile and profile.programs and _is_compiled(profile, joined):
+        from tb_opgraph.frameworks.xla.compiled_ops import compiled_lifetimes
+
         plans = compiled_lifetimes(profile, joined.ops, joined.op_of_label, step.all_variables)
         if plans:
             return [*(replace(plan, batch=step.batch) for plan in plans), *measured]

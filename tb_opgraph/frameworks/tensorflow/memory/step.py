@@ -3,8 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
@@ -25,8 +26,7 @@ def elements(shape: Shape | None) -> int | None:
     return None if shape is None or None in shape else math.prod(size or 0 for size in shape)
 
 
-@dataclass(eq=False)
-class StepTensors:
+class StepTensors(Struct, eq=False, dict=True):
     flat: FlatGraph
     flow: Dataflow
     phases: Categories[Phase]

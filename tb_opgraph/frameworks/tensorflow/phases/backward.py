@@ -9,9 +9,9 @@ AddN_1, adam/Mul                     the tail, in which the pass ends: see `back
 """
 
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import TAPE_SCOPE, is_seed_name
 from tb_opgraph.frameworks.tensorflow.phases.backward_end import (
@@ -27,8 +27,7 @@ from tb_opgraph.model.columns import rows_where
 _OF_A_TAPE = (TAPE_SCOPE, "")
 
 
-@dataclass(slots=True)
-class BackwardPass:
+class BackwardPass(Struct):
     """The first and the last unit of one backward pass."""
 
     first: int

@@ -4,10 +4,10 @@ A call that holds a whole gradient computation is replaced by its ops. Any other
 unit, and its ops take its phase.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
@@ -25,8 +25,7 @@ _KEPT_FOR_GRADIENT = frozenset(
 )  # fmt: skip
 
 
-@dataclass(eq=False)
-class StepSequence:
+class StepSequence(Struct, eq=False, dict=True):
     """Units are op indices. Each column has a row for every op, empty for an op inside a unit."""
 
     flat: FlatGraph

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import repeat
 
 import numpy as np
+from msgspec import Struct, field
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
@@ -34,8 +34,7 @@ _SAME_FUNCTION_SHARE = 0.9
 _MAX_ADDED_CHAIN = 8
 
 
-@dataclass(slots=True)
-class Joined:
+class Joined(Struct):
     # The graph's ops, then those that only the runtime or the profile knows.
     ops: list[Op]
     runtime_nodes: Nodes

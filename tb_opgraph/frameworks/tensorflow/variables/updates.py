@@ -1,9 +1,9 @@
 """Which weight each optimizer op works for. Optimizer scopes do not say: only edges do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct, field
 
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow, downstream, in_order
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
@@ -16,8 +16,7 @@ Owner = tuple[int | None, str | None]
 _SHARED: Owner = (None, None)
 
 
-@dataclass(slots=True)
-class Use:
+class Use(Struct):
     """The ops that touch one variable."""
 
     reads: list[int] = field(default_factory=list)
@@ -25,8 +24,7 @@ class Use:
     forward_reads: list[int] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Updates:
+class Updates(Struct):
     """A variable is known by the index of the op that stands for it."""
 
     uses: dict[int, Use]
