@@ -52,6 +52,7 @@ _DATA_SOURCE = re.compile(
     r"Iterator|Dataset|Queue(V2|Dequeue|Enqueue|Size|Close)|Reader|^Parse.*Example"
     r"|^Decode(Jpeg|Png|Image|Gif|Bmp|Raw|CSV|Wav)|^ReadFile$|^Infeed"
 )
+_GRADIENT = re.compile(r"Grad(V\d|Ex)?$|BackpropFilter")
 _REPORT = re.compile(r"Summary|^Save(V2|Slices)?$|^Restore|Checkpoints$|^Print(V2)?$|IsInitial")
 
 
@@ -65,6 +66,12 @@ def is_write(op_type: str) -> bool:
 def is_fused_update(op_type: str) -> bool:
     """A whole optimizer rule in one op, such as ResourceApplyAdam. It also writes its slots."""
     return is_write(op_type) and "Apply" in op_type
+
+
+@cache
+def is_gradient(op_type: str) -> bool:
+    """Only a backward pass has it. A transposed convolution is a `Conv2DBackpropInput` too."""
+    return _GRADIENT.search(op_type) is not None
 
 
 @cache

@@ -1,5 +1,7 @@
 """Logs of GPUs and of old versions, which cannot run here. The names are those of real ones."""
 
+import re
+
 import pytest
 from tensorboard.compat.proto.config_pb2 import RunMetadata
 
@@ -91,7 +93,7 @@ def test_only_a_call_inside_a_layer_adds_a_scope(tmp_path, name, layer):
     assert [op.layer for op in step_stats(tmp_path, (name, "MatMul", 0, 5)).ops] == [layer]
 
 
-def step_stats(folder, *entries):
+def step_stats(folder, *entries, before=b""):
     metadata = RunMetadata()
     device = metadata.step_stats.dev_stats.add(device="/job:localhost/replica:0/task:0/cpu:0")
     for name, op_type, start, duration in entries:
@@ -99,7 +101,7 @@ def step_stats(folder, *entries):
         times = {"all_start_micros": start, "all_end_rel_micros": duration}
         device.node_stats.add(node_name=name, timeline_label=label, **times)
     tagged = {"tag": "batch_2", "run_metadata": metadata.SerializeToString()}
-    event_files.write_events(folder, event_files.event(tagged_run_metadata=tagged))
+    event_files.write_events(folder, before, event_files.event(tagged_run_metadata=tagged))
     return tb_opgraph.load(folder)
 
 
@@ -133,3 +135,49 @@ def test_a_call_in_step_stats_does_not_count_its_ops_again(tmp_path):
         (50, 50),
         (40, 40),
     ]
+
+
+# TensorFlow 2.0 and 2.1, whose tape gives its ops no scope: name, type, phase and layer.
+OLD_TAPE_STEP = [
+    ("sequential/dense/MatMul", "MatMul", "forward", "dense"),
+    ("loss/output_1_loss/Mean", "Mean", "forward", "loss/output_1_loss"),
+    ("metrics/accuracy/Sum", "Sum", "other", None),
+    ("Tile", "Tile", "backward", None),
+    ("BiasAddGrad", "BiasAddGrad", "backward", None),
+    ("MatMul_1", "MatMul", "backward", None),
+    ("Adam/Pow", "Pow", "optimizer", None),
+    ("Adam/Adam/update_2/Read/ReadVariableOp", "ReadVariableOp", "optimizer", None),
+    ("Adam/Adam/update_2/ResourceApplyAdam", "ResourceApplyAdam", "optimizer", None),
+    ("Adam/Adam/AssignAddVariableOp", "AssignAddVariableOp", "optimizer", None),
+]
+
+
+@pytest.mark.parametrize("lacking", [(), ("BiasAddGrad",), ("BiasAddGrad", "ResourceApplyAdam")])
+def test_a_forward_graph_beside_a_step_without_gradient_names(tmp_path, lacking):
+    nodes = node("x", "Placeholder"), node("dense/MatMul", "MatMul", "x")
+    graph = event_files.graph_event(event_files.graph(*nodes))
+    ran = [each for each in OLD_TAPE_STEP if each[1] not in lacking]
+    entries = ((name, op_type, 10 * n, 5) for n, (name, op_type, *_) in enumerate(ran))
+    snapshot = step_stats(tmp_path, *entries, before=graph)
+    timed = [(op.type, op.phase, op.layer) for op in snapshot.ops if op.timing]
+    assert timed == [each[1:] for each in ran]
+    assert "forward_graph_only" in [finding.code for finding in snapshot.findings]
+
+
+@pytest.mark.parametrize("kind", ["convolutions", "transformer", "v1_optimizer", "two_rounds"])
+def test_a_graph_without_gradient_names_has_the_same_phases(tf, tmp_path, kind):
+    from tests.support import steps, truth
+
+    builder = truth.Builder()
+    step = tf.function(steps.STEPS[kind](builder), autograph=False)
+    graph = step.get_concrete_function().graph.as_graph_def()
+    taped = (each for each in graph.node if each.name.startswith("gradient_tape/"))
+    names = {each.name: f"{each.op}_{1000 + n}" for n, each in enumerate(taped)}
+    for each in graph.node:
+        each.name = names.get(each.name, each.name)
+        each.input[:] = [re.sub("[^^:]+", lambda m: names.get(m[0], m[0]), t) for t in each.input]
+    event_files.write_events(tmp_path, event_files.graph_event(graph))
+    ops, right = tb_opgraph.load(tmp_path).ops_by_name, builder.truth.phases
+    wrong = [name for name in right if ops[names.get(name, name)].phase != right[name]]
+    # Only the pairs, which need names, tell a sum of two losses from a metric.
+    assert wrong == (["add"] if kind == "two_rounds" else [])

@@ -14,6 +14,7 @@ import numpy as np
 from msgspec import Struct
 
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import TAPE_SCOPE, is_seed_name
+from tb_opgraph.frameworks.tensorflow.op_types import is_fused_update, is_gradient
 from tb_opgraph.frameworks.tensorflow.phases.backward_end import (
     end_after_sums_and_bodies,
     end_after_weight_gradients,
@@ -21,7 +22,7 @@ from tb_opgraph.frameworks.tensorflow.phases.backward_end import (
 )
 from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence
 from tb_opgraph.model.arrays import runs_of
-from tb_opgraph.model.columns import rows_where
+from tb_opgraph.model.columns import mask_of, rows_where, spread
 
 # The gradient scopes of a tape's ops and of its call of a backward function.
 _OF_A_TAPE = (TAPE_SCOPE, "")
@@ -37,7 +38,8 @@ class BackwardPass(Struct):
 def find_backward_passes(step: StepSequence) -> list[BackwardPass]:
     passes = _named_stretches(step)
     if not passes:
-        return _nameless_pass(step, values_of_custom_gradients(step, len(step.flat)))
+        kept = values_of_custom_gradients(step, len(step.flat))
+        return _nameless_pass(step, kept) or _passes_of_old_tapes(step)
     kept = values_of_custom_gradients(step, passes[-1].first)
     limits = [*(backward.first for backward in passes[1:]), len(step.inputs)]
     for backward, limit in zip(passes, limits, strict=True):
@@ -83,6 +85,30 @@ def _nameless_pass(step: StepSequence, kept: set[int]) -> list[BackwardPass]:
             if last > unit and (step.writes.rows > last).any():
                 return [BackwardPass(first, last)]
     return []
+
+
+def _passes_of_old_tapes(step: StepSequence) -> list[BackwardPass]:
+    """Up to TensorFlow 2.1, a tape leaves its ops in the scope of its caller, as it does the seed.
+
+    ones, Tile, ReluGrad, MatMul_1    what follows from the seed in that scope, before any write
+    Adam/Pow, Adam/update/Mul         the optimizer's
+    """
+    is_proof = step.is_unit & step.types.where(lambda t: is_gradient(t) or is_fused_update(t))
+    writers = np.append(step.writes.rows, len(step.flat))
+    passes: list[BackwardPass] = []
+    seeds = _possible_seeds(step, rows_where(step.is_unit)) if is_proof.any() else []
+    # A model's own `ones` leads to the loss, and so to all gradients. The last one is the seed.
+    for seed in reversed(seeds):
+        if not is_proof[seed:].any():
+            continue
+        follows = spread(mask_of([seed], len(step.flat)), step.inputs.items, step.inputs.rows)
+        if not (proofs := rows_where(follows & is_proof)):
+            continue
+        is_proof[seed:] = False
+        end = min([*writers[writers >= proofs[0]][:1], *(later.first for later in passes[:1])])
+        own = [unit for unit in rows_where(follows[:end]) if step.scope(unit) == step.scope(seed)]
+        passes.insert(0, BackwardPass(_with_own_inputs(step, seed), max(own, default=seed)))
+    return passes
 
 
 def _possible_seeds(step: StepSequence, units: list[int]) -> list[int]:

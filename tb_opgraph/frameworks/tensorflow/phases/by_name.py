@@ -8,6 +8,7 @@ from tb_opgraph.frameworks.tensorflow.op_types import (
     PLUMBING,
     is_data_source,
     is_fused_update,
+    is_gradient,
     is_heavy,
     is_report,
     is_write,
@@ -23,7 +24,6 @@ _OPTIMIZER = re.compile(
     re.I,
 )
 _METRIC = re.compile(r"^(metrics?|accuracy|\w*summar\w+|save|assert\w*)(_\d+)?/", re.I)
-_GRADIENT_TYPE = re.compile(r"Grad(V\d|Ex)?$|BackpropFilter")
 _CONTROL_SCOPES = re.compile(r"((while|cond)(_\d+)?/)+")
 # Unscaling each gradient, and checking that all are finite.
 _LOSS_SCALING = frozenset({"mul", "truediv", "IsFinite", "All"})
@@ -43,10 +43,16 @@ class NamedOp(NamedTuple):
 
 
 def phases_by_name(
-    ops: Mapping[int, NamedOp], gradients: Mapping[int, Differentiated], trains: bool
+    ops: Mapping[int, NamedOp],
+    gradients: Mapping[int, Differentiated],
+    graph_trains: bool,
+    has_layers: bool,
 ) -> dict[int, Phase]:
-    """`trains` says that the step has a backward pass, in its graph or in its profile."""
-    rules = _Rules(ops, gradients, trains)
+    """`has_layers` says that some matmul or convolution of the step has a scope."""
+    is_named = graph_trains or bool(gradients)
+    # Up to TensorFlow 2.1, a tape gives its ops no scope, and only their types show it.
+    is_nameless = not is_named and any(map(_shows_training, ops.values()))
+    rules = _Rules(ops, gradients, is_named or is_nameless, is_nameless and has_layers)
     phases = {row: "backward" if row in gradients else rules.phase(op) for row, op in ops.items()}
     # A copy is named after the op whose result it moves.
     of_name = {op.name: phases[r] for r, op in ops.items() if not op.is_copy and op.type != "_Arg"}
@@ -54,6 +60,11 @@ def phases_by_name(
         if op.is_copy and not op.in_dataset and row not in gradients:
             phases[row] = of_name.get(op.name) or _phase_of_lone_copy(op) or phases[row]
     return phases
+
+
+def _shows_training(op: NamedOp) -> bool:
+    updates = is_fused_update(op.type) or (is_write(op.type) and _OPTIMIZER.search(op.name))
+    return not op.eager and (is_gradient(op.type) or bool(updates))
 
 
 def _phase_of_lone_copy(op: NamedOp) -> Phase | None:
@@ -66,8 +77,13 @@ def _phase_of_lone_copy(op: NamedOp) -> Phase | None:
 
 class _Rules:
     def __init__(
-        self, ops: Mapping[int, NamedOp], gradients: Mapping[int, Differentiated], trains: bool
+        self,
+        ops: Mapping[int, NamedOp],
+        gradients: Mapping[int, Differentiated],
+        trains: bool,
+        has_nameless_tape: bool,
     ) -> None:
+        self._has_nameless_tape = has_nameless_tape
         self._trains, self._names = trains, {op.name for op in ops.values()}
         targets = {each.name for each in gradients.values() if each.meaning != "caller"}
         self._differentiated = {scope for name in targets for scope in enclosing_layers(name)} - {
@@ -96,7 +112,7 @@ class _Rules:
             return "input"
         if op.eager and op.uploads:
             return "input"
-        if _GRADIENT_TYPE.search(op.type):
+        if is_gradient(op.type):
             return "backward"
         if is_fused_update(op.type):
             return "optimizer"
@@ -126,17 +142,20 @@ class _Rules:
         AddN_3                      backward: a tape's sum
         mul_7, IsFinite_3           optimizer, with loss scaling
         Sum_2, Cast/ReadVariableOp  other; but in an inference step, Sum_2 is forward
+        MatMul_1, Tile              backward, where the tape gave its ops no scope
         """
         control = _CONTROL_SCOPES.match(op.name)
         scope, _, last = op.name[control.end() if control else 0 :].rpartition("/")
         is_operand = op.type in PLUMBING or op.is_copy or last in ("input", "packed")
         if is_operand and "/" not in scope and (scope in self._names or is_op_name(scope)):
             scope, last = "", scope or last
+        is_bookkeeping = op.type in PLUMBING or is_write(op.type) or "Call" in op.type
+        if self._has_nameless_tape and not (scope or is_bookkeeping or op.is_copy):
+            return "backward"
         if scope or is_heavy(op.type):
             return "forward"
         if self._scales_loss and unnumbered(last) in _LOSS_SCALING:
             return "optimizer"
         if self._trains:
             return "backward" if unnumbered(last) == "AddN" or op.type == "AddN" else "other"
-        is_bookkeeping = op.type in PLUMBING or is_write(op.type) or "Call" in op.type
         return "other" if is_bookkeeping or op.is_copy or op.type == op.name else "forward"

@@ -73,7 +73,8 @@ class ProfileOnlyOps:
             )
             for row, label in self._labels.items()
         }
-        phases = phases_by_name(named, self._gradients, bool(self._gradients) or self._graph_trains)
+        has_layers = any(op.kind == "matmul" and "/" in op.name for op in self._ops)
+        phases = phases_by_name(named, self._gradients, self._graph_trains, has_layers)
         for row, name in self._names.items() if self._recomputed else ():
             if phases[row] == "forward" and name.partition("/")[0] in self._recomputed:
                 phases[row] = "backward"
