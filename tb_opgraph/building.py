@@ -6,7 +6,7 @@ from tb_opgraph.analysis.diagnosis import diagnose
 from tb_opgraph.analysis.memory import defer_memory
 from tb_opgraph.analysis.memory.out_of_memory import out_of_memory
 from tb_opgraph.analysis.step_parts import find_stretches
-from tb_opgraph.frameworks import framework_of, rules_of
+from tb_opgraph.frameworks import framework_of, memory_advice, rules_of
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.graph import LoggedGraph
@@ -39,6 +39,7 @@ def build_snapshot(
         joined_share=explained.joined_share,
         timeline=explained.timeline,
         framework=framework,
+        memory_advice=memory_advice(framework),
         examples_per_step=explained.examples_per_step or notes.examples_per_step,
         unprofiled_steps_us=notes.unprofiled_steps_us if steps else (),
         all_ops_traced=notes.all_ops_traced,

@@ -4,7 +4,7 @@ import os
 import posixpath
 from contextlib import nullcontext
 
-from tb_opgraph.frameworks import op_kind
+from tb_opgraph.frameworks import memory_advice, op_kind
 from tb_opgraph.logdir import Logdir, files
 from tb_opgraph.logdir.loading import Progress
 from tb_opgraph.logdir.reasons import explain
@@ -45,7 +45,9 @@ def open_path(path: str) -> Logdir | Snapshot:
     given = files.single_file(path)
     if given is None or is_log(path):
         return logdir
-    return read_export(files.printable(path), files.read_file(given, limits.TRACE_SIZE), op_kind)
+    export = read_export(files.printable(path), files.read_file(given, limits.TRACE_SIZE), op_kind)
+    export.memory_advice = memory_advice(export.framework)
+    return export
 
 
 def is_log(path: str) -> bool:

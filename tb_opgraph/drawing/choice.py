@@ -29,7 +29,7 @@ def choose_ops(snapshot: Snapshot, phases: Container[Phase], plumbing: bool) -> 
 def folded_into(op: Op, edges: Edges, phases: Container[Phase]) -> Op | None:
     """Where ops nest, as a linear op runs a matmul that runs a copy, the outermost is drawn."""
     outermost = None
-    for holder in edges.holders(op):
+    for holder in edges.parents(op):
         if holder.name not in edges.opened and holder.phase in phases:
             outermost = holder
     return outermost

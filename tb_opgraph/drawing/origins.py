@@ -2,20 +2,20 @@
 
 from collections.abc import Container
 
-from tb_opgraph.model.edges import Edges, Tensor
+from tb_opgraph.model.edges import Edges, Endpoint
 
 
 class OriginFinder:
     def __init__(self, edges: Edges, drawn: Container[str]) -> None:
         self._edges = edges
         self._drawn = drawn
-        self._origins: dict[Tensor, list[Tensor]] = {}
+        self._origins: dict[Endpoint, list[Endpoint]] = {}
 
-    def origins(self, tensor: Tensor) -> list[Tensor]:
+    def origins(self, tensor: Endpoint) -> list[Endpoint]:
         """The outputs of drawn ops that this tensor carries: several after a branch or a loop."""
         if tensor[0] in self._drawn:
             return [tensor]
-        found: dict[Tensor, None] = {}
+        found: dict[Endpoint, None] = {}
         seen = {tensor}
         stack = [tensor]
         while stack:

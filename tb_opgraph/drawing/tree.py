@@ -13,7 +13,7 @@ def flows_around(op: Op, edges: Edges) -> list[Op]:
     """From the outside in. Calls are left out: they say nothing about the model."""
     if op.parent is None:
         return []
-    return [holder for holder in edges.holders(op) if holder.kind in ("loop", "branch")][::-1]
+    return [holder for holder in edges.parents(op) if holder.kind in ("loop", "branch")][::-1]
 
 
 class Tree:

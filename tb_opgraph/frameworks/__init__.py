@@ -13,6 +13,7 @@ from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.kinds import Framework, OpKind
 from tb_opgraph.model.memory import Lifetimes
+from tb_opgraph.model.memory_advice import MemoryAdvice
 from tb_opgraph.model.snapshot import Device, KerasLayer, Op, Snapshot, Timeline, Transfer, Variable
 from tb_opgraph.model.trace import Trace
 
@@ -54,6 +55,13 @@ class FrameworkRules(Protocol):
 def rules_of(framework: Framework) -> FrameworkRules:
     """Imported on demand, so that a log pays only for its own framework."""
     return importlib.import_module(f"{__name__}.{_PACKAGES[framework]}.passes")
+
+
+def memory_advice(framework: Framework | None) -> MemoryAdvice:
+    """An export needs it too, and none of the rules."""
+    package = _PACKAGES[framework or "tensorflow"]
+    advice: MemoryAdvice = importlib.import_module(f"{__name__}.{package}.memory_advice").ADVICE
+    return advice
 
 
 def prepare(logged: LoggedGraph) -> None:

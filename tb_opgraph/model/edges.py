@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from tb_opgraph.model.snapshot import Op
 
 # An op's name, and which of its outputs.
-Tensor = tuple[str, int]
+Endpoint = tuple[str, int]
 
 # Each of these hands on its input.
 _PASSING = frozenset({"identity", "read", "argument", "result"})
 _CALLING = frozenset({"call", "loop", "branch"})
 
 
-def _split(tensor: str) -> Tensor:
+def _split(tensor: str) -> Endpoint:
     name, _, index = tensor.rpartition(":")
     return (name, int(index[:9])) if index.isdecimal() else (tensor, 0)
 
@@ -68,7 +68,7 @@ class Edges:
         """Which outputs of those."""
         return self._resolved[1]
 
-    def inputs(self, op: Op) -> Sequence[Tensor]:
+    def inputs(self, op: Op) -> Sequence[Endpoint]:
         row = self.rows[op.name]
         edges = zip(self.sources[row], self.ports[row], strict=True)
         return [(self._list[source].name, port) for source, port in edges]
@@ -84,7 +84,7 @@ class Edges:
 
     @cached_property
     def opened(self) -> frozenset[str]:
-        """The ops that stand for a function's body. Any other holder does the work itself."""
+        """The ops that stand for a function's body. Any other parent does the work itself."""
         return frozenset(
             name
             for name, inner in self.inner.items()
@@ -92,14 +92,14 @@ class Edges:
             and (self._ops[name].kind in _CALLING or any(op.kind == "result" for op in inner))
         )
 
-    def holders(self, op: Op) -> Iterator[Op]:
+    def parents(self, op: Op) -> Iterator[Op]:
         """From the inside out."""
-        # A holder's name is the start of the names inside it, which also rules out a cycle.
-        while (holder := self._ops.get(op.parent or "")) and len(holder.name) < len(op.name):
-            yield holder
-            op = holder
+        # A parent's name is the start of the names inside it, which also rules out a cycle.
+        while (parent := self._ops.get(op.parent or "")) and len(parent.name) < len(op.name):
+            yield parent
+            op = parent
 
-    def behind(self, tensor: Tensor) -> Sequence[Tensor]:
+    def behind(self, tensor: Endpoint) -> Sequence[Endpoint]:
         """What plumbing, a call, a loop or a branch hands on as this tensor; else nothing."""
         name, index = tensor
         op = self._ops.get(name)
@@ -112,18 +112,18 @@ class Edges:
         return self.inputs(op) if op.kind in _PASSING else ()
 
     @cached_property
-    def _results(self) -> Mapping[Tensor, Sequence[Tensor]]:
+    def _results(self) -> Mapping[Endpoint, Sequence[Endpoint]]:
         """For an output of a call, loop or branch: the results inside that become it."""
-        results: dict[Tensor, list[Tensor]] = {}
+        results: dict[Endpoint, list[Endpoint]] = {}
         for op in self._ops.values():
-            holder = self._ops.get(op.parent or "") if op.kind == "result" else None
-            if holder and not _decides_loop(op, holder):
+            parent = self._ops.get(op.parent or "") if op.kind == "result" else None
+            if parent and not _decides_loop(op, parent):
                 index = op.details.attr("index")
                 if isinstance(index, int):
-                    results.setdefault((holder.name, index), []).append((op.name, 0))
+                    results.setdefault((parent.name, index), []).append((op.name, 0))
         return results
 
 
-def _decides_loop(result: Op, holder: Op) -> bool:
+def _decides_loop(result: Op, parent: Op) -> bool:
     """A loop's condition has a result too, which is no output of the loop."""
-    return holder.kind == "loop" and result.name.startswith(f"{holder.name}/cond/")
+    return parent.kind == "loop" and result.name.startswith(f"{parent.name}/cond/")

@@ -13,7 +13,15 @@ from tb_opgraph.model.trace import Step
 
 # The exceptions: fields that an export holds in another form, or not at all.
 _NOT_PLAIN: dict[type, tuple[str, ...]] = {
-    Snapshot: ("name", "ops", "steps", "timeline", "parts_by_step", "deferred_memory"),
+    Snapshot: (
+        "name",
+        "ops",
+        "steps",
+        "timeline",
+        "parts_by_step",
+        "memory_advice",
+        "deferred_memory",
+    ),
     Op: ("details", "timing"),
     Timing: ("by_step",),
     Step: ("start_us",),

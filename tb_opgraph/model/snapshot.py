@@ -17,6 +17,7 @@ from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
 from tb_opgraph.model.kinds import PLUMBING_KINDS, Framework, OpKind
 from tb_opgraph.model.memory import DeferredMemory, DeviceMemory
+from tb_opgraph.model.memory_advice import MemoryAdvice
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.model.step_times import StepTimes, in_each_step
@@ -205,6 +206,7 @@ class Snapshot:
     all_ops_traced: bool = False
     # One entry per profiled step; they add up to its wall time. None where the log does not tell.
     parts_by_step: Mapping[StepPart, Microseconds] | None = None
+    memory_advice: MemoryAdvice = field(default_factory=MemoryAdvice)
     deferred_memory: DeferredMemory = field(default_factory=DeferredMemory)
 
     @property

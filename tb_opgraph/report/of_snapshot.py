@@ -22,7 +22,6 @@ from tb_opgraph.tables.layer_measures import (
     layer_rows,
 )
 from tb_opgraph.tables.memory import MEMORY_MEASURES, memory_headline, memory_notes
-from tb_opgraph.tables.memory_advice import memory_advice
 from tb_opgraph.tables.speed import parts_of, speed_of
 
 MAX_OPS = 50
@@ -155,7 +154,7 @@ def _label(group: Group) -> str:
 
 def _memory(snapshot: Snapshot) -> Html | None:
     if not (devices := snapshot.memory):
-        fix = memory_advice(snapshot.framework).log
+        fix = snapshot.memory_advice.log
         return card("Memory", tag("p", "The log does not say."), *fix_blocks(fix))
     return card(
         "Memory",

@@ -12,7 +12,6 @@ from tb_opgraph.model.memory import HOLDERS, Basis, DeviceMemory, Holder, Recomp
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import rough_size, rough_time
 from tb_opgraph.tables.measures import Measure, headings, records
-from tb_opgraph.tables.memory_advice import memory_advice
 
 if TYPE_CHECKING:
     from tb_opgraph.tables.search import Search
@@ -185,7 +184,7 @@ def memory_view(
     snapshot: Snapshot, device: str | None, capacity_bytes: int | None, search: "Search"
 ) -> object:
     """Of that device, or else of the fullest."""
-    advice, devices = memory_advice(snapshot.framework), snapshot.memory
+    advice, devices = snapshot.memory_advice, snapshot.memory
     if not devices:
         return {"devices": [], "fix": advice.log, "memory": None}
     memory = next((each for each in devices if each.device == device), devices[0])

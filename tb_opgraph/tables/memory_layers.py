@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from msgspec import Struct
 
-from tb_opgraph.model.graph import Output
 from tb_opgraph.model.layer_paths import enclosing_layers
-from tb_opgraph.model.memory import held_by_layer, size_in_bytes
+from tb_opgraph.model.layer_results import layer_results
+from tb_opgraph.model.memory import held_by_layer
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables.derived import per_snapshot
 
@@ -43,28 +43,6 @@ class ByLayer(Struct, frozen=True):
 
     def get(self, layer: str, only_own: bool) -> int:
         return (self.own if only_own else self.whole).get(layer, 0)
-
-
-@per_snapshot
-def layer_results(snapshot: Snapshot) -> dict[str, Output]:
-    """The largest tensor that each layer hands on, and of equal ones the last. Needs edges."""
-    found: dict[str, tuple[int, Output]] = {}
-    for op in snapshot.ops:
-        for tensor in op.inputs if op.phase in ("forward", "other") else ():
-            name, _, port = tensor.rpartition(":")
-            source = snapshot.ops_by_name.get(name)
-            if source is None or source.layer == op.layer or source.phase != "forward":
-                continue
-            outputs = source.outputs or ()
-            # A tied weight and a mask's shape leave the layer too.
-            if source.variable or not port.isdecimal() or int(port) >= len(outputs):
-                continue
-            output = outputs[int(port)]
-            size = size_in_bytes(output.dtype, output.shape and [n or 1 for n in output.shape])
-            for layer in set(enclosing_layers(source.layer)) - set(enclosing_layers(op.layer)):
-                if output.shape and size and size >= found.get(layer, (0,))[0]:
-                    found[layer] = size, output
-    return {layer: output for layer, (_, output) in found.items()}
 
 
 @per_snapshot

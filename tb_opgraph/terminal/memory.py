@@ -15,7 +15,6 @@ from tb_opgraph.tables.memory import (
     memory_notes,
     recomputation_text,
 )
-from tb_opgraph.tables.memory_advice import memory_advice
 from tb_opgraph.terminal.text import UNKNOWN, digest_table, table
 
 _TOP = 5
@@ -61,4 +60,4 @@ def _advice(snapshot: Snapshot, memory: DeviceMemory) -> Iterator[str]:
         yield f"{safe(each.layer)} {recomputation_text(each)}"
     yield from map(safe, memory_notes(memory))
     if not memory.measured or memory.partial:
-        yield memory_advice(snapshot.framework).measure
+        yield snapshot.memory_advice.measure

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tb_opgraph.analysis.memory.figures import figures_of
-from tb_opgraph.analysis.memory.levels import Levels
+from tb_opgraph.analysis.memory.usage import Usage
 from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.memory import DeferredMemory, DeviceMemory, Lifetimes
 from tb_opgraph.model.snapshot import Snapshot
@@ -48,4 +48,4 @@ def _one_per_device(lifetimes: Sequence[Lifetimes]) -> list[Lifetimes]:
 
 
 def _peak(lifetimes: Lifetimes) -> int:
-    return int(Levels(lifetimes).total().max())
+    return int(Usage(lifetimes).total().max())

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tb_opgraph.analysis.memory.holders import Purposes
-from tb_opgraph.analysis.memory.levels import Levels
+from tb_opgraph.analysis.memory.purposes import Purposes
+from tb_opgraph.analysis.memory.usage import Usage
 from tb_opgraph.model.arrays import Integers
 from tb_opgraph.model.memory import Bytes, Curve, Holder, Lifetimes, Moments
 from tb_opgraph.model.trace import Step
@@ -15,39 +15,39 @@ _COLUMNS = 400
 
 def curve_of(
     lifetimes: Lifetimes,
-    levels: Levels,
+    usage: Usage,
     purposes: Purposes,
-    by_holder: Mapping[Holder, Bytes],
+    by_category: Mapping[Holder, Bytes],
     step: Step | None,
 ) -> Curve:
-    at = _places(lifetimes, levels, step)
-    kept = _high_points(at[:-1], np.sum(list(by_holder.values()), axis=0))
+    at = _places(lifetimes, usage, step)
+    kept = _high_points(at[:-1], np.sum(list(by_category.values()), axis=0))
     # At each moment, the tensor that was made last.
-    made = np.flatnonzero(levels.made_here)
-    made = made[np.lexsort((lifetimes.size_bytes[made], levels.first[made]))]
-    newest = np.searchsorted(levels.first[made], kept, side="right")
+    made = np.flatnonzero(usage.made_here)
+    made = made[np.lexsort((lifetimes.size_bytes[made], usage.first[made]))]
+    newest = np.searchsorted(usage.first[made], kept, side="right")
     ops = [purposes.ops[lifetimes.tensor[made[n - 1]]] if n else None for n in newest.tolist()]
     # The last point is repeated where the step ends.
     points, ops = np.append(kept, kept[-1]), [*ops, ops[-1]]
     return Curve(
         np.append(at[kept], at[-1]).round(3).tolist(),
-        {holder: level[points].tolist() for holder, level in by_holder.items()},
+        {category: level[points].tolist() for category, level in by_category.items()},
         [op.name if op else None for op in ops],
         [op.phase if op else None for op in ops],
     )
 
 
-def _places(lifetimes: Lifetimes, levels: Levels, step: Step | None) -> Moments:
+def _places(lifetimes: Lifetimes, usage: Usage, step: Step | None) -> Moments:
     """Of each moment, and of the end."""
     if lifetimes.basis != "allocator":
-        made = levels.made_here
-        width = np.bincount(levels.first[made], lifetimes.size_bytes[made], len(levels.moments))
+        made = usage.made_here
+        width = np.bincount(usage.first[made], lifetimes.size_bytes[made], len(usage.moments))
         return np.append(0.0, np.cumsum(width))
-    start = min(levels.moments[1:2].tolist() or [0.0])
-    end = max(start, float(levels.moments[-1]))
+    start = min(usage.moments[1:2].tolist() or [0.0])
+    end = max(start, float(usage.moments[-1]))
     if step is not None and step.start_us is not None:
         start, end = min(start, step.start_us), max(end, step.start_us + (step.wall_us or 0.0))
-    return np.concatenate(([0.0], levels.moments[1:] - start, [end - start]))
+    return np.concatenate(([0.0], usage.moments[1:] - start, [end - start]))
 
 
 def _high_points(at: Moments, total: Bytes) -> Integers:

@@ -7,10 +7,10 @@ import numpy as np
 
 from tb_opgraph.analysis.memory.curve import curve_of
 from tb_opgraph.analysis.memory.growth import bytes_per_example, growth_of
-from tb_opgraph.analysis.memory.holders import Purposes, find_purposes
-from tb_opgraph.analysis.memory.levels import fullest_step
 from tb_opgraph.analysis.memory.op_peaks import op_peaks
+from tb_opgraph.analysis.memory.purposes import Purposes, find_purposes
 from tb_opgraph.analysis.memory.recomputation import find_recomputations
+from tb_opgraph.analysis.memory.usage import fullest_step
 from tb_opgraph.model.arrays import Mask, distinct_rows
 from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.layer_paths import enclosing_layers
@@ -29,21 +29,21 @@ _LISTED_TENSORS = 200
 
 def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
     """None if the device holds nothing."""
-    step, levels = fullest_step(lifetimes, snapshot.steps)
+    step, usage = fullest_step(lifetimes, snapshot.steps)
     batch = lifetimes.batch or snapshot.examples_per_step
     batch = None if lifetimes.partial or not batch else round(batch)
-    purposes = find_purposes(snapshot, lifetimes, levels, batch)
+    purposes = find_purposes(snapshot, lifetimes, usage, batch)
     size = lifetimes.size_bytes
-    by_holder = {holder: levels.of(size * purposes.held_by(holder)) for holder in HOLDERS}
-    rounding = levels.of(levels.padding)
-    by_holder["other"] = np.maximum(by_holder["other"] + rounding + levels.unlisted_bytes, 0)
-    total = np.sum(list(by_holder.values()), axis=0)
-    peak, turn = int(np.argmax(total)), int(np.argmax(by_holder["held"]))
+    by_category = {category: usage.of(size * purposes.is_in(category)) for category in HOLDERS}
+    rounding = usage.of(usage.padding)
+    by_category["other"] = np.maximum(by_category["other"] + rounding + usage.unlisted_bytes, 0)
+    total = np.sum(list(by_category.values()), axis=0)
+    peak, turn = int(np.argmax(total)), int(np.argmax(by_category["held"]))
     if not total[peak]:
         return None
 
-    knows_held = purposes.knows_held and not lifetimes.partial
-    is_held = levels.in_use(turn) & purposes.held_by("held") & knows_held
+    knows_saved = purposes.knows_saved and not lifetimes.partial
+    is_held = usage.in_use(turn) & purposes.is_in("held") & knows_saved
     held = list(_live_tensors(lifetimes, purposes, is_held))
     is_older = (
         np.isneginf(lifetimes.start)
@@ -51,12 +51,12 @@ def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
             lifetimes.tensor
         ]
     )
-    at_peak = list(_live_tensors(lifetimes, purposes, levels.in_use(peak) & ~is_older))
+    at_peak = list(_live_tensors(lifetimes, purposes, usage.in_use(peak) & ~is_older))
     layers = _by_layer(held, at_peak)
     # Larger blocks are rounded up by more, but by how much is luck: half of it is taken to grow.
-    growing = levels.of((size + levels.padding // 2) * purposes.grows)
+    growing = usage.of((size + usage.padding // 2) * purposes.grows)
     growth = growth_of(total, growing, batch) if batch and growing.any() else []
-    knows_weights = purposes.held_by("weights").any()
+    knows_weights = purposes.is_in("weights").any()
     held_by_op: Counter[str] = Counter()
     for tensor in held:
         held_by_op.update({tensor.op: tensor.size_bytes} if tensor.op else {})
@@ -65,27 +65,27 @@ def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
         basis=lifetimes.basis,
         peak_bytes=int(total[peak]),
         partial=lifetimes.partial,
-        weights_bytes=int(by_holder["weights"][peak]) if knows_weights else None,
-        optimizer_bytes=int(by_holder["optimizer"][peak]) if knows_weights else None,
-        held_for_backward_bytes=int(by_holder["held"][turn]) if knows_held else None,
+        weights_bytes=int(by_category["weights"][peak]) if knows_weights else None,
+        optimizer_bytes=int(by_category["optimizer"][peak]) if knows_weights else None,
+        held_for_backward_bytes=int(by_category["held"][turn]) if knows_saved else None,
         bytes_per_example=bytes_per_example(growth, batch) if batch and growth else None,
         batch=batch,
         capacity_bytes=lifetimes.capacity_bytes,
         step=step.name if step else None,
-        at_peak_bytes={holder: int(level[peak]) for holder, level in by_holder.items()},
+        at_peak_bytes={category: int(level[peak]) for category, level in by_category.items()},
         rounding_bytes=int(rounding[peak]),
-        older_bytes=max(levels.unlisted_bytes + int(size[levels.in_use(peak) & is_older].sum()), 0),
-        curve=curve_of(lifetimes, levels, purposes, by_holder, step),
+        older_bytes=max(usage.unlisted_bytes + int(size[usage.in_use(peak) & is_older].sum()), 0),
+        curve=curve_of(lifetimes, usage, purposes, by_category, step),
         tensors=sorted(at_peak, key=lambda tensor: -tensor.size_bytes)[:_LISTED_TENSORS],
         layers=layers,
         growth=growth,
-        recomputations=find_recomputations(snapshot, lifetimes, levels, purposes, layers, total),
+        recomputations=find_recomputations(snapshot, lifetimes, usage, purposes, layers, total),
         caveats=tuple(lifetimes.caveats),
         op_held_bytes=dict(held_by_op),
         op_peak_bytes=(
             {}
             if lifetimes.basis == "shapes" or lifetimes.partial
-            else op_peaks(snapshot, lifetimes, levels, purposes)
+            else op_peaks(snapshot, lifetimes, usage, purposes)
         ),
     )
 
@@ -98,23 +98,23 @@ def _name_in(snapshot: Snapshot, device: str) -> str:
 
 def _live_tensors(lifetimes: Lifetimes, purposes: Purposes, chosen: Mask) -> Iterator[LiveTensor]:
     blocks = np.flatnonzero(chosen & (lifetimes.size_bytes > 0))
-    samples, group = distinct_rows(lifetimes.tensor[blocks], purposes.holder[blocks])
+    samples, group = distinct_rows(lifetimes.tensor[blocks], purposes.category[blocks])
     sizes = np.zeros(len(samples), np.int64)
     np.add.at(sizes, group, lifetimes.size_bytes[blocks])
     columns = (
         lifetimes.tensor[blocks[samples]],
-        purposes.holder[blocks[samples]],
+        purposes.category[blocks[samples]],
         np.bincount(group),
         sizes,
     )
-    for number, holder, count, size in zip(*(each.tolist() for each in columns), strict=True):
+    for number, category, count, size in zip(*(each.tolist() for each in columns), strict=True):
         tensor, op = lifetimes.tensors[number], purposes.ops[number]
         yield LiveTensor(
             tensor.name,
             op.name if op else None,
             purposes.layers[number],
-            op.phase if op and HOLDERS[holder] not in ("weights", "optimizer") else None,
-            HOLDERS[holder],
+            op.phase if op and HOLDERS[category] not in ("weights", "optimizer") else None,
+            HOLDERS[category],
             tensor.dtype,
             tensor.shape,
             count * tensor.copies,

@@ -2,25 +2,25 @@
 
 import numpy as np
 
-from tb_opgraph.analysis.memory.holders import Purposes
-from tb_opgraph.analysis.memory.levels import Levels
+from tb_opgraph.analysis.memory.purposes import Purposes
+from tb_opgraph.analysis.memory.usage import Usage
 from tb_opgraph.model.arrays import Integers, distinct_rows
 from tb_opgraph.model.memory import Lifetimes, Moments
 from tb_opgraph.model.snapshot import Snapshot
 
 
 def op_peaks(
-    snapshot: Snapshot, lifetimes: Lifetimes, levels: Levels, purposes: Purposes
+    snapshot: Snapshot, lifetimes: Lifetimes, usage: Usage, purposes: Purposes
 ) -> dict[str, int]:
     rows = {op.name: row for row, op in enumerate(snapshot.ops)}
     # The op that has a fusion's time has its memory too.
     owners = [rows.get(op.fused_into or op.name, -1) if op else -1 for op in purposes.ops]
     op = np.array(owners, np.intp)[lifetimes.tensor]
-    blocks = np.flatnonzero(levels.made_here & (op >= 0))
+    blocks = np.flatnonzero(usage.made_here & (op >= 0))
     op, size = op[blocks], lifetimes.size_bytes[blocks]
     run = distinct_rows(op, _runs_begun(snapshot, lifetimes, op, lifetimes.start[blocks]))[1]
     change = np.append(size, -size)
-    moment = np.append(levels.first[blocks], levels.last[blocks])
+    moment = np.append(usage.first[blocks], usage.last[blocks])
     # Each run's changes add up to 0, so one running sum serves them all.
     order = np.lexsort((change, moment, np.tile(run, 2)))
     peaks = np.zeros(len(snapshot.ops), np.int64)

@@ -6,7 +6,6 @@ from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.memory import size_in_bytes
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.model.wording import rough_size
-from tb_opgraph.tables.memory_advice import memory_advice
 
 
 def out_of_memory(snapshot: Snapshot, note: OutOfMemoryNote) -> Finding:
@@ -26,7 +25,7 @@ def out_of_memory(snapshot: Snapshot, note: OutOfMemoryNote) -> Finding:
     fix = (
         "The op that asks last need not be what fills the memory: the Memory view shows what does, "
         "and the batch that fits. Use a smaller batch, recompute the layers that hold the most, "
-        f"or halve the precision:\n    {memory_advice(snapshot.framework).half_precision}"
+        f"or halve the precision:\n    {snapshot.memory_advice.half_precision}"
     )
     return Finding("out_of_memory", f"{message}.", fix, ops=(op.name,) if op else ())
 

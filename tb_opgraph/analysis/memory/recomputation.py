@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tb_opgraph.analysis.memory.holders import Purposes
-from tb_opgraph.analysis.memory.levels import Levels
+from tb_opgraph.analysis.memory.purposes import Purposes
+from tb_opgraph.analysis.memory.usage import Usage
 from tb_opgraph.model.layer_paths import enclosing_layers
+from tb_opgraph.model.layer_results import layer_results
 from tb_opgraph.model.memory import Bytes, LayerMemory, Lifetimes, Recomputation, size_in_bytes
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.tables.memory_layers import layer_results
 
 # Of the peak. Less is not worth a change to the model.
 _LEAST_SAVING = 0.05
@@ -23,7 +23,7 @@ _CANDIDATES, _SUGGESTIONS = 50, 3
 def find_recomputations(
     snapshot: Snapshot,
     lifetimes: Lifetimes,
-    levels: Levels,
+    usage: Usage,
     purposes: Purposes,
     layers: Mapping[str, LayerMemory],
     total: Bytes,
@@ -38,7 +38,7 @@ def find_recomputations(
     found = []
     for name in sorted(large, key=lambda each: -held[each])[:_CANDIDATES]:
         inside = [f"{layer}/".startswith(f"{name}/") for layer in purposes.layers]
-        blocks = purposes.held_by("held") & np.array(inside, np.bool_)[lifetimes.tensor]
+        blocks = purposes.is_in("held") & np.array(inside, np.bool_)[lifetimes.tensor]
         # The next layer holds this one's result anyway.
         result = (
             size_in_bytes(results[name].dtype, results[name].shape) if name in results else None
@@ -46,7 +46,7 @@ def find_recomputations(
         freed = held[name] - (result or int(lifetimes.size_bytes[blocks].max()))
         # All is back once the backward pass reaches the layer.
         lowered = total.copy()
-        lowered[levels.first[blocks].max() : levels.last[blocks].min()] -= freed
+        lowered[usage.first[blocks].max() : usage.last[blocks].min()] -= freed
         saves, share = peak - int(lowered.max()), forward[name] / whole
         if saves >= _LEAST_SAVING * peak and freed / held[""] >= _HELD_PER_COST * share:
             time_us = forward[name] / len(snapshot.steps) if snapshot.steps else None

@@ -7,10 +7,8 @@ from typing import NamedTuple
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.model.columns import rows_where
 from tb_opgraph.model.graph import Output
-from tb_opgraph.model.memory import size_in_bytes
+from tb_opgraph.model.memory import Shape, size_in_bytes
 from tb_opgraph.model.snapshot import Op
-
-Shape = tuple[int | None, ...]
 
 
 class _Operands(NamedTuple):

@@ -24,7 +24,7 @@ from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors
 from tb_opgraph.frameworks.tensorflow.op_types import kind_of as kind_of
 from tb_opgraph.frameworks.tensorflow.phases.assignment import assign_added_phases, assign_phases
 from tb_opgraph.frameworks.tensorflow.runtime.fates import assign_fates
-from tb_opgraph.frameworks.tensorflow.runtime.joining import join_to_runtime, joined_share
+from tb_opgraph.frameworks.tensorflow.runtime.matching import match_to_runtime, matched_share
 from tb_opgraph.frameworks.tensorflow.runtime.placement import (
     all_devices,
     place_and_time,
@@ -72,37 +72,37 @@ def explain(
     )
     gradients, phases, pairs, in_model, updates = graph
     flat, flow = gradients.step.flat, gradients.step.flow
-    joined = join_to_runtime(flat, flow, logged, profile)  # the other ops; ran_as
-    profile_only = ProfileOnlyOps(joined)
-    assign_added_phases(joined, profile_only)  # phase, of those
-    assign_forward_ops(joined.ops, pairs | profile_only.pairs)  # forward_op
+    matched = match_to_runtime(flat, flow, logged, profile)  # the other ops; ran_as
+    profile_only = ProfileOnlyOps(matched)
+    assign_added_phases(matched, profile_only)  # phase, of those
+    assign_forward_ops(matched.ops, pairs | profile_only.pairs)  # forward_op
     tree = model_tree(logged.notes, keras_layers)
-    doubts = assign_layers(flat, flow, in_model, updates, joined, profile_only, tree)  # layer
+    doubts = assign_layers(flat, flow, in_model, updates, matched, profile_only, tree)  # layer
     variables = find_variables(flat, flow, updates, logged)  # variable
-    if joined.profile and joined.profile.programs:
+    if matched.profile and matched.profile.programs:
         from tb_opgraph.frameworks.xla.compiled_ops import describe_compiled_ops
 
         # Edges and costs, of the ops that no graph holds.
-        describe_compiled_ops(joined.profile, joined.ops, joined.op_of_label)
-    measured = place_and_time(flat, joined)  # device, timing, peak_memory_bytes
-    assign_fates(flat, joined)  # fate, fused_into
-    place_fused_ops(joined)
+        describe_compiled_ops(matched.profile, matched.ops, matched.op_of_label)
+    measured = place_and_time(flat, matched)  # device, timing, peak_memory_bytes
+    assign_fates(flat, matched)  # fate, fused_into
+    place_fused_ops(matched)
     live = cache(partial(live_ops, flat, flow, phases))
-    assign_step_flops(flat, live, joined, logged.notes)  # step_flops
+    assign_step_flops(flat, live, matched, logged.notes)  # step_flops
 
     return Explanation(
-        joined.ops,
+        matched.ops,
         lambda snapshot: find_findings(
-            StepFacts(snapshot, gradients, joined, doubts, logged.notes)
+            StepFacts(snapshot, gradients, matched, doubts, logged.notes)
         ),
         lambda _: step_lifetimes(
-            StepTensors(flat, flow, phases, live, variables, logged.notes), joined
+            StepTensors(flat, flow, phases, live, variables, logged.notes), matched
         ),
         variables,
         (flat.sources, flat.ports),
         timeline=measured.timeline if measured else None,
-        devices=all_devices(joined.ops, measured.devices if measured else ()),
-        transfers=find_transfers(flat, joined, measured.transfers if measured else ()),
+        devices=all_devices(matched.ops, measured.devices if measured else ()),
+        transfers=find_transfers(flat, matched, measured.transfers if measured else ()),
         keras_layers=() if flat.ops else keras_layers,
-        joined_share=joined_share(joined) if measured and flat.ops else None,
+        joined_share=matched_share(matched) if measured and flat.ops else None,
     )

@@ -81,7 +81,7 @@ def pair_events(address: Integers, is_allocation: Mask, time_us: Times) -> Block
 
 def read_allocations(log: AllocatorLog, prefix: str, origin_ps: float) -> list[Lifetimes]:
     """`prefix` stands in front of each device's name, and times count from `origin_ps`."""
-    events, found = _Events(log), []
+    events, found = _AllocatorEvents(log), []
     keys = (np.unique(events[stat], return_inverse=True)[1] for stat in _ALLOCATOR)
     samples, allocator = distinct_rows(*keys)
     for number, sample in enumerate(samples.tolist()):
@@ -100,7 +100,7 @@ def _device_of(allocator: str, index_on_host: int) -> str | None:
     return "CPU:0" if "cpu" in allocator and not _STAGING_ALLOCATOR.search(allocator) else None
 
 
-class _Events:
+class _AllocatorEvents:
     """One column per stat, in the order of time. A text is a number; a missing stat is 0."""
 
     def __init__(self, log: AllocatorLog) -> None:
@@ -162,7 +162,7 @@ def _batches(
 
 
 def _lifetimes(
-    events: _Events, rows: Integers, device: str, allocator: str, origin_ps: float
+    events: _AllocatorEvents, rows: Integers, device: str, allocator: str, origin_ps: float
 ) -> Lifetimes:
     is_allocation, level = events.is_allocation[rows], events["bytes_allocated"][rows]
     chunk = events["allocation_bytes"][rows]
@@ -203,7 +203,7 @@ def _lifetimes(
     )
 
 
-def _tensor(events: _Events, row: int, size: int) -> Tensor:
+def _tensor(events: _AllocatorEvents, row: int, size: int) -> Tensor:
     """A kernel's own buffer carries the shape of whichever tensor the op made before it."""
     dtype, shape = dtype_name(int(events["data_type"][row])), _shape(events.text("shape", row))
     fits = size_in_bytes(dtype, shape) == size

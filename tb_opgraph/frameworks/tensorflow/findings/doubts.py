@@ -59,11 +59,11 @@ def _fusions_in_doubt(facts: StepFacts) -> Iterator[Finding]:
 
 
 def _mixed_fusions(facts: StepFacts) -> Iterator[Finding]:
-    ops, parts = facts.joined.ops, ("forward", "backward", "optimizer")
+    ops, parts = facts.matched.ops, ("forward", "backward", "optimizer")
     mixed = {
-        ops[holder].name: None
-        for member, holder in facts.joined.fused_into.items()
-        if ops[member].phase != ops[holder].phase and ops[member].phase in parts
+        ops[root].name: None
+        for member, root in facts.matched.fused_into.items()
+        if ops[member].phase != ops[root].phase and ops[member].phase in parts
     }
     if mixed:
         is_automatic = any(op.type == "_XlaRun" for op in ops)
@@ -79,7 +79,7 @@ def _mixed_fusions(facts: StepFacts) -> Iterator[Finding]:
 
 
 def _shared_names(facts: StepFacts) -> Iterator[Finding]:
-    if names := [facts.joined.ops[row].name for row in facts.joined.shared]:
+    if names := [facts.matched.ops[row].name for row in facts.matched.shared]:
         yield Finding(
             "shared_names",
             "Several calls hold ops of the same names, which the profile does not tell apart. "

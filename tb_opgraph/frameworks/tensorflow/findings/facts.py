@@ -6,7 +6,7 @@ from tb_opgraph.frameworks.tensorflow.gradients.finder import Gradients
 from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.layers.assignment import LayerDoubts
-from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.snapshot import Snapshot
 
@@ -14,7 +14,7 @@ from tb_opgraph.model.snapshot import Snapshot
 class StepFacts(Struct):
     snapshot: Snapshot
     gradients: Gradients
-    joined: Joined
+    matched: MatchedOps
     layer_doubts: LayerDoubts
     notes: CaptureNotes | None
 

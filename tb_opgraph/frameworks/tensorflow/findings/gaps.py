@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from tb_opgraph.frameworks.tensorflow import advice
 from tb_opgraph.frameworks.tensorflow.findings.facts import StepFacts
-from tb_opgraph.frameworks.tensorflow.runtime.joining import is_beside_step
+from tb_opgraph.frameworks.tensorflow.runtime.matching import is_beside_step
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.wording import counted, listed
 
-_LOW_JOINED_SHARE = 0.9
+_LOW_MATCHED_SHARE = 0.9
 
 
 def _damaged_graph(facts: StepFacts) -> Iterator[Finding]:
@@ -79,14 +79,16 @@ def _no_timing(facts: StepFacts) -> Iterator[Finding]:
 
 
 def _time_outside_graph(facts: StepFacts) -> Iterator[Finding]:
-    share, joined = facts.snapshot.joined_share, facts.joined
-    if share is None or share >= _LOW_JOINED_SHARE:
+    share, matched = facts.snapshot.joined_share, facts.matched
+    if share is None or share >= _LOW_MATCHED_SHARE:
         return
-    times = {op: op.timing.self_us for op in joined.ops if op.timing}
-    rows = [op for op in map(joined.ops.__getitem__, joined.unexplained) if not is_beside_step(op)]
+    times = {op: op.timing.self_us for op in matched.ops if op.timing}
+    rows = [
+        op for op in map(matched.ops.__getitem__, matched.unexplained) if not is_beside_step(op)
+    ]
     rows.sort(key=lambda op: -times.get(op, 0))
     # Time on ops of shared names has a finding of its own.
-    shared_us = sum(times.get(joined.ops[row], 0) for row in joined.shared)
+    shared_us = sum(times.get(matched.ops[row], 0) for row in matched.shared)
     if sum(times.get(op, 0) for op in rows) > shared_us:
         yield Finding(
             "time_outside_graph",

@@ -32,7 +32,7 @@ MAX_NAME_LENGTH = 20_000
 _Called = Sequence[tuple[str, str]]
 
 
-class _Body(NamedTuple):
+class _PreparedFunction(NamedTuple):
     """The top level or a function, prepared once however often it is called."""
 
     nodes: Nodes
@@ -67,13 +67,13 @@ class _Inliner:
         self._functions, self._flat = graph.functions, FlatGraph()
         self._calling_types = {*_BODIES, *_SWITCHES, *graph.functions}
         self._top = self._prepared(Function(graph.nodes, 0, ()))
-        self._bodies: dict[str, _Body] = {}
+        self._bodies: dict[str, _PreparedFunction] = {}
         self._names: list[str] = []
         self._types: list[str] = []
         self._devices: list[str] = []
         self._details: list[Details] = []
 
-    def _prepared(self, function: Function) -> _Body:
+    def _prepared(self, function: Function) -> _PreparedFunction:
         nodes = in_creation_order(function.nodes, function.argument_count)
         rows = compress(range(len(nodes)), map(self._calling_types.__contains__, nodes.types))
         results = [
@@ -81,12 +81,12 @@ class _Inliner:
             for index, tensor in enumerate(function.returns)
         ]
         calls = {row: _called_functions(nodes.types[row], nodes.details[row]) for row in rows}
-        return _Body(nodes, Nodes(results), function.argument_count, calls)
+        return _PreparedFunction(nodes, Nodes(results), function.argument_count, calls)
 
     def check_size(self) -> None:
         """Counts before opening anything: a few nested functions can stand for billions of ops."""
 
-        def callees(body: _Body) -> list[str]:
+        def callees(body: _PreparedFunction) -> list[str]:
             names = (name for called in body.calls.values() for _, name in called)
             return [name for name in names if name in self._functions]
 
@@ -103,7 +103,7 @@ class _Inliner:
         inside = sum(sizes[name] for name in callees(self._top))
         limits.OP_COUNT.check(len(self._top.nodes) + inside, "the graph")
 
-    def _body_of(self, frame: Frame) -> _Body:
+    def _body_of(self, frame: Frame) -> _PreparedFunction:
         return self._top if frame.caller is None else self._bodies[frame.function]
 
     def flat_graph(self) -> FlatGraph:

@@ -8,7 +8,7 @@ from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.layers.fused import fusions_in_doubt, layers_of_kernels
 from tb_opgraph.frameworks.tensorflow.layers.model_names import ModelTree, Scopes, model_names
 from tb_opgraph.frameworks.tensorflow.layers.scopes import around
-from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
 from tb_opgraph.frameworks.tensorflow.variables.updates import Updates
 from tb_opgraph.model.snapshot import Op
@@ -25,13 +25,13 @@ def assign_layers(
     flow: Dataflow,
     in_model: Sequence[str | None],
     updates: Updates,
-    joined: Joined,
+    matched: MatchedOps,
     profile_only: ProfileOnlyOps,
     tree: ModelTree,
 ) -> LayerDoubts:
-    ops = joined.ops
+    ops = matched.ops
     of_graph = _with_variables(ops, flow, in_model, updates)
-    added = {row: _of_added_op(ops, of_graph, served) for row, served in joined.served.items()}
+    added = {row: _of_added_op(ops, of_graph, served) for row, served in matched.served.items()}
     added |= profile_only.layers(of_graph)
     layers = of_graph + [added.get(row) for row in range(len(flat), len(ops))]
     owners = {

@@ -28,7 +28,7 @@ _STOPPED = (
 )
 
 
-class _Blocks(NamedTuple):
+class _Results(NamedTuple):
     """Columns of equal length."""
 
     tensors: list[Tensor]
@@ -132,7 +132,7 @@ def _lack_size(values: Values, buffers: Buffers) -> Mask:
 
 def _blocks(
     step: StepTensors, values: Values, buffers: Buffers, turns: dict[int, int | None]
-) -> _Blocks:
+) -> _Results:
     flat, (value, first, last, stacked_by) = step.flat, buffers
     op = values.op[value]
     # A list is as large as the tensor that it is cut from.
@@ -165,7 +165,7 @@ def _blocks(
         grows.tolist(),
         copies[rows],
     )
-    return _Blocks(
+    return _Results(
         tensors,
         list(step.devices.at(op)),
         (np.where(stays, 1, copies) * size)[rows].tolist(),

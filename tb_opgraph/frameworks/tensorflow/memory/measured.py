@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors, elements
-from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, innermost_name
 from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, runs_of
 from tb_opgraph.model.columns import spread
@@ -15,11 +15,11 @@ from tb_opgraph.model.memory import Lifetimes, Moments, Tensor
 from tb_opgraph.model.trace import Trace
 
 
-def with_op_names(lifetimes: Lifetimes, step: StepTensors, joined: Joined) -> Lifetimes:
+def with_op_names(lifetimes: Lifetimes, step: StepTensors, matched: MatchedOps) -> Lifetimes:
     """Each tensor is renamed from the runtime's name for its op to the snapshot's."""
-    if joined.profile is None:
+    if matched.profile is None:
         return lifetimes
-    finder = _OpFinder(step, joined, joined.profile)
+    finder = _OpFinder(step, matched, matched.profile)
     op = np.full(len(lifetimes.tensor), -1)
     order = np.argsort(lifetimes.tensor)
     for number, rows in runs_of(lifetimes.tensor[order]):
@@ -28,7 +28,7 @@ def with_op_names(lifetimes: Lifetimes, step: StepTensors, joined: Joined) -> Li
     columns = lifetimes.tensor, op, _made_too_early(lifetimes, op, step).astype(np.int8)
     samples, tensor = distinct_rows(*columns)
     tensors = [
-        _of_op(lifetimes.tensors[number], index, step, joined, may_grow=not is_early)
+        _of_op(lifetimes.tensors[number], index, step, matched, may_grow=not is_early)
         for number, index, is_early in zip(*(c[samples].tolist() for c in columns), strict=True)
     ]
     return replace(lifetimes, tensors=tensors, tensor=tensor, batch=step.batch)
@@ -82,10 +82,12 @@ def _made_too_early(lifetimes: Lifetimes, op: Integers, step: StepTensors) -> Ma
     return is_early
 
 
-def _of_op(tensor: Tensor, index: int, step: StepTensors, joined: Joined, may_grow: bool) -> Tensor:
+def _of_op(
+    tensor: Tensor, index: int, step: StepTensors, matched: MatchedOps, may_grow: bool
+) -> Tensor:
     if index < 0:
         return tensor
-    op, size = joined.ops[index], elements(tensor.shape)
+    op, size = matched.ops[index], elements(tensor.shape)
     grows = None
     # A buffer without a shape is a kernel's own.
     if size is None or not may_grow:
@@ -96,11 +98,11 @@ def _of_op(tensor: Tensor, index: int, step: StepTensors, joined: Joined, may_gr
 
 
 class _OpFinder:
-    def __init__(self, step: StepTensors, joined: Joined, profile: Trace) -> None:
-        self._joined, self._profile = joined, profile
+    def __init__(self, step: StepTensors, matched: MatchedOps, profile: Trace) -> None:
+        self._matched, self._profile = matched, profile
         self._is_eager = not step.flat.ops or bool(step.notes and step.notes.eager)
         self._names = NameResolver(step.flat, step.notes.function if step.notes else None)
-        self._names.model_prefix = joined.model_prefix
+        self._names.model_prefix = matched.model_prefix
         self._by_name: defaultdict[str, list[int]] = defaultdict(list)
         self._by_type: defaultdict[str, list[int]] = defaultdict(list)
         for number, label in enumerate(profile.labels):
@@ -128,7 +130,7 @@ class _OpFinder:
             none = np.empty(0, np.intp)
             events = np.concatenate([self._events.get(label, none) for label in labels])
             events = events[np.argsort(self._profile.start_us[events])]
-            ops = self._joined.op_of_label[self._profile.label[events]]
+            ops = self._matched.op_of_label[self._profile.label[events]]
             self._runs[name] = self._profile.start_us[events], np.append(ops, -1)
         starts, ops = self._runs[name]
         return np.take(ops, (np.searchsorted(starts, times, side="right") - 1).clip(min=0))

@@ -65,12 +65,12 @@ class StepTensors(Struct, eq=False, dict=True):
             value = Output(variable.dtype, variable.shape)
             if elements(value.shape) is None and index in reads:
                 value = (flat.ops[reads[index]].outputs or [value])[0]
-            holder = _holder(variable, None if index is None else flat.ops[index])
-            if holder == "weights" and elements(value.shape) is None:
+            category = _category(variable, None if index is None else flat.ops[index])
+            if category == "weights" and elements(value.shape) is None:
                 return []
             if usual and (size := size_in_bytes(value.dtype, value.shape)):
                 tensor = Tensor(
-                    variable.name, value.dtype, value.shape, holder, variable.layer, False
+                    variable.name, value.dtype, value.shape, category, variable.layer, False
                 )
                 found.append((tensor, size, usual[0][0] if index is None else self.devices[index]))
         return found
@@ -159,7 +159,7 @@ def _is_whole(read_type: str) -> bool:
     return not read_type.startswith(("ResourceGather", "Gather"))
 
 
-def _holder(variable: Variable, op: Op | None) -> Holder:
+def _category(variable: Variable, op: Op | None) -> Holder:
     phase = op.phase if op else None
     if variable.parameters is not None or phase == "forward" or (op is None and variable.layer):
         return "weights"

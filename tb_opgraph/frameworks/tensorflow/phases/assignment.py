@@ -6,7 +6,7 @@ from tb_opgraph.frameworks.tensorflow.gradients.finder import Gradients
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING
 from tb_opgraph.frameworks.tensorflow.phases.rules import PhaseRules
 from tb_opgraph.frameworks.tensorflow.phases.sequence import StepSequence
-from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
 from tb_opgraph.model.arrays import Mask
 from tb_opgraph.model.columns import Categories, mask_of
@@ -48,10 +48,10 @@ def _place_handles(step: StepSequence, phases: Categories[Phase], is_plumbing: M
         phases[handles[is_placed & is_used[variables]]] = phase
 
 
-def assign_added_phases(joined: Joined, profile_only: ProfileOnlyOps) -> None:
+def assign_added_phases(matched: MatchedOps, profile_only: ProfileOnlyOps) -> None:
     """Of the ops that only the runtime or the profile knows."""
-    ops = joined.ops
-    for row, served in joined.served.items():
+    ops = matched.ops
+    for row, served in matched.served.items():
         phases = {ops[index].phase for index in served}
         ops[row].phase = phases.pop() if len(phases) == 1 else "other"
     for row, phase in profile_only.phases().items():

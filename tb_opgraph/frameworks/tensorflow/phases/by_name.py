@@ -31,7 +31,7 @@ _LOSS_SCALING = frozenset({"mul", "truediv", "IsFinite", "All"})
 _FED = ("_recv_", "_arg_", "_EagerConst", "Memcpy", "MEMCPY")
 
 
-class NamedOp(NamedTuple):
+class TimedOp(NamedTuple):
     # Without the runtime's marks.
     name: str
     type: str
@@ -43,7 +43,7 @@ class NamedOp(NamedTuple):
 
 
 def phases_by_name(
-    ops: Mapping[int, NamedOp],
+    ops: Mapping[int, TimedOp],
     gradients: Mapping[int, Differentiated],
     graph_trains: bool,
     has_layers: bool,
@@ -62,12 +62,12 @@ def phases_by_name(
     return phases
 
 
-def _shows_training(op: NamedOp) -> bool:
+def _shows_training(op: TimedOp) -> bool:
     updates = is_fused_update(op.type) or (is_write(op.type) and _OPTIMIZER.search(op.name))
     return not op.eager and (is_gradient(op.type) or bool(updates))
 
 
-def _phase_of_lone_copy(op: NamedOp) -> Phase | None:
+def _phase_of_lone_copy(op: TimedOp) -> Phase | None:
     """The batch comes from an iterator, or is uploaded as an argument: "images/_1:_Send"."""
     last = op.name.rpartition("/")[2]
     is_argument = op.name[:1].islower() and "/" not in op.name and not is_op_name(last)
@@ -78,7 +78,7 @@ def _phase_of_lone_copy(op: NamedOp) -> Phase | None:
 class _Rules:
     def __init__(
         self,
-        ops: Mapping[int, NamedOp],
+        ops: Mapping[int, TimedOp],
         gradients: Mapping[int, Differentiated],
         trains: bool,
         has_nameless_tape: bool,
@@ -100,11 +100,11 @@ class _Rules:
             if op.name.startswith("cond") and (is_write(op.type) or _OPTIMIZER.search(op.name))
         } - self._differentiated
 
-    def phase(self, op: NamedOp) -> Phase:
+    def phase(self, op: TimedOp) -> Phase:
         """The first rule that knows, from the most certain down."""
         return self._by_type(op) or self._by_scope(op.name) or self._by_default(op)
 
-    def _by_type(self, op: NamedOp) -> Phase | None:
+    def _by_type(self, op: TimedOp) -> Phase | None:
         """IteratorGetNext, ReluGrad and ResourceApplyAdam need no name."""
         if op.in_dataset or is_data_source(op.type):
             return "input"
@@ -135,7 +135,7 @@ class _Rules:
             return "optimizer"
         return "other" if _METRIC.match(name) or name.rpartition("/")[0] in self._clusters else None
 
-    def _by_default(self, op: NamedOp) -> Phase:
+    def _by_default(self, op: TimedOp) -> Phase:
         """Only the model has scopes. In a training step, an op without one mostly keeps a metric.
 
         net/dropout/Mul, MatMul     forward

@@ -6,30 +6,30 @@ import numpy as np
 
 from tb_opgraph.analysis.timing import Measured, apply_timing
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
-from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.model.columns import Categories
 from tb_opgraph.model.device_names import canonical_device, short_device
 from tb_opgraph.model.snapshot import Device, Op
 
 
-def place_and_time(flat: FlatGraph, joined: Joined) -> Measured | None:
+def place_and_time(flat: FlatGraph, matched: MatchedOps) -> Measured | None:
     """A capture and the optimized graphs place ops, and the profile says the rest."""
-    ops, profile = joined.ops, joined.profile
+    ops, profile = matched.ops, matched.profile
     for index, note in flat.notes.items():
         ops[index].device = canonical_device(note.device) if note.device else None
-    placed = np.flatnonzero(joined.node_of_op >= 0)
-    devices = Categories.of(joined.runtime_nodes.devices).mapped(
+    placed = np.flatnonzero(matched.node_of_op >= 0)
+    devices = Categories.of(matched.runtime_nodes.devices).mapped(
         lambda d: canonical_device(d) or None
     )
-    for index, device in zip(placed.data, devices.at(joined.node_of_op[placed]), strict=True):
+    for index, device in zip(placed.data, devices.at(matched.node_of_op[placed]), strict=True):
         ops[index].device = device
     if profile is None:
         return None
     cpus = set() if profile.places_host_ops else _logical_cpus(ops)
-    for index in set(joined.op_of_label.tolist()) if cpus else ():
+    for index in set(matched.op_of_label.tolist()) if cpus else ():
         if ops[index].device is None and ops[index].requested_device in cpus:
             ops[index].device = ops[index].requested_device
-    measured = apply_timing(profile, ops, joined.op_of_label, several_cpus=bool(cpus))
+    measured = apply_timing(profile, ops, matched.op_of_label, several_cpus=bool(cpus))
     ops += measured.replicas
     return measured
 
@@ -41,10 +41,10 @@ def _logical_cpus(ops: Sequence[Op]) -> set[str]:
     return set() if all(short_device(name).endswith("CPU:0") for name in cpus) else cpus
 
 
-def place_fused_ops(joined: Joined) -> None:
-    for member, root in joined.fused_into.items():
-        ran = joined.ops[root].fate in ("ran", "ran_as")
-        joined.ops[member].device = joined.ops[root].device if ran else None
+def place_fused_ops(matched: MatchedOps) -> None:
+    for member, root in matched.fused_into.items():
+        ran = matched.ops[root].fate in ("ran", "ran_as")
+        matched.ops[member].device = matched.ops[root].device if ran else None
 
 
 def all_devices(ops: Sequence[Op], measured: Sequence[Device]) -> list[Device]:

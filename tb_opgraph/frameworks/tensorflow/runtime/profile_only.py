@@ -6,9 +6,9 @@ from functools import cached_property
 
 from tb_opgraph.frameworks.tensorflow.gradients.created_types import can_create
 from tb_opgraph.frameworks.tensorflow.layers.scopes import ScopeLayers, join, nearest
-from tb_opgraph.frameworks.tensorflow.phases.by_name import NamedOp, phases_by_name
+from tb_opgraph.frameworks.tensorflow.phases.by_name import TimedOp, phases_by_name
 from tb_opgraph.frameworks.tensorflow.runtime.fusions import is_fusion
-from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.frameworks.tensorflow.runtime.recomputed import recomputed_scopes
 from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import (
     caller_scope,
@@ -31,20 +31,20 @@ _ONEDNN = re.compile("^_Mkl(Native)?")
 class ProfileOnlyOps:
     """Ask for `phases`, `pairs` and `layers` in this order: each rests on the one before."""
 
-    def __init__(self, joined: Joined) -> None:
-        self._joined, ops = joined, joined.ops
+    def __init__(self, matched: MatchedOps) -> None:
+        self._matched, ops = matched, matched.ops
         # What the runtime added for an op that the graph lacks has only its name too.
         lone = {
-            r: Label(ops[r].name, ops[r].type) for r, served in joined.served.items() if not served
+            r: Label(ops[r].name, ops[r].type) for r, served in matched.served.items() if not served
         }
-        self._ops, self._labels = ops, joined.unexplained | lone
+        self._ops, self._labels = ops, matched.unexplained | lone
         self._names = {
-            row: plain_name(label.name, joined.model_prefix) for row, label in self._labels.items()
+            row: plain_name(label.name, matched.model_prefix) for row, label in self._labels.items()
         }
         self._gradients = {
             row: found for row, name in self._names.items() if (found := differentiated_by(name))
         }
-        self._recomputed = recomputed_scopes(joined, self._names, self._gradients)
+        self._recomputed = recomputed_scopes(matched, self._names, self._gradients)
 
     @property
     def fusions(self) -> list[int]:
@@ -58,12 +58,12 @@ class ProfileOnlyOps:
         return any(op.phase == "backward" and op.origin == "graph" for op in self._ops)
 
     def phases(self) -> dict[int, Phase]:
-        joined = self._joined
-        labels = Labels.of(joined.profile.labels if joined.profile else ())
+        matched = self._matched
+        labels = Labels.of(matched.profile.labels if matched.profile else ())
         is_upload = labels.where(lambda x: x.route and not is_accelerator(x.route[0] or ""))
-        uploads = set(joined.op_of_label[is_upload].tolist())
+        uploads = set(matched.op_of_label[is_upload].tolist())
         named = {
-            row: NamedOp(
+            row: TimedOp(
                 self._names[row],
                 label.type,
                 self._ops[row].kind == "copy",

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tb_opgraph.frameworks.tensorflow.layers.scopes import around, join
-from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import Differentiated
 from tb_opgraph.model.layer_paths import with_enclosing_layers
 
@@ -27,15 +27,15 @@ class Original(NamedTuple):
 
 
 def recomputed_scopes(
-    joined: Joined, names: Mapping[int, str], gradients: Mapping[int, Differentiated]
+    matched: MatchedOps, names: Mapping[int, str], gradients: Mapping[int, Differentiated]
 ) -> dict[str, Original]:
     """By the outermost scope of the ops that run again."""
-    profile, ops = joined.profile, joined.ops
+    profile, ops = matched.profile, matched.ops
     if profile is None or not gradients:
         return {}
     events = np.flatnonzero(profile.step == 0)
     starts = np.full(len(ops), np.inf)
-    np.minimum.at(starts, joined.op_of_label[profile.label[events]], profile.start_us[events])
+    np.minimum.at(starts, matched.op_of_label[profile.label[events]], profile.start_us[events])
     turn = min((starts[row] for row in gradients if ops[row].kind == "matmul"), default=np.inf)
     # Reads and constants do not wait for their turn.
     work = [row for row in names if row not in gradients and not ops[row].is_plumbing]

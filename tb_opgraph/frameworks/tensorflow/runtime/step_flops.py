@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.graph.runs import runs_per_step
-from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.model.arrays import Mask
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.columns import rows_where
@@ -13,15 +13,15 @@ from tb_opgraph.model.snapshot import Op
 
 
 def assign_step_flops(
-    flat: FlatGraph, live: Callable[[], Mask], joined: Joined, notes: CaptureNotes | None
+    flat: FlatGraph, live: Callable[[], Mask], matched: MatchedOps, notes: CaptureNotes | None
 ) -> None:
-    rows = [*rows_where(flat.kinds.among("matmul")), *range(len(flat), len(joined.ops))]
-    ops = ((row, joined.ops[row]) for row in rows)
+    rows = [*rows_where(flat.kinds.among("matmul")), *range(len(flat), len(matched.ops))]
+    ops = ((row, matched.ops[row]) for row in rows)
     heavy = {row: op for row, op in ops if op.kind == "matmul" and op.step_flops is None}
     if all(op.flops is None for op in heavy.values()):
         return
     planned = runs_per_step(flat, live())
-    counted = _CountedRuns(joined, notes)
+    counted = _CountedRuns(matched, notes)
     for index, op in heavy.items():
         runs = counted.runs(index, planned[index] if index < len(planned) else None)
         if runs == 0:
@@ -33,21 +33,21 @@ def assign_step_flops(
 class _CountedRuns:
     """A profile mostly leaves out runs of cheap ops, so only some of its counts can be used."""
 
-    def __init__(self, joined: Joined, notes: CaptureNotes | None) -> None:
-        self._joined, profile = joined, joined.profile
+    def __init__(self, matched: MatchedOps, notes: CaptureNotes | None) -> None:
+        self._matched, profile = matched, matched.profile
         self._steps = len(profile.steps) if profile else 0
         self._has_every_run = profile is not None and (
             profile.places_host_ops or bool(notes and notes.all_ops_traced)
         )
         labels = Labels.of(profile.labels if profile else ()).unnamed.distinct()
         # A matmul without time of its own may have run as part of such an op.
-        self._hides_runs = any(map(_may_hold_matmuls, joined.ops)) or any(
+        self._hides_runs = any(map(_may_hold_matmuls, matched.ops)) or any(
             label.kernel and label.function for label in labels
         )
 
     def runs(self, index: int, planned: int | None) -> float | None:
         """`planned` is what the graph says."""
-        timing = self._joined.ops[self._joined.fused_into.get(index, index)].timing
+        timing = self._matched.ops[self._matched.fused_into.get(index, index)].timing
         is_exact = self._has_every_run and not self._hides_runs
         if timing is None or timing.count is None:
             return 0 if is_exact else planned
@@ -61,7 +61,7 @@ class _CountedRuns:
 
 
 def _may_hold_matmuls(op: Op) -> bool:
-    """One that was not joined, or a compiled program that is timed as a whole."""
+    """One that was not matched, or a compiled program that is timed as a whole."""
     if op.timing is None:
         return False
     ran_as = op.ran_as or op.type

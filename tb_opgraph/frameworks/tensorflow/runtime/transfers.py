@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING
-from tb_opgraph.frameworks.tensorflow.runtime.joining import Joined
+from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.model.columns import rows_where
 from tb_opgraph.model.device_names import canonical_device, may_be_same_device
 from tb_opgraph.model.snapshot import Op, Transfer, producer
@@ -13,18 +13,20 @@ from tb_opgraph.model.snapshot import Op, Transfer, producer
 _SENDS = ("_Send", "_HostSend")
 
 
-def find_transfers(flat: FlatGraph, joined: Joined, measured: Sequence[Transfer]) -> list[Transfer]:
+def find_transfers(
+    flat: FlatGraph, matched: MatchedOps, measured: Sequence[Transfer]
+) -> list[Transfer]:
     """The runtime's _Send nodes, with the figures of the copies that the profile measured."""
     logged = (flat.ops[index] for index in rows_where(flat.types.among(*_SENDS)))
-    sends = [op for op in (*logged, *joined.ops[len(flat) :]) if op.type in _SENDS and op.inputs]
+    sends = [op for op in (*logged, *matched.ops[len(flat) :]) if op.type in _SENDS and op.inputs]
     if not sends:
         return (
-            [*measured] if joined.is_in_runtime_graph().any() or measured else _across_edges(flat)
+            [*measured] if matched.is_in_runtime_graph().any() or measured else _across_edges(flat)
         )
-    by_name = {op.name: op for op in joined.ops}
+    by_name = {op.name: op for op in matched.ops}
     receivers = {
         op.details.attr("tensor_name"): op.name
-        for op in joined.ops
+        for op in matched.ops
         if op.type in ("_Recv", "_HostRecv") and isinstance(op.details.attr("tensor_name"), str)
     }
     copies = list(measured)

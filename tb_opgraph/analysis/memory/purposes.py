@@ -1,11 +1,11 @@
-"""What each block is for: its op, layer and holder, and whether it grows with the batch."""
+"""What each block is for: its op, layer and category, and whether it grows with the batch."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
 
-from tb_opgraph.analysis.memory.levels import Levels
+from tb_opgraph.analysis.memory.usage import Usage
 from tb_opgraph.model.arrays import Integers, Mask
 from tb_opgraph.model.memory import HOLDERS, Holder, Lifetimes, Shape, Tensor
 from tb_opgraph.model.phase import Phase
@@ -21,28 +21,28 @@ class Purposes(Struct, frozen=True):
     # By tensor.
     ops: Sequence[Op | None]
     layers: Sequence[str | None]
-    # By block. A holder is an index into HOLDERS.
-    holder: Integers
+    # By block. A category is an index into HOLDERS.
+    category: Integers
     grows: Mask
     # False if the log does not show where the forward pass turns into the backward pass.
-    knows_held: bool
+    knows_saved: bool
 
-    def held_by(self, holder: Holder) -> Mask:
-        return np.equal(self.holder, HOLDERS.index(holder))
+    def is_in(self, category: Holder) -> Mask:
+        return np.equal(self.category, HOLDERS.index(category))
 
 
 def find_purposes(
-    snapshot: Snapshot, lifetimes: Lifetimes, levels: Levels, batch: int | None
+    snapshot: Snapshot, lifetimes: Lifetimes, usage: Usage, batch: int | None
 ) -> Purposes:
     tensors = lifetimes.tensors
     ops = [snapshot.ops_by_name.get(tensor.name or "") for tensor in tensors]
     forward, backward = _made_in("forward", lifetimes, ops), _made_in("backward", lifetimes, ops)
     is_matmul = _by_block(lifetimes, [op and op.kind == "matmul" for op in ops])
-    turns = _turns(lifetimes, levels, forward, backward, is_matmul)
-    spans_a_turn = np.searchsorted(turns, levels.first) < np.searchsorted(turns, levels.last)
+    turns = _turns(lifetimes, usage, forward, backward, is_matmul)
+    spans_a_turn = np.searchsorted(turns, usage.first) < np.searchsorted(turns, usage.last)
     said = np.array([HOLDERS.index(t.holder) if t.holder else _UNSAID for t in tensors], np.int8)
     said = said[lifetimes.tensor]
-    holder = np.select(
+    category = np.select(
         [said != _UNSAID, forward & spans_a_turn, backward],
         [said, HOLDERS.index("held"), HOLDERS.index("gradients")],
         HOLDERS.index("other"),
@@ -52,9 +52,9 @@ def find_purposes(
     return Purposes(
         ops,
         [t.layer or (op.layer if op else None) for t, op in zip(tensors, ops, strict=True)],
-        holder,
-        _growing(lifetimes, levels, ops, batch),
-        knows_held=bool(is_shown or (said == HOLDERS.index("held")).any()),
+        category,
+        _growing(lifetimes, usage, ops, batch),
+        knows_saved=bool(is_shown or (said == HOLDERS.index("held")).any()),
     )
 
 
@@ -68,7 +68,7 @@ def _made_in(phase: Phase, lifetimes: Lifetimes, ops: Sequence[Op | None]) -> Ma
 
 
 def _turns(
-    lifetimes: Lifetimes, levels: Levels, forward: Mask, backward: Mask, is_matmul: Mask
+    lifetimes: Lifetimes, usage: Usage, forward: Mask, backward: Mask, is_matmul: Mask
 ) -> Integers:
     """Moments, in order, at which a backward pass is under way and its forward pass is over.
 
@@ -76,28 +76,28 @@ def _turns(
     `Fill` of the first, in the middle of the forward pass. A backward matmul does. So does the
     place that has the most forward bytes before it and the most backward bytes after it.
     """
-    backward = backward & levels.made_here
-    there, back = (lifetimes.size_bytes * each for each in (forward & levels.made_here, backward))
+    backward = backward & usage.made_here
+    there, back = (lifetimes.size_bytes * each for each in (forward & usage.made_here, backward))
     if not (backward & is_matmul).any() and back.sum() <= _LEAST_BACKWARD * there.sum():
         return np.empty(0, np.intp)
-    lead = np.zeros(len(levels.moments) + 1, np.int64)
-    np.add.at(lead, levels.first, there - back)
-    starts = levels.first[backward]
+    lead = np.zeros(len(usage.moments) + 1, np.int64)
+    np.add.at(lead, usage.first, there - back)
+    starts = usage.first[backward]
     after_forward = np.sort(starts[starts >= np.argmax(np.cumsum(lead))])[:1]
-    return np.unique(np.append(levels.first[backward & is_matmul], after_forward))
+    return np.unique(np.append(usage.first[backward & is_matmul], after_forward))
 
 
 def _growing(
-    lifetimes: Lifetimes, levels: Levels, ops: Sequence[Op | None], batch: int | None
+    lifetimes: Lifetimes, usage: Usage, ops: Sequence[Op | None], batch: int | None
 ) -> Mask:
     """As the framework says, or else as far as shapes and sizes tell."""
     tensors = lifetimes.tensors
-    backward = _made_in("backward", lifetimes, ops) & levels.made_here
-    updates = _made_in("optimizer", lifetimes, ops) & levels.made_here
+    backward = _made_in("backward", lifetimes, ops) & usage.made_here
+    updates = _made_in("optimizer", lifetimes, ops) & usage.made_here
     # With no shape to tell it by, a weight's gradient is one that lasts until the update.
-    backward_end = levels.first[backward].max(initial=0)
-    update = min(levels.first[updates & (levels.first > backward_end)], default=backward_end)
-    of_weight = backward & (levels.last > update)
+    backward_end = usage.first[backward].max(initial=0)
+    update = min(usage.first[updates & (usage.first > backward_end)], default=backward_end)
+    of_weight = backward & (usage.last > update)
     of_weight &= _by_block(lifetimes, [t.shape is None for t in tensors])
     weights = {_sizes(t.shape) for t in tensors if t.holder == "weights" and t.shape}
     may_grow = [_may_grow(t, op, batch, weights) for t, op in zip(tensors, ops, strict=True)]

@@ -34,14 +34,14 @@ _SAME_FUNCTION_SHARE = 0.9
 _MAX_ADDED_CHAIN = 8
 
 
-class Joined(Struct):
+class MatchedOps(Struct):
     # The graph's ops, then those that only the runtime or the profile knows.
     ops: list[Op]
     runtime_nodes: Nodes
     # By op: its row among those, or -1. The ops that only the profile knows have no entry.
     node_of_op: Integers = field(default_factory=lambda: np.empty(0, np.intp))
     runtime_types: Sequence[str] = ()
-    # With the labels that were joined. None without timing.
+    # With the labels that were matched. None without timing.
     profile: Trace | None = None
     op_of_label: Indices = field(default_factory=lambda: np.empty(0, np.int32))
     # The scope that the profile's names start with and the graph's lack.
@@ -61,34 +61,34 @@ class Joined(Struct):
         return mask_of(np.flatnonzero(self.node_of_op >= 0), len(self.ops))
 
 
-def join_to_runtime(
+def match_to_runtime(
     flat: FlatGraph, flow: Dataflow, logged: LoggedGraph, profile: Trace | None
-) -> Joined:
+) -> MatchedOps:
     notes = logged.notes
     names = NameResolver(flat, notes.function if notes else None)
-    joiner = _Joiner(flat, names, logged.runtime_nodes)
-    joined = joiner.joined
-    joiner.join_runtime_nodes()
+    matcher = _RuntimeMatcher(flat, names, logged.runtime_nodes)
+    matched = matcher.matched
+    matcher.match_runtime_nodes()
     if profile is not None and profile.steps:
         if notes is not None and notes.eager:
             profile = name_eager_events(profile, taken(flat.ops, flat.is_eager))
         by_python = notes is not None and notes.function is None and notes.made_by != "log_graph"
-        joined.profile = with_call_prefixes(profile, flat, names, by_python)
-        joined.op_of_label = joiner.join_labels(Labels.of(joined.profile.labels))
-        joined.model_prefix = names.model_prefix
-    joiner.join_fusions(flow)
-    for index, op_type in joined.ran_as.items():
-        joined.ops[index].ran_as = op_type
-    return joined
+        matched.profile = with_call_prefixes(profile, flat, names, by_python)
+        matched.op_of_label = matcher.match_labels(Labels.of(matched.profile.labels))
+        matched.model_prefix = names.model_prefix
+    matcher.match_fusions(flow)
+    for index, op_type in matched.ran_as.items():
+        matched.ops[index].ran_as = op_type
+    return matched
 
 
-def joined_share(joined: Joined) -> float | None:
-    if not joined.unexplained and not joined.shared:
+def matched_share(matched: MatchedOps) -> float | None:
+    if not matched.unexplained and not matched.shared:
         return 1.0
-    beside = {index for index in joined.unexplained if is_beside_step(joined.ops[index])}
+    beside = {index for index in matched.unexplained if is_beside_step(matched.ops[index])}
     times = [
         (op.origin, op.timing.self_us)
-        for i, op in enumerate(joined.ops)
+        for i, op in enumerate(matched.ops)
         if op.timing and i not in beside
     ]
     total = sum(time for _, time in times)
@@ -100,11 +100,11 @@ def is_beside_step(op: Op) -> bool:
     return op.phase == "input" or op.type == "_EagerConst" or is_report(op.type)
 
 
-class _Joiner:
+class _RuntimeMatcher:
     def __init__(self, flat: FlatGraph, names: NameResolver, nodes: Nodes) -> None:
         self._flat, self._graph_size, self._top_function = flat, len(flat), names.top_function
         self._names, self._nodes = names, nodes
-        self.joined = Joined(list(flat.ops), nodes)
+        self.matched = MatchedOps(list(flat.ops), nodes)
         self._added_names: set[str] = set()
         # The graph's ops that a node or a label has been found for.
         self._is_present = np.zeros(len(flat), np.bool_)
@@ -112,8 +112,8 @@ class _Joiner:
         self._op_of_name = dict(flat.by_name)
         self._rows: dict[tuple[str, str | None, bool], int] = {}
 
-    def join_runtime_nodes(self) -> None:
-        joined, nodes, flat = self.joined, self._nodes, self._flat
+    def match_runtime_nodes(self) -> None:
+        matched, nodes, flat = self.matched, self._nodes, self._flat
         names, rows = list(nodes.by_name), np.fromiter(nodes.by_name.values(), np.intp)
         types = Categories.of(nodes.types).at(rows)
         op = np.fromiter(map(flat.by_name.get, names, repeat(-1)), np.intp)
@@ -133,17 +133,17 @@ class _Joiner:
         for node in added:
             op[node] = self._op_of_name[names[node]] = self._op_of_added(names[node], types[node])
         for node in added:
-            if (own := joined.ops[op[node]]).origin == "runtime":
+            if (own := matched.ops[op[node]]).origin == "runtime":
                 logged = nodes[rows[node]]
                 own.inputs = [t for t in map(self._tensor, logged.inputs) if t is not None]
                 own.details = logged.details
         ran = (is_named & is_real) | mask_of(added, len(names))
-        joined.node_of_op = np.full(len(joined.ops), -1)
-        joined.node_of_op[op[ran]] = rows[ran]
-        joined.runtime_types = types.at(ran).distinct()
+        matched.node_of_op = np.full(len(matched.ops), -1)
+        matched.node_of_op[op[ran]] = rows[ran]
+        matched.runtime_types = types.at(ran).distinct()
         for node in rows_where(ran & ~(is_named & keeps_type)):
-            if types[node] != (own := joined.ops[op[node]]).type and not own.is_plumbing:
-                joined.ran_as[int(op[node])] = types[node]
+            if types[node] != (own := matched.ops[op[node]]).type and not own.is_plumbing:
+                matched.ran_as[int(op[node])] = types[node]
 
     def _op_of_added(self, name: str, op_type: str) -> int:
         index = self._renamed(name, op_type, None)
@@ -152,7 +152,7 @@ class _Joiner:
     def _tensor(self, runtime_tensor: str) -> str | None:
         name, _, port = runtime_tensor.partition(":")
         index = self._op_of_name.get(name)
-        return None if index is None else f"{self.joined.ops[index].name}:{port or 0}"
+        return None if index is None else f"{self.matched.ops[index].name}:{port or 0}"
 
     def _served_by_edges(self, name: str) -> Sequence[int]:
         """Where a name says nothing, an added node serves the op that it takes its input from."""
@@ -166,9 +166,9 @@ class _Joiner:
                 return found
         return ()
 
-    def join_labels(self, labels: Labels) -> Indices:
-        joined, names, ran_as = self.joined, self._names, self.joined.ran_as
-        if self._graph_size and not joined.is_in_runtime_graph().any():
+    def match_labels(self, labels: Labels) -> Indices:
+        matched, names, ran_as = self.matched, self._names, self.matched.ran_as
+        if self._graph_size and not matched.is_in_runtime_graph().any():
             names.learn_model_prefix(
                 list(labels.names.at(labels.where(lambda x: not x.in_dataset)))
             )
@@ -180,7 +180,7 @@ class _Joiner:
         types = labels.unnamed.mapped(lambda label: label.type)
         for number in rows_where(~_have_equal_types(types, self._flat.types, owners)):
             row, op_type = int(owners[number]), types[number]
-            if op_type not in (joined.ops[row].type, "") and not is_heavy(ran_as.get(row, "")):
+            if op_type not in (matched.ops[row].type, "") and not is_heavy(ran_as.get(row, "")):
                 ran_as[row] = op_type
         fusions = rows_where(labels.where(lambda label: label.members))
         members = [
@@ -193,25 +193,25 @@ class _Joiner:
         for (member, root), index in zip(members, found.tolist(), strict=True):
             index = self._row(member, member.function in foreign) if index < 0 else index
             if index not in timed:
-                joined.fused_into.setdefault(index, root)
+                matched.fused_into.setdefault(index, root)
         return owners
 
-    def join_fusions(self, flow: Dataflow) -> None:
+    def match_fusions(self, flow: Dataflow) -> None:
         """Moves each of Grappler's fusions from the op that kept its name to its root."""
-        joined, node_of, ran_as = self.joined, self.joined.node_of_op, self.joined.ran_as
-        ran = joined.is_in_runtime_graph()
-        ran[joined.op_of_label] = ran[list(joined.fused_into)] = True
+        matched, node_of, ran_as = self.matched, self.matched.node_of_op, self.matched.ran_as
+        ran = matched.is_in_runtime_graph()
+        ran[matched.op_of_label] = ran[list(matched.fused_into)] = True
         finder = FusionFinder(self._flat, flow, ran)
-        roots = np.arange(len(joined.ops), dtype=np.int32)
+        roots = np.arange(len(matched.ops), dtype=np.int32)
         for named in sorted(i for i in ran_as if i < self._graph_size and is_fusion(ran_as[i])):
             fed_by = self._nodes[node_of[named]].inputs if node_of[named] >= 0 else ()
             inputs = set(map(self._op_of_name.get, map(input_node, fed_by)))
             root, *others = finder.members(named, ran_as[named], inputs)
-            joined.fused_into.update(dict.fromkeys(others, root))
+            matched.fused_into.update(dict.fromkeys(others, root))
             if root != named:
                 roots[named], ran_as[root] = root, ran_as.pop(named)
                 node_of[root], node_of[named] = node_of[named], -1
-        joined.op_of_label = roots[joined.op_of_label]
+        matched.op_of_label = roots[matched.op_of_label]
 
     def _foreign_functions(self, labels: Labels) -> set[str | None]:
         """A validation step shares its op names with the training step, and not its time."""
@@ -255,7 +255,7 @@ class _Joiner:
         found = self._names.rewritten(name, function)
         if len(found) != 1 or self._is_present[found[0]]:
             return None
-        was = self.joined.ops[found[0]].type
+        was = self.matched.ops[found[0]].type
         if was == op_type or (is_heavy(was) and is_heavy(op_type)) or _REPLACEMENT.search(name):
             self._is_present[found[0]] = True
             return found[0]
@@ -276,7 +276,7 @@ class _Joiner:
                 row = self._append(
                     Op(name, label.type, kind_of(label.type), origin="profile", evidence="name")
                 )
-                self.joined.unexplained[row] = label
+                self.matched.unexplained[row] = label
             self._rows[key] = row
         return self._rows[key]
 
@@ -286,7 +286,7 @@ class _Joiner:
         if name == label.type == function or label.type.startswith(("_Xla", "_Retval")):
             return self._add(name, label.type, ())
         if several := self._names.candidates(name, function):
-            self.joined.shared.append(row := self._add(name, label.type, several, "profile"))
+            self.matched.shared.append(row := self._add(name, label.type, several, "profile"))
             return row
         if (renamed := self._renamed(name, label.type, function)) is not None:
             return renamed
@@ -299,18 +299,18 @@ class _Joiner:
     def _add(
         self, name: str, op_type: str, served: Sequence[int], origin: Origin = "runtime"
     ) -> int:
-        parent = self.joined.ops[served[0]].parent if len(served) == 1 else None
+        parent = self.matched.ops[served[0]].parent if len(served) == 1 else None
         row = self._append(Op(name, op_type, kind_of(op_type), parent, origin))
-        self.joined.ops[row].evidence = "graph" if served else "name"
-        self.joined.served[row] = served
+        self.matched.ops[row].evidence = "graph" if served else "name"
+        self.matched.served[row] = served
         return row
 
     def _append(self, op: Op) -> int:
         if self._is_taken(op.name):
-            op.name = f"{op.name}#{len(self.joined.ops)}"
+            op.name = f"{op.name}#{len(self.matched.ops)}"
         self._added_names.add(op.name)
-        self.joined.ops.append(op)
-        return len(self.joined.ops) - 1
+        self.matched.ops.append(op)
+        return len(self.matched.ops) - 1
 
     def _is_taken(self, name: str) -> bool:
         return name in self._flat.by_name or name in self._added_names

@@ -9,7 +9,7 @@ from tb_opgraph.model.memory import Bytes, Lifetimes
 from tb_opgraph.model.trace import Step
 
 
-class Levels:
+class Usage:
     """The moments in a window at which a block comes or goes. The first is the window's start.
 
     A block is in use from its start up to, and not including, its end.
@@ -49,9 +49,9 @@ class Levels:
         return self.of(self._lifetimes.size_bytes + self.padding) + self.unlisted_bytes
 
 
-def fullest_step(lifetimes: Lifetimes, steps: Sequence[Step]) -> tuple[Step | None, Levels]:
+def fullest_step(lifetimes: Lifetimes, steps: Sequence[Step]) -> tuple[Step | None, Usage]:
     """A step reaches to the start of the next, so that nothing between two steps is lost."""
-    whole = Levels(lifetimes)
+    whole = Usage(lifetimes)
     timed = sorted((step.start_us, n) for n, step in enumerate(steps) if step.start_us is not None)
     if lifetimes.basis != "allocator" or not timed:
         return None, whole
@@ -61,4 +61,4 @@ def fullest_step(lifetimes: Lifetimes, steps: Sequence[Step]) -> tuple[Step | No
     index = max(int(np.searchsorted(starts, peak, side="right")) - 1, 0)
     begin = np.nextafter(starts[index], -np.inf) if index else -np.inf
     end = starts[index + 1] if index + 1 < len(starts) else np.inf
-    return steps[timed[index][1]], Levels(lifetimes, begin, end)
+    return steps[timed[index][1]], Usage(lifetimes, begin, end)

@@ -1,0 +1,12 @@
+"""What to do about memory in JAX."""
+
+from tb_opgraph.model.memory_advice import MemoryAdvice
+
+_PROFILE = """Record a few compiled steps. The profile holds XLA's plan of their buffers:
+    for batch in tb_opgraph.record(batches, "logs/loop"): ..."""
+ADVICE = MemoryAdvice(
+    log=_PROFILE,
+    measure=_PROFILE,
+    recompute="    x = jax.checkpoint(layer)(x)",
+    half_precision="x = x.astype(jnp.bfloat16)",
+)
