@@ -12,4 +12,5 @@ _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
 
 
 def to_json(value: object) -> bytes:
-    return _C1_CONTROL.sub(lambda found: b"\\u%04x" % ord(found[1]), _ENCODER.encode(value))
+    data = _ENCODER.encode(value)
+    return data if data.isascii() else _C1_CONTROL.sub(lambda c: b"\\u%04x" % ord(c[1]), data)

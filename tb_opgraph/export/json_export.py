@@ -1,8 +1,9 @@
 """A snapshot as JSON, format version 1. snapshot.schema.json describes it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -17,13 +18,12 @@ from tb_opgraph.model.snapshot import (
     EXPORT_VERSION,
     Op,
     Snapshot,
-    Timing,
 )
 from tb_opgraph.tables.layer_measures import LAYER_MEASURES, layer_rows, phase_rows
 from tb_opgraph.tables.measures import exported_records
 from tb_opgraph.tables.memory import exported_memory
 from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
-from tb_opgraph.tables.totals import Total, step_statistics
+from tb_opgraph.tables.totals import StepStatistics, Total, statistics_of_rows
 
 _OPS_PER_CHUNK = 200
 # Properties of a snapshot, which are written beside its fields and need no reading back.
@@ -55,7 +55,8 @@ def json_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator
     yield b'"ops":[\n'
     for start in range(0, len(chosen), _OPS_PER_CHUNK):
         rows = op_rows(snapshot).only(chosen[start : start + _OPS_PER_CHUNK])
-        records = map(partial(_op, snapshot), rows.ops, exported_records(OP_MEASURES, rows))
+        measures, timings = exported_records(OP_MEASURES, rows), _timings(rows.ops)
+        records = map(partial(_op, snapshot), rows.ops, measures, timings)
         yield (b",\n" if start else b"") + b",\n".join(map(to_json, records))
     yield b"\n]}\n"
 
@@ -97,43 +98,60 @@ def _layers(snapshot: Snapshot) -> list[dict[str, Any]]:
 
 
 def _total(total: Total) -> dict[str, Any]:
+    step_us = total.step_self_us
     return {
         "op_count": total.op_count,
         "self_us": rounded(total.self_us),
-        "per_step": None if total.step_self_us is None else _statistics(total.step_self_us),
+        "per_step": None if step_us is None else _statistics([step_us])[1][0],
         "flops": total.flops,
     }
 
 
-def _statistics(step_us: Any) -> dict[str, float | None]:
-    # From the rounded figures, so that an export that is read and written again is the same.
-    return _record(step_statistics(np.round(step_us, EXPORT_DECIMALS)), 3)
+def _statistics(step_us: Sequence[Any]) -> tuple[Any, list[dict[str, float | None]]]:
+    """The rounded times, and the statistics of each. Those are of the rounded ones, so that an
+    export that is read and written again is the same."""
+    matrix, names = np.array(step_us).round(EXPORT_DECIMALS), _fields(StepStatistics)[0]
+    rows = statistics_of_rows(matrix) if step_us else ()
+    return matrix, [{k: v and round(v, 3) for k, v in zip(names, row, strict=True)} for row in rows]
 
 
-def _record(record: Any, decimals: int = EXPORT_DECIMALS) -> dict[str, Any]:
+@cache
+def _fields(record: type) -> tuple[list[str], Callable[[Any], tuple[Any, ...]]]:
+    names = [each.name for each in plain_fields(record)]
+    return names, attrgetter(*names)
+
+
+def _record(record: Any) -> dict[str, Any]:
     """Its plain fields, with the times rounded."""
-    values = {each.name: getattr(record, each.name) for each in plain_fields(record.__class__)}
-    return values | {
-        key: round(float(v), decimals) for key, v in values.items() if isinstance(v, float)
+    names, values_of = _fields(record.__class__)
+    return {
+        name: round(float(value), EXPORT_DECIMALS) if isinstance(value, float) else value
+        for name, value in zip(names, values_of(record), strict=True)
     }
 
 
-def _op(snapshot: Snapshot, op: Op, measures: dict[str, Any]) -> dict[str, Any]:
+def _op(snapshot: Snapshot, op: Op, measures: dict[str, Any], timing: object) -> dict[str, Any]:
     return {
         **_record(op),
         "type": op.type or None,
         "backward_ops": snapshot.backward_ops.get(op.name, ()),
         "outputs": op.outputs,
         "attrs": dict(op.attrs),
-        "timing": op.timing and _timing(op.timing),
+        "timing": timing,
         **measures,
     }
 
 
-def _timing(timing: Timing) -> dict[str, Any]:
-    return {
-        **_record(timing),
-        "kernels": list(map(_record, timing.kernels)),
-        "per_step": _statistics(timing.step_self_us),
-        "step_self_us": np.round(timing.step_self_us, EXPORT_DECIMALS),
-    }
+def _timings(ops: Sequence[Op]) -> Iterator[dict[str, Any] | None]:
+    by_step = zip(*_statistics([op.timing.step_self_us for op in ops if op.timing]), strict=True)
+    for op in ops:
+        if op.timing is None:
+            yield None
+            continue
+        step_us, statistics = next(by_step)
+        kernels = list(map(_record, op.timing.kernels))
+        yield _record(op.timing) | {
+            "kernels": kernels,
+            "per_step": statistics,
+            "step_self_us": step_us,
+        }

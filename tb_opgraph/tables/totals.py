@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import Struct, field
@@ -31,17 +31,17 @@ class StepStatistics:
 
 
 def step_statistics(step_us: Microseconds) -> StepStatistics:
-    ordered = np.sort(step_us)
-    count = len(ordered)
-    mean = float(ordered.sum()) / count
-    deviations = ordered - mean
-    return StepStatistics(
-        mean_us=mean,
-        median_us=float(ordered[(count - 1) // 2] + ordered[count // 2]) / 2,
-        min_us=float(ordered[0]),
-        max_us=float(ordered[-1]),
-        stdev_us=(float(deviations @ deviations) / (count - 1)) ** 0.5 if count > 1 else None,
-    )
+    return StepStatistics(*statistics_of_rows(step_us[np.newaxis])[0])
+
+
+def statistics_of_rows(step_us: Microseconds) -> list[list[Any]]:
+    """The fields of `StepStatistics` for each row of a matrix, which has a column for each step."""
+    ordered, count = np.sort(step_us), step_us.shape[1]
+    mean = ordered.sum(axis=1) / count
+    median = (ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2
+    spread = ordered.std(axis=1, ddof=1) if count > 1 else np.full(len(mean), None)
+    rows: list[list[Any]] = np.column_stack((mean, median, ordered[:, [0, -1]], spread)).tolist()
+    return rows
 
 
 def wall_time(snapshot: Snapshot) -> StepStatistics | None:
