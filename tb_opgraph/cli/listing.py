@@ -1,6 +1,7 @@
 """`tb-opgraph list`."""
 
 import argparse
+from dataclasses import replace
 
 import msgspec
 
@@ -34,6 +35,7 @@ def run(options: argparse.Namespace) -> int:
         has_graph = any(op.origin == "graph" for op in source.ops)
         has_backward = any(op.phase == "backward" for op in source.ops)
         info = SnapshotInfo(source.name, has_graph, bool(source.steps), has_backward, None, None)
+        info = replace(info, logged_at=source.logged_at)
         found = [RunListing(source.run, [info], [])]
     if not options.json:
         return print_text(listing_text(found, options.all))

@@ -20,6 +20,7 @@ from tb_opgraph.comparison.witnesses import explained_us
 from tb_opgraph.model.comparison import Comparison, Side
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.snapshot_labels import name_labels, with_steps
 
 
 def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Comparison:
@@ -84,9 +85,10 @@ def _check_side(letter: str, snapshot: Snapshot, lacks_examples: bool) -> None:
 
 
 def _side(snapshot: Snapshot, other: Snapshot, examples: int | None) -> Side:
-    run, name = snapshot.run, snapshot.name
-    label = run
+    run, name, steps = snapshot.run, snapshot.name, snapshot.profiled_steps
+    label, dated = run, [(each.name, each.logged_at) for each in (snapshot, other)]
+    when = name_labels(list(dict.fromkeys(dated)))[0]
     if run == other.run and name != other.name:
         label = name if run == "." else f"{run} ({name})"
-    steps = snapshot.profiled_steps
-    return Side(run, name, steps, snapshot.filtered, label, snapshot.framework, examples)
+    when = with_steps(when, [step.name for step in snapshot.steps])
+    return Side(run, name, steps, snapshot.filtered, label, snapshot.framework, examples, when)

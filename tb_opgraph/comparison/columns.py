@@ -22,7 +22,7 @@ _MEMORY_KINDS = {
     "peak": "Peak",
     "weights": "Weights",
     "optimizer": "Optimizer state",
-    "held_for_backward": "Held for backward",
+    "held_for_backward": "Saved activations",
 }
 
 
@@ -84,7 +84,7 @@ _LAYERS: Measures = {
     "held_delta_bytes": _field(
         "Held",
         "bytes",
-        "The change in the memory that it holds for the backward pass",
+        "The change in its saved activations",
         "held_for_backward.delta_bytes",
     ),
 }

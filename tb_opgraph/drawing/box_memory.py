@@ -1,4 +1,4 @@
-"""What each box holds for the backward pass. It is asked for apart, so no drawing waits for it."""
+"""The saved activations of each box. They are asked for apart, so no drawing waits for them."""
 
 from tb_opgraph.drawing.build import Hierarchy
 from tb_opgraph.model.snapshot import Snapshot

@@ -22,6 +22,8 @@ class Box:
     layer: str | None = None
     op: Op | None = None
     keras_layer: KerasLayer | None = None
+    # Of a layer of which no op is left.
+    fate: Literal["optimized_away", "no_ops"] | None = None
     # Its place in `Hierarchy.boxes`.
     number: int = 0
     # The number of boxes in it, itself included. They follow it in `Hierarchy.boxes`.
@@ -103,3 +105,10 @@ def connect(source: Box, target: Box, output: int | None) -> None:
         box.outgoing.append(link)
     for box in entering[shared:]:
         box.incoming.append(link)
+
+
+def disconnect(link: Link) -> None:
+    for box in link.source.path():
+        box.outgoing = [each for each in box.outgoing if each is not link]
+    for box in link.target.path():
+        box.incoming = [each for each in box.incoming if each is not link]

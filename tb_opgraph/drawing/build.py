@@ -1,7 +1,8 @@
 """Groups the ops of one pass, or of the whole step, by layer."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Reversible
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
@@ -9,12 +10,14 @@ import numpy as np
 from tb_opgraph.drawing.boxes import Box, connect
 from tb_opgraph.drawing.choice import choose_ops, folded_into, has_graph
 from tb_opgraph.drawing.origins import OriginFinder
+from tb_opgraph.drawing.removed_layers import add_removed_layers
 from tb_opgraph.drawing.split import arrange
 from tb_opgraph.drawing.tree import Tree, flows_around
 from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.tables.derived import per_snapshot
+from tb_opgraph.tables.layer_names import with_class
 from tb_opgraph.tables.sums import Positions
 
 Scope = Literal["forward", "backward", "step"]
@@ -55,6 +58,8 @@ def build_hierarchy(snapshot: Snapshot, scope: Scope, plumbing: bool = False) ->
     finder = OriginFinder(edges, drawn)
     for box in tree.root.walk():
         _connect_inputs(box, edges, drawn, finder, plumbing)
+    if "forward" in phases:
+        add_removed_layers(snapshot, tree)
 
     ops = {box.op.name: box for box in tree.root.walk() if box.op and box.id.startswith("op:")}
     for op in snapshot.ops:
@@ -65,8 +70,12 @@ def build_hierarchy(snapshot: Snapshot, scope: Scope, plumbing: bool = False) ->
         if bearer is not None and op.timing is not None:
             bearer.own_us += op.timing.self_us
 
+    reach = cache(partial(_reach_of_gradients, drawn.values()))
+    for box in list(tree.root.walk()):
+        if box.kind == "layer":
+            box.label = with_class(snapshot, box.layer or "", box.label)
     for group in [box for box in tree.root.walk() if box.children]:
-        arrange(group)
+        arrange(group, reach)
     if scope == "step":
         tree.root.children.sort(key=lambda box: PHASES.index(box.phase))
     boxes = _numbered(tree.root)
@@ -82,6 +91,16 @@ hierarchy_of = per_snapshot(build_hierarchy)
 def first_scope(snapshot: Snapshot) -> Scope:
     has_forward = snapshot.keras_layers or any(op.phase == "forward" for op in snapshot.ops)
     return "forward" if has_forward else "step"
+
+
+def _reach_of_gradients(ops: Reversible[Box]) -> dict[Box, int]:
+    """For each box, the most backward ops on a path that starts in it. The loss has the most."""
+    reach: dict[Box, int] = {}
+    for box in reversed(ops):
+        if box.phase == "backward":
+            length = 1 + max((reach.get(link.target, 0) for link in box.outgoing), default=0)
+            reach.update({outer: max(length, reach.get(outer, 0)) for outer in box.path()})
+    return reach
 
 
 def _numbered(root: Box) -> dict[str, Box]:

@@ -83,7 +83,7 @@ def _box(box: Box, hierarchy: Hierarchy, snapshot: Snapshot) -> dict[str, object
         "op": box.op and box.op.name,
         "layer": box.layer,
         "phase": phases.pop() if len(phases) == 1 else box.phase,
-        "fate": box.op and box.op.fate,
+        "fate": box.op.fate if box.op else box.fate,
         "op_count": len(ops),
         "layers": [layer.layer for layer in _layers_in_part(box)],
         "devices": box_devices(box, hierarchy, snapshot),

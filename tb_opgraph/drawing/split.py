@@ -3,7 +3,7 @@
 import heapq
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
 
 from tb_opgraph.drawing.boxes import Box
@@ -22,11 +22,14 @@ _PIPELINE = "Input pipeline"
 _WORD = re.compile(r"[^_.\-]+")
 
 
-def arrange(group: Box) -> None:
+Reach = Callable[[], Mapping[Box, int]]
+
+
+def arrange(group: Box, reach: Reach) -> None:
     if len(group.children) < 2:
         return
     side_work = _gather_side_work(group)
-    group.children = _in_flow_order(group)
+    group.children = _in_flow_order(group, reach)
     pending = [(box, 1) for box in (group, *side_work)]
     while pending:
         box, words = pending.pop()
@@ -72,8 +75,12 @@ def _edges(group: Box) -> set[tuple[int, int]]:
     }
 
 
-def _in_flow_order(group: Box) -> list[Box]:
-    """Sources before their targets, and otherwise as they are. A cycle opens at its first box."""
+def _in_flow_order(group: Box, reach: Reach) -> list[Box]:
+    """Sources before their targets, and otherwise as they are.
+
+    A cycle opens at the box whose gradients reach furthest, or else at its first. XLA makes such
+    cycles when it moves an op of the loss behind one of the last layer.
+    """
     edges = _edges(group)
     if not edges:
         return sorted(group.children, key=_place_without_edges)
@@ -85,7 +92,13 @@ def _in_flow_order(group: Box) -> list[Box]:
         waiting[target] += 1
     ready = [place for place in range(count) if not waiting[place]]
     order: dict[int, None] = {}
-    unplaced = (place for place in range(count) if place not in order)
+
+    def openings() -> Iterator[int]:
+        lengths = reach() if group.phase == "backward" else {}
+        places = sorted(range(count), key=lambda place: -lengths.get(group.children[place], 0))
+        yield from (place for place in places if place not in order)
+
+    unplaced = openings()
     while len(order) < count:
         place = heapq.heappop(ready) if ready else next(unplaced)
         order[place] = None

@@ -1,5 +1,6 @@
 """Nests boxes: in phases, in layers, and in the loops and branches that run them."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from tb_opgraph.drawing.boxes import Box, Kind, connect
@@ -33,12 +34,15 @@ class Tree:
         self._layers: dict[tuple[Box, str], Box] = {}
 
     def add_keras_layers(self, layers: Sequence[KerasLayer]) -> None:
-        boxes = {layer.path: self._layer(self._top("forward"), layer.path) for layer in layers}
+        boxes = {layer.path: self.layer_box("forward", layer.path) for layer in layers}
         for layer in layers:
             boxes[layer.path].keras_layer = layer
             for source in layer.inputs:
                 if source in boxes:
                     connect(boxes[source], boxes[layer.path], 0)
+
+    def layer_box(self, section: Phase, name: str) -> Box:
+        return self._layer(self._top(section), name)
 
     def add_op(self, op: Op) -> Box:
         section = self._phase or op.phase
@@ -104,5 +108,9 @@ def _label(op: Op) -> str:
         if scope and f"/{scope}/" in f"/{name}":
             name = f"/{name}".rpartition(f"/{scope}/")[2]
             break
+    else:
+        # JAX wraps the scope: "transpose(jvp(dense))/add".
+        inner = (op.layer or "").rpartition("/")[2]
+        name = re.sub(rf"^.*\({re.escape(inner)}\)+/", "", name) if inner and "(" in name else name
     holder = (op.parent or "").rpartition("/")[2]
     return name.removeprefix(f"{holder}/") or op.name

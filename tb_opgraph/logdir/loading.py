@@ -96,6 +96,7 @@ def load_snapshot(
                 layers = read_keras_model(_path(plan.keras_model), content(plan.keras_model).body)
         progress("Analysing the step", 0.6)
         snapshot = build_snapshot(run, plan.info.name, logged, profile, layers)
+    snapshot.logged_at = plan.info.logged_at
     snapshot.findings = without_echoes([*plan.findings, *findings], snapshot.findings)
     worth_retrying = any(finding.code == UNREADABLE_FILE for finding in findings)
     return Loaded(snapshot, _size_in_memory(snapshot, plan), worth_retrying)

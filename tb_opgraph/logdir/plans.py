@@ -85,7 +85,22 @@ def plan_snapshots(items: Sequence[Item], profiles: Sequence[PairedProfile]) -> 
     if models and all(plan.info.trivial for plan in found):
         info = SnapshotInfo("keras layers", False, False, False, None, models[-1].wall_time)
         found.append(Plan(info, keras_model=models[-1]))
+    found = [replace(plan, info=replace(plan.info, logged_at=_logged_at(plan))) for plan in found]
     return sorted(_with_unique_names(found), key=_rank, reverse=True)
+
+
+def _logged_at(plan: Plan) -> float | None:
+    if plan.profile and plan.profile.pytorch and not plan.graph:
+        return plan.profile.pytorch.wall_time
+    events = (
+        *plan.step_stats[-1:],
+        plan.graph,
+        plan.notes,
+        None if plan.profile else plan.keras_model,
+    )
+    # An event has its time. A graph in a file of its own has only that of the file.
+    times = (item.wall_time for item in events if item and "tfevents" in item.path)
+    return next((time for time in times if 0 < time < 1 << 40), None)
 
 
 def _rank(plan: Plan) -> tuple[object, ...]:

@@ -139,6 +139,7 @@ class Side:
     label: str
     framework: Framework | None
     examples_per_step: int | None
+    snapshot_label: str
 
 
 @dataclass(eq=False, repr=False)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.snapshot_labels import name_labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +19,8 @@ class SnapshotInfo:
     wall_time: float | None
     # A set-up or one-op graph: reachable, and folded away in pickers.
     trivial: bool = False
+    # As `wall_time`, but only what the log itself says, and never a file's time.
+    logged_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,12 @@ class RunListing:
     snapshots: Sequence[SnapshotInfo]
     # Damage, kinds that are not read and, without snapshots, why there are none.
     findings: Sequence[Finding]
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """By name. Only a snapshot that is open knows its steps."""
+        labels = name_labels([(info.name, info.logged_at) for info in self.snapshots])
+        return dict(zip((info.name for info in self.snapshots), labels, strict=True))
 
     @property
     def default(self) -> SnapshotInfo | None:

@@ -19,6 +19,7 @@ from tb_opgraph.model.kinds import PLUMBING_KINDS, Framework, OpKind
 from tb_opgraph.model.memory import DeferredMemory, DeviceMemory
 from tb_opgraph.model.memory_advice import MemoryAdvice
 from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.snapshot_labels import name_labels, with_steps
 from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.model.step_times import StepTimes, in_each_step
 from tb_opgraph.model.trace import Indices, Lane, Microseconds, Step, Trace
@@ -207,7 +208,15 @@ class Snapshot:
     # One entry per profiled step; they add up to its wall time. None where the log does not tell.
     parts_by_step: Mapping[StepPart, Microseconds] | None = None
     memory_advice: MemoryAdvice = field(default_factory=MemoryAdvice)
+    # Seconds since the epoch, where the log says.
+    logged_at: Amount | None = None
     deferred_memory: DeferredMemory = field(default_factory=DeferredMemory)
+
+    @property
+    def label(self) -> str:
+        """For people, such as "2 Jan, 07:24, steps 3 to 12"."""
+        [label] = name_labels([(self.name, self.logged_at)])
+        return with_steps(label, [step.name for step in self.steps])
 
     @property
     def memory(self) -> Sequence[DeviceMemory]:

@@ -6,7 +6,7 @@ from tb_opgraph.drawing.box_memory import held_by_box
 from tb_opgraph.drawing.build import SCOPE_PHASES, Hierarchy, Scope, first_scope, hierarchy_of
 from tb_opgraph.drawing.groups import describe_groups
 from tb_opgraph.drawing.lookups import locate_layer, locate_nearest, locate_op, search_boxes, trace
-from tb_opgraph.export.dot_export import write_dot
+from tb_opgraph.export.dot_export import write_dot, write_dot_of_ops
 from tb_opgraph.plugin.query import BadParameterError, Query
 
 
@@ -44,12 +44,12 @@ def graph_memory(query: Query) -> object:
 
 
 def graph_dot(query: Query) -> object:
-    """With the groups that `open` lists as clusters or, without it, down to every op."""
-    ids = _ids(query, "open")
+    """With the groups that `open` lists as clusters or, without it, with every op."""
+    ids, snapshot = _ids(query, "open"), query.whole_snapshot()
+    if ids is None and snapshot.ops:
+        return {"dot": "".join(write_dot_of_ops(snapshot))}
     hierarchy = _hierarchy(query)
-    if ids is None:
-        ids = list(hierarchy.boxes)
-    return {"dot": "".join(write_dot(hierarchy, set(ids)))}
+    return {"dot": "".join(write_dot(hierarchy, hierarchy.boxes if ids is None else set(ids)))}
 
 
 def _scope(query: Query) -> Scope:

@@ -2,9 +2,11 @@
 
 import secrets
 from collections.abc import Iterable
+from dataclasses import asdict
 
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.snapshot_labels import with_steps
 from tb_opgraph.plugin.query import Query
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.devices import device_labels
@@ -32,10 +34,11 @@ def snapshots(query: Query) -> object:
     listing = query.loader.read(
         ("listing", run), "Reading the run's logs", lambda _: query.logdir.listing(run)
     )
+    labels = listing.labels
     return {
         "run": run,
         "default": listing.default and listing.default.name,
-        "snapshots": list(listing.snapshots),
+        "snapshots": [{**asdict(info), "label": labels[info.name]} for info in listing.snapshots],
         "findings": _findings(listing.findings),
     }
 
@@ -45,6 +48,7 @@ def opened(query: Query) -> object:
     return {
         "run": snapshot.run,
         "name": snapshot.name,
+        "label_suffix": with_steps("", [step.name for step in snapshot.steps]),
         "revision": _revision(snapshot),
         "op_count": len(snapshot.ops),
         "steps": [{"name": step.name, "wall_us": step.wall_us} for step in snapshot.steps],

@@ -9,7 +9,6 @@ from tb_opgraph.comparison.wording import how_compared
 from tb_opgraph.comparison.written import BY_PASS, TIMES, whole_tables, written_columns
 from tb_opgraph.model.comparison import Comparison, Side, Table
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.model.wording import counted
 from tb_opgraph.report.document import document
 from tb_opgraph.report.graph import graph_card
 from tb_opgraph.report.html_tables import Column, html_table
@@ -38,7 +37,8 @@ def comparison_report(comparison: Comparison, a: Snapshot, b: Snapshot, title: s
         _changes("Device", comparison, "devices", MAX_ROWS),
         tag("div", *graphs, css="card-row"),
     ]
-    title = title or f"{comparison.a.label} → {comparison.b.label}"
+    sides = comparison.a, comparison.b
+    title = title or " → ".join(s.snapshot_label if a.run == b.run else s.run for s in sides)
     return document(title, _sides(comparison), sections)
 
 
@@ -51,7 +51,7 @@ def comparison_in_notebook(comparison: Comparison) -> str:
 def _sides(comparison: Comparison) -> str:
     def describe(side: Side) -> str:
         run = "" if side.run == "." else f"{side.run}, "
-        return f"{run}{side.snapshot}, {counted(side.profiled_steps, 'profiled step')}"
+        return f"{run}{side.snapshot_label}"
 
     return f"A: {describe(comparison.a)} \N{MIDDLE DOT} B: {describe(comparison.b)}"
 

@@ -13,16 +13,21 @@ from tb_opgraph.report.graph import graph_card
 from tb_opgraph.report.html_tables import Column, columns_of, html_table
 from tb_opgraph.report.markup import Html, card, findings, fix_blocks, sentences, tag
 from tb_opgraph.tables import digest
+from tb_opgraph.tables.batch_fit import FIT_MEASURES, batches_that_fit, fit_caveat
+from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.tables.formats import format_value
 from tb_opgraph.tables.layer_measures import (
     FIRST_LAYER_COLUMNS,
     LAYER_MEASURES,
     Group,
     cost_of,
+    label_of,
     layer_rows,
+    with_remainder,
 )
-from tb_opgraph.tables.memory import MEMORY_MEASURES, memory_headline, memory_notes
+from tb_opgraph.tables.memory import MEMORY_MEASURES, PEAK_COLUMNS, memory_headline, memory_notes
 from tb_opgraph.tables.speed import parts_of, speed_of
+from tb_opgraph.tables.totals import wall_time
 
 MAX_OPS = 50
 MAX_LAYERS = 2000
@@ -36,11 +41,13 @@ def snapshot_report(snapshot: Snapshot, title: str = "") -> bytes:
     sections = [
         _verdict(snapshot),
         _findings(snapshot),
+        _op_time(snapshot),
         tag("div", *wholes, css="card-row"),
         tag("div", *ranked, css="card-row"),
         _layers(snapshot),
         _card("Costliest ops", digest.ops(snapshot, MAX_OPS, more)),
         _memory(snapshot),
+        _batch_that_fits(snapshot),
         graph_card("Graph", snapshot),
     ]
     return document(title or _title(snapshot), _facts(snapshot), sections)
@@ -49,6 +56,7 @@ def snapshot_report(snapshot: Snapshot, title: str = "") -> bytes:
 def snapshot_in_notebook(snapshot: Snapshot) -> str:
     heading = tag("p", tag("strong", _title(snapshot)), f" {_facts(snapshot)}")
     tables = (
+        _op_time(snapshot),
         _card("Phases", digest.phases(snapshot)),
         _costliest_layers(snapshot),
         _card("Costliest ops", digest.ops(snapshot)),
@@ -61,14 +69,14 @@ def _title(snapshot: Snapshot) -> str:
 
 
 def _facts(snapshot: Snapshot) -> str:
-    speed, facts = speed_of(snapshot), [snapshot.name, counted(len(snapshot.ops), "op")]
+    speed, facts = speed_of(snapshot), [snapshot.label, counted(len(snapshot.ops), "op")]
     if snapshot.filtered:
         facts[-1] += " that a filter left"
     if snapshot.examples_per_step and speed and speed.examples_per_second:
         rate = f"{speed.examples_per_second:,.0f} a second"
         facts.append(f"{snapshot.examples_per_step:,.6g} examples a step, {rate}")
     if snapshot.steps:
-        facts.append(f"times are per step, of {counted(snapshot.profiled_steps, 'profiled step')}")
+        facts.append("times are per step")
     else:
         facts.append("no profile was logged, so there are no times")
     return " \N{MIDDLE DOT} ".join(facts)
@@ -97,6 +105,24 @@ def _findings(snapshot: Snapshot) -> Html | None:
     return card("Findings", *findings(sorted(others, key=lambda each: each.severity != "warning")))
 
 
+def _op_time(snapshot: Snapshot) -> Html | None:
+    """The verdict speaks of wall-clock time, and the tables of op time."""
+    op_us, wall = layers_of(snapshot)[""].total.mean_us, wall_time(snapshot)
+    if op_us is None:
+        return None
+    text = (
+        "The tables below show op time: how long each op ran, added up over all threads and "
+        f"devices. Their shares are of its total, {format_value('time', op_us)} per step."
+    )
+    if wall is not None:
+        text += (
+            f" A profiled step took {format_value('time', wall.mean_us)} of wall-clock time. "
+            "Ops that run at the same time make op time longer than that, and time in which no op "
+            "runs, as in Python or while waiting, makes it shorter."
+        )
+    return card("Op time and wall-clock time", tag("p", text))
+
+
 def _card(title: str, table: digest.Digest, note: str = "") -> Html | None:
     return card(
         title, html_table(columns_of(table)), note=", ".join(filter(None, [table.part, note]))
@@ -104,8 +130,12 @@ def _card(title: str, table: digest.Digest, note: str = "") -> Html | None:
 
 
 def _costliest_layers(snapshot: Snapshot) -> Html | None:
-    title = "Costliest layers" if snapshot.steps else "Largest layers"
-    return _card(title, digest.layers(snapshot), "without the layers inside")
+    title, table = "Largest layers", digest.layers(snapshot)
+    if snapshot.steps:
+        # The times leave no room for them in half a page.
+        values = {key: column for key, column in table.values.items() if key != "parameters"}
+        title, table = "Costliest layers", replace(table, values=values)
+    return _card(title, table, "without the layers inside")
 
 
 def _layers(snapshot: Snapshot) -> Html | None:
@@ -122,12 +152,15 @@ def _layers(snapshot: Snapshot) -> Html | None:
     # These would dwarf the layers inside them, which are what the bars are there to compare.
     holders = {row for row, (above, below) in enumerate(pairwise(tree)) if above[1] < below[1]}
     names = [
-        tag("span", _label(group), title=group.name, style=f"margin-left:{16 * depth}px")
+        tag(
+            "span", label_of(snapshot, group), title=group.name, style=f"margin-left:{16 * depth}px"
+        )
         for group, depth in tree
     ]
     name = LAYER_MEASURES["name"]
     in_order = replace(rows, groups=[group for group, _ in tree])
-    figures = digest.of(LAYER_MEASURES, in_order, FIRST_LAYER_COLUMNS[1:], len(rows.groups))
+    measures, keys = with_remainder(snapshot, FIRST_LAYER_COLUMNS[1:])
+    figures = digest.of(measures, in_order, keys, len(rows.groups))
     table = html_table([Column(name.label, name.help, False, names), *columns_of(figures, holders)])
     return card("Layers", table, note=figures.part)
 
@@ -146,19 +179,24 @@ def _as_tree(groups: list[Group]) -> Iterator[tuple[Group, int]]:
             waiting += [(inner, depth + 1) for inner in reversed(inside.get(group.name, []))]
 
 
-def _label(group: Group) -> str:
-    if group.is_own:
-        return "(own ops)" if group.name else "(no layer)"
-    return group.name.rpartition("/")[2] or "Whole step"
-
-
 def _memory(snapshot: Snapshot) -> Html | None:
     if not (devices := snapshot.memory):
         fix = snapshot.memory_advice.log
         return card("Memory", tag("p", "The log does not say."), *fix_blocks(fix))
     return card(
         "Memory",
-        tag("p", memory_headline(devices[0]), css="strong"),
-        html_table(columns_of(digest.of(MEMORY_MEASURES, devices, MEMORY_MEASURES))),
+        tag("p", memory_headline(snapshot, devices[0]), css="strong"),
+        html_table(columns_of(digest.of(MEMORY_MEASURES, devices, PEAK_COLUMNS))),
         *sentences(memory_notes(devices[0]), "muted"),
     )
+
+
+def _batch_that_fits(snapshot: Snapshot) -> Html | None:
+    if not snapshot.memory:
+        return None
+    fullest, title = snapshot.memory[0], "The batch that fits"
+    if not (fits := batches_that_fit(fullest)):
+        return card(title, tag("p", "The log does not say which tensors grow with the batch."))
+    table = html_table(columns_of(digest.of(FIT_MEASURES, fits, FIT_MEASURES)))
+    note = f"this step's batch is {fullest.batch:,}" if fullest.batch else ""
+    return card(title, table, tag("p", fit_caveat(fullest), css="muted"), note=note)

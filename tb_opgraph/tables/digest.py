@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.snapshot import EXPORT_DECIMALS, Op, Snapshot
 from tb_opgraph.tables.breakdown import self_us
 from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.tables.layer_measures import (
@@ -14,9 +14,11 @@ from tb_opgraph.tables.layer_measures import (
     GroupRows,
     cost_of,
     device_rows,
+    each_group,
     phase_rows,
     type_rows,
 )
+from tb_opgraph.tables.layer_names import with_class
 from tb_opgraph.tables.listed_measures import DEVICE_MEASURES, PHASE_MEASURES, TYPE_MEASURES
 from tb_opgraph.tables.measures import Measure, Rows
 from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
@@ -70,14 +72,21 @@ def layers(snapshot: Snapshot) -> Digest:
     ]
     top = GroupRows(snapshot, heapq.nlargest(TOP, own, key=cost_of))
     sizes = ("forward", "backward", "optimizer", "share") if snapshot.steps else ("ops",)
-    return of(LAYER_MEASURES, top, ("name", *sizes, "parameters"), len(own))
+    names = each_group(lambda group: with_class(snapshot, group.name))
+    measures = LAYER_MEASURES | {"name": replace(LAYER_MEASURES["name"], values=names)}
+    return of(measures, top, ("name", *sizes, "parameters"), len(own))
 
 
 def ops(snapshot: Snapshot, count: int = TOP, more: Sequence[str] = ()) -> Digest:
     timed = [op for op in snapshot.ops if op.timing is not None]
-    rows = op_rows(snapshot).only(heapq.nlargest(count, timed, key=self_us))
+    rows = op_rows(snapshot).only(heapq.nlargest(count, timed, key=_as_exported))
     keys = sorted(("name", "type", "phase", "self", "share", *more), key=_is_figure)
     return of(OP_MEASURES, rows, keys, len(timed))
+
+
+def _as_exported(op: Op) -> float:
+    """So that equal times come in the same order from a log and from its export."""
+    return round(self_us(op), EXPORT_DECIMALS)
 
 
 def _is_figure(key: str) -> bool:

@@ -9,6 +9,7 @@ from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables.derived import cells_of, layers_of
 from tb_opgraph.tables.fusions import blurred_layers
+from tb_opgraph.tables.layer_names import with_class
 from tb_opgraph.tables.measures import Measure, Unit, not_exported, ratio
 from tb_opgraph.tables.memory_layers import (
     ByLayer,
@@ -55,6 +56,13 @@ def layer_rows(snapshot: Snapshot) -> GroupRows:
             own = layer.own, layer.own_phases, layer.own_parameters
             groups.append(Group(name, *own, name, True, is_blurred))
     return GroupRows(snapshot, groups)
+
+
+def label_of(snapshot: Snapshot, group: Group) -> str:
+    """Of its row in the tree of layers."""
+    if group.is_own:
+        return "(own ops)" if group.name else "(no layer)"
+    return with_class(snapshot, group.name, group.name.rpartition("/")[2]) or "Whole step"
 
 
 def type_rows(snapshot: Snapshot) -> GroupRows:
@@ -207,8 +215,8 @@ _DESCRIPTION: dict[str, Measure[GroupRows]] = {
 LAYER_MEASURES: dict[str, Measure[GroupRows]] = not_exported(_DESCRIPTION) | {
     "flop_rate": GROUP_MEASURES["flop_rate"],
     "held": Measure(
-        "Held for backward", "bytes",
-        "What it made and the backward pass still needs. Memory says if that is an estimate.",
+        "Saved activations", "bytes",
+        "What it computed and the backward pass still needs. Memory says if that is an estimate.",
         _amounts(held_of_layers), field="held_for_backward_bytes",
     ),
     "class": Measure("Class", "text", "The layer's class.", _facts(attrgetter("type"))),
@@ -241,3 +249,35 @@ FIRST_LAYER_COLUMNS = (
     "name", "forward", "backward", "optimizer", "ratio", "time", "share", "ops", "parameters",
     "flops", "flop_rate", "held",
 )  # fmt: skip
+
+
+def with_remainder(
+    snapshot: Snapshot, keys: Sequence[str]
+) -> tuple[dict[str, Measure[GroupRows]], list[str]]:
+    """The measures and these keys, with one column for the other phases, so that a row adds up.
+
+    Without timing, the phases count their ops.
+    """
+    whole, is_timed = layers_of(snapshot)[""].phases, bool(snapshot.steps)
+
+    def amount(total: Total) -> float | None:
+        return total.mean_us if is_timed else total.op_count
+
+    def summed(group: Group) -> float | None:
+        amounts = (amount(total) for phase, total in group.phases.items() if phase in hidden)
+        known = [each for each in amounts if each is not None]
+        return sum(known) if known else None
+
+    hidden = [phase for phase in PHASES if phase not in keys and phase in whole]
+    hidden = [phase for phase in hidden if amount(whole[phase])]
+    shown = [place for place, key in enumerate(keys) if key in PHASES]
+    if not hidden or not shown or ("time" if is_timed else "ops") not in keys:
+        return LAYER_MEASURES, list(keys)
+    remainder = Measure(
+        " + ".join(hidden).capitalize(),
+        "time" if is_timed else "count",
+        "The phases that have no column of their own.",
+        each_group(summed),
+    )
+    after = shown[-1] + 1
+    return LAYER_MEASURES | {"remainder": remainder}, [*keys[:after], "remainder", *keys[after:]]

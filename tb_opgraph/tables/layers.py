@@ -14,7 +14,9 @@ from tb_opgraph.tables.layer_measures import (
     FIRST_LAYER_COLUMNS,
     LAYER_MEASURES,
     MODEL_SUMMARY_COLUMNS,
+    label_of,
     layer_rows,
+    with_remainder,
 )
 from tb_opgraph.tables.measures import headings, records
 from tb_opgraph.tables.op_filter import is_inside
@@ -24,6 +26,9 @@ from tb_opgraph.tables.search import Search
 
 Entry = TypeVar("Entry")
 MAX_LISTED = 100
+_LOG_THE_MODEL = (
+    "tb_opgraph.record and tb_opgraph.Callback log them for a Keras model or a PyTorch module."
+)
 
 
 def layer_table(snapshot: Snapshot, search: Search, keys: Sequence[str] = ()) -> object:
@@ -33,10 +38,12 @@ def layer_table(snapshot: Snapshot, search: Search, keys: Sequence[str] = ()) ->
         own = {op.layer or "" for op in found}
         around = {"", *(outer for name in own for outer in enclosing_layers(name))}
         rows = rows.only(lambda group: group.name in (own if group.is_own else around))
-    keys = [key for key in keys or FIRST_LAYER_COLUMNS if key in LAYER_MEASURES]
+    chosen = [key for key in keys or FIRST_LAYER_COLUMNS if key in LAYER_MEASURES]
+    measures, shown = with_remainder(snapshot, chosen)
     whole, *layers = (
         {
             "name": group.name,
+            "label": label_of(snapshot, group),
             "parent": group.parent,
             "is_own": group.is_own,
             "cost": breakdown(group.phases),
@@ -44,16 +51,39 @@ def layer_table(snapshot: Snapshot, search: Search, keys: Sequence[str] = ()) ->
             "values": values,
         }
         for group, values in zip(
-            rows.groups, records(LAYER_MEASURES, rows, ["name", *keys]), strict=True
+            rows.groups, records(measures, rows, ["name", *shown]), strict=True
         )
     )
     return {
         "columns": headings(LAYER_MEASURES),
-        "keys": keys,
+        "keys": chosen,
+        "shown": headings({key: measures[key] for key in shown}),
+        "lacking": _lacking(snapshot, keys),
         "model_summary": MODEL_SUMMARY_COLUMNS,
         "whole": whole,
         "layers": layers,
     }
+
+
+def _lacking(snapshot: Snapshot, keys: Sequence[str]) -> object:
+    """Why columns of the model summary that the user asked for are empty, and how to fill them."""
+    rows = layer_rows(snapshot)
+    # Only the layers of a subclassed model have an attribute.
+    asked = [key for key in keys if key in MODEL_SUMMARY_COLUMNS[1:] and key != "attribute"]
+    empty = [key for key in asked if set(LAYER_MEASURES[key].values(rows)) <= {None}]
+    if not empty:
+        return None
+    fix = _LOG_THE_MODEL
+    if snapshot.layer_notes:
+        why, fix = "The capture saw the model, but not these figures", ""
+    elif snapshot.keras_layers:
+        why = "Keras logged only the names and classes of the layers"
+    elif any(op.origin == "graph" for op in snapshot.ops):
+        why = "This log holds the graph's ops, but no Keras model or PyTorch module"
+    else:
+        why = "This log holds only a profile, which does not describe the model"
+    labels = ", ".join(LAYER_MEASURES[key].label for key in empty)
+    return {"message": f"{why}. These columns are empty and left out: {labels}.", "fix": fix}
 
 
 def layer_contents(snapshot: Snapshot, name: str, only_own: bool = False) -> object:

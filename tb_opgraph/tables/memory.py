@@ -11,28 +11,28 @@ from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.memory import HOLDERS, Basis, DeviceMemory, Holder, Recomputation
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import rough_size, rough_time
+from tb_opgraph.tables.batch_fit import COMMON_SIZES, FIT_MEASURES, batches_that_fit, fit_caveat
+from tb_opgraph.tables.formats import format_value
+from tb_opgraph.tables.layer_names import with_class
 from tb_opgraph.tables.measures import Measure, headings, records
 
 if TYPE_CHECKING:
     from tb_opgraph.tables.search import Search
 
-GIB = 1 << 30
-# The memory of common GPUs.
-_CAPACITIES = tuple(size * GIB for size in (8, 16, 24, 40, 80))
 _LISTED_LAYERS = 200
 
-HOLDER_LABELS: Mapping[Holder, str] = {
+CATEGORY_LABELS: Mapping[Holder, str] = {
     "weights": "Weights",
     "optimizer": "Optimizer state",
-    "held": "Held for backward",
+    "held": "Saved activations",
     "gradients": "Gradients",
     "other": "Other",
 }
-_HOLDER_HELP: Mapping[Holder, str] = {
+_CATEGORY_HELP: Mapping[Holder, str] = {
     "weights": "The model's variables, frozen ones included.",
     "optimizer": "The optimizer's variables, such as Adam's two for each weight.",
-    "held": "What the forward pass made and the backward pass still needs.",
-    "gradients": "All that the backward pass made, its kernels' scratch space included.",
+    "held": "What the forward pass computed and the backward pass still needs.",
+    "gradients": "All that the backward pass computed, its kernels' scratch space included.",
     "other": "The batch, short-lived results, the allocator's rounding, and what has no known op.",
 }
 _BASES: Mapping[Basis, str] = {
@@ -53,6 +53,17 @@ def _field(name: str) -> Callable[[Sequence[DeviceMemory]], list[Any]]:
     return lambda devices: list(map(attrgetter(name), devices))
 
 
+def _at_peak(category: Holder) -> Measure[Sequence[DeviceMemory]]:
+    def size(memory: DeviceMemory) -> int | None:
+        """What the log does not tell apart is in "other"."""
+        is_variable = category in ("weights", "optimizer")
+        known = memory.weights_bytes if is_variable else memory.held_for_backward_bytes
+        return memory.at_peak_bytes.get(category) or (None if known is None else 0)
+
+    help = f"At the peak. {_CATEGORY_HELP[category]}"
+    return Measure(CATEGORY_LABELS[category], "bytes", help, lambda rows: list(map(size, rows)))
+
+
 # One row for each of `Snapshot.memory`.
 MEMORY_MEASURES: dict[str, Measure[Sequence[DeviceMemory]]] = {
     "device": Measure("Device", "device", "Whose memory it is.", _field("device")),
@@ -63,14 +74,13 @@ MEMORY_MEASURES: dict[str, Measure[Sequence[DeviceMemory]]] = {
     "peak_bytes": Measure(
         "Peak", "bytes", "The most memory in use at once.", _field("peak_bytes")
     ),
-    "weights_bytes": Measure(
-        HOLDER_LABELS["weights"], "bytes", _HOLDER_HELP["weights"], _field("weights_bytes")
-    ),
-    "optimizer_bytes": Measure(
-        HOLDER_LABELS["optimizer"], "bytes", _HOLDER_HELP["optimizer"], _field("optimizer_bytes")
-    ),
+    "weights_bytes": _at_peak("weights"),
+    "optimizer_bytes": _at_peak("optimizer"),
+    "saved_activations_at_peak_bytes": _at_peak("held"),
+    "gradients_at_peak_bytes": _at_peak("gradients"),
+    "other_at_peak_bytes": _at_peak("other"),
     "held_for_backward_bytes": Measure(
-        HOLDER_LABELS["held"], "bytes", f"{_HOLDER_HELP['held']} Taken where it is most.",
+        "Most saved activations", "bytes", "Their size at the end of the forward pass.",
         _field("held_for_backward_bytes"),
     ),
     "bytes_per_example": Measure(
@@ -79,6 +89,8 @@ MEMORY_MEASURES: dict[str, Measure[Sequence[DeviceMemory]]] = {
         _field("bytes_per_example"),
     ),
 }  # fmt: skip
+# What people are shown: the peak, and the parts that add up to it.
+PEAK_COLUMNS = tuple(MEMORY_MEASURES)[:-2]
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +135,7 @@ def fullest_layers(memory: DeviceMemory) -> list[OwnMemory]:
     return sorted(layers, key=lambda each: (-each.kept_bytes, -each.peak_bytes))
 
 
-def memory_headline(memory: DeviceMemory) -> str:
+def memory_headline(snapshot: Snapshot, memory: DeviceMemory) -> str:
     size = rough_size(memory.peak_bytes)
     if memory.partial:
         size = f"{size} or more"
@@ -139,18 +151,10 @@ def memory_headline(memory: DeviceMemory) -> str:
     if top is None:
         return text
     held, variables = top.held_for_backward_bytes or 0, top.variable_bytes
-    if held > variables:
-        return (
-            f"{text} The layer {top.name} holds the most: {rough_size(held)} for the backward pass."
-        )
     what = "weights and their optimizer state" if top.at_peak_bytes["optimizer"] else "weights"
-    return f"{text} The layer {top.name} holds the most: {rough_size(variables)} of {what}."
-
-
-def batches_that_fit(memory: DeviceMemory) -> list[tuple[int, int]]:
-    """The largest batch for the device's own memory or, if the log has none, for common sizes."""
-    sizes = [memory.capacity_bytes] if memory.capacity_bytes else _CAPACITIES
-    return [(size, fit) for size in sizes if (fit := memory.largest_batch(size)) is not None]
+    what = "saved activations" if held > variables else what
+    most = f"{rough_size(max(held, variables))} of {what}"
+    return f"{text} The layer {with_class(snapshot, top.name)} holds the most: {most}."
 
 
 def recomputation_text(advice: Recomputation) -> str:
@@ -163,13 +167,19 @@ def recomputation_text(advice: Recomputation) -> str:
     else:
         cost = "has no matmul or convolution"
     return (
-        f"holds {rough_size(advice.held_bytes)}, and its forward pass {cost}. Recomputing it would "
-        f"lower the peak by about {rough_size(advice.saves_bytes)}."
+        f"holds {rough_size(advice.held_bytes)} of saved activations, and its forward pass "
+        f"{cost}. Recomputing it would lower the peak by about {rough_size(advice.saves_bytes)}."
     )
 
 
 def memory_notes(memory: DeviceMemory) -> Iterator[str]:
     """Where the figures come from, and what they lack."""
+    held = memory.held_for_backward_bytes
+    if held and rough_size(held) != rough_size(memory.at_peak_bytes.get("held", 0)):
+        yield (
+            f"Saved activations reach {format_value('bytes', held)} at the end of the forward "
+            "pass, which is not when memory peaks."
+        )
     yield _METHODS[memory.basis]
     yield from memory.caveats
     if memory.held_for_backward_bytes == 0 and not any(
@@ -195,24 +205,25 @@ def memory_view(
         layers = [each for each in layers if each.name in around]
         tensors = [each for each in tensors if each.op in ops or each.name in variables - {None}]
     capacity = capacity_bytes or memory.capacity_bytes
+    sizes = sorted({*COMMON_SIZES, capacity or COMMON_SIZES[0]})
     return {
         "devices": [{"name": each.device, "peak_bytes": each.peak_bytes} for each in devices],
         "fix": None if memory.measured and not memory.partial else advice.measure,
         "memory": {
             "device": memory.device,
-            "headline": memory_headline(memory),
+            "headline": memory_headline(snapshot, memory),
             "notes": list(memory_notes(memory)),
             "measured": memory.measured,
             "in_time": memory.basis == "allocator",
             "step": memory.step,
-            "measures": headings(MEMORY_MEASURES),
-            "values": records(MEMORY_MEASURES, [memory])[0],
+            "measures": headings({key: MEMORY_MEASURES[key] for key in PEAK_COLUMNS}),
+            "values": records(MEMORY_MEASURES, [memory], PEAK_COLUMNS)[0],
             "peak_bytes": memory.peak_bytes,
             "holders": [
                 {
                     "key": holder,
-                    "label": HOLDER_LABELS[holder],
-                    "help": _HOLDER_HELP[holder],
+                    "label": CATEGORY_LABELS[holder],
+                    "help": _CATEGORY_HELP[holder],
                     "at_peak_bytes": memory.at_peak_bytes.get(holder, 0),
                 }
                 for holder in HOLDERS
@@ -220,17 +231,18 @@ def memory_view(
             "rounding_bytes": memory.rounding_bytes,
             "older_bytes": memory.older_bytes,
             "curve": memory.curve,
-            "layers": layers[:_LISTED_LAYERS],
+            "layers": [
+                {**asdict(each), "label": with_class(snapshot, each.name)}
+                for each in layers[:_LISTED_LAYERS]
+            ],
             "layer_count": len(layers),
             "tensors": tensors,
             "batch": memory.batch,
             "capacity_bytes": capacity,
             "largest_batch": memory.largest_batch(capacity) if capacity else None,
-            "fits": [
-                {"capacity_bytes": size, "batch": fit}
-                for size in _CAPACITIES
-                if (fit := memory.largest_batch(size)) is not None
-            ],
+            "fit_measures": headings(FIT_MEASURES),
+            "fits": records(FIT_MEASURES, batches_that_fit(memory, sizes)),
+            "fit_caveat": fit_caveat(memory),
             "recomputations": [
                 {**asdict(each), "text": recomputation_text(each)} for each in memory.recomputations
             ],

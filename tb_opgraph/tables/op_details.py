@@ -1,24 +1,34 @@
 """The op panel: all that is known about one op."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import msgspec
 
 from tb_opgraph.model.snapshot import Op, Snapshot, producer
-from tb_opgraph.tables.measures import headings, records
-from tb_opgraph.tables.op_measures import OP_MEASURES, op_links, op_rows
+from tb_opgraph.tables.breakdown import self_us
+from tb_opgraph.tables.measures import headings, ratio, records
+from tb_opgraph.tables.nested_ops import nested_in, with_nested
+from tb_opgraph.tables.op_measures import OP_MEASURES, OpRows, op_links, op_rows
 
 MAX_LISTED = 200
 MAX_ATTR_CHARACTERS = 2000
 
 
 def op_details(snapshot: Snapshot, op: Op, whole: Snapshot) -> object:
-    """`snapshot` may be one step of `whole`."""
-    rows = op_rows(snapshot).only([op])
-    in_all_steps = whole.ops_by_name[op.name].timing
+    """Its figures include the ops nested in it. `snapshot` may be one step of `whole`."""
+    nested, merged = nested_in(snapshot, op), with_nested(snapshot, op)
+    rows = op_rows(snapshot).only([merged])
+    in_all_steps = with_nested(whole, whole.ops_by_name[op.name]).timing
+    held = OP_MEASURES["held"].values(rows.only([op, *nested]))
+    related = {kind: _listed(snapshot, names) for kind, names in _related(snapshot, op).items()}
+    related["backward_ops"], with_backward = _backward(rows, [op, *nested])
     return {
         **records(OP_MEASURES, rows)[0],
+        "held": None if None in held else sum(held),
+        "nested_count": len(nested),
+        "without_nested": OP_MEASURES["self"].values(rows.only([op]))[0],
+        "with_backward": with_backward,
         "measures": headings(OP_MEASURES),
         "evidence": op.evidence,
         "source_function": op.source and op.source.function,
@@ -27,15 +37,13 @@ def op_details(snapshot: Snapshot, op: Op, whole: Snapshot) -> object:
         "step_self": in_all_steps and in_all_steps.step_self_us.tolist(),
         "kernels": [
             {"name": k.name, "calls": k.count / rows.steps, "time": k.total_us / rows.steps}
-            for k in (op.timing.kernels if op.timing else ())
+            for k in (merged.timing.kernels if merged.timing else ())
         ],
         "inputs": {
             "count": len(op.inputs),
             "ops": [_input(snapshot, tensor) for tensor in op.inputs[:MAX_LISTED]],
         },
-        "related": {
-            kind: _listed(snapshot, names) for kind, names in _related(snapshot, op).items()
-        },
+        "related": related,
     }
 
 
@@ -56,7 +64,6 @@ def _related(snapshot: Snapshot, op: Op) -> dict[str, Iterable[str | None]]:
             children.append(other.name)
     return {
         "forward_op": [op.forward_op],
-        "backward_ops": snapshot.backward_ops.get(name, ()),
         "fused_into": [op.fused_into],
         "members": members,
         "consumers": consumers,
@@ -67,9 +74,27 @@ def _related(snapshot: Snapshot, op: Op) -> dict[str, Iterable[str | None]]:
     }
 
 
-def _listed(snapshot: Snapshot, names: Iterable[str | None]) -> object:
+def _backward(rows: OpRows, ops: list[Op]) -> tuple[object, object]:
+    """The outermost backward ops of these, and the time of both together.
+
+    A checkpoint's second forward pass also runs inside a backward op, and is not counted.
+    """
+    snapshot = rows.snapshot
+    names = (name for op in ops for name in snapshot.backward_ops.get(op.name, ()))
+    partners = {name: snapshot.ops_by_name[name] for name in names}
+    outermost = [name for name, op in partners.items() if op.parent not in partners]
+    us = sum(map(self_us, partners.values()))
+    both_us = us + self_us(rows.ops[0])
+    both = {"us": both_us / rows.steps, "share": ratio(both_us, rows.all_self_us)}
+    return _listed(snapshot, outermost, partners), both if us else None
+
+
+def _listed(
+    snapshot: Snapshot, names: Iterable[str | None], among: Container[str] | None = None
+) -> object:
     ops = [snapshot.ops_by_name[name] for name in names if name and name in snapshot.ops_by_name]
-    return {"count": len(ops), "ops": op_links(snapshot, ops[:MAX_LISTED])}
+    listed = [with_nested(snapshot, op, among) for op in ops[:MAX_LISTED]]
+    return {"count": len(ops), "ops": op_links(snapshot, listed)}
 
 
 def _input(snapshot: Snapshot, tensor: str) -> object:
@@ -80,7 +105,7 @@ def _input(snapshot: Snapshot, tensor: str) -> object:
     outputs = {str(index): output for index, output in enumerate(source.outputs or ())}
     return {
         "tensor": tensor,
-        "op": op_links(snapshot, [source])[0],
+        "op": op_links(snapshot, [with_nested(snapshot, source)])[0],
         "output": outputs.get(tensor.rpartition(":")[2]),
     }
 

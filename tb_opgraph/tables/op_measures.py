@@ -278,8 +278,8 @@ OP_MEASURES: dict[str, Measure[OpRows]] = not_exported(_DESCRIPTION) | {
         _by_name(lambda snapshot: snapshot.op_peak_bytes.get), largest, "peak_memory_bytes",
     ),
     "held": Measure(
-        "Held for backward", "bytes",
-        "What it made and the backward pass still needs. Memory says if that is an estimate.",
+        "Saved activations", "bytes",
+        "What it computed and the backward pass still needs. Memory says if that is an estimate.",
         _by_name(held_of_ops), added, "held_for_backward_bytes", exported=False,
     ),
 }  # fmt: skip

@@ -7,7 +7,7 @@ from tb_opgraph.comparison.columns import MEASURES, TableName, row_labels, tabul
 from tb_opgraph.comparison.wording import describe, how_compared
 from tb_opgraph.comparison.written import BY_PASS, TIMES, whole_tables, written_columns
 from tb_opgraph.model.comparison import Comparison, Row, Side, Table
-from tb_opgraph.model.wording import counted, safe
+from tb_opgraph.model.wording import safe
 from tb_opgraph.terminal.text import UNKNOWN, findings_text, table
 
 _TOP = 10
@@ -33,9 +33,8 @@ def diff_text(comparison: Comparison, path_a: str, path_b: str) -> str:
 
 
 def _side(path: str, side: Side) -> str:
-    steps = counted(side.profiled_steps, "profiled step")
     run = "" if side.run == "." else f", run {side.run}"
-    return safe(f"{path}{run}, snapshot {side.snapshot}, {steps}")
+    return safe(f"{path}{run}: {side.snapshot_label}")
 
 
 def _table(title: str, name: TableName, rows: Sequence[Any], keys: Sequence[str]) -> str:

@@ -11,15 +11,16 @@ def listing_text(listings: Sequence[RunListing], with_trivial: bool) -> str:
     rows = [
         [
             listing.run,
+            labels[info.name],
             info.name,
             _holds(info),
             UNKNOWN if info.node_count is None else f"{info.node_count:,}",
         ]
-        for listing in listings
+        for listing, labels in ((each, each.labels) for each in listings)
         for info in listing.snapshots
         if with_trivial or not info.trivial
     ]
-    lines = [table(["Run", "Snapshot", "Holds", "Nodes"], rows, text_columns=3)]
+    lines = [table(["Run", "Snapshot", "Its name", "Holds", "Nodes"], rows, text_columns=4)]
     if folded := sum(len(listing.snapshots) for listing in listings) - len(rows):
         lines.append(f"\n{counted(folded, 'set-up or one-op graph')} not shown: --all lists them.")
     return "\n".join(lines) + "\n"

@@ -62,7 +62,7 @@ def _diagnosis(snapshot: Snapshot, speed: Speed) -> Iterator[str]:
 
 
 def _heading(snapshot: Snapshot, speed: Speed | None) -> Iterator[str]:
-    yield f"Run {safe(snapshot.run)}, snapshot {safe(snapshot.name)}"
+    yield safe(snapshot.label if snapshot.run == "." else f"Run {snapshot.run}: {snapshot.label}")
     yield f"{counted(len(snapshot.ops), 'op')}, {counted(snapshot.profiled_steps, 'profiled step')}"
     if wall := wall_time(snapshot):
         yield f"Wall time of a step: {format_value('time', wall.mean_us)} (mean)"

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect
 
+import tb_opgraph
 from tests.support.page_logs import MARKUP
 from tests.support.tensorboard_server import tensorboard
 
@@ -93,6 +94,25 @@ def test_search_opens_the_way_also_into_the_backward_pass(open_tab):
     expect(box(tab, "gradient_tape/net/block1/up/TanhGrad")).to_be_in_viewport()
     tab.expect_state("graph.scope", "backward")
     assert_legible(tab)
+
+
+def test_enter_goes_to_the_next_hit_which_is_marked(open_tab):
+    tab = open_tab(run="model", view="graph")
+    current, field = tab.frame.locator(".box[aria-current]"), tab.frame.get_by_role("searchbox")
+    tab.search("Tanh")
+    for key, name in [("Enter", "block1"), ("Shift+Enter", "block2"), (None, "block1")]:
+        expect(current).to_have_accessible_name(re.compile(f"^net.{name}.up.Tanh "))
+        expect(current).to_be_in_viewport()
+        if key:
+            field.press(key)
+    tab.search("block1 TanhGrad")
+    expect(current).to_have_accessible_name(re.compile("^gradient_tape.net.block1.up.TanhGrad "))
+
+
+def test_the_file_with_every_op_has_every_op(open_tab, page_logs):
+    dot = save(open_tab(run="model", view="graph"), "DOT, with every op")
+    names = [op.name for op in tb_opgraph.load(page_logs / "model").ops]
+    assert sorted(re.findall('tooltip="(.*)"', dot)) == sorted(names)
 
 
 def test_the_whole_step_by_device_and_by_phase(open_tab):

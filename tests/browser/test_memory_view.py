@@ -35,7 +35,7 @@ def test_the_layer_that_holds_the_most_is_found_and_leads_to_its_ops(open_tab, u
     assert tab.accessibility_violations() == []
 
     tensors = tab.frame.get_by_role("table", name="Largest tensors")
-    tab.pick("Held by", "held")
+    tab.pick("Category", "held")
     tensors.get_by_role("button").first.click()
     tab.expect_state("op", "net/wide/Relu")
     expect(tab.panel).to_be_visible()
@@ -43,7 +43,7 @@ def test_the_layer_that_holds_the_most_is_found_and_leads_to_its_ops(open_tab, u
     layers = tab.frame.get_by_role("table", name="Layers by memory")
     layers.get_by_role("button").first.click()
     tab.expect_state("layer", "net/wide")
-    assert "4.00 MiB" in tab.column("Held for backward")
+    assert "4.00 MiB" in tab.column("Saved activations")
 
 
 def test_a_typed_size_gives_the_batch_that_fits_and_survives_a_reload(open_tab, url, logs):
@@ -56,6 +56,39 @@ def test_a_typed_size_gives_the_batch_that_fits_and_survives_a_reload(open_tab, 
     expect(answer).to_contain_text(f"{largest:,} is the largest batch for 512 MiB")
     tab.frame.get_by_label("Memory in GiB").fill("0.001")
     expect(answer).to_contain_text("Not even one example fits")
+
+
+def test_the_size_field_says_what_it_takes_and_keeps_what_was_typed(open_tab, url):
+    tab = open_tab(url, run="sized", view="memory")
+    field = tab.frame.get_by_label("Memory in GiB")
+    answer = tab.frame.get_by_role("status", name="Largest batch")
+    expect(field).to_have_accessible_description("Such as 24, 10.5 or 512 MiB.")
+    field.press_sequentially("lots")
+    expect(field).to_have_attribute("aria-invalid", "true")
+    expect(field).to_have_value("lots")
+    expect(answer).to_be_empty()
+    field.fill("12 GB")
+    expect(answer).to_contain_text("is the largest batch for 12.0 GiB")
+    tab.pick("Run", "open")
+    expect(tab.frame.get_by_role("heading", name="No memory figures")).to_be_visible()
+    tab.pick("Run", "sized")
+    expect(field).to_have_value("12 GB")
+
+
+def size(text):
+    number, unit = text.split()[:2]
+    return float(number) * 1024 ** "BKMG".index(unit[0])
+
+
+def test_the_figures_add_up_to_the_peak_and_give_the_largest_batch(open_tab, url):
+    tab = open_tab(url, run="sized", view="memory")
+    tiles = tab.frame.get_by_role("region", name="Peak memory").locator("dd")
+    peak, *parts = map(size, tiles.all_text_contents())
+    assert len(parts) == 5 and sum(parts) == pytest.approx(peak, rel=0.01)
+    table = tab.frame.get_by_role("table", name="Largest batch by memory")
+    *sizes, batch = table.locator("tbody tr").first.locator("td").all_text_contents()
+    memory, fixed, per_example = map(size, sizes)
+    assert (memory - fixed) / per_example == pytest.approx(int(batch.replace(",", "")), rel=0.01)
 
 
 def test_the_keys_walk_the_chart_from_its_peak(open_tab, url, logs):
@@ -71,7 +104,7 @@ def test_the_keys_walk_the_chart_from_its_peak(open_tab, url, logs):
 def test_the_graph_is_coloured_by_what_each_layer_holds(open_tab, url):
     tab = open_tab(url, run="sized", view="graph")
     tab.pick("Colour by", "memory")
-    expect(tab.frame.get_by_text("4.00 MiB held for the backward pass, estimated")).to_be_visible()
+    expect(tab.frame.get_by_text("4.00 MiB of saved activations, estimated")).to_be_visible()
     expect(tab.frame.get_by_role("treeitem", name="net/first")).to_contain_text("512 KiB")
 
 

@@ -67,7 +67,8 @@ def test_a_search_falls_back_on_ops_that_are_not_drawn(routes, model):
 def test_dot_has_the_open_groups_or_all(routes):
     some = routes.json("graph_dot", run="model", open=json.dumps(["forward:net"]))["dot"]
     assert 'label="block1"' in some and "Tanh" not in some
-    assert routes.json("graph_dot", run="model")["dot"].count('label="Tanh"') == 2
+    every = routes.json("graph_dot", run="model")["dot"]
+    assert every.count('label="Tanh"') == every.count('label="TanhGrad"') == 2
 
 
 @pytest.mark.parametrize(

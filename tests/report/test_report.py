@@ -2,6 +2,7 @@ import base64
 import gzip
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,10 @@ from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.report import graph, of_snapshot
 from tb_opgraph.report.of_snapshot import snapshot_report
+from tb_opgraph.tables.formats import format_value
 from tests.support.page_logs import MARKUP, page_logs  # noqa: F401
+
+STORED_PYTORCH = Path(__file__).parents[1] / "compatibility/e38b808/pytorch/logdir"
 
 
 @pytest.fixture(scope="module")
@@ -59,3 +63,16 @@ def test_the_command_compares_two_runs_of_one_logdir(page_logs, tmp_path):  # no
     assert main(["report", str(page_logs), *runs, "-o", str(tmp_path / "a.html")]) == 0
     assert "<h1>model → profile_only</h1>" in text_of((tmp_path / "a.html").read_bytes())
     assert main(["report", str(page_logs), *runs, "-o", str(tmp_path / "a.json")]) == 2
+
+
+def test_a_report_sets_op_time_beside_wall_time_and_has_the_batch_that_fits():
+    snapshot = tb_opgraph.load(STORED_PYTORCH)
+    text = re.sub("<[^>]+>", " ", text_of(snapshot_report(snapshot)))
+    op_us = sum(op.timing.self_us for op in snapshot.ops if op.timing) / 3
+    wall_us = sum(step.wall_us for step in snapshot.steps) / 3
+    assert f"of its total, {format_value('time', op_us)} per step" in text
+    assert f"took {format_value('time', wall_us)} of wall-clock time" in text
+    assert (
+        f" {snapshot.memory[0].largest_batch(16 << 30):,} " in text.partition("batch that fits")[2]
+    )
+    assert "08:33, steps" in text and snapshot.name not in text

@@ -41,6 +41,14 @@ def image_model():
     return Images(), x, {"steps_per_execution": 2}
 
 
+def reshaping_model():
+    images = keras.Input((8, 8, 1))
+    x = layers.Conv2D(4, 3, name="second")(layers.Conv2D(4, 3, name="first")(images))
+    x = layers.Reshape((16, 4), name="rows")(x)
+    x = layers.Dense(4, name="head")(layers.Flatten(name="flat")(layers.ReLU(name="relu")(x)))
+    return keras.Model(images, x, name="net"), np.ones((48, 8, 8, 1), "f"), {}
+
+
 def fit(build, callbacks):
     keras.utils.set_random_seed(0)
     model, x, options = build()
@@ -51,7 +59,7 @@ def fit(build, callbacks):
 
 def main(folder):
     facts = {}
-    for build in (sequence_model, image_model):
+    for build in (reshaping_model, sequence_model, image_model):
         model = fit(build, [tb_opgraph.Callback(folder / build.__name__)])
         facts[build.__name__] = {
             f"net/{layer.name}": layer.count_params() for layer in model.layers

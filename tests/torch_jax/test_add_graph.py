@@ -7,6 +7,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 import tb_opgraph
 from tb_opgraph.cli import main
+from tb_opgraph.drawing.build import build_hierarchy
 
 
 class Net(nn.Module):
@@ -45,6 +46,21 @@ def test_its_layers_are_the_modules_and_not_their_weights_or_the_inputs(logdir):
         f"{features}/ReLU[2]",
         "Net/Linear[head]",
     }
+
+
+def test_constants_and_lists_are_plumbing_through_which_edges_pass(tmp_path):
+    class Joined(nn.Module):
+        def forward(self, x):
+            return torch.cat([x.relu(), x.tanh()], 1).sum((0, 1))
+
+    with SummaryWriter(tmp_path) as writer:
+        writer.add_graph(Joined(), torch.ones(2, 3))
+    snapshot = tb_opgraph.load(tmp_path)
+    assert {"prim::Constant", "prim::ListConstruct"} <= {op.type for op in snapshot.ops}
+    boxes = {box.type: box for box in build_hierarchy(snapshot, "forward").root.walk() if box.op}
+    assert set(boxes) == {"IO Node", "aten::relu", "aten::tanh", "aten::cat", "aten::sum"}
+    sources = {link.source.type for link in boxes["aten::cat"].incoming}
+    assert sources == {"aten::relu", "aten::tanh"}
 
 
 def test_its_export_opens_with_the_same_kinds_of_op(logdir, tmp_path):

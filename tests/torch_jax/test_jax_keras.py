@@ -5,10 +5,13 @@ import os
 import pathlib
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 
 import tb_opgraph
+from tb_opgraph.drawing.build import build_hierarchy
+from tb_opgraph.drawing.edges import group_edges
 
 SCRIPT = pathlib.Path(__file__).with_name("fit_keras_on_jax.py")
 
@@ -78,6 +81,25 @@ def test_only_a_line_that_computes_is_a_source(logs):
     assert not any(op.source for op in tb_opgraph.load(logs / "sequence_model").ops)
     sources = {op.source for op in tb_opgraph.load(logs / "image_model").ops} - {None}
     assert {(source.file, source.function) for source in sources} == {(str(SCRIPT), "call")}
+
+
+@pytest.mark.parametrize("scope", ["forward", "step"])
+def test_layers_that_xla_removed_are_drawn_in_their_place(logs, scope):
+    net = build_hierarchy(tb_opgraph.load(logs / "reshaping_model"), scope).box_of_layer("net")
+    layers = {box.label: box for box in net.children}
+    assert list(layers) == ["first", "second", "rows", "relu", "flat", "head"]
+    assert (layers["flat"].type, layers["flat"].fate) == ("Flatten", "optimized_away")
+    assert layers["relu"].fate is None
+    edges = {ends: edge for ends, edge in group_edges(net).items() if set(ends) <= {*net.children}}
+    assert set(edges) == set(pairwise(net.children))
+    assert edges[layers["flat"], layers["head"]].shapes == [(8, 64)]
+
+
+@pytest.mark.parametrize("model", ["reshaping_model", "sequence_model", "image_model"])
+def test_the_backward_pass_is_drawn_from_the_loss(logs, model):
+    root = build_hierarchy(tb_opgraph.load(logs / model), "backward").root
+    layers = [box.layer for box in root.walk() if box.kind == "layer" and "/" not in box.layer]
+    assert layers == ["compile_loss", "net"]
 
 
 def test_the_weights_are_the_same(facts):

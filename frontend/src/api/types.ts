@@ -12,6 +12,8 @@ export interface Finding {
 }
 
 export interface OpenedSnapshot {
+  /** What follows its label, such as ", steps 3 to 12". */
+  label_suffix: string;
   run: string;
   name: string;
   /** Changes when a reload brings new data. */
@@ -32,6 +34,8 @@ export interface Runs {
 
 export interface SnapshotInfo {
   name: string;
+  /** For people, such as "2 Jan, 07:24". */
+  label: string;
   has_graph: boolean;
   has_timing: boolean;
   trivial: boolean;

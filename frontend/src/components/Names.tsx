@@ -1,16 +1,46 @@
+import { type ComponentChildren, createContext } from "preact";
+import { useContext, useMemo } from "preact/hooks";
 import type { OpSummary } from "../api/types";
 import { formatTime, UNKNOWN } from "../format";
 import { opened, selectedOp } from "../state/app";
 import { deviceLabel } from "../state/devices";
+import { type NamePart, nameParts } from "./nameParts";
 import { PhaseMark } from "./Phase";
 
 export const NO_LAYER = "(no layer)";
 
-/** A name with scopes. Where it does not fit, it loses its start, which says the least. */
-export function Path({ name }: { name: string }) {
+/** A part of up to this many letters is no wider than what a cut would leave of it. */
+const NEVER_CUT = { shared: 2, telling: 5, last: 10 };
+
+const Parts = createContext(new Map<string, NamePart[]>());
+
+/** Each `Path` inside that is one of these names keeps what tells it from the others. */
+export function AmongNames({ names, children }: { names: string[]; children: ComponentChildren }) {
+  const parts = useMemo(() => nameParts(names), [names.join("\n")]);
+  return <Parts.Provider value={parts}>{children}</Parts.Provider>;
+}
+
+/** A name with scopes. Where it does not fit, it loses its start, or what others have too. */
+export function Path({ name, title = name }: { name: string; title?: string }) {
+  const parts = useContext(Parts).get(name);
+  if (parts) {
+    const scope = name.includes("/") ? " scope" : "";
+    return (
+      // biome-ignore lint/a11y/useSemanticElements: its label keeps the parts one word.
+      <span class="path in-parts" title={title} role="group" aria-label={name}>
+        {parts.map(({ text, role }, place) => (
+          <span key={place} class={`path ${text.length > NEVER_CUT[role] ? role : "whole"}`}>
+            <bdi dir="ltr" class={role === "last" ? undefined : scope}>
+              {text}
+            </bdi>
+          </span>
+        ))}
+      </span>
+    );
+  }
   const cut = name.lastIndexOf("/") + 1;
   return (
-    <span class="path" title={name}>
+    <span class="path" title={title}>
       <bdi dir="ltr">
         <span class="scope">{name.slice(0, cut)}</span>
         {name.slice(cut)}

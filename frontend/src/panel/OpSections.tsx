@@ -2,10 +2,10 @@ import { type ComponentChildren, Fragment } from "preact";
 import { formatValue } from "../api/measures";
 import type { Output } from "../api/types";
 import { link } from "../components/link";
-import { DeviceName, OpLink, Path } from "../components/Names";
+import { AmongNames, DeviceName, OpLink, Path } from "../components/Names";
 import { PhaseLabel } from "../components/Phase";
 import { StepChart } from "../components/StepChart";
-import { capitalize, formatCount, formatShape, formatShare, formatTime } from "../format";
+import { capitalize, formatCount, formatShape, formatShare, formatTime, plural } from "../format";
 import { showLayer, step, view } from "../state/app";
 import { showOps } from "../state/opFilter";
 import type { Input, Listed, OpDetails, Relation } from "./types";
@@ -38,9 +38,18 @@ export function OpSections({ op }: { op: OpDetails }) {
     </OpList>
   );
   const attrs = Object.entries(op.attrs);
+  const listed = [
+    ...Object.values(op.related).flatMap(({ ops }) => ops),
+    ...op.inputs.ops.flatMap(({ op }) => op ?? []),
+  ];
   return (
-    <>
+    <AmongNames names={listed.map(({ name }) => name)}>
       <Facts facts={identity(op)} />
+      {op.nested_count > 0 && (
+        <p class="muted nested-note">
+          Its figures include the {plural(op.nested_count, "op")} nested in it.
+        </p>
+      )}
       {related("Forward op", "forward_op")}
       {related("Backward ops", "backward_ops")}
       {related("Fused into", "fused_into")}
@@ -56,8 +65,8 @@ export function OpSections({ op }: { op: OpDetails }) {
         </Section>
       )}
       {related("Consumers", "consumers")}
-      {related("Inside", "parent")}
-      {related("Holds", "children", true)}
+      {related("Parent op", "parent")}
+      {related("Nested ops", "children", true)}
       {related("Runs after", "control_inputs", true)}
       {related("Runs before", "control_consumers", true)}
       {attrs.length > 0 && (
@@ -65,7 +74,7 @@ export function OpSections({ op }: { op: OpDetails }) {
           <Facts facts={attrs.map(([name, text]) => [name, <code key={name}>{text}</code>])} />
         </Section>
       )}
-    </>
+    </AmongNames>
   );
 }
 
@@ -87,7 +96,7 @@ function identity(op: OpDetails): Fact[] {
     ["Origin", ORIGINS[op.origin]],
     ["Variable", op.variable],
     ...op.measures
-      .filter(({ key }) => !PLACED.has(key))
+      .filter(({ key }) => !PLACED.has(key) && (key !== "flops" || op.flops !== op.step_flops))
       .map(({ key, label, unit }): Fact => [label, known(op[key], (v) => formatValue(unit, v))]),
     ["Source", known(op.source, (line) => <SourceLine line={line} inside={op.source_function} />)],
     [
@@ -106,16 +115,22 @@ function SourceLine({ line, inside }: { line: string; inside: string | null }) {
   return <code title={line}>{inside ? `${short} in ${inside}` : short}</code>;
 }
 
+const timeAndShare = (us: number | null, share: number | null) =>
+  `${formatTime(us)}, ${formatShare(share)} of op time`;
+
 function Timing({ op }: { op: OpDetails }) {
-  const hasSteps = op.spread !== null;
+  const [hasSteps, nests] = [op.spread !== null, op.nested_count > 0];
   const facts: Fact[] = [
-    ["Self time", `${formatTime(op.self)}, ${formatShare(op.share)} of op time`],
+    [nests ? "Time" : "Self time", timeAndShare(op.self, op.share)],
+    ["Self time", nests && op.without_nested !== op.self && known(op.without_nested, formatTime)],
+    ["With backward", known(op.with_backward, ({ us, share }) => timeAndShare(us, share))],
     ["Total time", op.total !== op.self && formatTime(op.total)],
     ["Launch time", known(op.launch, formatTime)],
     [
       "Calls",
-      formatCount(op.calls) +
-        (op.calls && op.calls !== 1 ? `, ${formatTime(op.per_call)} each` : ""),
+      op.calls !== null &&
+        formatCount(op.calls) +
+          (op.calls && op.calls !== 1 ? `, ${formatTime(op.per_call)} each` : ""),
     ],
     ["Median", hasSteps && formatTime(op.median)],
     ["Range", hasSteps && `${formatTime(op.min)} to ${formatTime(op.max)}`],
@@ -125,7 +140,10 @@ function Timing({ op }: { op: OpDetails }) {
     <Section title={step.value ? "Time in this step" : "Time per step"}>
       <Facts facts={facts} />
       {op.step_self && op.step_self.length > 1 && (
-        <StepChart label="Self time in each step" series={{ [op.phase]: op.step_self }} />
+        <StepChart
+          label={`${nests ? "Time" : "Self time"} in each step`}
+          series={{ [op.phase]: op.step_self }}
+        />
       )}
     </Section>
   );

@@ -41,6 +41,11 @@ export interface OpDetails extends OpSummary, Record<Figure, number | null> {
   source_function: string | null;
   outputs: Output[] | null;
   attrs: Record<string, string>;
+  /** Its figures include these ops, but for `without_nested`, which is its self time. */
+  nested_count: number;
+  without_nested: number | null;
+  /** As its box in the graph has it. */
+  with_backward: { us: number; share: number | null } | null;
   step_self: number[] | null;
   kernels: { name: string; calls: number; time: number }[];
   inputs: Listed<Input>;

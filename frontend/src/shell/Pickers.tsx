@@ -1,14 +1,15 @@
 import { useState } from "preact/hooks";
-import type { SnapshotInfo } from "../api/types";
+import type { OpenedSnapshot, SnapshotInfo } from "../api/types";
 import { Select } from "../components/Select";
 import { formatTime, plural } from "../format";
 import { step } from "../state/app";
 import { openSnapshot, type Selection } from "./useSelection";
 
-function describe(info: SnapshotInfo): string {
-  const parts = [info.has_graph && "graph", info.has_timing && "timing"].filter(Boolean);
-  if (parts.length === 0) return info.name;
-  return `${info.name} (${parts.length === 1 ? `${parts[0]} only` : "graph, timing"})`;
+/** Only the snapshot that is open knows its steps. */
+function describe(info: SnapshotInfo, outline?: OpenedSnapshot): string {
+  const label = info.label + (outline?.name === info.name ? outline.label_suffix : "");
+  if (info.has_graph === info.has_timing) return label;
+  return `${label} (${info.has_graph ? "graph" : "timing"} only)`;
 }
 
 export function Pickers({ selection }: { selection: Selection }) {
@@ -32,7 +33,7 @@ export function Pickers({ selection }: { selection: Selection }) {
         value={snapshot}
         options={snapshots
           .filter((info) => unfolded || !isFolded(info))
-          .map((info) => ({ value: info.name, label: describe(info) }))}
+          .map((info) => ({ value: info.name, label: describe(info, outline) }))}
         onChange={(name) => openSnapshot(run, name)}
       />
       {foldedCount > 0 && (

@@ -1,6 +1,6 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Icon } from "../components/Icon";
-import { search, searchIsRegex } from "../state/app";
+import { search, searchIsRegex, stepThroughHits } from "../state/app";
 
 const PAUSE_MS = 150;
 
@@ -43,6 +43,11 @@ export function SearchBox() {
         autocomplete="off"
         value={typed}
         onInput={(event) => type(event.currentTarget.value)}
+        onKeyDown={(event) => {
+          if (event.key !== "Enter" || event.isComposing) return;
+          if (typed === search.peek()) stepThroughHits.current?.(event.shiftKey ? -1 : 1);
+          search.value = typed;
+        }}
       />
       <button
         type="button"

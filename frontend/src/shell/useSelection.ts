@@ -77,6 +77,7 @@ const KEPT = new Set([
   "ops.columns",
   "layers.columns",
   "graph.colour",
+  "memory.gib",
 ]);
 
 export function openSnapshot(runName: string, name = ""): void {

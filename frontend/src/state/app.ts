@@ -12,6 +12,8 @@ export const selectedOp = hashParam("op");
 export const selectedLayer = hashParam("layer");
 export const search = hashParam("q");
 export const searchIsRegex = hashParam("regex");
+/** What Enter and Shift+Enter in the search box do, in a view that has an order of hits. */
+export const stepThroughHits = { current: null as ((by: 1 | -1) => void) | null };
 
 /** The loaded snapshot. Views are only shown while there is one, and start anew for each. */
 export const opened = signal<OpenedSnapshot | null>(null);

@@ -80,3 +80,19 @@ test("in a dense group only the longest edges go without a label", () => {
   assert.ok(spans(false).length > 0);
   assert.ok(Math.max(...spans(true)) <= Math.min(...spans(false)));
 });
+
+test("a cycle opens at its first box, even where an earlier one feeds its last", () => {
+  const pairs = [
+    [0, 2],
+    [1, 2],
+    [2, 1],
+  ];
+  const { nodes, courses } = rank(request(3, pairs));
+  const [, loss, model] = nodes as [Point, Point, Point];
+  assert.ok(loss.y < model.y);
+  const back = courses[2]?.waypoints.map(({ y }) => y) ?? [];
+  assert.deepEqual(
+    back,
+    back.toSorted((a, b) => b - a),
+  );
+});

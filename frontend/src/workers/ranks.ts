@@ -23,14 +23,13 @@ export function rank({ nodes, edges }: GroupRequest): Ranked {
   const connected = new Set(edges.flatMap((edge) => [edge.source, edge.target]));
   if (connected.size === 0) return { width: 0, height: 0, nodes: [], courses: [], widestRank: 0 };
 
-  const graph = new graphlib.Graph();
-
+  const graph = new graphlib.Graph({ multigraph: true });
   graph.setGraph({ ranksep: 24, nodesep: 20, edgesep: 14, marginx: 2 });
   nodes.forEach((size, index) => {
     if (connected.has(index)) graph.setNode(`n${index}`, { ...size });
   });
-  for (const { source, target, label } of affordable(nodes.length, edges)) {
-    graph.setEdge(`n${source}`, `n${target}`, { ...label, labelpos: "c" });
+  for (const edge of affordable(nodes.length, edges)) {
+    graph.setEdge(downwards(edge), { ...edge.label, labelpos: "c" });
   }
   layout(graph);
   keepReadingOrder(graph);
@@ -55,9 +54,10 @@ export function rank({ nodes, edges }: GroupRequest): Ranked {
 
   const courses = edges.map(({ source, target }): Course => {
     const [from, to]: [Rect, Rect] = [graph.node(`n${source}`), graph.node(`n${target}`)];
-    const laid = graph.edge(`n${source}`, `n${target}`);
+    const laid = graph.edge(downwards({ source, target }));
     const down = to.y >= from.y ? 1 : -1;
     const inner: Point[] = laid ? laid.points.slice(1, -1) : [];
+    if (source > target) inner.reverse();
     const start = attach(from, inner[0] ?? to);
     const end = attach(to, inner.at(-1) ?? from);
     return {
@@ -85,6 +85,12 @@ export function rank({ nodes, edges }: GroupRequest): Ranked {
     courses,
     widestRank: Math.max(...[...bands.values()].map((band) => band.count)),
   };
+}
+
+/** The boxes come in reading order, which says where a cycle opens. Dagre would choose anew. */
+function downwards({ source, target }: Pick<EdgeRequest, "source" | "target">): graphlib.Edge {
+  const [v, w] = [Math.min(source, target), Math.max(source, target)];
+  return { v: `n${v}`, w: `n${w}`, name: source < target ? "down" : "up" };
 }
 
 /** A layout and its mirror image are the same to dagre. Earlier boxes should come first. */

@@ -22,6 +22,11 @@ _ATEN: dict[OpKind, str] = {
 _KINDS: dict[str, OpKind] = {
     **{f"aten::{name}": kind for kind, names in _ATEN.items() for name in names.split()},
     **{f"{name}Backward0": "identity" for name in ("T", "Transpose", "Permute", "Alias")},
+    # Of a graph from `add_graph`. A list hands on the tensors in it, as to `cat`.
+    "prim::Constant": "constant",
+    "prim::GetAttr": "read",
+    "prim::ListConstruct": "identity",
+    "prim::TupleConstruct": "identity",
     VARIABLE: "variable",
     ARGUMENT: "argument",
     "_c10d_functional::wait_tensor": "wait",

@@ -77,7 +77,7 @@ function SidePicker({ name, runs, sides }: Props & { name: SideName }) {
         <Select
           label={`Snapshot ${letter}`}
           value={snapshot || (listing?.default ?? "")}
-          options={snapshots.map((info) => ({ value: info.name, label: info.name }))}
+          options={snapshots.map((info) => ({ value: info.name, label: info.label }))}
           onChange={(chosen) => choose({ run, snapshot: chosen })}
         />
       )}

@@ -24,6 +24,8 @@ interface Props {
   /** False leaves out the highlight of what feeds and follows the selection. */
   trace?: boolean;
   hits?: Hits;
+  /** The id of the box of the hit that the user is at. */
+  currentHit?: string;
   /** Where to keep the camera's position. */
   position?: Signal<string>;
 }
@@ -79,7 +81,12 @@ function Drawn(props: Props & { drawing: Drawing }) {
       ...traced,
     },
   );
-  const marks = marksFor(selection, trace.loading ? undefined : trace.data, props.hits);
+  const marks = marksFor(
+    selection,
+    trace.loading ? undefined : trace.data,
+    props.hits,
+    props.currentHit,
+  );
   const paints = useMemo(
     () => new Map(scene.boxes.map((placed) => [placed, props.paint(placed.box)])),
     [scene, props.paint],

@@ -1,8 +1,8 @@
-import { useEffect, useReducer } from "preact/hooks";
+import { useEffect, useLayoutEffect, useReducer } from "preact/hooks";
 import type { Remote } from "../../api/hooks";
 import { Icon } from "../../components/Icon";
 import { formatCount } from "../../format";
-import { search } from "../../state/app";
+import { search, stepThroughHits } from "../../state/app";
 import { keptPlace } from "../../state/places";
 import type { Hits, Target } from "./types";
 import type { Graph } from "./useGraph";
@@ -18,7 +18,7 @@ interface Props {
 }
 
 /** The hit that the user is at. */
-const searchPlace = () =>
+export const searchPlace = () =>
   keptPlace("graph search", {
     query: "",
     target: undefined as Target | undefined,
@@ -48,9 +48,23 @@ export function SearchHits({ graph, hits, query, isNew, onShow }: Props) {
     onShow(place.target);
     const { open } = graph.settings;
     if (open.peek() !== place.openBySearch) place.openByUser = open.peek();
-    await graph.reveal(place.target, place.openByUser);
+    const { target } = place;
+    const box = await graph.reveal(target, place.openByUser);
     place.openBySearch = open.peek();
+    // A hit in another part of the step has no box until it is drawn.
+    if (place.target === target && box !== undefined && box !== target.box) {
+      place.target = { ...target, box };
+      onShow(place.target);
+    }
   }
+
+  const step = (by: number) => show(by > 0 ? index + 1 : Math.max(index, 0) - 1);
+  useLayoutEffect(() => {
+    stepThroughHits.current = (by) => !hits.loading && targets.length > 0 && step(by);
+    return () => {
+      stepThroughHits.current = null;
+    };
+  });
 
   useEffect(() => {
     if (!isNew && place.query !== query) Object.assign(place, { query, target: undefined });
@@ -76,7 +90,8 @@ export function SearchHits({ graph, hits, query, isNew, onShow }: Props) {
             type="button"
             class="button"
             aria-label="Previous hit"
-            onClick={() => show(Math.max(index, 0) - 1)}
+            title="Previous hit (Shift+Enter)"
+            onClick={() => step(-1)}
           >
             <Icon name="arrow" turn={180} />
           </button>
@@ -84,7 +99,8 @@ export function SearchHits({ graph, hits, query, isNew, onShow }: Props) {
             type="button"
             class="button"
             aria-label="Next hit"
-            onClick={() => show(index + 1)}
+            title="Next hit (Enter)"
+            onClick={() => step(1)}
           >
             <Icon name="arrow" />
           </button>

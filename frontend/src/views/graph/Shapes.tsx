@@ -44,7 +44,7 @@ interface BoxProps {
   id: string;
   index: number;
   paint: Paint | null;
-  /** Class names: selected, holds-selected, feeds, follows, apart, hit, holds-hit, active. */
+  /** Class names: selected, holds-selected, feeds, follows, apart, hit, current-hit, holds-hit, active. */
   marks: string;
 }
 
@@ -68,6 +68,7 @@ export function BoxShape({ placed, id, index, paint, marks }: BoxProps) {
       aria-level={placed.level}
       aria-expanded={isGroup ? open : undefined}
       aria-selected={classes.includes("selected")}
+      aria-current={classes.includes("current-hit") || undefined}
       class={`box ${box.kind} ${open ? "open" : "closed"} ${box.fate ?? ""} ${marks}`}
       transform={`translate(${placed.x},${placed.y})`}
       data-box={index}

@@ -67,7 +67,7 @@ function byMemory(boxes: Box[], memory: BoxMemory | undefined): Colouring {
     },
     legend: (
       <span class="graph-key">
-        0 <i class="scale" /> {formatBytes(most)} held for the backward pass,{" "}
+        0 <i class="scale" /> {formatBytes(most)} of saved activations,{" "}
         {memory.measured ? "measured" : "estimated"}
       </span>
     ),

@@ -22,8 +22,8 @@ const STYLES: Record<string, string[]> = {
 const PAGE_ONLY = /^(class|style|id|role|aria-.*|data-.*)$/;
 const NOT_XML = /[^\t\n\r\u0020-\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]/gu;
 
-function save(text: string, type: string, { params, data }: Drawing, extension: string): void {
-  const name = `${params.run}-${data.scope}`.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^-/, "");
+function save(text: string, type: string, run: unknown, part: string, extension: string): void {
+  const name = `${run}-${part}`.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^-/, "");
   download(text, `graph-${name.slice(0, 100)}.${extension}`, type);
 }
 
@@ -59,12 +59,12 @@ export function saveSvg(drawing: Drawing, svg: SVGSVGElement): void {
   });
   file.append(make("rect", { width, height, fill: themeColor("--background") }), copy);
   const text = new XMLSerializer().serializeToString(file).replace(NOT_XML, "\ufffd");
-  save(text, "image/svg+xml", drawing, "svg");
+  save(text, "image/svg+xml", drawing.params.run, drawing.data.scope, "svg");
 }
 
 export async function saveDot(drawing: Drawing, everyOp: boolean): Promise<void> {
   const ids = drawing.scene.boxes.filter((placed) => placed.open).map((placed) => placed.box.id);
   const params = { ...drawing.params, open: everyOp ? null : JSON.stringify(ids) };
   const { dot } = await fetchJson<{ dot: string }>(routeUrl("graph_dot", params));
-  save(dot, "text/vnd.graphviz", drawing, "dot");
+  save(dot, "text/vnd.graphviz", drawing.params.run, everyOp ? "ops" : drawing.data.scope, "dot");
 }

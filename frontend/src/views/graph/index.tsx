@@ -20,7 +20,7 @@ import { keptPlace } from "../../state/places";
 import { type ColourBy, colouring, Swatch } from "./colouring";
 import { saveDot, saveSvg } from "./exports";
 import { GraphCanvas } from "./GraphCanvas";
-import { SearchHits } from "./SearchHits";
+import { SearchHits, searchPlace } from "./SearchHits";
 import { type BoxMemory, type Hits, SCOPES, type Target } from "./types";
 import { type Graph, useGraph } from "./useGraph";
 
@@ -67,6 +67,7 @@ export function GraphView() {
   const { drawing } = graph;
   const root = useRef<HTMLDivElement>(null);
   const [failure, setFailure] = useState("");
+  const [currentHit, setCurrentHit] = useState(searchPlace().target?.box);
   const [op, layer, query] = [selectedOp.value, selectedLayer.value, search.value];
   const isNewSearch = query !== seen.search && op === seen.op;
   useFollowSelection(graph, op, layer);
@@ -129,7 +130,10 @@ export function GraphView() {
             hits={hits}
             query={JSON.stringify(searchParams.value)}
             isNew={isNewSearch}
-            onShow={(target) => Object.assign(visited(), { target })}
+            onShow={(target) => {
+              visited().target = target;
+              setCurrentHit(target.box);
+            }}
           />
         )}
         <span class="graph-actions">
@@ -183,6 +187,7 @@ export function GraphView() {
         selection={{ op: op || undefined, layer: layer || undefined }}
         onSelect={select}
         hits={hits.loading ? undefined : hits.data}
+        currentHit={currentHit}
         position={position}
       />
       <div class="status-line graph-legend muted">

@@ -12,7 +12,12 @@ export interface Marks {
   edge(placed: PlacedEdge): string;
 }
 
-export function marksFor(selection: Target, trace?: Trace, hits?: Hits): Marks {
+export function marksFor(
+  selection: Target,
+  trace?: Trace,
+  hits?: Hits,
+  currentHit?: string,
+): Marks {
   const [path, feeds, follows] = [trace?.path, trace?.feeds, trace?.follows].map(
     (numbers) => new Set(numbers),
   ) as [Set<number>, Set<number>, Set<number>];
@@ -34,6 +39,7 @@ export function marksFor(selection: Target, trace?: Trace, hits?: Hits): Marks {
         follows: !open && follows.has(number),
         apart: traced && !open && !related,
         hit: found.has(number),
+        "current-hit": found.has(number) && box.id === currentHit,
         "holds-hit": !open && around.has(number) && !found.has(number),
       });
     },

@@ -14,7 +14,11 @@ const SHORT_PHASES: Record<Phase, string> = {
   optimizer: "opt",
   other: "other",
 };
-const FATES: Record<string, string> = { fused: "fused", optimized_away: "optimized away" };
+const FATES: Record<string, string> = {
+  fused: "fused",
+  optimized_away: "optimized away",
+  no_ops: "optimized away, or not called",
+};
 
 const rulers = new Map<string, CanvasRenderingContext2D | null>();
 

@@ -46,8 +46,8 @@ export interface Graph {
   reset(): void;
   /** Opens the groups of a path but for the last, and goes to that. */
   showPath(path: string[]): void;
-  /** Finds an op or a layer, in another scope if need be. `from` replaces the open groups. */
-  reveal(target: Target, from?: string): Promise<void>;
+  /** Goes to an op or a layer in any scope, and gives its box. `from` replaces the open groups. */
+  reveal(target: Target, from?: string): Promise<string | undefined>;
   /** Draws another part of the step, and goes to what is nearest to `target` in it. */
   changeScope(scope: Scope, target?: Target): Promise<void>;
 }
@@ -181,12 +181,13 @@ export function useGraph(
     async reveal(target, from) {
       const shown = await content.first.catch(() => null);
       const found = await locate({ ...target, in_scope: !!target.box });
-      if (!found) return;
+      if (!found) return undefined;
       batch(() => {
         if (found.scope !== shown?.scope) settings.scope.value = found.scope;
         if (found.plumbing) settings.plumbing.value = "1";
         showPath(found.path, from);
       });
+      return found.path.at(-1);
     },
     async changeScope(scope, target) {
       const found = target ? await locate({ ...target, scope, in_scope: true }) : null;

@@ -2,14 +2,20 @@ import { useSnapshotData } from "../../api/hooks";
 import { type OpSummary, PHASES } from "../../api/types";
 import { Icon } from "../../components/Icon";
 import { Loaded } from "../../components/Loaded";
-import { NO_LAYER, OpLink, Path } from "../../components/Names";
+import { AmongNames, NO_LAYER, OpLink, Path } from "../../components/Names";
 import { capitalize, formatCount, formatShape, plural, UNKNOWN } from "../../format";
 import { selectedOp } from "../../state/app";
 import { showOps } from "../../state/opFilter";
 import type { Layer } from "./tree";
-import type { Contents } from "./types";
+import type { Contents, Variable } from "./types";
 
-const STATUSES = { updated: "updated", no_gradient: "no gradient", state: "state" };
+const STATUSES = { updated: "trainable", no_gradient: "no gradient" };
+
+/** An optimizer's state is no parameter of the model. */
+function role({ status, parameters, shape }: Variable): string {
+  if (status !== "state") return STATUSES[status];
+  return parameters === null && shape ? "optimizer state" : "frozen or buffer";
+}
 
 export function LayerOps({ layer, onClose }: { layer: Layer; onClose: () => void }) {
   const { name, is_own } = layer;
@@ -45,31 +51,39 @@ export function LayerOps({ layer, onClose }: { layer: Layer; onClose: () => void
       </header>
       <Loaded remote={remote}>
         {(contents) => (
-          <div class="layer-ops-body" key={contents.name}>
-            {contents.pairs.length > 0 && <Pairs pairs={contents.pairs} />}
-            <div class="layer-ops-rest">
-              {contents.variables.length > 0 && <Variables contents={contents} />}
-              {PHASES.map((phase) => {
-                const ops = contents.unpaired.filter((op) => op.phase === phase);
-                const title =
-                  phase === "backward"
-                    ? "Backward ops without a forward op here"
-                    : `${capitalize(phase)} ops`;
-                return (
-                  ops.length > 0 && (
-                    <div key={phase}>
-                      <h3>{title}</h3>
-                      <OpLinks ops={ops} />
-                    </div>
-                  )
-                );
-              })}
+          <AmongNames names={namesIn(contents)}>
+            {" "}
+            <div class="layer-ops-body" key={contents.name}>
+              {contents.pairs.length > 0 && <Pairs pairs={contents.pairs} />}
+              <div class="layer-ops-rest">
+                {contents.variables.length > 0 && <Variables contents={contents} />}
+                {PHASES.map((phase) => {
+                  const ops = contents.unpaired.filter((op) => op.phase === phase);
+                  const title =
+                    phase === "backward"
+                      ? "Backward ops without a forward op here"
+                      : `${capitalize(phase)} ops`;
+                  return (
+                    ops.length > 0 && (
+                      <div key={phase}>
+                        <h3>{title}</h3>
+                        <OpLinks ops={ops} />
+                      </div>
+                    )
+                  );
+                })}
+              </div>
             </div>
-          </div>
+          </AmongNames>
         )}
       </Loaded>
     </section>
   );
+}
+
+function namesIn({ pairs, unpaired, variables }: Contents): string[] {
+  const paired = pairs.flatMap(({ forward, backward }) => [forward, ...backward]);
+  return [...paired, ...unpaired, ...variables].map(({ name }) => name);
 }
 
 function OpLinks({ ops }: { ops: OpSummary[] }) {
@@ -122,19 +136,21 @@ function Variables({ contents: { variables, variable_count } }: { contents: Cont
           `(${variables.length} of ${formatCount(variable_count)})`}
       </h3>
       <ul>
-        {variables.map(({ name, status, shape, op }, index) => (
+        {variables.map((variable, index) => (
           <li key={index}>
             <button
               type="button"
               class="row-button"
-              disabled={op === null}
+              disabled={variable.op === null}
               onClick={() => {
-                selectedOp.value = op ?? "";
+                selectedOp.value = variable.op ?? "";
               }}
             >
-              <Path name={name} />
-              <span class="amount muted">{shape && formatShape(shape)}</span>
-              <span class={status === "no_gradient" ? "warning" : "muted"}>{STATUSES[status]}</span>
+              <Path name={variable.name} />
+              <span class="amount muted">{variable.shape && formatShape(variable.shape)}</span>
+              <span class={variable.status === "no_gradient" ? "warning" : "muted"}>
+                {role(variable)}
+              </span>
             </button>
           </li>
         ))}

@@ -92,9 +92,9 @@ export function layerColumns(data: Layers, peers: Layer[]): LayerColumn[] {
 
   const hasValues = (key: string) =>
     [whole, ...layers].some(({ values }) => values[key] != null) || (key === "ratio" && timed);
-  const columns = keys
-    .filter((key) => key !== "name" && (isPhase(key) || hasValues(key)))
-    .flatMap((key) => data.columns.filter((column) => column.key === key))
+  const columns = data.shown
+    .filter(({ key }) => key !== "name" && (isPhase(key) || hasValues(key)))
     .map((each) => (isPhase(each.key) ? phaseColumn(each, each.key) : plainColumn(each)));
-  return timed || phases.length === 0 ? columns : columns.toSpliced(phases.length, 0, split);
+  const last = columns.findLastIndex(({ key }) => isPhase(key) || key === "remainder");
+  return timed || last < 0 ? columns : columns.toSpliced(last + 1, 0, split);
 }

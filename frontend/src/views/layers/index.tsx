@@ -5,7 +5,7 @@ import { useSnapshotData } from "../../api/hooks";
 import { ColumnMenu } from "../../components/ColumnMenu";
 import { Grid, type GridRow } from "../../components/Grid";
 import { Loaded } from "../../components/Loaded";
-import { NO_LAYER } from "../../components/Names";
+import { AmongNames, Path } from "../../components/Names";
 import { Hidden, NoOps, Notice } from "../../components/Notice";
 import { Segmented } from "../../components/Segmented";
 import { layerOfSelectedOp, opened, search, searchParams, selectedLayer } from "../../state/app";
@@ -33,11 +33,6 @@ export function LayersView() {
   );
 }
 
-function label({ name, parent, is_own }: Layer): string {
-  if (is_own) return name ? "(own ops)" : NO_LAYER;
-  return name.slice(parent.length).replace(/^\//, "") || "Whole step";
-}
-
 function LayerTree({ data, busy }: { data: Layers; busy: boolean }) {
   const { whole, layers } = data;
   const [dismissed, setDismissed] = useState<string | null>(null);
@@ -60,7 +55,9 @@ function LayerTree({ data, busy }: { data: Layers; busy: boolean }) {
   // An open layer would dwarf the layers inside it, which are what the bars are there to compare.
   const peers = inModelOrder.filter((row) => !row.expanded).map((row) => row.layer);
   const columns = layerColumns(data, peers);
-  const sorted = columns.find(({ key }) => key === sort?.key)?.value ?? label;
+  const sorted =
+    columns.find(({ key }) => key === sort?.key)?.value ??
+    (({ label, cost }: Layer) => (sort?.key === "time" ? cost.self : label));
   const rows: TreeRow[] = [
     { layer: whole, level: 1 },
     ...(sort ? visibleRows(children, isOpen, comparer(sorted, sort.descending)) : inModelOrder),
@@ -85,11 +82,7 @@ function LayerTree({ data, busy }: { data: Layers; busy: boolean }) {
     if (!row) return undefined;
     const { layer, level, expanded } = row;
     const title = layer.is_own && layer.name ? `The ops of ${layer.name} itself` : layer.name;
-    const name = (
-      <span class="clipped" title={title}>
-        {label(layer)}
-      </span>
-    );
+    const name = <Path name={layer.label} title={title} />;
     return {
       cells: [name, ...columns.map((column) => column.cell(layer))],
       level,
@@ -116,23 +109,31 @@ function LayerTree({ data, busy }: { data: Layers; busy: boolean }) {
       {wanted && place < 0 && reason && !busy && (
         <Hidden name={wanted} reason={reason} onShow={showWanted} />
       )}
+      {data.lacking && (
+        <p class="layers-note" role="status">
+          {data.lacking.message} {data.lacking.fix}
+        </p>
+      )}
       {layers.length === 0 || !nameColumn ? (
         <Notice title="No layer holds an op that matches" />
       ) : (
-        <Grid
-          label="Layers"
-          isTree
-          columns={[{ ...nameColumn, width: 140, grow: 2.2 }, ...columns]}
-          rowCount={rows.length}
-          rowAt={rowAt}
-          sort={sort}
-          onSort={(next) => {
-            sortChoice.value = formatSort(next);
-          }}
-          listKey={`${sortChoice.value} ${search.value}`}
-          reveal={place < 0 ? null : { row: place, key: wanted }}
-          busy={busy}
-        />
+        <AmongNames names={rows.map(({ layer }) => layer.label)}>
+          {" "}
+          <Grid
+            label="Layers"
+            isTree
+            columns={[{ ...nameColumn, width: 190, grow: 5 }, ...columns]}
+            rowCount={rows.length}
+            rowAt={rowAt}
+            sort={sort}
+            onSort={(next) => {
+              sortChoice.value = formatSort(next);
+            }}
+            listKey={`${sortChoice.value} ${search.value}`}
+            reveal={place < 0 ? null : { row: place, key: wanted }}
+            busy={busy}
+          />
+        </AmongNames>
       )}
       {chosen && (
         <LayerOps

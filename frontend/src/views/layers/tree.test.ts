@@ -5,7 +5,7 @@ import { childrenOf, comparer, type Layer, openAtFirst, visibleRows } from "./tr
 function layer(name: string, op_count: number, time: number | null = null, is_own = false): Layer {
   const parent = is_own ? name : name.slice(0, Math.max(0, name.lastIndexOf("/")));
   const cost = { op_count, self: time, phases: {} };
-  return { name, parent, is_own, cost, blurred: false, values: { time } };
+  return { name, label: name, parent, is_own, cost, blurred: false, values: { time } };
 }
 
 const CHILDREN = childrenOf([

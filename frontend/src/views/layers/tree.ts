@@ -3,6 +3,8 @@ import type { Breakdown } from "../../api/types";
 export interface Layer {
   /** Empty for the whole step, and for the ops that have no layer. */
   name: string;
+  /** What its row is called. */
+  label: string;
   parent: string;
   /** The row of a layer's own ops, which stands among the layers inside it. */
   is_own: boolean;

@@ -4,8 +4,12 @@ import type { Layer } from "./tree";
 
 export interface Layers {
   columns: Measure[];
-  /** Those that the rows have values for. */
+  /** Those that were chosen. */
   keys: string[];
+  /** What the rows have values for: those, and the phases without a column as one. */
+  shown: Measure[];
+  /** Why columns of the model summary are empty. */
+  lacking: { message: string; fix: string } | null;
   /** The keys that say what `model.summary()` does. */
   model_summary: string[];
   whole: Layer;
@@ -16,6 +20,7 @@ export interface Variable {
   name: string;
   status: "updated" | "no_gradient" | "state";
   op: string | null;
+  parameters: number | null;
   shape: (number | null)[] | null;
 }
 

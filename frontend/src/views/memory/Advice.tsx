@@ -1,22 +1,20 @@
 /** What to do about it: the batch that fits, and the layers to recompute. */
+import { formatValue } from "../../api/measures";
 import { Card } from "../../components/Card";
 import { link } from "../../components/link";
 import { Fix } from "../../components/Notice";
+import { Table } from "../../components/Table";
 import { formatBytes, formatCount } from "../../format";
 import { showLayer } from "../../state/app";
 import { hashParam } from "../../state/hash";
+import { parseMib } from "./size";
 import type { DeviceMemory } from "./types";
 
 type Part = { memory: DeviceMemory };
-const GIB = 2 ** 30;
-const MOST_GIB = 100_000;
-const typedGib = hashParam("memory.gib");
+const typedSize = hashParam("memory.gib");
 
 /** Null unless the user typed a size. */
-export function typedMib(): number | null {
-  const gib = Number(typedGib.value);
-  return gib > 0 && gib <= MOST_GIB ? Math.max(1, Math.round(gib * 1024)) : null;
-}
+export const typedMib = () => parseMib(typedSize.value);
 
 function verdict({ largest_batch, batch, capacity_bytes }: DeviceMemory): string {
   const size = formatBytes(capacity_bytes);
@@ -27,7 +25,7 @@ function verdict({ largest_batch, batch, capacity_bytes }: DeviceMemory): string
 }
 
 export function BatchThatFits({ memory }: Part) {
-  const { fits, largest_batch, capacity_bytes, measured } = memory;
+  const { fits, fit_measures, largest_batch, capacity_bytes } = memory;
   if (fits.length === 0) {
     return (
       <Card title="The batch that fits">
@@ -35,37 +33,46 @@ export function BatchThatFits({ memory }: Part) {
       </Card>
     );
   }
+  const isInvalid = typedSize.value.trim() !== "" && typedMib() === null;
   return (
     <Card title="The batch that fits" class="batch-fit">
-      <label class="field">
-        Memory in GiB
-        <input
-          type="number"
-          min="0"
-          max={MOST_GIB}
-          step="any"
-          value={typedGib.value}
-          placeholder={capacity_bytes ? (capacity_bytes / GIB).toFixed(1) : ""}
-          onInput={(event) => {
-            typedGib.value = event.currentTarget.value;
-          }}
-        />
-      </label>
+      <div class="size-field">
+        <label class="field">
+          Memory in GiB
+          <input
+            type="text"
+            autocomplete="off"
+            aria-describedby="size-hint"
+            aria-invalid={isInvalid}
+            value={typedSize.value}
+            placeholder={capacity_bytes ? formatBytes(capacity_bytes) : ""}
+            onInput={(event) => {
+              typedSize.value = event.currentTarget.value;
+            }}
+          />
+        </label>
+        <span id="size-hint" class={isInvalid ? "warning" : "muted"}>
+          {isInvalid ? "That is no size. Type one such" : "Such"} as 24, 10.5 or 512 MiB.
+        </span>
+      </div>
       <p role="status" aria-label="Largest batch">
-        {!!largest_batch && <strong>{formatCount(largest_batch)}</strong>} {verdict(memory)}
+        {!isInvalid && (
+          <>
+            {!!largest_batch && <strong>{formatCount(largest_batch)}</strong>} {verdict(memory)}
+          </>
+        )}
       </p>
-      <dl class="fits">
-        {fits.map((each) => (
-          <div key={each.capacity_bytes}>
-            <dt class="muted">{each.capacity_bytes / GIB} GiB</dt>
-            <dd>{formatCount(each.batch)}</dd>
-          </div>
-        ))}
-      </dl>
-      <p class="muted">
-        These leave no room to spare. Keep a tenth free for gaps between blocks
-        {measured ? "" : ", and more for the scratch space that an estimate cannot see"}.
-      </p>
+      <Table
+        label="Largest batch by memory"
+        rows={fits}
+        columns={fit_measures.map(({ key, label, help, unit }) => ({
+          label,
+          help,
+          class: "numeric",
+          cell: (fit: Record<string, number>) => formatValue(unit, fit[key]),
+        }))}
+      />
+      <p class="muted">{memory.fit_caveat}</p>
     </Card>
   );
 }

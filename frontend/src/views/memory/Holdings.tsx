@@ -15,8 +15,8 @@ import type { DeviceMemory, LiveTensor } from "./types";
 type Part = { memory: DeviceMemory };
 const onlyHolder = hashParam("memory.holder");
 
-const layerLink = (name: string) =>
-  link(<Path name={name || NO_LAYER} />, () => showLayer(name || NONE));
+const layerLink = (name: string, label = name) =>
+  link(<Path name={label || NO_LAYER} />, () => showLayer(name || NONE));
 
 export function FullestLayers({ memory }: Part) {
   const { layers, layer_count, holders } = memory;
@@ -44,10 +44,10 @@ export function FullestLayers({ memory }: Part) {
           label="Layers by memory"
           rows={layers}
           columns={[
-            { label: "Layer", class: "wide", cell: ({ name }) => layerLink(name) },
+            { label: "Layer", class: "wide", cell: ({ name, label }) => layerLink(name, label) },
             knowsHeld && {
-              label: "Held for backward",
-              help: "When the forward pass is over.",
+              label: "Saved activations",
+              help: "At the end of the forward pass.",
               cell: ({ held_for_backward_bytes: held }) => bar({ held: held ?? 0 }, held ?? 0),
             },
             {
@@ -77,10 +77,10 @@ export function LargestTensors({ memory }: Part) {
   ].filter(Boolean);
   const filter = (
     <Select
-      label="Held by"
+      label="Category"
       value={only ?? ""}
       options={[
-        { value: "", label: "Anything" },
+        { value: "", label: "All" },
         ...holders.map(({ key, label }) => ({ value: key, label })),
       ]}
       onChange={(value) => {
@@ -115,7 +115,7 @@ export function LargestTensors({ memory }: Part) {
               cell: ({ phase }) => (phase ? <PhaseLabel phase={phase} /> : UNKNOWN),
             },
             {
-              label: "Held by",
+              label: "Category",
               cell: ({ holder }) =>
                 holders
                   .filter(({ key }) => key === holder)

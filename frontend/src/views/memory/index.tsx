@@ -4,6 +4,7 @@ import { formatValue } from "../../api/measures";
 import { Card } from "../../components/Card";
 import { Findings } from "../../components/Findings";
 import { Loaded } from "../../components/Loaded";
+import { AmongNames } from "../../components/Names";
 import { Fix, Notice } from "../../components/Notice";
 import { Select } from "../../components/Select";
 import { formatBytes, formatShare } from "../../format";
@@ -38,13 +39,19 @@ export function MemoryView() {
                 <Chart key={memory.device} memory={memory} />
               </Card>
               <div class="card-row">
-                <FullestLayers memory={memory} />
+                <AmongNames names={memory.layers.map(({ label }) => label)}>
+                  <FullestLayers memory={memory} />
+                </AmongNames>
                 <div class="advice-column">
                   <BatchThatFits memory={memory} />
                   <Recomputations memory={memory} />
                 </div>
               </div>
-              <LargestTensors memory={memory} />
+              <AmongNames
+                names={memory.tensors.flatMap(({ name, layer }) => [name ?? "", layer ?? ""])}
+              >
+                <LargestTensors memory={memory} />
+              </AmongNames>
             </>
           ) : (
             <div class="card">

@@ -22,6 +22,7 @@ export interface Curve {
 /** A layer without the layers inside it. What is in no layer is named "". */
 export interface OwnMemory {
   name: string;
+  label: string;
   held_for_backward_bytes: number | null;
   peak_bytes: number;
   at_peak_bytes: Record<Holder, number>;
@@ -47,6 +48,7 @@ export interface DeviceMemory {
   /** Else the curve is in the order of the ops. */
   in_time: boolean;
   step: string | null;
+  /** The peak, and the parts that add up to it. */
   measures: Measure[];
   values: Record<string, number | string | null>;
   peak_bytes: number;
@@ -61,7 +63,9 @@ export interface DeviceMemory {
   /** What the user typed, or else what the log states. */
   capacity_bytes: number | null;
   largest_batch: number | null;
-  fits: { capacity_bytes: number; batch: number }[];
+  fit_measures: Measure[];
+  fits: Record<string, number>[];
+  fit_caveat: string;
   recomputations: { layer: string; text: string }[];
   recompute_fix: string;
 }

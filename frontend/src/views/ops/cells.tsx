@@ -28,7 +28,7 @@ const LAYOUTS: Record<Unit, Layout> = {
 const WIDEST_DEVICE = 200;
 
 export function gridColumn(column: Measure): GridColumn {
-  if (column.key === "name") return { ...column, width: 200, grow: 3.4 };
+  if (column.key === "name") return { ...column, width: 240, grow: 3.4 };
   const layout = LAYOUTS[column.unit];
   // A heading needs room for its label and the sort arrow.
   const widths = [layout.width, column.label.length * 7 + 36];

@@ -6,6 +6,7 @@ import type { Measure } from "../../api/measures";
 import type { Cost, Phase } from "../../api/types";
 import { Grid, type GridRow } from "../../components/Grid";
 import { Failure, Loaded, Loading } from "../../components/Loaded";
+import { AmongNames } from "../../components/Names";
 import { Hidden, NoOps, Notice } from "../../components/Notice";
 import { formatCount, formatTime, plural } from "../../format";
 import { opened, selectedOp, step } from "../../state/app";
@@ -66,25 +67,35 @@ function OpTable({ choices }: { choices: Choices }) {
       {!page && remote.loading && <Loading progress={remote.progress} />}
       {page?.row_count === 0 && <NoMatch hidden={page.hidden} />}
       {page && page.row_count > 0 && (
-        <Grid
-          label="Ops"
-          isTree={!!groupBy.value}
-          columns={columns.map(gridColumn)}
-          rowCount={page.row_count}
-          rowAt={(index) => gridRow(page, index, columns)}
-          sort={sort.value}
-          onSort={(next) => {
-            sortChoice.value = formatSort(next) || GRAPH_ORDER;
-          }}
-          onScroll={(first) => setBlock(Math.floor(first / BLOCK_ROWS))}
-          listKey={listKey}
-          reveal={!op || row === null ? null : { row: row ?? null, key: op }}
-          busy={remote.loading}
-        />
+        <AmongNames names={namesIn(page, columns)}>
+          {" "}
+          <Grid
+            label="Ops"
+            isTree={!!groupBy.value}
+            columns={columns.map(gridColumn)}
+            rowCount={page.row_count}
+            rowAt={(index) => gridRow(page, index, columns)}
+            sort={sort.value}
+            onSort={(next) => {
+              sortChoice.value = formatSort(next) || GRAPH_ORDER;
+            }}
+            onScroll={(first) => setBlock(Math.floor(first / BLOCK_ROWS))}
+            listKey={listKey}
+            reveal={!op || row === null ? null : { row: row ?? null, key: op }}
+            busy={remote.loading}
+          />
+        </AmongNames>
       )}
       {page && <StatusLine page={page} />}
     </>
   );
+}
+
+function namesIn(page: Page, columns: Measure[]): string[] {
+  const paths = columns.filter(({ unit }) => unit === "path");
+  return page.rows
+    .flatMap((row) => ("op" in row ? paths.map(({ key }) => row.op[key]) : row.group.name))
+    .filter((name) => typeof name === "string");
 }
 
 function gridRow(page: Page, index: number, columns: Measure[]): GridRow | undefined {
