@@ -19,6 +19,7 @@ setup(
         "numpy>=1.23",
         "fsspec>=2023.1",
         "google-crc32c>=1.5",
+        "loky>=3.4",
         "msgspec>=0.18.6",
         "regex>=2023.0",
         "rich>=13",

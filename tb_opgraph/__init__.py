@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tb_opgraph.analysis.what_if import what_if as what_if
     from tb_opgraph.api import compare as compare
     from tb_opgraph.api import load as load
     from tb_opgraph.capture.drivers.callback import Callback as Callback
@@ -21,6 +22,7 @@ _MODULES = {
     "log_graph": "capture.drivers.log_graph",
     "load": "api",
     "compare": "api",
+    "what_if": "analysis.what_if",
     "table": "export.flat_tables",
     "to_dict": "export.json_export",
     "Snapshot": "model.snapshot",

@@ -9,14 +9,19 @@ from tb_opgraph.user_paths import open_snapshot
 
 
 def load(
-    path: str | os.PathLike[str], run: str | None = None, snapshot: str | None = None
+    path: str | os.PathLike[str],
+    run: str | None = None,
+    snapshot: str | None = None,
+    *,
+    rank: int | None = None,
 ) -> Snapshot:
     """Open a snapshot of a logdir, a run's folder, a single log file, or an export.
 
     `run` is needed only if several runs hold ops. The default snapshot is the newest that
-    holds a training step, with timing if any has it. Raises `LogError` for unusable input.
+    holds a training step, with timing if any has it. Of several ranks it shows the mean, or `rank`
+    alone. Raises `LogError` for unusable input.
     """
-    return open_snapshot(os.fspath(path), run, snapshot)
+    return open_snapshot(os.fspath(path), run, snapshot, rank=rank)
 
 
 def compare(

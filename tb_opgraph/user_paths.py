@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 from tb_opgraph.frameworks import memory_advice, op_kind
 from tb_opgraph.logdir import Logdir, files
-from tb_opgraph.logdir.loading import Progress
+from tb_opgraph.logdir.rank_reading import Progress
 from tb_opgraph.logdir.reasons import explain
 from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError, NotFoundError
@@ -24,12 +24,20 @@ def open_snapshot(
     snapshot: str | None,
     progress: Progress | None = None,
     forks: bool = False,
+    *,
+    rank: int | None = None,
+    scheduler: str | None = None,
 ) -> Snapshot:
-    source = open_path(path)
+    source = open_path(path, scheduler)
     if isinstance(source, Logdir):
         with source.second_process() if forks else nullcontext():
             run = _only_run(source, path, snapshot) if run is None else _run_name(source, run)
-            return source.snapshot(run, snapshot, progress)
+            return source.snapshot(run, snapshot, progress, rank)
+    if rank is not None and (source.ranks or rank != (source.rank or 0)):
+        raise NotFoundError(
+            f"{files.printable(path)} is an export, which does not hold rank {rank} alone. Open "
+            "its logdir instead."
+        )
     for what, asked, held in (("run", run, source.run), ("snapshot", snapshot, source.name)):
         if asked not in (None, held):
             raise NotFoundError(
@@ -38,10 +46,12 @@ def open_snapshot(
     return source
 
 
-def open_path(path: str) -> Logdir | Snapshot:
+def open_path(path: str, scheduler: str | None = None) -> Logdir | Snapshot:
     """An export is a snapshot; anything else is read as a logdir."""
     path = os.path.expanduser(path)
-    logdir = Logdir.at(path)
+    # A cluster's workers have other working directories.
+    root = os.path.abspath(path) if scheduler and not files.is_remote(path) else path
+    logdir = Logdir({"": root}, scheduler)
     given = files.single_file(path)
     if given is None or is_log(path):
         return logdir

@@ -7,11 +7,11 @@ from operator import attrgetter
 import numpy as np
 
 from tb_opgraph.analysis.event_sums import find_sources, sum_timings, sum_transfers
+from tb_opgraph.model.deferred import Deferred
 from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.errors import NotFoundError
-from tb_opgraph.model.snapshot import Device, Op, Snapshot, Timeline, Timing, Transfer
+from tb_opgraph.model.snapshot import CriticalPath, Op, Snapshot, Timeline, Timing, Transfer
 from tb_opgraph.model.step_times import in_step
-from tb_opgraph.model.trace import Trace
 
 # Five times as fast as `dataclasses.replace`, which counts with 50,000 ops.
 _fields_of_op = attrgetter(*(field.name for field in fields(Op)))
@@ -24,8 +24,10 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
             f"There is no step {index}: the snapshot has {snapshot.profiled_steps} profiled steps."
         )
     timeline, timings, copies = None, None, []
-    if snapshot.timeline is not None and snapshot.timeline.profile is not None:
-        timeline, profile = _narrow(snapshot.timeline, snapshot.timeline.profile, index)
+    # The timeline of several ranks is only the first one's.
+    if snapshot.timeline is not None and not snapshot.ranks:
+        timeline = _narrow(snapshot.timeline, index)
+        profile = timeline.trace
         sources = find_sources(
             profile, timeline.op.__getitem__, timeline.op, timeline.is_launch.view("i1")
         )
@@ -42,12 +44,17 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
     narrowed = replace(
         snapshot,
         ops=ops,
-        steps=[snapshot.steps[index]],
+        steps=[replace(snapshot.steps[index], steady=True)],
         devices=[
-            Device(each.name, each.step_busy_us and (each.step_busy_us[index],))
+            replace(each, step_busy_us=each.step_busy_us and (each.step_busy_us[index],))
             for each in snapshot.devices
         ],
         timeline=timeline,
+        step_us=snapshot.steps[index].wall_us,
+        step_us_by_part=None,
+        unprofiled_steps_us=(),
+        deferred_graph=None,
+        deferred_path=Deferred(CriticalPath),
         parts_by_step=parts and {part: us[index : index + 1] for part, us in parts.items()},
     )
     copies_by_op: dict[str | None, list[Transfer]] = {}
@@ -59,8 +66,9 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
     return narrowed
 
 
-def _narrow(timeline: Timeline, whole: Trace, index: int) -> tuple[Timeline, Trace]:
-    rows = np.flatnonzero(timeline.step == index)
+def _narrow(timeline: Timeline, index: int) -> Timeline:
+    whole = timeline.trace
+    rows = np.flatnonzero(timeline.trace.step == index)
     profile = replace(
         whole,
         steps=[whole.steps[index]],
@@ -71,8 +79,12 @@ def _narrow(timeline: Timeline, whole: Trace, index: int) -> tuple[Timeline, Tra
         duration_us=whole.duration_us[rows],
         self_us=whole.self_us[rows],
         launcher=None,
+        issued_us=None,
+        calls=None,
+        launch=None,
+        waits_for=None,
     )
-    return Timeline.of(profile, timeline.op[rows], timeline.is_launch[rows]), profile
+    return Timeline(profile, timeline.op[rows], timeline.is_launch[rows])
 
 
 def _timing(whole: Timing, index: int, measured: dict[int, Timing] | None, row: int) -> Timing:

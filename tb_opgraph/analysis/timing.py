@@ -7,7 +7,7 @@ import numpy as np
 
 from tb_opgraph.analysis.event_sums import Sources, find_sources, sum_timings, sum_transfers
 from tb_opgraph.model.arrays import Mask, distinct_rows, numbered, uncovered
-from tb_opgraph.model.device_names import host_of, is_accelerator, may_be_same_device, short_device
+from tb_opgraph.model.device_names import is_accelerator, may_be_same_device, short_device
 from tb_opgraph.model.snapshot import Device, Op, Timeline, Transfer
 from tb_opgraph.model.trace import Indices, Trace
 
@@ -42,7 +42,7 @@ def apply_timing(
             ops[index].device = name
     ops = [*ops, *replicas]
     event = sources.of_event
-    timeline = Timeline.of(profile, sources.op.astype(np.int32)[event], sources.is_launch[event])
+    timeline = Timeline(profile, sources.op.astype(np.int32)[event], sources.is_launch[event])
     for index, timing in sum_timings(profile, sources).items():
         ops[index].timing = timing
     _set_peak_memory(profile, ops, sources)
@@ -68,10 +68,7 @@ def _placed_sources(
     found, launches = [], []
     for lane_index, index in zip(lane[samples].tolist(), placed[samples].tolist(), strict=True):
         name, known = measured[lane_index], placements[index] if index >= 0 else None
-        if known:
-            host = host_of(name)
-            name = f"{host}/{known.rpartition('/')[2]}" if host else known
-        found.append(name)
+        found.append(known or name)
         launches.append(bool(known and is_accelerator(known)))
     sources.is_launch |= np.array(launches, np.bool_)[pair]
     names = sorted(set(found))
@@ -80,8 +77,6 @@ def _placed_sources(
 
 def _fullest_name(measured: str, placed: Sequence[str]) -> str:
     """The graph's name for a device, so that one device does not appear under two names."""
-    if host_of(measured):
-        return measured
     same = [name for name in placed if may_be_same_device(name, measured)]
     if len(same) == 1:
         return max(same[0], measured, key=len)

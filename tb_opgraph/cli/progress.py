@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from shutil import get_terminal_size
 from time import monotonic
 
-from tb_opgraph.logdir.loading import Progress
+from tb_opgraph.logdir.rank_reading import Progress
 
 # A load that is over by then prints nothing.
 QUIET_SECONDS = 0.7

@@ -3,7 +3,13 @@
 import argparse
 import os
 
-from tb_opgraph.cli.arguments import PATH_HELP, Commands, open_side, open_snapshot
+from tb_opgraph.cli.arguments import (
+    PATH_HELP,
+    Commands,
+    add_rank_arguments,
+    open_side,
+    open_snapshot,
+)
 from tb_opgraph.cli.output import check_target, extension_of, write
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.snapshot import Snapshot
@@ -17,6 +23,7 @@ def add_command(commands: Commands) -> argparse.ArgumentParser:
     parser.add_argument("--snapshot", "--snapshot-a", help="default: the newest training step")
     parser.add_argument("--run-b", metavar="RUN", help="the same for B; alone, B is in PATH too")
     parser.add_argument("--snapshot-b", metavar="SNAPSHOT", help="the same for B")
+    add_rank_arguments(parser)
     parser.add_argument("--per-example", action="store_true", help="compare times per example")
     parser.add_argument(
         "-o", "--output", metavar="FILE", required=True, help="- for standard output"
@@ -38,9 +45,16 @@ def run(options: argparse.Namespace) -> int:
             raise LogError("--per-example is for a comparison: give PATH_B too.")
         snapshot = open_snapshot(options)
         return write([snapshot_report(snapshot, _name(options.path, snapshot))], options.output)
-    a = open_side("a", options.path, options.run, options.snapshot)
+    a = open_side("a", options.path, options.run, options.snapshot, options.rank, options.scheduler)
     run_b = options.run_b or (None if options.path_b else options.run)
-    b = open_side("b", options.path_b or options.path, run_b, options.snapshot_b)
+    b = open_side(
+        "b",
+        options.path_b or options.path,
+        run_b,
+        options.snapshot_b,
+        options.rank,
+        options.scheduler,
+    )
     comparison = compare(a, b, per_example=options.per_example)
     names = _name(options.path, a), _name(options.path_b or options.path, b)
     title = "" if names[0] == names[1] else " → ".join(names)

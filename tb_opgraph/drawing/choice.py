@@ -50,7 +50,7 @@ def _in_order(snapshot: Snapshot) -> Sequence[Op]:
     if timeline is None or has_graph(snapshot):
         return snapshot.ops
     first_us = np.full(len(snapshot.ops), np.inf)
-    np.minimum.at(first_us, timeline.op, timeline.start_us)
+    np.minimum.at(first_us, timeline.op, timeline.trace.start_us)
     return [snapshot.ops[index] for index in np.argsort(first_us, kind="stable").tolist()]
 
 

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.analysis.step_parts import Cause, find_stretches
+from tb_opgraph.analysis.step_parts import StepWork, Stretches, find_stretches
 from tb_opgraph.drawing.timeline_rows import stack_rows
 from tb_opgraph.model.device_names import is_accelerator, short_device
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.step_parts import Cause
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.speed import PARTS
 
-_stretches_of = per_snapshot(find_stretches)
 _WAITS = {
     "tracing": "Tracing {}",
     "compiling": "Compiling {}",
@@ -22,7 +22,20 @@ _WAITS = {
     "eager": "Calling ops from Python",
     "queued": "Between two kernels",
     "python": "Python called by an op",
+    "runtime": "In {}",
+    "blocked": "The host waits for the device",
+    "op": "Inside one long op on the host",
+    "staging": "Preparing a copy to the device",
+    "loading": "Loading a kernel",
 }
+
+
+@per_snapshot
+def _stretches_of(snapshot: Snapshot) -> tuple[Stretches, str | None]:
+    """Also the accelerator whose time they are."""
+    assert snapshot.timeline is not None
+    work = StepWork(snapshot, snapshot.timeline)
+    return find_stretches(work, snapshot.steps), work.accelerator
 
 
 def step_timeline(snapshot: Snapshot, step: int | None) -> object:
@@ -34,15 +47,15 @@ def step_timeline(snapshot: Snapshot, step: int | None) -> object:
         raise NotFoundError(
             f"There is no step {step}: the snapshot has {snapshot.profiled_steps} profiled steps."
         )
-    chosen = np.flatnonzero(events.step == step)
-    start_us = events.start_us[chosen]
+    chosen = np.flatnonzero(events.trace.step == step)
+    start_us = events.trace.start_us[chosen]
     begins_us, wall_us = snapshot.steps[step].start_us or 0.0, snapshot.steps[step].wall_us or 0.0
     origin_us = float(start_us.min(initial=begins_us))
     start = np.rint((start_us - origin_us) * 1000).astype(np.int64)
-    end = np.rint((start_us - origin_us + events.duration_us[chosen]) * 1000).astype(np.int64)
+    end = np.rint((start_us - origin_us + events.trace.duration_us[chosen]) * 1000).astype(np.int64)
     op_numbers, op = np.unique(events.op[chosen], return_inverse=True)
     ops = [snapshot.ops[number] for number in op_numbers.tolist()]
-    lane, is_launch = events.lane[chosen], events.is_launch[chosen]
+    lane, is_launch = events.trace.lane[chosen], events.is_launch[chosen]
 
     # The input pipeline works on into the next step.
     of_step = np.array([each.phase != "input" for each in ops], np.bool_)[op]
@@ -53,7 +66,7 @@ def step_timeline(snapshot: Snapshot, step: int | None) -> object:
     for members in _runs(order, lane):
         rows[members] = stack_rows(start[members], end[members])
         by_row = members[np.argsort(rows[members], kind="stable")]
-        known = events.lanes[lane[members[0]]]
+        known = events.trace.lanes[lane[members[0]]]
         lanes.append(
             {
                 "device": short_device(known.device),
@@ -92,8 +105,7 @@ def _typical_step(snapshot: Snapshot) -> int:
 
 
 def _waits(snapshot: Snapshot, step: int, origin_us: float) -> object:
-    stretches = _stretches_of(snapshot)
-    assert stretches is not None
+    stretches, idler = _stretches_of(snapshot)
     waits = np.array([cause.part != "compute" for cause in stretches.causes])
     rows = np.flatnonzero((stretches.step == step) & waits[stretches.cause])
     start_us = stretches.start_us[rows] - origin_us
@@ -102,7 +114,6 @@ def _waits(snapshot: Snapshot, step: int, origin_us: float) -> object:
         for us in (start_us, start_us + stretches.duration_us[rows])
     )
     used, cause = np.unique(stretches.cause[rows], return_inverse=True)
-    idler = stretches.accelerator
     return {
         "title": f"Why {short_device(idler)} idles" if idler else "Why nothing computes",
         "causes": [_described(stretches.causes[number]) for number in used.tolist()],

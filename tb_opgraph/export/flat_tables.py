@@ -17,6 +17,7 @@ from tb_opgraph.tables.layer_measures import (
 from tb_opgraph.tables.measures import flat_columns
 from tb_opgraph.tables.memory import MEMORY_MEASURES
 from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
+from tb_opgraph.tables.ranks import COLLECTIVE_MEASURES, RANK_MEASURES
 
 Columns = dict[str, list[Any]]
 
@@ -32,6 +33,8 @@ TABLES: dict[str, Callable[[Snapshot], Columns]] = {
     "variables": lambda s: flat_columns(listed.VARIABLE_MEASURES, s),
     "findings": lambda s: flat_columns(listed.FINDING_MEASURES, s),
     "memory": lambda s: flat_columns(MEMORY_MEASURES, s.memory),
+    "ranks": lambda s: flat_columns(RANK_MEASURES, s.ranks),
+    "collectives": lambda s: flat_columns(COLLECTIVE_MEASURES, s.collectives),
     "steps": lambda s: flat_columns(listed.STEP_MEASURES, s),
 }
 

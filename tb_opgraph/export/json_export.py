@@ -1,4 +1,4 @@
-"""A snapshot as JSON, format version 1. snapshot.schema.json describes it."""
+"""A snapshot as JSON. snapshot.schema.json describes it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -41,7 +41,7 @@ def json_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator
     names = (*(each.name for each in plain_fields(Snapshot)), *_PROPERTIES)
     entries = {
         "format": EXPORT_FORMAT,
-        "version": EXPORT_VERSION,
+        "version": EXPORT_VERSION if snapshot.ranks else 1,
         "snapshot": snapshot.name,
         **{name: getattr(snapshot, name) for name in names},
         "filtered": snapshot.filtered or len(chosen) < len(snapshot.ops),
@@ -78,7 +78,11 @@ def _step_parts(snapshot: Snapshot) -> list[dict[str, Any]] | None:
         return None
     steps = {part: np.round(us, EXPORT_DECIMALS) for part, us in snapshot.parts_by_step.items()}
     return [
-        {"part": part, "us": rounded(float(us.mean())), "step_us": us.tolist()}
+        {
+            "part": part,
+            "us": rounded(float(us[snapshot.steady_steps].mean())),
+            "step_us": us.tolist(),
+        }
         for part, us in steps.items()
     ]
 

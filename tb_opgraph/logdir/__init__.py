@@ -12,10 +12,11 @@ from tb_opgraph.logdir.cache import Cache
 from tb_opgraph.logdir.catalog import Catalog
 from tb_opgraph.logdir.default_run import best_of, newest_first, within
 from tb_opgraph.logdir.items import ItemReader
-from tb_opgraph.logdir.loading import Loaded, Progress, load_snapshot
+from tb_opgraph.logdir.loading import Loaded, load_snapshot
 from tb_opgraph.logdir.newest import newest_unusable
 from tb_opgraph.logdir.plans import Plan
 from tb_opgraph.logdir.profiles import ProfileReader
+from tb_opgraph.logdir.rank_reading import Progress
 from tb_opgraph.logdir.runs import MISSING_LOGDIR, RunFinder, roots_of_spec
 from tb_opgraph.model import limits
 from tb_opgraph.model.errors import LogError, NotFoundError
@@ -28,8 +29,12 @@ from tb_opgraph.model.wording import listed
 class Logdir:
     """Shows the files as they were at the last `refresh`. Safe to use from several threads."""
 
-    def __init__(self, roots: Mapping[str, str]) -> None:
-        """`roots` maps a prefix of run names, or "", to a path or a URL."""
+    def __init__(self, roots: Mapping[str, str], scheduler: str | None = None) -> None:
+        """`roots` maps a prefix of run names, or "", to a path or a URL.
+
+        `scheduler` is the address of a Dask cluster, on which the ranks of a job are then read.
+        """
+        self._scheduler = scheduler
         self._roots = {prefix: os.path.expanduser(path) for prefix, path in roots.items()}
         self._finder = RunFinder(self._roots)
         self._reader, self._profile_reader = ItemReader(), ProfileReader()
@@ -99,20 +104,32 @@ class Logdir:
         return self._catalog().listing(run)
 
     def snapshot(
-        self, run: str, name: str | None = None, progress: Progress | None = None
+        self,
+        run: str,
+        name: str | None = None,
+        progress: Progress | None = None,
+        rank: int | None = None,
     ) -> Snapshot:
         report = progress or _unheard
         report("Reading the run's logs", 0.0)
-        return self._open(self._catalog(), run, name, report)
+        return self._open(self._catalog(), run, name, report, rank)
 
     def graph_file(self, run: str, name: str) -> str | None:
         graph = _choose(self._catalog(), run, name).graph
         return graph.path if graph else None
 
-    def _open(self, catalog: Catalog, run: str, name: str | None, report: Progress) -> Snapshot:
+    def _open(
+        self,
+        catalog: Catalog,
+        run: str,
+        name: str | None,
+        report: Progress,
+        rank: int | None = None,
+    ) -> Snapshot:
         plan = _choose(catalog, run, name)
         stale = newest_unusable(catalog.runs[run], catalog.plans(run), plan) if name is None else ()
         plan = replace(plan, findings=(*catalog.findings_of(run), *stale, *plan.findings))
+        plan = plan if rank is None else plan.of_rank(rank)
         logs = {file.path: file for file in catalog.runs[run].logs}
         key = run, plan
         watchers = self._watchers.setdefault(key, [])
@@ -126,7 +143,7 @@ class Logdir:
             return self._snapshots.get(
                 key,
                 lambda: load_snapshot(
-                    run, plan, self._reader, self._profile_reader, logs, tell_all
+                    run, plan, logs, (self._reader, self._profile_reader), tell_all, self._scheduler
                 ),
             ).snapshot
         finally:

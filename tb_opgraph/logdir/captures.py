@@ -8,6 +8,8 @@ from msgspec import Struct, field
 from tb_opgraph.logdir.items import Item
 from tb_opgraph.model.capture import CaptureNotes
 
+WorkerLog = tuple[int, Item | None, Item]
+
 
 class Captures(Struct):
     notes_by_graph: dict[Item, Item] = field(default_factory=dict)
@@ -15,6 +17,8 @@ class Captures(Struct):
     by_profile: dict[str, tuple[Item | None, Item]] = field(default_factory=dict)
     # Workers that train together share a profile, and the lowest one's graph stands for all.
     other_workers: set[Item] = field(default_factory=set)
+    # By the name of their profile: each one's number, graph and notes.
+    workers: dict[str, list[WorkerLog]] = field(default_factory=dict)
 
 
 def find_captures(items: Sequence[Item]) -> Captures:
@@ -28,6 +32,8 @@ def find_captures(items: Sequence[Item]) -> Captures:
     for graph, notes in sorted(found, key=lambda each: each[1].worker or 0):
         if notes.profile is not None:
             _, first = captures.by_profile.setdefault(notes.profile, (graph, notes))
+            if notes.worker is not None:
+                captures.workers.setdefault(notes.profile, []).append((notes.worker, graph, notes))
             if graph and first is not notes and notes.worker is not None:
                 captures.other_workers.add(graph)
         if graph:

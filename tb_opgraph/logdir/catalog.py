@@ -15,7 +15,8 @@ from tb_opgraph.logdir.items import FileIndex, Item, ItemReader
 from tb_opgraph.logdir.pairing import Candidates, Timed, folder_times
 from tb_opgraph.logdir.plans import PairedProfile, Plan, distinct_graphs, plan_snapshots
 from tb_opgraph.logdir.profiles import ProfileReader
-from tb_opgraph.logdir.runs import ProfileFiles, RunFiles, parent_of
+from tb_opgraph.logdir.rank_files import ProfileFiles
+from tb_opgraph.logdir.runs import RunFiles, parent_of
 from tb_opgraph.model.errors import LogError, NotFoundError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.listing import RunListing

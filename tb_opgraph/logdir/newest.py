@@ -7,7 +7,8 @@ from tb_opgraph.logdir import files
 from tb_opgraph.logdir.catalog import RunPlans
 from tb_opgraph.logdir.files import File
 from tb_opgraph.logdir.plans import Plan
-from tb_opgraph.logdir.runs import ProfileFiles, RunFiles
+from tb_opgraph.logdir.rank_files import ProfileFiles
+from tb_opgraph.logdir.runs import RunFiles
 from tb_opgraph.model.capture import NOTES_PLUGIN
 from tb_opgraph.model.finding import Finding
 

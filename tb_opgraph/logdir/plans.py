@@ -8,12 +8,14 @@ from functools import cache
 
 from msgspec import Struct
 
-from tb_opgraph.logdir.captures import find_captures
+from tb_opgraph.logdir.captures import WorkerLog, find_captures
 from tb_opgraph.logdir.items import Item
 from tb_opgraph.logdir.pairing import Candidates, Timed
-from tb_opgraph.logdir.runs import ProfileFiles
+from tb_opgraph.logdir.rank_files import ProfileFiles
+from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.listing import SnapshotInfo
+from tb_opgraph.model.wording import listed
 
 # Two or three traces are normal: for variables, and for a last batch of another size.
 _MANY_TRACES = 5
@@ -40,6 +42,33 @@ class Plan:
     # The names that its graph and its timing have alone, which earlier links still use.
     aliases: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
+    # What each rank of a capture logged beside its profile.
+    workers: tuple[WorkerLog, ...] = ()
+    # One rank was chosen, and the others are not missing.
+    is_one_of_several: bool = False
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        return self.profile.ranks if self.profile else ()
+
+    def of_rank(self, rank: int) -> "Plan":
+        if self.profile is None or rank not in (self.ranks or (0,)):
+            known = listed(list(map(str, self.ranks or (0,))))
+            raise NotFoundError(
+                f"Snapshot {self.info.name!r} has no rank {rank}. Its ranks: {known}."
+            )
+        if len(self.ranks) < 2:
+            return self
+        logs = (own for number, *own in self.workers if number == rank)
+        graph, notes = next(logs, (self.graph, self.notes))
+        return replace(
+            self,
+            profile=self.profile.of_rank(rank),
+            graph=graph,
+            notes=notes,
+            workers=(),
+            is_one_of_several=True,
+        )
 
 
 def distinct_graphs(items: Sequence[Item]) -> list[Item]:
@@ -62,7 +91,8 @@ def distinct_graphs(items: Sequence[Item]) -> list[Item]:
 def plan_snapshots(items: Sequence[Item], profiles: Sequence[PairedProfile]) -> list[Plan]:
     """The best first: a training step, with timing, the newest."""
     graphs = sorted(distinct_graphs(items), key=_written)
-    plans = _graph_plans(graphs, find_captures(items).notes_by_graph)
+    captures = find_captures(items)
+    plans = _graph_plans(graphs, captures.notes_by_graph)
     models = sorted((item for item in items if item.kind == "keras_model"), key=_written)
     timed: list[Plan] = []
     for profile in profiles:
@@ -71,6 +101,7 @@ def plan_snapshots(items: Sequence[Item], profiles: Sequence[PairedProfile]) -> 
             plan = _with_timing(
                 plans.get(graph) if graph else None, profile.files.name, profile.timed
             )
+            plan = replace(plan, workers=tuple(captures.workers.get(profile.files.name, ())))
             timed.append(replace(plan, profile=profile.files, notes=profile.notes or plan.notes))
     for graph, steps in _steps_by_graph(items, graphs).items():
         fullest = max(steps, key=lambda step: len(step.timing.names) if step.timing else 0)

@@ -1,9 +1,10 @@
 """Reads a profile's files: its signature for a listing, and then its events."""
 
 import io
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from msgspec.structs import replace
@@ -15,9 +16,9 @@ from tb_opgraph.logdir.files import File
 from tb_opgraph.logdir.forked import Forked
 from tb_opgraph.logdir.items import check_scope_depth
 from tb_opgraph.logdir.pairing import Timed
-from tb_opgraph.logdir.runs import RIEGELI, ProfileFiles
+from tb_opgraph.logdir.rank_files import RIEGELI, ProfileFiles
 from tb_opgraph.model import limits
-from tb_opgraph.model.errors import UnsupportedError
+from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.trace import Trace
 from tb_opgraph.readers.trace_heads import has_backward_pass
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _SIGNATURE_BYTES = 64 * limits.MIB
+_PREVIEWED_HOSTS = 8
 # Of a larger PyTorch trace a listing reads only the start.
 _SMALL_TRACE_BYTES = 32 * limits.MIB
 # Of a profile that a second process reads. Beyond these, that costs more than it saves.
@@ -79,6 +81,7 @@ class ProfileReader:
         return signature
 
     def read(self, profile: ProfileFiles) -> Trace:
+        """Of one rank."""
         with limits.enough_memory(files.printable(profile.files[0].path)):
             trace = self._done(self._read, profile)
         self._end_forked()
@@ -89,11 +92,10 @@ class ProfileReader:
             from tb_opgraph.readers.profiles import read_profile
 
             return read_profile(self._contents(profile))
-        from tb_opgraph.readers.pytorch import read_pytorch_profile
+        from tb_opgraph.readers.pytorch import read_pytorch_trace
 
-        return read_pytorch_profile(
-            [(files.printable(f.path), partial(self._stream, f)) for f in profile.files]
-        )
+        with self._stream(profile.files[0]) as stream:
+            return read_pytorch_trace(files.printable(profile.files[0].path), stream)
 
     def _signature(self, profile: ProfileFiles) -> Timed | str:
         """Or why its kind is not read, which unlike damage cannot pass."""
@@ -106,14 +108,16 @@ class ProfileReader:
             )
         if profile.pytorch is not None:
             # Its ops have no names to pair it by. A capture names its own profile.
-            signature = replace(timing_signature(()), has_backward=self._trains(first))
+            signature = replace(timing_signature(()), has_backward=self._any_trains(profile.files))
             return Timed(signature, profile.pytorch.wall_time)
         from tb_opgraph.readers.profiles import preview_profile
 
         by_path = {files.printable(file.path): file for file in profile.files}
         try:
+            # The hosts of a job run the same ops.
             found = preview_profile(
-                self._contents(profile), lambda path, data: self._listed.put(by_path[path], data)
+                islice(self._contents(profile), _PREVIEWED_HOSTS if profile.ranks else None),
+                lambda path, data: self._listed.put(by_path[path], data),
             )
         except UnsupportedError as error:
             return str(error)
@@ -127,6 +131,13 @@ class ProfileReader:
     def _stream(self, file: File) -> AbstractContextManager[BinaryIO]:
         data = self._listed.take(file)
         return io.BytesIO(data) if isinstance(data, bytes) else files.open_file(file)
+
+    def _any_trains(self, ranks: Sequence[File]) -> bool:
+        """A damaged rank must not cost the job."""
+        for file in ranks[:-1]:
+            with suppress(LogError):
+                return self._trains(file)
+        return self._trains(ranks[-1])
 
     def _trains(self, file: File) -> bool:
         """Of a PyTorch trace."""

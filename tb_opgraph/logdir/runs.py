@@ -4,41 +4,35 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 
 from msgspec import Struct, field, structs
 
 from tb_opgraph.logdir import files
-from tb_opgraph.logdir.cache import Cache
 from tb_opgraph.logdir.files import File, Folder, MissingError
+from tb_opgraph.logdir.rank_files import (
+    RIEGELI,
+    FileKinds,
+    ProfileFiles,
+    bare_profiles,
+    session_profile,
+)
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.readers.profile_files import is_profile, profile_files
+from tb_opgraph.readers.profile_files import profile_files
 from tb_opgraph.readers.records import HEADER_SIZE, starts_with_record
-from tb_opgraph.readers.trace_heads import TraceHead, group_ranks, read_head
 
 # A root that is not there yet, as when TensorBoard starts before the training.
 MISSING_LOGDIR = "missing_logdir"
-# A profile that is listed only to say that it is not read.
-RIEGELI = "xplane.riegeli"
 
 _SESSION = re.compile(r"(?:(.*)/)?plugins/profile/([^/]+)", re.DOTALL)
 _URL = re.compile(r"[a-zA-Z][\w+.-]*://")
 # Markers and uploads in progress, which carry an event file's name.
 _NOT_EVENTS = (".profile-empty", ".sagemaker-uploaded", ".crc", ":Zone.Identifier")
 _SAVED_MODEL = "saved_model.pb"
-_HEAD_SIZE = 1 << 16
-_REMEMBERED_HEADS = 100_000
-
-
-@dataclass(frozen=True, slots=True)
-class ProfileFiles:
-    """A folder under plugins/profile with a file for each host, or bare files: one a rank."""
-
-    name: str
-    files: tuple[File, ...]
-    # Of the first file, if PyTorch's profiler wrote them.
-    pytorch: TraceHead | None = None
+# torchtitan makes a folder for each profile.
+_ITERATION = re.compile(r"iteration_\d+")
+_MAY_BE_A_RANK = re.compile(r"\d$")
 
 
 class RunFiles(Struct):
@@ -78,7 +72,7 @@ def parent_of(run: str) -> str | None:
 class RunFinder:
     def __init__(self, roots: Mapping[str, str]) -> None:
         self._roots = roots
-        self._kinds: Cache[TraceHead | bool] = Cache(lambda: _REMEMBERED_HEADS, lambda _: 1)
+        self._kinds = FileKinds()
 
     def all_runs(self, findings: list[Finding]) -> dict[str, RunFiles]:
         runs: dict[str, RunFiles] = {}
@@ -86,6 +80,7 @@ class RunFinder:
             run = runs.setdefault(name, RunFiles())
             run.logs += part.logs
             run.profiles += part.profiles
+        _join_rank_folders(runs)
         for run in runs.values():
             run.profiles.sort(key=lambda profile: profile.name)
         return dict(sorted(runs.items()))
@@ -136,49 +131,45 @@ class RunFinder:
         # macOS leaves a "._" file beside each file that it copies to another file system.
         by_name = {file.name: file for file in folder.files if not file.name.startswith("._")}
         logs = [file for name, file in by_name.items() if _is_log(name)]
-        candidates = (by_name[name] for name in profile_files(list(by_name)))
-        kinds = {file: kind for file in candidates if (kind := self._kind_of(file))}
+        candidates = [by_name[name] for name in profile_files(list(by_name))]
+        several = len(candidates) > 1 or bool(_MAY_BE_A_RANK.search(folder.name))
+        kinds = {f: kind for f in candidates if (kind := self._kinds.of(f, among_others=several))}
         kinds = kinds or {file: True for name, file in by_name.items() if name.endswith(RIEGELI)}
         if session := _SESSION.fullmatch(folder.name):
             if kinds:
-                yield session[1] or ".", RunFiles([], [_profile(session[2], list(kinds), kinds)])
+                yield session[1] or ".", RunFiles([], [session_profile(session[2], kinds)])
+        elif kinds and not logs and _ITERATION.fullmatch(last := folder.name.rpartition("/")[2]):
+            profiles = [replace(each, name=f"{last}/{each.name}") for each in bare_profiles(kinds)]
+            yield parent_of(folder.name) or ".", RunFiles([], profiles)
         elif logs or kinds or any("tfevents" in name for name in by_name):
-            yield folder.name, RunFiles(logs, _bare_profiles(kinds))
+            yield folder.name, RunFiles(logs, bare_profiles(kinds))
 
-    def _kind_of(self, file: File) -> TraceHead | bool:
-        try:
-            return self._kinds.get(file, lambda: _kind_of(file))
-        except LogError:
-            return is_profile(file.name, b"")
+
+def _join_rank_folders(runs: dict[str, RunFiles]) -> None:
+    """Folders side by side that each hold one rank's bare traces are a run of the folder above."""
+    siblings: dict[str, dict[str, int]] = {}
+    for name, run in runs.items():
+        is_bare = all(
+            each.pytorch and each.name == files.printable(each.files[0].name)
+            for each in run.profiles
+        )
+        ranks = {each.ranks for each in run.profiles}
+        if is_bare and len(ranks) == 1 and (own := ranks.pop()) and (parent := parent_of(name)):
+            siblings.setdefault(parent, {})[name] = own[0]
+    for parent, rank_of in siblings.items():
+        if len(set(rank_of.values())) == len(rank_of) > 1:
+            kinds = {
+                p.files[0]: p.pytorch or False for name in rank_of for p in runs[name].profiles
+            }
+            runs.setdefault(parent, RunFiles()).profiles.extend(bare_profiles(kinds))
+            for name in rank_of:
+                runs[name].profiles = []
+                if not runs[name].logs:
+                    del runs[name]
 
 
 def _is_log(name: str) -> bool:
     return name == "graph.pbtxt" or ("tfevents" in name and not name.endswith(_NOT_EVENTS))
-
-
-def _kind_of(file: File) -> TraceHead | bool:
-    """The head of a PyTorch trace, or else whether it is a profile at all."""
-    name = file.name
-    if name.endswith(RIEGELI) or (not name.endswith(".gz") and is_profile(name, b"")):
-        return True
-    head = files.read_head(file, _HEAD_SIZE)
-    return read_head(head) or is_profile(name, head)
-
-
-def _profile(name: str, own: list[File], kinds: Mapping[File, TraceHead | bool]) -> ProfileFiles:
-    first = kinds[own[0]]
-    return ProfileFiles(name, tuple(own), first if isinstance(first, TraceHead) else None)
-
-
-def _bare_profiles(kinds: Mapping[File, TraceHead | bool]) -> list[ProfileFiles]:
-    traces = [(file, kind) for file, kind in kinds.items() if isinstance(kind, TraceHead)]
-    alone = [[file] for file, kind in kinds.items() if kind is True]
-    return [_profile(_bare_name(own), own, kinds) for own in (*alone, *group_ranks(traces))]
-
-
-def _bare_name(own: list[File]) -> str:
-    name = files.printable(own[0].name)
-    return name if len(own) == 1 else f"{name} ({len(own)} ranks)"
 
 
 def _given_file(file: File) -> Iterator[tuple[str, RunFiles]]:
@@ -186,5 +177,5 @@ def _given_file(file: File) -> Iterator[tuple[str, RunFiles]]:
     is_named = "tfevents" in file.name or file.name.endswith((".pbtxt", _SAVED_MODEL))
     if is_named or starts_with_record(files.read_head(file, HEADER_SIZE)):
         yield ".", RunFiles([file])
-    elif kind := _kind_of(file):
-        yield ".", RunFiles([], _bare_profiles({file: kind}))
+    elif kind := FileKinds().of(file):
+        yield ".", RunFiles([], bare_profiles({file: kind}))

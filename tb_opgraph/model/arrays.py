@@ -7,10 +7,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_opgraph.model.trace import Indices
-
 Item = TypeVar("Item", bound=Hashable)
 Row = TypeVar("Row", bound=tuple[Any, ...])
+Indices = NDArray[np.int32]
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 Times = NDArray[np.float64]

@@ -50,11 +50,5 @@ def may_be_same_device(first: str, second: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def host_of(name: str) -> str:
-    """The machine in front of the name; "" unless a profile has several."""
-    return _fields(name).get("host", "")
-
-
-@lru_cache(maxsize=1024)
 def is_accelerator(name: str) -> bool:
     return _fields(name).get("type", "CPU") not in ("CPU", "XLA_CPU", "COMPOSITE", "TPU_SYSTEM")

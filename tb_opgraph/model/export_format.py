@@ -14,18 +14,13 @@ from tb_opgraph.model.trace import Step
 # The exceptions: fields that an export holds in another form, or not at all.
 _NOT_PLAIN: dict[type, tuple[str, ...]] = {
     Snapshot: (
-        "name",
-        "ops",
-        "steps",
-        "timeline",
-        "parts_by_step",
-        "memory_advice",
-        "deferred_memory",
+        "name", "ops", "steps", "timeline", "parts_by_step", "by_rank", "memory_advice",
+        "deferred_graph", "deferred_path", "deferred_memory",
     ),
     Op: ("details", "timing"),
     Timing: ("by_step",),
     Step: ("start_us",),
-}
+}  # fmt: skip
 
 
 @cache

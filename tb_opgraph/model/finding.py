@@ -19,3 +19,5 @@ class Finding:
     ops: tuple[str, ...] = ()
     # Per step, if the fix works. None for a finding that is not about speed.
     saves_us: Amount | None = None
+    # The ranks that it is about.
+    ranks: tuple[int, ...] = ()

@@ -2,8 +2,7 @@
 
 import math
 import re
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal, NamedTuple, cast, get_args
@@ -198,21 +197,6 @@ class DeviceMemory:
             for moment in self.growth
             if moment.bytes_per_example
         )
-
-
-class DeferredMemory:
-    """Works memory out once, on first use, so that a snapshot's first view does not wait."""
-
-    def __init__(self, work: Callable[[], Sequence[DeviceMemory]] = tuple) -> None:
-        self._work: Callable[[], Sequence[DeviceMemory]] | None = work
-        self._result: Sequence[DeviceMemory] = ()
-        self._lock = threading.Lock()
-
-    def __call__(self) -> Sequence[DeviceMemory]:
-        with self._lock:
-            if self._work is not None:
-                self._result, self._work = self._work(), None
-            return self._result
 
 
 def held_by_layer(memory: Sequence[DeviceMemory]) -> dict[str, int] | None:

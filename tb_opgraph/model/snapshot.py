@@ -11,20 +11,25 @@ from numpy.typing import NDArray
 
 from tb_opgraph.model.amounts import Amount, Count, Product
 from tb_opgraph.model.capture import LayerNote, Source
+from tb_opgraph.model.collectives import Collective
 from tb_opgraph.model.columns import Categories
+from tb_opgraph.model.deferred import Deferred
 from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
 from tb_opgraph.model.kinds import PLUMBING_KINDS, Framework, OpKind
-from tb_opgraph.model.memory import DeferredMemory, DeviceMemory
+from tb_opgraph.model.memory import DeviceMemory
 from tb_opgraph.model.memory_advice import MemoryAdvice
 from tb_opgraph.model.phase import Phase
+from tb_opgraph.model.ranks import ByRank, Rank, RankSpread
 from tb_opgraph.model.snapshot_labels import name_labels, with_steps
+from tb_opgraph.model.step_graph import StepGraph
 from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.model.step_times import StepTimes, in_each_step
-from tb_opgraph.model.trace import Indices, Lane, Microseconds, Step, Trace
+from tb_opgraph.model.trace import Indices, Microseconds, Step, Trace
 
-EXPORT_FORMAT, EXPORT_VERSION = "tb-opgraph", 1
+# Version 2 is that of an export of several ranks, whose times are means over them.
+EXPORT_FORMAT, EXPORT_VERSION = "tb-opgraph", 2
 # A picosecond, the finest that any profile measures. A comparison rounds times as an export does,
 # so that a run and its export give the very same sums.
 EXPORT_DECIMALS = 6
@@ -94,6 +99,10 @@ class Op:
     peak_memory_bytes: Count | None = None
     # In one step: each turn of a loop counts, and an op that never runs has 0.
     step_flops: Product | None = None
+    # The user's spans around it, from the outside in, joined by "/".
+    span: str | None = None
+    # Of several ranks, `timing` is the mean over those that run it.
+    spread: RankSpread | None = None
 
     @property
     def is_plumbing(self) -> bool:
@@ -158,23 +167,22 @@ class KerasLayer:
 
 @dataclass(slots=True, eq=False)
 class Timeline:
-    """The profile's events, each joined to an op. Columns of equal length."""
+    """A trace, with the op of each of its events."""
 
-    lanes: Sequence[Lane]
+    trace: Trace
     # An index into `Snapshot.ops`.
     op: Indices
-    lane: Indices
-    step: Indices
-    start_us: Microseconds
-    duration_us: Microseconds
     is_launch: NDArray[np.bool_]
-    # The table behind these rows, from which a single step is summed up.
-    profile: Trace | None = None
 
-    @staticmethod
-    def of(profile: Trace, op: Indices, is_launch: NDArray[np.bool_]) -> "Timeline":
-        columns = profile.lane, profile.step, profile.start_us, profile.duration_us
-        return Timeline(profile.lanes, op, *columns, is_launch, profile)
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CriticalPath:
+    """The chain of work that sets the step time."""
+
+    # By the name of each timed op, per step. None where the log does not tell.
+    op_us: Mapping[str, float] | None = None
+    # The rows of `Snapshot.timeline` that are on it.
+    events: Indices = field(default_factory=lambda: np.empty(0, np.int32))
 
 
 @dataclass(eq=False, repr=False)
@@ -207,10 +215,29 @@ class Snapshot:
     all_ops_traced: bool = False
     # One entry per profiled step; they add up to its wall time. None where the log does not tell.
     parts_by_step: Mapping[StepPart, Microseconds] | None = None
+    # The step time: the mean after the warm-up, of unprofiled steps where the log has any.
+    step_us: Amount | None = None
+    # `step_us` by part. What they leave of it is work that the profiled steps did not have.
+    step_us_by_part: Mapping[StepPart, Amount] | None = None
+    # False if the step ran on an accelerator that the profile does not time.
+    all_devices_timed: bool = True
+    collectives: Sequence[Collective] = ()
+    # Empty unless several ranks were read. `timeline` is then the first one's.
+    ranks: Sequence[Rank] = ()
+    # The rank that is shown alone, how many the job has, and those whose trace is not there.
+    rank: Count | None = None
+    world_size: Count | None = None
+    missing_ranks: Sequence[Count] = ()
+    by_rank: ByRank | None = None
+    # None without the single events, as in an export.
+    deferred_graph: Deferred[StepGraph] | None = None
+    deferred_path: Deferred[CriticalPath] = field(default_factory=lambda: Deferred(CriticalPath))
     memory_advice: MemoryAdvice = field(default_factory=MemoryAdvice)
     # Seconds since the epoch, where the log says.
     logged_at: Amount | None = None
-    deferred_memory: DeferredMemory = field(default_factory=DeferredMemory)
+    deferred_memory: Deferred[Sequence[DeviceMemory]] = field(
+        default_factory=lambda: Deferred(tuple)
+    )
 
     @property
     def label(self) -> str:
@@ -232,6 +259,15 @@ class Snapshot:
         return peaks
 
     @property
+    def critical_us(self) -> Mapping[str, float] | None:
+        """By op name: its time on the critical path, per step. Worked out on first use."""
+        return self.deferred_path().op_us
+
+    @property
+    def steady_steps(self) -> list[int]:
+        return [index for index, step in enumerate(self.steps) if step.steady]
+
+    @property
     def profiled_steps(self) -> int:
         return len(self.steps)
 
@@ -241,9 +277,9 @@ class Snapshot:
 
     @property
     def step_parts(self) -> dict[StepPart, float] | None:
-        """Means per step."""
-        parts = self.parts_by_step
-        return None if parts is None else {part: float(us.mean()) for part, us in parts.items()}
+        """Means over the steady steps, as profiled."""
+        parts, steady = self.parts_by_step, self.steady_steps
+        return (parts and {part: float(us[steady].mean()) for part, us in parts.items()}) or None
 
     @cached_property
     def ops_by_name(self) -> Mapping[str, Op]:

@@ -1,4 +1,4 @@
-"""The one table of op events that every timing format becomes."""
+"""What one rank did, and what waited for what. Every timing format becomes a `Trace`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,17 +8,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tb_opgraph.model.amounts import Amount
+from tb_opgraph.model.arrays import Indices as Indices
+from tb_opgraph.model.collectives import CollectiveCall
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.memory import Lifetimes
 from tb_opgraph.model.program import Instruction, Program
+from tb_opgraph.model.runtime_calls import RuntimeCalls
 
-Indices = NDArray[np.int32]
 Microseconds = NDArray[np.float64]
 
 # "op": work on a host thread. "kernel" and "copy": work on an accelerator.
 # "launch": the host's time to start accelerator work, which is never op time.
 EventKind = Literal["op", "kernel", "copy", "launch"]
+
+
+class KernelAttributes(NamedTuple):
+    """How a kernel was launched."""
+
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    registers_per_thread: int | None
+    shared_memory_bytes: int | None
 
 
 # A tuple, because profiles have tens of thousands, each built and hashed several times.
@@ -44,6 +55,9 @@ class Label(NamedTuple):
     size_bytes: int | None = None
     # Of one of `Trace.programs`.
     instruction: Instruction | None = None
+    # Set where the event is the exchange itself, and not the call that asked for it.
+    collective: CollectiveCall | None = None
+    attributes: KernelAttributes | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +74,13 @@ class Step:
     # On the clock of the events. None in a snapshot that was read from an export.
     start_us: float | None
     wall_us: Amount | None
+    # False for a step whose wall time is not that of training at its pace: a warm-up, or a first or
+    # last step of which the profile lacks a part. Its ops count as those of any other step.
+    steady: bool = True
+
+
+# The name of the only step of a profile in which none were found.
+WHOLE_PROFILE = "whole profile"
 
 
 ActivityKind = Literal[
@@ -67,6 +88,8 @@ ActivityKind = Literal[
     "input_wait",
     # A collective whose op is not timed.
     "collective",
+    # An array of the host's is made ready for its copy to the device.
+    "staging",
     "tracing",
     "compiling",
     # A compiled program runs, perhaps after its call has returned.
@@ -94,8 +117,27 @@ class Activity:
     # On the clock of the events.
     start_us: Microseconds
     duration_us: Microseconds
-    # What stands in front of its devices' names; "" unless the profile has several hosts.
-    host: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class NamedEvents:
+    """Events that are no op's. Columns of equal length."""
+
+    names: Sequence[str] = ()
+    lanes: Sequence[Lane] = ()
+    name: Indices = field(default_factory=lambda: np.empty(0, np.int32))
+    lane: Indices = field(default_factory=lambda: np.empty(0, np.int32))
+    start_us: Microseconds = field(default_factory=lambda: np.empty(0))
+    duration_us: Microseconds = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """Which process of a job wrote a trace."""
+
+    rank: int | None = None
+    world_size: int | None = None
+    host: str | None = None
 
 
 @dataclass(slots=True)
@@ -104,10 +146,11 @@ class Trace:
 
     labels: Sequence[Label]
     lanes: Sequence[Lane]
+    # As the host went through them. `analysis.steps` follows their work onto the device.
     steps: Sequence[Step]
     label: Indices
     lane: Indices
-    # Every event is in exactly one step, so that no time is dropped.
+    # The step in which the host ran it, or launched it.
     step: Indices
     start_us: Microseconds
     duration_us: Microseconds
@@ -119,6 +162,23 @@ class Trace:
     # For a kernel or a copy, the row of the host event that launched it; else -1.
     # None if nothing ran on a GPU, or the format does not tell.
     launcher: Indices | None = None
+    # When the host asked for each event. None if it ran them all itself.
+    issued_us: Microseconds | None = None
+    # None if the format does not tell how an accelerator got its work. Then so are the next two.
+    calls: RuntimeCalls | None = None
+    # For a kernel or a copy, the call that launched it; else -1.
+    launch: Indices | None = None
+    # For a kernel or a copy, the one on another stream for which it waited; else -1.
+    waits_for: Indices | None = None
+    # An accelerator's work for steps that are not in the trace, or not whole.
+    leftovers: NamedEvents = field(default_factory=NamedEvents)
+    # What the user's code marked, as with `record_function`.
+    user_spans: NamedEvents = field(default_factory=NamedEvents)
+    process: Process = Process()
+    # The last step ends with its own span, while the others last until the next one begins.
+    last_step_is_open: bool = False
+    # Work ran on an accelerator that the trace does not time, so it cannot say why a step is slow.
+    misses_accelerator: bool = False
     # By label.
     peak_memory_bytes: Mapping[int, int] = field(default_factory=dict)
     framework: Framework = "tensorflow"

@@ -45,14 +45,14 @@ class Loader:
         self._jobs: dict[Hashable, _Job] = {}
         self._lock = threading.Lock()
 
-    def snapshot(self, run: str | None, name: str | None) -> Snapshot:
+    def snapshot(self, run: str | None, name: str | None, rank: int | None = None) -> Snapshot:
         def load(progress: Progress) -> Snapshot:
             chosen = run or self.logdir.default_run()
             if chosen is None:
                 raise NotFoundError("No run of this logdir holds a graph or a profile.")
-            return self.logdir.snapshot(chosen, name, progress)
+            return self.logdir.snapshot(chosen, name, progress, rank)
 
-        return self.read(("snapshot", run, name), "Opening the snapshot", load)
+        return self.read(("snapshot", run, name, rank), "Opening the snapshot", load)
 
     def read(self, key: Hashable, stage: str, work: Callable[[Progress], Result]) -> Result:
         """Requests with the same key share one run of `work`."""

@@ -70,9 +70,14 @@ class Query:
         return Search(self.optional("q") or "", self.flag("regex"))
 
     def whole_snapshot(self, prefix: str = "") -> Snapshot:
-        """The one that `<prefix>run` and `<prefix>snapshot` name; either has a default."""
+        """The one that `<prefix>run` and `<prefix>snapshot` name; either has a default.
+
+        `<prefix>rank` picks one rank.
+        """
         return self.loader.snapshot(
-            self.optional(f"{prefix}run") or None, self.optional(f"{prefix}snapshot") or None
+            self.optional(f"{prefix}run") or None,
+            self.optional(f"{prefix}snapshot") or None,
+            self.integer(f"{prefix}rank"),
         )
 
     def snapshot(self) -> Snapshot:

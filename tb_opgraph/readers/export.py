@@ -12,12 +12,20 @@ from msgspec.structs import asdict
 
 from tb_opgraph.model import limits
 from tb_opgraph.model.amounts import Amount, Count, Product
+from tb_opgraph.model.deferred import Deferred
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.export_format import plain_fields
 from tb_opgraph.model.graph import Output, PlainDetails
 from tb_opgraph.model.kinds import Framework, OpKind
-from tb_opgraph.model.memory import DeferredMemory, DeviceMemory
-from tb_opgraph.model.snapshot import EXPORT_FORMAT, EXPORT_VERSION, Op, Snapshot, Timing
+from tb_opgraph.model.memory import DeviceMemory
+from tb_opgraph.model.snapshot import (
+    EXPORT_FORMAT,
+    EXPORT_VERSION,
+    CriticalPath,
+    Op,
+    Snapshot,
+    Timing,
+)
 from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.model.step_times import packed
 from tb_opgraph.model.trace import Microseconds, Step
@@ -65,6 +73,7 @@ _Op = _stored(
     attrs=(dict[str, Any], {}),
     outputs=(tuple[Output, ...] | None, None),
     timing=(_Timing | None, None),
+    critical_us=(Amount | None, None),
     flops=(_Product, None),
     step_flops=(_Product, msgspec.UNSET),
     output_bytes=(_Product, None),
@@ -118,8 +127,13 @@ def _snapshot(path: str, text: bytes, kind_of: KindOf) -> Snapshot:
     del found["version"]
     limits.OP_COUNT.check(len(found["ops"]) // _OPS_PER_GRAPH_OP, path)
     steps = found["steps"] = [Step(start_us=None, **asdict(step)) for step in found["steps"]]
+    critical: dict[str, float] = {}
     for index, raw in enumerate(ops := found["ops"]):
-        ops[index] = _op(f"{damaged}: ops[{index}]", raw, len(steps), kind_of, found["framework"])
+        ops[index], us = _op(
+            f"{damaged}: ops[{index}]", raw, len(steps), kind_of, found["framework"]
+        )
+        if us is not None:
+            critical[ops[index].name] = us
     _check_nesting(damaged, ops)
     for device in found["devices"]:
         if device.step_busy_us is not None:
@@ -129,17 +143,25 @@ def _snapshot(path: str, text: bytes, kind_of: KindOf) -> Snapshot:
         for each in found.pop("step_parts") or ()
     }
     memory = found.pop("memory") or ()
+    if steps and not any(step.steady for step in steps):
+        raise LogError(f"{damaged}: none of its steps is steady")
+    walls = [step.wall_us for step in steps if step.wall_us is not None]
+    if found["step_us"] is None and (samples := found["unprofiled_steps_us"] or walls):
+        found["step_us"] = round(float(np.mean(samples)), 3)  # Releases up to e38b808 lack it.
+    critical_path = CriticalPath(critical or None)
     return Snapshot(
         name=found.pop("snapshot"),
         parts_by_step=parts or None,
-        deferred_memory=DeferredMemory(lambda: memory),
+        deferred_memory=Deferred(lambda: memory),
+        deferred_path=Deferred(lambda: critical_path),
         **found,
     )
 
 
 def _op(
     where: str, raw: msgspec.Raw, step_count: int, kind_of: KindOf, framework: Framework | None
-) -> Op:
+) -> tuple[Op, float | None]:
+    """Also its time on the critical path."""
     found = asdict(decode(where, raw, _Op))
     found["type"] = found["type"] or ""
     if found["kind"] not in _KINDS:
@@ -154,7 +176,8 @@ def _op(
         if not math.isclose(times.sum(), timing["self_us"], rel_tol=1e-4, abs_tol=1e-2):
             raise LogError(f"{where}: self_us is not the sum of step_self_us")
         found["timing"] = Timing(by_step=packed(times), **timing)
-    return Op(details=PlainDetails(found.pop("attrs"), found.pop("outputs")), **found)
+    critical_us = found.pop("critical_us")
+    return Op(details=PlainDetails(found.pop("attrs"), found.pop("outputs")), **found), critical_us
 
 
 def _by_step(where: str, times: Sequence[float], step_count: int) -> Microseconds:

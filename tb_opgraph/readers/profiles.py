@@ -1,5 +1,6 @@
 """Reads the files of one profile together."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from tb_opgraph.readers.profile_files import (
     looks_like_trace,
 )
 from tb_opgraph.readers.profiler.recording import Recording, op_in_event
-from tb_opgraph.readers.profiler.table import profile_of
+from tb_opgraph.readers.profiler.table import trace_of
 from tb_opgraph.readers.step_stats import profile_of_runs
 from tb_opgraph.readers.xplane.space import preview_xplane, read_xplane
 
@@ -48,17 +49,15 @@ def preview_profile(
 
 
 def read_profile(files: Iterable[tuple[str, Opened]]) -> Trace:
-    """From the path and content of each host's file. One that is unusable becomes a finding."""
+    """One host's profile, from the path and content of its file, or of a timeline for each step."""
     contents, findings = read_each(files, _read_file)
-    traces = [content for content in contents if isinstance(content, Recording)]
-    steps = [step for each in contents if isinstance(each, Tf1Timeline) for step in each.steps]
-    contents.clear()
-    if traces:
-        profile = profile_of(traces)
+    if isinstance(first := contents[0], Recording):
+        trace = trace_of(first)
     else:
-        profile = profile_of_runs([(f"step {n}", step) for n, step in enumerate(steps, 1)])
-    profile.findings += findings
-    return profile
+        steps = [step for each in contents if isinstance(each, Tf1Timeline) for step in each.steps]
+        trace = profile_of_runs([(f"step {n}", step) for n, step in enumerate(steps, 1)])
+    trace.findings += findings
+    return trace
 
 
 def size_in_memory(data: Opened) -> int:
@@ -92,8 +91,8 @@ def _read_file(path: str, data: Opened) -> Recording | Tf1Timeline:
         return data
     name = base_name(path)
     match = XPLANE.fullmatch(name) or TRACE_JSON.fullmatch(name)
-    # A colon would read as part of the device, and the profiler itself writes "host_port".
-    host = ((match[1] if match else None) or name).replace(":", "_")
+    # A capture puts the rank in front of the host.
+    host = re.sub(r"^worker\d+\.", "", (match[1] if match else None) or name)
     if XPLANE.fullmatch(name):
         return read_xplane(path, data, host)
     if name.endswith(OLD_TRACE) and not looks_like_trace(data[: 1 << 16]):

@@ -134,6 +134,7 @@ def profile_of_runs(steps: Sequence[tuple[str, Sequence[NodeRun]]]) -> Trace:
         self_us=_self_times(labels.items(), columns[0].astype(np.int32), columns[3], columns[4]),
         findings=[NO_KERNEL_TIMES] if "launch" in kinds and "kernel" not in kinds else [],
         places_host_ops=True,
+        misses_accelerator="launch" in kinds and "kernel" not in kinds,
         peak_memory_bytes=peaks,
     )
 

@@ -1,14 +1,13 @@
-"""What the first bytes of a Kineto trace say, and which files are the ranks of one profile."""
+"""What the first bytes of a Kineto trace say."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
+from tb_opgraph.model.trace import Process
 from tb_opgraph.readers.json.text import json_head, json_pieces
-
-File = TypeVar("File")
 
 _IS_PYTORCH = re.compile(
     rb'"schemaVersion"\s*:.*"(?:deviceProperties|traceEvents)"\s*:|"pid"\s*:\s*"CPU functions"'
@@ -17,13 +16,14 @@ _IS_PYTORCH = re.compile(
 )
 _DISTRIBUTED = re.compile(rb'"distributedInfo"\s*:')
 _RANK, _WORLD_SIZE = (re.compile(rb'"%s"\s*:\s*(\d{1,9})\b' % k) for k in (b"rank", b"world_size"))
+_HOST = re.compile(rb'"host_name"\s*:\s*"([^"\\]{1,255})"')
 _FIRST_TIME = re.compile(rb'"ts"\s*:\s*([1-9]\d{0,17})\b')
 _BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*(\d{1,19})\b')
 # Ops come first in a file, and these pieces hold tens of thousands.
 _PREVIEWED_PIECES = 8
 _HEAD_SIZE = 1 << 16
-# Ranks start their profilers within a step of each other, and their clocks mostly agree.
-_SAME_MOMENT_US = 600e6
+# The list of process groups in `distributedInfo` can be long.
+_TAIL_SIZE = 1 << 20
 _EPOCH_US = 1e15
 
 
@@ -48,6 +48,14 @@ def read_head(head: bytes) -> TraceHead | None:
     return TraceHead(rank_of(text), _first(_WORLD_SIZE, text), time_us, wall_time)
 
 
+def process_of(header: bytes) -> Process:
+    """From all the text around a trace's events: `distributedInfo` can come after them."""
+    host = _HOST.search(header)
+    name = host[1].decode(errors="replace") if host else None
+    rank = rank_of(header)
+    return Process(rank, None if rank is None else _first(_WORLD_SIZE, header), name)
+
+
 def rank_of(header: bytes) -> int | None:
     found = _DISTRIBUTED.search(header)
     return _first(_RANK, header[found.end() :]) if found else None
@@ -57,23 +65,15 @@ def _first(pattern: re.Pattern[bytes], text: bytes) -> int | None:
     return int(found[1]) if (found := pattern.search(text)) else None
 
 
-def group_ranks(traces: Sequence[tuple[File, TraceHead]]) -> list[list[File]]:
-    """Files of one moment that have different ranks are one profile, with the lowest rank first."""
-    groups: list[tuple[TraceHead, dict[int | None, File]]] = []
-    for file, head in sorted(traces, key=lambda trace: trace[1].time_us or 0):
-        fitting = (
-            files
-            for first, files in reversed(groups)
-            if None not in (head.rank, first.rank)
-            and head.world_size == first.world_size
-            and (head.time_us or 0) - (first.time_us or 0) < _SAME_MOMENT_US
-        )
-        latest = next(fitting, None)
-        if latest is None or head.rank in latest:
-            groups.append((head, {head.rank: file}))
-        else:
-            latest[head.rank] = file
-    return [[files[rank] for rank in sorted(files, key=lambda r: r or 0)] for _, files in groups]
+def with_late_rank(head: TraceHead, path: str, stream: BinaryIO, *, is_packed: bool) -> TraceHead:
+    """Some versions of Kineto write `distributedInfo` after the events."""
+    if is_packed:
+        tail = b"".join(deque(json_pieces(path, stream), maxlen=3))
+    else:
+        stream.seek(max(stream.seek(0, 2) - _TAIL_SIZE, 0))
+        tail = stream.read()
+    process = process_of(tail[-_TAIL_SIZE:])
+    return replace(head, rank=process.rank, world_size=process.world_size)
 
 
 def has_backward_pass(path: str, stream: BinaryIO) -> bool:

@@ -22,8 +22,10 @@ from tb_opgraph.tables.layer_names import with_class
 from tb_opgraph.tables.listed_measures import DEVICE_MEASURES, PHASE_MEASURES, TYPE_MEASURES
 from tb_opgraph.tables.measures import Measure, Rows
 from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
+from tb_opgraph.tables.ranks import COLLECTIVE_MEASURES, RANK_MEASURES
 
 TOP = 10
+_LATEST_RANKS = 4
 _OF_GROUPS = ("name", "time", "share", "ops")
 
 
@@ -87,6 +89,17 @@ def ops(snapshot: Snapshot, count: int = TOP, more: Sequence[str] = ()) -> Diges
 def _as_exported(op: Op) -> float:
     """So that equal times come in the same order from a log and from its export."""
     return round(self_us(op), EXPORT_DECIMALS)
+
+
+def ranks(snapshot: Snapshot) -> Digest:
+    """The latest ones."""
+    latest = heapq.nlargest(_LATEST_RANKS, snapshot.ranks, key=lambda rank: rank.delay_us or 0.0)
+    keys = "host", "rank", "delay", "wait", "compute_part", "input_wait_part", "host_part"
+    return of(RANK_MEASURES, latest, keys, len(snapshot.ranks))
+
+
+def collectives(snapshot: Snapshot) -> Digest:
+    return of(COLLECTIVE_MEASURES, snapshot.collectives, COLLECTIVE_MEASURES)
 
 
 def _is_figure(key: str) -> bool:

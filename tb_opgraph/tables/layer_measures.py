@@ -1,13 +1,15 @@
 """All that a table says of a layer, and of any other group of ops."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
+from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.phase import PHASES, Phase
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.tables.derived import cells_of, layers_of
+from tb_opgraph.tables.derived import cells_of, layers_of, per_snapshot
 from tb_opgraph.tables.fusions import blurred_layers
 from tb_opgraph.tables.layer_names import with_class
 from tb_opgraph.tables.measures import Measure, Unit, not_exported, ratio
@@ -140,6 +142,24 @@ def _own_times(rows: GroupRows) -> list[float | None]:
     return [layers[group.name].own.mean_us for group in rows.groups]
 
 
+@per_snapshot
+def _critical_by_layer(snapshot: Snapshot) -> dict[tuple[str, bool], float]:
+    """By a layer's name, and by whether the layers inside it are left out."""
+    by_op, own = snapshot.critical_us or {}, defaultdict[str, float](float)
+    for op in snapshot.ops:
+        if op.name in by_op:
+            own[op.layer or ""] += by_op[op.name]
+    sums = defaultdict(float, {(name, True): us for name, us in own.items()})
+    for name, us in own.items():
+        for outer in enclosing_layers(name):
+            sums[outer, False] += us
+    return {key: round(us, 3) for key, us in sums.items()}
+
+
+def _critical(rows: GroupRows) -> list[float | None]:
+    return [_critical_by_layer(rows.snapshot).get((g.name, g.is_own)) for g in rows.groups]
+
+
 def _amounts(of: Callable[[Snapshot], ByLayer | None]) -> Callable[[GroupRows], list[Any]]:
     def values(rows: GroupRows) -> list[int | None]:
         amounts = of(rows.snapshot)
@@ -213,6 +233,11 @@ _DESCRIPTION: dict[str, Measure[GroupRows]] = {
 }  # fmt: skip
 
 LAYER_MEASURES: dict[str, Measure[GroupRows]] = not_exported(_DESCRIPTION) | {
+    "critical": Measure(
+        "Critical", "time",
+        "Its time per step on the critical path. Only making this faster shortens the step.",
+        _critical, field="critical_us",
+    ),
     "flop_rate": GROUP_MEASURES["flop_rate"],
     "held": Measure(
         "Saved activations", "bytes",
@@ -246,8 +271,8 @@ MODEL_SUMMARY_COLUMNS = (
 )  # fmt: skip
 # The columns of Layers until the user chooses, and those of the report.
 FIRST_LAYER_COLUMNS = (
-    "name", "forward", "backward", "optimizer", "ratio", "time", "share", "ops", "parameters",
-    "flops", "flop_rate", "held",
+    "name", "forward", "backward", "optimizer", "ratio", "time", "share", "critical", "ops",
+    "parameters", "flops", "flop_rate", "held",
 )  # fmt: skip
 
 

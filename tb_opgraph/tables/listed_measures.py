@@ -109,6 +109,6 @@ FINDING_MEASURES: dict[str, Measure[Snapshot]] = {
 
 STEP_MEASURES: dict[str, Measure[Snapshot]] = {
     "name": _field("steps", "name", "Step", "text", "As the profile names it."),
-    "wall_us": _field("steps", "wall_us", "Wall time", "time", "Until the next step begins."),
+    "wall_us": _field("steps", "wall_us", "Wall time", "time", "Until its last work has ended."),
     **{f"{part}_us": _part(part) for part in STEP_PARTS},
 }

@@ -244,6 +244,14 @@ _DESCRIPTION: dict[str, Measure[OpRows]] = {
         "Variable", "path", "The variable that it stands for, reads or updates.",
         _field("variable"),
     ),
+    "span": Measure(
+        "Span", "path", "Your own spans around it, as from record_function or TraceAnnotation.",
+        _field("span"),
+    ),
+    "rank_spread": Measure(
+        "Rank spread", "time", "The standard deviation of its self time per step over the ranks.",
+        _each(lambda op: op.spread and op.spread.stdev_us), field="rank_stdev_us",
+    ),
     "origin": Measure(
         "Origin", "text",
         "graph: in the logged graph. runtime: added by the framework. profile: only timed.",
@@ -256,6 +264,11 @@ _DESCRIPTION: dict[str, Measure[OpRows]] = {
 }  # fmt: skip
 
 OP_MEASURES: dict[str, Measure[OpRows]] = not_exported(_DESCRIPTION) | {
+    "critical": Measure(
+        "Critical", "time",
+        "Its time per step on the critical path. Only making this faster shortens the step.",
+        _by_name(lambda snapshot: (snapshot.critical_us or {}).get), added, "critical_us",
+    ),
     "flops": Measure(
         "FLOPs per call", "large",
         "Floating-point operations of one call, worked out from its shapes.",

@@ -1,23 +1,25 @@
 """How fast a step is and why: the verdict, the parts of the step, and the fixes."""
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.snapshot import Snapshot, has_finding
-from tb_opgraph.model.step_parts import StepPart
-from tb_opgraph.model.trace import Microseconds
-from tb_opgraph.model.wording import rough_time
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.step_parts import IN_A_SENTENCE, StepPart
+from tb_opgraph.model.trace import WHOLE_PROFILE
+from tb_opgraph.model.wording import listed, rough_time
 from tb_opgraph.tables.derived import layers_of, per_snapshot
-from tb_opgraph.tables.totals import step_statistics
 
 # Each part's label and help text.
 PARTS: Mapping[StepPart, tuple[str, str]] = {
     "compute": ("Compute", "An op of the step runs. With an accelerator: a kernel runs on it."),
-    "communication": ("Communication", "Replicas exchange tensors, and nothing computes."),
+    "communication": (
+        "Communication",
+        "A collective runs or waits for another rank, and nothing computes.",
+    ),
     "transfer": ("Transfer", "A tensor is copied between devices, and nothing computes."),
     "input_wait": ("Waiting for input", "The step waits for its batch."),
     "tracing": ("Tracing and compiling", "A function is traced, optimized or compiled."),
@@ -27,28 +29,20 @@ PARTS: Mapping[StepPart, tuple[str, str]] = {
     ),
     "host": ("Python", "Your Python between and around the ops, callbacks, and all else."),
 }
-_IN_A_SENTENCE: Mapping[StepPart, str] = {
-    "communication": "communication",
-    "transfer": "copies between devices",
-    "input_wait": "fetching the batch",
-    "tracing": "tracing and compiling",
-    "framework": "the framework's own work",
-    "host": "Python",
-}
-
 _HEALTHY_SHARE = 2 / 3
 # A step that takes this many times the median is worth a word, since it is in every mean.
 _OUTLIER = 2.0
-# Two clocks differ by this much on a quiet machine.
-_CLOCK_NOISE = 0.05
+_UNPROFILED = "Not profiled", "Work of the unprofiled steps that the profiled ones did not have."
+# Less than this share of a step is rounding.
+_NEGLIGIBLE = 0.005
 
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    part: StepPart
+    part: StepPart | Literal["unprofiled"]
     label: str
     help: str
-    # Per step, as profiled.
+    # Of the step time.
     us: float
     share: float
 
@@ -58,7 +52,6 @@ class Speed:
     verdict: str
     # What to keep in mind about the times.
     remarks: Sequence[str]
-    # By the plain clock where there is one; else the median of the profiled steps.
     step_us: float
     examples_per_second: float | None
     # The findings about speed, the largest saving first.
@@ -70,37 +63,30 @@ class Speed:
 
 
 def parts_of(snapshot: Snapshot) -> list[Part]:
-    """Those that took any time."""
-    means = snapshot.step_parts or {}
-    whole = sum(means.values())
-    return [Part(part, *PARTS[part], us, us / whole) for part, us in means.items() if us]
+    """Those that took any time. They add up to the step time."""
+    step_us, means = snapshot.step_us, snapshot.step_us_by_part
+    if not step_us or not snapshot.all_devices_timed:
+        return []
+    if means is None:  # A single step, or an export of an earlier release.
+        profiled = snapshot.step_parts or {}
+        means = {part: us * step_us / sum(profiled.values()) for part, us in profiled.items() if us}
+    parts = [Part(part, *PARTS[part], us, us / step_us) for part, us in means.items() if us]
+    if parts and (rest := step_us - sum(means.values())) > _NEGLIGIBLE * step_us:
+        parts.append(Part("unprofiled", *_UNPROFILED, rest, rest / step_us))
+    return parts
 
 
 @per_snapshot
 def speed_of(snapshot: Snapshot) -> Speed | None:
     """None without timing, and for an export that does not hold the parts of its steps."""
-    parts = snapshot.parts_by_step
-    walls = np.sum(list(parts.values()), axis=0) if parts else np.zeros(0)
-    if not parts or not walls.any():
+    if not (step_us := snapshot.step_us) or not snapshot.parts_by_step:
         return None
-    worked = _without_empty_steps(snapshot, parts)
-    typical = np.sum(list(worked.values()), axis=0)
-    step_us = snapshot.unprofiled_step_us or step_statistics(typical).median_us or typical.mean()
     causes = [finding for finding in snapshot.findings if finding.saves_us is not None]
     causes.sort(key=lambda finding: -(finding.saves_us or 0))
-    verdict = _blame(causes[0]) if causes else _acquit(snapshot, worked, step_us)
+    verdict = _blame(causes[0]) if causes else _without_cause(snapshot, step_us)
     examples = snapshot.examples_per_step
     rate = examples * 1e6 / step_us if examples else None
-    return Speed(verdict, list(_remarks(snapshot, parts, walls)), float(step_us), rate, causes)
-
-
-def _without_empty_steps(
-    snapshot: Snapshot, parts: Mapping[StepPart, Microseconds]
-) -> Mapping[StepPart, Microseconds]:
-    computes = parts.get("compute", np.zeros(0)) > 0
-    if computes.any() and has_finding(snapshot, "empty_steps"):
-        return {part: by_step[computes] for part, by_step in parts.items()}
-    return parts
+    return Speed(verdict, list(_remarks(snapshot)), step_us, rate, causes)
 
 
 def _blame(cause: Finding) -> str:
@@ -108,24 +94,24 @@ def _blame(cause: Finding) -> str:
     return f"{claim}; a fix would save about {rough_time(cause.saves_us or 0)}."
 
 
-def _acquit(snapshot: Snapshot, parts: Mapping[StepPart, Microseconds], step_us: float) -> str:
-    subject = "The profile" if has_finding(snapshot, "no_steps") else "The step"
+def _without_cause(snapshot: Snapshot, step_us: float) -> str:
+    subject = "The profile" if snapshot.steps[0].name == WHOLE_PROFILE else "The step"
     takes = f"takes {rough_time(step_us)}"
-    if has_finding(snapshot, "steps_without_kernels"):
-        return f"{subject} {takes}, and too many of its kernels went unrecorded to say why."
-    if has_finding(snapshot, "timed_steps_faster"):
-        return f"{subject} {takes}, and the profiled steps were too much faster to say why."
-    typical = {part: statistics.median(by_step.tolist()) for part, by_step in parts.items()}
-    whole = sum(typical.values()) or 1.0
-    share = typical.pop("compute", 0.0) / whole
-    if share >= _HEALTHY_SHARE or not typical:
+    if not (shares := {each.part: each.share for each in parts_of(snapshot)}):
+        return f"{subject} {takes}, on an accelerator that the profile does not time."
+    share = shares.pop("compute", 0.0)
+    if share >= _HEALTHY_SHARE or not shares:
         computes = f"computes for {share:.0%} of that{_where(snapshot)}"
         return f"{subject} is healthy: it {takes} and {computes}."
-    rest = max(typical, key=typical.__getitem__)
-    verdict = "no single fix stands out" if len(parts[rest]) > 1 else "one step proves no cause"
+    rest = max(shares, key=shares.__getitem__)
+    if rest == "unprofiled":
+        return f"{subject} {takes}, and the profiled steps were too much faster to say why."
+    verdict = (
+        "no single fix stands out" if snapshot.profiled_steps > 1 else "one step proves no cause"
+    )
     return (
         f"{subject} {takes}, and {verdict}: it computes for {share:.0%} of that, "
-        f"and {typical[rest] / whole:.0%} goes to {_IN_A_SENTENCE[rest]}."
+        f"and {shares[rest]:.0%} goes to {IN_A_SENTENCE[rest]}."
     )
 
 
@@ -144,31 +130,23 @@ def _where(snapshot: Snapshot) -> str:
     return text
 
 
-def _as_profiled(profiled: float, plain: float) -> str:
-    if profiled < (1 - _CLOCK_NOISE) * plain:
-        return f"The parts are those of the profiled steps, which took {rough_time(profiled)}"
-    added = f"{rough_time(profiled - plain)} ({profiled / plain - 1:.0%})"
-    adds = added if profiled > (1 + _CLOCK_NOISE) * plain else "next to nothing"
-    return f"The parts are as profiled, which adds {adds}"
-
-
-def _remarks(
-    snapshot: Snapshot, parts: Mapping[StepPart, Microseconds], walls: Microseconds
-) -> Iterator[str]:
-    profiled = step_statistics(walls).median_us
-    if plain := snapshot.unprofiled_step_us:
-        yield f"By a plain clock a step takes {rough_time(plain)}. {_as_profiled(profiled, plain)}."
-    elif any(finding.saves_us for finding in snapshot.findings):
-        yield "The parts are as profiled. The verdict takes off what the profiler likely added."
-    slowest = int(walls.argmax())
-    if len(walls) > 2 and profiled and walls[slowest] > _OUTLIER * profiled:
-        part = max(parts, key=lambda p: parts[p][slowest] - step_statistics(parts[p]).median_us)
+def _remarks(snapshot: Snapshot) -> Iterator[str]:
+    steady, parts = snapshot.steady_steps, snapshot.parts_by_step or {}
+    walls = np.sum(list(parts.values()), axis=0)[steady]
+    if snapshot.unprofiled_steps_us:
         yield (
-            f"The slowest step, {snapshot.steps[slowest].name}, took {rough_time(walls[slowest])}, "
-            f"with more time for {_IN_A_SENTENCE.get(part, part)}. It is in every mean."
+            f"The step time is by a wall clock, with no profiler running. The profiled steps, from "
+            f"which the ops' times are, took {rough_time(walls.mean())}."
         )
-    elif abs((mean := float(walls.mean())) - profiled) > _CLOCK_NOISE * profiled:
+    elif left_out := [step.name for step in snapshot.steps if not step.steady]:
         yield (
-            f"The steps vary: their median is {rough_time(profiled)}, and the parts add up to "
-            f"their mean, {rough_time(mean)}."
+            f"The step time leaves out {listed(left_out)}, which did not run at the training's "
+            "pace."
+        )
+    slowest = steady[int(walls.argmax())]
+    if len(walls) > 2 and walls.max() > _OUTLIER * np.median(walls) > 0:
+        part = max(parts, key=lambda p: parts[p][slowest] - np.median(parts[p][steady]))
+        yield (
+            f"The slowest profiled step, {snapshot.steps[slowest].name}, took "
+            f"{rough_time(walls.max())}, with more time for {IN_A_SENTENCE[part]}."
         )

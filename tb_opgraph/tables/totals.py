@@ -45,7 +45,8 @@ def statistics_of_rows(step_us: Microseconds) -> list[list[Any]]:
 
 
 def wall_time(snapshot: Snapshot) -> StepStatistics | None:
-    walls = [step.wall_us for step in snapshot.steps]
+    """Of the steady steps, as profiled."""
+    walls = [step.wall_us for step in snapshot.steps if step.steady]
     return step_statistics(np.array(walls)) if walls and None not in walls else None
 
 

@@ -13,7 +13,6 @@ from tb_opgraph.tables import digest
 from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.tables.formats import format_value
 from tb_opgraph.tables.speed import Speed, parts_of, speed_of
-from tb_opgraph.tables.totals import wall_time
 from tb_opgraph.terminal.memory import memory_text
 from tb_opgraph.terminal.text import (
     UNKNOWN,
@@ -24,7 +23,7 @@ from tb_opgraph.terminal.text import (
 )
 
 _BAR_WIDTH = 60
-_MARKS = dict(zip(STEP_PARTS, "#=>.~-*", strict=True))
+_MARKS = dict(zip((*STEP_PARTS, "unprofiled"), "#=>.~-*?", strict=True))
 _FATES = {"ran_as": "ran as another type", "optimized_away": "optimized away"}
 
 
@@ -39,6 +38,8 @@ def summary_text(snapshot: Snapshot) -> str:
         memory_text(snapshot),
         digest_table(digest.devices(snapshot)),
         _transfers(snapshot),
+        digest_table(digest.ranks(snapshot)),
+        digest_table(digest.collectives(snapshot)),
         findings_text(each for each in snapshot.findings if not speed or each not in speed.causes),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -53,7 +54,8 @@ def _diagnosis(snapshot: Snapshot, speed: Speed) -> Iterator[str]:
         bar += _MARKS[part.part] * (round(reached * width) - len(bar))
         figures = format_value("time", part.us), format_value("share", part.share)
         rows.append([f"{_MARKS[part.part]} {part.label}", *figures])
-    yield f"[{bar}]\n" + table(["Part of the step", "Per step", "Share"], rows)
+    if rows:
+        yield f"[{bar}]\n" + table(["Part of the step", "Per step", "Share"], rows)
     yield "\n".join(map(safe, speed.remarks))
     for number, cause in enumerate(speed.causes, 1):
         saving = f"{number}. Saves about {rough_time(cause.saves_us or 0)}"
@@ -64,8 +66,8 @@ def _diagnosis(snapshot: Snapshot, speed: Speed) -> Iterator[str]:
 def _heading(snapshot: Snapshot, speed: Speed | None) -> Iterator[str]:
     yield safe(snapshot.label if snapshot.run == "." else f"Run {snapshot.run}: {snapshot.label}")
     yield f"{counted(len(snapshot.ops), 'op')}, {counted(snapshot.profiled_steps, 'profiled step')}"
-    if wall := wall_time(snapshot):
-        yield f"Wall time of a step: {format_value('time', wall.mean_us)} (mean)"
+    if snapshot.step_us:
+        yield f"Step time: {format_value('time', snapshot.step_us)}"
     if speed and speed.examples_per_second and snapshot.examples_per_step:
         rate = f"{speed.examples_per_second:,.0f} a second"
         yield f"Examples: {snapshot.examples_per_step:,.6g} a step, {rate}"

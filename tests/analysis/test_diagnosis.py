@@ -2,11 +2,11 @@
 
 import pytest
 
-from tb_opgraph.building import build_snapshot
 from tb_opgraph.model.capture import CaptureNotes, RetraceNote, Source
 from tb_opgraph.readers.profiles import read_profile
 from tb_opgraph.tables.speed import speed_of
 from tests.support.profiles import Event, codes, eager, event, xspace
+from tests.support.snapshots import build_snapshot
 from tests.support.timed_steps import GRADIENT, MS, kernel, run_of_steps, savings, step_call
 
 
@@ -148,27 +148,23 @@ def test_savings_leave_out_what_the_profiler_added():
     snapshot = run_of_steps(10, many_small_ops, notes=clocked)
     assert 0.5 * 3 * MS < snapshot.findings[0].saves_us < 3 * MS
     assert snapshot.findings[0].code == "small_ops"
-    assert "adds 7.0 ms (233%)" in speed_of(snapshot).remarks[0]
+    assert speed_of(snapshot).remarks[0].endswith("took 10 ms.")
+    assert sum(snapshot.step_us_by_part.values()) == pytest.approx(3 * MS)
     assert "profiler_overhead" in codes(snapshot)
 
 
 @pytest.mark.parametrize(
-    ("lengths_ms", "expected"),
-    [
-        ([20, 20, 21, 20], []),
-        (
-            [20, 20, 36, 20],
-            ["The steps vary: their median is 20 ms, and the parts add up to their mean, 24 ms."],
-        ),
-    ],
+    ("lengths_ms", "step_ms", "warms_up"),
+    [([20, 20, 22, 20], 20.5, False), ([20, 20, 36, 20], 24, False), ([90, 40, 20, 20], 20, True)],
 )
-def test_parts_that_add_up_to_more_than_the_typical_step_are_explained(lengths_ms, expected):
+def test_the_step_time_is_the_mean_after_the_warm_up(lengths_ms, step_ms, warms_up):
     events, at = [], 0
     for number, length in enumerate(lengths_ms):
         events += [event("train", at, length * MS, step_num=number), *work(at, length)]
         at += length * MS
     profile = read_profile([("host.xplane.pb", xspace({"/host:CPU": {"python": events}}))])
-    assert speed_of(build_snapshot("run", "profile", None, profile)).remarks == expected
+    snapshot = build_snapshot("run", "profile", None, profile)
+    assert (snapshot.step_us, "warm_up" in codes(snapshot)) == (step_ms * MS, warms_up)
 
 
 def test_the_profiler_does_not_lengthen_a_wait():
@@ -180,7 +176,7 @@ def test_a_wait_that_only_the_clocked_steps_had():
     clocked = CaptureNotes(unprofiled_steps_us=[40 * MS] * 5, unprofiled_fetches_us=[30 * MS] * 5)
     snapshot = run_of_steps(10, work, notes=clocked)
     assert savings(snapshot) == {"input_bound": 30}
-    assert "the profiled steps, which took 10 ms" in speed_of(snapshot).remarks[0]
+    assert "took 10 ms" in speed_of(snapshot).remarks[0]
 
 
 def test_a_step_that_became_slow_after_the_profile_is_not_called_healthy():
@@ -243,7 +239,8 @@ def test_a_gpu_whose_kernels_went_unrecorded_is_not_called_idle():
     snapshot = run_of_steps(20, lambda at: step_call(at, 1), gpu=stream)
     assert savings(snapshot) == {}
     assert "steps_without_kernels" in codes(snapshot)
-    assert "unrecorded" in verdict(snapshot)
+    assert (snapshot.profiled_steps, snapshot.step_us) == (2, 20 * MS)
+    assert "computes for 95%" in verdict(snapshot)
 
 
 def test_pauses_that_move_around_an_eager_step_are_not_the_users():

@@ -62,7 +62,7 @@ def test_one_step(data):
     assert list(second.ops_by_name["conv"].timing.kernels) == [Kernel("k", 2, 11)]
     assert [(t.count, t.total_bytes, t.total_us) for t in first.transfers] == [(2, 16, 2)]
     assert (second.steps, busy(second)) == ([whole.steps[1]], {"CPU:0": (7,), "GPU:0": (12,)})
-    assert second.timeline.step.tolist() == [0] * 5
+    assert second.timeline.trace.step.tolist() == [0] * 5
     assert figures(whole, "loop") == (2, 27, 20)
 
 

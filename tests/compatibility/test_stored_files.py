@@ -52,6 +52,15 @@ def corrected_times_of_193ad86(stored, now):
 def test_a_stored_capture_gives_what_it_gave(name):
     stored = json.loads((HERE / name / "export.json").read_text())
     now = exported(HERE / name / "logdir")
+    if name == "e38b808/two_ranks":
+        # Changed: an op of all ranks is one row. Each rank alone has what its own rows had.
+        second = tb_opgraph.to_dict(tb_opgraph.load(HERE / name / "logdir", rank=1))
+        twins = [op for op in stored["ops"] if op["name"].endswith("@rank1")]
+        timed = {op["name"]: op["timing"] for op in second["ops"] if op["timing"]}
+        assert_holds(timed, {op["name"].removesuffix("@rank1"): op["timing"] for op in twins})
+        assert (now["version"], len(now["ranks"]), len(timed)) == (2, 2, len(twins))
+        now = tb_opgraph.to_dict(tb_opgraph.load(HERE / name / "logdir", rank=0))
+        stored["ops"] = [op for op in stored["ops"] if op not in twins]
     times = [op["timing"] for op in stored["ops"]]
     if name == "version_1":
         times = corrected_times_of_193ad86(stored, now)

@@ -42,7 +42,7 @@ def test_finding_runs_opens_no_file_and_being_active_stops_at_the_first(many_run
 
 
 def test_listing_analyses_no_graph_and_a_reload_reads_nothing_old(many_runs):
-    with mock.patch.object(building, "build_snapshot") as analyse:
+    with mock.patch.object(building, "explain_rank") as analyse:
         assert all(many_runs.listing(run).default for run in many_runs.runs())
     analyse.assert_not_called()
     with counted_reads() as read:

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tb_opgraph
-from tb_opgraph.building import build_snapshot
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.readers.profiles import read_profile
@@ -13,6 +12,7 @@ from tb_opgraph.readers.xplane.allocations import pair_events
 from tests.support.event_files import read_export
 from tests.support.profiles import call, event, xspace
 from tests.support.routes import Routes
+from tests.support.snapshots import build_snapshot
 
 LIMIT = 1 << 20
 

@@ -5,12 +5,12 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tb_opgraph.building import build_snapshot
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.capture import EAGER_ATTR
 from tb_opgraph.model.graph import Function, Graph, LoggedGraph, Node, Nodes, Output, PlainDetails
 from tb_opgraph.terminal.summary import summary_text
 from tests.support.event_files import read_export
+from tests.support.snapshots import build_snapshot
 
 NAMES = [f"{scope}{n}" for scope in ("a/", "a/b/", "gradient_tape/a/", "adam/") for n in "xyz"]
 TYPES = [

@@ -54,8 +54,8 @@ def test_the_examples_of_a_step_are_written_as_they_were_read(clean, examples):
 
 
 def test_a_newer_version_asks_for_an_upgrade(clean):
-    with pytest.raises(LogError, match=r"step\.json has format version 2.*Upgrade"):
-        read(json.loads(clean) | {"version": 2, "ops": "anything"})
+    with pytest.raises(LogError, match=r"step\.json has format version 3.*Upgrade"):
+        read(json.loads(clean) | {"version": 3, "ops": "anything"})
 
 
 @pytest.mark.parametrize("time", [-1, "nan", "inf", 10**400, None, True])

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from tb_opgraph import Snapshot
+from tb_opgraph.model.deferred import Deferred
 from tb_opgraph.model.graph import Output, PlainDetails
-from tb_opgraph.model.memory import DeferredMemory, DeviceMemory
+from tb_opgraph.model.memory import DeviceMemory
 from tb_opgraph.model.snapshot import Kernel, Op, Timing
 from tb_opgraph.model.trace import Step
 
@@ -75,4 +76,4 @@ def captured(plain_us, ops_us=600.0, overhead_us=2000.0, host_us=0.0, input_us=0
 def with_memory(snapshot, basis="allocator", **peaks):
     """`with_memory(snapshot, GPU=100, CPU=10)`"""
     memory = [DeviceMemory(f"/device:{kind}:0", basis, peak) for kind, peak in peaks.items()]
-    return replace(snapshot, deferred_memory=DeferredMemory(lambda: memory))
+    return replace(snapshot, deferred_memory=Deferred(lambda: memory))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tb_opgraph.analysis.steps import whole_steps
 from tb_opgraph.analysis.timing import apply_timing
 from tb_opgraph.model.arrays import Numbering
 from tb_opgraph.model.snapshot import Op, Snapshot
@@ -114,7 +115,7 @@ def snapshot_of(profile, devices=None):
         "profile",
         [*ops, *measured.replicas],
         findings=profile.findings,
-        steps=profile.steps,
+        steps=whole_steps(profile, is_clocked=False) if profile.steps else (),
         devices=measured.devices,
         transfers=measured.transfers,
         timeline=measured.timeline,

@@ -1,9 +1,9 @@
 """Runs of steps with fixed times, so that a busy machine cannot change what they show."""
 
-from tb_opgraph.building import build_snapshot
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.readers.profiles import read_profile
 from tests.support.profiles import call, event, xspace
+from tests.support.snapshots import build_snapshot
 
 MS = 1000
 GRADIENT = "gradient_tape/net/dense/MatMul:MatMul"

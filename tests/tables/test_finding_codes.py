@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 # What takes a code as its first argument.
-MAKERS = ("Finding", "Saving", "note")
+MAKERS = ("Finding", "Proposal", "note")
 
 
 def texts(node, module):

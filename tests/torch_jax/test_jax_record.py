@@ -39,8 +39,8 @@ def product_runs(snapshot):
     )
     timeline = snapshot.timeline
     kernel = snapshot.ops[row].timing.kernels[0].name
-    is_own = np.array([label.kernel == kernel for label in timeline.profile.labels])
-    return np.bincount(timeline.step[is_own[timeline.profile.label]]).tolist()
+    is_own = np.array([label.kernel == kernel for label in timeline.trace.labels])
+    return np.bincount(timeline.trace.step[is_own[timeline.trace.label]]).tolist()
 
 
 def logged_bytes(logdir):

@@ -2,83 +2,87 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tb_opgraph.analysis.diagnosis import embeddings, idling, wasted_work
-from tb_opgraph.analysis.diagnosis.advice import Advice
-from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime
-from tb_opgraph.analysis.step_parts import Stretches
-from tb_opgraph.model.capture import CaptureNotes
+from tb_opgraph.analysis.diagnosis import (
+    accelerator,
+    communication,
+    embeddings,
+    idling,
+    profiling,
+    wasted_work,
+)
+from tb_opgraph.analysis.diagnosis.evidence import Evidence, Proposal
+from tb_opgraph.analysis.replay import Change, Replay
+from tb_opgraph.analysis.step_time import recurring
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.snapshot import Snapshot, has_finding
-from tb_opgraph.model.wording import rough_time
 
 # Less than this share of a step is not worth a change, and is within what an estimate is off by.
 _NOTABLE_SHARE = 0.1
-# Two clocks can differ by less than this share on a machine that has other work.
-_DISTORTING_SHARE = 0.25
-# A profile that holds less than this share of the clocked step lacks more than such noise.
-_EXPLAINING_SHARE = 0.6
-# A shorter gap is one turn of another process on a core.
-_SHORTEST_GAP_US = 3000.0
 
-_RULES: Sequence[Callable[[StepTime], Iterable[Saving]]] = (
+# Where two fixes save about the same time, the earlier one names the cause more exactly.
+_RULES: Sequence[Callable[[Evidence], Iterable[Proposal]]] = (
+    communication.straggler,
     idling.input_bound,
-    idling.host_bound,
     idling.traced_again,
-    idling.transfer_bound,
-    idling.communication_bound,
+    accelerator.runtime_stall,
     wasted_work.python_op,
+    accelerator.transfer_bound,
+    accelerator.host_sync,
+    idling.host_bound,
+    communication.communication_bound,
+    embeddings.dense_embedding_update,
     wasted_work.float64,
     wasted_work.eager_overhead,
     wasted_work.small_ops,
-    embeddings.dense_embedding_update,
 )
 
 
-def diagnose(
-    snapshot: Snapshot, stretches: Stretches, advice: Advice, notes: CaptureNotes
-) -> list[Finding]:
-    """The findings about speed, the largest saving first, then what the profiler added."""
-    if has_finding(snapshot, "steps_without_kernels"):
-        return []  # the accelerator only looks idle
-    time = StepTime(snapshot, stretches, advice, notes)
-    savings = [saving for rule in _RULES for saving in rule(time)]
+def diagnose(evidence: Evidence) -> list[Finding]:
+    """The findings about speed, the largest saving first, then what distorted the profile."""
+    least_us = _NOTABLE_SHARE * evidence.time.step_us
+    proposals = [
+        each for rule in _RULES for each in rule(evidence) if each.at_most_us >= least_us > 0
+    ]
+    savings = sorted(_savings(evidence, proposals, least_us), key=lambda pair: -pair[1])
+    told = [each for each, _ in savings]
+    others = (each for each in proposals if all(each is not known for known in told))
+    unknown = [(each, None) for each in others if each.change is None or each.is_evident]
     causes = [
         Finding(
-            saving.code,
-            saving.message,
-            advice.fixes[saving.code],
-            ops=tuple(op.name for op in saving.ops),
-            saves_us=round(float(min(saving.us, time.step_us)), 1),
+            each.code,
+            each.message,
+            each.fix or evidence.advice.fixes[each.code],
+            ops=tuple(op.name for op in each.ops),
+            saves_us=us and round(us, 1),
+            ranks=tuple(each.ranks),
         )
-        for saving in sorted(savings, key=lambda saving: -saving.us)
-        if saving.us >= _NOTABLE_SHARE * time.step_us > 0
+        for each, us in (*savings, *unknown)
     ]
-    return [*causes, *_profiler_overhead(time), *_unexplained_time(time)]
+    return [*causes, *(finding for rule in profiling.RULES for finding in rule(evidence))]
 
 
-def _unexplained_time(time: StepTime) -> Iterator[Finding]:
-    explained = max(time.profiled_us, sum((time.snapshot.step_parts or {}).values()))
-    if explained < min(_EXPLAINING_SHARE * time.step_us, time.step_us - _SHORTEST_GAP_US):
-        yield Finding(
-            "timed_steps_faster",
-            f"The profiled steps took {rough_time(explained)}, and later ones "
-            f"{rough_time(time.step_us)}. A slow loader does that once its queue of batches has "
-            "run empty, and so does a machine that got other work.",
-            "Time later steps: give Callback or record the argument skip=100.",
-            "info",
-        )
-
-
-def _profiler_overhead(time: StepTime) -> Iterator[Finding]:
-    if time.added_us < _DISTORTING_SHARE * time.step_us or not time.added_us:
+def _savings(
+    evidence: Evidence, proposals: Sequence[Proposal], least_us: float
+) -> Iterator[tuple[Proposal, float]]:
+    """A fix saves its time whether or not those before it are applied, so the savings add up."""
+    changes = [(each, each.change) for each in proposals if each.change is not None]
+    if not changes or (graph := evidence.snapshot.deferred_graph) is None:
         return
-    is_clocked = time.snapshot.unprofiled_step_us is not None
-    yield Finding(
-        "profiler_overhead",
-        f"The profiler added {'' if is_clocked else 'an estimated '}{rough_time(time.added_us)} to "
-        f"a step of {rough_time(time.step_us)}. That is in the times of small ops and of the "
-        "framework, and not in the savings.",
-        "Judge a change by the plain clock"
-        + (", as comparisons do." if is_clocked else " that a capture logs."),
-        "info",
-    )
+    replay = Replay(graph(), evidence.time.step_us)
+    left = [
+        (each, change, min(recurring(replay.saved_us([change])), each.at_most_us))
+        for each, change in changes
+    ]
+    applied: list[Change] = []
+    saved_us = 0.0
+    while left := [each for each in left if each[2] >= least_us]:
+        nearly_best = max(us for *_, us in left) - least_us / 2
+        # What holds up a few ranks is no cause on all of them, so it goes first.
+        chosen = next(n for n, each in enumerate(left) if each[2] >= nearly_best or each[0].ranks)
+        proposal, change, us = left.pop(chosen)
+        yield proposal, us
+        applied.append(change)
+        saved_us += us
+        left = [
+            (each, other, min(alone, recurring(replay.saved_us([*applied, other])) - saved_us))
+            for each, other, alone in left
+        ]

@@ -1,7 +1,7 @@
 """What the diagnosis needs from a framework: its fixes, and what only it can tell."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tb_opgraph.model.snapshot import Op
 
@@ -17,11 +17,14 @@ class SlowStage:
 
 @dataclass(frozen=True, slots=True)
 class Advice:
-    # By finding code. Lines indented by four spaces are code.
+    # By finding code, or by "communication_bound.<type of collective>".
+    # Lines indented by four spaces are code.
     fixes: Mapping[str, str]
     # What recording one event adds to a step, for profiles that come without a plain clock.
     event_cost_us: float
     # The share of an eager step's overhead that compiling it removes.
     compiling_removes: float
+    # How users write the ops that make a host wait, by their types.
+    called_as: Mapping[str, str] = field(default_factory=dict)
     # Is given the timed ops of the input pipeline.
     slow_stage: Callable[[Sequence[Op]], SlowStage | None] = lambda _: None

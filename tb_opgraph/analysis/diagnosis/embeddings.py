@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from tb_opgraph.analysis.diagnosis.step_time import Saving, StepTime, located
+from tb_opgraph.analysis.diagnosis.evidence import Evidence, Proposal, located
+from tb_opgraph.analysis.replay import Change
 from tb_opgraph.model.columns import taken
 from tb_opgraph.model.snapshot import Op, Snapshot, Variable, producer
 
@@ -18,21 +19,27 @@ _MOST_ELEMENTS_PER_US = (20_000, 2_000_000)
 _MAX_RELAYS = 8
 
 
-def dense_embedding_update(time: StepTime) -> Iterator[Saving]:
-    snapshot = time.snapshot
+def dense_embedding_update(evidence: Evidence) -> Iterator[Proposal]:
+    snapshot = evidence.snapshot
     for table in _tables(snapshot):
-        found = time.costliest(partial(_goes_through, table=table, time=time))
-        ops = time.ops_at(found)
+        found = evidence.costliest(partial(_goes_through, table=table, evidence=evidence))
+        ops = evidence.ops_at(found)
         # A table that is also the last layer's kernel has a dense gradient by nature.
         if all(op.phase == "forward" for op in ops) or any(op.kind == "matmul" for op in ops):
             continue
-        spent = time.wall_us(found) * (1.0 if time.accelerator else time.real_share)
+        spent = evidence.compute_us(found)
         rows = f"{table.shape[0]:,} rows" if table.shape else "rows"
         message = (
-            f"The step spends {time.of_the_step(spent)} on updating all {rows} of the table "
-            f"{table.name}, of which it uses few. {_reason(time.ops_at(sorted(found)))}"
+            f"The step spends {evidence.of_the_step(spent)} on updating all {rows} of the table "
+            f"{table.name}, of which it uses few. {_reason(evidence.ops_at(sorted(found)))}"
         )
-        yield Saving("dense_embedding_update", spent, message, ops)
+        yield Proposal(
+            "dense_embedding_update",
+            Change(dict.fromkeys(found, 0.0)),
+            evidence.op_us[found].sum(),
+            message,
+            ops,
+        )
 
 
 def _reason(ops: list[Op]) -> str:
@@ -78,9 +85,9 @@ def _tables(snapshot: Snapshot) -> Iterator[Variable]:
             yield large[name]
 
 
-def _goes_through(index: int, table: Variable, time: StepTime) -> bool:
-    op, ops = time.snapshot.ops[index], time.snapshot.ops_by_name
-    fastest = _MOST_ELEMENTS_PER_US[time.accelerator is not None]
+def _goes_through(index: int, table: Variable, evidence: Evidence) -> bool:
+    op, ops = evidence.snapshot.ops[index], evidence.snapshot.ops_by_name
+    fastest = _MOST_ELEMENTS_PER_US[evidence.accelerator is not None]
     if op.timing is None or op.timing.step_self_us.min() * fastest < (table.parameters or 0):
         return False
     if op.phase == "forward":
@@ -88,7 +95,7 @@ def _goes_through(index: int, table: Variable, time: StepTime) -> bool:
         return takes_it and not op.is_plumbing and not _is_lookup(op, ops)
     if op.variable not in (None, table.name):
         return False
-    if shapes := [each.shape for each in time.tensors_around(index) if each.shape is not None]:
+    if shapes := [each.shape for each in evidence.tensors_around(index) if each.shape is not None]:
         return table.shape in shapes
     # A sparse update is a write too.
     return op.kind != "write" and bool(op.variable or op.layer == table.layer is not None)

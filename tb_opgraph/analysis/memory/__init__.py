@@ -5,18 +5,19 @@ from dataclasses import replace
 
 from tb_opgraph.analysis.memory.figures import figures_of
 from tb_opgraph.analysis.memory.usage import Usage
+from tb_opgraph.model.deferred import Deferred
 from tb_opgraph.model.device_names import may_be_same_device
-from tb_opgraph.model.memory import DeferredMemory, DeviceMemory, Lifetimes
+from tb_opgraph.model.memory import DeviceMemory, Lifetimes
 from tb_opgraph.model.snapshot import Snapshot
 
 
 def defer_memory(
     snapshot: Snapshot, lifetimes: Callable[[Snapshot], Sequence[Lifetimes]]
-) -> DeferredMemory:
+) -> Deferred[Sequence[DeviceMemory]]:
     """For a snapshot whose ops, variables and steps are final. `lifetimes` runs on first use."""
     # Holding the snapshot itself would be a cycle, and keep it long after the cache let it go.
     copy = replace(snapshot)
-    return DeferredMemory(lambda: analyse_memory(copy, lifetimes(copy)))
+    return Deferred(lambda: analyse_memory(copy, lifetimes(copy)))
 
 
 def analyse_memory(snapshot: Snapshot, lifetimes: Sequence[Lifetimes]) -> list[DeviceMemory]:

@@ -38,7 +38,7 @@ def _runs_begun(snapshot: Snapshot, lifetimes: Lifetimes, op: Integers, start: M
     on_host = timeline.is_launch | (launches[timeline.op] == 0)
     runs = int(on_host.sum())
     order = np.lexsort(
-        (np.append(timeline.start_us[on_host], start), np.append(timeline.op[on_host], op))
+        (np.append(timeline.trace.start_us[on_host], start), np.append(timeline.op[on_host], op))
     )
     begun = np.empty(len(order), np.intp)
     begun[order] = np.cumsum(order < runs)

@@ -42,6 +42,20 @@ def _plain_trace(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[F
     if profile is None or any(op.origin == "graph" for op in snapshot.ops):
         return
     calls = [call for sequence in profile.sequences for call in sequence.calls]
+    roles = {call.role for call in calls}
+    if (
+        Role.KERNEL in roles
+        and Role.NODE not in roles
+        and not any(op.phase == "forward" and op.type.startswith("aten::") for op in snapshot.ops)
+    ):
+        yield Finding(
+            "no_phases",
+            "The kernels belong to no op: the trace is of the GPU alone, or they ran in a CUDA "
+            "graph. "
+            "A kernel has a phase only where its name tells.",
+            "Record the host too, with no CUDA graph:\n"
+            "    torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])",
+        )
     if not any(call.role == Role.MODULE for call in calls):
         yield Finding(
             "no_module_spans",

@@ -106,7 +106,7 @@ def _outlasts_backward(snapshot: Snapshot, start: Times, end: Times) -> Mask:
     assert timeline is not None
     is_backward = np.array([op.phase == "backward" for op in snapshot.ops])[timeline.op]
     last = np.full(len(snapshot.steps), -np.inf)
-    np.maximum.at(last, timeline.step[is_backward], timeline.start_us[is_backward])
+    np.maximum.at(last, timeline.trace.step[is_backward], timeline.trace.start_us[is_backward])
     begins = np.array([step.start_us for step in snapshot.steps], np.float64)
     outlasts: Mask = end > last[np.maximum(np.searchsorted(begins, start, "right") - 1, 0)]
     return outlasts

@@ -40,10 +40,8 @@ def explain(
     op_of_call, examples = (
         _add_timed_ops(ops, profile) if profile else (np.empty(0, np.int32), None)
     )
-    ranks = len({sequence.host for sequence in profile.sequences}) if profile else 1
-    if notes.examples_per_step:
-        examples = notes.examples_per_step * ranks
-    batches = ranks * notes.batches_per_step * notes.timed_batch_share
+    examples = notes.examples_per_step or examples
+    batches = notes.batches_per_step * notes.timed_batch_share
     batch = round((examples or 0) / batches) or None
     explained = Explanation(
         list(ops.values()),
@@ -79,8 +77,6 @@ def _add_timed_ops(ops: dict[str, Op], profile: PytorchTrace) -> tuple[Indices, 
         add_flops(sequence.calls, placed)
         examples.append(examples_in(sequence.calls, placed))
         joined = joiner.join(placed) if joiner else placed
-        if sequence.host != profile.sequences[0].host:
-            joined = {index: _on_rank(op, sequence.host) for index, op in joined.items()}
         column = [-1] * len(sequence.calls)
         for index, op in joined.items():
             if op.name not in rows:
@@ -113,12 +109,6 @@ def _add_arguments(sequence: CallSequence, ops: Mapping[int, Op]) -> None:
         op.details = known[id(arguments)]
 
 
-def _on_rank(op: Op, host: str) -> Op:
-    """Each further rank has ops of its own, in the same layers."""
-    parent, forward_op = (name and f"{name}@{host}" for name in (op.parent, op.forward_op))
-    return replace(op, name=f"{op.name}@{host}", parent=parent, forward_op=forward_op)
-
-
 def _add_times(explained: Explanation, profile: PytorchTrace, op_of_call: Indices) -> None:
     ops, op_of_label = explained.ops, op_of_call[profile.call_of_label]
     _mark_copies(explained, profile, op_of_label)
@@ -128,9 +118,6 @@ def _add_times(explained: Explanation, profile: PytorchTrace, op_of_call: Indice
         replica.flops = replica.step_flops = None
     for op in explained.ops:
         op.fate = "ran" if op.timing else None
-        if op.timing is None and op.device is not None:
-            # With several ranks, the graph's devices are the first one's.
-            op.device = profile.sequences[0].host + op.device
     explained.timeline = measured.timeline
     explained.devices, explained.transfers = measured.devices, measured.transfers
 

@@ -7,6 +7,7 @@ stands between two backward passes:
              | optimizer               | other | input     | forward          | backward
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -23,6 +24,12 @@ _FEEDING = frozenset(
 _REPORTS = frozenset({"aten::item", "aten::is_nonzero"})
 # `backward()` begins by making the loss's own gradient, outside of any node.
 _SEED = "aten::ones_like"
+_PRODUCT = re.compile(r"aten::(linear|\w*mm|matmul|conv\w+|scaled_dot\w+)$|(?i:gemm)")
+_KERNEL_PHASES: tuple[tuple[re.Pattern[str], Phase], ...] = (
+    (re.compile("backward|bwd|bprop|dgrad|wgrad|wrw|_bw_", re.IGNORECASE), "backward"),
+    (re.compile("forward|fwd|fprop|_fw_", re.IGNORECASE), "forward"),
+    (re.compile("multi_tensor_apply|adam", re.IGNORECASE), "optimizer"),
+)
 
 
 @dataclass(slots=True)
@@ -36,29 +43,58 @@ class Outermost:
     is_update: bool = False
     # It is in an `Optimizer.step` that runs the whole step, as with L-BFGS or Lightning.
     in_closure: bool = False
+    # Its phase is from a kernel's name, and says nothing about its neighbours.
+    is_kernel: bool = False
 
 
 def assign_phases(ops: Sequence[Outermost], *, marks_updates: bool) -> None:
     """Fills in the phases that are None. `marks_updates`: the log has `Optimizer.step` spans."""
-    stretches = [list(run) for _, run in groupby(ops, lambda op: op.phase == "backward")]
+    stretches = [
+        list(run)
+        for _, run in groupby(
+            (op for op in ops if not op.is_kernel), lambda op: op.phase == "backward"
+        )
+    ]
     for index, stretch in enumerate(stretches):
         if stretch[0].phase == "backward":
             continue
         is_last = index == len(stretches) - 1
         if not is_last and stretch[-1].type == _SEED and not stretch[-1].is_model:
             stretch[-1].phase = "other"
-        if index and not is_last and not any(op.is_model or op.is_update for op in stretch):
+        updates = any(op.is_update for op in stretch)
+        if index and not updates and not any(op.is_model for op in stretch):
+            # A pipeline's next micro-batch is differentiated later, perhaps after the trace ends.
+            for op in stretch:
+                op.is_model = op.phase is None and bool(_PRODUCT.search(op.type))
+        if index and not is_last and not updates and not any(op.is_model for op in stretch):
             # Until 2021 no span held the sums that the engine makes between two nodes.
             _fill(stretch, "other")
             continue
         model = next((i for i, op in enumerate(stretch) if op.is_model), len(stretch))
         if index:
             _find_update(stretch[:model], marks_updates)
-        if index and is_last:
+        if (
+            index
+            and is_last
+            and (model == len(stretch) or any(op.phase == "optimizer" for op in stretch) or updates)
+        ):
             _fill(stretch, "other")
             continue
         _find_input(stretch[:model])
         _fill(stretch, "forward")
+
+
+def assign_phases_by_name(kernels: Sequence[Outermost], *, stand_alone: bool) -> None:
+    """For kernels that belong to no op, in a step without backward nodes: a CUDA graph's, or those
+    of a trace of the GPU alone. Few names tell a phase, and a matmul's never does.
+    """
+    named = [
+        next((p for rule, p in _KERNEL_PHASES if rule.search(op.type)), None) for op in kernels
+    ]
+    if "backward" in named or stand_alone:
+        for op, phase in zip(kernels, named, strict=True):
+            op.phase = op.phase or phase or "other"
+            op.is_kernel = True
 
 
 def _fill(ops: Sequence[Outermost], phase: Phase) -> None:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tb_opgraph.frameworks.pytorch.phases import Outermost, assign_phases
+from tb_opgraph.frameworks.pytorch.phases import Outermost, assign_phases, assign_phases_by_name
 from tb_opgraph.model import limits
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op
@@ -33,7 +33,6 @@ _PHASE_OF_SPAN: Mapping[Role, Phase] = {
     Role.ENGINE: "backward",
     Role.NODE: "backward",
     Role.ZERO_GRAD: "optimizer",
-    Role.STRAY: "other",
 }
 _ACCUMULATE = "torch::autograd::AccumulateGrad"
 
@@ -77,6 +76,9 @@ def place_calls(
         if op.type in MAY_DO_NOTHING and index not in holders:
             op.kind = "identity"
     outermost = _outermost(calls, contexts, ops)
+    kernels = [each for index, each in outermost.items() if calls[index].role == Role.KERNEL]
+    if not any(call.role == Role.NODE for call in calls):
+        assign_phases_by_name(kernels, stand_alone=len(kernels) == len(outermost))
     assign_phases(list(outermost.values()), marks_updates=marks_updates)
     asked_in: Phase = "other"
     for index, op in ops.items():
@@ -173,7 +175,7 @@ def _assign_layers(
             last_node = index
         if op.kind == "collective" or (holder is not None and holder.kind == "collective"):
             # DistributedDataParallel averages the gradients of many layers at once.
-            op.layer = context.module or None if op.phase == "forward" else None
+            op.layer = context.module or None if op.phase != "backward" else None
         elif op.phase != "backward" or context.module is not None:
             op.layer = context.module or None
             if op.phase == "forward":
@@ -233,8 +235,7 @@ def _assign_names(
         if op.layer and (holder is None or holder.layer != op.layer):
             scopes.append(op.layer)
         name = "/".join(filter(None, [*scopes, _short(op.type)]))
-        repeats = in_fetch or call.role == Role.STRAY
-        op.name = names.shared(name, op.type) if repeats else names.unique(name)
+        op.name = names.shared(name, op.type) if in_fetch else names.unique(name)
         op.parent = holder.name if holder else None
 
 

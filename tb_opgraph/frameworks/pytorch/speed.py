@@ -22,9 +22,8 @@ the loader's workers:
     "float64": """NumPy makes float64 by default. Cast the data and the model:
     x = torch.from_numpy(array).float()
     model.float()""",
-    "eager_overhead": """Compile the model and fuse the optimizer, or use a larger batch:
-    model = torch.compile(model, mode="reduce-overhead")
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True)""",
+    "eager_overhead": """Compile the model, or use a larger batch:
+    model = torch.compile(model, mode="reduce-overhead")""",
     "small_ops": """Let the compiler fuse them, or give each more to do with a larger batch:
     model = torch.compile(model, mode="reduce-overhead")""",
     "dense_embedding_update": """Ask for a sparse gradient, and use an optimizer that takes one:
@@ -33,11 +32,23 @@ the loader's workers:
     "transfer_bound": """Copy from pinned memory without waiting, and send few bytes:
     loader = DataLoader(dataset, pin_memory=True)
     x = x.to("cuda", non_blocking=True)""",
+    "host_sync": """Keep values on the device, and read them every few hundred steps. Copy from \
+pinned memory without waiting, and choose with torch.where instead of an if:
+    running_loss += loss.detach()
+    x = x.to("cuda", non_blocking=True)""",
+    "runtime_stall": """Let PyTorch reuse its memory: unset PYTORCH_NO_CUDA_MEMORY_CACHING, and do \
+not call torch.cuda.empty_cache() in the loop. Where shapes vary or memory is nearly full, start \
+with:
+    PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True""",
+    "communication_bound.all_to_all": """Send fewer bytes, in bfloat16 for instance, or keep the \
+ranks that exchange them on one host. Start the exchange early, with async_op=True, and compute \
+meanwhile.""",
     "communication_bound": """Exchange less often, by accumulating gradients, or half the bytes:
     with model.no_sync():
         loss.backward()
     model.register_comm_hook(None, default_hooks.bf16_compress_hook)""",
 }
 
+_CALLED_AS = {"aten::item": ".item()", "aten::is_nonzero": "A tensor in a condition"}
 # The autograd engine and the optimizer's Python stay after torch.compile.
-ADVICE = Advice(_FIXES, event_cost_us=4.0, compiling_removes=0.5)
+ADVICE = Advice(_FIXES, event_cost_us=4.0, compiling_removes=0.5, called_as=_CALLED_AS)

@@ -49,6 +49,11 @@ Update the table without momentum, weight decay or clipping, and without XLA:
     "transfer_bound": """Copy the next batch while this one is computed, and send few bytes:
     dataset = dataset.apply(tf.data.experimental.prefetch_to_device("/GPU:0"))
 Cast images from uint8 on the device, and keep neighbouring ops on one device.""",
+    "host_sync": """Keep results on the device, in a metric for instance, and call .numpy() \
+only every few hundred steps. In fit, results are then read once for many batches:
+    model.compile(..., steps_per_execution=32)""",
+    "runtime_stall": """Leave TensorFlow its own allocator, and let it reserve the memory at the \
+start: do not set TF_GPU_ALLOCATOR=cuda_malloc, nor memory growth.""",
     "communication_bound": """Compute more for each exchange: use a larger batch for each replica, \
 or accumulate gradients over several batches. Between GPUs, use NCCL:
     options = tf.distribute.experimental.CommunicationOptions(

@@ -33,6 +33,12 @@ whole array:
     upcoming = jax.device_put(next(batches), sharding)
 Keep the state on the device, and let the step reuse its memory:
     jax.jit(train_step, donate_argnums=0)""",
+    "host_sync": """Read results every few hundred steps, or read the previous step's after you \
+have started the next:
+    if step % 200 == 0:
+        log(float(loss))""",
+    "runtime_stall": """Leave JAX its own allocator, and let it reserve the memory at the start: \
+unset XLA_PYTHON_CLIENT_ALLOCATOR and XLA_PYTHON_CLIENT_PREALLOCATE.""",
     "communication_bound": """Compute more for each exchange: use a larger batch for each device, \
 or exchange half the bytes:
     gradients = jax.lax.pmean(jax.tree.map(lambda g: g.astype("bfloat16"), gradients), "batch")""",

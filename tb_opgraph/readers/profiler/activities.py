@@ -10,18 +10,34 @@ from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_r
 from tb_opgraph.model.capture import CALLBACK_SPAN, FETCH_SPAN, WAIT_SPAN
 from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.spans import Spans
-from tb_opgraph.model.trace import MANY_EAGER_OPS, Activity, ActivityKind
+from tb_opgraph.model.trace import MANY_EAGER_OPS, Activity, ActivityKind, Lane, NamedEvents
 from tb_opgraph.readers.profiler.labels import EventRole
-from tb_opgraph.readers.profiler.recording import PS_PER_US, EventType, Plane
+from tb_opgraph.readers.profiler.recording import (
+    AWAITS_RESULT,
+    HOST_DEVICE,
+    PS_PER_US,
+    EventType,
+    Plane,
+)
 
 # What captures without WAIT_SPAN leave where they cut validation or an epoch's end out.
 _APART = ("opgraph_aside", "opgraph_cancelled")
 # Python waits for a JAX program's result.
-_AWAITING = ("np.asarray(jax.Array)", "BlockHostUntilReady")
+_AWAITING = re.compile(
+    rf"({WAIT_SPAN}|np\.asarray\(jax\.Array\)|BlockHostUntilReady|\$.*{AWAITS_RESULT})$"
+)
 
+_STAGING = "H2D Dispatch"
 _GET_NEXT = re.compile(r"(MultiDevice)?IteratorGetNext")
 _NEW_ITERATOR = re.compile(r"MakeIterator|MultiDeviceIteratorInit")
 _COMPILING = re.compile(r"\w+Compiler::|HLO passes|backend_compile|lower_sharding_computation")
+# The frameworks mark their own work in the same way, under the names of their functions.
+_OF_THE_RUNTIME = re.compile(
+    r"\$|opgraph_|tf\.|np\.asarray|(cu(da)?|hip)[A-Z]|.*(::|<-|jax\.Array)|convert_to_tensor|shard_arg|"
+    r"(batched_)?device_put|(Batched)?(DevicePut|CopyToDevice)|BlockHost|ParseArguments|PjRt|PJRT_|"
+    r"Python\w*GarbageC|PyArray|Transfer\w+Device|Linearize|TensorHandle|Iterator|Eager|ToLiteral|"
+    r"Await|WaitReady|trace_to_jaxpr|lower_|backend_compile|__array__|_value"
+)
 _COLLECTIVE = re.compile(r"CollectiveExecutor::|(Ring|Nccl)(Reduce|Gather)\b")
 
 
@@ -73,12 +89,36 @@ class HostEvents:
         in_callback = self._is_called(CALLBACK_SPAN) & on_loop
         yield from unnamed("input_wait", self._spans(waits))
         yield from unnamed("collective", self._spans(self._named(_COLLECTIVE)))
+        yield from unnamed("staging", self._spans(self._is_called(_STAGING) & in_call))
         yield from self._by_name("tracing", self._spans(is_traced))
         yield from self._by_name("compiling", self.compilations())
-        yield from unnamed("running", self._spans(self._is_called(WAIT_SPAN, *_AWAITING)))
+        yield from self._by_name("running", self._spans(self._named(_AWAITING)))
         yield from self._by_name("callback", self._spans(in_callback))
         yield from unnamed("dispatch", self._calls)
         yield from unnamed("eager", self._spans(is_eager & ~in_call))
+
+    def user_spans(self) -> NamedEvents:
+        """What the loop marked outside the framework's calls, as with `TraceAnnotation`."""
+        plane, start = self._plane, self._plane.start[self._rows]
+        is_other = (self._role == EventRole.OTHER) & ~self._named(_OF_THE_RUNTIME)
+        eager = self._spans(self._role == EventRole.EAGER)
+        is_free = (self._calls.index_at(start) < 0) & (eager.index_at(start) < 0)
+        is_free &= self._where(
+            ["tf_function_call" not in self._event(t).stats for t in self._types]
+        )
+        rows = self._rows[is_other & is_free & self._on_threads_of_the_loop()]
+        (types, name), (lines, lane) = (distinct_rows(c[rows]) for c in (plane.type, plane.line))
+        return NamedEvents(
+            [plane.types[index].name for index in plane.type[rows[types]].tolist()],
+            [
+                Lane(f"/device:{HOST_DEVICE}", plane.lines[n])
+                for n in plane.line[rows[lines]].tolist()
+            ],
+            name,
+            lane,
+            plane.start[rows] / PS_PER_US,
+            plane.duration[rows] / PS_PER_US,
+        )
 
     def _on_threads_of_the_loop(self) -> Mask:
         line = self._plane.line[self._rows]

@@ -1,7 +1,7 @@
 """The timed events of one host, while they are being worked out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,9 +24,12 @@ class Events:
     duration: Times
     own: Times
     # When the host asked for it, which decides its step and function: an accelerator runs behind.
+    # Minus infinity if that was before the profile began.
     issued: Times
     # For a kernel or a copy, the row of the host op that launched it; else -1.
     launcher: Integers | None = None
+    # For a kernel or a copy, the row of its launch in the host's plane; else -1.
+    call: Integers | None = None
 
     def where(self, test: Callable[[Label], object]) -> Mask:
         """`test` sees no name."""
@@ -37,6 +40,18 @@ class Events:
 
     def labels_where(self, test: Callable[[Label], object]) -> Labels:
         return self.labels.at(np.flatnonzero(np.bincount(self.label[self.where(test)])))
+
+    def take(self, chosen: Mask) -> "Events":
+        if chosen.all():
+            return self
+        part = replace(self, label=self.label[chosen], lane=self.lane[chosen])
+        part.start, part.duration = self.start[chosen], self.duration[chosen]
+        part.own, part.issued = self.own[chosen], self.issued[chosen]
+        if self.launcher is not None and self.call is not None:
+            place = np.append(np.where(chosen, np.cumsum(chosen) - 1, -1), -1)
+            part.launcher, part.call = place[self.launcher[chosen]], self.call[chosen]
+        part.relabel(lambda label, _: label, np.zeros(len(part.label), np.int8))
+        return part
 
     def relabel(self, change: Callable[[Label, int], Label], by: Integers) -> None:
         """Gives each event the label `change(label, value)`, and drops the labels that are unused.
@@ -68,16 +83,16 @@ def concatenate(parts: Sequence[Events]) -> Events:
         np.concatenate([part.duration for part in parts]),
         np.concatenate([part.own for part in parts]),
         np.concatenate([part.issued for part in parts]),
-        _launchers(parts),
+        _links(parts, [part.launcher for part in parts]),
+        _links(parts, [part.call for part in parts]),
     )
 
 
-def _launchers(parts: Sequence[Events]) -> Integers | None:
-    if all(part.launcher is None for part in parts):
+def _links(parts: Sequence[Events], columns: Sequence[Integers | None]) -> Integers | None:
+    if all(column is None for column in columns):
         return None
-    return np.concatenate(
-        [np.full(len(part.label), -1) if part.launcher is None else part.launcher for part in parts]
-    )
+    pairs = zip(parts, columns, strict=True)
+    return np.concatenate([np.full(len(p.label), -1) if c is None else c for p, c in pairs])
 
 
 @dataclass(frozen=True, slots=True)

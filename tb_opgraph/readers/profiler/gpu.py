@@ -1,27 +1,45 @@
 """A GPU's kernels and copies, and the host ops that only launch them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Numbering, Times, distinct_rows, numbered, runs_of
+from tb_opgraph.model.arrays import (
+    Integers,
+    Numbering,
+    Times,
+    distinct_rows,
+    is_among,
+    numbered,
+    runs_of,
+)
 from tb_opgraph.model.labels import Labels
+from tb_opgraph.model.runtime_calls import CallKind
 from tb_opgraph.model.spans import Spans
-from tb_opgraph.model.trace import Label, Lane
+from tb_opgraph.model.trace import Label, Lane, Trace
+from tb_opgraph.readers.launches import link_launches
 from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.labels import gpu_label, is_cluster
-from tb_opgraph.readers.profiler.recording import Plane, Recording
+from tb_opgraph.readers.profiler.recording import PS_PER_US, Plane, Recording
+from tb_opgraph.readers.waits import call_kind, link_waits, runtime_calls
+
+_RUNTIME_CALL = re.compile(r"(cu(da)?|hip)[A-Z]\w*")
 
 
 def read_gpu(
     plane: Plane, recording: Recording, host: Events, device: str, host_device: str
 ) -> Events:
-    correlations = plane.links["correlation_id"]
-    api_call = np.full(len(plane.type), -1)
-    api_call[correlations.rows] = recording.host.first_with("correlation_id", correlations.values)
+    own, calls = plane.links["correlation_id"], recording.host.links["correlation_id"]
+    correlation = np.zeros(len(plane.type), np.int64)
+    correlation[own.rows] = own.values
+    call, is_older = link_launches(
+        correlation, plane.start, calls.values, recording.host.start[calls.rows]
+    )
+    api_call = np.append(calls.rows, -1)[call]
     known = np.flatnonzero(api_call >= 0)
-    issued = plane.start.copy()
+    issued = np.where(is_older, -np.inf, plane.start)
     issued[known] = recording.host.start[api_call[known]]
     launcher = np.full(len(plane.type), -1)
     launcher[known] = _running_ops(host, recording.host.line[api_call[known]], issued[known])
@@ -45,6 +63,7 @@ def read_gpu(
         own=plane.duration,
         issued=issued,
         launcher=launcher,
+        call=api_call,
     )
 
 
@@ -108,3 +127,57 @@ def mark_launches(host: Events, accelerators: Sequence[Events]) -> None:
         launches = Lane(accelerators[index].lanes[0].device, f"Launches from {thread.name}")
         numbers.append(lanes(launches if index >= 0 else thread))
     host.lanes, host.lane = lanes.items(), np.array(numbers, np.int32)[group]
+
+
+def link_to_calls(trace: Trace, host: Plane, call: Integers, origin: float) -> None:
+    """`call` has, for each event of the trace, the row of its launch in the host's plane."""
+    # A launch can be named after its kernel.
+    matches = (_RUNTIME_CALL.match(event.name) for event in host.types)
+    names, name = numbered(match[0] if match else "a launch" for match in matches)
+    kind = np.array(list(map(call_kind, names)), np.int8)[name][host.type]
+    is_launch = np.zeros(len(host.type), np.bool_)
+    is_launch[call[call >= 0]] = True
+    kind[is_launch] = CallKind.LAUNCH
+    is_call = np.array([each != "a launch" for each in names])[name][host.type]
+    # A thread that launches nothing, such as one that polls for results, holds no step up.
+    rows = np.flatnonzero(
+        is_launch | (is_call & is_among(host.line, np.unique(host.line[is_launch])))
+    )
+    start, duration = (host.start[rows] - origin) / PS_PER_US, host.duration[rows] / PS_PER_US
+    trace.launch = np.where(call >= 0, np.searchsorted(rows, call), -1).astype(np.int32)
+    event = np.full(len(rows), -1)
+    if trace.launcher is not None:
+        event[trace.launch[call >= 0]] = trace.launcher[call >= 0]
+    parts = [(name[host.type[rows]], kind[rows], start, duration, event)]
+    # A result is copied out by another thread, while the one that asked for it is still waiting.
+    is_kernel = Labels.of(trace.labels).where(lambda label: label.kind == "kernel")[trace.label]
+    launches = np.unique(trace.launch[is_kernel & (call >= 0)])
+    for title, sort, begin, end in _waits_of_framework(
+        trace, start[launches], (start + duration)[launches]
+    ):
+        same = (np.full(len(begin), value) for value in (len(names), sort, -1))
+        parts.append((next(same), next(same), begin, end - begin, next(same)))
+        names.append(title)
+    trace.calls = runtime_calls(names, *map(np.concatenate, zip(*parts, strict=True)))
+    link_waits(trace)
+
+
+def _waits_of_framework(
+    trace: Trace, launch_start: Times, launch_end: Times
+) -> Iterator[tuple[str, CallKind, Times, Times]]:
+    """TensorFlow and JAX wait for the device without a call of the runtime that shows it."""
+    starts, ends = np.append(np.sort(launch_start), np.inf), np.append(-np.inf, np.sort(launch_end))
+    for each in trace.activities:
+        begin, end = each.start_us, each.start_us + each.duration_us
+        last = np.maximum(ends[np.searchsorted(ends, end, "right") - 1], begin)
+        if each.kind == "running":
+            yield each.name, CallKind.SYNC, last, end
+        elif each.kind == "dispatch":
+            yield (
+                "",
+                CallKind.DISPATCH,
+                begin,
+                np.minimum(starts[np.searchsorted(starts, begin)], end),
+            )
+            yield "", CallKind.DISPATCH, last[last > begin], end[last > begin]
+            yield "", CallKind.PAUSE, end[:-1], np.maximum(begin[1:], end[:-1])

@@ -10,7 +10,7 @@ from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, is_among, 
 from tb_opgraph.model.columns import Categories
 from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.spans import Spans, parents, self_times, time_covered
-from tb_opgraph.model.trace import Activity, Lane
+from tb_opgraph.model.trace import Activity, Lane, NamedEvents
 from tb_opgraph.readers.profiler.activities import HostEvents, unnamed
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
 from tb_opgraph.readers.profiler.handoff import add_handed_off_work
@@ -37,6 +37,8 @@ class HostWork:
     activities: list[Activity]
     # When training paused, for validation or for a new epoch.
     interruptions: Times
+    # In microseconds.
+    user_spans: NamedEvents
 
 
 def read_host(plane: Plane, programs: Programs, device: str) -> HostWork:
@@ -86,6 +88,7 @@ def read_host(plane: Plane, programs: Programs, device: str) -> HostWork:
         unrecorded,
         activities,
         others.interruptions(),
+        others.user_spans(),
     )
 
 

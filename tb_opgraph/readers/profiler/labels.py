@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers
+from tb_opgraph.model.arrays import Integers, distinct_rows
+from tb_opgraph.model.collectives import CollectiveCall, collective_type, is_collective_kernel
 from tb_opgraph.model.columns import Categories, rows_where
 from tb_opgraph.model.labels import Labels
+from tb_opgraph.model.memory import size_in_bytes
 from tb_opgraph.model.program import NamedOp
 from tb_opgraph.model.trace import EventKind, Label
+from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.recording import (
     ASYNC_OP,
     DATASET_CALL_PREFIX,
@@ -36,6 +39,7 @@ _CLUSTER_TYPES = frozenset(
         "PartitionedCall", "StatefulPartitionedCall",
     }
 )  # fmt: skip
+_COLLECTIVE_THREAD = "collective_ops"
 _COPY = re.compile(r"memcpy_?(H|D|P)(?:2|to)(H|D|P)", re.IGNORECASE)
 _COPY_SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,18})\b")
 _COPY_DESTINATION = re.compile(r"\bdest:(\d+)")
@@ -179,3 +183,34 @@ def copy_route(name: str, gpu: str, host: str) -> tuple[str | None, str | None] 
     match = _COPY.search(name)
     direction = (match[1] + match[2]).upper() if match else ""
     return {"HD": (host, gpu), "DH": (gpu, host), "PP": (gpu, None)}.get(direction)
+
+
+def with_collective(events: Events) -> Labels:
+    """The events' labels, with those marked that exchange data between devices or hosts."""
+    # On a CPU, TensorFlow begins a collective as an op, and runs it on a thread of its own.
+    on_own_thread = np.array([lane.name.startswith(_COLLECTIVE_THREAD) for lane in events.lanes])
+    if not (exchanges := on_own_thread[events.lane] | events.where(_exchanges)).any():
+        return events.labels
+    samples, group = distinct_rows(events.label, exchanges.view(np.int8))
+    pairs = zip(events.labels.at(events.label[samples]), exchanges[samples].tolist(), strict=True)
+    events.label = group
+    return Labels.of([_as_collective(label) if chosen else label for label, chosen in pairs])
+
+
+def _exchanges(label: Label) -> bool:
+    """Without a kernel of its own, an asynchronous collective takes its time in the wait for it."""
+    instruction, _, kernel = (label.kernel or "").partition(": ")
+    if label.kind in ("launch", "copy") or ("-start" in instruction and not kernel):
+        return False
+    return is_collective_kernel(kernel or instruction)
+
+
+def _as_collective(label: Label) -> Label:
+    """Collectives can run in any order, and their ops have the same names on all hosts."""
+    outputs = label.instruction.outputs if label.instruction else ()
+    sizes = [size_in_bytes(each.dtype, each.shape) for each in outputs]
+    size = (
+        sum(filter(None, sizes)) if sizes and "gather-start" not in (label.kernel or "") else None
+    )
+    found = collective_type(label.type, label.kernel or "")
+    return label._replace(collective=CollectiveCall(found, label.name, None, size))

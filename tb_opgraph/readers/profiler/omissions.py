@@ -1,4 +1,4 @@
-"""Ops and kernels that ran, and that a profile lacks."""
+"""Ops that ran, and that a profile lacks."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,6 @@ from tb_opgraph.model.arrays import Mask
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.model.trace import Label
-from tb_opgraph.model.wording import counted
 from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.labels import is_cluster
 from tb_opgraph.readers.profiler.recording import PS_PER_US
@@ -53,7 +52,7 @@ def untraced_ops(events: Events, calls: Spans, steps: HostSteps) -> Iterator[Fin
     reads = events.where(lambda label: label.type == "ReadVariableOp")[rows]
     if is_cheap.sum() > _FEW_CHEAP * rows.sum() or reads.sum() > _FEW_READS * rows.sum():
         return
-    called = (calls.end - calls.start)[calls.start >= steps.issued[-1]].sum()
+    called = (calls.end - calls.start)[calls.start >= steps.start[-1]].sum()
     is_mostly_called = called > _LITTLE * (steps.end[-1] - steps.start[-1])
     lacks_reads = steps.trains and rows.sum() >= _ENOUGH_EVENTS
     if lacks_reads or (is_mostly_called and events.own[rows].sum() < _LITTLE * called):
@@ -71,17 +70,3 @@ def _lacks_partners(events: Events, rows: Mask, trains: bool) -> bool:
     reads = runs[labels.where(lambda label: label.type == "ReadVariableOp")].sum()
     writes = runs[labels.where(lambda label: label.type in _WRITES)].sum()
     return bool(trains and writes >= 2 * max(reads, 2))
-
-
-def steps_without_kernels(events: Events, steps: HostSteps) -> Iterator[Finding]:
-    on_accelerator = events.where(lambda label: label.kind == "kernel")
-    kernels = np.bincount(steps.of_event[on_accelerator], minlength=len(steps.start))
-    if kernels.any() and (empty := int((kernels == 0).sum())):
-        yield Finding(
-            "steps_without_kernels",
-            f"{empty:,} of the {counted(len(kernels), 'step')} have no kernel: the profiler "
-            "recorded only the host's side of them. Means over all steps are too low, and "
-            "the accelerator only looks idle in those.",
-            "Pick a single step that has kernels. To record all, wait for the last step's result "
-            "before stopping the profiler, and profile fewer steps, so that its buffer holds them.",
-        )

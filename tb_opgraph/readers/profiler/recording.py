@@ -41,6 +41,8 @@ ASYNC_OP = "ExecutorState::ProcessAsync::Start"
 # The kernel of a call that XLA did not compile, inside that call's ASYNC_OP.
 PLAIN_CALL = "PartitionedCallOp"
 INSTRUCTION_END_PREFIX = "end: "
+# Only the Python tracer records that call.
+AWAITS_RESULT = " block_until_ready"
 TPU_OPS, TPU_MODULES, TPU_STEPS = "XLA Ops", "XLA Modules", "Steps"
 
 # The runtime's frequent bookkeeping, and with "$" the Python tracer's calls.
@@ -209,7 +211,7 @@ def needs_of(device: str, names: Sequence[str]) -> list[Need]:
 
 
 def _need_of_other_event(name: str, wanted: tuple[str, ...]) -> Need:
-    if name.startswith((STAGE_PREFIX, INSTRUCTION_END_PREFIX)):
+    if name.startswith((STAGE_PREFIX, INSTRUCTION_END_PREFIX)) or name.endswith(AWAITS_RESULT):
         return Need.TIMES
     if name.startswith(wanted):
         return Need.STATS

@@ -29,8 +29,6 @@ class HostSteps:
     numbers: list[str]
     start: Times
     end: Times
-    # When the host began each one: `start` is later if an accelerator was still busy.
-    issued: Times
     # Each event's step.
     of_event: Indices
     # The share of op time in functions that ran between steps, such as validation.
@@ -66,7 +64,6 @@ def find_steps(
         steps.outside_share = float(work.within(strays)[0].sum() / total)
     steps.trains = work.trains
     steps.batches = work.batches_per_step(len(steps.start))
-    _wait_for_accelerators(steps, events)
     return steps
 
 
@@ -239,20 +236,9 @@ def _steps(
     start: Times,
     end: Times,
 ) -> HostSteps:
-    return HostSteps(source, title, numbers, start, end, start, step_at(start, events.issued))
+    return HostSteps(source, title, numbers, start, end, step_at(start, events.issued))
 
 
 def step_at(step_start: Times, moments: Times) -> Indices:
     """A moment between two steps counts to the earlier one, so that no time is dropped."""
     return np.searchsorted(step_start[1:], moments, side="right").astype(np.int32)
-
-
-def _wait_for_accelerators(steps: HostSteps, events: Events) -> None:
-    """A step lasts until its last kernel ends, and the next one is not charged for that wait."""
-    rows = np.flatnonzero(events.where(lambda label: label.kernel and label.kind != "launch"))
-    rows = rows[events.issued[rows] <= steps.end[steps.of_event[rows]]]
-    if len(rows):
-        end = steps.end.copy()
-        np.maximum.at(end, steps.of_event[rows], events.start[rows] + events.duration[rows])
-        waited = np.minimum(np.maximum(steps.start[1:], end[:-1]), end[1:])
-        steps.start, steps.end = np.concatenate((steps.start[:1], waited)), end

@@ -1,76 +1,100 @@
-"""The event table of a profile's hosts."""
+"""The `Trace` of one host's recording."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from tb_opgraph.model.arrays import distinct_rows
+from tb_opgraph.model.arrays import Integers, Mask, distinct_rows
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.trace import Activity, Indices, Label, Step, Trace
+from tb_opgraph.model.trace import WHOLE_PROFILE, Label, NamedEvents, Process, Step, Trace
+from tb_opgraph.readers.launches import empty_steps, steps_with_their_kernels, steps_without_kernels
 from tb_opgraph.readers.profiler.activities import with_eager_calls
 from tb_opgraph.readers.profiler.events import Events, NamedSpans, concatenate
 from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, findings_of, no_steps
 from tb_opgraph.readers.profiler.framework import framework_of
-from tb_opgraph.readers.profiler.gpu import mark_launches, read_gpu
+from tb_opgraph.readers.profiler.gpu import link_to_calls, mark_launches, read_gpu
 from tb_opgraph.readers.profiler.host import HostWork, read_host
+from tb_opgraph.readers.profiler.labels import with_collective
 from tb_opgraph.readers.profiler.recording import HOST_DEVICE, PS_PER_US, Recording
-from tb_opgraph.readers.profiler.steps import HostSteps, find_steps, step_at
+from tb_opgraph.readers.profiler.steps import HostSteps, find_steps
 from tb_opgraph.readers.profiler.tpu import read_tpus
 
+_PREFIX = "/device:"
 
-def profile_of(recordings: list[Recording]) -> Trace:
-    """Empties `recordings`, so that each one's memory is freed as soon as it is read."""
-    several = len(recordings) > 1
-    framework = framework_of(recordings[0])
-    parts: list[Events] = []
-    host_steps: list[HostSteps] = []
-    findings: list[Finding] = []
-    activities: list[Activity] = []
-    allocations, programs = [], []
-    while recordings:
-        recording = recordings.pop(0)
-        prefix = f"{recording.host_name if several else ''}/device:"
-        host, events = _read_recording(recording, prefix)
-        programs += recording.programs.used()
-        allocations += [partial(read, prefix) for read in recording.allocations]
-        if len(events.label):
-            if events.launcher is not None:
-                events.launcher[events.launcher >= 0] += sum(len(part.label) for part in parts)
-            parts.append(events)
-            host_steps.append(find_steps(events, host.calls, host.markers, host.interruptions))
-            name = recording.host_name if several else ""
-            own = with_eager_calls(host.activities, len(host_steps[-1].start))
-            activities += [replace(each, host=name) for each in own]
-            findings += findings_of(recording, host, events, host_steps[-1], framework)
-        del recording, host
-    if not parts:
-        findings.append(EMPTY_PROFILE)
-    elif all(steps.source == "none" for steps in host_steps):
+
+def trace_of(recording: Recording) -> Trace:
+    framework = framework_of(recording)
+    host, everything = _read_recording(recording, _PREFIX)
+    is_older = np.isneginf(everything.issued)
+    events = everything.take(~is_older)
+    if not len(events.label):
+        columns = events.label, events.lane, events.label, events.start, events.start, events.start
+        return Trace((), (), (), *columns, [EMPTY_PROFILE], framework=framework)
+    steps = find_steps(events, host.calls, host.markers, host.interruptions)
+    findings = list(findings_of(recording, host, events, steps, framework))
+    if steps.source == "none":
         findings.append(no_steps(framework))
-    events = concatenate(parts or [events])
-    origin = min([events.start.min(initial=np.inf), *(steps.start[0] for steps in host_steps)])
-    merged_steps, step = _merge_steps(host_steps, parts, origin)
+    names = _step_names(steps)
+    is_whole = _whole_steps(events, steps, names, findings)
+    is_kept = is_whole[steps.of_event]
+    is_older[~is_older] = ~is_kept
+    events = events.take(is_kept)
+    origin = min(events.start.min(), steps.start[is_whole][0])
+    starts, walls = (steps.start - origin) / PS_PER_US, (steps.end - steps.start) / PS_PER_US
     samples, lane = distinct_rows(events.lane)
-    return Trace(
-        labels=events.labels,
+    activities = with_eager_calls(host.activities, len(steps.start))
+    allocations = recording.allocations
+    trace = Trace(
+        labels=with_collective(events),
         lanes=[events.lanes[index] for index in events.lane[samples].tolist()],
-        steps=merged_steps,
+        steps=[Step(names[n], float(starts[n]), float(walls[n])) for n in np.flatnonzero(is_whole)],
         label=events.label,
         lane=lane,
-        step=step,
+        step=(np.cumsum(is_whole, dtype=np.int32) - 1)[steps.of_event[is_kept]],
         start_us=(events.start - origin) / PS_PER_US,
         duration_us=events.duration / PS_PER_US,
         self_us=events.own / PS_PER_US,
         findings=list(dict.fromkeys(findings)),
         launcher=None if events.launcher is None else events.launcher.astype(np.int32),
+        issued_us=None if events.issued is events.start else (events.issued - origin) / PS_PER_US,
+        leftovers=_leftovers(everything, is_older, origin),
+        user_spans=replace(host.user_spans, start_us=host.user_spans.start_us - origin / PS_PER_US),
+        process=Process(host=recording.host_name),
+        last_step_is_open=bool(is_whole[-1]),
+        misses_accelerator=bool(recording.unread_devices) and events.launcher is None,
         framework=framework,
-        programs=programs,
+        programs=recording.programs.used(),
         activities=[replace(a, start_us=a.start_us - origin / PS_PER_US) for a in activities],
-        allocations=lambda: [each for read in allocations for each in read(origin)],
+        allocations=lambda: [each for read in allocations for each in read(_PREFIX, origin)],
     )
+    if events.call is not None and (events.call >= 0).any():
+        link_to_calls(trace, recording.host, events.call, origin)
+    return trace
+
+
+def _whole_steps(
+    events: Events, steps: HostSteps, names: list[str], findings: list[Finding]
+) -> Mask:
+    def count(chosen: Mask) -> Integers:
+        return np.bincount(steps.of_event[chosen], minlength=len(names))
+
+    ran = count(events.where(lambda label: not label.in_dataset)) > 0
+    is_whole = ran | (not ran.any())
+    if (is_kernel := events.where(lambda label: label.kind in ("kernel", "copy"))).any():
+        is_whole = steps_with_their_kernels(count(~is_kernel), count(is_kernel))
+    if lacking := [names[index] for index in np.flatnonzero(~is_whole).tolist()]:
+        findings.append(steps_without_kernels(lacking) if is_kernel.any() else empty_steps(lacking))
+    return is_whole
+
+
+def _leftovers(events: Events, chosen: Mask, origin: float) -> NamedEvents:
+    if not chosen.any():
+        return NamedEvents()
+    left = events.take(chosen & events.where(lambda label: label.kind in ("kernel", "copy")))
+    names = [label.kernel or label.name for label in left.labels]
+    start, duration = (left.start - origin) / PS_PER_US, left.duration / PS_PER_US
+    return NamedEvents(names, left.lanes, left.label, left.lane, start, duration)
 
 
 def _read_recording(recording: Recording, prefix: str) -> tuple[HostWork, Events]:
@@ -106,43 +130,18 @@ def _name_functions(events: Events, calls: NamedSpans) -> None:
     events.relabel(name, calls.spans.item_at(events.issued))
 
 
-def _merge_steps(
-    hosts: Sequence[HostSteps], parts: Sequence[Events], origin: float
-) -> tuple[list[Step], Indices]:
-    """Hosts' steps are the same if their markers have the same number, else by their order."""
-    leading = [host for host in hosts if host.source != "none"] or hosts[:1]
-    by_number = all(number for host in leading for number in host.numbers)
-    indices: dict[tuple[str, int], int] = {}
-    steps: list[Step] = []
-    merged: dict[HostSteps, Indices] = {}
-    for host in leading:
-        seen: Counter[str] = Counter()
-        numbers = []
-        for order, number in enumerate(host.numbers):
-            key = (number, seen[number]) if by_number else ("", order)
-            seen[number] += 1
-            start = float(host.start[order] - origin) / PS_PER_US
-            wall = float(host.end[order] - host.start[order]) / PS_PER_US
-            index = indices.setdefault(key, len(steps))
-            if index == len(steps):
-                steps.append(Step(_step_name(host, order, seen[number]), start, wall))
-            elif wall > (steps[index].wall_us or 0.0):
-                steps[index] = replace(steps[index], wall_us=wall)
-            numbers.append(index)
-        merged[host] = np.array(numbers, np.int32)
-    columns = [np.empty(0, np.int32)]
-    for host, events in zip(hosts, parts, strict=True):
-        if host in merged:
-            columns.append(merged[host][host.of_event])
-        else:
-            # A parameter server has no steps of its own, and is profiled while the workers are.
-            columns.append(merged[leading[0]][step_at(leading[0].issued, events.issued)])
-    return steps, np.concatenate(columns)
+def _step_names(steps: HostSteps) -> list[str]:
+    seen: Counter[str] = Counter()
+    names = []
+    for order, number in enumerate(steps.numbers):
+        seen[number] += 1
+        names.append(_step_name(steps, order, seen[number]))
+    return names
 
 
 def _step_name(steps: HostSteps, order: int, occurrence: int) -> str:
     if steps.source == "none":
-        return "whole profile"
+        return WHOLE_PROFILE
     if not steps.numbers[order]:
         return f"step {order + 1}"
     # Keras counts from 0 again in each epoch.

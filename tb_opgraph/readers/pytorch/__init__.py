@@ -1,47 +1,111 @@
 """The traces of PyTorch's profiler, from 2021 to today.
 
 `trace_json` yields a file's events, `columns` keeps what is needed of them, `tree` finds how they
-hang together, `rank` makes the event table, and `ranks` joins those of several files.
+hang together, `steps` where each step begins, and `table` makes the `Trace`.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import BinaryIO
 
+import numpy as np
+
+from tb_opgraph.model.arrays import Integers, Mask, is_among
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.trace import Trace
-from tb_opgraph.readers.profiles import read_each
+from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.runtime_calls import CallKind
+from tb_opgraph.model.trace import WHOLE_PROFILE
+from tb_opgraph.readers.launches import (
+    empty_steps,
+    link_launches,
+    steps_with_their_kernels,
+    steps_without_kernels,
+)
+from tb_opgraph.readers.pytorch import findings
 from tb_opgraph.readers.pytorch.calls import PytorchTrace
-from tb_opgraph.readers.pytorch.columns import read_columns
-from tb_opgraph.readers.pytorch.findings import damaged_events
-from tb_opgraph.readers.pytorch.rank import read_rank
-from tb_opgraph.readers.pytorch.ranks import merge_ranks
-from tb_opgraph.readers.trace_heads import rank_of
+from tb_opgraph.readers.pytorch.columns import Columns, read_columns
+from tb_opgraph.readers.pytorch.roles import Role
+from tb_opgraph.readers.pytorch.steps import Steps, find_steps, recorded_whole
+from tb_opgraph.readers.pytorch.table import TraceTable
+from tb_opgraph.readers.pytorch.tree import CallTree, build_tree, outermost_ops, roles_of
+from tb_opgraph.readers.trace_heads import process_of
+from tb_opgraph.readers.waits import call_kind
 
-Opener = Callable[[], AbstractContextManager[BinaryIO]]
+_NOTABLE_SHARE = 0.05
 
 
-def read_pytorch_profile(files: Sequence[tuple[str, Opener]]) -> Trace:
-    """From the path of each rank's file, and what opens it. An unusable one becomes a finding."""
-    hosts: set[str] = set()
+def read_pytorch_trace(path: str, stream: BinaryIO) -> PytorchTrace:
+    columns = read_columns(path, stream)
+    kernels, calls = columns.kernels, columns.calls
+    launch, is_older = link_launches(
+        kernels["correlation"], kernels["start"], calls["correlation"], calls["start"]
+    )
+    # A launch can be missing, and a kernel then still names its op.
+    named = np.maximum(kernels["external"], kernels["external_2021"])
+    is_older &= (
+        ~is_among(named, columns.host["external"])
+        | (named <= 0)
+        | (named == kernels["correlation"])
+    )
+    columns.kernels, launch = kernels[~is_older], launch[~is_older]
+    role = roles_of(columns)
+    tree = build_tree(columns, role, launch)
+    if not tree.is_op.any():
+        raise LogError(
+            f"{path}: the trace holds no op. Nothing ran while it was recorded, or "
+            "ProfilerActivity.CPU was not among its activities."
+        )
+    steps = find_steps(tree, columns.host[role == Role.STEP], columns.names)
+    found: list[Finding] = []
+    if (older_us := kernels["duration"][is_older].sum()) > _NOTABLE_SHARE * kernels[
+        "duration"
+    ].sum():
+        found.append(findings.kernels_without_launch(older_us))
+    steps, step = _whole_steps(tree, steps, found)
+    is_kept = step[tree.kernel_op] >= 0
+    leftovers = np.concatenate((kernels[is_older], columns.kernels[~is_kept]))
+    columns.kernels, tree.kernel_op = columns.kernels[is_kept], tree.kernel_op[is_kept]
+    tree.role[step < 0] = Role.IGNORED
+    table = TraceTable(columns, tree, steps, step)
+    trace = table.trace(launch[is_kept], leftovers, columns.host[role == Role.SPAN])
+    trace.process = process_of(columns.header)
+    trace.findings = found
+    _add_findings(path, columns, trace)
+    return trace
 
-    def read(path: str, open_file: Opener) -> PytorchTrace:
-        with open_file() as stream:
-            columns = read_columns(path, stream)
-        host = f"rank{rank_of(columns.header) or 0}" if len(files) > 1 else ""
-        while host in hosts:
-            host += "'"
-        hosts.add(host)
-        if (profile := read_rank(columns, host)) is None:
-            raise LogError(
-                f"{path}: the trace holds no op. Nothing ran while it was recorded, or "
-                "ProfilerActivity.CPU was not among its activities."
-            )
-        if columns.damaged_events:
-            profile.findings.append(damaged_events(path, columns.damaged_events))
-        return profile
 
-    ranks, findings = read_each(files, read)
-    profile = merge_ranks(ranks)
-    profile.findings = [*dict.fromkeys(each for rank in ranks for each in rank.findings), *findings]
-    return profile
+def _whole_steps(tree: CallTree, steps: Steps, found: list[Finding]) -> tuple[Steps, Integers]:
+    """The steps that were recorded whole, and each event's place among them, or -1."""
+    # An op is in the step of the outermost op around it, and a kernel in that of its op.
+    around = np.where(tree.is_op, outermost_ops(tree)[:-1], np.arange(len(tree.start)))
+    step = steps.at(tree.start[around])
+
+    def names(chosen: Mask) -> list[str]:
+        return [steps.names[index] for index in np.flatnonzero(chosen).tolist()]
+
+    has_ops = recorded_whole(tree, steps)
+    if not has_ops.all():
+        found.append(empty_steps(names(~has_ops)))
+    ops, kernels = (
+        np.bincount(step[rows], minlength=len(has_ops))[has_ops]
+        for rows in (tree.is_op & (tree.role != Role.KERNEL), tree.kernel_op)
+    )
+    is_whole = has_ops.copy()
+    is_whole[has_ops] = steps_with_their_kernels(ops, kernels)
+    if lacking := names(has_ops & ~is_whole):
+        found.append(steps_without_kernels(lacking))
+    is_open = steps.is_open and bool(is_whole[-1])
+    whole = Steps(names(is_whole), steps.start[is_whole], steps.end[is_whole], is_open)
+    return whole, np.where(is_whole, np.cumsum(is_whole) - 1, -1)[step]
+
+
+def _add_findings(path: str, columns: Columns, trace: PytorchTrace) -> None:
+    if trace.steps[0].name == WHOLE_PROFILE:
+        trace.findings.append(findings.NO_STEPS)
+    called = (columns.names[name] for name in np.unique(columns.calls["name"]).tolist())
+    launches = any(call_kind(name) == CallKind.LAUNCH for name in called)
+    if columns.unread and not len(columns.kernels):
+        trace.findings.append(findings.unread_device(columns.unread))
+    elif not len(columns.kernels) and (launches or b'"totalGlobalMem"' in columns.header):
+        trace.findings.append(findings.NO_KERNEL_TIMES)
+    trace.misses_accelerator = not len(columns.kernels) and (launches or bool(columns.unread))
+    if columns.damaged_events:
+        trace.findings.append(findings.damaged_events(path, columns.damaged_events))

@@ -43,12 +43,10 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class CallSequence:
-    """How one or more steps of one rank went: they all made these very calls."""
+    """How one or more steps went: they all made these very calls."""
 
     calls: Sequence[Call]
     step_count: int
-    # What stands in front of the rank's devices; "" unless there are several ranks.
-    host: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""One rank's trace as columns: host events, the calls that launch kernels, kernels and memory."""
+"""One rank's trace as columns: host events, calls of the runtime, kernels and memory."""
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -16,6 +16,7 @@ from tb_opgraph.model.arrays import numbered
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.trace import Indices
 from tb_opgraph.readers.pytorch.calls import Arguments
+from tb_opgraph.readers.pytorch.kernel_details import KernelDetails
 from tb_opgraph.readers.pytorch.roles import MODULE_SPAN
 from tb_opgraph.readers.pytorch.trace_json import Event, TraceJson
 
@@ -28,22 +29,27 @@ class Category(IntEnum):
     ANNOTATION = 1
     # Of the profiler before 2021, whose ops have neither a category nor always a namespace.
     LEGACY_OP = 2
-    LAUNCH = 3
+    CALL = 3
     KERNEL = 4
     COPY = 5
     MEMORY = 6
     UNUSED = 7
+    # Of a kind that is not known here, such as another accelerator's.
+    UNKNOWN = 8
 
 
 # In lower case. `gpu_user_annotation` repeats the host's spans, and measures nothing.
 _CATEGORIES = (
     (re.compile("cpu_op|operator"), Category.OP),
-    (re.compile("user_annotation"), Category.ANNOTATION),
-    (re.compile(r"(\w+_)?runtime|\w+_driver"), Category.LAUNCH),
-    (re.compile(r"kernel|(\w+_)?memset"), Category.KERNEL),
+    (re.compile("user_annotation|nvtx|roctx"), Category.ANNOTATION),
+    (re.compile(r"(\w+_)?runtime|\w+_driver"), Category.CALL),
+    (re.compile(r"kernel|(\w+_)?memset|mtia_ccp_events"), Category.KERNEL),
     (re.compile(r"(\w+_)?memcpy"), Category.COPY),
+    (re.compile(r"|python_function|\w+_user_annotation|trace|overhead|\w+_sync"), Category.UNUSED),
 )
-_LAUNCHING = re.compile("launch|memcpy|memset|enqueue|append", re.IGNORECASE)
+# Queries take a microsecond, and outnumber all other calls.
+_QUERY = re.compile("Get[A-Z]|Query|IsCapturing|Occupancy|PeekAt|SetAttribute|EventRecord")
+_OTHER_ACCELERATOR = re.compile("(mtia|xpu)_")
 _LEGACY_PROCESS = "CPU functions"
 # Beyond this a number is damage, and sums of it would overflow.
 _MAX_NUMBER = 4e18
@@ -53,13 +59,13 @@ _MAX_ARGUMENT_DEPTH = 8
 # Each table's columns beside name, thread, start and duration, with the `Args` that they are from.
 _FIELDS = {
     "host": ("sequence", "forward_thread", "external"),
-    "launches": ("correlation",),
+    "calls": ("correlation",),
     "kernels": ("correlation", "external", "external_2021", "device", "copied"),
     "memory": ("allocated", "address", "total_allocated", "memory_type", "memory_device"),
 }
 _TABLE_CATEGORIES = {
     "host": (Category.OP, Category.LEGACY_OP),
-    "launches": (Category.LAUNCH, Category.LAUNCH),
+    "calls": (Category.CALL, Category.CALL),
     "kernels": (Category.KERNEL, Category.COPY),
     "memory": (Category.MEMORY, Category.MEMORY),
 }
@@ -75,9 +81,15 @@ class Columns:
     threads: list[tuple[str, str]]
     arguments: list[Arguments | None]
     host: Table
-    launches: Table
+    calls: Table
     kernels: Table
     memory: Table
+    # What `details` of a kernel indexes.
+    details: list[KernelDetails]
+    # "GPU", "XPU" or "MTIA".
+    accelerator: str
+    # The categories of events that are not read, and that ran outside the host's processes.
+    unread: list[str]
     header: bytes
     damaged_events: int
 
@@ -100,19 +112,26 @@ def read_columns(path: str, stream: BinaryIO) -> Columns:
     # In 2021 a thread was "25738" for its ops and 25738 for its memory events.
     threads, thread = numbered((str(pid), str(tid)) for *_, pid, tid in builder.keys)
     keys = zip(builder.keys, builder.categories, strict=True)
-    names, name = numbered((key[2] if kind != Category.UNUSED else "", kind) for key, kind in keys)
+    names, name = numbered((key[2] if kind < Category.UNUSED else "", kind) for key, kind in keys)
     tables = {table: np.concatenate(builder.parts.pop(table)) for table in _FIELDS}
     # CUPTI gives a kernel that it could not time a start and an end of 0.
     kernels = tables["kernels"]
     tables["kernels"] = kernels[(kernels["start"] != 0) | (kernels["duration"] != 0)]
     for table in tables.values():
         table["thread"], table["name"] = thread[table["name"]], name[table["name"]]
+    keyed = list(zip(builder.keys, builder.categories, strict=True))
+    prefixes = (_OTHER_ACCELERATOR.match(key[1]) for key, _ in keyed)
+    hosts = {key[3] for key, kind in keyed if kind <= Category.CALL}
+    unknown = (key for key, kind in keyed if kind == Category.UNKNOWN)
     return Columns(
         [text for text, _ in names],
         [category for _, category in names],
         threads,
         [_arguments(*raw) for raw in builder.arguments],
         **tables,
+        details=[KernelDetails(*map(_value, raw)) for raw in builder.details],
+        accelerator=next((found[1].upper() for found in prefixes if found), "GPU"),
+        unread=sorted({key[1] for key in unknown if key[3] not in hosts}),
         header=source.header,
         damaged_events=source.damaged_events,
     )
@@ -125,6 +144,7 @@ class _Builder:
         self.keys: _Numbers[tuple[str, str, str, int | str, int | str]] = _Numbers()
         self.categories: list[Category] = []
         self.arguments: _Numbers[tuple[bytes, bytes, bytes]] = _Numbers()
+        self.details: _Numbers[tuple[bytes, ...]] = _Numbers()
         self.parts: dict[str, list[Table]] = {table: [] for table in _FIELDS}
         self._is_convolution: list[bool] = []
 
@@ -156,6 +176,9 @@ class _Builder:
                 values[row] = bytes(args[row].values)
             shapes, types = (map(bytes, map(attrgetter(f), args)) for f in ("shapes", "types"))
             columns["arguments"] = self.arguments.of(zip(shapes, types, values, strict=True))
+        if table == "kernels":
+            raws = (map(bytes, map(attrgetter(field), args)) for field in KernelDetails._fields)
+            columns["details"] = self.details.of(zip(*raws, strict=True))
         rows = np.empty(len(events), [(field, column.dtype) for field, column in columns.items()])
         for field, column in columns.items():
             rows[field] = column
@@ -179,8 +202,8 @@ def _category(phase: str, category: str, name: str, process: int | str) -> Categ
     if name.startswith(MODULE_SPAN):
         return Category.ANNOTATION
     found = (known for pattern, known in _CATEGORIES if pattern.fullmatch(category.lower()))
-    known = next(found, Category.UNUSED)
-    return Category.UNUSED if known == Category.LAUNCH and not _LAUNCHING.search(name) else known
+    known = next(found, Category.UNKNOWN)
+    return Category.UNUSED if known == Category.CALL and _QUERY.search(name) else known
 
 
 def _arguments(shapes: bytes, types: bytes, values: bytes) -> Arguments | None:
@@ -197,6 +220,8 @@ def _list(text: bytes) -> list[Any]:
 
 
 def _value(text: bytes) -> Any:
+    if not text:
+        return None
     if len(text) > _MAX_ARGUMENT_BYTES or b"[" * _MAX_ARGUMENT_DEPTH in text.translate(
         None, b" \n"
     ):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.wording import counted, listed
+from tb_opgraph.model.wording import counted, listed, rough_time
 
 NO_STEPS = Finding(
     "no_steps",
@@ -20,22 +20,23 @@ NO_KERNEL_TIMES = Finding(
 )
 
 
-def kernels_without_launch(share: float) -> Finding:
+def kernels_without_launch(microseconds: float) -> Finding:
     return Finding(
         "kernels_without_launch",
-        f"{share:.0%} of the GPU's time is in kernels whose launch is not in the trace, mostly "
-        "because the GPU was still at work on earlier steps. They are rows of their own in the "
-        "phase Other, and make the figures per step too high.",
-        "Let the GPU catch up just before the first recorded step:\n    torch.cuda.synchronize()",
+        f"The trace begins with {rough_time(microseconds)} of kernels that earlier steps launched. "
+        "They are in no figure.",
+        "Nothing needs fixing: the host runs ahead of its device, as it should.",
+        "info",
     )
 
 
-def empty_steps(names: Sequence[str]) -> Finding:
+def unread_device(categories: Sequence[str]) -> Finding:
     return Finding(
-        "empty_steps",
-        f"No op ran in {listed(names)}, which makes the means over all steps too low.",
-        "Pick a single step. The profiler begins a new one at each profile.step(), so let the "
-        "loop run until its schedule has ended.",
+        "unread_device",
+        "The trace holds an accelerator's events of a kind that is not read: "
+        f"{listed(categories)}. "
+        "The ops' times are only what the host took to launch them.",
+        "Open the trace in Perfetto to see that work.",
     )
 
 

@@ -13,8 +13,8 @@ class Role(IntEnum):
     NODE = 1
     # A DataLoader hands out a batch. It is an op too, as a stage of tf.data is.
     LOADER = 2
-    # An op that stands for a kernel of which no launch was recorded.
-    STRAY = 3
+    # An op that stands for a kernel of no op, as Triton's and those of a CUDA graph are.
+    KERNEL = 3
     # The rest are spans around ops. This one holds a node, its hooks, and the sums of its results.
     ENGINE = 4
     MODULE = 5
@@ -27,10 +27,12 @@ class Role(IntEnum):
     COMPILE = 10
     CALLBACK = 11
     STEP = 12
-    IGNORED = 13
+    # The user's own, as from `record_function`.
+    SPAN = 13
+    IGNORED = 14
 
 
-LAST_OP_ROLE = Role.STRAY
+LAST_OP_ROLE = Role.KERNEL
 MODULE_SPAN = "nn.Module: "
 # Lightning's profiler: "[pl][module]torch.nn.modules.linear.Linear: encoder.0".
 LIGHTNING_SPAN = "[pl][module]"
@@ -47,6 +49,10 @@ _SPANS = (
     (("Torch-Compiled Region", "TorchDynamo Cache Lookup"), Role.DISPATCH),
 )
 _COMPILING = re.compile(r"(dynamo|entire_(frame|backward)_compile|.* \(dynamo_timed\))")
+_FRAMEWORK_SPAN = re.compile(
+    r"opgraph_|DistributedDataParallel\.|detach_?$|## process_group|<backward "
+    r"op>|_grad_sum|fallback_function|Pregraph |AOTDispatcher "
+)
 _NODE = re.compile(r"Backward\d*$|^torch::autograd::")
 # The name holds a hash of the graph, which changes when it is compiled anew.
 COMPILED_GRAPH = "## Call CompiledFxGraph"
@@ -66,7 +72,7 @@ def role_of(name: str, *, is_annotation: bool, is_numbered: bool) -> Role:
     if name.startswith(COMPILED_GRAPH) or kind_of(name) == "collective":
         return Role.OP
     if is_annotation or not ("::" in name or is_numbered or "_fused_" in name):
-        return Role.IGNORED
+        return Role.IGNORED if _FRAMEWORK_SPAN.match(name) else Role.SPAN
     return Role.NODE if _NODE.search(name) else Role.OP
 
 

@@ -30,6 +30,16 @@ class Args(msgspec.Struct, gc=False):
     correlation: float = -1
     device: float = -1
     copied: float = field(default=-1, name="bytes")
+    grid: Raw = Raw()
+    block: Raw = Raw()
+    registers: Raw = field(default=Raw(), name="registers per thread")
+    shared_memory: Raw = field(default=Raw(), name="shared memory")
+    collective: Raw = field(default=Raw(), name="Collective name")
+    group: Raw = field(default=Raw(), name="Process Group Name")
+    group_size: Raw = field(default=Raw(), name="Group size")
+    elements_in: Raw = field(default=Raw(), name="In msg nelems")
+    elements_out: Raw = field(default=Raw(), name="Out msg nelems")
+    dtype: Raw = Raw()
     allocated: float = field(default=0, name="Bytes")
     address: float = field(default=-1, name="Addr")
     total_allocated: float = field(default=-1, name="Total Allocated")

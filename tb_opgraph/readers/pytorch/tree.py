@@ -32,9 +32,9 @@ class CallTree:
     parent: Integers
     # Of a backward node: the op that made it.
     forward: Integers
-    # For each kernel, launch and memory event of the columns: the op that it belongs to.
+    # For each kernel, call and memory event of the columns: the op that it belongs to.
     kernel_op: Integers
-    launch_op: Integers
+    call_op: Integers
     memory_op: Integers
 
     @property
@@ -48,15 +48,13 @@ def outermost_ops(tree: CallTree) -> Integers:
     return nearest(tree.parent, is_op & (nearest(tree.parent, is_op)[tree.parent] < 0))
 
 
-def build_tree(columns: Columns) -> tuple[CallTree, Table]:
-    """Also the step markers. Adds the names of the ops that it makes for kernels to `columns`."""
-    role = _roles(columns)
-    markers = columns.host[role == Role.STEP]
+def build_tree(columns: Columns, role: Integers, launch: Integers) -> CallTree:
+    """`launch` is each kernel's call. Adds the names of the ops that it makes to `columns`."""
     is_kept = role < Role.STEP
     host, role = columns.host[is_kept], role[is_kept]
     order = np.lexsort((-host["duration"], host["start"]))
     host, role = host[order], role[order]
-    parent, at_launch, at_memory = _nest(host, columns.launches, columns.memory)
+    parent, at_launch, at_memory = _nest(host, columns.calls, columns.memory)
     closed = nearest(parent, (role == Role.COMPILE) | (role == Role.CALLBACK))
     role[closed[parent] >= 0] = Role.IGNORED
     # `CompiledFunction` around it says as much, and a capture's graph has only that.
@@ -69,12 +67,12 @@ def build_tree(columns: Columns) -> tuple[CallTree, Table]:
         host["name"], role, host["thread"], host["start"], host["duration"], host["arguments"],
         parent, forward, np.empty(0, np.intp), op_of[at_launch], op_of[at_memory],
     )  # fmt: skip
-    _assign_kernels(tree, columns, host["external"], at_launch)
+    _assign_kernels(tree, columns, host["external"], at_launch, launch)
     tree.arguments[np.flatnonzero(_broken_off(tree, columns.names, host["sequence"] >= 0))] = -1
-    return tree, markers
+    return tree
 
 
-def _roles(columns: Columns) -> Integers:
+def roles_of(columns: Columns) -> Integers:
     host = columns.host
     is_numbered = host["sequence"] >= 0
     samples, group = distinct_rows(host["name"], is_numbered.view(np.int8))
@@ -153,13 +151,12 @@ def _rows_with(keys: Integers, wanted: Integers) -> Integers:
 
 
 def _assign_kernels(
-    tree: CallTree, columns: Columns, external: Integers, at_launch: Integers
+    tree: CallTree, columns: Columns, external: Integers, at_launch: Integers, launch: Integers
 ) -> None:
-    kernels, launches = columns.kernels, columns.launches
-    launch = _rows_with(launches["correlation"], kernels["correlation"])
+    kernels, launches = columns.kernels, columns.calls
     is_launched = launch >= 0
     issued = np.where(is_launched, np.append(launches["start"], 0.0)[launch], kernels["start"])
-    op = np.append(tree.launch_op, -1)[launch]
+    op = np.append(tree.call_op, -1)[launch]
     # A launch can be missing, or be filed under another thread. The kernel names its op too.
     number = np.maximum(kernels["external"], kernels["external_2021"])
     named = _rows_with(np.where(tree.is_op, external, -1), number)
@@ -178,13 +175,12 @@ def _assign_kernels(
     op[alone] = len(tree.name) + np.arange(len(alone))
     tree.kernel_op = op
 
-    # Each of these kernels is an op of its own, as Triton's and those of a CUDA graph are.
     launch = launch[alone]
     is_first = np.zeros(len(alone), np.bool_)
     is_first[distinct_rows(launch)[0]] = True
     added = {
         "name": kernels["name"][alone] + len(columns.names),
-        "role": np.where(launch >= 0, Role.OP, Role.STRAY).astype(np.int8),
+        "role": np.full(len(alone), Role.KERNEL, np.int8),
         "thread": np.append(launches["thread"], _NO_THREAD)[launch],
         "start": issued[alone],
         "duration": np.append(launches["duration"], 0.0)[launch] * is_first,
@@ -216,7 +212,7 @@ def _broken_off(tree: CallTree, names: list[str], is_numbered: Mask) -> Mask:
     return is_idle[: len(is_numbered)] & is_numbered
 
 
-def launching_trees(tree: CallTree, names: list[str]) -> Mask:
+def launching_trees(tree: CallTree, names: list[str], launch_op: Integers) -> Mask:
     """In a trace with kernels: the ops whose time on the host only feeds the accelerator.
 
     That is every op in or around one that launches, and what only makes views or empty tensors.
@@ -225,7 +221,7 @@ def launching_trees(tree: CallTree, names: list[str]) -> Mask:
     is_idle = np.array([does_no_work(name) for name in names], np.bool_)[tree.name]
     is_launch = np.ones(len(outermost), np.bool_)
     is_launch[outermost[:-1][_leaves(tree, is_op) & ~is_idle & (tree.role != Role.NODE)]] = False
-    is_launch[outermost[np.concatenate((tree.kernel_op, tree.launch_op))]] = True
+    is_launch[outermost[np.concatenate((tree.kernel_op, launch_op))]] = True
     is_launch[:-1][tree.role == Role.LOADER] = False
     launching: Mask = is_launch[outermost[:-1]] & is_op
     return launching

@@ -5,10 +5,10 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tb_opgraph.building import build_snapshot
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.graph import Function, Graph, LoggedGraph, Node, Nodes, PlainDetails
 from tests.support.event_files import read_export
+from tests.support.snapshots import build_snapshot
 
 SCOPES = ["", "a/", "a/b/", "gradient_tape/", "gradient_tape/a/", "gradients/x_grad/", "adam/", "/"]
 NAMES = [scope + name for scope in SCOPES for name in ("x", "ones", "MatMul", "x/accumulator", "")]

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tb_opgraph
-from tb_opgraph.building import build_snapshot
 from tb_opgraph.capture.xplane.xspace import parse_space
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.readers.profiles import read_profile
 from tb_opgraph.readers.xla.module import read_program
+from tests.support.snapshots import build_snapshot
 
 FOLDER = pathlib.Path(__file__).parent
 RECORDED = gzip.decompress((FOLDER / "recurrent.xplane.pb.gz").read_bytes())

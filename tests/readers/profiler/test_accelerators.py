@@ -2,6 +2,7 @@
 
 import pytest
 
+import tb_opgraph
 from tb_opgraph.model.snapshot import Kernel, Transfer
 from tb_opgraph.readers.profiles import preview_profile, read_profile
 from tests.support.profiles import (
@@ -13,7 +14,6 @@ from tests.support.profiles import (
     hlo_module,
     measure,
     self_times,
-    snapshot_of,
     time_by_device,
     xspace,
 )
@@ -82,14 +82,26 @@ def test_the_graphs_placement_turns_host_time_into_launch_time():
     assert snapshot.transfers[0].source == task + CPU
 
 
-def test_hosts_stay_distinct_and_share_their_steps():
+def load_hosts(folder, **hosts):
+    (session := folder / "plugins" / "profile" / "one").mkdir(parents=True)
+    for name, data in hosts.items():
+        (session / f"{name}.xplane.pb").write_bytes(data)
+    return tb_opgraph.load(folder)
+
+
+def test_hosts_are_ranks_that_share_their_ops_and_steps(tmp_path):
     data = xspace(gpu_steps())
-    profile = read_profile([("s/a.xplane.pb", data), ("s/b.xplane.pb", data)])
-    snapshot = snapshot_of(profile)
-    assert time_by_device(snapshot) == {f"a{GPU}": 328, f"a{CPU}": 2, f"b{GPU}": 328, f"b{CPU}": 2}
+    snapshot = load_hosts(tmp_path, a=data, b=data)
+    assert [(rank.rank, rank.host) for rank in snapshot.ranks] == [(0, "a"), (1, "b")]
+    assert time_by_device(snapshot) == {GPU: 328, CPU: 2}
     assert [step.name for step in snapshot.steps] == ["train 0", "train 1"]
-    replica = snapshot.ops_by_name["net/MatMul@b GPU:0"]
-    assert (replica.timing.count, replica.timing.launch_us) == (2, 40)
+    product = snapshot.ops_by_name["net/MatMul"]
+    assert (product.timing.count, product.timing.launch_us, product.spread.rank_count) == (2, 40, 2)
+
+
+def test_a_launch_is_in_a_lane_of_the_device_that_it_feeds():
+    profile = read_profile([("a.xplane.pb", xspace(gpu_steps()))])
+    assert profile.launcher.max() >= 0
     for row, launcher in enumerate(profile.launcher):
         if launcher >= 0:
             assert (
@@ -98,7 +110,7 @@ def test_hosts_stay_distinct_and_share_their_steps():
             )
 
 
-def test_a_host_without_steps_does_not_disturb_the_others():
+def test_a_host_without_steps_does_not_disturb_the_others(tmp_path):
     server = xspace(
         {
             "/host:CPU": {
@@ -109,9 +121,7 @@ def test_a_host_without_steps_does_not_disturb_the_others():
             }
         }
     )
-    snapshot = snapshot_of(
-        read_profile([("ps.xplane.pb", server), ("worker.xplane.pb", xspace(gpu_steps()))])
-    )
+    snapshot = load_hosts(tmp_path, ps=server, worker=xspace(gpu_steps()))
     assert [(step.name, step.wall_us) for step in snapshot.steps] == [
         ("train 0", 280),
         ("train 1", 200),
@@ -120,12 +130,12 @@ def test_a_host_without_steps_does_not_disturb_the_others():
     assert "no_steps" not in codes(snapshot)
 
 
-def test_a_broken_host_is_a_finding():
+def test_a_broken_host_is_a_finding(tmp_path):
     data = xspace(gpu_steps())
-    profile = read_profile([("a.xplane.pb", data), ("b.xplane.pb", data[:-9])])
-    (finding,) = profile.findings
+    snapshot = load_hosts(tmp_path, a=data, b=data[:-9])
+    (finding,) = (each for each in snapshot.findings if each.code == "unread_profile_file")
     assert "b.xplane.pb" in finding.message
-    assert len(profile.steps) == 2
+    assert (snapshot.profiled_steps, snapshot.missing_ranks) == (2, [1])
 
 
 def test_an_empty_gpu_plane_and_the_profilers_errors_are_reported():
@@ -208,7 +218,7 @@ def test_xla_time_goes_to_the_ops_of_the_right_module():
     assert {op.timing.count for op in snapshot.ops} == {1}
     assert snapshot.ops_by_name["StatefulPartitionedCall"].timing.launch_us == 40
     assert not snapshot.findings
-    (fusion,) = (x for x in snapshot.timeline.profile.labels if x.kernel == "fusion.1")
+    (fusion,) = (x for x in snapshot.timeline.trace.labels if x.kernel == "fusion.1")
     assert fusion.members == (("d/BiasAdd", "BiasAdd"), ("d/Relu", "Relu"))
     assert fusion.function == "__inference_f_1"
     assert "d/BiasAdd" in preview_profile([("h.xplane.pb", data)]).op_names

@@ -62,7 +62,9 @@ def test_events_that_a_gpus_profiler_dropped(tf):
 def test_a_real_profile_that_has_kernels_for_half_its_steps(real_logs):
     findings = tb_opgraph.load(real_logs / "jax-gpu-partly-recorded").findings
     (finding,) = (each for each in findings if each.code == "steps_without_kernels")
-    assert finding.message.startswith("5 of the 10 steps have no kernel")
+    assert "step 6, step 7, step 8, step 9, step 10." in finding.message
+    snapshot = tb_opgraph.load(real_logs / "jax-gpu-partly-recorded")
+    assert snapshot.step_parts["compute"] == pytest.approx(717.3, abs=0.1)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,9 @@ from tests.support.profiles import codes
 
 @pytest.fixture(scope="module")
 def real(real_logs):
-    return functools.cache(lambda name: tb_opgraph.load(real_logs / f"torch-{name}"))
+    return functools.cache(
+        lambda name, rank=None: tb_opgraph.load(real_logs / f"torch-{name}", rank=rank)
+    )
 
 
 def gpu_us(snapshot, device="GPU", phase=None, kind=None):
@@ -25,16 +27,17 @@ def gpu_us(snapshot, device="GPU", phase=None, kind=None):
 @pytest.mark.parametrize(
     ("name", "device", "steps", "total", "collectives", "backward"),
     [
-        ("trace", "GPU:2", 3, 100_230.1, 71_516.5, None),
-        ("rocm-tiny", "GPU:2", 2, 149.0, 0, 48.5),
+        # Without the 31,834 µs that were launched before the trace began.
+        ("trace", "GPU:2", 3, 68_395.7, 47_200.3, None),
+        ("rocm-tiny", "GPU:2", 1, 149.0, 0, 48.5),
         ("nccl", "GPU:0", 3, 165_185.8, 46_876.5, 75_989.4),
-        ("two-ranks", "rank0", 2, 607_844, 396_199, None),
-        ("two-ranks", "rank1", 2, 667_530, 379_053, None),
+        ("two-ranks", "GPU:0", 2, 607_844, 396_199, None),
+        ("two-ranks", "GPU:1", 2, 667_530, 379_053, None),
         ("resnet50-2021", "GPU:0", 6, 603_558, 0, 370_862),
     ],
 )
 def test_real_traces(real, name, device, steps, total, collectives, backward):
-    snapshot = real(name)
+    snapshot = real(name, int(device[-1]) if name == "two-ranks" else None)
     assert (snapshot.profiled_steps, gpu_us(snapshot, device)) == (steps, total)
     assert gpu_us(snapshot, device, kind="collective") == collectives
     assert backward is None or gpu_us(snapshot, device, "backward") == backward
@@ -55,7 +58,7 @@ def test_a_tiny_step_on_rocm(real):
 def test_the_empty_step_that_ends_a_trace_is_not_in_the_verdict(real):
     snapshot = real("rocm-tiny")
     (finding,) = (each for each in snapshot.findings if each.code == "empty_steps")
-    assert "No op ran in step 2," in finding.message
+    assert "only a part of step 2," in finding.message
     assert speed_of(snapshot).verdict.startswith("The step takes 9.3 ms, and one step proves no")
     assert "empty_steps" not in codes(real("nccl"))
 
@@ -111,9 +114,9 @@ def test_a_kernel_without_a_launch_goes_to_the_op_that_it_names(load):
     events += [host("aten::relu", 12, 6, **{"External id": 6}), launch(13, 101, tid=77)]
     events += [
         kernel("clamp", 50, 4, 101, **{"External id": 6}),
-        kernel("void late<1>()", 60, 1, 7),
+        kernel("void late<1>()", 60, 1, 102),
     ]
-    assert times(load(events)) == {"mm": (30, 10), "relu": (4, 6), "other/late": (1, None)}
+    assert times(load(events)) == {"mm": (30, 10), "relu": (4, 6), "late": (1, 0)}
 
 
 def test_kernels_that_no_op_launched_are_ops_themselves(load):
@@ -132,7 +135,7 @@ def test_kernels_that_no_op_launched_are_ops_themselves(load):
 
 def test_a_kernel_without_a_time_does_not_move_the_clock(load):
     events = [host("aten::mm", 1e15, 10), launch(1e15 + 1, 1), kernel("gemm", 1e15 + 9, 5, 1)]
-    assert load([*events, kernel("lost", 0, 0, 2)]).timeline.start_us.max() == 9
+    assert load([*events, kernel("lost", 0, 0, 2)]).timeline.trace.start_us.max() == 9
 
 
 def test_ops_that_nest_without_end_are_refused(load):

@@ -1,16 +1,15 @@
 """Whatever a trace holds, it gives a clear error or a snapshot whose figures add up."""
 
-import io
 import json
-from contextlib import nullcontext
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tb_opgraph.building import build_snapshot
+import tb_opgraph
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.readers.pytorch import read_pytorch_profile
 from tests.support.event_files import show_everywhere
 
 NAMES = [
@@ -48,11 +47,14 @@ events = st.fixed_dictionaries(
 
 
 def snapshot_of(*texts):
-    files = [("trace.json", lambda text=text: nullcontext(io.BytesIO(text))) for text in texts]
     try:
-        return build_snapshot(".", "trace", None, read_pytorch_profile(files))
+        with tempfile.TemporaryDirectory() as folder:
+            (session := Path(folder, "plugins", "profile", "one")).mkdir(parents=True)
+            for rank, text in enumerate(texts):
+                (session / f"worker{rank}.trace.json").write_bytes(text)
+            return tb_opgraph.load(folder)
     except LogError as error:
-        assert "trace.json" in str(error)
+        assert "trace.json" in str(error) or "no profile" in str(error)
         return None
 
 
@@ -62,21 +64,25 @@ def check(snapshot):
     assert {name for op in snapshot.ops for name in (op.parent, op.forward_op)} <= {None, *names}
     assert all(op.timing.self_us >= 0 for op in snapshot.ops)
     snapshot.deferred_memory()
+    if snapshot.deferred_graph:
+        answer = tb_opgraph.what_if(snapshot, parts={"compute": 0.5})
+        assert 0 <= answer.predicted_us <= answer.step_us + 1e-3
     show_everywhere(snapshot)
 
 
 @settings(max_examples=100)
 @given(st.lists(st.lists(events, min_size=1, max_size=25), min_size=1, max_size=2))
 def test_no_kernels_time_is_lost_or_counted_twice(ranks):
-    texts = [json.dumps({"traceEvents": each}).encode() for each in ranks]
+    texts = [json.dumps({"schemaVersion": 1, "traceEvents": each}).encode() for each in ranks]
     if (snapshot := snapshot_of(*texts)) is None:
         return
     check(snapshot)
-    if "unread_profile_file" not in {finding.code for finding in snapshot.findings}:
+    if len(ranks) == 1:
         work = [e for each in ranks for e in each if e["cat"] in ("kernel", "gpu_memcpy")]
         total = sum(max(e["dur"], 0) for e in work if not e["name"].startswith(("nn.", "[memory")))
         kernels = [kernel for op in snapshot.ops for kernel in op.timing.kernels]
-        assert sum(kernel.total_us for kernel in kernels) == pytest.approx(total)
+        of_no_step = snapshot.timeline.trace.leftovers.duration_us.sum()
+        assert sum(kernel.total_us for kernel in kernels) + of_no_step == pytest.approx(total)
 
 
 @settings(max_examples=30)

@@ -136,10 +136,12 @@ def test_files_of_one_moment_with_different_ranks_are_one_profile(tmp_path, text
     names = {info.name for info in logdir.listing(".").snapshots}
     assert names == {"b.json (2 ranks)", "c.json (2 ranks)", "e.json"}
     both = logdir.snapshot(".", "b.json (2 ranks)")
-    assert [device.name for device in both.devices] == ["rank0/device:CPU:0", "rank1/device:CPU:0"]
-    assert (both.profiled_steps, len(both.ops)) == (3, 2 * len(modules.ops))
-    twin = both.ops_by_name["backward/Net_0/Linear_0/AddmmBackward0@rank1"]
-    assert (twin.forward_op, twin.timing.count) == ("Net_0/Linear_0/linear/addmm@rank1", 3)
+    assert [(rank.rank, rank.devices) for rank in both.ranks] == [
+        (n, ["/device:CPU:0"]) for n in (0, 1)
+    ]
+    assert (both.profiled_steps, len(both.ops), both.missing_ranks) == (3, len(modules.ops), [2, 3])
+    node = both.ops_by_name["backward/Net_0/Linear_0/AddmmBackward0"]
+    assert (node.timing.count, node.spread.rank_count) == (3, 2)
     (tmp_path / "a.json").write_text((tmp_path / "a.json").read_text()[:-9000])
     alone = tb_opgraph.load(tmp_path, snapshot="b.json (2 ranks)")
     assert len(alone.ops) == len(modules.ops)

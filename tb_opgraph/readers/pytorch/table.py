@@ -1,24 +1,37 @@
-"""The event table of one rank."""
+"""A rank's `Trace`, from its columns and its tree of calls."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows, numbered, rows_of, runs_of
-from tb_opgraph.model.spans import nearest, self_times
-from tb_opgraph.model.trace import Activity, ActivityKind, Label, Lane, Step
-from tb_opgraph.readers.pytorch.calls import Allocations, Call, CallSequence, PytorchTrace
-from tb_opgraph.readers.pytorch.columns import Category, Columns
-from tb_opgraph.readers.pytorch.findings import (
-    NO_KERNEL_TIMES,
-    NO_STEPS,
-    empty_steps,
-    kernels_without_launch,
+from tb_opgraph.model.arrays import (
+    Integers,
+    Mask,
+    Times,
+    distinct_rows,
+    is_among,
+    numbered,
+    rows_of,
+    runs_of,
 )
+from tb_opgraph.model.collectives import CollectiveCall, is_collective_kernel
+from tb_opgraph.model.runtime_calls import CallKind
+from tb_opgraph.model.spans import nearest, self_times
+from tb_opgraph.model.trace import Activity, ActivityKind, Label, Lane, NamedEvents, Step
+from tb_opgraph.readers.pytorch.calls import (
+    Allocations,
+    Arguments,
+    Call,
+    CallSequence,
+    PytorchTrace,
+)
+from tb_opgraph.readers.pytorch.columns import Category, Columns, Table
+from tb_opgraph.readers.pytorch.kernel_details import KernelDetails
 from tb_opgraph.readers.pytorch.roles import Role, type_of
-from tb_opgraph.readers.pytorch.steps import WHOLE_PROFILE, Steps, find_steps
-from tb_opgraph.readers.pytorch.tree import CallTree, build_tree, launching_trees, outermost_ops
+from tb_opgraph.readers.pytorch.steps import Steps
+from tb_opgraph.readers.pytorch.tree import CallTree, launching_trees, outermost_ops
+from tb_opgraph.readers.waits import call_kind, link_waits, runtime_calls
 
 _ACTIVITIES: dict[Role, ActivityKind] = {
     Role.LOADER: "input_wait",
@@ -31,77 +44,105 @@ _ACTIVITIES: dict[Role, ActivityKind] = {
     Role.DISPATCH: "dispatch",
 }
 _COPY = re.compile(r"\b([HDP])(?:to|2)([HDP])\b|(Host|Device)To(Host|Device)")
+_BACKEND = re.compile(r"\w+:\w")
+_CPU_BACKEND = re.compile("(gloo|mpi|ucc):")
 _CAPACITY = re.compile(rb'"totalGlobalMem"\s*:\s*(\d{1,18})\b')
-_NOTABLE_SHARE = 0.05
+_MAX_DEVICE = 1 << 16
 _ROLES = list(Role)
+_CPU = "/device:CPU:0"
 
 
-def read_rank(columns: Columns, host: str) -> PytorchTrace | None:
-    """None if it holds no op. `host` goes in front of its devices."""
-    tree, markers = build_tree(columns)
-    if not tree.is_op.any():
-        return None
-    steps = find_steps(tree, markers, columns.names)
-    profile = _Rank(columns, tree, steps, host).profile()
-    if steps.names == [WHOLE_PROFILE]:
-        profile.findings.append(NO_STEPS)
-    ops_by_step = np.bincount(steps.at(tree.start[tree.is_op]), minlength=len(steps.names))
-    if empty := [steps.names[step] for step in np.flatnonzero(ops_by_step == 0).tolist()]:
-        profile.findings.append(empty_steps(empty))
-    if not len(columns.kernels) and (len(columns.launches) or _CAPACITY.search(columns.header)):
-        profile.findings.append(NO_KERNEL_TIMES)
-    is_stray, times = tree.role[tree.kernel_op] == Role.STRAY, columns.kernels["duration"]
-    if times[is_stray].sum() > _NOTABLE_SHARE * times.sum():
-        profile.findings.append(kernels_without_launch(times[is_stray].sum() / times.sum()))
-    return profile
-
-
-class _Rank:
-    def __init__(self, columns: Columns, tree: CallTree, steps: Steps, host: str) -> None:
-        self._columns, self._tree, self._steps, self._host = columns, tree, steps, host
-        self._cpu = f"{host}/device:CPU:0"
+class TraceTable:
+    def __init__(self, columns: Columns, tree: CallTree, steps: Steps, step: Integers) -> None:
+        self._columns, self._tree, self._steps, self._step = columns, tree, steps, step
         self._outermost = outermost_ops(tree)
-        # An op is in the step of the outermost op around it, and a kernel in that of its op.
-        around = np.where(tree.is_op, self._outermost[:-1], np.arange(len(tree.start)))
-        self._step = steps.at(tree.start[around])
         self._sequences, self._call = self._find_sequences()
-        kernels = columns.kernels
-        process = np.array([_number(pid) for pid, _ in columns.threads], np.int64)
-        gpu = np.where(kernels["device"] >= 0, kernels["device"], process[kernels["thread"]])
-        numbers, self._kernel_gpu = numbered(gpu.tolist())
-        self._gpus = [self._gpu_name(number) for number in numbers]
+        self._kernel_gpu = self._gpu_of(columns.kernels)
+        # Times count from here, since the epoch's microseconds leave a float no finer digits.
+        self._origin = min(steps.start[0], tree.start[tree.is_op].min())
 
-    def profile(self) -> PytorchTrace:
-        tree, kernels = self._tree, self._columns.kernels
-        is_timed = tree.is_op & (tree.role != Role.STRAY)
-        ops, gpu = np.flatnonzero(is_timed), self._fed_gpus()
+    def trace(self, launch: Integers, leftovers: Table, spans: Table) -> PytorchTrace:
+        """`launch` is the call of each kernel."""
+        tree, kernels, steps = self._tree, self._columns.kernels, self._steps
+        ops, gpu = np.flatnonzero(tree.is_op), self._fed_gpus()
         op_labels, op_calls, op_label = self._op_labels(ops, gpu[ops] >= 0)
         kernel_labels, kernel_calls, kernel_label = self._kernel_labels()
         op_lanes, op_lane = self._lanes(tree.thread[ops], gpu[ops], "Launches from thread")
         kernel_lanes, kernel_lane = self._lanes(kernels["thread"], self._kernel_gpu, "Stream")
-        row_of_op = np.where(is_timed, np.cumsum(is_timed) - 1, -1)
-        launcher = np.concatenate((np.full(len(ops), -1), row_of_op[tree.kernel_op]))
-        return PytorchTrace(
+        starts, walls = (steps.start - self._origin).tolist(), (steps.end - steps.start).tolist()
+        # A thread that only marks its own work, as a loader's may, says nothing about the ops.
+        spans = spans[is_among(spans["thread"], np.unique(tree.thread[ops]))]
+        trace = PytorchTrace(
             labels=op_labels + kernel_labels,
             lanes=op_lanes + kernel_lanes,
-            steps=self._timed_steps(),
+            steps=list(map(Step, steps.names, starts, walls)),
             label=np.concatenate((op_label, kernel_label + len(op_labels)), dtype=np.int32),
             lane=np.concatenate((op_lane, kernel_lane + len(op_lanes)), dtype=np.int32),
             step=np.concatenate((self._step[ops], self._step[tree.kernel_op])).astype(np.int32),
-            start_us=np.concatenate((tree.start[ops], kernels["start"])),
+            start_us=np.concatenate((tree.start[ops], kernels["start"])) - self._origin,
             duration_us=np.concatenate((tree.duration[ops], kernels["duration"])),
             self_us=np.concatenate((self._self_times()[ops], kernels["duration"])),
             places_host_ops=True,
-            launcher=launcher.astype(np.int32) if len(kernels) else None,
+            leftovers=self._named(leftovers, self._gpu_of(leftovers)),
+            user_spans=self._named(spans, np.full(len(spans), -1)),
+            last_step_is_open=steps.is_open,
             framework="pytorch",
             activities=list(self._activities()),
             sequences=self._sequences,
             call_of_label=np.concatenate((op_calls, kernel_calls)).astype(np.int32),
             memory_events=list(self._allocations()),
         )
+        if len(kernels):
+            self._link(trace, launch)
+        return trace
+
+    def _link(self, trace: PytorchTrace, launch: Integers) -> None:
+        tree, names, calls = self._tree, self._columns.names, self._columns.calls
+        row_of_op = np.append(np.where(tree.is_op, np.cumsum(tree.is_op) - 1, -1), -1)
+        nothing = np.full(np.count_nonzero(tree.is_op), -1)
+        trace.launcher = np.concatenate((nothing, row_of_op[tree.kernel_op])).astype(np.int32)
+        asked = np.where(
+            launch >= 0, np.append(calls["start"], 0)[launch], tree.start[tree.kernel_op]
+        )
+        trace.issued_us = np.concatenate((tree.start[tree.is_op], asked)) - self._origin
+        if (launch < 0).all():
+            return
+        samples, name = distinct_rows(calls["name"])
+        titles = [names[index] for index in calls["name"][samples].tolist()]
+        kind = np.array(list(map(call_kind, titles)), np.int8)[name]
+        kind[launch[launch >= 0]] = CallKind.LAUNCH
+        # A thread that launches no kernel, such as NCCL's watchdog, holds no step up.
+        is_copy = np.array(self._columns.categories)[self._columns.kernels["name"]] == Category.COPY
+        launching = np.unique(calls["thread"][launch[(launch >= 0) & ~is_copy]])
+        is_kept = is_among(calls["thread"], launching) | (kind == CallKind.LAUNCH)
+        columns = (
+            name,
+            kind,
+            calls["start"] - self._origin,
+            calls["duration"],
+            row_of_op[tree.call_op],
+        )
+        trace.calls = runtime_calls(titles, *(column[is_kept] for column in columns))
+        place = np.append(np.cumsum(is_kept) - 1, -1)
+        trace.launch = np.concatenate((nothing, place[launch])).astype(np.int32)
+        link_waits(trace)
+
+    def _gpu_of(self, kernels: Table) -> Integers:
+        process = np.array([_number(pid) for pid, _ in self._columns.threads], np.int64)
+        gpu = np.where(kernels["device"] >= 0, kernels["device"], process[kernels["thread"]])
+        return np.minimum(gpu, _MAX_DEVICE)
 
     def _gpu_name(self, number: int) -> str:
-        return f"{self._host}/device:GPU:{max(number, 0)}"
+        return f"/device:{self._columns.accelerator}:{number}"
+
+    def _named(self, events: Table, gpu: Integers) -> NamedEvents:
+        samples, name = distinct_rows(events["name"])
+        lanes, lane = self._lanes(events["thread"], gpu, "Stream")
+        names = [self._columns.names[index] for index in events["name"][samples].tolist()]
+        start = events["start"] - self._origin
+        return NamedEvents(
+            names, lanes, name, lane.astype(np.int32), start, events["duration"].copy()
+        )
 
     def _find_sequences(self) -> tuple[list[CallSequence], Integers]:
         """Also each event's call, or -1. Most steps go the same way, and are explained once."""
@@ -127,9 +168,7 @@ class _Rank:
                 known += len(own)
             counts[key] = counts.get(key, 0) + 1
             call[own] = found[key][0] + np.arange(len(own))
-        return [
-            CallSequence(calls, counts[key], self._host) for key, (_, calls) in found.items()
-        ], call
+        return [CallSequence(calls, counts[key]) for key, (_, calls) in found.items()], call
 
     def _calls(self, table: Integers) -> list[Call]:
         name, role, parent, forward, arguments = table.tolist()
@@ -144,7 +183,10 @@ class _Rank:
             return np.full(len(tree.role), -1)
         gpu = np.full(len(self._outermost), np.bincount(self._kernel_gpu).argmax())
         gpu[self._outermost[tree.kernel_op]] = self._kernel_gpu
-        return np.where(launching_trees(tree, self._columns.names), gpu[self._outermost[:-1]], -1)
+        names, calls = self._columns.names, self._columns.calls
+        launches = np.array([call_kind(name) == CallKind.LAUNCH for name in names])[calls["name"]]
+        is_launching = launching_trees(tree, names, tree.call_op[launches])
+        return np.where(is_launching, gpu[self._outermost[:-1]], -1)
 
     def _self_times(self) -> Times:
         """Compiling is no op's time, even where a backward node waits for it."""
@@ -169,33 +211,65 @@ class _Rank:
             Label(op_type, op_type, "launch" if launches else "op", in_dataset=in_loader)
             for op_type, (_, launches, in_loader) in zip(types, keys, strict=True)
         ]
-        return list(map(distinct.__getitem__, key.tolist())), self._call[rows], label
+        labels = list(map(distinct.__getitem__, key.tolist()))
+        # A backend for CPUs runs each collective on a thread of its own.
+        exchanges = np.array([bool(_CPU_BACKEND.match(each.name)) for each in distinct], np.bool_)
+        for index in np.flatnonzero(exchanges[key]).tolist():
+            own = labels[index]
+            call = KernelDetails().collective_call(own.name, "", self._arguments(rows[index]))
+            labels[index] = own._replace(collective=call)
+        return labels, self._call[rows], label
+
+    def _arguments(self, row: int) -> Arguments | None:
+        index = int(self._tree.arguments[row])
+        return self._columns.arguments[index] if index >= 0 else None
 
     def _kernel_labels(self) -> tuple[list[Label], Integers, Integers]:
         kernels, names, op = self._columns.kernels, self._columns.names, self._tree.kernel_op
         size = np.unique(kernels["copied"], return_inverse=True)[1]
-        samples, label = distinct_rows(self._call[op], kernels["name"], size, self._kernel_gpu)
-        columns = self._tree.name[op], kernels["name"], kernels["copied"], self._kernel_gpu
+        samples, label = distinct_rows(
+            self._call[op], kernels["name"], size, self._kernel_gpu, kernels["details"]
+        )
+        columns = op, kernels["name"], kernels["copied"], self._kernel_gpu, kernels["details"]
+        attributes = [details.attributes() for details in self._columns.details]
         labels = []
-        for op_name, name, copied, gpu in zip(*(c[samples].tolist() for c in columns), strict=True):
-            op_type = type_of(names[op_name])
+        for row, name, copied, gpu, details in zip(
+            *(c[samples].tolist() for c in columns), strict=True
+        ):
+            op_type = type_of(names[self._tree.name[row]])
             if self._columns.categories[name] == Category.COPY:
                 route, size_bytes = self._route(names[name], gpu), copied if copied >= 0 else None
                 labels.append(
                     Label(op_type, op_type, "copy", names[name], route=route, size_bytes=size_bytes)
                 )
             else:
-                labels.append(Label(op_type, op_type, "kernel", names[name]))
+                call = self._collective(row, names[name], self._columns.details[details])
+                labels.append(
+                    Label(
+                        op_type,
+                        op_type,
+                        "kernel",
+                        names[name],
+                        collective=call,
+                        attributes=attributes[details],
+                    )
+                )
         return labels, self._call[op[samples]], label
+
+    def _collective(self, row: int, kernel: str, details: KernelDetails) -> CollectiveCall | None:
+        if not is_collective_kernel(kernel):
+            return None
+        op = self._columns.names[self._tree.name[row]]
+        # Another op's tensors, as of a fused all-reduce and norm, are not all exchanged.
+        arguments = self._arguments(row) if _BACKEND.match(op) else None
+        return details.collective_call(op if _BACKEND.match(op) else "", kernel, arguments)
 
     def _route(self, name: str, gpu: int) -> tuple[str | None, str | None] | None:
         """None for a copy within one device."""
         match = _COPY.search(name)
         ends = "".join(end[0] for end in match.groups() if end) if match else ""
-        device = self._gpus[gpu]
-        return {"HD": (self._cpu, device), "DH": (device, self._cpu), "PP": (device, None)}.get(
-            ends
-        )
+        device = self._gpu_name(gpu)
+        return {"HD": (_CPU, device), "DH": (device, _CPU), "PP": (device, None)}.get(ends)
 
     def _lanes(self, thread: Integers, gpu: Integers, title: str) -> tuple[list[Lane], Integers]:
         samples, lane = distinct_rows(gpu, thread)
@@ -203,7 +277,7 @@ class _Rank:
         for number, index in zip(thread[samples].tolist(), gpu[samples].tolist(), strict=True):
             name = self._columns.threads[number][1].removeprefix("stream ")
             is_gpu = index >= 0
-            device = self._gpus[index] if is_gpu else self._cpu
+            device = self._gpu_name(index) if is_gpu else _CPU
             lanes.append(Lane(device, f"{title if is_gpu else 'Thread'} {name}"))
         return lanes, lane
 
@@ -224,7 +298,7 @@ class _Rank:
         tree = self._tree
 
         def activity(kind: ActivityKind, name: str, rows: Integers | Mask) -> Activity:
-            return Activity(kind, name, tree.start[rows], tree.duration[rows], self._host)
+            return Activity(kind, name, tree.start[rows] - self._origin, tree.duration[rows])
 
         for role, kind in _ACTIVITIES.items():
             rows = np.flatnonzero(tree.role == role)
@@ -235,7 +309,7 @@ class _Rank:
             for number, name in enumerate(titles):
                 yield activity(kind, name, rows[title[group] == number])
         is_outermost = self._outermost[:-1] == np.arange(len(tree.role))
-        yield activity("eager", "", is_outermost & (tree.role <= Role.NODE))
+        yield activity("eager", "", is_outermost & tree.is_op & (tree.role != Role.LOADER))
 
     def _allocations(self) -> Iterator[Allocations]:
         order = np.argsort(self._columns.memory["start"], kind="stable")
@@ -249,8 +323,8 @@ class _Rank:
             # On a CPU the total counts only what was allocated while a profiler ran.
             is_known = number >= 0 and first["total_allocated"] >= max(first["allocated"], 0)
             yield Allocations(
-                self._gpu_name(number) if number >= 0 else self._cpu,
-                rows["start"],
+                self._gpu_name(number) if number >= 0 else _CPU,
+                rows["start"] - self._origin,
                 rows["allocated"],
                 rows["address"],
                 call[gpu == number],

@@ -1,0 +1,112 @@
+"""What a rule of the diagnosis is given, and what it proposes."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+
+from tb_opgraph.analysis.diagnosis.advice import Advice
+from tb_opgraph.analysis.replay import Change
+from tb_opgraph.analysis.step_parts import StepWork
+from tb_opgraph.analysis.step_time import StepTime
+from tb_opgraph.model.arrays import Integers, Times, sums_by
+from tb_opgraph.model.capture import CaptureNotes, Source
+from tb_opgraph.model.graph import Output
+from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.wording import rough_time
+
+# An op that is worth a fix is among this many costliest, and decoding shapes takes time.
+_COSTLY_OPS = 500
+
+
+class Proposal(NamedTuple):
+    """A cause, with its fix as a change to replay. The replay decides whether it is worth it."""
+
+    code: str
+    # None where no saving can be told.
+    change: Change | None
+    # The fix saves no more than this. Most proposals are too small to be replayed at all.
+    at_most_us: float
+    # Its first sentence names the cause, and stands alone as the verdict.
+    message: str
+    ops: Sequence[Op] = ()
+    ranks: Sequence[int] = ()
+    # In place of the framework's fix for that code.
+    fix: str | None = None
+    # It is worth knowing even where the replay finds nothing to gain.
+    is_evident: bool = False
+
+
+class Evidence:
+    """Of several ranks, `work` and `notes` are the first one's, and all else is their mean."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        work: StepWork,
+        time: StepTime,
+        advice: Advice,
+        notes: CaptureNotes,
+    ) -> None:
+        self.snapshot, self.work, self.time = snapshot, work, time
+        self.advice, self.notes = advice, notes
+        self.trace, self.accelerator = work.trace, work.accelerator
+
+    def of_the_step(self, microseconds: float) -> str:
+        step_us = self.time.step_us
+        return f"{rough_time(min(microseconds, step_us))} of its {rough_time(step_us)}"
+
+    @cached_property
+    def computing(self) -> Integers:
+        """The events that count as compute."""
+        return np.flatnonzero(self.work.computes)
+
+    @cached_property
+    def op_us(self) -> Times:
+        """By op: its self time per step in those events, as profiled."""
+        rows, size = self.computing, len(self.snapshot.ops)
+        return sums_by(self.work.timeline.op[rows], self.trace.self_us[rows], size) / len(
+            self.trace.steps
+        )
+
+    def compute_us(self, ops: Sequence[int] | Integers) -> float:
+        """These ops' share of the part "compute", which ops that run at once have in common."""
+        share = self.op_us[ops].sum() / max(self.op_us.sum(), 1e-9)
+        return float(share) * self.time.of(lambda cause: cause.part == "compute")
+
+    def costliest(self, applies: Callable[[int], bool]) -> list[int]:
+        """Of the costliest ops, those for which it holds, in that order."""
+        order = np.argsort(-self.op_us, kind="stable")[:_COSTLY_OPS].tolist()
+        return [index for index in order if self.op_us[index] and applies(index)]
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether a compiler made the step: a host's instructions, and fusions, say so."""
+        return bool(
+            self.work.labels.where(lambda x: x.members or (x.kernel and x.kind == "op")).any()
+        )
+
+    def tensors_around(self, index: int) -> list[Output]:
+        """An op's outputs and its inputs, as far as they are logged."""
+        ops, edges = self.snapshot.ops, self.snapshot.edges
+        inputs = zip(edges.sources[index], edges.ports[index], strict=True)
+        taken = (o for source, port in inputs for o in (ops[source].outputs or ())[port : port + 1])
+        return [*(ops[index].outputs or ()), *taken]
+
+    def ops_at(self, indices: Sequence[int]) -> list[Op]:
+        return [self.snapshot.ops[index] for index in indices]
+
+
+def at(source: Source | None) -> str:
+    """To follow a name: the user's line, if it is known."""
+    return f" ({PurePath(source.file).name}:{source.line})" if source else ""
+
+
+def located(op: Op) -> str:
+    return op.name + at(op.source)
+
+
+def longest_ops(ops: Sequence[Op]) -> list[Op]:
+    return sorted(ops, key=lambda op: -op.timing.self_us if op.timing else 0)[:10]
