@@ -64,7 +64,7 @@ check-bundle: bundle
 	@test -z "$$(git status --porcelain tb_opgraph/static)" || \
 		{ echo "tb_opgraph/static is out of date: run 'make bundle' and commit it"; exit 1; }
 
-## Us beside XProf, the Graphs tab and our first release. See docs/performance.md.
+## Us beside XProf, the Graphs tab and Holistic Trace Analysis. See docs/performance.md.
 bench: $(VENV)/installed-dev .venv-xprof/installed .venv-torch-jax/installed .venv-hta/installed browser
 	$(BIN)/python -m tests.benchmarks --xprof-python .venv-xprof/bin/python $(ARGS)
 	.venv-torch-jax/bin/python -m tests.benchmarks.beside_pytorch_analysis --hta-python .venv-hta/bin/python

@@ -1,4 +1,4 @@
-"""`make bench`: us beside XProf, the Graphs tab and our first release, on the same files."""
+"""`make bench`: us beside XProf and the Graphs tab, on the same files."""
 
 import argparse
 import os
@@ -6,14 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.benchmarks import beside_graphs_tab, beside_release, beside_xprof
+from tests.benchmarks import beside_graphs_tab, beside_xprof, without_peer
 
 # In this order: a child's peak memory counts its parent's, which the pages raise.
 PARTS = {
     "command-line": lambda logs, options: beside_xprof.command_line(logs, options.xprof_python),
     "pages": lambda logs, _: beside_graphs_tab.pages(logs / "densenet201"),
-    "growth": lambda logs, _: beside_release.growth(logs),
-    "costs": lambda logs, _: beside_release.costs(logs),
+    "growth": lambda logs, _: without_peer.growth(logs),
+    "costs": lambda logs, _: without_peer.costs(logs),
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

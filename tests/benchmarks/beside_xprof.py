@@ -6,7 +6,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.measuring import cost, heading, lead, medians, row, whole_process
+from tests.benchmarks.measuring import (
+    cost,
+    heading,
+    lead,
+    medians,
+    peak_with_children,
+    row,
+    whole_process,
+)
 
 XPROF = (
     "import sys; from xprof.convert.raw_to_tool_data import xspace_to_tool_data; "
@@ -15,8 +23,8 @@ XPROF = (
 TURNS = 7
 
 
-def our_summary(run):
-    return whole_process(Path(sys.executable).with_name("tb-opgraph"), "summary", run)
+def our_summary(run, measure=whole_process):
+    return measure(Path(sys.executable).with_name("tb-opgraph"), "summary", run)
 
 
 def xprof_table(python, run):
@@ -30,10 +38,11 @@ def command_line(logs, python):
     heading("Log", "Ours", "XProf", "Ratio")
     # Once unmeasured, so that both sides have their bytecode and their files in the page cache.
     our_summary(logs / "long"), xprof_table(python, logs / "long")
-    for name in ("long", "densenet201"):
+    for name in ("long", "densenet201", "transformer"):
         turns = [
             (*our_summary(logs / name), *xprof_table(python, logs / name)) for _ in range(TURNS)
         ]
         seconds, mib, *theirs = medians(turns)
+        mib = max(mib, our_summary(logs / name, peak_with_children))
         speedup = statistics.median(turn[2] / turn[0] for turn in turns)
         row(f"`{name}`", cost(seconds, mib), cost(*theirs), lead(speedup, mib, theirs[1]))

@@ -1,5 +1,7 @@
-"""Each prints its figures as JSON, for whichever version of tb-opgraph is first on the path."""
+"""Each runs in a process of its own, and prints its figures as JSON."""
 
+import gzip
+import importlib
 import json
 import re
 import sys
@@ -20,7 +22,14 @@ def mib(field):
 
 def summary(run):
     """Without Python's start and the imports, which would hide how the rest grows."""
+    for module in ("building", "frameworks.tensorflow.passes", "readers.profiles"):
+        importlib.import_module(f"tb_opgraph.{module}")
     return timed(lambda: summary_text(tb_opgraph.load(run))), mib("VmHWM")
+
+
+def expanding(run):
+    (trace,) = Path(run).rglob("*.json.gz")
+    return [timed(lambda: gzip.decompress(trace.read_bytes()))]
 
 
 def graph_views(run):

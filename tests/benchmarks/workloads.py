@@ -27,6 +27,15 @@ def twenty_small_blocks():
     return model
 
 
+def transformer():
+    x = tokens = keras.Input((16, 32))
+    for _ in range(72):
+        normal = layers.LayerNormalization()(x)
+        x += layers.Dropout(0.1)(layers.MultiHeadAttention(2, 16)(normal, normal))
+        x += layers.Dense(32)(layers.Dense(64, activation="gelu")(layers.LayerNormalization()(x)))
+    return keras.Model(tokens, layers.Dense(10, "softmax")(layers.GlobalAveragePooling1D()(x)))
+
+
 class Unrolled(keras.Model):
     """One weight that every cell uses."""
 
@@ -141,6 +150,7 @@ def ran_once(count, logdir):
 
 WORKLOADS = {
     "densenet201": partial(log, partial(keras.applications.DenseNet201, **SMALL_IMAGES), 5),
+    "transformer": partial(log, transformer, 5),
     "resnet50": partial(log, partial(keras.applications.ResNet50, **SMALL_IMAGES), 10),
     "long": partial(log, twenty_small_blocks, 144),
     "long10": partial(log, twenty_small_blocks, 1440),
