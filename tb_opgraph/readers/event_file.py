@@ -31,7 +31,7 @@ class Content(NamedTuple):
     # A Graph, a StepStats, CaptureNotes, or the bytes of Keras' JSON.
     body: Any = None
     # The encoded GraphDefs that the runtime made of it.
-    runtime_graphs: Sequence[memoryview] = ()
+    runtime_graphs: Sequence[bytes] = ()
     # Equal for two copies of one graph. None inside a trace.
     digest: int | None = None
 
@@ -83,10 +83,13 @@ def _run_metadata(path: str, tag: str, time: float, data: memoryview) -> Iterato
         partitions, original, optimized = function.all(1), function.one(2), function.one(3)
         graph = read_graph(path, original)
         graph = graph if len(graph.nodes) else read_graph(path, optimized)
-        yield Content("function_graph", tag, time, graph, partitions or [optimized])
+        # A view would keep the whole record alive, which is four times as large.
+        yield Content(
+            "function_graph", tag, time, graph, list(map(bytes, partitions or [optimized]))
+        )
     if step_stats := b"".join(metadata.all(1)):
         from tensorboard.compat.proto.step_stats_pb2 import StepStats
 
         stats = parse_proto(path, StepStats, step_stats)
         if any(device.node_stats for device in stats.dev_stats):
-            yield Content("step_stats", tag, time, stats, metadata.all(3))
+            yield Content("step_stats", tag, time, stats, list(map(bytes, metadata.all(3))))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tb_opgraph.model import limits
 from tb_opgraph.model.arrays import Integers
+from tb_opgraph.model.columns import Categories
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.graph import Details, Function, Graph, Node, Nodes
 from tb_opgraph.readers.node_details import ARGUMENT_ATTRS, DetailsDecoder, ProtoDetails
@@ -50,7 +51,7 @@ def read_runtime_nodes(path: str, graph_defs: Iterable[bytes | memoryview]) -> N
         own = parse_proto(path, _MESSAGES["GraphDef"], data).nodes
         limits.OP_COUNT.check(len(own), f"{path}: the optimized graph")
         nodes += own[:]
-    return _EncodedNodes(path, nodes)
+    return _EncodedNodes(path, nodes).slimmed()
 
 
 def encoded_graph_text(path: str, data: bytes) -> bytes:
@@ -81,8 +82,17 @@ class _EncodedNodes(Nodes):
         self._path, self._nodes, self._decoder = path, nodes, DetailsDecoder(path, nodes)
         self._columns = self._columns_with_ends("inputs")
 
+    def slimmed(self) -> "_EncodedNodes":
+        """Lets go of the parsed columns, which hold one more copy of every attribute."""
+        _ = self.names, self.types, self.devices
+        self._columns = None
+        return self
+
     def _parsed(self, data: bytes) -> Any:
         return parse_proto(self._path, _MESSAGES["NodeDef"], data)
+
+    def _column(self, field: str) -> Any:
+        return getattr(self._columns or self._columns_with_ends("inputs"), field)
 
     def _columns_with_ends(self, field: str) -> Any:
         end = _MESSAGES["NodeDef"](**{field: [_END]}).SerializeToString()
@@ -108,7 +118,7 @@ class _EncodedNodes(Nodes):
         return ProtoDetails(self._decoder, row)
 
     def _texts(self, field: str) -> Sequence[str]:
-        column: list[str] = getattr(self._columns, field)[:] or [""] * len(self)
+        column: list[str] = self._column(field)[:] or [""] * len(self)
         if len(column) != len(self):  # protobuf leaves out an empty text
             texts, counts = self._split(getattr(self._columns_with_ends(field), field))
             column = np.where(counts, texts[np.cumsum(counts) - 1], "").tolist()
@@ -123,11 +133,11 @@ class _EncodedNodes(Nodes):
 
     @cached_property
     def types(self) -> Sequence[str]:
-        return self._texts("types")
+        return list(Categories.of(self._texts("types")))
 
     @cached_property
     def devices(self) -> Sequence[str]:
-        return self._texts("devices")
+        return list(Categories.of(self._texts("devices")))
 
     @cached_property
     def details(self) -> Sequence[Details]:
@@ -135,7 +145,8 @@ class _EncodedNodes(Nodes):
 
     @cached_property
     def inputs(self) -> tuple[Sequence[str], Sequence[int]]:
-        inputs, counts = self._split(self._columns.inputs)
+        inputs, counts = self._split(self._column("inputs"))
+        self.slimmed()
         return self._tensors(inputs.tolist()), counts.tolist()
 
 

@@ -26,6 +26,7 @@ from tb_opgraph.tables.ranks import COLLECTIVE_MEASURES, RANK_MEASURES
 
 TOP = 10
 _LATEST_RANKS = 4
+_LAST_DIGIT = 10.0**EXPORT_DECIMALS
 _OF_GROUPS = ("name", "time", "share", "ops")
 
 
@@ -88,7 +89,7 @@ def ops(snapshot: Snapshot, count: int = TOP, more: Sequence[str] = ()) -> Diges
 
 def _as_exported(op: Op) -> float:
     """So that equal times come in the same order from a log and from its export."""
-    return round(self_us(op), EXPORT_DECIMALS)
+    return (self_us(op) * _LAST_DIGIT + 0.5) // 1
 
 
 def ranks(snapshot: Snapshot) -> Digest:

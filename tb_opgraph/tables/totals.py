@@ -85,7 +85,8 @@ class Total(Struct, eq=False):
         return step_mean(self._by_step()) if self.times else None
 
     def _by_step(self) -> StepTimes:
-        self.times = [added(self.times)]
+        if len(self.times) > 1:
+            self.times = [added(self.times)]
         return self.times[0]
 
     def include(self, other: "Total") -> None:

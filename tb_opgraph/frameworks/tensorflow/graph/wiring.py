@@ -8,7 +8,7 @@ import numpy as np
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.op_types import LOOPS
 from tb_opgraph.model.arrays import Integers
-from tb_opgraph.model.columns import Adjacency, rows_where, taken
+from tb_opgraph.model.columns import Adjacency, mask_of, rows_where, taken
 from tb_opgraph.model.graph import Nodes
 
 # In place of a source.
@@ -46,8 +46,8 @@ def connect(flat: FlatGraph, names: Sequence[str], nodes: Sequence[Sequence[Node
             missing[edge] = f"{frame.prefix}{name}:{ports[edge]}"
     flat.dangling = [names[user] for user in sorted(users[list(missing)].tolist())]
 
-    given = Adjacency.of_pairs(len(flat), users, np.arange(len(users)))
-    given = given.only(sources[given.items] != _CONTROL)
+    of_callers = np.flatnonzero(mask_of(flat.bodies, len(flat))[users] & (sources != _CONTROL))
+    given = Adjacency.of_pairs(len(flat), users[of_callers], of_callers)
     passed = np.array(list(_arguments(flat, given, sources, ports)), np.intp).reshape(-1, 3).T
     is_data = np.append(sources != _CONTROL, np.ones(passed.shape[1], np.bool_))
     users, sources, ports = np.hstack(((users, sources, ports), passed))
