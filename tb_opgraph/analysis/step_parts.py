@@ -70,16 +70,18 @@ def find_stretches(work: "StepWork", steps: Sequence[Step]) -> Stretches:
 def paint(claims: Iterable[_Claim]) -> tuple[list[Cause], Times, Integers]:
     """Each piece between two edges goes to the first claim that covers it, or else to the host."""
     sides = [(cause, np.column_stack(merged(start, end)).ravel()) for cause, start, end in claims]
-    edges = np.concatenate([[-np.inf, np.inf], *(own for _, own in sides)])
-    # Each is in order already, which a stable sort makes use of.
-    edges.sort(kind="stable")
-    owner = np.full(len(edges) - 1, len(sides), np.int32)
+    # Where each piece begins. The first claim has the most spans by far, and is painted last.
+    edges, owner = np.array([-np.inf]), np.array([len(sides)], np.int32)
     for number, (_, own) in reversed(list(enumerate(sides))):
-        if len(own):
-            turns = np.zeros(len(edges), np.bool_)
-            turns[np.searchsorted(edges, own)] = True
-            owner[np.logical_xor.accumulate(turns[:-1])] = number
-    changes = np.flatnonzero(np.append(True, owner[1:] != owner[:-1]))
+        if not len(own):
+            continue
+        place = np.searchsorted(own, edges)
+        stays = (place % 2 == 0) & (np.append(own, np.inf)[place] != edges)
+        after = np.full(len(own), number, np.int32)
+        after[1::2] = owner[np.searchsorted(edges, own[1::2], "right") - 1]
+        edges = np.insert(own, place[stays], edges[stays])
+        owner = np.insert(after, place[stays], owner[stays])
+    changes = np.append(True, owner[1:] != owner[:-1])
     causes = [*(cause for cause, _ in sides), Cause("host")]
     return causes, np.append(edges[changes], np.inf), owner[changes]
 

@@ -4,9 +4,8 @@ import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from tb_opgraph.analysis.diagnosis.advice import Advice
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.columns import Adjacency
 from tb_opgraph.model.finding import Finding
@@ -16,6 +15,9 @@ from tb_opgraph.model.memory import Lifetimes
 from tb_opgraph.model.memory_advice import MemoryAdvice
 from tb_opgraph.model.snapshot import Device, KerasLayer, Op, Snapshot, Timeline, Transfer, Variable
 from tb_opgraph.model.trace import Trace
+
+if TYPE_CHECKING:
+    from tb_opgraph.analysis.diagnosis.advice import Advice
 
 _PACKAGES = {"tensorflow": "tensorflow", "pytorch": "pytorch", "jax": "xla.jax"}
 
@@ -42,7 +44,7 @@ class Explanation:
 class FrameworkRules(Protocol):
     """The module `passes` in a framework's folder."""
 
-    ADVICE: Advice
+    ADVICE: "Advice"
 
     def kind_of(self, op_type: str) -> OpKind: ...
 
@@ -77,7 +79,7 @@ def framework_of(logged: LoggedGraph, trace: Trace | None) -> Framework:
     has_graph = bool(logged.notes or logged.graph.nodes)
     framework = trace.framework if trace and (trace.steps or not has_graph) else noted
     # PyTorch's `add_graph` writes TensorFlow's format.
-    types = () if logged.notes else set(logged.graph.nodes.types)
+    types = () if logged.notes else logged.graph.nodes.types.values
     if framework != "jax" and any(each.startswith(("aten::", "prim::")) for each in types):
         return "pytorch"
     return "jax" if framework == "jax" else "pytorch" if framework == "pytorch" else "tensorflow"

@@ -1,7 +1,7 @@
 """Columns with a row for each op, so that a rule about 50,000 ops is one array operation."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -37,6 +37,13 @@ class Categories(Generic[Value]):
     @staticmethod
     def of(column: Iterable[Result]) -> "Categories[Result]":
         return Categories(*numbered(column))
+
+    @staticmethod
+    def joined(parts: "Sequence[Categories[Result]]") -> "Categories[Result]":
+        values, codes = numbered(chain.from_iterable(part.values for part in parts))
+        starts = accumulate((len(part.values) for part in parts), initial=0)
+        shifted = [part.codes + start for part, start in zip(parts, starts, strict=False)]
+        return Categories(values, codes[np.concatenate(shifted)])
 
     def __len__(self) -> int:
         return len(self.codes)

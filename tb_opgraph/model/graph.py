@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from tb_opgraph.model.amounts import Count
 from tb_opgraph.model.capture import CaptureNotes
+from tb_opgraph.model.columns import Categories
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,12 +86,12 @@ class Nodes:
         return [node.name for node in self._rows]
 
     @cached_property
-    def types(self) -> Sequence[str]:
-        return [node.type for node in self._rows]
+    def types(self) -> Categories[str]:
+        return Categories.of(node.type for node in self._rows)
 
     @cached_property
-    def devices(self) -> Sequence[str]:
-        return [node.device for node in self._rows]
+    def devices(self) -> Categories[str]:
+        return Categories.of(node.device for node in self._rows)
 
     @cached_property
     def details(self) -> Sequence[Details]:

@@ -65,5 +65,5 @@ def added(parts: Sequence[StepTimes]) -> StepTimes:
         if not arrays and is_rare(len(steps), joined.step_count):
             return joined
         arrays.append(in_each_step(joined))
-    total: Microseconds = np.concatenate(arrays).reshape(len(arrays), -1).sum(axis=0)
+    total: Microseconds = np.add.reduce(np.concatenate(arrays).reshape(len(arrays), -1))
     return total

@@ -132,12 +132,12 @@ class _EncodedNodes(Nodes):
         return self._texts("names")
 
     @cached_property
-    def types(self) -> Sequence[str]:
-        return list(Categories.of(self._texts("types")))
+    def types(self) -> Categories[str]:
+        return Categories.of(self._texts("types"))
 
     @cached_property
-    def devices(self) -> Sequence[str]:
-        return list(Categories.of(self._texts("devices")))
+    def devices(self) -> Categories[str]:
+        return Categories.of(self._texts("devices"))
 
     @cached_property
     def details(self) -> Sequence[Details]:

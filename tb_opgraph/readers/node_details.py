@@ -234,9 +234,10 @@ class DetailsDecoder:
         return last[1]
 
     def attr(self, row: int, name: str) -> Any:
-        if (encoded := name.encode()) in self._nodes[row]:
+        encoded = name.encode()
+        if row == self._last[0] or encoded in self._nodes[row]:
             for entry in self._entries(row):
-                if encoded in entry and (attr := self._attr(entry)).name == name:
+                if entry.find(encoded) >= 0 and (attr := self._attr(entry)).name == name:
                     return attr.value
         return None
 

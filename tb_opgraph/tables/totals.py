@@ -185,4 +185,6 @@ def layer_tree(snapshot: Snapshot, cells: Cells) -> dict[str, Layer]:
 
 
 def _include(totals: dict[Phase, Total], phase: Phase, total: Total) -> None:
-    (totals.get(phase) or totals.setdefault(phase, Total())).include(total)
+    if phase not in totals:
+        totals[phase] = Total()
+    totals[phase].include(total)

@@ -1,9 +1,8 @@
 """What listing and pairing need to know of a graph or a profile, without analysing it."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Set
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 from msgspec import Struct
@@ -14,7 +13,7 @@ from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy, is_wri
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import innermost_name, looks_added
 from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import has_backward_names
 from tb_opgraph.model import limits
-from tb_opgraph.model.columns import Categories
+from tb_opgraph.model.columns import Categories, rows_where
 from tb_opgraph.model.graph import Function, Graph, Nodes
 
 # Sorted hashes: a set of names would take ten times the memory, for every graph of a logdir.
@@ -91,9 +90,8 @@ def reachable_functions(path: str, graph: Graph) -> dict[str, Function]:
 
 def _named_functions(nodes: Nodes) -> Iterator[str]:
     """The op types are among them: older graphs call a function by using its name as the type."""
-    yield from (types := dict.fromkeys(nodes.types))
-    holding = set(filter(_HOLDS_FUNCTIONS.search, types))
-    for row in compress(range(len(nodes)), map(holding.__contains__, nodes.types)):
+    yield from nodes.types.values
+    for row in rows_where(nodes.types.where(_HOLDS_FUNCTIONS.search)):
         for value in nodes[row].details.attrs.values():
             yield from (
                 v for v in (value if isinstance(value, list) else [value]) if type(v) is str
@@ -103,15 +101,13 @@ def _named_functions(nodes: Nodes) -> Iterator[str]:
 def graph_signature(
     top: Nodes, functions: Mapping[str, Function], in_trace: bool
 ) -> GraphSignature:
-    if not len(top) or (in_trace and _is_set_up(Counter(top.types), bool(functions))):
+    if not len(top) or (in_trace and _is_set_up(top.types, bool(functions))):
         return GraphSignature(
             len(top), False, True, _NO_NAMES, _NO_NAMES, frozenset(), frozenset(), 0
         )
-    names, types = list(top.names), list(top.types)
-    for function in functions.values():
-        names += function.nodes.names[function.argument_count :]
-        types += function.nodes.types[function.argument_count :]
-    kinds = Categories.of(types)
+    bodies = [(top, 0), *((each.nodes, each.argument_count) for each in functions.values())]
+    names = list(chain.from_iterable(nodes.names[first:] for nodes, first in bodies))
+    kinds = Categories.joined([nodes.types.at(slice(first, None)) for nodes, first in bodies])
     heavy = set(compress(names, is_matmul := kinds.where(is_heavy).tolist()))
     is_work = (~kinds.among(*PLUMBING)).tolist()
     scopes = (name.rpartition("/")[0] for name in heavy)
@@ -128,13 +124,13 @@ def graph_signature(
     )
 
 
-def _is_set_up(counts: Counter[str], has_functions: bool) -> bool:
+def _is_set_up(of_nodes: Categories[str], has_functions: bool) -> bool:
     """A trace holds a graph for each eager op, and for each variable that was created."""
     # With oneDNN, an eager op's graph also holds the op's oneDNN twin.
-    types = [t for t in counts if t not in _INTERFACE and not t.startswith("_Mkl")]
-    count = sum(counts[op_type] for op_type in types)
+    types = [t for t in of_nodes.values if t not in _INTERFACE and not t.startswith("_Mkl")]
+    count = of_nodes.among(*types).sum()
     if has_functions:
-        return count == 1 and "Dataset" in types[0]
+        return bool(count == 1) and "Dataset" in types[0]
     if count <= 1:
         return True
     work = [op_type for op_type in types if op_type not in PLUMBING and not is_write(op_type)]

@@ -16,7 +16,7 @@ def _uncertain_phases(facts: StepFacts) -> Iterator[Finding]:
 
 
 def _gradients_without_layer(facts: StepFacts) -> Iterator[Finding]:
-    heavy = [op for op in facts.flat.ops if op.kind == "matmul"]
+    heavy = facts.matmuls
     if all(op.layer for op in heavy if op.phase == "forward"):
         layers = {op.layer for op in heavy if op.phase == "forward"}
         lost = [op.name for op in heavy if op.phase == "backward" and op.layer not in layers]
@@ -93,7 +93,7 @@ def _shared_names(facts: StepFacts) -> Iterator[Finding]:
 
 def _unknown_flops(facts: StepFacts) -> Iterator[Finding]:
     """A graph without any shapes has no FLOPs to be wrong about."""
-    heavy = [op for op in facts.flat.ops if op.kind == "matmul"]
+    heavy = facts.matmuls
     unknown = [op for op in heavy if op.step_flops is None]
     names = tuple(op.name for op in unknown)
     if facts.notes is not None and facts.notes.shapes_varied and unknown:
@@ -118,7 +118,7 @@ def _unknown_flops(facts: StepFacts) -> Iterator[Finding]:
 
 
 def _cpus_alike(facts: StepFacts) -> Iterator[Finding]:
-    if names := [op.name for op in facts.snapshot.ops if op.timing and op.device is None]:
+    if names := [op.name for op in facts.snapshot.ops if op.device is None and op.timing]:
         yield Finding(
             "cpus_not_told_apart",
             "The graph asks for several logical CPUs, which a profile does not tell apart. Ops "

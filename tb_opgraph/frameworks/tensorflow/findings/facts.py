@@ -8,7 +8,8 @@ from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.layers.assignment import LayerDoubts
 from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.model.capture import CaptureNotes
-from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.columns import rows_where
+from tb_opgraph.model.snapshot import Op, Snapshot
 
 
 class StepFacts(Struct):
@@ -25,6 +26,10 @@ class StepFacts(Struct):
     @property
     def flow(self) -> Dataflow:
         return self.gradients.step.flow
+
+    @property
+    def matmuls(self) -> list[Op]:
+        return [self.flat.ops[index] for index in rows_where(self.flat.kinds.among("matmul"))]
 
     @property
     def is_recorded(self) -> bool:

@@ -19,7 +19,7 @@ _MAX_LATE_SHARE = 0.05
 def in_creation_order(nodes: Nodes, argument_count: int) -> Nodes:
     """A log mostly keeps it. For a graph that some tool shuffled, the edges stand in."""
     is_shuffled = _is_shuffled(nodes, argument_count)
-    if not is_shuffled and LOOPS.isdisjoint(nodes.types):
+    if not is_shuffled and LOOPS.isdisjoint(nodes.types.values):
         return nodes
     rows = list(nodes)
     ordered = rows[argument_count:]

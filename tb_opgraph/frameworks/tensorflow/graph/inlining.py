@@ -1,7 +1,6 @@
 """Opens every call, loop and branch, so that each inner node is an op with real edges."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from tb_opgraph.frameworks.tensorflow.graph.wiring import connect
 from tb_opgraph.frameworks.tensorflow.op_types import LOOPS
 from tb_opgraph.model import limits
 from tb_opgraph.model.capture import CaptureNotes
-from tb_opgraph.model.columns import Categories
+from tb_opgraph.model.columns import Categories, rows_where
 from tb_opgraph.model.device_names import canonical_device
 from tb_opgraph.model.graph import Details, Function, Graph, Node, Nodes, PlainDetails
 from tb_opgraph.model.snapshot import Op
@@ -69,13 +68,14 @@ class _Inliner:
         self._top = self._prepared(Function(graph.nodes, 0, ()))
         self._bodies: dict[str, _PreparedFunction] = {}
         self._names: list[str] = []
-        self._types: list[str] = []
-        self._devices: list[str] = []
+        # For each stretch of nodes.
+        self._types: list[Categories[str]] = []
+        self._devices: list[Categories[str]] = []
         self._details: list[Details] = []
 
     def _prepared(self, function: Function) -> _PreparedFunction:
         nodes = in_creation_order(function.nodes, function.argument_count)
-        rows = compress(range(len(nodes)), map(self._calling_types.__contains__, nodes.types))
+        rows = rows_where(nodes.types.where(self._calling_types.__contains__))
         results = [
             Node(f"_result_{index}", "_Retval", [tensor], "", PlainDetails({"index": index}, ()))
             for index, tensor in enumerate(function.returns)
@@ -118,13 +118,17 @@ class _Inliner:
                 frame.by_name = flat.by_name
             else:
                 frame.by_name = {flat.local_names[index]: index for index in frame.members[::-1]}
-        flat.frame_of, flat.types = Categories(flat.frames, frame_of), Categories.of(self._types)
+        flat.frame_of, flat.types = (
+            Categories(flat.frames, frame_of),
+            Categories.joined(self._types),
+        )
         parents = flat.frame_of.mapped(lambda f: None if f.caller is None else names[f.caller])
         flat.ops = list(map(Op, names, flat.types, flat.kinds, parents))
         for op, details in zip(flat.ops, self._details, strict=True):
             op.details = details
-        for op, device in compress(zip(flat.ops, self._devices, strict=True), self._devices):
-            op.requested_device = canonical_device(device)
+        devices = Categories.joined(self._devices)
+        for index in rows_where(~devices.among("")):
+            flat.ops[index].requested_device = canonical_device(devices[index])
         connect(flat, names, [self._body_of(frame)[:2] for frame in flat.frames])
         return flat
 
@@ -158,8 +162,8 @@ class _Inliner:
                     flat.renamed.append(names[index])
         frame.members += indices
         flat.local_names += local_names
-        self._types += nodes.types[rows]
-        self._devices += nodes.devices[rows]
+        self._types.append(nodes.types.at(rows))
+        self._devices.append(nodes.devices.at(rows))
         self._details += nodes.details[rows]
 
     def _open(self, outer: Frame, called: _Called, active: set[str]) -> list[Frame]:

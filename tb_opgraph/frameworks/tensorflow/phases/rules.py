@@ -230,16 +230,21 @@ class PhaseRules:
             elif self._is_metric_write(unit):
                 phases[unit] = "other"
                 metrics.update(step.writes[unit])
-        for unit in units:
+        judges = step.types.among(*_JUDGEMENTS) & bool(self._passes)
+        starts = phases.among("other") | judges | step.reads.has_any(mask_of(metrics, self._size))
+        is_open, edges = mask_of(units, self._size), step.inputs
+        later = edges.only(is_open[edges.rows])
+        for unit in rows_where(is_open & spread(starts, later.items, later.rows)):
             follows = any(
                 phases[s] == "other" and not self._is_set_up(s) for s in step.inputs[unit]
             )
-            judges = bool(self._passes) and step.types[unit] in _JUDGEMENTS
-            if follows or not metrics.isdisjoint(step.reads[unit]) or judges:
+            if follows or not metrics.isdisjoint(step.reads[unit]) or judges[unit]:
                 phases[unit] = phases[unit] or (
                     "forward" if self._in_forward_model(unit) else "other"
                 )
-        for unit in reversed(units):
+        earlier = edges.only(is_open[edges.items])
+        feeds = spread(phases.among("other"), earlier.rows[::-1], earlier.items[::-1])
+        for unit in reversed(rows_where(is_open & feeds)):
             users = step.users[unit]
             if phases[unit] is None and users and all(phases[user] == "other" for user in users):
                 phases[unit] = "forward" if self._is_loss_or_model(unit) else "other"

@@ -115,7 +115,7 @@ class _RuntimeMatcher:
     def match_runtime_nodes(self) -> None:
         matched, nodes, flat = self.matched, self._nodes, self._flat
         names, rows = list(nodes.by_name), np.fromiter(nodes.by_name.values(), np.intp)
-        types = Categories.of(nodes.types).at(rows)
+        types = nodes.types.at(rows)
         op = np.fromiter(map(flat.by_name.get, names, repeat(-1)), np.intp)
         inexact = rows_where(op < 0)
         for node in inexact:

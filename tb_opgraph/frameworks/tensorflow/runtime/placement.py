@@ -7,7 +7,6 @@ import numpy as np
 from tb_opgraph.analysis.timing import Measured, apply_timing
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
-from tb_opgraph.model.columns import Categories
 from tb_opgraph.model.device_names import canonical_device, short_device
 from tb_opgraph.model.snapshot import Device, Op
 
@@ -18,9 +17,7 @@ def place_and_time(flat: FlatGraph, matched: MatchedOps) -> Measured | None:
     for index, note in flat.notes.items():
         ops[index].device = canonical_device(note.device) if note.device else None
     placed = np.flatnonzero(matched.node_of_op >= 0)
-    devices = Categories.of(matched.runtime_nodes.devices).mapped(
-        lambda d: canonical_device(d) or None
-    )
+    devices = matched.runtime_nodes.devices.mapped(lambda d: canonical_device(d) or None)
     for index, device in zip(placed.data, devices.at(matched.node_of_op[placed]), strict=True):
         ops[index].device = device
     if profile is None:
