@@ -46,13 +46,13 @@ class RuntimeCalls:
 
 
 def slow_launches(calls: RuntimeCalls) -> Mask:
-    """Those that took far longer than the quick quarter of their kind, and so did more."""
+    """Those that took far longer than the quickest of their kind, and so did more."""
     is_slow = np.zeros(len(calls.name), np.bool_)
     rows = np.flatnonzero(calls.kind == CallKind.LAUNCH)
     rows = rows[np.lexsort((calls.duration_us[rows], calls.name[rows]))]
     for _, own in runs_of(calls.name[rows]):
         duration = calls.duration_us[rows[own]]
         # A few calls can all be blocked, and then say nothing about the usual time.
-        usual = duration[len(duration) // 4] if len(duration) > 3 else 0.0
+        usual = duration[0] if len(duration) > 3 else 0.0
         is_slow[rows[own]] = duration > 4 * max(usual, PROMPT_US)
     return is_slow

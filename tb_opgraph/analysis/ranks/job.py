@@ -19,7 +19,7 @@ from tb_opgraph.model.snapshot import Device, Snapshot
 from tb_opgraph.model.step_parts import Cause
 from tb_opgraph.model.trace import WHOLE_PROFILE, Step
 
-# A replay takes the latest ranks and two typical ones: this many in all.
+# A replay takes the slowest ranks and two typical ones: this many in all.
 REPLAYED_RANKS = 8
 
 
@@ -220,7 +220,10 @@ class Job:
         with_steps = [n for n, step in enumerate(self._steps) if (step >= 0).any()]
         by_delay = sorted(with_steps, key=lambda n: -(self.ranks[n].delay_us or 0.0))
         typical = by_delay[len(by_delay) * 3 // 4]
-        return sorted(list(dict.fromkeys([0, typical, *by_delay]))[:REPLAYED_RANKS])
+        # A slow host hides behind a slower rank, and sets the pace once that one is mended.
+        by_host = sorted(with_steps, key=lambda n: -self.summaries[n].host_us)
+        slowest = (n for pair in zip(by_delay, by_host, strict=True) for n in pair)
+        return sorted(list(dict.fromkeys([0, typical, *slowest]))[:REPLAYED_RANKS])
 
     def graph_of(self, index: int, rank: RankSummary) -> RankGraph:
         assert rank.graph is not None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tb_opgraph.analysis.step_parts import StepWork
+from tb_opgraph.analysis.steps import host_bounds
 from tb_opgraph.model.arrays import Integers, Times, numbered
 from tb_opgraph.model.collectives import CollectiveCall
 from tb_opgraph.model.finding import Finding
@@ -53,6 +54,8 @@ class RankSummary:
     world_size: int | None
     steps: Sequence[Step]
     by_cause: Mapping[Cause, Times]
+    # The host's time in all steps, less its waits for the device.
+    host_us: float
     collectives: RankCollectives
     devices: Sequence[Device]
     examples_per_step: float | None
@@ -103,12 +106,14 @@ def summarize(
         np.array([(kernel.count, kernel.total_us) for _, kernel in kernels]).reshape(-1, 2),
     )
     new_ops = (op for op in snapshot.ops if op.name not in known_ops)
+    (start, end), calls = host_bounds(work.trace), work.trace.calls
     return RankSummary(
         snapshot.rank or 0,
         work.trace.process.host,
         snapshot.world_size,
         snapshot.steps,
         by_cause,
+        float((end - start).sum() - (calls.blocked_us.sum() if calls else 0.0)),
         collectives_of(work),
         snapshot.devices,
         snapshot.examples_per_step,
