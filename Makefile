@@ -68,6 +68,7 @@ check-bundle: bundle
 bench: $(VENV)/installed-dev .venv-xprof/installed .venv-torch-jax/installed .venv-hta/installed browser
 	$(BIN)/python -m tests.benchmarks --xprof-python .venv-xprof/bin/python $(ARGS)
 	.venv-torch-jax/bin/python -m tests.benchmarks.beside_pytorch_analysis --hta-python .venv-hta/bin/python
+	.venv-torch-jax/bin/python -m tests.benchmarks.capture_cost
 
 MAY_INSTALL := test "$$(id -u)" = 0 && test -f /etc/debian_version
 

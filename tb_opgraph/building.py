@@ -21,6 +21,7 @@ from tb_opgraph.analysis.replay.tasks import step_graph
 from tb_opgraph.analysis.step_parts import StepWork, find_stretches
 from tb_opgraph.analysis.step_time import StepTime, by_part
 from tb_opgraph.analysis.steps import whole_steps
+from tb_opgraph.analysis.untimed import untimed_accelerator
 from tb_opgraph.analysis.user_spans import assign_spans
 from tb_opgraph.frameworks import framework_of, memory_advice, rules_of
 from tb_opgraph.model.arrays import Times
@@ -108,6 +109,8 @@ def explain_rank(
         rank.by_cause = find_stretches(rank.work, snapshot.steps).by_cause()
     snapshot.findings = [*explained.findings(snapshot), *(trace.findings if trace else ())]
     snapshot.deferred_memory = defer_memory(snapshot, explained.lifetimes)
+    if notes.untimed_accelerator:
+        snapshot.findings.insert(0, untimed_accelerator(notes.untimed_accelerator))
     if notes.out_of_memory:
         snapshot.findings.insert(0, out_of_memory(snapshot, notes.out_of_memory))
     return rank

@@ -9,7 +9,6 @@ from tb_opgraph.capture.output.run_folder import RunFolder
 from tb_opgraph.capture.window.detection import FRAMEWORKS
 
 DEFAULT_SKIP = 2
-DEFAULT_STEPS = 10
 
 Logdir = str | os.PathLike[str]
 
@@ -18,21 +17,28 @@ Logdir = str | os.PathLike[str]
 class Options:
     folder: RunFolder
     skip: int = 0
-    steps: int = 0
+    # None: as many as the budget of ops allows.
+    steps: int | None = 0
     sources: bool = True
     # None: the warm-up shows which one does the work.
     framework: str | None = None
 
     @classmethod
     def checked(
-        cls, logdir: Logdir, skip: int, steps: int, sources: bool, framework: str | None = None
+        cls,
+        logdir: Logdir,
+        skip: int,
+        steps: int | None,
+        sources: bool,
+        framework: str | None = None,
     ) -> "Options":
         if not isinstance(logdir, str | os.PathLike):
             raise TypeError(f"logdir must be the path of a folder, not {type(logdir).__name__}")
         if not os.fspath(logdir):
             raise ValueError("logdir must be the path of a folder, not empty")
         folder = RunFolder.named(os.fsdecode(logdir))
-        return cls(folder, _count("skip", skip), _count("steps", steps), sources, _name(framework))
+        steps = None if steps is None else _count("steps", steps)
+        return cls(folder, _count("skip", skip), steps, sources, _name(framework))
 
 
 def _count(name: str, value: int) -> int:

@@ -1,6 +1,6 @@
 """What a framework's folder gives the capture, which itself imports no framework.
 
-`capture/<name>/__init__.py` has a `Framework` class that is made from a `Training`. Any method may
+`capture/<name>/framework.py` has a `Framework` class that is made from a `Training`. Any method may
 raise: the user gets one warning, and training goes on.
 """
 
@@ -20,9 +20,28 @@ from tb_opgraph.model.capture import CaptureNotes
 # - "broken": by `break` or an exception, at a point that is not known.
 Ending = Literal["whole", "last", "cancelled", "broken"]
 
+# Recording or profiling more ops than this would exhaust the memory.
+MAX_OPS = 500_000
+# A profile of this many ops takes seconds to collect. By default no more are profiled.
+MANY_OPS = 100_000
+
 
 class NoStepError(Exception):
     """What was recorded is not one step of training. The message is for the user."""
+
+    @classmethod
+    def too_many_ops(cls) -> "NoStepError":
+        return cls(
+            f"one step ran more than {MAX_OPS:,} ops, which is too many to log. If record is "
+            "around the loop over epochs, put it around the loop over batches"
+        )
+
+    @classmethod
+    def other_thread(cls) -> "NoStepError":
+        return cls(
+            "a step began in another thread than it ended in, and a capture follows one thread. "
+            "If another thread takes the items of record, use tb_opgraph.watch"
+        )
 
 
 class ProfilerBusyError(Exception):
@@ -74,11 +93,11 @@ Step_co = TypeVar("Step_co", bound=RecordedStep, covariant=True)
 class Recorder(Protocol[Step_co]):
     """Notes what one step runs. Several frameworks may record the same step."""
 
-    # Set while the loop fetches its batch.
-    is_fetching: bool
+    def set_fetching(self, is_fetching: bool) -> None:
+        """Whether the loop is fetching its batch."""
 
     def stop(self) -> Step_co | None:
-        """None if nothing of this framework ran."""
+        """None if nothing of this framework ran. May raise `ProfilerBusyError`."""
 
 
 class StepsProfile(Protocol):
@@ -91,6 +110,18 @@ class StepsProfile(Protocol):
     def suffix(self) -> str:
         """How its file's name ends, such as ".xplane.pb"."""
 
+    @property
+    def has_kernels(self) -> bool:
+        """It holds work of an accelerator."""
+
+    @property
+    def do_steps_vary(self) -> bool:
+        """In the ops that they ran."""
+
+    @property
+    def is_cut_short(self) -> bool:
+        """The profiler's buffer ran full, so the last steps are left out."""
+
     def serialize(self) -> bytes: ...
 
 
@@ -99,16 +130,15 @@ Profiled_co = TypeVar("Profiled_co", bound=StepsProfile, covariant=True)
 
 
 class Profiler(Protocol[Profiled_co]):
-    """With an attribute `stops_in_any_thread` that is true, training goes on during a slow stop."""
-
     def span(self, name: str, /, **stats: int | str) -> AbstractContextManager[object]:
         """Marks the block, in any thread. The names are in `model.capture`."""
 
-    def stop(self, endings: Sequence[Ending]) -> Profiled_co:
-        """`endings` has one entry for each step's span, in order.
+    def stop(self, endings: Sequence[Ending]) -> Callable[[], Profiled_co] | None:
+        """Returns the rest of the work, which any thread may do while training goes on.
 
-        A broken step is kept only if it ran all that the others did. What ran outside the steps
-        that are kept is cut out, and so are the ops that a callback ran.
+        `endings` has one entry for each step's span, in order. A broken step is kept only if it ran
+        all that the others did. What ran outside the steps that are kept is cut out, and so are the
+        ops that a callback ran.
         """
 
 
@@ -149,10 +179,17 @@ class Framework(Protocol[Step, Profiled]):
     def title(self) -> str:
         """For warnings, such as "TensorFlow 2.15.1"."""
 
+    @property
+    def min_skip(self) -> int:
+        """The framework needs this many steps to itself before any is profiled."""
+
+    @property
+    def describes_in_any_thread(self) -> bool: ...
+
     def worker(self) -> int | None:
         """The number of this process among several that train in step, or else None."""
 
-    def start_recorder(self) -> Recorder[Step]:
+    def start_recorder(self, *, is_fetching: bool) -> Recorder[Step]:
         """The calling thread, from now on."""
 
     def start_profiler(self, make_way: Callable[[], None]) -> Profiler[Profiled]:
@@ -163,6 +200,9 @@ class Framework(Protocol[Step, Profiled]):
 
     def is_profiling(self) -> bool:
         """Whether anyone's profiler runs. Such a step is not an unprofiled one."""
+
+    def accelerator(self, step: Step) -> str | None:
+        """The type of the one that the step is known to run on, such as "cuda"."""
 
     def is_typical(self, observed: Observed[Step, Profiled]) -> bool:
         """False if the timed steps did more, or had other shapes. Later steps are then recorded."""

@@ -107,6 +107,8 @@ class InputFunctionNote:
     source: Source | None = None
     # It calls Python for each element.
     runs_python: bool = False
+    # It draws random numbers, so its results must not be cached. None if that cannot be seen.
+    is_random: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +123,46 @@ class OutOfMemoryNote:
     shape: NotedShape | None = None
     dtype: str | None = None
     requested_bytes: Product | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OptimizerNote:
+    # The name of its class.
+    type: str
+    # It updates all weights in one kernel, or else in a few ops that each take a list of them.
+    is_fused: bool | None = None
+    is_foreach: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LoaderNote:
+    # "DataLoader", "tf.data" or "PyDataset".
+    type: str
+    # It reads an IterableDataset, of which each worker would read all.
+    is_iterable: bool | None = None
+    workers: Count | None = None
+    pins_memory: bool | None = None
+    keeps_workers: bool | None = None
+    # Of tf.data, from the source on: "TensorSlice", "Map", "Cache", "Batch", "Prefetch".
+    stages: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class SetupNote:
+    """How the job is set up, so that advice can fit it. What is None or empty is not known."""
+
+    optimizers: Sequence[OptimizerNote] = ()
+    loader: LoaderNote | None = None
+    # By torch.compile or XLA, at least in part.
+    is_compiled: bool | None = None
+    # The type of autocast or of Keras' mixed policy, such as "bfloat16".
+    mixed_precision: str | None = None
+    # Products of float32 may be computed in TensorFloat-32.
+    allows_tf32: bool | None = None
+    # "nccl", "gloo", or one for each type of device: "cpu:gloo,cuda:nccl".
+    distributed_backend: str | None = None
+    # The class that spreads the model, such as "DistributedDataParallel" or "MirroredStrategy".
+    data_parallel: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,5 +203,8 @@ class CaptureNotes:
     out_of_memory: OutOfMemoryNote | None = None
     # Of several workers that train together, the number of the one that wrote these notes.
     worker: Count | None = None
+    setup: SetupNote = field(default_factory=SetupNote)
+    # The type of an accelerator, such as "mps", that the step ran on and no profiler recorded.
+    untimed_accelerator: str | None = None
     # What only one framework logs, as plain JSON values. That framework's reader checks it.
     details: Mapping[str, Any] = field(default_factory=dict)

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import tb_opgraph
-from tb_opgraph.capture.notes.loader_queue import queued_batches
+from tb_opgraph.capture.notes.loaders import queued_batches
 from tests.support import training
 from tests.support.training import SKIP, STEPS, WINDOW
 

@@ -352,7 +352,7 @@ def test_an_iterator_still_answers_next(tf, logdir):
 
 
 def test_a_step_that_is_a_whole_epoch_is_given_up(tf, logdir, monkeypatch):
-    monkeypatch.setattr("tb_opgraph.capture.tensorflow.recorder._MAX_OPS", 20)
+    monkeypatch.setattr("tb_opgraph.capture.tensorflow.recorder.MAX_OPS", 20)
     step = tf.function(lambda x: tf.tanh(x) * x + x)
     with capture_warnings() as warned:
         for _ in tb_opgraph.record(range(4), logdir):

@@ -8,6 +8,7 @@ import random
 import re
 import subprocess
 import sys
+import threading
 import warnings
 import weakref
 
@@ -337,3 +338,53 @@ def test_the_error_for_a_missing_framework_names_its_package(missing, use):
     code = f"import sys; sys.modules[{missing!r}] = None; import tb_opgraph; tb_opgraph.{use}"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert f"pip install {missing}" in result.stderr.splitlines()[-1]
+
+
+def test_no_text_of_the_users_spans_is_logged(tf, logdir):
+    step = tf.function(training.train_step(tf, training.sequential(tf)))
+    for batch in tb_opgraph.record(training.dataset(tf), logdir, **WINDOW):
+        with tf.profiler.experimental.Trace("PRIVATE", who="PRIVATE") as span:
+            span.set_metadata(PRIVATE="PRIVATE")
+            step(*batch)
+    assert b"PRIVATE" not in logged_bytes(logdir)
+    training.assert_timed_layers(tb_opgraph.load(logdir))
+
+
+@pytest.mark.parametrize("last", [SKIP + STEPS - 1, 99])
+def test_waiting_for_a_gpu_is_in_no_step_and_its_tracer_stops_on_the_loops_thread(
+    tf, logdir, monkeypatch, last
+):
+    for module in ("framework", "profiler"):
+        monkeypatch.setattr(f"tb_opgraph.capture.tensorflow.{module}.has_gpus", lambda: True)
+    monkeypatch.setattr(tf.test, "is_built_with_gpu_support", lambda: True)
+    monkeypatch.setattr(tf.test.experimental, "sync_devices", tf.raw_ops.SyncDevice)
+    monkeypatch.setattr("tb_opgraph.capture.window.profiled_steps.MANY_OPS", 1)
+    threads, stop = [], tf.profiler.experimental.stop
+    monkeypatch.setattr(
+        tf.profiler.experimental,
+        "stop",
+        lambda: threads.append(threading.current_thread()) or stop(),
+    )
+    step = tf.function(training.train_step(tf, training.sequential(tf)))
+    for number, batch in enumerate(tb_opgraph.record(training.dataset(tf, 9), logdir, **WINDOW)):
+        step(*batch)
+        if number == last:
+            break
+    monkeypatch.undo()
+    snapshot = tb_opgraph.load(logdir)
+    assert (snapshot.profiled_steps, threads) == (STEPS, [threading.current_thread()])
+    assert "SyncDevice" not in {op.type for op in snapshot.ops}
+
+
+def test_the_setup_of_fit_and_a_random_stage_are_noted(tf, logdir):
+    def augment(x, y):
+        return x + tf.random.normal(tf.shape(x)), y
+
+    model = training.sequential(tf)
+    model.compile("sgd", "mse", jit_compile=False)
+    data = training.dataset(tf).map(lambda x, y: (x * 2, y)).cache().map(augment)
+    model.fit(data, verbose=0, callbacks=[tb_opgraph.Callback(logdir, **WINDOW)])
+    notes = training.notes_of(logdir)
+    assert [each.is_random for each in notes.input_functions] == [False, True]
+    assert list(notes.setup.loader.stages[-3:]) == ["Map", "Cache", "Map"]
+    assert (notes.setup.optimizers[0].type, notes.setup.is_compiled) == ("SGD", False)

@@ -87,7 +87,7 @@ def test_training_goes_on_while_a_large_profile_is_collected(
     tf, logdir, tmp_path, monkeypatch, ending
 ):
     may_collect, stop = threading.Event(), tf.profiler.experimental.stop
-    monkeypatch.setattr("tb_opgraph.capture.window.profiled_steps._MANY_OPS", 1)
+    monkeypatch.setattr("tb_opgraph.capture.window.profiled_steps.MANY_OPS", 1)
     monkeypatch.setattr(tf.profiler.experimental, "stop", lambda: may_collect.wait(60) and stop())
     step = tf.function(training.train_step(tf, training.sequential(tf)))
     for number, batch in enumerate(tb_opgraph.record(training.dataset(tf, 16), logdir, **WINDOW)):

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import sys
 import time
 import warnings
@@ -103,7 +104,7 @@ def test_an_exception_keeps_the_steps_that_ran_whole(lagging, tmp_path, fails_fi
 def test_training_ends_with_the_same_bits(tmp_path):
     loss, start, batch = jax_steps.without_scopes()
 
-    @jax.jit(donate_argnums=0)
+    @functools.partial(jax.jit, donate_argnums=0)
     def step(params, key):
         key, noise = jax.random.split(key)
         gradients = jax.grad(loss)(params, batch + jax.random.normal(noise, batch.shape))

@@ -24,12 +24,12 @@ pytestmark = pytest.mark.filterwarnings("error:tb-opgraph")
 
 @pytest.fixture(autouse=True)
 def nothing_stays_behind():
-    before = sys.gettrace(), sys.getprofile(), torch.autograd.profiler.profile._prepare_trace
+    before = sys.gettrace(), sys.getprofile(), torch.autograd.profiler._enable_profiler
     yield
     assert (
         sys.gettrace(),
         sys.getprofile(),
-        torch.autograd.profiler.profile._prepare_trace,
+        torch.autograd.profiler._enable_profiler,
     ) == before
     assert not private.is_profiling()
 
@@ -125,7 +125,7 @@ def test_beside_a_debugger_there_are_layers_and_no_lines(tmp_path):
     assert (op.layer, op.source) == ("0", None)
 
 
-@pytest.mark.parametrize("part", ["mark", "start_observer"])
+@pytest.mark.parametrize("part", ["mark", "profiler_config"])
 def test_a_change_in_pytorch_gives_one_warning(tmp_path, monkeypatch, part):
     monkeypatch.setattr(private, part, None)
     with pytest.warns(RuntimeWarning, match="could not record the graph with PyTorch") as warnings:
@@ -135,7 +135,7 @@ def test_a_change_in_pytorch_gives_one_warning(tmp_path, monkeypatch, part):
 
 
 def test_a_loop_over_epochs_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(recorder, "_MAX_FILE_BYTES", 100_000)
+    monkeypatch.setattr(recorder, "MAX_OPS", 300)
     model, x = small()
     with pytest.warns(RuntimeWarning, match="around the loop over batches"):
         for _ in tb_opgraph.record(range(3), tmp_path):

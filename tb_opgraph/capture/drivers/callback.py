@@ -6,8 +6,9 @@ import sys
 from typing import Any
 
 from tb_opgraph.capture.drivers.keras_fit import FollowedFit, has_batch_hooks
+from tb_opgraph.capture.drivers.trainers import USE_WATCH, trainer_of
 from tb_opgraph.capture.notes.sources import outwards
-from tb_opgraph.capture.options import DEFAULT_SKIP, DEFAULT_STEPS, Logdir, Options
+from tb_opgraph.capture.options import DEFAULT_SKIP, Logdir, Options
 from tb_opgraph.capture.output.messages import Messages
 from tb_opgraph.capture.window.detection import FRAMEWORKS
 
@@ -21,7 +22,8 @@ def _keras() -> Any:
         package = str(error.name).partition(".")[0]
         other = " or set KERAS_BACKEND to another backend" if package in FRAMEWORKS.values() else ""
         raise ModuleNotFoundError(
-            f"tb_opgraph.Callback needs Keras and its backend: pip install {package}{other}",
+            f"tb_opgraph.Callback needs Keras and its backend: pip install {package}{other}. "
+            f"For any other trainer: {USE_WATCH}",
             name=package,
         ) from None
 
@@ -34,7 +36,8 @@ class Callback(_keras().callbacks.Callback):  # type: ignore[misc]
     Args:
         logdir: The folder of the run.
         skip: How many warm-up steps come before the timed ones.
-        steps: How many steps are timed; 0 logs the graph alone.
+        steps: How many steps are profiled: by default 10, and fewer of a large model. 0 logs the
+            graph alone.
         sources: False leaves the file and line of each op out of the log.
     """
 
@@ -46,7 +49,7 @@ class Callback(_keras().callbacks.Callback):  # type: ignore[misc]
         logdir: Logdir,
         *,
         skip: int = DEFAULT_SKIP,
-        steps: int = DEFAULT_STEPS,
+        steps: int | None = None,
         sources: bool = True,
     ) -> None:
         super().__init__()
@@ -57,6 +60,12 @@ class Callback(_keras().callbacks.Callback):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no part in a running capture: freeing its graphs would break the real ones."""
         return {**vars(self), "_fit": None}
+
+    def __getattr__(self, name: str) -> Any:
+        """Another trainer asks for hooks that Keras does not have."""
+        if not name.startswith("_") and (trainer := trainer_of(sys._getframe(1))):
+            raise TypeError(f"tb_opgraph.Callback is for Keras, and not for {trainer}. {USE_WATCH}")
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.on_train_end()

@@ -10,7 +10,8 @@ from tb_opgraph.capture.output.messages import Messages
 from tb_opgraph.model.wording import counted
 
 try:
-    from tb_opgraph.capture.tensorflow import TITLE, tracing
+    from tb_opgraph.capture.tensorflow import tracing
+    from tb_opgraph.capture.tensorflow.framework import TITLE
 except ModuleNotFoundError as error:
     if error.name != "tensorflow":
         raise

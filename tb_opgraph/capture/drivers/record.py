@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator, Sized
 from types import CodeType
 from typing import Any, Generic, TypeVar, cast
 
-from tb_opgraph.capture.options import DEFAULT_SKIP, DEFAULT_STEPS, Logdir, Options
+from tb_opgraph.capture.drivers.trainers import refuse_wrapped_loader
+from tb_opgraph.capture.options import DEFAULT_SKIP, Logdir, Options
 from tb_opgraph.capture.output.messages import Messages
 from tb_opgraph.capture.protocol import RecordedStep, Training
 from tb_opgraph.capture.window.capture_window import CaptureWindow
+from tb_opgraph.capture.window.interrupts import interrupt_soon
 
 Item = TypeVar("Item")
 
@@ -23,7 +25,7 @@ def record(
     logdir: Logdir,
     *,
     skip: int = DEFAULT_SKIP,
-    steps: int = DEFAULT_STEPS,
+    steps: int | None = None,
     sources: bool = True,
     framework: str | None = None,
 ) -> Iterable[Item]:
@@ -36,7 +38,8 @@ def record(
         iterable: What the loop runs over. Each item is one step.
         logdir: The folder of the run.
         skip: How many warm-up steps come before the timed ones.
-        steps: How many steps are timed; 0 logs the graph alone.
+        steps: How many steps are profiled: by default 10, and fewer of a large model. 0 logs the
+            graph alone.
         sources: False leaves the file and line of each op out of the log.
         framework: "tensorflow", "pytorch" or "jax". By default the warm-up shows which of them
             does the work.
@@ -73,37 +76,58 @@ class _RecordedLoop(Generic[Item]):
     def __bool__(self) -> bool:
         return True
 
+    def __getattr__(self, name: str) -> Any:
+        """A loop may call `loader.set_epoch` or `loader.sampler.set_epoch`, if there is one."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._iterable, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks for this, when a trainer wants to know whether it has a loader."""
+        refuse_wrapped_loader(self._iterable, sys._getframe(1))
+        return type(self)
+
     def __iter__(self) -> Iterator[Item]:
+        refuse_wrapped_loader(self._iterable, sys._getframe(1))
+        return self._items()
+
+    def _items(self) -> Iterator[Item]:
         """A generator, because Python closes one as soon as its loop is left in any way."""
         items = iter(self._iterable)
         options = self._call[-1]
         window = CaptureWindow(options, Training(options.sources, self._iterable), self._is_logged)
+        is_dropped = False
         try:
             while not window.is_done:
                 window.begin_step()
-                window.begin_work()
+                window.begin_work(is_fetching=True)
                 window.begin_fetch()
                 try:
                     item = next(items)
                 except StopIteration:
                     window.cancel_step()
-                    window.close()
-                    self._remember(window)
                     return
                 window.end_fetch(item)
                 yield item
                 del item
                 window.end_step()
+            # Not `yield from`, which would close the user's generator at a `break`.
+            for item in items:
+                yield item
+        except GeneratorExit:
+            is_dropped = True
+            raise
         finally:
-            window.close()
+            try:
+                window.close()
+            except KeyboardInterrupt:
+                if not is_dropped:
+                    raise
+                interrupt_soon()
             # A loop that was broken off before any timing gets another try.
-            if window.timed_steps:
+            if window.timed_steps or not is_dropped:
                 self._remember(window)
-        self._remember(window)
-        del window
-        # Not `yield from`, which would close the user's generator at a `break`.
-        for item in items:
-            yield item
 
     def _remember(self, window: CaptureWindow) -> None:
         if window.event_file is not None:

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from jax._src import monitoring, profiler, xla_bridge
+from jax._src import config, monitoring, profiler, xla_bridge
 
+from tb_opgraph.capture.hooks import Undo, replace, undo_all
 from tb_opgraph.capture.xplane import before_locking
 
 _COMPILATION = "/jax/core/compile/backend_compile_duration"
@@ -24,9 +25,23 @@ def start_session(options: Any) -> Any:
     return profiler._profiler.ProfilerSession(options)
 
 
-def before_profiler_use(listener: Callable[[], None]) -> Callable[[], None]:
-    """Returns what ends the listening. `start_trace` takes this lock, however it was imported."""
-    return before_locking(profiler._profile_state, "lock", listener)
+def before_profiler_use(listener: Callable[[], None]) -> Undo:
+    """Profile-guided scheduling starts a session of its own, and raises if another is running."""
+    trace = profiler.PGLEProfiler.trace
+
+    def trace_instead(runner: Any) -> Any:
+        if runner is not None and runner.is_enabled() and not runner.is_fdo_consumed():
+            listener()
+        return trace(runner)
+
+    # `start_trace` takes this lock, however it was imported.
+    locking = before_locking(profiler._profile_state, "lock", listener)
+    return undo_all([locking, replace(profiler.PGLEProfiler, "trace", staticmethod(trace_instead))])
+
+
+def scheduling_runs() -> int:
+    """Profile-guided scheduling profiles a program's first runs, and then compiles it again."""
+    return config.pgle_profiling_runs.value + 2 if config.enable_pgle.value else 0
 
 
 def on_compilation(listener: Callable[[str], None]) -> Callable[[], None]:

@@ -48,7 +48,9 @@ def step_program(
     if (best := max(candidates, key=rank, default=None)) is None:
         return None
     executable, _, module = best
-    plan = executable.get_compiled_memory_stats().serialized_buffer_assignment_proto
+    # A GPU's program comes without its plan, which only a profile then has.
+    stats = executable.get_compiled_memory_stats()
+    plan = getattr(stats, "serialized_buffer_assignment_proto", b"")
     return bytes(_Program(module=module, buffer_assignment=plan).SerializeToString())
 
 

@@ -15,6 +15,8 @@ class JaxStep:
     # The names of the functions that it compiled.
     compiled: Sequence[str]
     ran_model: bool
+    # Of the devices that hold those arrays: "cpu", "gpu".
+    platforms: frozenset[str] = frozenset()
     kinds: frozenset[str] = frozenset()
     batch_size: int = 0
 
@@ -35,19 +37,16 @@ def live_arrays() -> list[Any]:
 
 
 class JaxRecorder:
-    def __init__(self, compiled: Sequence[str], can_train: Callable[[], bool]) -> None:
+    def __init__(
+        self, compiled: Sequence[str], can_train: Callable[[], bool], *, is_fetching: bool
+    ) -> None:
         """`compiled` grows as functions are compiled."""
         self._compiled, self._compiled_before = compiled, len(compiled)
         self._can_train = can_train
-        self._is_fetching = False
+        self._is_fetching = is_fetching
         self._older = self._alive()
 
-    @property
-    def is_fetching(self) -> bool:
-        return self._is_fetching
-
-    @is_fetching.setter
-    def is_fetching(self, is_fetching: bool) -> None:
+    def set_fetching(self, is_fetching: bool) -> None:
         if self._is_fetching and not is_fetching:
             self._older = self._alive()
         self._is_fetching = is_fetching
@@ -59,7 +58,8 @@ class JaxRecorder:
         made = [each for each in live_arrays() if self._older.get(id(each)) is not each]
         arrays = [(tuple(each.shape), str(each.dtype)) for each in made]
         compiled = self._compiled[self._compiled_before :]
-        return JaxStep(arrays, compiled, ran_model=bool(made) and self._can_train())
+        platforms = frozenset(d.platform for each in made for d in each.sharding.device_set)
+        return JaxStep(arrays, compiled, bool(made) and self._can_train(), platforms)
 
     @staticmethod
     def _alive() -> "weakref.WeakValueDictionary[int, Any]":

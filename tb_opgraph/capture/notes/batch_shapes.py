@@ -17,10 +17,14 @@ _MAX_DEPTH = 4
 def shapes_of(batch: object) -> Batch:
     """Empty if it holds no arrays. A loop's item may be anything."""
     try:
-        parts = itertools.islice(_parts(batch, _MAX_DEPTH), _MAX_PARTS)
-        return tuple(shape for shape in map(_shape, parts) if shape)
+        return tuple(shape for shape in map(_shape, arrays_in(batch)) if shape)
     except Exception:
         return ()
+
+
+def arrays_in(batch: object) -> Iterator[object]:
+    """The first few things in nested lists, tuples and dicts, which may be arrays."""
+    return itertools.islice(_parts(batch, _MAX_DEPTH), _MAX_PARTS)
 
 
 def _parts(value: object, depth: int) -> Iterator[object]:

@@ -6,10 +6,11 @@ from typing import Any
 
 from tb_opgraph.capture.notes.batch_shapes import Batch, batch_size
 from tb_opgraph.capture.notes.keras_layers import LayerTree, batches_per_step, is_keras
+from tb_opgraph.capture.notes.loaders import loader_note
 from tb_opgraph.capture.notes.sources import definition_of
 from tb_opgraph.capture.protocol import Observed, Training
 from tb_opgraph.capture.window.unprofiled_steps import UnprofiledSteps
-from tb_opgraph.model.capture import CaptureNotes, InputFunctionNote
+from tb_opgraph.model.capture import CaptureNotes, InputFunctionNote, OptimizerNote, SetupNote
 
 
 def with_common_notes(
@@ -27,11 +28,28 @@ def with_common_notes(
         layers=notes.layers or LayerTree(models).notes,
         examples_per_step=notes.examples_per_step or _examples(observed, batches) or None,
         batches_per_step=batches,
+        setup=_with_common_setup(notes.setup, training),
         input_functions=notes.input_functions or _generator(training),
         unprofiled_steps_us=unprofiled.steps_us if unprofiled else (),
         unprofiled_fetches_us=unprofiled.fetches_us
         if unprofiled and any(unprofiled.fetches_us)
         else (),
+    )
+
+
+def _with_common_setup(setup: SetupNote, training: Training) -> SetupNote:
+    setup = dataclasses.replace(setup, loader=loader_note(training.data))
+    if (model := training.model) is None:
+        return setup
+    # A LossScaleOptimizer holds the real one.
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    policies = (layer.dtype_policy for layer in model._flatten_layers())
+    mixed = (each.compute_dtype for each in policies if each.compute_dtype != each.variable_dtype)
+    return dataclasses.replace(
+        setup,
+        optimizers=setup.optimizers or [OptimizerNote(type(optimizer).__name__)] * bool(optimizer),
+        is_compiled=setup.is_compiled or bool(model.jit_compile),
+        mixed_precision=setup.mixed_precision or next(mixed, None),
     )
 
 

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 
 from tb_opgraph.capture.output.run_folder import RunFolder
+from tb_opgraph.capture.protocol import NoStepError
 
 
 class Messages:
@@ -29,11 +30,17 @@ class Messages:
         """Turns any failure of the block into the warning."""
         try:
             yield
+        except NoStepError as error:
+            self.warn(str(error))
         except OSError as error:
             self.warn(f"could not {task}: {error}")
         except Exception as error:
             hint = f" with {framework}; a newer tb-opgraph may be able to" if framework else ""
             self.warn(f"could not {task}{hint}: {type(error).__name__}: {error}")
+
+    def note(self, text: str) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            print(f"tb-opgraph: {text}", file=sys.stderr, flush=True)
 
     def announce(self, logged: str) -> None:
         view = f"tensorboard --logdir {shlex.quote(self._folder.shown)}"

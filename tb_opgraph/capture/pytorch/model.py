@@ -2,14 +2,13 @@
 
 import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
 from itertools import chain, compress, starmap
 from typing import Any
 
 import torch
 
 from tb_opgraph.capture.notes.keras_layers import LayerTree, is_keras, sublayers
-from tb_opgraph.capture.pytorch.execution_trace import TensorUse
+from tb_opgraph.capture.pytorch.recorded import PytorchModel, PytorchVariable, TensorUse
 from tb_opgraph.frameworks.pytorch.logged_step import VariableRole
 from tb_opgraph.frameworks.pytorch.places import OpNamer
 from tb_opgraph.model.capture import LayerNote
@@ -25,36 +24,6 @@ _WRAPPERS = {
 _PARAMETER_LISTS = (torch.nn.ParameterList, torch.nn.ParameterDict)
 
 
-@dataclass(slots=True, eq=False)
-class PytorchVariable:
-    """It holds no tensor, so that a recorded step keeps no memory alive."""
-
-    name: str
-    layer: str | None
-    role: VariableRole
-    dtype: str
-    shape: tuple[int, ...]
-    device: str
-    trainable: bool | None
-    # Of the tensor, which a model for another fold of the data does not share.
-    identity: int
-    # As the observer knows them. `use` is None for a tensor subclass, such as a sharded one.
-    use: TensorUse | None
-    gradient: TensorUse | None = None
-    # Of an optimizer's slot: the parameter that it serves.
-    serves: "PytorchVariable | None" = None
-
-
-@dataclass(slots=True)
-class PytorchModel:
-    # By the module's id. The only model of a step has the path "".
-    paths: dict[int, str] = field(default_factory=dict)
-    layers: list[LayerNote] = field(default_factory=list)
-    variables: list[PytorchVariable] = field(default_factory=list)
-    # It has a module that takes the steps in time first, and the batch second.
-    is_time_first: bool = False
-
-
 class LiveModules:
     """Every module and optimizer of the process. A loop does not say which are its own."""
 
@@ -67,7 +36,7 @@ class LiveModules:
         self._optimizers = [each for each in found if _is_optimizer(each)]
 
     def tensors(self) -> list[Any]:
-        """Those that the observer must be shown, to know them by its own numbers."""
+        """Those that the profiler must be shown, to know them by its own numbers."""
         weights = [tensor for module in self._modules for _, tensor, _ in _own_tensors(module)]
         weights += [tensor for each in self._optimizers for tensor in _optimized(each)]
         weights = list(filter(_is_plain, weights))
@@ -89,10 +58,12 @@ class LiveModules:
                 builder.add_module(root, "")
             else:
                 builder.add_module(root, names.unique(type(inner).__name__))
-        for optimizer in self._optimizers:
-            if any(id(tensor) in read for tensor in _optimized(optimizer)):
-                builder.add_optimizer(optimizer)
+        for optimizer in self.optimizers(read):
+            builder.add_optimizer(optimizer)
         return builder.model
+
+    def optimizers(self, read: Set[int]) -> list[Any]:
+        return [each for each in self._optimizers if not read.isdisjoint(map(id, _optimized(each)))]
 
     def _roots(self, read: Set[int]) -> list[Any]:
         """The outermost modules with a part in the step, in the order of their first calls."""
@@ -227,7 +198,7 @@ def _own_tensors(module: Any) -> Iterator[tuple[str, Any, bool]]:
 
 
 def _is_plain(tensor: Any) -> bool:
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_nested
 
 
 def _is_whole_module(candidate: Any) -> bool:

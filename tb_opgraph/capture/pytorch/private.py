@@ -1,25 +1,18 @@
 """All that the capture uses of PyTorch's private parts."""
 
-import contextlib
-import os
-import re
-import tempfile
-import time
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
 import torch
 
-# What the C++ code of the profiler and of the observer prints whenever it starts or stops.
-_CHATTER = re.compile(
-    rb".*(Execution Trace Observer|ActivityProfiler\w*\.cpp|Memory block of unknown size).*\n?"
-)
-_STDERR = 2
-# Long enough for another thread to leave the observer's callback before the observer is freed.
-_SETTLING_S = 0.005
+from tb_opgraph.capture.hooks import Undo, replace, undo_all
 
 MODULE_CALL: CodeType = torch.nn.Module._call_impl.__code__
+OpFields = torch._C._profiler._ExtraFields_TorchOp
+AllocationFields = torch._C._profiler._ExtraFields_Allocation
+TensorFields = torch._C._profiler._TensorMetadata
 
 
 def mark(name: str, *tensors: Any) -> None:
@@ -28,44 +21,34 @@ def mark(name: str, *tensors: Any) -> None:
     torch.autograd._record_function_with_args_exit(handle)
 
 
+def profiler_config(**options: bool) -> Any:
+    return torch._C._profiler._ExperimentalConfig(**options)
+
+
+def end_span(span: Any) -> None:
+    """Of a `record_function`. Ending it once more does nothing."""
+    if span.record is not None:
+        torch.ops.profiler._record_function_exit._RecordFunction(span.record)
+
+
+def schema_of(op_name: str, overload: str) -> Any:
+    return torch._C._get_schema(op_name, overload)
+
+
+def backward_nodes_made() -> int:
+    """On this thread, since it began."""
+    return int(torch._C._autograd._get_sequence_nr())
+
+
 def stop_recording_this_thread() -> None:
     torch.autograd._enable_record_function(False)
-
-
-def start_observer(path: str) -> None:
-    """The observer writes each op with its tensors into the file, and changes nothing."""
-    torch._C._profiler._add_execution_trace_observer(path)
-    # A process has one, and asking for a second reports success.
-    if not os.path.exists(path):
-        raise OSError("another ExecutionTraceObserver is running")
-    resume_observer()
-
-
-def resume_observer() -> None:
-    with quietly():
-        torch._C._profiler._enable_execution_trace_observer()
-
-
-def pause_observer() -> None:
-    with quietly():
-        torch._C._profiler._disable_execution_trace_observer()
-
-
-def remove_observer() -> None:
-    pause_observer()
-    time.sleep(_SETTLING_S)
-    with quietly():
-        torch._C._profiler._remove_execution_trace_observer()
 
 
 def never_compile(code: CodeType) -> None:
     """Nor what it calls. Inside torch.compile, Dynamo is offered every frame that begins."""
     frames = torch._C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
-    else:  # Before PyTorch 2.7
-        frames.skip_code(code)
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
 
 
 def is_compiler(code: CodeType) -> bool:
@@ -76,38 +59,55 @@ def is_profiling() -> bool:
     return bool(torch.autograd.profiler._is_profiler_enabled or torch.autograd._profiler_enabled())
 
 
-def before_profiler_use(make_way: Callable[[], None]) -> Callable[[], None]:
-    """Calls `make_way` when a profiler is about to start. Returns what undoes this."""
-    kind = torch.autograd.profiler.profile
-    prepare, start = kind._prepare_trace, kind._start_trace
+def before_profiler_use(make_way: Callable[[], None]) -> Undo:
+    """Calls `make_way` just before any profiler starts, also `emit_nvtx` and `emit_itt`."""
 
-    def prepare_instead(profiler: Any) -> None:
+    def instead(start: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         make_way()
-        prepare(profiler)
+        return start(*args, **kwargs)
 
-    def start_instead(profiler: Any) -> None:
-        """It was warming up when ours began, which undid its preparation."""
-        prepare_instead(profiler)
-        start(profiler)
+    starts = [
+        (torch.autograd.profiler, "_prepare_profiler"),
+        (torch.autograd.profiler, "_run_on_profiler_start"),
+        (torch.autograd.profiler, "_enable_profiler"),
+        (torch.autograd.profiler_legacy, "_enable_profiler_legacy"),
+    ]
+    return undo_all(
+        replace(owner, name, functools.partial(instead, getattr(owner, name)))
+        for owner, name in starts
+    )
+
+
+_module_listeners: list[Callable[[Any], None]] = []
+
+
+class _ModuleCalls:
+    """Each call of a module begins by asking for `_compiled_call_impl`, which is None.
+
+    A forward hook would make torch.compile compile anew, and would turn off fused paths.
+    """
+
+    def __get__(self, module: Any, kind: type | None = None) -> None:
+        if module is not None and not torch.compiler.is_compiling():
+            _announce_module(module)
+
+
+def _announce_module(module: Any) -> None:
+    for listener in tuple(_module_listeners):
+        listener(module)
+
+
+never_compile(_ModuleCalls.__get__.__code__)
+
+
+def on_module_call(listener: Callable[[Any], None]) -> Undo:
+    """It is given each module that is about to run outside compiled code, on any thread."""
+    _module_listeners.append(listener)
+    torch.nn.Module._compiled_call_impl = _ModuleCalls()
 
     def undo() -> None:
-        kind._prepare_trace, kind._start_trace = prepare, start
+        _module_listeners.remove(listener)
+        if not _module_listeners:
+            torch.nn.Module._compiled_call_impl = None
 
-    kind._prepare_trace, kind._start_trace = prepare_instead, start_instead
-    return undo
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Holds back what C++ prints meanwhile, and then passes on all but the chatter."""
-    with tempfile.TemporaryFile() as held:
-        original = os.dup(_STDERR)
-        os.dup2(held.fileno(), _STDERR)
-        try:
-            yield
-        finally:
-            os.dup2(original, _STDERR)
-            os.close(original)
-            held.seek(0)
-            if rest := _CHATTER.sub(b"", held.read()):
-                os.write(_STDERR, rest)
+    return undo_all([undo])

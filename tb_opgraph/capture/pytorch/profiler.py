@@ -1,46 +1,43 @@
 """Runs PyTorch's profiler over some steps."""
 
-import tempfile
+import functools
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from pathlib import Path
+from typing import Any
 
 import torch
 
-from tb_opgraph.capture.protocol import Ending, ProfilerBusyError
-from tb_opgraph.capture.pytorch import private
+from tb_opgraph.capture.output.scratch import read_export, scratch_folder
+from tb_opgraph.capture.protocol import Ending, NoStepError
+from tb_opgraph.capture.pytorch import devices
+from tb_opgraph.capture.pytorch.session import ProfilerSession
 from tb_opgraph.capture.pytorch.trimming import TrimmedTrace
+from tb_opgraph.capture.worker import call_apart
+
+# A smaller trace is trimmed in less time than another process takes to start.
+_LARGE_TRACE_BYTES = 20_000_000
 
 
 class PytorchProfiler:
-    def __init__(self, make_way: Callable[[], None], ranks: dict[str, int] | None) -> None:
-        if private.is_profiling():
-            raise ProfilerBusyError
-        self._ranks = ranks
-        # Not `torch.profiler.profile`, which imports the compiler, and that takes seconds.
-        self._profile = torch.autograd.profiler.profile(
-            use_device="cuda" if torch.cuda.is_initialized() else None,
-            record_shapes=True,
-            profile_memory=True,
-            use_kineto=True,
-        )
-        older = torch.empty(1, device="cpu")
-        with private.quietly():
-            self._profile.__enter__()
-            del older  # The first block that is freed and was never seen prints a warning.
-        self._stop_listening = private.before_profiler_use(make_way)
+    def __init__(self, make_way: Callable[[], None], distributed: dict[str, Any] | None) -> None:
+        self._distributed, self._has_left_thread = distributed, False
+        device = devices.profiled_device()
+        self._session = ProfilerSession(make_way, device, enable_cuda_sync_events=device == "cuda")
 
-    def span(self, name: str, /, **stats: int | str) -> AbstractContextManager[object]:
+    def span(self, name: str, /, **stats: int | str) -> Any:
         """As in `ProfilerStep#3`, the first stat follows the name."""
+        if not self._session.is_here:
+            self._has_left_thread = True
+            raise NoStepError.other_thread()
         title = "#".join(map(str, [name, *stats.values()][:2]))
-        span: AbstractContextManager[object] = torch.autograd.profiler.record_function(title)
-        return span
+        return torch.autograd.profiler.record_function(title)
 
-    def stop(self, endings: Sequence[Ending]) -> TrimmedTrace:
-        self._stop_listening()
-        with private.quietly():
-            self._profile.__exit__(None, None, None)
-        with tempfile.TemporaryDirectory(prefix="tb-opgraph-") as folder:
-            path = Path(folder, "trace.json")
-            self._profile.export_chrome_trace(str(path))
-            return TrimmedTrace(path.read_bytes(), endings, self._ranks)
+    def stop(self, endings: Sequence[Ending]) -> Callable[[], TrimmedTrace] | None:
+        results = self._session.stop()
+        if results is None or self._has_left_thread or not endings:
+            return None
+        with scratch_folder() as folder, self._session.quietly():
+            results.save(str(folder / "trace.json"))
+            text = read_export(folder, "trace.json")
+        arguments = text, endings, self._distributed, self._session.was_buffer_full
+        is_large = len(text) > _LARGE_TRACE_BYTES
+        return functools.partial(call_apart, is_large, TrimmedTrace, *arguments)

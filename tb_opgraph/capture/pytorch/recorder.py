@@ -1,165 +1,112 @@
-"""Records one step: its ops with their tensors, and the modules and lines that they come from."""
+"""Records one step: its ops with their tensors, and the modules and lines that they come from.
 
-import os
-import shutil
-import tempfile
-from collections import Counter
+The ops come from PyTorch's profiler. Its execution trace observer would list outputs too, but it
+crashes on sparse tensors, beside a second observer, and when steps change their thread.
+"""
+
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from typing import Any
 
-from tb_opgraph.capture.protocol import NoStepError
+from tb_opgraph.capture.protocol import MAX_OPS, NoStepError, ProfilerBusyError
 from tb_opgraph.capture.pytorch import private
-from tb_opgraph.capture.pytorch.execution_trace import Execution, TensorUse, read_executions
-from tb_opgraph.capture.pytorch.model import LiveModules, PytorchModel
-from tb_opgraph.capture.pytorch.tracer import CONTEXT_MARK, FAILED_OP, Context, Tracer
-from tb_opgraph.capture.pytorch.trimming import landmarks
-from tb_opgraph.model.limits import MIB
+from tb_opgraph.capture.pytorch.event_tree import read_executions
+from tb_opgraph.capture.pytorch.model import LiveModules
+from tb_opgraph.capture.pytorch.recorded import (
+    FAILED_OP,
+    Context,
+    Execution,
+    PytorchStep,
+    TensorUse,
+)
+from tb_opgraph.capture.pytorch.session import ProfilerSession
+from tb_opgraph.capture.pytorch.setup import step_setup
+from tb_opgraph.capture.pytorch.tracer import CONTEXT_MARK, Tracer
 from tb_opgraph.readers.pytorch.calls import MAX_VIEW_NODES, VIEW_NODES, Call
-from tb_opgraph.readers.pytorch.op_types import is_in_place
 from tb_opgraph.readers.pytorch.roles import LAST_OP_ROLE, Role, role_of
 
-_VARIABLE_MARK = "opgraph_variable"
-# About 500,000 ops.
-_MAX_FILE_BYTES = 512 * MIB
-_MARKS_BETWEEN_CHECKS = 256
+_VARIABLES_MARK = "opgraph_variables"
 _LEFT_OUT = (Role.LOADER, Role.FETCH, Role.COMPILE)
-
-
-@dataclass(frozen=True)
-class PytorchStep:
-    # Three lists of equal length, without what fetched the batch.
-    calls: Sequence[Call]
-    executions: Sequence[Execution]
-    contexts: Sequence[Context]
-    model: PytorchModel
-    # By the ids of the modules that were called from outside any other.
-    outermost_calls: Counter[int]
-    # It began to compile, and was recorded no further.
-    met_compiler: bool
-    # The message of the error that ended it for want of memory.
-    out_of_memory: str | None
-    batch_size: int = 0
-
-    @property
-    def work(self) -> int:
-        return len(self.calls)
-
-    @property
-    def ran_model(self) -> bool:
-        return self.met_compiler or any(call.role == Role.NODE for call in self.calls)
-
-    @cached_property
-    def has_set_up(self) -> bool:
-        """An optimizer makes its slots in its first step, and a lazy module its parameters."""
-        made, seen = set[int](), set[int]()
-        for each in self.executions:
-            seen.update(tensor.storage for tensor in each.inputs)
-            made.update(tensor.storage for tensor in each.outputs if tensor.storage not in seen)
-        kept = (each.use for each in self.model.variables if each.role != "buffer")
-        return self.met_compiler or any(use and use.storage in made for use in kept)
-
-    @cached_property
-    def landmarks(self) -> Counter[str]:
-        return landmarks((call.name, call.role) for call in self.calls)
-
-    @cached_property
-    def kinds(self) -> frozenset[str]:
-        """Coarse, so that a step is not preferred for what runs once, as DDP's second does."""
-        weights = {v.use.storage for v in self.model.variables if v.use and v.trainable}
-        written = (e.inputs[0].storage for e in self.executions if e.inputs and is_in_place(e.name))
-        names = {call.name for call in self.calls if call.role in (Role.NODE, Role.UPDATE)}
-        return frozenset(names if weights.isdisjoint(written) else {*names, "update"})
-
-    def fingerprint(self, *, shapes: bool) -> int:
-        """Without the optimizer's ops, which differ in its first step."""
-        pairs = zip(self.calls, self.executions, strict=True)
-        nodes = [(call.name, each.inputs) for call, each in pairs if call.role == Role.NODE]
-        ops = nodes or [(each.name, each.inputs) for each in self.executions]
-        sizes = [tensor.shape for _, tensors in ops for tensor in tensors] if shapes else ()
-        weights = (each.identity for each in self.model.variables if each.role == "parameter")
-        return hash((*(name for name, _ in ops), *sizes, *weights))
+# A module's call, or a backward node, stands for at least this many ops.
+_OPS_IN_EACH = 3
 
 
 class PytorchRecorder:
-    def __init__(self, *, sources: bool) -> None:
-        self._folder = tempfile.mkdtemp(prefix="tb-opgraph-")
-        self._file = os.path.join(self._folder, "executions.json")
-        self._is_fetching = self._is_too_long = self._has_observer = False
-        self._marks = 0
-        try:
-            self._tracer = Tracer(sources=sources, after_mark=self._check)
-            private.start_observer(self._file)
-        except BaseException:
-            shutil.rmtree(self._folder, ignore_errors=True)
-            raise
-        self._has_observer = True
-        self._tracer.start()
+    def __init__(self, *, sources: bool, is_fetching: bool) -> None:
+        self._tracer = Tracer(sources=sources, after_mark=self._check)
+        self._session: ProfilerSession | None = None
+        self._has_begun = self._is_too_long = self._was_busy = False
+        self._first_node = private.backward_nodes_made()
+        self.set_fetching(is_fetching)
 
-    @property
-    def is_fetching(self) -> bool:
-        return self._is_fetching
-
-    @is_fetching.setter
-    def is_fetching(self, is_fetching: bool) -> None:
-        self._is_fetching = is_fetching
-        self._tracer.set_fetching(is_fetching)
-
-    def leave_child(self) -> None:
-        """In a process that was forked meanwhile, such as a loader's worker. Its own threads
-        would else write into the parent's file, as the one that sends the batches does.
-        """
-        self._tracer.stop()
-        if self._has_observer:  # Pausing one that is gone crashes.
-            private.pause_observer()
+    def set_fetching(self, is_fetching: bool) -> None:
+        """It begins after the step's first fetch, in which a loader forks its workers."""
+        if self._has_begun:
+            self._tracer.set_fetching(is_fetching)
+        elif not is_fetching:
+            self._has_begun = True
+            try:
+                self._session = ProfilerSession(self._make_way, None, capture_overload_names=True)
+            except ProfilerBusyError:
+                self._was_busy = True
+            else:
+                self._tracer.start()
 
     def stop(self) -> PytorchStep | None:
         tracer = self._tracer
+        if self._session is not None and not self._session.is_here:
+            tracer.stop()
+            self._stop_session()
+            raise NoStepError.other_thread()
         try:
-            try:
-                tracer.stop()
-                candidates = LiveModules(tracer.modules)
-                tensors = candidates.tensors()
-                private.resume_observer()
-                for tensor in tensors:
-                    private.mark(_VARIABLE_MARK, tensor)
-            finally:
-                self._has_observer = False
-                private.remove_observer()
-            if tracer.failure is not None:
-                raise tracer.failure
-            if self._is_too_long:
-                raise NoStepError(
-                    "nothing is logged, because one step ran more than 500,000 ops. Put record "
-                    "around the loop over batches, not the one over epochs"
-                )
-            executions = read_executions(Path(self._file).read_bytes())
+            tracer.stop()
+            if self._session is not None:
+                modules = LiveModules(tracer.modules)
+                tensors = modules.tensors()
+                private.mark(_VARIABLES_MARK, *tensors)
         finally:
-            shutil.rmtree(self._folder, ignore_errors=True)
-        calls, kept, contexts = _step_calls(executions, tracer.contexts.items())
-        if not tracer.met_compiler and not any(call.role <= LAST_OP_ROLE for call in calls):
+            results = self._stop_session()
+        if tracer.failure is not None:
+            raise tracer.failure
+        if self._was_busy:
+            raise ProfilerBusyError
+        if self._is_too_long:
+            raise NoStepError.too_many_ops()
+        if results is None:
+            return PytorchStep(met_compiler=True) if tracer.met_compiler else None
+        everything = read_executions(results)
+        calls, kept, contexts = _step_calls(everything, tracer.contexts.items())
+        if not any(call.role <= LAST_OP_ROLE for call in calls):
             return None
-        shown = [each.inputs for each in executions if each.name == _VARIABLE_MARK]
-        uses = {id(tensor): use[0] for tensor, use in zip(tensors, shown, strict=True) if use}
-        model = candidates.choose(uses, _read_by(kept, uses))
+        shown = next(each.inputs for each in reversed(everything) if each.name == _VARIABLES_MARK)
+        uses = dict(zip(map(id, tensors), shown, strict=True))
+        read = _read_by(kept, uses)
         return PytorchStep(
+            everything,
             calls,
             kept,
             contexts,
-            model,
+            modules.choose(uses, read),
             tracer.outermost_calls,
-            tracer.met_compiler,
-            tracer.out_of_memory,
+            step_setup(calls, modules.optimizers(read), tracer.modules.values(), tracer.autocast),
+            out_of_memory=tracer.out_of_memory,
         )
 
+    def _stop_session(self) -> Any:
+        session, self._session = self._session, None
+        return session and session.stop()
+
+    def _make_way(self) -> None:
+        self._was_busy = True
+        self._tracer.stop()
+        self._stop_session()
+
     def _check(self) -> None:
-        self._marks += 1
-        if self._marks % _MARKS_BETWEEN_CHECKS == 0:
-            self._is_too_long = os.path.getsize(self._file) > _MAX_FILE_BYTES
+        """Compiling runs many ops on tensors without data. A later step is recorded instead."""
+        nodes = private.backward_nodes_made() - self._first_node
+        self._is_too_long = max(nodes, self._tracer.module_calls) * _OPS_IN_EACH > MAX_OPS
         if self._is_too_long or self._tracer.met_compiler:
             self._tracer.stop()
-            private.pause_observer()
+            self._stop_session()
 
 
 def _step_calls(
@@ -175,7 +122,7 @@ def _step_calls(
         if each.name.startswith(CONTEXT_MARK):
             current[each.thread] = known[int(each.name.removeprefix(CONTEXT_MARK))]
             continue
-        context, parent = current.get(each.thread, Context()), places.get(each.holder, -1)
+        context, parent = current.get(each.thread, Context()), places.get(each.parent, -1)
         role = role_of(each.name, is_annotation=each.is_annotation, is_numbered=each.sequence >= 0)
         role = Role.NODE if role == Role.OP and each.forward_thread else role
         role = Role.OP if each.name == FAILED_OP else role

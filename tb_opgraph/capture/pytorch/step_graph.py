@@ -1,16 +1,20 @@
 """From a recorded step to the graph and the notes that are logged."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 from tensorboard.compat.proto import graph_pb2
 
+from tb_opgraph.capture.notes.out_of_memory import is_out_of_memory, requested_bytes
 from tb_opgraph.capture.protocol import Description
-from tb_opgraph.capture.pytorch.execution_trace import TensorUse, device_name
-from tb_opgraph.capture.pytorch.model import PytorchVariable
-from tb_opgraph.capture.pytorch.recorder import PytorchStep
-from tb_opgraph.capture.pytorch.tracer import FAILED_OP, is_out_of_memory
+from tb_opgraph.capture.pytorch.outputs import add_outputs
+from tb_opgraph.capture.pytorch.recorded import (
+    FAILED_OP,
+    PytorchStep,
+    PytorchVariable,
+    TensorUse,
+    device_name,
+)
 from tb_opgraph.capture.pytorch.wiring import Variables, Wired, Wiring
 from tb_opgraph.frameworks.pytorch.flops import add_flops
 from tb_opgraph.frameworks.pytorch.logged_step import (
@@ -18,6 +22,7 @@ from tb_opgraph.frameworks.pytorch.logged_step import (
     LoggedOp,
     LoggedStep,
     LoggedVariable,
+    Shape,
 )
 from tb_opgraph.frameworks.pytorch.places import place_calls
 from tb_opgraph.model.capture import (
@@ -31,13 +36,10 @@ from tb_opgraph.model.snapshot import Op, VariableStatus
 from tb_opgraph.readers.pytorch.op_types import is_in_place
 from tb_opgraph.readers.pytorch.roles import Role
 
-_REQUEST = re.compile(r"allocate (\d+(?:\.\d+)?) (bytes|[KMG]iB)")
-_UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
-
-def describe_step(
-    step: PytorchStep, error: BaseException | None, *, find_batch: bool
-) -> Description:
+def describe_step(step: PytorchStep, error: str, find_batch: bool) -> Description:
+    """`error` is the message of what ended the training, if anything did."""
+    computing = add_outputs(step.everything)
     variables = Variables(step.model.variables)
     ops = place_calls(
         step.calls,
@@ -46,6 +48,14 @@ def describe_step(
         phases={index: each.phase for index, each in enumerate(step.contexts) if each.phase},
     )
     add_flops(step.calls, ops)
+    for index, op in ops.items():
+        # A checkpoint stops recomputing by an exception, in the op that it no longer needs.
+        if (
+            op.flops
+            and (ran := step.executions[index]) not in computing
+            and ran.inputs[0].storage > 0
+        ):
+            op.flops = None
     _add_sources(step, ops)
     wiring = Wiring(ops, step.executions, variables)
     _serve_variables(wiring.ops, step.model.variables, variables)
@@ -61,6 +71,7 @@ def describe_step(
         layers=step.model.layers,
         examples_per_step=_batch_size(step, ops, variables) if find_batch else None,
         out_of_memory=_out_of_memory(step, error, wiring.ops),
+        setup=step.setup,
         details=msgspec.to_builtins(logged),
     )
     return Description(notes, _graph_def(nodes), len(nodes))
@@ -124,13 +135,14 @@ def _serve_variables(
 
 
 def _logged_op(wired: Wired) -> LoggedOp:
-    op, outputs = wired.op, [(tensor.dtype, tensor.shape) for tensor in wired.outputs]
-    return LoggedOp(op.kind, op.parent, outputs, op.flops, op.variable)
+    op = wired.op
+    outputs: list[tuple[str | None, Shape]] = [(each.dtype, each.shape) for each in wired.outputs]
+    return LoggedOp(op.kind, op.parent, outputs or None, op.flops, op.variable)
 
 
 def _note(wired: Wired) -> NodeNote:
     op, device = wired.op, next((each.device for each in (*wired.outputs, *wired.taken)), None)
-    return NodeNote(op.source, op.phase, op.layer, op.forward_op, device)
+    return NodeNote(op.source, op.phase, op.layer, op.forward_op, device and device_name(device))
 
 
 def _variable_note(variable: PytorchVariable, wiring: Wiring) -> VariableNote:
@@ -144,7 +156,7 @@ def _logged_variables(
 ) -> Iterator[tuple[str, LoggedVariable]]:
     """A step that accumulates gradients writes no weight. Having a gradient then says as much."""
     updates = (w for w in wiring.ops if w.op.phase == "optimizer" and is_in_place(w.op.type))
-    written = {variables.of(tensor) for each in updates for tensor in each.taken}
+    written = {variables.of(tensor) for each in updates for tensor in each.outputs}
     trainable = [each for each in everything if each.trainable and each in wiring.variable_ops]
     updated = written.intersection(trainable) or {each for each in trainable if each.gradient}
     for each in everything:
@@ -183,7 +195,7 @@ def _blocks(wiring: Wiring, variables: Sequence[PytorchVariable]) -> list[Logged
 
 
 def _block(maker: Op, tensor: TensorUse) -> LoggedBlock:
-    facts = tensor.device, tensor.dtype, tensor.shape, tensor.size_bytes
+    facts = device_name(tensor.device), tensor.dtype, tensor.shape, tensor.size_bytes
     return LoggedBlock(maker.name, *facts, last_use=maker.name, is_saved=False)
 
 
@@ -206,11 +218,9 @@ def _batch_size(step: PytorchStep, ops: Mapping[int, Op], variables: Variables) 
     return None
 
 
-def _out_of_memory(
-    step: PytorchStep, error: BaseException | None, ops: Sequence[Wired]
-) -> OutOfMemoryNote | None:
+def _out_of_memory(step: PytorchStep, error: str, ops: Sequence[Wired]) -> OutOfMemoryNote | None:
     """Of a step that was not recorded, no op is known."""
-    message = step.out_of_memory or str(error or "")
+    message = step.out_of_memory or error
     if not is_out_of_memory(message):
         return None
     outermost = [each.op for each in ops if each.op.parent is None and step.out_of_memory]
@@ -219,9 +229,7 @@ def _out_of_memory(
     # A backward node is listed even if it raises, and its error arrives at `backward()`.
     if failed and failed[-1] and outermost[failed[-1] - 1].phase == "backward":
         asker = outermost[failed[-1] - 1] if asker and asker.layer is None else asker
-    request = _REQUEST.search(message)
-    size = round(float(request[1]) * _UNITS[request[2]]) if request else None
-    return OutOfMemoryNote(asker.name if asker else None, requested_bytes=size)
+    return OutOfMemoryNote(asker.name if asker else None, requested_bytes=requested_bytes(message))
 
 
 def _graph_def(nodes: Sequence[Wired]) -> bytes:

@@ -11,19 +11,22 @@ from collections import Counter
 from collections.abc import Callable
 from enum import Enum, auto
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
+import torch
+
+from tb_opgraph.capture.notes.batch_shapes import arrays_in
+from tb_opgraph.capture.notes.out_of_memory import is_out_of_memory
 from tb_opgraph.capture.notes.sources import outwards, users_line
 from tb_opgraph.capture.pytorch import private
+from tb_opgraph.capture.pytorch.recorded import FAILED_OP, Context
 from tb_opgraph.model.arrays import Numbering
 from tb_opgraph.model.capture import Source
 from tb_opgraph.model.phase import Phase
 
 # With a number: the ops that follow on this thread ran in that context.
 CONTEXT_MARK = "opgraph_context#"
-# Stands for the op that ran out of memory, which the observer does not list.
-FAILED_OP = "OutOfMemory"
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory")
+_RESULT_MARK = "opgraph_result"
 # A function that runs more lines than this in one step is followed no further, as each costs.
 _MAX_LINES = 20_000
 # Keras has optimizers and metrics of its own, for which PyTorch writes no span.
@@ -33,22 +36,11 @@ _KERAS_PHASES: tuple[tuple[re.Pattern[str], Phase], ...] = (
 )
 
 
-class Context(NamedTuple):
-    # The ids of the modules that are running, the outermost first.
-    modules: tuple[int, ...] = ()
-    source: Source | None = None
-    phase: Phase | None = None
-
-
 class _Code(Enum):
     MODULE = auto()
     USERS = auto()
     COMPILER = auto()
     OTHER = auto()
-
-
-def is_out_of_memory(message: str) -> bool:
-    return _OUT_OF_MEMORY.search(message) is not None
 
 
 class Tracer:
@@ -57,7 +49,10 @@ class Tracer:
         # By id. Holding them keeps the ids theirs.
         self.modules: dict[int, Any] = {}
         self.outermost_calls: Counter[int] = Counter()
-        # The message of such an error, unless a module ran after it.
+        self.module_calls = 0
+        # The type that autocast computed in, if a module ran under it.
+        self.autocast: str | None = None
+        # The message of an error for want of memory, unless a module ran after it.
         self.out_of_memory: str | None = None
         self.met_compiler = False
         self.failure: Exception | None = None
@@ -105,6 +100,8 @@ class Tracer:
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
         """An exception that left this function would be raised in the user's code."""
+        if os.getpid() != self._process:  # A loader's worker was forked.
+            self.stop()
         if self._install is None or self._context.phase == "input":
             return None
         try:
@@ -113,7 +110,7 @@ class Tracer:
             if event == "line":
                 self._on_line(frame)
             elif event == "return":
-                self._on_return(frame)
+                self._on_return(frame, argument)
             elif event == "exception" and isinstance(argument[1], RuntimeError):
                 self._on_error(str(argument[1]))
         except Exception as error:
@@ -126,7 +123,6 @@ class Tracer:
         if kind is _Code.OTHER or kind is _Code.USERS:
             return kind is _Code.USERS
         if kind is _Code.COMPILER:
-            # Compiling takes long enough without being followed. A later step is recorded.
             self.met_compiler = True
             self._after_mark()
             return False
@@ -136,6 +132,8 @@ class Tracer:
             module = frame.f_locals["self"]
             self.modules[id(module)], self.out_of_memory = module, None
             self.outermost_calls[id(module)] += not context.modules
+            self.module_calls += 1
+            self.autocast = self.autocast or _autocast_dtype()
             self._enter(context._replace(modules=(*context.modules, id(module))))
         else:
             self._enter(context._replace(phase=kind))
@@ -150,8 +148,11 @@ class Tracer:
             self._codes[code], frame.f_trace_lines, source = _Code.OTHER, False, None
         self._enter(self._context._replace(source=source))
 
-    def _on_return(self, frame: FrameType) -> None:
+    def _on_return(self, frame: FrameType, result: object) -> None:
         if self._open and self._open[-1][0] is frame:
+            if len(self._context.modules) == 1:
+                # An output is known by the next op that takes it, and there may be none.
+                private.mark(_RESULT_MARK, *filter(torch.is_tensor, arrays_in(result)))
             self._enter(self._open.pop()[1])
         elif self._sources:
             callers = outwards(frame.f_back)
@@ -165,8 +166,7 @@ class Tracer:
             private.mark(FAILED_OP)
 
     def _enter(self, context: Context) -> None:
-        # In a forked process, other libraries' handlers run before ours stops this.
-        if context != self._context and os.getpid() == self._process:
+        if context != self._context and self._install is not None:
             self._context = context
             private.mark(f"{CONTEXT_MARK}{self.contexts(context)}")
             self._after_mark()
@@ -184,3 +184,8 @@ class Tracer:
             else:
                 self._codes[code] = next(phases, _Code.OTHER)
         return self._codes[code]
+
+
+def _autocast_dtype() -> str | None:
+    device = next(filter(torch.is_autocast_enabled, ("cuda", "xpu", "mps", "cpu")), None)
+    return device and str(torch.get_autocast_dtype(device)).removeprefix("torch.")

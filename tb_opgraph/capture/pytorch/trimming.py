@@ -2,31 +2,39 @@
 
 import gzip
 import re
+import socket
 from bisect import bisect
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import msgspec
 from msgspec import UNSET, UnsetType, field
 
 from tb_opgraph.capture.protocol import Ending
+from tb_opgraph.capture.pytorch.recorded import landmarks
 from tb_opgraph.model.capture import STEP_SPAN
-from tb_opgraph.readers.pytorch.op_types import is_in_place, kind_of
+from tb_opgraph.readers.json.text import repaired
 from tb_opgraph.readers.pytorch.roles import Role, role_of
 
-# All others are dropped. `Concrete Inputs` are the values of an op's Python arguments.
-_KEPT_ARGS = frozenset(
+# Of an op's arguments all others are dropped. `Concrete Inputs` are the values of its numbers.
+_OP_ARGS = frozenset(
     {
         "Sequence number", "Fwd thread id", "External id", "Input Dims", "Input type",
-        "correlation", "device", "stream", "bytes", "grid", "block",
         "Bytes", "Addr", "Total Allocated", "Total Reserved", "Device Type", "Device Id",
+        "Collective name", "In msg nelems", "Out msg nelems", "In split size", "Out split size",
+        "dtype", "Group size", "Process Group Name", "Process Group Ranks", "Rank", "Src Rank",
+        "Dst Rank", "Global rank start", "Global rank stride", "Seq", "Comms Id",
+        "Is asynchronized op",
     }
 )  # fmt: skip
-_CONVOLUTION_ARGS = _KEPT_ARGS | {"Concrete Inputs"}
+_CONVOLUTION_ARGS = _OP_ARGS | {"Concrete Inputs"}
+# The one argument of a kernel or of a runtime's call that holds the user's text.
+_GROUP_DESCRIPTION = "Process Group Description"
 _HOST_CATEGORIES = ("cpu_op", "user_annotation")
-_DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset")
+_DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset", "mtia_ccp_events")
+_RUNTIME_CATEGORIES = ("_runtime", "_driver")
+# What a synchronization waited for, and CUPTI's own work, such as loading a kernel's module.
+_WAIT_CATEGORIES = ("cuda_sync", "overhead")
 # PyTorch prints the name of a `record_function` as it is, with any quotes and line breaks.
 _SPAN_NAME = re.compile(rb'(user_annotation",\s*"name": ")(.*?)(",\s*"pid")', re.DOTALL)
 _NOT_PLAIN = re.compile(rb"[^\w #.:()/-]")
@@ -45,24 +53,13 @@ class _Entry(msgspec.Struct, omit_defaults=True, gc=False):
     args: dict[str, Any] = {}
 
 
-class _Trace(msgspec.Struct, omit_defaults=True):
+class _KinetoTrace(msgspec.Struct, omit_defaults=True):
     version: int = field(name="schemaVersion")
     devices: Any = field(default=UNSET, name="deviceProperties")
     distributed: Any = field(default=UNSET, name="distributedInfo")
+    host: str = field(default="", name="host_name")
     base_time: Any = field(default=UNSET, name="baseTimeNanoseconds")
     events: list[_Entry] = field(default_factory=list, name="traceEvents")
-
-
-def landmarks(calls: Iterable[tuple[str, Role]]) -> Counter[str]:
-    """How often a step ran the ops by which it is told from another kind of step."""
-    return Counter(name for name, role in calls if _is_landmark(name, role))
-
-
-@lru_cache(maxsize=4096)
-def _is_landmark(name: str, role: Role) -> bool:
-    writes = is_in_place(name) and name not in ("aten::copy_", "aten::fill_")
-    is_large = kind_of(name) in ("matmul", "collective") and "::" in name
-    return role in (Role.NODE, Role.UPDATE) or (role == Role.OP and (writes or is_large))
 
 
 class _Stretches:
@@ -88,9 +85,13 @@ class TrimmedTrace:
     suffix = ".pt.trace.json.gz"
 
     def __init__(
-        self, text: bytes, endings: Sequence[Ending], ranks: dict[str, int] | None
+        self,
+        text: bytes,
+        endings: Sequence[Ending],
+        distributed: dict[str, Any] | None,
+        was_buffer_full: bool = False,
     ) -> None:
-        trace = msgspec.json.decode(_SPAN_NAME.sub(_plain_name, text), type=_Trace)
+        trace = _decoded(_SPAN_NAME.sub(_plain_name, text))
         host = [(event, _role(event)) for event in trace.events if event.cat in _HOST_CATEGORIES]
         steps = _Stretches(event for event, _ in host if event.name.startswith(STEP_SPAN))
         aside = _Stretches(event for event, role in host if role in _SET_ASIDE)
@@ -107,20 +108,39 @@ class TrimmedTrace:
         ]
         whole = [each for each, how in zip(marks, endings, strict=True) if how in ("whole", "last")]
         kept = [i for i, how in enumerate(endings) if how != "cancelled" and marks[i] in whole]
+        self.is_cut_short = was_buffer_full
+        if was_buffer_full:
+            calls = (each.ts for each in trace.events if each.cat.endswith(_RUNTIME_CATEGORIES))
+            last = max(calls, default=0)
+            kept = [i for i in kept if steps.spans[i].ts + steps.spans[i].dur <= last]
         self.landmarks = [marks[index] for index in kept]
         self.step_count = len(kept)
+        self.do_steps_vary = any(each != self.landmarks[0] for each in self.landmarks)
 
         windows = _Stretches(steps.spans[index] for index in kept)
         events = [event for index in kept for event, _ in by_step[index]]
-        events += _device_work(trace.events, windows, aside) + _memory(trace.events, windows)
+        events += _memory(trace.events, windows)
         for event in events:
-            names = _CONVOLUTION_ARGS if "convolution" in event.name else _KEPT_ARGS
+            names = _CONVOLUTION_ARGS if "convolution" in event.name else _OP_ARGS
             event.args = {name: value for name, value in event.args.items() if name in names}
-        trace.events, trace.distributed = events, ranks or UNSET
+        device_work = _device_work(trace.events, windows, aside)
+        for event in device_work:
+            event.args.pop(_GROUP_DESCRIPTION, None)
+        self.has_kernels = any(event.cat in _DEVICE_CATEGORIES for event in device_work)
+        trace.events, trace.distributed = events + device_work, distributed or UNSET
+        trace.host = trace.host or socket.gethostname()
         self._data = gzip.compress(msgspec.json.encode(trace), compresslevel=3)
 
     def serialize(self) -> bytes:
         return self._data
+
+
+def _decoded(text: bytes) -> _KinetoTrace:
+    """Kineto writes invalid JSON for some of a GPU's events."""
+    try:
+        return msgspec.json.decode(text, type=_KinetoTrace)
+    except msgspec.DecodeError:
+        return msgspec.json.decode(repaired(text), type=_KinetoTrace)
 
 
 def _plain_name(span: re.Match[bytes]) -> bytes:
@@ -135,16 +155,16 @@ def _role(event: _Entry) -> Role:
 
 def _device_work(events: Sequence[_Entry], steps: _Stretches, aside: _Stretches) -> list[_Entry]:
     """A kernel stays with its launch, wherever it ran."""
-    launches = [each for each in events if each.cat.endswith(("_runtime", "_driver"))]
+    launches = [each for each in events if each.cat.endswith(_RUNTIME_CATEGORIES)]
     kept = [e for e in launches if steps.around(e) is not None and aside.around(e) is None]
     wanted, known = ({each.args.get("correlation") for each in some} for some in (kept, launches))
     return kept + [
         each
         for each in events
-        if each.cat in _DEVICE_CATEGORIES
+        if each.cat in _DEVICE_CATEGORIES + _WAIT_CATEGORIES
         and (
-            each.args.get("correlation") in wanted
-            or (each.args.get("correlation") not in known and steps.around(each) is not None)
+            each.args.get("correlation", -1) in wanted
+            or (each.args.get("correlation", -1) not in known and steps.around(each) is not None)
         )
     ]
 

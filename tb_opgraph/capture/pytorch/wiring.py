@@ -1,13 +1,13 @@
 """The edges of a recorded step, from the tensors that each op took and gave."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tb_opgraph.capture.pytorch.execution_trace import Execution, TensorUse
-from tb_opgraph.capture.pytorch.model import PytorchVariable
+from tb_opgraph.capture.pytorch.recorded import Execution, PytorchVariable, TensorUse
 from tb_opgraph.frameworks.pytorch.places import OpNamer
 from tb_opgraph.model.snapshot import Op
-from tb_opgraph.readers.pytorch.op_types import ARGUMENT, VARIABLE, is_compiled, is_in_place
+from tb_opgraph.readers.pytorch.op_types import ARGUMENT, VARIABLE, is_in_place
 
 
 @dataclass(slots=True, eq=False)
@@ -35,12 +35,17 @@ class Variables:
     def __init__(self, variables: Sequence[PytorchVariable]) -> None:
         known = [(each.use, each) for each in variables if each.use is not None]
         self._by_number = {(use.number, use.shape): each for use, each in known}
-        # `weight.data` is another tensor on the same memory.
-        self._by_place = {(use.storage, use.offset): each for use, each in known}
+        self._by_storage: defaultdict[int, list[PytorchVariable]] = defaultdict(list)
+        for use, each in known:
+            self._by_storage[use.storage].append(each)
 
     def of(self, tensor: TensorUse) -> PytorchVariable | None:
-        found = self._by_place.get((tensor.storage, tensor.offset))
-        return found or self._by_number.get((tensor.number, tensor.shape))
+        """`weight.data` is another tensor on the same memory, which several weights can share."""
+        if (found := self._by_number.get((tensor.number, tensor.shape))) is not None:
+            return found
+        sharing = self._by_storage.get(tensor.storage, [])
+        alike = [each for each in sharing if each.shape == tensor.shape or len(sharing) == 1]
+        return alike[0] if len(alike) == 1 else None
 
 
 class Wiring:
@@ -57,15 +62,13 @@ class Wiring:
         # The op that made each storage, or last wrote into it.
         self._by_storage: dict[int, _Made] = {}
         self._time = 0
-        # Compiled code does not say what it returns.
-        self._compiled: Wired | None = None
         by_name: dict[str | None, Wired] = {}
         running: list[Wired] = []
         for index, op in ops.items():
             holder = by_name.get(op.parent)
-            wired = by_name[op.name] = Wired(
-                op, executions[index].inputs, [*executions[index].outputs]
-            )
+            # The ops inside a call are drawn, and so are the ones that give its results.
+            outputs = [] if op.kind == "call" else [*executions[index].outputs]
+            wired = by_name[op.name] = Wired(op, executions[index].inputs, outputs)
             wired.path = (*(holder.path if holder else ()), wired)
             while running and running[-1] not in wired.path:
                 self._leave(running.pop())
@@ -96,8 +99,6 @@ class Wiring:
             writer = self._by_storage.get(tensor.storage)
             if writes or tensor.storage not in taken or (writer and wired in writer.by.path):
                 self._by_storage[tensor.storage] = made
-        if is_compiled(wired.op.type):
-            self._compiled = wired
 
     def _maker(self, tensor: TensorUse) -> _Made | None:
         """A saved tensor comes back as another one, on the same storage."""
@@ -108,7 +109,7 @@ class Wiring:
         return writer if writer is not None and writer.when > made.when else made
 
     def _from_outside(self, tensor: TensorUse, taker: Wired) -> _Made | None:
-        compiled, phase = self._compiled, taker.op.phase
+        phase = taker.op.phase
         if (variable := self._variables.of(tensor)) is not None:
             if variable not in self.variable_ops:
                 op = Op(self._names.unique(variable.name), VARIABLE, "variable")
@@ -117,16 +118,12 @@ class Wiring:
                 self.variable_ops[variable] = _source(op, variable.use or tensor)
             # Not by storage: cuDNN keeps all weights of an LSTM in one.
             return _Made(self.variable_ops[variable], self.variable_ops[variable].outputs[0], 0)
-        if compiled is not None and compiled.op.phase == phase and compiled not in taker.path:
-            self._compiled = compiled if phase == "backward" else None
-            made = _Made(compiled, tensor, self._time)
         # A Python number is wrapped in a tensor, and an op's inner tensors are its own affair.
-        elif tensor.shape and phase in ("input", "forward") and not any(_folding(taker.path[:-1])):
-            op = Op(self._names.unique("input/input"), ARGUMENT, "argument", phase="input")
-            self.arguments.append(_source(op, tensor))
-            made = _Made(self.arguments[-1], tensor, 0)
-        else:
+        if not tensor.shape or phase not in ("input", "forward") or any(_folding(taker.path[:-1])):
             return None
+        op = Op(self._names.unique("input/input"), ARGUMENT, "argument", phase="input")
+        self.arguments.append(_source(op, tensor))
+        made = _Made(self.arguments[-1], tensor, 0)
         self._by_storage[tensor.storage] = made
         return made
 
@@ -145,8 +142,7 @@ def _folding(path: Sequence[Wired]) -> Iterator[Wired]:
 def _seen_from(made: _Made, taker: Wired) -> str:
     """The tensor as an output of the outermost op that holds its maker and not its taker."""
     owner = next((each for each in _folding(made.by.path) if each not in taker.path), made.by)
-    key = made.tensor.storage, made.tensor.offset
-    places = [(each.storage, each.offset) for each in owner.outputs]
+    key, places = made.tensor.number, [each.number for each in owner.outputs]
     if key not in places:
         owner.outputs.append(made.tensor)
     return f"{owner.op.name}:{places.index(key) if key in places else len(places)}"

@@ -2,6 +2,9 @@
 
 import dataclasses
 from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
 
 from tb_opgraph.capture.notes.batch_shapes import batch_size
 from tb_opgraph.capture.notes.keras_layers import batches_per_step
@@ -21,6 +24,7 @@ from tb_opgraph.capture.tensorflow.timed_shapes import (
     forget_shapes,
 )
 from tb_opgraph.capture.tensorflow.variables import TfVariable, find_variables
+from tb_opgraph.model.capture import SetupNote
 
 
 def describe(
@@ -59,6 +63,7 @@ def describe(
     notes = dataclasses.replace(
         notes,
         layers=layers,
+        setup=_setup(graph_def, training),
         # What Python fetched says it better.
         examples_per_step=None if observed.batch else examples * (share or 0) or None,
         all_ops_traced=timing is not None and timing.has_every_op,
@@ -70,6 +75,18 @@ def describe(
     )
     op_count = len(graph_def.node) + sum(len(f.node_def) for f in graph_def.library.function)
     return Description(notes, graph_def.SerializeToString(deterministic=True), op_count, failure)
+
+
+def _setup(graph_def: Any, training: Training) -> SetupNote:
+    functions = graph_def.library.function
+    nodes = [*graph_def.node, *(node for function in functions for node in function.node_def)]
+    marked = (each.attr for each in (*functions, *nodes) if "_XlaMustCompile" in each.attr)
+    strategy = getattr(training.model, "distribute_strategy", None) or tf.distribute.get_strategy()
+    return SetupNote(
+        is_compiled=any(attr["_XlaMustCompile"].b for attr in marked),
+        allows_tf32=tf.config.experimental.tensor_float_32_execution_enabled(),
+        data_parallel=type(strategy).__name__ if strategy.num_replicas_in_sync > 1 else None,
+    )
 
 
 def _batches_in_step(

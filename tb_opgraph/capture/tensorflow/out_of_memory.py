@@ -8,11 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tb_opgraph.capture.notes.out_of_memory import requested_bytes
 from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.model.capture import TOP_LEVEL, OutOfMemoryNote
 
 _TENSOR = re.compile(r"tensor (?:with|of) shape ?\[([\d, ]*)\](?: and type (\w+))?(?: on (/\S+))?")
-_BYTES = re.compile(r"(?:allocate|allocating) (\d+) ?(?:bytes|B\b)")
 _NODE = re.compile(r"\{\{node (\S+?)\}\}")
 _EAGER_OP = re.compile(r"\[Op:(\w+)\]")
 _IS_ABOUT_MEMORY = re.compile(r"\bOOM\b|memory|alloc", re.IGNORECASE)
@@ -50,7 +50,7 @@ def _announcing_init(error: Any, *args: Any, **kwargs: Any) -> None:
 def out_of_memory_note(message: str, graph_def: Any) -> OutOfMemoryNote:
     function, node = _asking_node(message, graph_def)
     shape = dtype = device = None
-    requested = int(size[1]) if (size := _BYTES.search(message)) else None
+    requested = requested_bytes(message)
     if tensor := _TENSOR.search(message):
         shape, device = tuple(map(int, re.findall(r"\d+", tensor[1]))), tensor[3]
         with contextlib.suppress(TypeError):

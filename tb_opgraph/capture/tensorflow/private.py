@@ -319,15 +319,20 @@ def buffered_batches(dataset: Any) -> int:
     return own + max(map(buffered_batches, dataset._inputs()), default=0)
 
 
-def dataset_functions(dataset: Any) -> Iterator[tuple[str, Any, Any]]:
-    """From the source on: the class of each stage, a Python function of it, and its trace."""
+def dataset_stages(dataset: Any) -> list[tuple[str, Any]]:
+    """From the source on: the kind of each stage, such as "Map", and the stage."""
     pending, stages = [getattr(dataset, "_original_dataset", dataset)], {}
     while pending:
         stage = pending.pop()
         if isinstance(stage, tf.data.Dataset) and id(stage) not in stages:
-            stages[id(stage)] = stage
+            stages[id(stage)] = type(stage).__name__.lstrip("_").removesuffix("Dataset"), stage
             pending += stage._inputs()
-    for stage in reversed(stages.values()):
+    return list(reversed(stages.values()))
+
+
+def dataset_functions(dataset: Any) -> Iterator[tuple[str, Any, Any]]:
+    """From the source on: the kind of each stage, a Python function of it, and its trace."""
+    for kind, stage in dataset_stages(dataset):
         for wrapper in stage._functions():
             # `from_generator` hides the generator in a function of its own.
             function = wrapper._func
@@ -336,7 +341,7 @@ def dataset_functions(dataset: Any) -> Iterator[tuple[str, Any, Any]]:
                 state = inspect.getclosurevars(state).nonlocals["generator_state"]
                 yield "Generator", state._generator, None
             else:
-                yield type(stage).__name__, function, wrapper.function
+                yield kind, function, wrapper.function
 
 
 # Errors

@@ -2,19 +2,18 @@
 
 import contextlib
 import functools
-import pathlib
 import re
-import shutil
-import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from tb_opgraph.capture.hooks import undo_all
+from tb_opgraph.capture.output.scratch import read_export, scratch_folder, scratch_path
 from tb_opgraph.capture.protocol import Ending, ProfilerBusyError
 from tb_opgraph.capture.tensorflow import private
-from tb_opgraph.capture.xplane import span_title
+from tb_opgraph.capture.xplane import hide_users_spans, span_title
 from tb_opgraph.capture.xplane.trimming import OP_EVENT, TrimmedProfile
 
 # An inlined call puts its own name before those of its ops.
@@ -62,38 +61,44 @@ class TfProfile(TrimmedProfile):
 
 
 class TfProfiler:
-    stops_in_any_thread = True
-
     def __init__(self, make_way: Callable[[], None]) -> None:
         # The profile is trimmed before it goes into the logdir.
-        self._folder = tempfile.mkdtemp(prefix="tb-opgraph-")
+        self._folder = scratch_path()
         options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=_EveryOp())
         try:
-            tf.profiler.experimental.start(self._folder, options)
-        except BaseException as error:
-            shutil.rmtree(self._folder, ignore_errors=True)
-            if isinstance(error, tf.errors.AlreadyExistsError):
-                raise ProfilerBusyError from None
-            raise
+            tf.profiler.experimental.start(str(self._folder), options)
+        except tf.errors.AlreadyExistsError:
+            raise ProfilerBusyError from None
         self._make_way = make_way
         self._stopper: threading.Thread | None = None
-        self._stop_listening: Callable[[], None] = lambda: None
+        self._undos = [hide_users_spans(tf.profiler.experimental.Trace, "tensorflow")]
         with contextlib.suppress(ImportError, AttributeError):
-            self._stop_listening = private.before_profiler_use(self._before_use)
+            self._undos.append(private.before_profiler_use(self._before_use))
 
     def span(self, name: str, /, **stats: int | str) -> Any:
         return tf.profiler.experimental.Trace(span_title(name, stats))
 
-    def stop(self, endings: Sequence[Ending]) -> TfProfile:
+    def stop(self, endings: Sequence[Ending]) -> Callable[[], TfProfile]:
+        """A GPU's tracer shuts CUPTI down as it stops, which is unsafe beside work on the GPU."""
+        data = self._stop() if has_gpus() else None
+        return lambda: TfProfile(data or self._stop(), endings, keep_sources=False)
+
+    def _stop(self) -> bytes:
         self._stopper = threading.current_thread()
         try:
-            tf.profiler.experimental.stop()
-            data = next(pathlib.Path(self._folder).rglob("*.xplane.pb")).read_bytes()
+            with scratch_folder(self._folder) as folder:
+                with contextlib.suppress(tf.errors.OpError):  # Reading finds the cause.
+                    tf.profiler.experimental.stop()
+                return read_export(folder, "*.xplane.pb")
         finally:
-            self._stop_listening()
-            shutil.rmtree(self._folder, ignore_errors=True)
-        return TfProfile(data, endings, keep_sources=False)
+            if private.is_profiling():  # There was no folder for it.
+                tf.profiler.experimental.stop(save=False)
+            undo_all(self._undos)()
 
     def _before_use(self) -> None:
         if threading.current_thread() is not self._stopper:
             self._make_way()
+
+
+def has_gpus() -> bool:
+    return bool(tf.config.list_logical_devices("GPU"))

@@ -10,20 +10,16 @@ import tensorflow as tf
 
 from tb_opgraph.capture.notes.batch_shapes import shapes_of
 from tb_opgraph.capture.notes.sources import outwards, users_line
-from tb_opgraph.capture.protocol import NoStepError
+from tb_opgraph.capture.protocol import MAX_OPS, NoStepError
 from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.capture.tensorflow.recorded import BATCH_SOURCES, EagerOp, EagerTensor, TfStep
-
-# Those in called functions included. Recording and timing more would exhaust the memory.
-_MAX_OPS = 500_000
 
 
 class TfRecorder:
     """Records the calling thread, and the replica threads that it starts, until `stop`."""
 
-    def __init__(self, *, sources: bool) -> None:
-        # Set while the loop fetches its batch.
-        self.is_fetching = False
+    def __init__(self, *, sources: bool, is_fetching: bool = False) -> None:
+        self._is_fetching = is_fetching
         self._sources = sources
         self._step = TfStep()
         self._by_gradient_key: dict[int, EagerOp | None] = {}
@@ -34,6 +30,9 @@ class TfRecorder:
         self._function_sizes: dict[str, int] = {}
         self._thread = threading.current_thread()
         self._remove_callback = private.add_op_callback(self._on_op)
+
+    def set_fetching(self, is_fetching: bool) -> None:
+        self._is_fetching = is_fetching
 
     def note_failed_call(
         self, op_type: str, inputs: Sequence[Any], frames: Sequence[FrameType]
@@ -46,10 +45,7 @@ class TfRecorder:
         self._is_stopped = True
         self._remove_callback()
         if threading.current_thread() is not self._thread:
-            raise NoStepError(
-                "the items of record are taken in another thread than the one that trains. "
-                "For fit, use tb_opgraph.Callback"
-            )
+            raise NoStepError.other_thread()
         if self._failure is not None:
             raise self._failure
         return self._step if self._step.ops else None
@@ -97,7 +93,7 @@ class TfRecorder:
             name,
             private.requested_device(),
             None if placed is None else placed.device,
-            "input" if self.is_fetching else facts.phase,
+            "input" if self._is_fetching else facts.phase,
             self._by_gradient_key.get(facts.differentiates or 0),
         )
         if facts.is_recomputed and op.scope and op.forward_op is not None:
@@ -125,12 +121,9 @@ class TfRecorder:
             self._function_sizes[op.type] = private.op_count(op.function)
         size = self._function_sizes.get(op.type, 1)
         self._op_count += size
-        self._step.work += 0 if self.is_fetching else size
-        if self._op_count > _MAX_OPS:
-            raise NoStepError(
-                f"one step ran more than {_MAX_OPS:,} ops, which is too many to log. If record is "
-                "around the loop over epochs, put it around the loop over batches"
-            )
+        self._step.work += 0 if self._is_fetching else size
+        if self._op_count > MAX_OPS:
+            raise NoStepError.too_many_ops()
         self._step.ops.append(op)
         self._produced.update(tensor.id for tensor in op.outputs)
 

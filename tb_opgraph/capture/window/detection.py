@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +13,21 @@ from tb_opgraph.capture.protocol import Framework, RecordedStep, Training
 # The name of each one's folder, and of its own module.
 FRAMEWORKS = {"tensorflow": "tensorflow", "pytorch": "torch", "jax": "jax"}
 _CAPTURES = {"tensorflow": "TensorFlowCapture", "pytorch": "PytorchCapture", "jax": "JaxCapture"}
+OLDEST_VERSIONS = {"tensorflow": (2, 15), "pytorch": (2, 7), "jax": (0, 7, 2)}
 
 AnyFramework = Framework[Any, Any]
+
+
+def version_problem(name: str) -> str | None:
+    package = FRAMEWORKS[name]
+    version = importlib.import_module(package).__version__
+    if tuple(map(int, re.findall(r"\d+", version)[:3])) >= OLDEST_VERSIONS[name]:
+        return None
+    oldest = ".".join(map(str, OLDEST_VERSIONS[name]))
+    return (
+        f"a capture needs {package} {oldest} or newer, and this is {version}. What its own "
+        "profiler writes can still be viewed"
+    )
 
 
 class FrameworkDetector:
@@ -25,6 +39,8 @@ class FrameworkDetector:
         self._untried = [wanted] if wanted else list(FRAMEWORKS)
         self._is_forced = wanted is not None
         self.candidates: dict[str, AnyFramework] = {}
+        # Why some cannot be captured. That matters only if no other does the work.
+        self.unsupported: list[str] = []
         # Of the chosen one.
         self.name: str | None = None
         self.open_candidates()
@@ -39,7 +55,10 @@ class FrameworkDetector:
         for name in [name for name in self._untried if self._is_in_use(name)]:
             self._untried.remove(name)
             with self._messages.attempting(f"capture {name}"):
-                module = importlib.import_module(f"tb_opgraph.capture.{name}")
+                if problem := version_problem(name):
+                    self.unsupported.append(problem)
+                    continue
+                module = importlib.import_module(f"tb_opgraph.capture.{name}.framework")
                 self.candidates[name] = getattr(module, _CAPTURES[name])(self._training)
 
     def choose_if_alone(self) -> None:

@@ -3,33 +3,47 @@
 import contextlib
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from tb_opgraph.capture.notes.batch_shapes import Batch
 from tb_opgraph.capture.output.messages import Messages
-from tb_opgraph.capture.protocol import Ending, Profiler, ProfilerBusyError, StepsProfile
+from tb_opgraph.capture.protocol import (
+    MANY_OPS,
+    MAX_OPS,
+    Ending,
+    Profiler,
+    ProfilerBusyError,
+    StepsProfile,
+)
 from tb_opgraph.capture.window.detection import AnyFramework
 from tb_opgraph.model.capture import FETCH_SPAN, STEP_SPAN, WAIT_SPAN
 
 # For how many steps a busy profiler is waited for.
-_PATIENCE = 20
-# A profile of this many ops takes seconds to collect, so training goes on meanwhile. A smaller
-# one is waited for, or a short loop would end before any step ran unprofiled.
-_MANY_OPS = 150_000
+PATIENCE = 20
+DEFAULT_STEPS = 10
+# Fewer steps tell little of how they vary.
+_FEWEST_STEPS = 3
+
+
+def affordable_steps(work: int) -> int:
+    """How many steps of this many ops are profiled by default."""
+    fewest = min(_FEWEST_STEPS, max(MAX_OPS // (work or 1), 1))
+    return max(min(DEFAULT_STEPS, MANY_OPS // (work or 1)), fewest)
 
 
 class ProfiledSteps:
     """No method raises."""
 
-    def __init__(self, framework: AnyFramework, steps: int, messages: Messages) -> None:
+    def __init__(self, framework: AnyFramework, steps: int | None, messages: Messages) -> None:
         # The longest one so far, the batches that its steps fetched, and their mean time.
         self.timing: StepsProfile | None = None
         self.batches: Sequence[Sequence[Batch]] = ()
         self.step_us = 0.0
         self._framework = framework
         self._messages = messages
-        self._wanted = self._left = steps
+        self._asked, self._work = steps, 0
+        self._wanted = self._left = DEFAULT_STEPS if steps is None else steps
         self._tries = 0
         # A new profile takes the place of `timing` if it has more steps than this.
         self._steps_to_beat = 0
@@ -54,9 +68,15 @@ class ProfiledSteps:
     def has_steps(self) -> bool:
         return self._profiler is not None and self._left < self._wanted
 
-    def begin_step(self, number: int) -> None:
+    @property
+    def is_large(self) -> bool:
+        return self._work * self._wanted > MANY_OPS // 2
+
+    def begin_step(self, number: int, work: int) -> None:
+        """`work` is about how many ops a step has."""
         self._tries += 1
         if self._profiler is None:
+            self._plan(work)
             self._start()
         if self._profiler is not None:
             self._step_began = time.perf_counter()
@@ -80,22 +100,14 @@ class ProfiledSteps:
                 return profiler.span(name, **stats)
         return contextlib.nullcontext()
 
-    def end_step(self, ending: Ending, work: int) -> None:
-        """`work` is about how many ops a step has."""
+    def end_step(self, ending: Ending) -> None:
         if not self._open_spans:
             return
         self._left -= ending in ("whole", "last")
         self._close_step("last" if self.is_done else ending)
-        if not self.is_done or self._profiler is None:
-            return
-        is_large = work * self._wanted >= _MANY_OPS
-        if not is_large or not getattr(self._profiler, "stops_in_any_thread", False):
-            self.stop()
-            return
-        collector = threading.Thread(target=self._collect, name="tb-opgraph")
-        with self._messages.attempting("save the timing"):
-            collector.start()
-            self._collector = collector
+        if self.is_done:
+            # A small profile is waited for, or a short loop would end with no unprofiled step.
+            self._collect(is_waited_for=not self.is_large)
 
     def stop(self) -> None:
         """A step that is in progress counts as broken off."""
@@ -116,19 +128,40 @@ class ProfiledSteps:
         self._left, self._tries = self._wanted, 0
         self._steps_to_beat //= 2
 
-    def _collect(self) -> None:
+    def _collect(self, *, is_waited_for: bool = True) -> None:
         profiler, self._profiler = self._profiler, None
         endings, batches, self._endings, self._batches = self._endings, self._batches, [], []
         seconds, self._seconds = self._seconds, 0.0
-        if profiler is None:
-            return
+
+        def keep(finish: Callable[[], StepsProfile]) -> None:
+            with self._messages.attempting("save the timing", self._framework.title):
+                timing = finish()
+                if timing.is_cut_short:
+                    self._messages.warn(
+                        f"the profiler's buffer for kernels was full after {timing.step_count} of "
+                        f"{len(endings)} steps, and the rest is left out. Lower `steps`"
+                    )
+                if timing.step_count > self._steps_to_beat:
+                    pairs = zip(batches, endings, strict=True)
+                    kept = [fetched for fetched, ending in pairs if ending != "cancelled"]
+                    self.timing, self.batches = timing, kept[: timing.step_count]
+                    self._steps_to_beat, self.step_us = timing.step_count, seconds * 1e6 / len(kept)
+
         with self._messages.attempting("save the timing", self._framework.title):
-            timing = profiler.stop(endings)
-            if timing.step_count > self._steps_to_beat:
-                pairs = zip(batches, endings, strict=True)
-                kept = [fetched for fetched, ending in pairs if ending != "cancelled"]
-                self.timing, self.batches = timing, kept[: timing.step_count]
-                self._steps_to_beat, self.step_us = timing.step_count, seconds * 1e6 / len(kept)
+            if (finish := profiler and profiler.stop(endings)) and is_waited_for:
+                keep(finish)
+            elif finish:
+                self._collector = threading.Thread(target=keep, args=[finish], name="tb-opgraph")
+                self._collector.start()
+
+    def _plan(self, work: int) -> None:
+        self._work = work
+        self._wanted = affordable_steps(work) if self._asked is None else self._asked
+        if self._tries == 1 and work * self._wanted > MANY_OPS:
+            self._messages.note(
+                f"profiling {self._wanted} steps of about {work:,} ops each. This will take long: "
+                "training pauses for several seconds. A lower `steps` takes less time and memory."
+            )
 
     def _start(self) -> None:
         self._left = 0
@@ -138,17 +171,17 @@ class ProfiledSteps:
                 self._profiler = self._framework.start_profiler(self._make_way)
             except ProfilerBusyError:
                 self._messages.warn(
-                    "another profiler is running. Steps are timed if it stops within "
-                    f"{_PATIENCE} steps; otherwise the graph is logged without timing"
+                    "another profiler is running, and goes first. Steps are profiled if it stops "
+                    f"within {PATIENCE} steps"
                 )
-                if self._tries > _PATIENCE:
+                if self._tries > PATIENCE:
                     return
             self._left = self._wanted
 
     def _make_way(self) -> None:
         """The user's start of the profiler would else raise. The timing begins anew after it."""
         self.stop()
-        self._left = self._wanted if self._left and self._tries <= _PATIENCE else 0
+        self._left = self._wanted if self._left and self._tries <= PATIENCE else 0
 
     def _close_step(self, ending: Ending) -> None:
         self.end_fetch()

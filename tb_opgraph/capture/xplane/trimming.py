@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tb_opgraph.capture.protocol import Ending
+from tb_opgraph.capture.xplane import HIDDEN_SPAN
 from tb_opgraph.capture.xplane.programs import redact_programs
 from tb_opgraph.capture.xplane.xspace import RawLine, RawPlane, Span, index_at, parse_space
-from tb_opgraph.model.capture import CALLBACK_SPAN, STEP_SPAN
+from tb_opgraph.model.capture import CALLBACK_SPAN, STEP_SPAN, WAIT_SPAN
 
 # What the loop's thread asks of TensorFlow or JAX. A function's trace has a number.
 _REQUEST = re.compile(r"(?:EagerLocalExecute: |PjitFunction)(.*)")
@@ -18,7 +19,8 @@ _TRACE_NUMBER = re.compile(r"(_\d+)+$")
 _FUNCTION_CALL = re.compile(r"EagerLocalExecute: __(inference|forward|backward)_")
 OP_EVENT = re.compile(r"([^: ]+):(\w+)")
 # Full tracing adds these to each op. Nothing reads them, and they would double the file.
-_BOOKKEEPING = ("ExecutorPropagateOutputs", "ExecutorState::ScheduleReady")
+_BOOKKEEPING = ("ExecutorPropagateOutputs", "ExecutorState::ScheduleReady", HIDDEN_SPAN)
+_EAGER_CALL = ("Eager", "TFE_", "ValidateInput", "KernelAndDevice", "Executor")
 _ALLOCATOR = ("MemoryAllocation", "MemoryDeallocation")
 
 
@@ -30,6 +32,7 @@ class TrimmedProfile:
     """A `StepsProfile`."""
 
     suffix = ".xplane.pb"
+    is_cut_short = False
 
     def __init__(self, data: bytes, endings: Sequence[Ending], *, keep_sources: bool) -> None:
         self._space = parse_space(data)
@@ -38,10 +41,14 @@ class TrimmedProfile:
         markers = sorted(self.host.events(STEP_SPAN.__eq__), key=lambda marker: marker.span)
         self._loop_threads = {marker.line for marker in markers}
         ended = list(zip((marker.span for marker in markers), endings, strict=True))
+        # TensorFlow waits for a GPU by running an op.
+        waits = self.host.events(WAIT_SPAN.__eq__)
+        self._cut_requests_within(_merged([each.span for each in waits]))
         self.steps = [span for span, ending in ended if ending != "cancelled"]
         if endings and endings[-1] == "broken" and not self._is_last_step_whole():
             del self.steps[-1], self.requests[-1], ended[-1]
-        launches = self._cut_host(ended, _has_kernels(planes))
+        self.has_kernels = _has_kernels(planes)
+        launches = self._cut_host(ended, self.has_kernels)
         for plane in planes:
             if launches and plane.name.startswith(b"/device:"):
                 _cut_kernels(RawPlane(plane), launches)
@@ -51,6 +58,10 @@ class TrimmedProfile:
     @property
     def step_count(self) -> int:
         return len(self.steps)
+
+    @property
+    def do_steps_vary(self) -> bool:
+        return len({tuple(map(without_trace_number, step)) for step in self.requests}) > 1
 
     def serialize(self) -> bytes:
         return bytes(self._space.SerializeToString())
@@ -80,6 +91,14 @@ class TrimmedProfile:
                 (step, line, row)
                 for step, row in zip(steps[rows].tolist(), rows.tolist(), strict=True)
             )
+
+    def _cut_requests_within(self, waits: Sequence[Span]) -> None:
+        own = self.host.ids(lambda name: "SyncDevice" in name)
+        eager = self.host.ids(lambda name: name.startswith(_EAGER_CALL))
+        for line in self.host.lines if len(own) else ():
+            is_ours = np.isin(line.ids, own)
+            is_ours |= np.isin(line.ids, eager) & (line in self._loop_threads)
+            line.keep(~is_ours | (index_at(waits, line.starts) < 0))
 
     def _is_last_step_whole(self) -> bool:
         """As after a `break` at the end of the loop's body. A function may also raise midway."""

@@ -19,6 +19,8 @@ _Row = tuple[Tensor, int, float, float]
 
 # A GPU's allocator rounds every size up to this.
 _GPU_BLOCK_BYTES = 512
+# It hands out a large block whole if no more than this would be left of it.
+_GPU_UNSPLIT_BYTES = 1 << 20
 # Far below the profiler's resolution. It keeps the order of events that have one time.
 _NUDGE_US = 1e-5
 _ONLY_NEW = (
@@ -113,9 +115,10 @@ def _outlasts_backward(snapshot: Snapshot, start: Times, end: Times) -> Mask:
 
 
 def _of_size(blocks: Sequence[LoggedBlock], size_bytes: int) -> LoggedBlock | None:
-    slack = _GPU_BLOCK_BYTES if blocks and is_accelerator(blocks[0].device) else 1
+    rounding = _GPU_BLOCK_BYTES + (_GPU_UNSPLIT_BYTES if size_bytes > _GPU_UNSPLIT_BYTES else 0)
+    slack = rounding if blocks and is_accelerator(blocks[0].device) else 1
     fitting = [block for block in blocks if 0 <= size_bytes - block.size_bytes < slack]
-    return max(fitting, key=lambda block: block.is_saved, default=None)
+    return max(fitting, key=lambda block: (block.size_bytes, block.is_saved), default=None)
 
 
 def _estimated(snapshot: Snapshot, step: LoggedStep, device: str) -> Lifetimes:

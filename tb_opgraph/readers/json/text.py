@@ -26,6 +26,7 @@ _DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
 _BARE_VALUE = re.compile(rb'":\s*(?:(?:N/A|-?(?i:inf(?:inity)?|nan)|null)\s*)?(?=[,}])')
 _BARE_ITEM = re.compile(rb"(?:-?Infinity|NaN)(?=[,\]])")
 _LONE_BACKSLASH = re.compile(rb"\\(?!u[0-9a-f]{4})")
+_DECIMAL_COMMA = re.compile(rb'(":\s*-?\d+),(?=\d)')
 _LAST_COMMA = re.compile(rb",\s*(?=[}\]])")
 _CONTROL_TO_SPACE = bytes(max(byte, ord(" ")) for byte in range(256))
 
@@ -58,7 +59,7 @@ def repaired(text: bytes) -> bytes:
     """PyTorch prints Windows paths as they are and `inf` for a rate, and Keras prints `NaN`."""
     text = _LONE_BACKSLASH.sub(b"/", text.replace(b"\\\\", b"/").replace(b'\\"', b"'"))
     text = _BARE_ITEM.sub(b"0", _BARE_VALUE.sub(b'":0', text.translate(_CONTROL_TO_SPACE)))
-    return _LAST_COMMA.sub(b"", text)
+    return _LAST_COMMA.sub(b"", _DECIMAL_COMMA.sub(rb"\1.", text))
 
 
 def json_head(head: bytes) -> bytes:
