@@ -20,6 +20,8 @@ function scaled(value: Maybe, base: number, units: string[], wholeBase: boolean)
 export const formatTime = (us: Maybe) => scaled(us, 1000, ["µs", "ms", "s"], false);
 export const formatBytes = (bytes: Maybe) =>
   scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"], true);
+export const formatBandwidth = (bytesPerSecond: Maybe) =>
+  scaled(bytesPerSecond, 1000, ["B/s", "kB/s", "MB/s", "GB/s", "TB/s"], false);
 /** For parameters and FLOPs: "25.6 M". */
 export const formatLarge = (count: Maybe) => scaled(count, 1000, ["", "k", "M", "G", "T"], true);
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tb_opgraph.analysis.event_sums import Sources, find_sources, sum_timings, sum_transfers
-from tb_opgraph.model.arrays import Mask, distinct_rows, numbered, uncovered
+from tb_opgraph.model.arrays import Mask, Times, distinct_rows, numbered, sums_by, uncovered
 from tb_opgraph.model.device_names import is_accelerator, may_be_same_device, short_device
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.snapshot import Device, Op, Timeline, Transfer
+from tb_opgraph.model.spans import nearest, parents
 from tb_opgraph.model.trace import Indices, Trace
 
 
@@ -126,7 +128,7 @@ def _set_peak_memory(profile: Trace, ops: Sequence[Op], sources: Sources) -> Non
 def _devices(
     profile: Trace, names: Sequence[str], device: Indices, is_launch: Mask
 ) -> list[Device]:
-    devices = []
+    working_us, devices = _working_us(profile), []
     for number, name in enumerate(names):
         rows = np.flatnonzero((device == number) & ~is_launch)
         if not len(rows):
@@ -134,10 +136,22 @@ def _devices(
             continue
         rows = rows[np.argsort(profile.start_us[rows], kind="stable")]
         start = profile.start_us[rows]
-        busy = uncovered(start, start + profile.duration_us[rows])
+        busy = uncovered(start, start + working_us[rows])
         per_step = np.bincount(profile.step[rows], busy, len(profile.steps))
         devices.append(Device(name, tuple(per_step.tolist())))
     return devices
+
+
+def _working_us(profile: Trace) -> Times:
+    """Each event's duration, less the time in which input stages in it wait for other threads."""
+    is_stage = Labels.of(profile.labels).where(lambda label: label.in_dataset)[profile.label]
+    has_stages = np.bincount(profile.lane[is_stage], minlength=len(profile.lanes)) > 0
+    rows = np.flatnonzero(has_stages[profile.lane])
+    rows = rows[np.argsort(profile.lane[rows], kind="stable")]
+    parent = parents(profile.lane[rows], profile.start_us[rows], profile.duration_us[rows])
+    working = profile.duration_us.copy()
+    working[rows] = sums_by(nearest(parent, parent < 0)[:-1], profile.self_us[rows], len(rows))
+    return working
 
 
 def _transfers(sources: Sources, devices: Sequence[str], ops: Sequence[Op]) -> list[Transfer]:

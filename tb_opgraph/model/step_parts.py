@@ -13,10 +13,10 @@ STEP_PARTS: tuple[StepPart, ...] = get_args(StepPart)
 IN_A_SENTENCE: Mapping[StepPart, str] = {
     "compute": "compute",
     "communication": "communication",
-    "transfer": "copies between devices",
+    "transfer": "memory copies",
     "input_wait": "waiting for input",
     "tracing": "tracing and compiling",
-    "framework": "the framework's own work",
+    "framework": "framework overhead",
     "host": "Python",
 }
 

@@ -7,7 +7,6 @@ from itertools import pairwise
 
 from tb_opgraph.drawing.choice import has_graph
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.model.wording import counted
 from tb_opgraph.report.document import document
 from tb_opgraph.report.graph import graph_card
 from tb_opgraph.report.html_tables import Column, columns_of, html_table
@@ -16,6 +15,7 @@ from tb_opgraph.tables import digest
 from tb_opgraph.tables.batch_fit import FIT_MEASURES, batches_that_fit, fit_caveat
 from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.tables.formats import format_value
+from tb_opgraph.tables.key_figures import KeyFigure, key_figures
 from tb_opgraph.tables.layer_measures import (
     FIRST_LAYER_COLUMNS,
     LAYER_MEASURES,
@@ -26,11 +26,13 @@ from tb_opgraph.tables.layer_measures import (
     with_remainder,
 )
 from tb_opgraph.tables.memory import MEMORY_MEASURES, PEAK_COLUMNS, memory_headline, memory_notes
-from tb_opgraph.tables.speed import parts_of, speed_of
+from tb_opgraph.tables.ranks import is_one_of_several
+from tb_opgraph.tables.speed import speed_of
 from tb_opgraph.tables.totals import wall_time
 
 MAX_OPS = 50
 MAX_LAYERS = 2000
+MAX_RANKS = 1024
 
 
 def snapshot_report(snapshot: Snapshot, title: str = "") -> bytes:
@@ -40,7 +42,10 @@ def snapshot_report(snapshot: Snapshot, title: str = "") -> bytes:
     more = ["fused_with", "calls", "flop_rate", *["device"] * (len(snapshot.devices) > 1)]
     sections = [
         _verdict(snapshot),
+        tag("div", *_tiles(snapshot), css="figures"),
         _findings(snapshot),
+        _card("Ranks", digest.ranks(snapshot, MAX_RANKS), "the latest first"),
+        _card("Collectives", digest.collectives(snapshot), "per step and rank"),
         _op_time(snapshot),
         tag("div", *wholes, css="card-row"),
         tag("div", *ranked, css="card-row"),
@@ -55,8 +60,10 @@ def snapshot_report(snapshot: Snapshot, title: str = "") -> bytes:
 
 def snapshot_in_notebook(snapshot: Snapshot) -> str:
     heading = tag("p", tag("strong", _title(snapshot)), f" {_facts(snapshot)}")
+    figures = [f"{each.label}: {_value(each)} ({each.detail})" for each in key_figures(snapshot)]
     tables = (
-        _op_time(snapshot),
+        tag("ul", *(tag("li", text) for text in figures)),
+        _card("Ranks", digest.ranks(snapshot), "the latest first"),
         _card("Phases", digest.phases(snapshot)),
         _costliest_layers(snapshot),
         _card("Costliest ops", digest.ops(snapshot)),
@@ -69,24 +76,27 @@ def _title(snapshot: Snapshot) -> str:
 
 
 def _facts(snapshot: Snapshot) -> str:
-    speed, facts = speed_of(snapshot), [snapshot.label, counted(len(snapshot.ops), "op")]
-    if snapshot.filtered:
-        facts[-1] += " that a filter left"
-    if snapshot.examples_per_step and speed and speed.examples_per_second:
-        rate = f"{speed.examples_per_second:,.0f} a second"
-        facts.append(f"{snapshot.examples_per_step:,.6g} examples a step, {rate}")
-    if snapshot.steps:
-        facts.append("times are per step")
-    else:
-        facts.append("no profile was logged, so there are no times")
-    return " \N{MIDDLE DOT} ".join(facts)
+    times = "times are per step" if snapshot.steps else "no profile was logged, so no times"
+    facts = [snapshot.label, f"rank {snapshot.rank} alone" * is_one_of_several(snapshot), times]
+    return " \N{MIDDLE DOT} ".join(filter(None, facts))
+
+
+def _value(figure: KeyFigure) -> str:
+    return format_value(figure.unit, figure.value)
+
+
+def _tiles(snapshot: Snapshot) -> Iterator[Html]:
+    for each in key_figures(snapshot):
+        label, detail = tag("span", each.label, css="muted"), tag("small", each.detail, css="muted")
+        value = tag("strong", _value(each))
+        yield tag("div", label, value, detail, css="card figure", title=each.help)
 
 
 def _verdict(snapshot: Snapshot) -> Html | None:
     if (speed := speed_of(snapshot)) is None:
         return None
     bar, legend = [], []
-    for part in parts_of(snapshot):
+    for part in speed.parts:
         colour = f"background:var(--part-{part.part})"
         figures = f"{format_value('time', part.us)} ({format_value('share', part.share)})"
         bar.append(tag("span", style=f"flex:{part.share:.4f};{colour}", title=part.label))

@@ -22,10 +22,9 @@ from tb_opgraph.tables.layer_names import with_class
 from tb_opgraph.tables.listed_measures import DEVICE_MEASURES, PHASE_MEASURES, TYPE_MEASURES
 from tb_opgraph.tables.measures import Measure, Rows
 from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
-from tb_opgraph.tables.ranks import COLLECTIVE_MEASURES, RANK_MEASURES
+from tb_opgraph.tables.ranks import COLLECTIVE_MEASURES, RANK_MEASURES, notable_parts
 
 TOP = 10
-_LATEST_RANKS = 4
 _LAST_DIGIT = 10.0**EXPORT_DECIMALS
 _OF_GROUPS = ("name", "time", "share", "ops")
 
@@ -55,9 +54,10 @@ def phases(snapshot: Snapshot) -> Digest:
     return of(PHASE_MEASURES, phase_rows(snapshot), keys)
 
 
-def devices(snapshot: Snapshot) -> Digest:
+def devices(snapshot: Snapshot, count: int | None = None) -> Digest:
     rows = device_rows(snapshot).only(lambda group: group.name)
-    return of(DEVICE_MEASURES, rows, (*_OF_GROUPS, "busy"))
+    top = replace(rows, groups=rows.groups[:count])
+    return of(DEVICE_MEASURES, top, (*_OF_GROUPS, "busy"), len(rows.groups))
 
 
 def op_types(snapshot: Snapshot) -> Digest:
@@ -66,14 +66,14 @@ def op_types(snapshot: Snapshot) -> Digest:
     return of(TYPE_MEASURES, top, _OF_GROUPS, len(rows.groups))
 
 
-def layers(snapshot: Snapshot) -> Digest:
+def layers(snapshot: Snapshot, count: int = TOP) -> Digest:
     """Without the layers inside them, or else the model itself would always come first."""
     own = [
         Group(name, layer.own, layer.own_phases, layer.own_parameters, is_own=True)
         for name, layer in layers_of(snapshot).items()
         if name and layer.own.op_count
     ]
-    top = GroupRows(snapshot, heapq.nlargest(TOP, own, key=cost_of))
+    top = GroupRows(snapshot, heapq.nlargest(count, own, key=cost_of))
     sizes = ("forward", "backward", "optimizer", "share") if snapshot.steps else ("ops",)
     names = each_group(lambda group: with_class(snapshot, group.name))
     measures = LAYER_MEASURES | {"name": replace(LAYER_MEASURES["name"], values=names)}
@@ -92,11 +92,11 @@ def _as_exported(op: Op) -> float:
     return (self_us(op) * _LAST_DIGIT + 0.5) // 1
 
 
-def ranks(snapshot: Snapshot) -> Digest:
-    """The latest ones."""
-    latest = heapq.nlargest(_LATEST_RANKS, snapshot.ranks, key=lambda rank: rank.delay_us or 0.0)
-    keys = "host", "rank", "delay", "wait", "compute_part", "input_wait_part", "host_part"
-    return of(RANK_MEASURES, latest, keys, len(snapshot.ranks))
+def ranks(snapshot: Snapshot, count: int = TOP) -> Digest:
+    """The latest ones, with the parts of the step that can make a rank late."""
+    latest = heapq.nlargest(count, snapshot.ranks, key=lambda rank: rank.delay_us or 0.0)
+    parts = (f"{part}_part" for part in notable_parts(snapshot.ranks) if part != "communication")
+    return of(RANK_MEASURES, latest, ("rank", "host", "delay", "wait", *parts), len(snapshot.ranks))
 
 
 def collectives(snapshot: Snapshot) -> Digest:

@@ -189,7 +189,7 @@ GROUP_MEASURES: dict[str, Measure[GroupRows]] = {
         _field("total.mean_us"), field="self_us_per_step",
     ),
     "spread": Measure(
-        "Spread", "time", "The standard deviation of its time over the steps.",
+        "Std dev", "time", "The standard deviation of its time over the steps.",
         each_group(_spread), field="stdev_us",
     ),
     "share": Measure(
@@ -234,7 +234,7 @@ _DESCRIPTION: dict[str, Measure[GroupRows]] = {
 
 LAYER_MEASURES: dict[str, Measure[GroupRows]] = not_exported(_DESCRIPTION) | {
     "critical": Measure(
-        "Critical", "time",
+        "Critical path", "time",
         "Its time per step on the critical path. Only making this faster shortens the step.",
         _critical, field="critical_us",
     ),

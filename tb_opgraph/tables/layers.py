@@ -18,6 +18,7 @@ from tb_opgraph.tables.layer_measures import (
     layer_rows,
     with_remainder,
 )
+from tb_opgraph.tables.listed_measures import role_of
 from tb_opgraph.tables.measures import headings, records
 from tb_opgraph.tables.op_filter import is_inside
 from tb_opgraph.tables.op_index import op_index
@@ -109,7 +110,10 @@ def layer_contents(snapshot: Snapshot, name: str, only_own: bool = False) -> obj
             for links in (op_links(snapshot, pair) for pair in pairs)
         ],
         "unpaired": op_links(snapshot, sorted(listed, key=self_us, reverse=True)),
-        "variables": variables[:MAX_LISTED],
+        "variables": [
+            {"name": v.name, "op": v.op, "shape": v.shape, "status": v.status, "role": role_of(v)}
+            for v in variables[:MAX_LISTED]
+        ],
         "variable_count": len(variables),
     }
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.snapshot import Snapshot, Variable
 from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
-from tb_opgraph.tables.layer_measures import GROUP_MEASURES, PHASE_TIMES, GroupRows, named
+from tb_opgraph.tables.layer_measures import GROUP_MEASURES, PHASE_TIMES, Group, GroupRows, named
 from tb_opgraph.tables.measures import Measure, Unit, ratio, shape_text
 from tb_opgraph.tables.speed import PARTS
 from tb_opgraph.tables.totals import wall_time
@@ -31,15 +31,36 @@ def _per_step(name: str) -> Callable[[Snapshot], Sequence[Any]]:
     return values
 
 
+def role_of(variable: Variable) -> str:
+    """An optimizer's or a metric's state is no parameter of the model."""
+    if variable.status != "state":
+        return "trainable" if variable.status == "updated" else "no gradient"
+    is_state = variable.parameters is None and variable.shape is not None
+    return "optimizer or metric state" if is_state else "frozen or buffer"
+
+
+def _busy_by_step(rows: GroupRows) -> list[Sequence[float] | None]:
+    """Unknown where an earlier release stored waiting as busy time, which then passes op time."""
+    stored = {each.name: each.step_busy_us for each in rows.snapshot.devices}
+
+    def of(group: Group) -> Sequence[float] | None:
+        busy, op_us = stored.get(group.name), group.total.self_us or 0.0
+        return busy if busy and (rows.snapshot.filtered or sum(busy) <= 1.001 * op_us) else None
+
+    return list(map(of, rows.groups))
+
+
 def _busy(rows: GroupRows) -> list[float | None]:
-    busy = {each.name: each.step_busy_us for each in rows.snapshot.devices}
-    return [fmean(steps) if (steps := busy.get(group.name)) else None for group in rows.groups]
+    return [fmean(busy) if busy else None for busy in _busy_by_step(rows)]
 
 
 def _busy_shares(rows: GroupRows) -> list[float | None]:
-    """More than all of a step is work from before the first, which says nothing of a step."""
-    wall = wall_time(rows.snapshot)
-    shares = (ratio(busy_us, wall.mean_us if wall else None) for busy_us in _busy(rows))
+    """Of the steady steps. More than all of a step is work from before the first one."""
+    wall, steady = wall_time(rows.snapshot), rows.snapshot.steady_steps
+    shares = (
+        ratio(fmean(busy[step] for step in steady), wall.mean_us) if busy and wall else None
+        for busy in _busy_by_step(rows)
+    )
     return [None if share is None or round(share, 2) > 1 else min(share, 1.0) for share in shares]
 
 
@@ -52,7 +73,11 @@ def _part(part: StepPart) -> Measure[Snapshot]:
     return Measure(label, "time", help, values)
 
 
-PHASE_MEASURES = named("Phase", "The part of the step.", "phase") | GROUP_MEASURES
+PHASE_MEASURES: dict[str, Measure[GroupRows]] = {
+    **named("Phase", "Input, forward pass, backward pass, optimizer or other.", "phase"),
+    **GROUP_MEASURES,
+    "time": replace(GROUP_MEASURES["time"], label="Op time"),
+}
 TYPE_MEASURES = named("Type", "The framework's op type.", "text") | PHASE_TIMES | GROUP_MEASURES
 
 DEVICE_MEASURES: dict[str, Measure[GroupRows]] = {
@@ -62,7 +87,7 @@ DEVICE_MEASURES: dict[str, Measure[GroupRows]] = {
         _busy, field="busy_us_per_step",
     ),
     "busy_share": Measure(
-        "Busy share", "share", "Busy time as a share of the step's wall time.", _busy_shares
+        "Busy share", "share", "The share of a profiled step in which it was busy.", _busy_shares
     ),
     **PHASE_TIMES,
     **GROUP_MEASURES,

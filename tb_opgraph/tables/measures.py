@@ -11,7 +11,7 @@ Rows = TypeVar("Rows")
 # Decides how a value is written. A "time" is in microseconds.
 Unit = Literal[
     "text", "path", "phase", "device", "outputs",
-    "time", "share", "ratio", "count", "large", "bytes",
+    "time", "share", "ratio", "count", "large", "bytes", "bandwidth",
 ]  # fmt: skip
 TEXT_UNITS = ("text", "path", "phase", "device")
 

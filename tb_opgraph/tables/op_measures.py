@@ -144,7 +144,7 @@ def _output_text(output: Output) -> str:
 # The export says these in fields of its own.
 _DESCRIPTION: dict[str, Measure[OpRows]] = {
     "name": Measure(
-        "Op", "path", "Its name. An op inside a call, loop or branch is named after its holder.",
+        "Op", "path", "Its name. An op inside a call, loop or branch has that op's name in front.",
         _field("name"),
     ),
     "type": Measure(
@@ -200,7 +200,7 @@ _DESCRIPTION: dict[str, Measure[OpRows]] = {
         _over_steps(lambda steps: steps.max(axis=1)), field="max_us",
     ),
     "spread": Measure(
-        "Spread", "time", "The standard deviation of its self time over the steps.",
+        "Std dev", "time", "The standard deviation of its self time over the steps.",
         _over_steps(lambda steps: steps.std(axis=1, ddof=1), min_steps=2),
         field="stdev_us",
     ),
@@ -265,7 +265,7 @@ _DESCRIPTION: dict[str, Measure[OpRows]] = {
 
 OP_MEASURES: dict[str, Measure[OpRows]] = not_exported(_DESCRIPTION) | {
     "critical": Measure(
-        "Critical", "time",
+        "Critical path", "time",
         "Its time per step on the critical path. Only making this faster shortens the step.",
         _by_name(lambda snapshot: (snapshot.critical_us or {}).get), added, "critical_us",
     ),

@@ -10,10 +10,11 @@ from tb_opgraph.model.wording import rough_time
 from tb_opgraph.tables.breakdown import breakdowns_by, costliest_first, self_us
 from tb_opgraph.tables.derived import layers_of, per_snapshot
 from tb_opgraph.tables.fusions import describe_types, fusion_members
+from tb_opgraph.tables.key_figures import key_figures
 from tb_opgraph.tables.op_measures import op_links
 from tb_opgraph.tables.search import Search
-from tb_opgraph.tables.speed import parts_of, speed_of
-from tb_opgraph.tables.totals import StepStatistics, Total, step_statistics, wall_time
+from tb_opgraph.tables.speed import Speed, speed_of, speed_of_step
+from tb_opgraph.tables.totals import StepStatistics, Total, step_statistics
 
 TOP = 8
 
@@ -21,10 +22,12 @@ TOP = 8
 def overview(snapshot: Snapshot, whole: Snapshot, search: Search) -> object:
     """`snapshot` may be one step of `whole`."""
     found = search.ops(snapshot)
+    speed = speed_of(whole) if snapshot is whole else speed_of_step(snapshot, whole)
     return {
         **_summary(snapshot),
-        "speed": _speed(whole),
-        "parts": parts_of(snapshot),
+        "speed": speed and _speed(speed, whole),
+        "cause_indices": [n for n, each in enumerate(whole.findings) if each.saves_us is not None],
+        "figures": key_figures(snapshot),
         "step_phases": {
             phase: total.step_self_us.tolist()
             for phase, total in _phase_totals(whole).items()
@@ -34,27 +37,24 @@ def overview(snapshot: Snapshot, whole: Snapshot, search: Search) -> object:
     }
 
 
-def _speed(snapshot: Snapshot) -> object:
-    if (speed := speed_of(snapshot)) is None:
-        return None
+def _speed(speed: Speed, snapshot: Snapshot) -> object:
     causes = [
         {
             "index": snapshot.findings.index(cause),
             "detail": speed.detail(cause),
             "fix": cause.fix,
             "op_count": len(cause.ops),
+            "ranks": cause.ranks,
             "saving": rough_time(cause.saves_us or 0),
-            "share": min((cause.saves_us or 0) / speed.step_us, 1),
+            "share": speed.share_saved(cause),
         }
         for cause in speed.causes
     ]
     return {
         "verdict": speed.verdict,
         "remarks": speed.remarks,
+        "parts": speed.parts,
         "causes": causes,
-        "unprofiled_step_us": snapshot.unprofiled_step_us,
-        "examples_per_step": snapshot.examples_per_step,
-        "examples_per_second": speed.examples_per_second,
     }
 
 
@@ -73,16 +73,9 @@ def _summary(snapshot: Snapshot) -> dict[str, Any]:
     whole = Total()
     for total in _phase_totals(snapshot).values():
         whole.include(total)
-    parameters = [each.parameters for each in snapshot.variables if each.parameters is not None]
     return {
-        "wall_time": wall_time(snapshot),
         "op_time": _statistics(whole),
         "op_count": whole.op_count,
-        "timed_count": sum(op.timing is not None for op in snapshot.ops),
-        "named_count": sum(op.evidence == "name" for op in snapshot.ops),
-        "joined_share": snapshot.joined_share,
-        "parameters": sum(parameters) if parameters else None,
-        "updated_variables": sum(each.status == "updated" for each in snapshot.variables),
         "phases": [
             {"phase": phase, "op_count": total.op_count, "time": _statistics(total)}
             for phase, total in _phase_totals(snapshot).items()

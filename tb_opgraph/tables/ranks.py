@@ -7,9 +7,28 @@ from typing import Any
 from tb_opgraph.model.collectives import Collective
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.ranks import Rank
+from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
 from tb_opgraph.tables.measures import Measure, Unit
 from tb_opgraph.tables.speed import PARTS
+
+# A part that takes less than this share of every rank's step explains no difference between them.
+_NOTABLE_SHARE = 0.01
+
+
+def is_one_of_several(snapshot: Snapshot) -> bool:
+    """Whether it is a single rank of a larger job."""
+    return snapshot.rank is not None and (snapshot.rank > 0 or (snapshot.world_size or 1) > 1)
+
+
+def notable_parts(ranks: Sequence[Rank]) -> list[StepPart]:
+    notable = {
+        each.part
+        for rank in ranks
+        for each in rank.step_parts
+        if each.us > _NOTABLE_SHARE * (rank.step_us or 0.0)
+    }
+    return [part for part in STEP_PARTS if part in notable]
 
 
 def _each(value: Callable[[Any], object]) -> Callable[[Sequence[Any]], list[Any]]:
@@ -28,7 +47,7 @@ def _part(part: StepPart) -> Measure[Sequence[Rank]]:
 
 
 RANK_MEASURES: dict[str, Measure[Sequence[Rank]]] = {
-    "rank": _field("rank", "Rank", "count", "Its number in the job."),
+    "rank": _field("rank", "Rank", "text", "Its number in the job."),
     "host": _field("host", "Host", "text", "The machine that it ran on."),
     "devices": Measure(
         "Devices", "text", "Those that it used.",
@@ -40,7 +59,8 @@ RANK_MEASURES: dict[str, Measure[Sequence[Rank]]] = {
         "Per step: how much later than the typical rank it came to the collectives.",
     ),
     "wait": _field(
-        "wait_us", "Waits", "time", "Per step: how long its collectives waited for the last rank."
+        "wait_us", "Waits for others", "time",
+        "Per step: how long its collectives waited for the last rank.",
     ),
     **{f"{part}_part": _part(part) for part in STEP_PARTS},
     "flops": _field("step_flops", "FLOPs", "large", "Per step, as far as they are known."),
@@ -55,9 +75,9 @@ COLLECTIVE_MEASURES: dict[str, Measure[Sequence[Collective]]] = {
         "transfer_us", "Transfer", "time", "From the last rank's arrival to the end."
     ),
     "wait": _field("wait_us", "Waiting", "time", "For the last rank to arrive."),
-    "exposed": _field("exposed_us", "Exposed", "time", "The part that no compute hides."),
+    "exposed": _field("exposed_us", "Not overlapped", "time", "What no compute hides."),
     "bandwidth": _field(
-        "bus_bytes_per_second", "Bus bandwidth /s", "bytes",
+        "bus_bytes_per_second", "Bus bandwidth", "bandwidth",
         "What each link carries in a second of transfer, as NCCL's benchmarks count them.",
     ),
 }  # fmt: skip

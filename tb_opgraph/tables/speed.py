@@ -10,7 +10,7 @@ from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.step_parts import IN_A_SENTENCE, StepPart
 from tb_opgraph.model.trace import WHOLE_PROFILE
-from tb_opgraph.model.wording import listed, rough_time
+from tb_opgraph.model.wording import counted, listed, rough_time
 from tb_opgraph.tables.derived import layers_of, per_snapshot
 
 # Each part's label and help text.
@@ -18,23 +18,26 @@ PARTS: Mapping[StepPart, tuple[str, str]] = {
     "compute": ("Compute", "An op of the step runs. With an accelerator: a kernel runs on it."),
     "communication": (
         "Communication",
-        "A collective runs or waits for another rank, and nothing computes.",
+        "A collective, such as an all-reduce, runs or waits for a rank, and nothing computes.",
     ),
-    "transfer": ("Transfer", "A tensor is copied between devices, and nothing computes."),
-    "input_wait": ("Waiting for input", "The step waits for its batch."),
+    "transfer": ("Memory copies", "A tensor is copied between devices, and nothing computes."),
+    "input_wait": ("Waiting for input", "The step waits for the data loader's next batch."),
     "tracing": ("Tracing and compiling", "A function is traced, optimized or compiled."),
     "framework": (
-        "Framework",
-        "The framework dispatches or launches ops, or runs some that it did not time.",
+        "Framework overhead",
+        "Nothing computes while ops are called, dispatched or launched, or memory is allocated.",
     ),
-    "host": ("Python", "Your Python between and around the ops, callbacks, and all else."),
+    "host": ("Python", "Your own Python between and around the ops, callbacks, and all else."),
 }
 _HEALTHY_SHARE = 2 / 3
 # A step that takes this many times the median is worth a word, since it is in every mean.
 _OUTLIER = 2.0
-_UNPROFILED = "Not profiled", "Work of the unprofiled steps that the profiled ones did not have."
+_UNPROFILED = "Not profiled", "Time that steps took with the profiler off, and not with it on."
+_STORED_FIXES = (
+    "The fixes are as they were stored. Their times are from an earlier release, or of other steps."
+)
 # Less than this share of a step is rounding.
-_NEGLIGIBLE = 0.005
+_NEGLIGIBLE = 0.0005
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,17 +52,23 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class Speed:
+    """Every sentence, bar, tile and share about the step's time is made of these numbers."""
+
     verdict: str
     # What to keep in mind about the times.
     remarks: Sequence[str]
     step_us: float
-    examples_per_second: float | None
+    parts: Sequence[Part]
     # The findings about speed, the largest saving first.
-    causes: Sequence[Finding]
+    causes: Sequence[Finding] = ()
 
     def detail(self, cause: Finding) -> str:
         """Its message, without the sentence that the verdict has taken."""
-        return cause.message.partition(". ")[2] if cause is self.causes[0] else cause.message
+        is_told = self.verdict == _blame(cause)
+        return cause.message.partition(". ")[2] if is_told else cause.message
+
+    def share_saved(self, cause: Finding) -> float:
+        return min((cause.saves_us or 0) / self.step_us, 1.0)
 
 
 def parts_of(snapshot: Snapshot) -> list[Part]:
@@ -69,7 +78,9 @@ def parts_of(snapshot: Snapshot) -> list[Part]:
         return []
     if means is None:  # A single step, or an export of an earlier release.
         profiled = snapshot.step_parts or {}
-        means = {part: us * step_us / sum(profiled.values()) for part, us in profiled.items() if us}
+        means = {
+            p: us * step_us / max(sum(profiled.values()), step_us) for p, us in profiled.items()
+        }
     parts = [Part(part, *PARTS[part], us, us / step_us) for part, us in means.items() if us]
     if parts and (rest := step_us - sum(means.values())) > _NEGLIGIBLE * step_us:
         parts.append(Part("unprofiled", *_UNPROFILED, rest, rest / step_us))
@@ -83,10 +94,54 @@ def speed_of(snapshot: Snapshot) -> Speed | None:
         return None
     causes = [finding for finding in snapshot.findings if finding.saves_us is not None]
     causes.sort(key=lambda finding: -(finding.saves_us or 0))
-    verdict = _blame(causes[0]) if causes else _without_cause(snapshot, step_us)
-    examples = snapshot.examples_per_step
-    rate = examples * 1e6 / step_us if examples else None
-    return Speed(verdict, list(_remarks(snapshot)), step_us, rate, causes)
+    parts, remarks = parts_of(snapshot), list(_remarks(snapshot))
+    if not causes:
+        verdict = _without_cause(snapshot, step_us)
+    elif snapshot.step_us_by_part is None:
+        verdict = f"The step takes {rough_time(step_us)}{_split(parts)}."
+        remarks.append(_STORED_FIXES)
+    else:
+        verdict = _blame(causes[0])
+    return Speed(verdict, remarks, step_us, parts, causes)
+
+
+def speed_of_step(picked: Snapshot, whole: Snapshot) -> Speed | None:
+    """Of one of the profiled steps. The fixes are for all steps, and so are not among it."""
+    if not (step_us := picked.step_us) or not picked.parts_by_step or not whole.step_us:
+        return None
+    [step], parts = picked.steps, parts_of(picked)
+    verdict = f"{step_title(step.name)} takes {rough_time(step_us)}{_split(parts)}."
+    remark = f"The step time of the training is {rough_time(whole.step_us)}"
+    if whole.unprofiled_steps_us:
+        remarks = [f"{remark} with the profiler off. This step ran with it on."]
+    else:
+        remarks = [f"{remark}.", *_left_out(whole)]
+    return Speed(verdict, remarks, step_us, parts)
+
+
+def step_in_a_sentence(name: str) -> str:
+    """A profile names its steps as in "3", "step 3" or "train 3"."""
+    if name.startswith("step "):
+        return name
+    return f"step {name}" if name.isdecimal() else f'step "{name}"'
+
+
+def step_title(name: str) -> str:
+    return "Step" + step_in_a_sentence(name).removeprefix("step")
+
+
+def _split(parts: Sequence[Part]) -> str:
+    """To follow a step's time: its compute, and the largest other part."""
+    if not parts:
+        return ""
+    share = sum(each.share for each in parts if each.part == "compute")
+    text = f": it computes for {share:.0%} of that"
+    rest = max((p for p in parts if p.part != "compute"), key=lambda p: p.us, default=None)
+    if rest is None or round(rest.share, 2) == 0:
+        return text
+    if rest.part == "unprofiled":
+        return f"{text}, and {rest.share:.0%} was not profiled"
+    return f"{text}, and {rest.share:.0%} goes to {IN_A_SENTENCE[rest.part]}"
 
 
 def _blame(cause: Finding) -> str:
@@ -130,23 +185,29 @@ def _where(snapshot: Snapshot) -> str:
     return text
 
 
+def _left_out(snapshot: Snapshot) -> Iterator[str]:
+    steps, last = snapshot.steps, snapshot.steady_steps[-1]
+    for some, why in ((steps[:last], "as a warm-up"), (steps[last:], "as the profile ends in it")):
+        if names := [step_in_a_sentence(step.name) for step in some if not step.steady]:
+            yield f"The step time leaves out {listed(names)}, {why}."
+
+
 def _remarks(snapshot: Snapshot) -> Iterator[str]:
     steady, parts = snapshot.steady_steps, snapshot.parts_by_step or {}
     walls = np.sum(list(parts.values()), axis=0)[steady]
     if snapshot.unprofiled_steps_us:
         yield (
-            f"The step time is by a wall clock, with no profiler running. The profiled steps, from "
-            f"which the ops' times are, took {rough_time(walls.mean())}."
+            "The step time is wall-clock time with the profiler off. The ops' times are from the "
+            f"steps with it on, which took {rough_time(walls.mean())}."
         )
-    elif left_out := [step.name for step in snapshot.steps if not step.steady]:
-        yield (
-            f"The step time leaves out {listed(left_out)}, which did not run at the training's "
-            "pace."
-        )
+    else:
+        yield from _left_out(snapshot)
+    if snapshot.ranks:
+        yield f"Times are the mean of {counted(len(snapshot.ranks), 'rank')}."
     slowest = steady[int(walls.argmax())]
     if len(walls) > 2 and walls.max() > _OUTLIER * np.median(walls) > 0:
         part = max(parts, key=lambda p: parts[p][slowest] - np.median(parts[p][steady]))
         yield (
-            f"The slowest profiled step, {snapshot.steps[slowest].name}, took "
+            f"{step_title(snapshot.steps[slowest].name)} was the slowest profiled step: it took "
             f"{rough_time(walls.max())}, with more time for {IN_A_SENTENCE[part]}."
         )

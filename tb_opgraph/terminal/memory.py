@@ -23,12 +23,12 @@ from tb_opgraph.terminal.text import UNKNOWN, digest_table, table
 _TOP = 5
 
 
-def memory_text(snapshot: Snapshot) -> str:
+def memory_text(snapshot: Snapshot, rows: int) -> str:
     """Empty if the log says nothing of memory. The details are of the fullest device."""
     if not snapshot.memory:
         return ""
     fullest = snapshot.memory[0]
-    devices = digest.of(MEMORY_MEASURES, snapshot.memory, PEAK_COLUMNS)
+    devices = digest.of(MEMORY_MEASURES, snapshot.memory[:rows], PEAK_COLUMNS, len(snapshot.memory))
     parts = [
         safe(memory_headline(snapshot, fullest)) + "\n" + digest_table(devices),
         _layers(snapshot, fullest),

@@ -3,16 +3,17 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
-from operator import attrgetter
 
 from tb_opgraph.model.device_names import short_device
-from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.snapshot import Fate, Snapshot
 from tb_opgraph.model.step_parts import STEP_PARTS
 from tb_opgraph.model.wording import counted, rough_time, safe
 from tb_opgraph.tables import digest
-from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.tables.formats import format_value
-from tb_opgraph.tables.speed import Speed, parts_of, speed_of
+from tb_opgraph.tables.key_figures import key_figures
+from tb_opgraph.tables.listed_measures import role_of
+from tb_opgraph.tables.ranks import is_one_of_several
+from tb_opgraph.tables.speed import Speed, speed_of
 from tb_opgraph.terminal.memory import memory_text
 from tb_opgraph.terminal.text import (
     UNKNOWN,
@@ -24,68 +25,70 @@ from tb_opgraph.terminal.text import (
 
 _BAR_WIDTH = 60
 _MARKS = dict(zip((*STEP_PARTS, "unprofiled"), "#=>.~-*?", strict=True))
-_FATES = {"ran_as": "ran as another type", "optimized_away": "optimized away"}
+_FATES: dict[Fate, str] = {
+    "fused": "fused into others",
+    "ran_as": "run as another type",
+    "inlined": "inlined",
+    "optimized_away": "optimized away",
+}
+# Rows of each ranking. With the tables of a job they are fewer, so that all stays on one screen.
+_ROWS, _ROWS_OF_A_JOB = 10, 4
 
 
 def summary_text(snapshot: Snapshot) -> str:
-    speed = speed_of(snapshot)
+    speed, rows = speed_of(snapshot), _ROWS_OF_A_JOB if snapshot.ranks else _ROWS
     parts = [
-        *(_diagnosis(snapshot, speed) if speed else ()),
-        "\n".join(_heading(snapshot, speed)),
-        digest_table(digest.phases(snapshot)),
-        digest_table(digest.layers(snapshot)),
-        digest_table(digest.ops(snapshot)),
-        memory_text(snapshot),
-        digest_table(digest.devices(snapshot)),
-        _transfers(snapshot),
-        digest_table(digest.ranks(snapshot)),
+        *(_diagnosis(speed) if speed else ()),
+        "\n".join(map(safe, _facts(snapshot))),
+        digest_table(digest.ranks(snapshot, rows)),
         digest_table(digest.collectives(snapshot)),
+        digest_table(digest.phases(snapshot)),
+        digest_table(digest.layers(snapshot, rows)),
+        digest_table(digest.ops(snapshot, rows)),
+        memory_text(snapshot, rows),
+        digest_table(digest.devices(snapshot, rows)),
+        _transfers(snapshot, rows),
         findings_text(each for each in snapshot.findings if not speed or each not in speed.causes),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _diagnosis(snapshot: Snapshot, speed: Speed) -> Iterator[str]:
+def _diagnosis(speed: Speed) -> Iterator[str]:
     yield safe(speed.verdict)
     rows, bar, reached = [], "", 0.0
     width = min(_BAR_WIDTH, (terminal_width() or 80) - len("[]"))
-    for part in parts_of(snapshot):
+    for part in speed.parts:
         reached += part.share
         bar += _MARKS[part.part] * (round(reached * width) - len(bar))
         figures = format_value("time", part.us), format_value("share", part.share)
         rows.append([f"{_MARKS[part.part]} {part.label}", *figures])
-    if rows:
-        yield f"[{bar}]\n" + table(["Part of the step", "Per step", "Share"], rows)
-    yield "\n".join(map(safe, speed.remarks))
+    lines = [f"[{bar}]", table(["Part of the step", "Time", "Share"], rows)] if rows else []
+    yield "\n".join([*lines, *map(safe, speed.remarks)])
     for number, cause in enumerate(speed.causes, 1):
-        saving = f"{number}. Saves about {rough_time(cause.saves_us or 0)}"
+        saving = f"{rough_time(cause.saves_us or 0)}, {speed.share_saved(cause):.0%} of the step"
+        title = f"Fix {number} saves about {saving} [{safe(cause.code)}]."
         fix = textwrap.indent(safe(cause.fix, keep="\n"), "   ")
-        yield f"{saving} [{safe(cause.code)}]. {safe(speed.detail(cause))}".rstrip() + f"\n{fix}"
+        yield f"{title} {safe(speed.detail(cause))}".rstrip() + f"\n{fix}"
 
 
-def _heading(snapshot: Snapshot, speed: Speed | None) -> Iterator[str]:
-    yield safe(snapshot.label if snapshot.run == "." else f"Run {snapshot.run}: {snapshot.label}")
-    yield f"{counted(len(snapshot.ops), 'op')}, {counted(snapshot.profiled_steps, 'profiled step')}"
-    if snapshot.step_us:
-        yield f"Step time: {format_value('time', snapshot.step_us)}"
-    if speed and speed.examples_per_second and snapshot.examples_per_step:
-        rate = f"{speed.examples_per_second:,.0f} a second"
-        yield f"Examples: {snapshot.examples_per_step:,.6g} a step, {rate}"
-    if (op_us := layers_of(snapshot)[""].total.mean_us) is not None:
-        yield f"Op time of a step, summed over threads: {format_value('time', op_us)} (mean)"
-    if snapshot.joined_share is not None:
-        yield f"Joined to the graph: {snapshot.joined_share:.1%} of the op time"
-    if fates := Counter(filter(None, map(attrgetter("fate"), snapshot.ops))):
-        counts = (f"{count:,} {_FATES.get(fate, fate)}" for fate, count in fates.most_common())
-        yield f"At run time: {', '.join(counts)}"
-    if statuses := Counter(variable.status for variable in snapshot.variables):
-        yield "Variables: " + ", ".join(f"{n:,} {status}" for status, n in statuses.most_common())
+def _facts(snapshot: Snapshot) -> Iterator[str]:
+    run = "" if snapshot.run == "." else f"Run {snapshot.run}: "
+    rank = f"rank {snapshot.rank}, " * is_one_of_several(snapshot)
+    yield f"{run}{snapshot.label} ({rank}{counted(snapshot.profiled_steps, 'profiled step')})"
+    for each in key_figures(snapshot):
+        yield f"{each.label}: {format_value(each.unit, each.value)} ({each.detail})"
+    fates = Counter(op.fate for op in snapshot.ops)
+    if changes := [f"{fates[fate]:,} {text}" for fate, text in _FATES.items() if fate in fates]:
+        yield f"Ops that the runtime changed: {', '.join(changes)}"
+    if roles := Counter(map(role_of, snapshot.variables)):
+        yield "Variables: " + ", ".join(f"{n:,} {role}" for role, n in roles.most_common())
 
 
-def _transfers(snapshot: Snapshot) -> str:
+def _transfers(snapshot: Snapshot, count: int) -> str:
     routes = Counter((each.source, each.destination) for each in snapshot.transfers)
     rows = [
-        [*(short_device(end) if end else UNKNOWN for end in route), f"{count:,}"]
-        for route, count in routes.items()
+        [*(short_device(end) if end else UNKNOWN for end in route), f"{tensors:,}"]
+        for route, tensors in routes.most_common(count)
     ]
-    return table(["From", "To", "Transfers"], rows, text_columns=2) if rows else ""
+    part = f" ({count} of {len(routes):,})" * (len(routes) > count)
+    return table([f"Copied from{part}", "To", "Tensors"], rows, text_columns=2) if rows else ""

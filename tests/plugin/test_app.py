@@ -79,7 +79,7 @@ def test_a_slow_load_reports_progress_blocks_nothing_and_runs_once(page_logs, mo
     logdir = Logdir.at(str(page_logs))
     load, release, slow_loads = logdir.snapshot, threading.Event(), []
 
-    def slow_for_model(run, name, progress):
+    def slow_for_model(run, name, progress, rank):
         if run == "model" and not release.is_set():
             slow_loads.append(run)
             progress("Reading the profile", 0.5)

@@ -18,14 +18,14 @@ def test_overview_adds_up_to_the_op_time(routes, model, op_us):
     assert overview["op_time"]["mean_us"] == pytest.approx(op_us)
     assert sum(times) == pytest.approx(op_us)
     assert sum(map(sum, overview["step_phases"].values())) == pytest.approx(op_us * STEPS)
-    assert overview["wall_time"]["mean_us"] == pytest.approx(
-        statistics.mean(step.wall_us for step in model.steps)
-    )
+    tiles = {figure["label"]: figure["value"] for figure in overview["figures"]}
+    walls = [step.wall_us for step in model.steps if step.steady]
+    assert tiles["Step time"] == pytest.approx(statistics.mean(walls), abs=0.01)
     costliest = overview["costliest"]["types"][0]
     by_type = totals_by(model.ops, lambda op: op.type)
     assert costliest["cost"]["self"] == pytest.approx(by_type[costliest["name"]].mean_us)
     assert costliest["name"] == max(by_type, key=lambda name: by_type[name].mean_us or 0)
-    assert overview["parameters"] == PARAMETERS
+    assert tiles["Parameters"] == PARAMETERS
 
 
 def test_overview_of_one_step_still_charts_them_all(routes):
@@ -37,7 +37,7 @@ def test_overview_of_one_step_still_charts_them_all(routes):
 
 def test_overview_without_timing_has_no_times(routes):
     overview = routes.json("overview", run="graph_only")
-    assert (overview["wall_time"], overview["op_time"], overview["step_phases"]) == (None, None, {})
+    assert (overview["speed"], overview["op_time"], overview["step_phases"]) == (None, None, {})
     assert overview["costliest"]["ops"] == []
 
 

@@ -1,5 +1,6 @@
 /** A column of a table, as tb_opgraph/tables/measures.py declares it. */
 import {
+  formatBandwidth,
   formatBytes,
   formatCount,
   formatLarge,
@@ -15,6 +16,7 @@ const FORMATS = {
   count: formatCount,
   large: formatLarge,
   bytes: formatBytes,
+  bandwidth: formatBandwidth,
 };
 
 export type Unit = keyof typeof FORMATS | "text" | "path" | "phase" | "device" | "outputs";

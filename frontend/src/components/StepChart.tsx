@@ -87,7 +87,7 @@ export function StepChart({ label, series, withWallTime }: Props) {
             <dt>Step</dt>
             <dd>{steps[hovered]?.name}</dd>
             {withWallTime && [
-              <dt key="t">Wall time</dt>,
+              <dt key="t">Wall-clock time</dt>,
               <dd key="d">{formatTime(walls[hovered])}</dd>,
             ]}
             {phases.flatMap((phase) => [

@@ -134,7 +134,7 @@ function Timing({ op }: { op: OpDetails }) {
     ],
     ["Median", hasSteps && formatTime(op.median)],
     ["Range", hasSteps && `${formatTime(op.min)} to ${formatTime(op.max)}`],
-    ["Spread", known(op.spread, formatTime)],
+    ["Std dev", known(op.spread, formatTime)],
   ];
   return (
     <Section title={step.value ? "Time in this step" : "Time per step"}>

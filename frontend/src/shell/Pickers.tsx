@@ -47,7 +47,7 @@ export function Pickers({ selection }: { selection: Selection }) {
           label="Step"
           value={step.value}
           options={[
-            { value: "", label: `Mean of ${steps.length} steps` },
+            { value: "", label: `All ${steps.length} profiled steps` },
             ...steps.map(({ name, wall_us }, index) => ({
               value: String(index),
               label: wall_us === null ? name : `${name}  (${formatTime(wall_us)})`,

@@ -7,15 +7,7 @@ import { capitalize, formatCount, formatShape, plural, UNKNOWN } from "../../for
 import { selectedOp } from "../../state/app";
 import { showOps } from "../../state/opFilter";
 import type { Layer } from "./tree";
-import type { Contents, Variable } from "./types";
-
-const STATUSES = { updated: "trainable", no_gradient: "no gradient" };
-
-/** An optimizer's state is no parameter of the model. */
-function role({ status, parameters, shape }: Variable): string {
-  if (status !== "state") return STATUSES[status];
-  return parameters === null && shape ? "optimizer state" : "frozen or buffer";
-}
+import type { Contents } from "./types";
 
 export function LayerOps({ layer, onClose }: { layer: Layer; onClose: () => void }) {
   const { name, is_own } = layer;
@@ -149,7 +141,7 @@ function Variables({ contents: { variables, variable_count } }: { contents: Cont
               <Path name={variable.name} />
               <span class="amount muted">{variable.shape && formatShape(variable.shape)}</span>
               <span class={variable.status === "no_gradient" ? "warning" : "muted"}>
-                {role(variable)}
+                {variable.role}
               </span>
             </button>
           </li>

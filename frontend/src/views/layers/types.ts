@@ -20,7 +20,8 @@ export interface Variable {
   name: string;
   status: "updated" | "no_gradient" | "state";
   op: string | null;
-  parameters: number | null;
+  /** Its status, in words. */
+  role: string;
   shape: (number | null)[] | null;
 }
 

@@ -23,6 +23,7 @@ const LAYOUTS: Record<Unit, Layout> = {
   count: { width: 64, numeric: true },
   large: { width: 84, numeric: true },
   bytes: { width: 112, numeric: true },
+  bandwidth: { width: 112, numeric: true },
 };
 
 const WIDEST_DEVICE = 200;

@@ -10,7 +10,7 @@ const OVER_STEPS: [string, keyof Statistics][] = [
   ["Median", "median_us"],
   ["Min", "min_us"],
   ["Max", "max_us"],
-  ["Spread", "stdev_us"],
+  ["Std dev", "stdev_us"],
 ];
 
 export function PhaseSplit({ overview }: { overview: Overview }) {

@@ -1,17 +1,28 @@
 /** Why the step takes as long as it does: one sentence, its parts as one bar, and the fixes. */
+import { link } from "../../components/link";
 import { Fix } from "../../components/Notice";
 import { formatShare, formatTime, plural } from "../../format";
-import { view } from "../../state/app";
+import { opened, step, view } from "../../state/app";
 import { showOps } from "../../state/opFilter";
 import { PartLabel, partColor } from "../timeline/parts";
 import type { Cause, Part, Speed } from "./types";
 
-export function Verdict({ speed, parts }: { speed: Speed; parts: Part[] }) {
+export function Verdict({ speed, fixCount }: { speed: Speed; fixCount: number }) {
+  const isPicked = !!step.value && (opened.value?.steps.length ?? 0) > 1;
+  const fixes = fixCount === 0 ? "" : fixCount === 1 ? ", and the fix" : ", and the fixes";
   return (
     <section class="card verdict" aria-label="Verdict">
       <h2>{speed.verdict}</h2>
-      <PartsBar parts={parts} />
-      {speed.remarks.length > 0 && <p class="muted">{speed.remarks.join(" ")}</p>}
+      {speed.parts.length > 0 && <PartsBar parts={speed.parts} />}
+      {speed.remarks.length > 0 && (
+        <p class="muted">
+          {speed.remarks.join(" ")}{" "}
+          {isPicked &&
+            link(`Show all steps${fixes}`, () => {
+              step.value = "";
+            })}
+        </p>
+      )}
       {speed.causes.length > 0 && (
         <ol class="causes" aria-label="Fixes, the largest saving first">
           {speed.causes.map((cause) => (

@@ -38,19 +38,21 @@ function Times({ overview }: { overview: Overview }) {
   const legend = (
     <span class="legend">
       <PhaseLegend phases={phases} />
-      {overview.wall_time && <span class="wall-key">Wall time</span>}
+      <span class="wall-key">Wall-clock time</span>
     </span>
   );
   return (
     <>
-      {overview.speed && <Verdict speed={overview.speed} parts={overview.parts} />}
-      <Figures overview={overview} />
+      {overview.speed && (
+        <Verdict speed={overview.speed} fixCount={overview.cause_indices.length} />
+      )}
+      <Figures figures={overview.figures} />
       <div class="card-row">
         <PhaseSplit overview={overview} />
         {overview.op_time ? (
-          <Card title="Time per step" note={legend}>
+          <Card title="Op time in each profiled step" note={legend}>
             <StepChart
-              label="Op time by phase, and wall time, in each step"
+              label="Op time by phase, and wall-clock time, in each step"
               series={overview.step_phases}
               withWallTime
             />
@@ -67,7 +69,7 @@ function Times({ overview }: { overview: Overview }) {
 
 /** Each with its index. Those about speed are in the verdict. */
 function otherFindings(overview: Overview | null | undefined): [number, Finding][] {
-  const causes = new Set(overview?.speed?.causes.map((cause) => cause.index));
+  const causes = new Set(overview?.speed ? overview.cause_indices : []);
   return [...allFindings.value.entries()].filter(([index]) => !causes.has(index));
 }
 

@@ -1,3 +1,4 @@
+import type { Unit } from "../../api/measures";
 import type { Breakdown, OpSummary, Phase } from "../../api/types";
 import type { StepPart } from "../timeline/parts";
 
@@ -16,7 +17,7 @@ export interface Ranked {
 }
 
 export interface Part {
-  part: StepPart;
+  part: StepPart | "unprofiled";
   label: string;
   help: string;
   us: number;
@@ -31,6 +32,7 @@ export interface Cause {
   detail: string;
   fix: string;
   op_count: number;
+  ranks: number[];
   saving: string;
   share: number;
 }
@@ -38,23 +40,28 @@ export interface Cause {
 export interface Speed {
   verdict: string;
   remarks: string[];
+  parts: Part[];
+  /** None for a picked step. */
   causes: Cause[];
-  unprofiled_step_us: number | null;
-  examples_per_step: number | null;
-  examples_per_second: number | null;
+}
+
+export interface KeyFigure {
+  label: string;
+  unit: Unit;
+  value: number;
+  detail: string;
+  help: string;
+  /** The view that says more about it. */
+  view: string;
 }
 
 export interface Overview {
   speed: Speed | null;
-  parts: Part[];
-  wall_time: Statistics | null;
+  /** The snapshot's findings that are about speed. */
+  cause_indices: number[];
+  figures: KeyFigure[];
   op_time: Statistics | null;
   op_count: number;
-  timed_count: number;
-  named_count: number;
-  joined_share: number | null;
-  parameters: number | null;
-  updated_variables: number;
   phases: { phase: Phase; op_count: number; time: Statistics | null }[];
   step_phases: Partial<Record<Phase, number[]>>;
   costliest: { op_count: number; layers: Ranked[]; types: Ranked[]; ops: OpSummary[] };

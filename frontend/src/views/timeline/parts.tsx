@@ -12,9 +12,9 @@ export const STEP_PARTS = [
 ] as const;
 export type StepPart = (typeof STEP_PARTS)[number];
 
-export const partColor = (part: StepPart) => `var(--part-${part})`;
+export const partColor = (part: StepPart | "unprofiled") => `var(--part-${part})`;
 
-export function PartLabel({ part, label }: { part: StepPart; label: string }) {
+export function PartLabel({ part, label }: { part: StepPart | "unprofiled"; label: string }) {
   return (
     <span class="phase-label">
       <span class="part-mark" style={{ background: partColor(part) }} />
