@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Times, sums_by
+from tb_opgraph.model.arrays import Times, distinct, sums_by
 from tb_opgraph.model.step_graph import StepGraph
 from tb_opgraph.model.step_parts import STEP_PARTS, Cause, StepPart
 
@@ -133,7 +133,7 @@ class StepTime:
         is_slowed, computes = where(self.is_slowed), where(lambda cause: cause.part == "compute")
         if graph.is_pipelined and us[is_slowed].any():
             # The device hides a part of the host's time, which the profiler slowed no less.
-            added = self.added_us * len(np.unique(step))
+            added = self.added_us * len(distinct(step))
             us[is_slowed] *= max(1 - added / us[is_slowed].sum(), _LEAST_REAL_SHARE)
         elif self.added_us:
             us[is_slowed & ~computes] *= self._real_share

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Mask, Times
+from tb_opgraph.model.arrays import Mask, Times, median
 from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.trace import Step, Trace
 
@@ -66,7 +66,7 @@ def warm_up_steps(wall_us: Sequence[float]) -> int:
     half = len(wall) // 2
     if not half:
         return 0
-    margin = max(_WARM_UP_SHARE * float(np.median(wall[half:])), _SHORTEST_WARM_UP_US)
+    margin = max(_WARM_UP_SHARE * median(wall[half:]), _SHORTEST_WARM_UP_US)
     longest_later = np.maximum.accumulate(wall[::-1])[::-1][1:]
     stands_out = (np.minimum.accumulate(wall[:-1]) > longest_later + margin)[:half]
     return int(np.flatnonzero(stands_out).max(initial=-1)) + 1

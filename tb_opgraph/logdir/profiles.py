@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from msgspec.structs import replace
 
+from tb_opgraph.frameworks import rules_of
 from tb_opgraph.frameworks.tensorflow.signatures import timing_signature
 from tb_opgraph.logdir import files
 from tb_opgraph.logdir.cache import Cache
@@ -64,6 +65,7 @@ class ProfileReader:
             self._may_fork = False
             jobs = partial(self._signature, profile), lambda: _whole(self._read(profile))
             self._forked[profile] = Forked(jobs)
+            rules_of("tensorflow")  # imported now, as the first result is some time away
 
     def _end_forked(self) -> None:
         while self._forked:

@@ -82,6 +82,18 @@ def is_among(values: Integers, choices: Sequence[int] | Integers) -> Mask:
     return positions_in(np.sort(np.asarray(choices, np.int64)), values) >= 0
 
 
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """Sorted. As `np.unique`, which imports masked arrays too."""
+    ordered = np.sort(values)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+
+
+def median(values: NDArray[Any]) -> float:
+    """As `np.median`, which imports them too."""
+    ordered, middle = np.sort(values), len(values) // 2
+    return float(ordered[middle] + ordered[~middle]) / 2
+
+
 def runs_of(column: Integers) -> Iterator[tuple[int, slice]]:
     """Each stretch of equal values, with its value."""
     if len(column):

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from tb_opgraph.model.arrays import median
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.step_parts import IN_A_SENTENCE, StepPart
@@ -205,8 +206,8 @@ def _remarks(snapshot: Snapshot) -> Iterator[str]:
     if snapshot.ranks:
         yield f"Times are the mean of {counted(len(snapshot.ranks), 'rank')}."
     slowest = steady[int(walls.argmax())]
-    if len(walls) > 2 and walls.max() > _OUTLIER * np.median(walls) > 0:
-        part = max(parts, key=lambda p: parts[p][slowest] - np.median(parts[p][steady]))
+    if len(walls) > 2 and walls.max() > _OUTLIER * median(walls) > 0:
+        part = max(parts, key=lambda p: parts[p][slowest] - median(parts[p][steady]))
         yield (
             f"{step_title(snapshot.steps[slowest].name)} was the slowest profiled step: it took "
             f"{rough_time(walls.max())}, with more time for {IN_A_SENTENCE[part]}."

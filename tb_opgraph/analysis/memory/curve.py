@@ -6,7 +6,7 @@ import numpy as np
 
 from tb_opgraph.analysis.memory.purposes import Purposes
 from tb_opgraph.analysis.memory.usage import Usage
-from tb_opgraph.model.arrays import Integers
+from tb_opgraph.model.arrays import Integers, distinct
 from tb_opgraph.model.memory import Bytes, Curve, Holder, Lifetimes, Moments
 from tb_opgraph.model.trace import Step
 
@@ -55,4 +55,4 @@ def _high_points(at: Moments, total: Bytes) -> Integers:
     column = (at * (_COLUMNS / (at[-1] or 1.0))).astype(np.intp)
     ends = np.flatnonzero(np.diff(column, append=_COLUMNS + 1))
     highest = np.lexsort((-np.arange(len(at)), total, column))[ends]
-    return np.unique(np.concatenate(([0], highest, ends)))
+    return distinct(np.concatenate(([0], highest, ends)))

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from tb_opgraph.analysis.memory.usage import Usage
-from tb_opgraph.model.arrays import Integers, Mask
+from tb_opgraph.model.arrays import Integers, Mask, distinct
 from tb_opgraph.model.memory import HOLDERS, Holder, Lifetimes, Shape, Tensor
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
@@ -84,7 +84,7 @@ def _turns(
     np.add.at(lead, usage.first, there - back)
     starts = usage.first[backward]
     after_forward = np.sort(starts[starts >= np.argmax(np.cumsum(lead))])[:1]
-    return np.unique(np.append(usage.first[backward & is_matmul], after_forward))
+    return distinct(np.append(usage.first[backward & is_matmul], after_forward))
 
 
 def _growing(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tb_opgraph.model.arrays import Integers, Mask
+from tb_opgraph.model.arrays import Integers, Mask, distinct
 from tb_opgraph.model.memory import Bytes, Lifetimes
 from tb_opgraph.model.trace import Step
 
@@ -18,7 +18,7 @@ class Usage:
     def __init__(self, lifetimes: Lifetimes, begin: float = -np.inf, end: float = np.inf) -> None:
         self._lifetimes = lifetimes
         changes = np.concatenate((lifetimes.start, lifetimes.end))
-        self.moments = np.unique(np.append(changes[(changes > begin) & (changes < end)], begin))
+        self.moments = distinct(np.append(changes[(changes > begin) & (changes < end)], begin))
         # For each block: the first moment at which it is in use, and the first at which it is not.
         self.first: Integers = np.searchsorted(self.moments, lifetimes.start)
         self.last: Integers = np.searchsorted(self.moments, lifetimes.end).clip(min=self.first)

@@ -91,13 +91,14 @@ def critical_path(graph: StepGraph, ops: Sequence[Op]) -> CriticalPath:
     terms, edges, steps = graph.terms, graph.edges, graph.steps
     task_us = sums_by(terms.task, terms.us, len(graph.end_us))
     ends = _run(graph, task_us, np.ones(len(edges.source), np.bool_))
-    order = np.lexsort((ends[edges.source], edges.target))
-    decided_by = np.full(len(ends), -1)
-    decided_by[edges.target[order]] = edges.source[order]
+    latest, decided_by = np.full(len(ends), -np.inf), np.full(len(ends), -1)
+    np.maximum.at(latest, edges.target, ends[edges.source])
+    decides = ends[edges.source] == latest[edges.target]
+    decided_by[edges.target[decides]] = edges.source[decides]
     is_on_path = np.zeros(len(ends), np.bool_)
     is_on_path[_chain(decided_by, int(steps.last[ends[steps.last].argmax()]))] = True
     # The path must end on the device, even where only the host limits the pace.
-    counted = np.unique(steps.step)
+    counted = np.flatnonzero(np.bincount(steps.step))
     counted = counted[:-1] if graph.is_pipelined and len(counted) > 1 else counted
     is_counted = is_on_path & is_among(graph.step, counted)
     us = sums_by(terms.op + 1, terms.us * is_counted[terms.task], len(ops) + 1)[1:] / len(counted)
@@ -105,7 +106,7 @@ def critical_path(graph: StepGraph, ops: Sequence[Op]) -> CriticalPath:
     by_name = {
         op.name: round(time, 3) for op, time in zip(ops, us.tolist(), strict=True) if op.timing
     }
-    return CriticalPath(by_name, np.unique(events).astype(np.int32))
+    return CriticalPath(by_name, np.flatnonzero(np.bincount(events)).astype(np.int32))
 
 
 def _chain(before: Integers, task: int) -> list[int]:

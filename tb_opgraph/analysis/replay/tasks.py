@@ -15,7 +15,7 @@ from tb_opgraph.analysis.replay.builder import GraphBuilder
 from tb_opgraph.analysis.replay.producers import producing_tasks
 from tb_opgraph.analysis.step_parts import StepWork, paint
 from tb_opgraph.analysis.steps import host_bounds
-from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows, sums_by
+from tb_opgraph.model.arrays import Integers, Mask, Times, distinct, distinct_rows, sums_by
 from tb_opgraph.model.runtime_calls import PROMPT_US, CallKind
 from tb_opgraph.model.spans import Spans, merged, nearest, parents
 from tb_opgraph.model.step_graph import StepEnds, StepGraph, Wait
@@ -222,7 +222,7 @@ class _Tasks:
         ops = Spans.outermost(
             trace.start_us[rows], trace.start_us[rows] + trace.duration_us[rows], rows
         )
-        cuts = np.unique(
+        cuts = distinct(
             np.concatenate((moments, edges, ops.start, ops.end)).clip(moments[0], moments[-1])
         )
         cause = cause[np.searchsorted(edges, cuts[:-1], "right") - 1]

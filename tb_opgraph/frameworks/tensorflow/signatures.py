@@ -13,6 +13,7 @@ from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy, is_wri
 from tb_opgraph.frameworks.tensorflow.runtime.resolver import innermost_name, looks_added
 from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import has_backward_names
 from tb_opgraph.model import limits
+from tb_opgraph.model.arrays import distinct
 from tb_opgraph.model.columns import Categories, rows_where
 from tb_opgraph.model.graph import Function, Graph, Nodes
 
@@ -33,8 +34,7 @@ _NO_NAMES: NameSet = np.empty(0, np.int64)
 
 
 def name_set(names: Iterable[str]) -> NameSet:
-    hashes = np.sort(np.fromiter(map(hash, names), np.int64))
-    return np.append(hashes[:1], hashes[1:][hashes[1:] != hashes[:-1]])
+    return distinct(np.fromiter(map(hash, names), np.int64))
 
 
 def common(first: NameSet, second: NameSet) -> NameSet:
