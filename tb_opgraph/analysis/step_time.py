@@ -73,7 +73,8 @@ class StepTime:
 
     def by_part(self) -> dict[StepPart, float]:
         return {
-            part: sum(us for c, us in self._us.items() if c.part == part) for part in STEP_PARTS
+            part: sum((us for c, us in self._us.items() if c.part == part), 0.0)
+            for part in STEP_PARTS
         }
 
     def longest(self, applies: Callable[[Cause], bool]) -> tuple[str, float]:
