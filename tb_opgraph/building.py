@@ -12,6 +12,7 @@ from tb_opgraph.analysis.diagnosis.advice import Advice
 from tb_opgraph.analysis.diagnosis.evidence import Evidence
 from tb_opgraph.analysis.memory import defer_memory
 from tb_opgraph.analysis.memory.out_of_memory import out_of_memory
+from tb_opgraph.analysis.peaks import described
 from tb_opgraph.analysis.ranks.collectives import MatchedCollectives
 from tb_opgraph.analysis.ranks.graphs import joined_graph
 from tb_opgraph.analysis.ranks.job import Job
@@ -21,6 +22,7 @@ from tb_opgraph.analysis.replay.tasks import step_graph
 from tb_opgraph.analysis.step_parts import StepWork, find_stretches
 from tb_opgraph.analysis.step_time import StepTime, by_part
 from tb_opgraph.analysis.steps import whole_steps
+from tb_opgraph.analysis.uncounted_flops import uncounted_flops
 from tb_opgraph.analysis.untimed import untimed_accelerator
 from tb_opgraph.analysis.user_spans import assign_spans
 from tb_opgraph.frameworks import framework_of, memory_advice, rules_of
@@ -34,6 +36,7 @@ from tb_opgraph.model.snapshot import KerasLayer, Snapshot
 from tb_opgraph.model.step_graph import StepGraph
 from tb_opgraph.model.step_parts import Cause
 from tb_opgraph.model.trace import Trace
+from tb_opgraph.tables.roofline import utilization
 
 
 @dataclass(slots=True)
@@ -86,7 +89,7 @@ def explain_rank(
         name,
         explained.ops,
         explained.variables,
-        devices=explained.devices,
+        devices=[described(each, trace.hardware if trace else {}) for each in explained.devices],
         transfers=explained.transfers,
         keras_layers=explained.keras_layers,
         layer_notes=notes.layers,
@@ -107,7 +110,8 @@ def explain_rank(
         assign_spans(snapshot.ops, timeline)
         rank.work = StepWork(snapshot, timeline)
         rank.by_cause = find_stretches(rank.work, snapshot.steps).by_cause()
-    snapshot.findings = [*explained.findings(snapshot), *(trace.findings if trace else ())]
+    shared = *uncounted_flops(snapshot), *(trace.findings if trace else ())
+    snapshot.findings = [*explained.findings(snapshot), *shared]
     snapshot.deferred_memory = defer_memory(snapshot, explained.lifetimes)
     if notes.untimed_accelerator:
         snapshot.findings.insert(0, untimed_accelerator(notes.untimed_accelerator))
@@ -191,6 +195,7 @@ def _diagnosed(
     snapshot.parts_by_step = by_part(by_cause, len(snapshot.steps))
     if not snapshot.all_devices_timed:
         return snapshot  # The host's waits for the device would pass for its own work.
+    snapshot.mfu = utilization(snapshot).mfu
     snapshot.step_us_by_part = {part: round(us, 3) for part, us in time.by_part().items()}
     snapshot.deferred_graph = deferred = Deferred(graph)
     snapshot.deferred_path = Deferred(lambda: critical_path(deferred(), ops))

@@ -23,7 +23,8 @@ export const formatBytes = (bytes: Maybe) =>
 export const formatBandwidth = (bytesPerSecond: Maybe) =>
   scaled(bytesPerSecond, 1000, ["B/s", "kB/s", "MB/s", "GB/s", "TB/s"], false);
 /** For parameters and FLOPs: "25.6 M". */
-export const formatLarge = (count: Maybe) => scaled(count, 1000, ["", "k", "M", "G", "T"], true);
+export const formatLarge = (count: Maybe) =>
+  scaled(count, 1000, ["", "k", "M", "G", "T", "P"], true);
 
 export function formatCount(count: Maybe): string {
   return count == null ? UNKNOWN : count.toLocaleString("en-US", { maximumFractionDigits: 2 });

@@ -1,6 +1,6 @@
 """Adds up a profile's events by op: for the whole profile, and again for a single step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,6 +62,17 @@ def sum_timings(profile: Trace, sources: Sources) -> dict[int, Timing]:
     for index, kernels in _kernels(sources, row, has_kernel & is_work).items():
         timings[index].kernels = tuple(sorted(kernels.values(), key=lambda k: -k.total_us))
     return dict(zip(sources.op[samples].tolist(), timings, strict=True))
+
+
+def add_nested_kernels(timings: Mapping[int, Timing], ops: Sequence[Op]) -> None:
+    """On a host, an op's event covers those inside it. On an accelerator it only launches."""
+    launching = {ops[row].name: row for row, t in timings.items() if t.launch_us is not None}
+    working = [(row, t.self_us) for row, t in timings.items() if t.kernels] if launching else []
+    for row, us in working:
+        seen = {row}
+        while (row := launching.get(ops[row].parent or "", -1)) >= 0 and row not in seen:
+            seen.add(row)
+            timings[row].total_us = (timings[row].total_us or 0.0) + us
 
 
 def _step_self_us(profile: Trace, sources: Sources, row: Indices, size: int) -> list[StepTimes]:

@@ -6,7 +6,12 @@ from operator import attrgetter
 
 import numpy as np
 
-from tb_opgraph.analysis.event_sums import find_sources, sum_timings, sum_transfers
+from tb_opgraph.analysis.event_sums import (
+    add_nested_kernels,
+    find_sources,
+    sum_timings,
+    sum_transfers,
+)
 from tb_opgraph.model.deferred import Deferred
 from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.errors import NotFoundError
@@ -32,7 +37,7 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
             profile, timeline.op.__getitem__, timeline.op, timeline.is_launch.view("i1")
         )
         sources.is_launch = timeline.is_launch[sources.sample]
-        timings = sum_timings(profile, sources)
+        add_nested_kernels(timings := sum_timings(profile, sources), snapshot.ops)
         copies = sum_transfers(sources, snapshot.ops)
 
     ops = list(snapshot.ops)

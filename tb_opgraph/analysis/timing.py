@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tb_opgraph.analysis.event_sums import Sources, find_sources, sum_timings, sum_transfers
+from tb_opgraph.analysis.event_sums import (
+    Sources,
+    add_nested_kernels,
+    find_sources,
+    sum_timings,
+    sum_transfers,
+)
 from tb_opgraph.model.arrays import Mask, Times, distinct_rows, numbered, sums_by, uncovered
 from tb_opgraph.model.device_names import is_accelerator, may_be_same_device, short_device
 from tb_opgraph.model.labels import Labels
@@ -45,7 +51,8 @@ def apply_timing(
     ops = [*ops, *replicas]
     event = sources.of_event
     timeline = Timeline(profile, sources.op.astype(np.int32)[event], sources.is_launch[event])
-    for index, timing in sum_timings(profile, sources).items():
+    add_nested_kernels(timings := sum_timings(profile, sources), ops)
+    for index, timing in timings.items():
         ops[index].timing = timing
     _set_peak_memory(profile, ops, sources)
     devices = _devices(profile, names, device[event], timeline.is_launch)

@@ -7,6 +7,7 @@ from tb_opgraph.comparison.columns import TABLE_NAMES, tabulated
 from tb_opgraph.model.comparison import Comparison
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables import listed_measures as listed
+from tb_opgraph.tables.kernels import KERNEL_MEASURES, KernelRows
 from tb_opgraph.tables.layer_measures import (
     LAYER_MEASURES,
     device_rows,
@@ -29,6 +30,7 @@ TABLES: dict[str, Callable[[Snapshot], Columns]] = {
     "phases": lambda s: flat_columns(listed.PHASE_MEASURES, phase_rows(s)),
     "op_types": lambda s: flat_columns(listed.TYPE_MEASURES, type_rows(s)),
     "devices": lambda s: flat_columns(listed.DEVICE_MEASURES, device_rows(s)),
+    "kernels": lambda s: flat_columns(KERNEL_MEASURES, KernelRows(s, s.kernels)),
     "transfers": lambda s: flat_columns(listed.TRANSFER_MEASURES, s),
     "variables": lambda s: flat_columns(listed.VARIABLE_MEASURES, s),
     "findings": lambda s: flat_columns(listed.FINDING_MEASURES, s),

@@ -49,6 +49,7 @@ def json_chunks(snapshot: Snapshot, ops: Sequence[Op] | None = None) -> Iterator
         "step_parts": _step_parts(snapshot),
         "phases": [{"phase": each.name, **_total(each.total)} for each in phase_rows(part).groups],
         "layers": _layers(part),
+        "kernels": part.kernels,
         "memory": exported_memory(snapshot),
     }
     yield b"{%s,\n" % b",\n".join(_entry(*entry) for entry in entries.items())

@@ -43,6 +43,11 @@ def short_device(name: str) -> str:
     return "/".join([*parts, f"{fields['type']}:{fields.get('index', '*')}"])
 
 
+def kind_and_index(name: str) -> tuple[str | None, int | None]:
+    fields = _fields(name)
+    return fields.get("type"), int(fields["index"][:9]) if "index" in fields else None
+
+
 def may_be_same_device(first: str, second: str) -> bool:
     """Whether the two names agree in every field that both state."""
     a, b = _fields(first), _fields(second)

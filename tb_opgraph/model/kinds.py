@@ -44,3 +44,8 @@ OpKind = Literal[
 
 # Ops that only name, hold or pass on a value.
 PLUMBING_KINDS: frozenset[OpKind] = frozenset(get_args(PlumbingKind))
+
+# Finer than a kind, for the rules about what could be fused or left out.
+OpFamily = Literal[
+    "elementwise", "reduction", "softmax", "rearranging", "random", "batched_matmul", "convolution"
+]

@@ -14,9 +14,11 @@ from tb_opgraph.model.capture import LayerNote, Source
 from tb_opgraph.model.collectives import Collective
 from tb_opgraph.model.columns import Categories
 from tb_opgraph.model.deferred import Deferred
+from tb_opgraph.model.device_names import is_accelerator, kind_and_index
 from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
+from tb_opgraph.model.kernel_names import own_name
 from tb_opgraph.model.kinds import PLUMBING_KINDS, Framework, OpKind
 from tb_opgraph.model.memory import DeviceMemory
 from tb_opgraph.model.memory_advice import MemoryAdvice
@@ -33,6 +35,10 @@ EXPORT_FORMAT, EXPORT_VERSION = "tb-opgraph", 2
 # A picosecond, the finest that any profile measures. A comparison rounds times as an export does,
 # so that a run and its export give the very same sums.
 EXPORT_DECIMALS = 6
+# The attribute of an attention op whose kernel skips the scores above the diagonal.
+CAUSAL_ATTR = "is_causal"
+# In this environment variable the user gives the peaks of hardware that is not known.
+PEAKS_VARIABLE = "TB_OPGRAPH_PEAKS"
 
 Origin = Literal["graph", "runtime", "profile"]
 # "inlined": a call, loop or branch that ran as the ops inside it.
@@ -103,6 +109,14 @@ class Op:
     span: str | None = None
     # Of several ranks, `timing` is the mean over those that run it.
     spread: RankSpread | None = None
+    # What one run reads and writes, with the ops that are nested in it or fused into it.
+    bytes_moved: Product | None = None
+    # Of a matmul, a convolution or attention: the dtype of its factors.
+    flops_dtype: str | None = None
+    # The share of its FLOPs that repeats work of the forward pass, as under a checkpoint.
+    recomputed_share: Amount = 0.0
+    # It runs matmuls whose FLOPs the log does not tell, so no sum with it is known.
+    has_uncounted_flops: bool = False
 
     @property
     def is_plumbing(self) -> bool:
@@ -136,6 +150,19 @@ class Device:
     name: str
     # Per step: the time in which at least one op ran on it. None without timing.
     step_busy_us: tuple[Amount, ...] | None = None
+    # From its name: "GPU" and 0.
+    kind: str | None = None
+    index: Count | None = None
+    model: str | None = None
+    # Of dense matmuls: in 16 bits if it has those, and by dtype, "tf32" and "float8" among them.
+    peak_flops_per_second: Amount | None = None
+    peak_flops_by_dtype: Mapping[str, Amount] = field(default_factory=dict, hash=False)
+    peak_bytes_per_second: Amount | None = None
+    peaks_source: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in zip(("kind", "index"), kind_and_index(self.name), strict=True):
+            object.__setattr__(self, name, value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,6 +246,8 @@ class Snapshot:
     step_us: Amount | None = None
     # `step_us` by part. What they leave of it is work that the profiled steps did not have.
     step_us_by_part: Mapping[StepPart, Amount] | None = None
+    # Model FLOPs utilization: FLOPs without recomputation over `step_us`, as a share of the peak.
+    mfu: Amount | None = None
     # False if the step ran on an accelerator that the profile does not time.
     all_devices_timed: bool = True
     collectives: Sequence[Collective] = ()
@@ -280,6 +309,24 @@ class Snapshot:
         """Means over the steady steps, as profiled."""
         parts, steady = self.parts_by_step, self.steady_steps
         return (parts and {part: float(us[steady].mean()) for part, us in parts.items()}) or None
+
+    def share_of_ranks(self, op: Op) -> float:
+        """Those that run it. Its figures times this add up to those of the mean rank."""
+        return op.spread.rank_count / len(self.ranks) if op.spread and self.ranks else 1.0
+
+    @cached_property
+    def kernels(self) -> Sequence[Kernel]:
+        """Those of all ops on accelerators, with copies and fills, the longest first."""
+        sums: dict[str, list[float]] = {}
+        for op in self.ops:
+            if op.timing and op.timing.kernels and is_accelerator(op.device or ""):
+                share = self.share_of_ranks(op)
+                for kernel in op.timing.kernels:
+                    known = sums.setdefault(own_name(kernel.name), [0.0, 0.0])
+                    known[0] += kernel.count * share
+                    known[1] += round(kernel.total_us, EXPORT_DECIMALS) * share
+        found = (Kernel(k, max(round(n), 1), round(us, 3)) for k, (n, us) in sums.items())
+        return sorted(found, key=lambda kernel: (-kernel.total_us, kernel.name))
 
     @cached_property
     def ops_by_name(self) -> Mapping[str, Op]:

@@ -11,6 +11,7 @@ from tb_opgraph.model.amounts import Amount
 from tb_opgraph.model.arrays import Indices as Indices
 from tb_opgraph.model.collectives import CollectiveCall
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.hardware import Hardware
 from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.memory import Lifetimes
 from tb_opgraph.model.program import Instruction, Program
@@ -175,6 +176,8 @@ class Trace:
     # What the user's code marked, as with `record_function`.
     user_spans: NamedEvents = field(default_factory=NamedEvents)
     process: Process = Process()
+    # By a device's kind and index, as in "GPU:0".
+    hardware: Mapping[str, Hardware] = field(default_factory=dict)
     # The last step ends with its own span, while the others last until the next one begins.
     last_step_is_open: bool = False
     # Work ran on an accelerator that the trace does not time, so it cannot say why a step is slow.

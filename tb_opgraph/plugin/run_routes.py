@@ -10,6 +10,7 @@ from tb_opgraph.model.snapshot_labels import with_steps
 from tb_opgraph.plugin.query import Query
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.devices import device_labels
+from tb_opgraph.tables.roofline import has_peaks
 
 
 def refresh(query: Query) -> object:
@@ -55,6 +56,8 @@ def opened(query: Query) -> object:
         "devices": [device.name for device in snapshot.devices],
         "device_labels": device_labels(snapshot),
         "has_graph": any(op.origin == "graph" for op in snapshot.ops),
+        "device_models": {each.name: each.model for each in snapshot.devices if each.model},
+        "has_kernels": bool(snapshot.kernels or (snapshot.steps and has_peaks(snapshot))),
         "has_timeline": snapshot.timeline is not None,
         "findings": _findings(snapshot.findings),
     }

@@ -4,6 +4,7 @@ from tb_opgraph.model.phase import PHASES
 from tb_opgraph.plugin.query import BadParameterError, Query
 from tb_opgraph.tables import op_page
 from tb_opgraph.tables.devices import device_tables
+from tb_opgraph.tables.kernel_page import kernel_details, kernel_table, roofline_chart
 from tb_opgraph.tables.layers import layer_contents, layer_table
 from tb_opgraph.tables.op_details import op_details
 from tb_opgraph.tables.op_filter import GROUPINGS, SORTABLE, OpFilter
@@ -69,3 +70,15 @@ def layer(query: Query) -> object:
 
 def devices(query: Query) -> object:
     return device_tables(query.snapshot(), query.search())
+
+
+def kernels(query: Query) -> object:
+    return kernel_table(query.snapshot(), query.search())
+
+
+def kernel(query: Query) -> object:
+    return kernel_details(query.snapshot(), query.text("kernel"), query.whole_snapshot())
+
+
+def roofline(query: Query) -> object:
+    return roofline_chart(query.snapshot(), query.search(), query.whole_snapshot())

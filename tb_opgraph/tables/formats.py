@@ -22,7 +22,7 @@ _NUMBERS: Mapping[Unit, Callable[[float], str]] = {
     "time": lambda us: _scaled(us, 1000, ("µs", "ms", "s"), is_whole=False),
     "bytes": lambda size: _scaled(size, 1024, ("B", "KiB", "MiB", "GiB", "TiB")),
     "bandwidth": lambda rate: _scaled(rate, 1000, ("B/s", "kB/s", "MB/s", "GB/s", "TB/s"), False),
-    "large": lambda count: _scaled(count, 1000, ("", "k", "M", "G", "T")),
+    "large": lambda count: _scaled(count, 1000, ("", "k", "M", "G", "T", "P")),
     "count": lambda count: f"{count:,.2f}".rstrip("0").rstrip("."),
     "share": lambda share: "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}",
     "ratio": lambda ratio: "<0.01×" if ratio < 0.01 else f"{ratio:.{2 if ratio < 1 else 1}f}×",

@@ -10,6 +10,7 @@ from tb_opgraph.model.wording import counted, listed
 from tb_opgraph.tables.derived import layers_of, per_snapshot
 from tb_opgraph.tables.formats import format_value
 from tb_opgraph.tables.measures import Unit
+from tb_opgraph.tables.roofline import pacing_device
 from tb_opgraph.tables.speed import step_in_a_sentence
 from tb_opgraph.tables.totals import wall_time
 
@@ -29,7 +30,7 @@ class KeyFigure:
 @per_snapshot
 def key_figures(snapshot: Snapshot) -> list[KeyFigure]:
     """Those that the log gives."""
-    makers = _step_time, _throughput, _op_time, _ops, _parameters, _hardware
+    makers = _step_time, _throughput, _mfu, _op_time, _ops, _parameters, _hardware
     return [figure for make in makers for figure in make(snapshot)]
 
 
@@ -60,6 +61,16 @@ def _throughput(snapshot: Snapshot) -> Iterator[KeyFigure]:
         detail += ", on all ranks together" if snapshot.ranks else ""
         rate, help = examples * 1e6 / snapshot.step_us, "The examples of a step over the step time."
         yield KeyFigure("Examples per second", "large", rate, detail, help, "timeline")
+
+
+def _mfu(snapshot: Snapshot) -> Iterator[KeyFigure]:
+    if snapshot.mfu is not None and (device := pacing_device(snapshot)):
+        detail = f"of the peak of {device.model or short_device(device.name)}"
+        help = (
+            "Model FLOPs utilization: the FLOPs of a step, without recomputation, over the step "
+            "time, as a share of the dense peak for their dtype."
+        )
+        yield KeyFigure("MFU", "share", snapshot.mfu, detail, help, "kernels")
 
 
 def _op_time(snapshot: Snapshot) -> Iterator[KeyFigure]:
@@ -99,13 +110,16 @@ def _parameters(snapshot: Snapshot) -> Iterator[KeyFigure]:
 
 
 def _hardware(snapshot: Snapshot) -> Iterator[KeyFigure]:
+    models = list(dict.fromkeys(each.model for each in snapshot.devices if each.model))
     if ranks := snapshot.ranks:
         hosts, missing = {rank.host for rank in ranks} - {None}, len(snapshot.missing_ranks)
         notes = [f"on {counted(len(hosts), 'host')}" * bool(hosts)]
+        notes.append(listed(models))
         notes.append(f"{missing:,} more have no trace" * bool(missing))
         detail = "; ".join(filter(None, notes)) or "processes of one job"
         help = "The processes of the job. An op's time is the mean of the ranks that run it."
         yield KeyFigure("Ranks", "count", len(ranks), detail, help, "ranks")
     elif names := [short_device(device.name) for device in snapshot.devices]:
         help = "The devices that the log names."
-        yield KeyFigure("Devices", "count", len(names), listed(names), help, "devices")
+        detail = "; ".join(filter(None, [listed(names), listed(models)]))
+        yield KeyFigure("Devices", "count", len(names), detail, help, "devices")

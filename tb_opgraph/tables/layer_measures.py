@@ -20,6 +20,7 @@ from tb_opgraph.tables.memory_layers import (
     layer_facts,
     parameters_by_training,
 )
+from tb_opgraph.tables.roofline import Work, work_of_layers
 from tb_opgraph.tables.totals import Total, step_statistics, totals_by
 
 
@@ -160,6 +161,19 @@ def _critical(rows: GroupRows) -> list[float | None]:
     return [_critical_by_layer(rows.snapshot).get((g.name, g.is_own)) for g in rows.groups]
 
 
+def _of_work(
+    value: Callable[[Work], object], phase: Phase | None = None
+) -> Callable[[GroupRows], list[Any]]:
+    def values(rows: GroupRows) -> list[object]:
+        found = work_of_layers(rows.snapshot)
+        works = (
+            None if g.is_blurred else found.get((g.name, g.is_own, phase)) for g in rows.groups
+        )
+        return [None if work is None else value(work) for work in works]
+
+    return values
+
+
 def _amounts(of: Callable[[Snapshot], ByLayer | None]) -> Callable[[GroupRows], list[Any]]:
     def values(rows: GroupRows) -> list[int | None]:
         amounts = of(rows.snapshot)
@@ -181,6 +195,7 @@ def named(label: str, help: str, unit: Unit = "path") -> dict[str, Measure[Group
     return {"name": Measure(label, unit, help, each_group(lambda group: group.name or None))}
 
 
+_PASSES: tuple[tuple[Phase, str], ...] = ("forward", "Fwd"), ("backward", "Bwd")
 PHASE_TIMES = {str(phase): _phase(phase) for phase in PHASES}
 
 GROUP_MEASURES: dict[str, Measure[GroupRows]] = {
@@ -239,6 +254,26 @@ LAYER_MEASURES: dict[str, Measure[GroupRows]] = not_exported(_DESCRIPTION) | {
         _critical, field="critical_us",
     ),
     "flop_rate": GROUP_MEASURES["flop_rate"],
+    "bytes_moved": Measure(
+        "Bytes moved", "bytes", "What its ops read and write per step, where most of them tell.",
+        _of_work(lambda work: round(work.bytes)),
+    ),
+    "roofline_share": Measure(
+        "Of roofline", "share",
+        "The least time that the device's peaks allow its ops, over theirs.",
+        _of_work(attrgetter("roofline_share")),
+    ),
+    **{
+        f"{phase}_roofline_share": Measure(
+            f"{label} of roofline", "share", f"That share in the {phase} pass alone.",
+            _of_work(attrgetter("roofline_share"), phase),
+        )
+        for phase, label in _PASSES
+    },
+    "bound": Measure(
+        "Bound by", "text", "Whether compute or memory sets most of its ops' least time.",
+        _of_work(attrgetter("bound")), field="bound_by",
+    ),
     "held": Measure(
         "Saved activations", "bytes",
         "What it computed and the backward pass still needs. Memory says if that is an estimate.",
@@ -272,7 +307,7 @@ MODEL_SUMMARY_COLUMNS = (
 # The columns of Layers until the user chooses, and those of the report.
 FIRST_LAYER_COLUMNS = (
     "name", "forward", "backward", "optimizer", "ratio", "time", "share", "critical", "ops",
-    "parameters", "flops", "flop_rate", "held",
+    "parameters", "flops", "flop_rate", "roofline_share", "held",
 )  # fmt: skip
 
 

@@ -50,6 +50,14 @@ def _busy_by_step(rows: GroupRows) -> list[Sequence[float] | None]:
     return list(map(of, rows.groups))
 
 
+def _of_device(name: str) -> Callable[[GroupRows], Sequence[Any]]:
+    def values(rows: GroupRows) -> list[Any]:
+        known = {each.name: getattr(each, name) for each in rows.snapshot.devices}
+        return [known.get(group.name) for group in rows.groups]
+
+    return values
+
+
 def _busy(rows: GroupRows) -> list[float | None]:
     return [fmean(busy) if busy else None for busy in _busy_by_step(rows)]
 
@@ -82,6 +90,15 @@ TYPE_MEASURES = named("Type", "The framework's op type.", "text") | PHASE_TIMES 
 
 DEVICE_MEASURES: dict[str, Measure[GroupRows]] = {
     **named("Device", "Where the ops really ran.", "device"),
+    "model": Measure("Hardware", "text", "As the profile names it.", _of_device("model")),
+    "peak_flops": Measure(
+        "Peak FLOP/s", "large", "Of dense matmuls, in 16 bits if it has those.",
+        _of_device("peak_flops_per_second"), field="peak_flops_per_second",
+    ),
+    "peak_bytes": Measure(
+        "Peak bytes/s", "large", "Of its memory.",
+        _of_device("peak_bytes_per_second"), field="peak_bytes_per_second",
+    ),
     "busy": Measure(
         "Busy time", "time", "The time per step in which at least one op ran on it.",
         _busy, field="busy_us_per_step",

@@ -5,8 +5,10 @@ from typing import Any
 
 import msgspec
 
+from tb_opgraph.model.kernel_names import own_name
 from tb_opgraph.model.snapshot import Op, Snapshot, producer
 from tb_opgraph.tables.breakdown import self_us
+from tb_opgraph.tables.kernels import short_names
 from tb_opgraph.tables.measures import headings, ratio, records
 from tb_opgraph.tables.nested_ops import nested_in, with_nested
 from tb_opgraph.tables.op_measures import OP_MEASURES, OpRows, op_links, op_rows
@@ -36,7 +38,12 @@ def op_details(snapshot: Snapshot, op: Op, whole: Snapshot) -> object:
         "attrs": {name: _attr_text(value) for name, value in op.attrs.items()},
         "step_self": in_all_steps and in_all_steps.step_self_us.tolist(),
         "kernels": [
-            {"name": k.name, "calls": k.count / rows.steps, "time": k.total_us / rows.steps}
+            {
+                "name": k.name,
+                "short_name": short_names(snapshot).get(own_name(k.name)),
+                "calls": k.count / rows.steps,
+                "time": k.total_us / rows.steps,
+            }
             for k in (merged.timing.kernels if merged.timing else ())
         ],
         "inputs": {

@@ -16,6 +16,7 @@ from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.fusions import describe_types, fusion_members
 from tb_opgraph.tables.measures import Measure, not_exported, ratio, records, shape_text
 from tb_opgraph.tables.memory_layers import held_of_ops
+from tb_opgraph.tables.roofline import Work, has_peaks, work_of_ops
 from tb_opgraph.tables.sums import Floats, Groups, added, largest, weighted_by
 from tb_opgraph.tables.totals import flops_per_second, lacks_flops
 
@@ -130,6 +131,14 @@ def _flop_rates(rows: OpRows) -> list[float | None]:
         return flops_per_second(flops, ratio(timing.total_us, rows.steps))
 
     return [None if op.timing is None else rate(op, op.timing) for op in rows.ops]
+
+
+def _of_work(value: Callable[[Work], object]) -> Values:
+    def values(rows: OpRows) -> list[object]:
+        found = work_of_ops(rows.snapshot) if has_peaks(rows.snapshot) else {}
+        return [value(found[op.name]) if op.name in found else None for op in rows.ops]
+
+    return values
 
 
 def _added_flops(groups: Groups, key: str) -> Floats:
@@ -281,6 +290,21 @@ OP_MEASURES: dict[str, Measure[OpRows]] = not_exported(_DESCRIPTION) | {
     "flop_rate": Measure(
         "FLOP/s", "large", "Its FLOPs and those of the ops fused into it, over its total time.",
         _flop_rates, weighted_by("total"), "flops_per_second",
+    ),
+    "bytes_moved": Measure(
+        "Bytes moved", "bytes",
+        "What one call reads and writes, with the ops in it or fused into it.",
+        _field("bytes_moved"),
+    ),
+    "roofline_share": Measure(
+        "Of roofline", "share",
+        "The least time that the device's peaks allow, over its total time. Unknown for an op "
+        "that beats them, as one can whose data is in a cache.",
+        _of_work(attrgetter("roofline_share")), weighted_by("total"),
+    ),
+    "bound": Measure(
+        "Bound by", "text", "Whether the peak of compute or that of memory sets its least time.",
+        _of_work(attrgetter("bound")), field="bound_by",
     ),
     "output_bytes": Measure(
         "Output size", "bytes", "The bytes of its outputs in one call.", _field("output_bytes")

@@ -1,7 +1,7 @@
 """The one search that all views share."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.tables.derived import per_snapshot
+from tb_opgraph.tables.kernels import launchers, short_names
 from tb_opgraph.tables.op_index import op_index
 from tb_opgraph.tables.patterns import BadSearchError, match_pattern
 from tb_opgraph.tables.sums import Mask, Positions
@@ -37,7 +38,7 @@ class Search:
         return [self.text] if self.is_regex and self.text else self.text.lower().split()
 
     def ops(self, snapshot: Snapshot) -> list[Op] | None:
-        """Those whose name, type, layer or output dtype matches."""
+        """Those whose name, type, layer, output dtype or kernel matches."""
         mask = self.mask(snapshot)
         return None if mask is None else list(compress(snapshot.ops, mask))
 
@@ -46,7 +47,7 @@ class Search:
 
     def matching(self, texts: Sequence[str]) -> Mask | None:
         """The same search on plain texts."""
-        lowered = [text.lower() for text in texts]
+        lowered = _lowered(texts)
         hits = [_hits(term, self.is_regex, lowered) for term in self.terms]
         return np.all(hits, axis=0) if hits else None
 
@@ -66,8 +67,23 @@ def _search(snapshot: Snapshot, search: Search) -> Mask:
         hits = np.append(_hits(term, search.is_regex, texts), False)[texts_of_op].any(axis=0)
         if _DTYPE_WORD.search(term):
             hits[_with_dtype(snapshot, term, search.is_regex)] = True
+        # A whole name holds words such as "float" and "native", and is tried last.
+        for spelled in (short_names(snapshot).values(), short_names(snapshot)):
+            hits[_launching(snapshot, _hits(term, search.is_regex, _lowered(spelled)))] = True
+            if hits.any():
+                break
         found &= hits
     return found
+
+
+def _lowered(texts: Iterable[str]) -> list[str]:
+    return [text.lower() for text in texts]
+
+
+def _launching(snapshot: Snapshot, kernels: Mask) -> list[int]:
+    """`kernels` has an entry for each of `short_names`."""
+    names = compress(short_names(snapshot), kernels)
+    return [snapshot.edges.rows[op.name] for name in names for op in launchers(snapshot)[name]]
 
 
 def _with_dtype(snapshot: Snapshot, term: str, is_regex: bool) -> list[int]:

@@ -105,7 +105,8 @@ Cells = Mapping[tuple[str | None, Phase, str | None], Total]
 
 def lacks_flops(op: Op) -> bool:
     """Any sum with this op in it would be far too low."""
-    return op.step_flops is None and op.kind == "matmul" and op.origin == "graph"
+    is_unknown = op.step_flops is None and op.kind == "matmul" and op.origin == "graph"
+    return is_unknown or op.has_uncounted_flops
 
 
 def flops_per_second(flops: int, microseconds: float | None) -> float | None:
@@ -132,7 +133,7 @@ def total_of(ops: Iterable[Op]) -> Total:
         if op.step_flops is not None:
             total.counted_flops = (total.counted_flops or 0) + op.step_flops
             total.timed_flops += op.step_flops if op.timing or op.fused_into else 0
-        elif op.kind == "matmul":
+        if op.kind == "matmul" or op.has_uncounted_flops:
             total.lacks_flops |= lacks_flops(op)
     return total
 

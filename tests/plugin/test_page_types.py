@@ -4,7 +4,10 @@ import json
 import subprocess
 from pathlib import Path
 
+from tb_opgraph.logdir import Logdir
 from tb_opgraph.plugin.routes import JSON_ROUTES
+from tests.support.gpu_logs import GPU_LOGS
+from tests.support.routes import Routes
 
 FRONTEND = Path(__file__).parents[2] / "frontend"
 OP = {"op": "net/head/MatMul"}
@@ -21,6 +24,13 @@ ANSWERS = [
     ("layer", "views/layers/types.Contents", {"layer": ""}),
     ("layer", "views/layers/types.Contents", {"layer": "net/head"}),
     ("devices", "views/devices/types.Devices", {}),
+    ("kernels", "views/kernels/types.Kernels", {}),
+    (
+        "kernel",
+        "views/kernels/types.KernelDetails",
+        {"kernel": "fmha_cutlassF_f32_aligned_64x64_rf_sm80"},
+    ),
+    ("roofline", "views/kernels/types.Roofline", {}),
     ("graph", "views/graph/types.GraphData", {}),
     ("graph_locate", "views/graph/types.Found", OP),
     ("graph_search", "views/graph/types.Hits", {"q": "a"}),
@@ -53,6 +63,8 @@ def test_answers_fit_their_types(routes, tmp_path):
             routes.get(route, run=run, a_run="model", b_run=run, **asked)
             for run in ("model", "two_devices", "graph_only", "profile_only")
         ]
+        if module.startswith("views/kernels"):
+            answers.append(Routes(Logdir.at(str(GPU_LOGS))).get(route, run="float32", **asked))
         given = [answer.json for answer in answers if answer.status_code != 404]
         assert given, route
         wanted = f"import({json.dumps(str(FRONTEND / 'src' / module))}).{name}"

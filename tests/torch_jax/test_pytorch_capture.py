@@ -68,6 +68,8 @@ def test_flops_are_those_of_pytorchs_counter(captured, name, steps):
     with FlopCounterMode(display=False) as counter:
         models.loss_of(*built(name)).backward()
     ops = captured(name, steps)[0].ops
+    # The counter has no formula for the fused attention and LSTM of a CPU.
+    ops = [op for op in ops if not any(word in op.type for word in ("_for_cpu", "mkldnn_rnn"))]
     assert sum(op.step_flops or 0 for op in ops) == counter.get_total_flops()
 
 

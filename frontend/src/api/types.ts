@@ -23,6 +23,9 @@ export interface OpenedSnapshot {
   devices: string[];
   device_labels: Record<string, string>;
   has_graph: boolean;
+  /** Such as "NVIDIA H100 80GB HBM3", where the log names it. */
+  device_models: Record<string, string>;
+  has_kernels: boolean;
   has_timeline: boolean;
   findings: Finding[];
 }

@@ -63,7 +63,13 @@ export function FusedWith({ types }: { types?: string | null }) {
 }
 
 export function DeviceName({ name }: { name: string | null }) {
-  return <span title={name ?? undefined}>{deviceLabel(name)}</span>;
+  const model = name && opened.value?.device_models[name];
+  return (
+    <span title={name ?? undefined}>
+      {deviceLabel(name)}
+      {model && <span class="muted"> {model}</span>}
+    </span>
+  );
 }
 
 /** What stands in for the time of an op that has none. */

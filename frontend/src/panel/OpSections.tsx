@@ -6,7 +6,7 @@ import { AmongNames, DeviceName, OpLink, Path } from "../components/Names";
 import { PhaseLabel } from "../components/Phase";
 import { StepChart } from "../components/StepChart";
 import { capitalize, formatCount, formatShape, formatShare, formatTime, plural } from "../format";
-import { showLayer, step, view } from "../state/app";
+import { showKernel, showLayer, step, view } from "../state/app";
 import { showOps } from "../state/opFilter";
 import type { Input, Listed, OpDetails, Relation } from "./types";
 
@@ -155,7 +155,11 @@ function Kernels({ kernels }: Pick<OpDetails, "kernels">) {
       <ul class="kernels">
         {kernels.map((kernel) => (
           <li key={kernel.name}>
-            <code title={kernel.name}>{kernel.name}</code>
+            <code title={kernel.name}>
+              {kernel.short_name
+                ? link(kernel.short_name, () => showKernel(kernel.short_name ?? ""))
+                : kernel.name}
+            </code>
             <span class="amount">
               {kernel.calls !== 1 && <span class="muted">{formatCount(kernel.calls)} calls, </span>}
               {formatTime(kernel.time)}

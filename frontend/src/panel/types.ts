@@ -47,7 +47,7 @@ export interface OpDetails extends OpSummary, Record<Figure, number | null> {
   /** As its box in the graph has it. */
   with_backward: { us: number; share: number | null } | null;
   step_self: number[] | null;
-  kernels: { name: string; calls: number; time: number }[];
+  kernels: { name: string; short_name: string | null; calls: number; time: number }[];
   inputs: Listed<Input>;
   related: Record<Relation, Listed<OpSummary>>;
 }

@@ -6,7 +6,7 @@ import { Notice, NotLogged } from "../components/Notice";
 import { OpPanel } from "../panel/OpPanel";
 import { opened, run, selectedOp, snapshot, view } from "../state/app";
 import { keptPlace } from "../state/places";
-import { VIEWS, type View } from "../views/registry";
+import { VIEWS, type View, viewsOf } from "../views/registry";
 import { ExportMenu } from "./ExportMenu";
 import { Pickers } from "./Pickers";
 import { SearchBox } from "./SearchBox";
@@ -18,7 +18,7 @@ export function App() {
   const shown = opened.value?.revision === selection.outline?.revision ? opened.value : null;
   // A snapshot without ops has only Keras' layers to show, and the Graph view draws those.
   const wanted = view.value || (shown?.op_count === 0 ? "graph" : "");
-  const current = VIEWS.find((each) => each.id === wanted) ?? VIEWS[0];
+  const current = viewsOf(shown).find((each) => each.id === wanted) ?? VIEWS[0];
   const snapshotKey = JSON.stringify([shown?.run, shown?.name]);
 
   return (

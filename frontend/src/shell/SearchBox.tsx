@@ -38,7 +38,7 @@ export function SearchBox() {
         type="search"
         aria-label="Search"
         aria-keyshortcuts="/"
-        placeholder="Search ops, types, layers and dtypes"
+        placeholder="Search ops, types, layers and kernels"
         spellcheck={false}
         autocomplete="off"
         value={typed}

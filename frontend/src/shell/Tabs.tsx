@@ -1,12 +1,13 @@
-import { view } from "../state/app";
-import { VIEWS, type View } from "../views/registry";
+import { opened, view } from "../state/app";
+import { type View, viewsOf } from "../views/registry";
 
 export const VIEW_PANEL_ID = "view";
 export const tabId = (each: View) => `tab-${each.id}`;
 
 export function Tabs({ current }: { current: View }) {
+  const views = viewsOf(opened.value);
   function onKeyDown(event: KeyboardEvent) {
-    const at = VIEWS.indexOf(current);
+    const at = views.indexOf(current);
     const places: Record<string, number> = {
       ArrowLeft: at - 1,
       ArrowRight: at + 1,
@@ -14,7 +15,7 @@ export function Tabs({ current }: { current: View }) {
       End: -1,
     };
     const place = places[event.key];
-    const next = place === undefined || event.altKey ? undefined : VIEWS.at(place % VIEWS.length);
+    const next = place === undefined || event.altKey ? undefined : views.at(place % views.length);
     if (!next) return;
     event.preventDefault();
     view.value = next.id;
@@ -23,7 +24,7 @@ export function Tabs({ current }: { current: View }) {
 
   return (
     <div class="tabs" role="tablist" aria-label="Views" onKeyDown={onKeyDown}>
-      {VIEWS.map((each) => (
+      {views.map((each) => (
         <button
           key={each.id}
           type="button"

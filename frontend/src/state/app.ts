@@ -10,6 +10,7 @@ export const step = hashParam("step");
 export const view = hashParam("view");
 export const selectedOp = hashParam("op");
 export const selectedLayer = hashParam("layer");
+export const selectedKernel = hashParam("kernel");
 export const search = hashParam("q");
 export const searchIsRegex = hashParam("regex");
 /** What Enter and Shift+Enter in the search box do, in a view that has an order of hits. */
@@ -43,5 +44,12 @@ export function showLayer(layer: string, inView = "layers"): void {
   batch(() => {
     selectedLayer.value = layer;
     view.value = inView;
+  });
+}
+
+export function showKernel(kernel: string): void {
+  batch(() => {
+    selectedKernel.value = kernel;
+    view.value = "kernels";
   });
 }

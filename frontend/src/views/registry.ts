@@ -1,7 +1,9 @@
 import type { ComponentType } from "preact";
+import type { OpenedSnapshot } from "../api/types";
 import { CompareView } from "./compare";
 import { DevicesView } from "./devices";
 import { GraphView } from "./graph";
+import { KernelsView } from "./kernels";
 import { LayersView } from "./layers";
 import { MemoryView } from "./memory";
 import { OpsView } from "./ops";
@@ -12,6 +14,8 @@ export interface View {
   id: string;
   label: string;
   component: ComponentType;
+  /** Without it, the view has a tab for every snapshot. */
+  applies?: (snapshot: OpenedSnapshot) => boolean;
 }
 
 /** In the order of the tabs. */
@@ -19,9 +23,14 @@ export const VIEWS: readonly [View, ...View[]] = [
   { id: "overview", label: "Overview", component: OverviewView },
   { id: "ops", label: "Ops", component: OpsView },
   { id: "layers", label: "Layers", component: LayersView },
+  { id: "kernels", label: "Kernels", component: KernelsView, applies: (s) => s.has_kernels },
   { id: "graph", label: "Graph", component: GraphView },
   { id: "devices", label: "Devices", component: DevicesView },
   { id: "timeline", label: "Timeline", component: TimelineView },
   { id: "memory", label: "Memory", component: MemoryView },
   { id: "compare", label: "Compare", component: CompareView },
 ];
+
+export function viewsOf(snapshot: OpenedSnapshot | null): View[] {
+  return VIEWS.filter((each) => !snapshot || (each.applies?.(snapshot) ?? true));
+}

@@ -75,29 +75,6 @@ def _plain_trace(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[F
     yield Finding("no_graph", message, _CAPTURE, "info")
 
 
-def _uncounted_flops(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
-    if not any(op.flops for op in snapshot.ops):
-        return
-    counted_in: set[str | None] = set()
-    for op in reversed(snapshot.ops):
-        if op.flops is not None or op.name in counted_in:
-            counted_in.update((op.name, op.parent))
-    products = {op.name for op in snapshot.ops if op.kind == "matmul"}
-    # A recomputed op without FLOPs is the one at which a checkpoint stopped.
-    ops = (op for op in snapshot.ops if op.phase == "forward" or op.type.endswith("_backward"))
-    outermost = (op for op in ops if op.name in products and op.parent not in products)
-    if missing := [op for op in outermost if op.name not in counted_in]:
-        types = list(dict.fromkeys(op.type for op in missing))
-        yield Finding(
-            "uncounted_flops",
-            f"The FLOPs leave out {listed(types)}: PyTorch's own counter has no formula for "
-            "that, or the trace lacks the arguments.",
-            "Take the FLOPs of those layers as a lower bound. Their times are whole.",
-            "info",
-            tuple(op.name for op in missing),
-        )
-
-
 def _compiled(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
     if names := [op.name for op in snapshot.ops if is_compiled(op.type) and op.parent is None]:
         yield Finding(
@@ -137,7 +114,6 @@ _RULES: Sequence[Callable[[Snapshot, PytorchTrace | None], Iterator[Finding]]] =
     _unused_variables,
     _plain_trace,
     _compiled,
-    _uncounted_flops,
     _no_timing,
     _unjoined,
 )

@@ -12,15 +12,16 @@ from tb_opgraph.frameworks.pytorch.add_graph import explain_add_graph
 from tb_opgraph.frameworks.pytorch.batch import examples_in
 from tb_opgraph.frameworks.pytorch.captured import Joiner, graph_ops, graph_variables
 from tb_opgraph.frameworks.pytorch.findings import find_findings
-from tb_opgraph.frameworks.pytorch.flops import add_flops
+from tb_opgraph.frameworks.pytorch.flops import add_flops, mark_uncounted
 from tb_opgraph.frameworks.pytorch.lifetimes import find_lifetimes
 from tb_opgraph.frameworks.pytorch.logged_step import logged_step
 from tb_opgraph.frameworks.pytorch.places import is_fetched, place_calls
 from tb_opgraph.frameworks.pytorch.speed import ADVICE as ADVICE
+from tb_opgraph.frameworks.pytorch.traffic import add_bytes
 from tb_opgraph.model import limits
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.graph import LoggedGraph, PlainDetails
-from tb_opgraph.model.snapshot import Device, KerasLayer, Op
+from tb_opgraph.model.snapshot import CAUSAL_ATTR, Device, KerasLayer, Op
 from tb_opgraph.model.trace import Indices, Trace
 from tb_opgraph.readers.pytorch.calls import CallSequence, PytorchTrace, dtype_of
 from tb_opgraph.readers.pytorch.op_types import kind_of as kind_of
@@ -68,13 +69,13 @@ def _add_timed_ops(ops: dict[str, Op], profile: PytorchTrace) -> tuple[Indices, 
     joiner = Joiner(ops) if ops else None
     rows = {name: row for row, name in enumerate(ops)}
     columns, examples = [], []
-    flops: Counter[str] = Counter()
-    runs: Counter[str] = Counter()
+    flops, moved = _Means(), _Means()
     marks_updates = any(call.role == Role.UPDATE for c in profile.sequences for call in c.calls)
     for sequence in profile.sequences:
         placed = place_calls(sequence.calls, marks_updates=marks_updates)
         _add_arguments(sequence, placed)
         add_flops(sequence.calls, placed)
+        add_bytes(sequence.calls, placed)
         examples.append(examples_in(sequence.calls, placed))
         joined = joiner.join(placed) if joiner else placed
         column = [-1] * len(sequence.calls)
@@ -82,19 +83,44 @@ def _add_timed_ops(ops: dict[str, Op], profile: PytorchTrace) -> tuple[Indices, 
             if op.name not in rows:
                 rows[op.name], ops[op.name] = len(rows), op
             column[index] = rows[op.name]
-            if (count := placed[index].flops) is not None:
-                flops[op.name] += count * sequence.step_count
-                runs[op.name] += sequence.step_count
+            flops.add(op.name, placed[index].flops, sequence.step_count)
+            moved.add(op.name, placed[index].bytes_moved, sequence.step_count)
+            if op.kind == "matmul" and op is not placed[index]:
+                _take_over(op, placed[index])
         limits.OP_COUNT.check(len(ops), "The trace")
         columns.append(np.array(column, np.int32))
     for op in ops.values():
         op.step_flops = None if op.step_flops is None else 0
-    # Where shapes differ from step to step, these are means.
-    for name, total in flops.items():
-        ops[name].flops, ops[name].step_flops = total // runs[name], total // len(profile.steps)
+    for name, total in flops.sums.items():
+        ops[name].flops, ops[name].step_flops = flops.mean(name), total // len(profile.steps)
+    for name in moved.sums:
+        ops[name].bytes_moved = moved.mean(name)
     weighted = (n * c.step_count for n, c in zip(examples, profile.sequences, strict=True) if n)
     per_step = None if None in examples else sum(weighted) / len(profile.steps)
     return np.concatenate(columns), per_step or None
+
+
+class _Means:
+    """By op, for shapes that differ from step to step."""
+
+    def __init__(self) -> None:
+        self.sums: Counter[str] = Counter()
+        self._runs: Counter[str] = Counter()
+
+    def add(self, name: str, amount: int | None, runs: int) -> None:
+        if amount is not None:
+            self.sums[name] += amount * runs
+            self._runs[name] += runs
+
+    def mean(self, name: str) -> int:
+        return self.sums[name] // self._runs[name]
+
+
+def _take_over(op: Op, timed: Op) -> None:
+    """What the trace says of a matmul, and a capture's graph does not."""
+    op.flops_dtype, op.recomputed_share = timed.flops_dtype, timed.recomputed_share
+    if timed.details.attr(CAUSAL_ATTR):
+        op.details = PlainDetails({CAUSAL_ATTR: True}, op.outputs)
 
 
 def _add_arguments(sequence: CallSequence, ops: Mapping[int, Op]) -> None:
@@ -114,12 +140,23 @@ def _add_times(explained: Explanation, profile: PytorchTrace, op_of_call: Indice
     _mark_copies(explained, profile, op_of_label)
     measured = apply_timing(profile, ops, op_of_label)
     explained.ops = [*ops, *measured.replicas]
-    for replica in measured.replicas:
-        replica.flops = replica.step_flops = None
+    _share_flops(ops, measured.replicas)
+    mark_uncounted(explained.ops)
     for op in explained.ops:
         op.fate = "ran" if op.timing else None
     explained.timeline = measured.timeline
     explained.devices, explained.transfers = measured.devices, measured.transfers
+
+
+def _share_flops(ops: Sequence[Op], replicas: Sequence[Op]) -> None:
+    """An op that ran on several devices has a row for each, with the FLOPs of its runs there."""
+    rows = {op.name: [op] for op in ops if op.step_flops and op.timing} if replicas else {}
+    for replica in replicas:
+        rows.get(replica.name.rpartition("@")[0], []).append(replica)
+    for own in rows.values():
+        counts = [(op.timing and op.timing.count) or 0 for op in own]
+        for op, count in zip(own, counts, strict=True):
+            op.step_flops = (op.step_flops or 0) * count // max(sum(counts), 1)
 
 
 def _mark_copies(explained: Explanation, profile: PytorchTrace, op_of_label: Indices) -> None:

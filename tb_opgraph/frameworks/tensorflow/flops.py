@@ -42,6 +42,7 @@ def assign_costs(flat: FlatGraph) -> None:
         inputs = [_output_shape(ops[source], port) for source, port in edges]
         # With an input missing, the positions are unknown.
         ops[index].flops = flops_of(ops[index], inputs * (len(inputs) == len(ops[index].inputs)))
+        ops[index].flops_dtype = next((each.dtype for each in ops[index].outputs or ()), None)
 
 
 def flops_of(op: Op, inputs: Sequence[Shape | None]) -> int | None:

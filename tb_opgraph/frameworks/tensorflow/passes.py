@@ -34,6 +34,7 @@ from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
 from tb_opgraph.frameworks.tensorflow.runtime.step_flops import assign_step_flops
 from tb_opgraph.frameworks.tensorflow.runtime.transfers import find_transfers
 from tb_opgraph.frameworks.tensorflow.speed import ADVICE as ADVICE
+from tb_opgraph.frameworks.tensorflow.traffic import assign_bytes
 from tb_opgraph.frameworks.tensorflow.variables.finder import find_variables
 from tb_opgraph.frameworks.tensorflow.variables.updates import Updates, trace_updates
 from tb_opgraph.model.columns import Categories
@@ -59,7 +60,7 @@ def explain_graph(logged: LoggedGraph) -> ExplainedGraph:
     phases = assign_phases(gradients)  # phase
     pairs = gradients.backward_pairs()
     in_model = layers_in_model(gradients.step, phases, pairs)
-    assign_costs(flat)  # flops, output_bytes
+    assign_costs(flat)  # flops, flops_dtype, output_bytes
     updates = trace_updates(flat, flow, phases, in_model)
     return ExplainedGraph(gradients, phases, pairs, in_model, updates)
 
@@ -89,6 +90,8 @@ def explain(
     place_fused_ops(matched)
     live = cache(partial(live_ops, flat, flow, phases))
     assign_step_flops(flat, live, matched, logged.notes)  # step_flops
+    if not (matched.profile and matched.profile.programs):
+        assign_bytes(flat, matched)  # bytes_moved
 
     return Explanation(
         matched.ops,

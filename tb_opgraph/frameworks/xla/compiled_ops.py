@@ -8,6 +8,7 @@ from tb_opgraph.frameworks.xla.details import describe
 from tb_opgraph.frameworks.xla.graph import ProgramNode
 from tb_opgraph.frameworks.xla.memory import planned_lifetimes
 from tb_opgraph.frameworks.xla.runs import RanProgram, programs_that_ran
+from tb_opgraph.frameworks.xla.traffic import assign_compiled_bytes
 from tb_opgraph.model.memory import Lifetimes, Tensor
 from tb_opgraph.model.snapshot import Op, Variable
 from tb_opgraph.model.trace import Indices, Trace
@@ -18,6 +19,7 @@ def describe_compiled_ops(profile: Trace, ops: Sequence[Op], op_of_label: Indice
 
     Where no graph was logged at all, the program is the graph, and `origin` says so.
     """
+    assign_compiled_bytes(profile, ops, op_of_label)
     if not profile.programs or all(op.origin != "profile" for op in ops):
         return
     has_graph = any(op.origin == "graph" for op in ops)

@@ -18,3 +18,11 @@ def describe(op: Op, node: ProgramNode, ran: RanProgram) -> None:
     sizes = [size_in_bytes(each.dtype, each.shape) for each in instruction.outputs]
     op.output_bytes = None if None in sizes else sum(filter(None, sizes))
     op.flops, op.step_flops = instruction.flops, ran.step_flops(node)
+    if instruction.flops:
+        op.flops_dtype = next(
+            (o.dtype for each in instruction.operands for o in each.outputs), None
+        )
+        # `jax.checkpoint` says so in the name, and fused attention computes its scores again.
+        is_repeat = instruction.op and "rematted_computation" in instruction.op.name
+        is_attention = "fmha" in instruction.target and "Backward" in instruction.target
+        op.recomputed_share = 1.0 if is_repeat else 0.2 * is_attention

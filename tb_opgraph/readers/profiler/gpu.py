@@ -20,6 +20,7 @@ from tb_opgraph.model.runtime_calls import CallKind
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.model.trace import Label, Lane, Trace
 from tb_opgraph.readers.launches import link_launches
+from tb_opgraph.readers.profiler.cuda_graphs import with_instructions
 from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.labels import gpu_label, is_cluster
 from tb_opgraph.readers.profiler.recording import PS_PER_US, Plane, Recording
@@ -45,11 +46,10 @@ def read_gpu(
     launcher[known] = _running_ops(host, recording.host.line[api_call[known]], issued[known])
 
     launched_by = np.append(host.label, -1)[launcher]
-    samples, group = distinct_rows(plane.type, launched_by)
-    label_of = cache(
-        lambda row: gpu_label(plane.types[row], recording.programs, device, host_device)
-    )
-    pairs = zip(plane.type[samples].tolist(), launched_by[samples].tolist(), strict=True)
+    types, event_type = with_instructions(plane, correlation, ~is_older, recording.programs)
+    samples, group = distinct_rows(event_type, launched_by)
+    label_of = cache(lambda row: gpu_label(types[row], recording.programs, device, host_device))
+    pairs = zip(event_type[samples].tolist(), launched_by[samples].tolist(), strict=True)
     labels, numbers = numbered(
         label_of(row) if op < 0 else _inherited(label_of(row), host.labels[op]) for row, op in pairs
     )

@@ -27,6 +27,7 @@ from tb_opgraph.readers.profiler.recording import (
     EventType,
     op_in_event,
 )
+from tb_opgraph.readers.xla.command_buffers import COMMAND_BUFFER
 from tb_opgraph.readers.xla.names import JAX_CALL, framework_op
 from tb_opgraph.readers.xla.op_names import moving_op
 from tb_opgraph.readers.xla.op_types import UNNAMED_INSTRUCTION
@@ -127,8 +128,8 @@ def instruction_label(event: EventType, programs: Programs, kind: EventKind) -> 
     stats = event.stats
     module, instruction = stats.get("hlo_module", ""), stats["hlo_op"]
     program = programs.find(module, stats.get("program_id", ""))
-    # All kernels of a CUDA graph are booked to it, and only their own names tell them apart.
-    in_graph = instruction.startswith("command_buffer")
+    # Where the schedule did not place a kernel of a CUDA graph, its own name is all there is.
+    in_graph = instruction.startswith(COMMAND_BUFFER)
     if in_graph and kind == "kernel":
         instruction = (program and program.instruction_of_kernel(event.name)) or event.name
     found = program.attribute(instruction) if program else None

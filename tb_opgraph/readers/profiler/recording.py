@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tb_opgraph.model.arrays import Integers, Times, positions_in
+from tb_opgraph.model.hardware import Hardware
 from tb_opgraph.model.memory import Lifetimes
 from tb_opgraph.model.trace import Indices
 from tb_opgraph.readers.xla.programs import Programs
@@ -114,6 +115,7 @@ class Recording:
     warnings: Sequence[str] = ()
     # Each decodes allocators' events, given its devices' prefix and the profile's start.
     allocations: Sequence[Callable[[str, float], Sequence[Lifetimes]]] = ()
+    hardware: Mapping[str, Hardware] = field(default_factory=dict)
 
 
 class PlaneBuilder:

@@ -61,6 +61,7 @@ def trace_of(recording: Recording) -> Trace:
         leftovers=_leftovers(everything, is_older, origin),
         user_spans=replace(host.user_spans, start_us=host.user_spans.start_us - origin / PS_PER_US),
         process=Process(host=recording.host_name),
+        hardware=recording.hardware,
         last_step_is_open=bool(is_whole[-1]),
         misses_accelerator=bool(recording.unread_devices) and events.launcher is None,
         framework=framework,

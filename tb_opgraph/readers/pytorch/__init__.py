@@ -22,6 +22,7 @@ from tb_opgraph.readers.launches import (
 from tb_opgraph.readers.pytorch import findings
 from tb_opgraph.readers.pytorch.calls import PytorchTrace
 from tb_opgraph.readers.pytorch.columns import Columns, read_columns
+from tb_opgraph.readers.pytorch.hardware import hardware_of
 from tb_opgraph.readers.pytorch.roles import Role
 from tb_opgraph.readers.pytorch.steps import Steps, find_steps, recorded_whole
 from tb_opgraph.readers.pytorch.table import TraceTable
@@ -67,6 +68,7 @@ def read_pytorch_trace(path: str, stream: BinaryIO) -> PytorchTrace:
     table = TraceTable(columns, tree, steps, step)
     trace = table.trace(launch[is_kept], leftovers, columns.host[role == Role.SPAN])
     trace.process = process_of(columns.header)
+    trace.hardware = hardware_of(columns.header, columns.accelerator)
     trace.findings = found
     _add_findings(path, columns, trace)
     return trace

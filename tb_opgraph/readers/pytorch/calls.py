@@ -25,7 +25,7 @@ class Arguments(NamedTuple):
     shapes: Sequence[Any]
     # As C++ spells them: "float", "c10::BFloat16", "Scalar".
     types: Sequence[Any]
-    # Of a convolution, since PyTorch 2.1: its strides, padding and flags.
+    # Of a convolution or attention, since PyTorch 2.1: its strides, padding and flags.
     values: Sequence[Any] = ()
 
 
@@ -39,6 +39,8 @@ class Call(NamedTuple):
     # Of a backward node: the forward op that made it, or -1.
     forward: int
     arguments: Arguments | None
+    # Autograd was recording when it ran.
+    is_recorded: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,10 @@ _DTYPES: Mapping[str, str] = {
     "double": "float64",
     "c10::Half": "float16",
     "c10::BFloat16": "bfloat16",
+    "c10::Float8_e4m3fn": "float8_e4m3fn",
+    "c10::Float8_e4m3fnuz": "float8_e4m3fnuz",
+    "c10::Float8_e5m2": "float8_e5m2",
+    "c10::Float8_e5m2fnuz": "float8_e5m2fnuz",
     "long int": "int64",
     "long": "int64",
     "long long": "int64",

@@ -50,6 +50,7 @@ _CATEGORIES = (
 # Queries take a microsecond, and outnumber all other calls.
 _QUERY = re.compile("Get[A-Z]|Query|IsCapturing|Occupancy|PeekAt|SetAttribute|EventRecord")
 _OTHER_ACCELERATOR = re.compile("(mtia|xpu)_")
+_NEEDS_VALUES = re.compile("convolution|attention|flash_attn")
 _LEGACY_PROCESS = "CPU functions"
 # Beyond this a number is damage, and sums of it would overflow.
 _MAX_NUMBER = 4e18
@@ -146,13 +147,13 @@ class _Builder:
         self.arguments: _Numbers[tuple[bytes, bytes, bytes]] = _Numbers()
         self.details: _Numbers[tuple[bytes, ...]] = _Numbers()
         self.parts: dict[str, list[Table]] = {table: [] for table in _FIELDS}
-        self._is_convolution: list[bool] = []
+        self._needs_values: list[bool] = []
 
     def add(self, events: Sequence[Event]) -> None:
         name = self.keys.of(map(attrgetter("ph", "cat", "name", "pid", "tid"), events))
         for key in list(self.keys)[len(self.categories) :]:
             self.categories.append(_category(*key[:4]))
-            self._is_convolution.append("convolution" in key[2])
+            self._needs_values.append(bool(_NEEDS_VALUES.search(key[2])))
         category = np.array(self.categories, np.int8)[name]
         for table, (first, last) in _TABLE_CATEGORIES.items():
             is_kept = (category >= first) & (category <= last)
@@ -172,7 +173,7 @@ class _Builder:
         if table == "host":
             # Other ops' values are not needed, and differ from step to step: a learning rate.
             values = [b""] * len(args)
-            for row in np.flatnonzero(np.array(self._is_convolution, np.bool_)[name]).tolist():
+            for row in np.flatnonzero(np.array(self._needs_values, np.bool_)[name]).tolist():
                 values[row] = bytes(args[row].values)
             shapes, types = (map(bytes, map(attrgetter(f), args)) for f in ("shapes", "types"))
             columns["arguments"] = self.arguments.of(zip(shapes, types, values, strict=True))
@@ -209,8 +210,8 @@ def _category(phase: str, category: str, name: str, process: int | str) -> Categ
 def _arguments(shapes: bytes, types: bytes, values: bytes) -> Arguments | None:
     if not shapes:
         return None
-    # Each value is Python's text of it: "[1, 1]", "False".
-    texts = (str(each).lower().encode() for each in _list(values))
+    # Each value is Python's text of it: "[1, 1]", "False", "0.".
+    texts = (re.sub(r"\.$", ".0", str(each).lower()).encode() for each in _list(values))
     return Arguments(_list(shapes), _list(types), [_value(text) for text in texts])
 
 

@@ -32,7 +32,13 @@ _KINDS: dict[str, OpKind] = {
     "_c10d_functional::wait_tensor": "wait",
 }
 _PATTERNS: tuple[tuple[re.Pattern[str], OpKind], ...] = (
-    (re.compile(r"aten::\w*(convolution|conv\w*\dd|scaled_dot_|_rnn)"), "matmul"),
+    (re.compile(r"aten::\w*(convolution|conv\w*\dd|scaled_dot_|_rnn|flash_attention)"), "matmul"),
+    (
+        re.compile(
+            r"flash_attn::|(mkl|mkldnn|onednn|quantized)::(?!\w*(pack|reorder))\w*(linear|conv)"
+        ),
+        "matmul",
+    ),
     # An op, the backend's span inside it, or a kernel: `ncclDevKernel_AllReduce_Sum_f32_RING_LL`.
     (
         re.compile(

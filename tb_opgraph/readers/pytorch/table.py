@@ -161,7 +161,8 @@ class TraceTable:
             # A link to another step is none.
             inside = (each[part] - part.start for each in links)
             parent, forward = (np.where((to >= 0) & (to < len(own)), to, -1) for to in inside)
-            table = np.stack((tree.name[own], tree.role[own], parent, forward, tree.arguments[own]))
+            given = tree.arguments[own], tree.is_numbered[own].view(np.int8)
+            table = np.stack((tree.name[own], tree.role[own], parent, forward, *given))
             key = table.tobytes()
             if key not in found:
                 found[key] = known, self._calls(table)
@@ -171,10 +172,11 @@ class TraceTable:
         return [CallSequence(calls, counts[key]) for key, (_, calls) in found.items()], call
 
     def _calls(self, table: Integers) -> list[Call]:
-        name, role, parent, forward, arguments = table.tolist()
+        name, role, parent, forward, arguments, is_numbered = table.tolist()
         known = [*self._columns.arguments, None]
         names, roles = map(self._columns.names.__getitem__, name), map(_ROLES.__getitem__, role)
-        return rows_of(Call, names, roles, parent, forward, map(known.__getitem__, arguments))
+        given = map(known.__getitem__, arguments), map(bool, is_numbered)
+        return rows_of(Call, names, roles, parent, forward, *given)
 
     def _fed_gpus(self) -> Integers:
         """For each host event, the GPU for which it only launches work; else -1."""

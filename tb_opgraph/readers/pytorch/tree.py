@@ -29,6 +29,8 @@ class CallTree:
     start: Times
     duration: Times
     arguments: Integers
+    # Autograd gave it a sequence number.
+    is_numbered: Mask
     parent: Integers
     # Of a backward node: the op that made it.
     forward: Integers
@@ -65,10 +67,11 @@ def build_tree(columns: Columns, role: Integers, launch: Integers) -> CallTree:
     forward = _forward_ops(host, role, columns.names)
     tree = CallTree(
         host["name"], role, host["thread"], host["start"], host["duration"], host["arguments"],
-        parent, forward, np.empty(0, np.intp), op_of[at_launch], op_of[at_memory],
+        host["sequence"] >= 0, parent, forward, np.empty(0, np.intp),
+        op_of[at_launch], op_of[at_memory],
     )  # fmt: skip
     _assign_kernels(tree, columns, host["external"], at_launch, launch)
-    tree.arguments[np.flatnonzero(_broken_off(tree, columns.names, host["sequence"] >= 0))] = -1
+    tree.arguments[np.flatnonzero(_broken_off(tree, columns.names))] = -1
     return tree
 
 
@@ -185,6 +188,7 @@ def _assign_kernels(
         "start": issued[alone],
         "duration": np.append(launches["duration"], 0.0)[launch] * is_first,
         "arguments": np.full(len(alone), -1),
+        "is_numbered": np.zeros(len(alone), np.bool_),
         "parent": np.append(at_launch, -1)[launch],
         "forward": np.full(len(alone), -1),
     }
@@ -200,7 +204,7 @@ def _leaves(tree: CallTree, is_counted: Mask) -> Mask:
     return is_leaf
 
 
-def _broken_off(tree: CallTree, names: list[str], is_numbered: Mask) -> Mask:
+def _broken_off(tree: CallTree, names: list[str]) -> Mask:
     """A checkpoint stops recomputing as soon as its last op has saved its inputs. That op is in
     the trace, computes nothing and must get no FLOPs: `MmBackward0 > linear > addmm > detach`.
     """
@@ -209,7 +213,7 @@ def _broken_off(tree: CallTree, names: list[str], is_numbered: Mask) -> Mask:
     is_idle[tree.kernel_op] = False
     in_node = nearest(tree.parent, tree.role == Role.NODE)[:-1] >= 0
     is_idle &= in_node & (np.append(tree.role, Role.IGNORED)[tree.parent] == Role.OP)
-    return is_idle[: len(is_numbered)] & is_numbered
+    return is_idle & tree.is_numbered
 
 
 def launching_trees(tree: CallTree, names: list[str], launch_op: Integers) -> Mask:

@@ -9,6 +9,7 @@ from tb_opgraph.model.program import Instruction
 
 _Sizes = Sequence[int]
 _CONTRACTED = re.compile(rb'"lhs_contracting_dimensions":\s*\[([^\]]*)\]')
+_SCORES = re.compile(rb'"intermediate_tensor_shape":\s*\{[^{}]*"dimensions":\s*\[([^\]]*)\]')
 _TRANSPOSED = re.compile(rb'"transpose_a":\s*true')
 
 
@@ -39,6 +40,10 @@ def _products(
         return _matmul(left, out, [int(axis) for axis in re.findall(rb"\d+", axes[1])])
     if target == "__onednn$matmul":
         return _matmul(left, out, [-2 if _TRANSPOSED.search(config) else -1])
+    if target.startswith("__cudnn$fmha") and (scores := _SCORES.search(config)):
+        # Of the scores with the keys and the values; backward five such, one of them repeated.
+        elements = math.prod(map(int, re.findall(rb"\d{1,18}", scores[1])))
+        return elements * left[-1] * (5 if "Backward" in target else 2)
     if instruction.opcode == "convolution":
         return _convolution(message, left, right, out)
     if target.startswith("__cudnn$conv"):
@@ -66,6 +71,9 @@ def _convolution(message: Any, image: _Sizes, kernel: _Sizes, out: _Sizes) -> in
     spatial = zip(message.window.dimensions, axes.input_spatial, axes.output_spatial, strict=True)
     for window, image_axis, out_axis in spatial:
         reach = (window.size - 1) * window.window_dilation
-        if window.base_dilation > 1 or 0 < window.padding_low == reach:
+        if window.size == window.base_dilation == image[image_axis] == out[out_axis]:
+            # XLA makes an axis of the groups, along which each result meets one input.
+            places[out_axis] = 1
+        elif window.base_dilation > 1 or 0 < window.padding_low == reach:
             places[out_axis] = min(out[out_axis], image[image_axis])
     return int(math.prod(places) * math.prod(kernel) // kernel[axes.kernel_output_feature])

@@ -16,7 +16,8 @@ from tb_opgraph.readers.xla.op_types import (
 )
 from tb_opgraph.readers.xla.ownership import next_users, reachable
 
-# The gradient of a depthwise filter is computed in full, masked, and summed up.
+# The gradient of a depthwise filter is computed in full, masked, and summed up. Only the products
+# that are kept count as its FLOPs.
 _AFTER_CONVOLUTION = REARRANGING | {"reverse", "slice", "reduce-window", "reduce"}
 _CONTAINER = re.compile(r"while|cond|scan|closed_call|\w+\(.*\)")
 _PRIMITIVES = {"while": "while", "conditional": "cond"}
@@ -27,6 +28,8 @@ def mend_op_names(program: Program) -> None:
     for each in instructions:
         if each.op is None and is_product(each) and (named := _behind_rewrite(each)):
             each.op, each.frame = named.op, named.frame
+            if each.flops and each.opcode == "convolution" and named.opcode.startswith("reduce"):
+                each.flops = each.flops * _elements(named) // max(_elements(each), 1)
         elif each.op and each.opcode == "multiply" and is_product_type(each.op.type):
             # A product with a vector becomes a multiplication and a sum.
             shape = each.outputs[0].shape if each.outputs else None
@@ -38,6 +41,10 @@ def mend_op_names(program: Program) -> None:
             each.op = NamedOp(scope + slash + primitive, primitive)
         elif (kind := moving_kind(each.opcode)) and (kind == "wait" or not each.op):
             each.op = NamedOp(each.name, each.opcode)
+
+
+def _elements(instruction: Instruction) -> int:
+    return math.prod(size or 0 for each in instruction.outputs[:1] for size in each.shape or ())
 
 
 def moving_op(instruction_name: str) -> NamedOp | None:

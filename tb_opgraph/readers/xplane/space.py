@@ -28,6 +28,7 @@ from tb_opgraph.readers.xla.names import framework_op
 from tb_opgraph.readers.xla.programs import Programs
 from tb_opgraph.readers.xplane import lines
 from tb_opgraph.readers.xplane.allocations import ALLOCATOR_EVENTS, AllocatorLog, read_allocations
+from tb_opgraph.readers.xplane.hardware import hardware_of
 from tb_opgraph.readers.xplane.lines import Batch, Form, Wanted
 from tb_opgraph.readers.xplane.schema import EventTable, XLine, XPlane, XSpace, each_text, text
 
@@ -59,9 +60,15 @@ def read_xplane(path: str, data: bytes, host_name: str) -> Recording:
     warnings = [text(warning) for warning in space.warnings]
     others = (text(plane.message.name) for plane in planes if plane.lines and not plane.device)
     unread = [name for name in others if "/device:" in name]
-    return Recording(
+    found = Recording(
         host_name, built[0], built[1:], _programs(planes), errors, unread, warnings, allocations
     )
+    found.hardware = {
+        plane.device: hardware_of(plane.message.stats, plane.stat_names)
+        for plane in planes
+        if plane.device and plane.device != recording.HOST_DEVICE
+    }
+    return found
 
 
 def preview_xplane(path: str, data: bytes) -> ProfilePreview:

@@ -31,6 +31,8 @@ def layers_in_model(
         layers[index] = note.layer or layers[index]
     known = with_enclosing_layers(layers) - {""}
     twins = recomputed_ops(flat, flow, gradient_scopes)
+    for index in twins:
+        ops[index].recomputed_share = 1.0
     recomputed = {scoped[index]: layers[twin] for index, twin in twins.items() if scoped[index]}
     if recomputed:
         scoped = [layer if layer in known else recomputed.get(layer, layer) for layer in scoped]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tb_opgraph.frameworks.xla.jax.phases import is_op_by_op, is_training
 from tb_opgraph.frameworks.xla.runs import RanProgram
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import counted, listed
 
 _CAPTURE = """Log the training step with one of these lines:
@@ -119,25 +119,6 @@ def _mixed_fusions(facts: ProgramFacts) -> Iterator[Finding]:
         )
 
 
-def _uncounted_flops(facts: ProgramFacts) -> Iterator[Finding]:
-    def time(op: Op) -> float:
-        return op.timing.self_us if op.timing else 0.0
-
-    ops = facts.snapshot.ops
-    total = sum(map(time, ops))
-    calls = [op for op in ops if op.kind == "compute" and op.details.attr("custom_call_target")]
-    if total and (share := sum(map(time, calls)) / total) >= _NOTABLE_SHARE:
-        names = [op.name for op in sorted(calls, key=time, reverse=True)]
-        yield Finding(
-            "uncounted_flops",
-            f"{share:.0%} of the op time is in calls of a library whose FLOPs the program does not "
-            f"state: {listed(names)}. The FLOPs of their layers and phases leave them out.",
-            "Their times are right. Compare these layers by time.",
-            "info",
-            tuple(names),
-        )
-
-
 _RULES: Sequence[Callable[[ProgramFacts], Iterator[Finding]]] = (
     _no_gradient,
     _no_graph,
@@ -146,7 +127,6 @@ _RULES: Sequence[Callable[[ProgramFacts], Iterator[Finding]]] = (
     _no_scopes,
     _several_compilations,
     _mixed_fusions,
-    _uncounted_flops,
 )
 
 

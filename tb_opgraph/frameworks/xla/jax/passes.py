@@ -22,6 +22,7 @@ from tb_opgraph.frameworks.xla.jax.variables import unused_variables
 from tb_opgraph.frameworks.xla.memory import planned_lifetimes
 from tb_opgraph.frameworks.xla.runs import programs_that_ran, untimed
 from tb_opgraph.frameworks.xla.speed import ADVICE as ADVICE
+from tb_opgraph.frameworks.xla.traffic import assign_compiled_bytes, mark_uncounted
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.graph import LoggedGraph
@@ -90,6 +91,7 @@ def _add_timing(
     ops = [*explained.ops, *named.values()]
     rows = {op: row for row, op in enumerate(ops)}
     op_of_label = np.array([rows[owners[index]] for index in range(len(owners))], np.int32)
+    assign_compiled_bytes(profile, ops, op_of_label)
     measured = apply_timing(profile, ops, op_of_label)
     explained.ops = [*ops, *measured.replicas]
     for op in explained.ops:
@@ -97,6 +99,7 @@ def _add_timing(
     for member, owner in fusions:
         if member.timing is None:
             member.fate, member.fused_into, member.device = "fused", owner.name, owner.device
+    mark_uncounted(explained.ops)
     explained.timeline = measured.timeline
     explained.devices, explained.transfers = measured.devices, measured.transfers
 

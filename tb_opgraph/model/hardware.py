@@ -1,0 +1,18 @@
+"""An accelerator as its profile describes it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Hardware:
+    """None for what the profile does not say."""
+
+    model: str | None = None
+    vendor: str | None = None
+    # CUDA's compute capability, or the first digits of AMD's architecture: (9, 4) for gfx942.
+    capability: tuple[int, int] | None = None
+    # Streaming multiprocessors, or compute units.
+    cores: int | None = None
+    clock_hertz: float | None = None
+    flops_per_second: float | None = None
+    bytes_per_second: float | None = None
