@@ -26,6 +26,7 @@ from tb_opgraph.analysis.uncounted_flops import uncounted_flops
 from tb_opgraph.analysis.untimed import untimed_accelerator
 from tb_opgraph.analysis.user_spans import assign_spans
 from tb_opgraph.frameworks import framework_of, memory_advice, rules_of
+from tb_opgraph.frameworks.execution import execution_of
 from tb_opgraph.model.arrays import Times
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.deferred import Deferred
@@ -95,6 +96,8 @@ def explain_rank(
         layer_notes=notes.layers,
         joined_share=explained.joined_share,
         framework=framework,
+        execution=execution_of(framework, explained.ops),
+        out_of_memory=notes.out_of_memory is not None,
         memory_advice=memory_advice(framework),
         examples_per_step=explained.examples_per_step or notes.examples_per_step,
         all_ops_traced=notes.all_ops_traced,
@@ -107,6 +110,8 @@ def explain_rank(
         snapshot.steps = whole_steps(timed, is_clocked=bool(notes.unprofiled_steps_us))
         snapshot.rank, snapshot.world_size = timed.process.rank, timed.process.world_size
         snapshot.all_devices_timed = not timed.misses_accelerator
+        snapshot.several_batches = timed.several_batches
+        snapshot.lacks_cheap_ops, snapshot.lost_data = timed.lacks_cheap_ops, timed.unread_files
         assign_spans(snapshot.ops, timeline)
         rank.work = StepWork(snapshot, timeline)
         rank.by_cause = find_stretches(rank.work, snapshot.steps).by_cause()
@@ -192,6 +197,8 @@ def _diagnosed(
     assert rank.work is not None
     time, ops = rank.step_time(snapshot, by_cause), snapshot.ops
     snapshot.step_us = round(time.step_us, 3)
+    loading = zip(snapshot.steps, time.loading_us.tolist(), strict=True)
+    snapshot.steps = [replace(step, loading_us=us) for step, us in loading]
     snapshot.parts_by_step = by_part(by_cause, len(snapshot.steps))
     if not snapshot.all_devices_timed:
         return snapshot  # The host's waits for the device would pass for its own work.

@@ -49,7 +49,7 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
     narrowed = replace(
         snapshot,
         ops=ops,
-        steps=[replace(snapshot.steps[index], steady=True)],
+        steps=[replace(snapshot.steps[index], steady=True, loading_us=0.0)],
         devices=[
             replace(each, step_busy_us=each.step_busy_us and (each.step_busy_us[index],))
             for each in snapshot.devices

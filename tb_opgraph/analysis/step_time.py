@@ -48,9 +48,11 @@ class StepTime:
         loads = [(c.name, float(us.sum())) for c, us in by_cause.items() if c.activity == "loading"]
         # The call that loaded a module, and its time. With one step, only its length shows that.
         self.loading = max(loads, key=lambda load: load[1], default=("", 0.0))
-        self.holds_loading = (
-            len(next(iter(by_cause.values()))) == 1 and self.loading[1] < _SURELY_LOADING_US
-        )
+        step_count = len(next(iter(by_cause.values())))
+        self.holds_loading = step_count == 1 and self.loading[1] < _SURELY_LOADING_US
+        left_out = [us for c, us in by_cause.items() if c.activity == "loading"]
+        # By profiled step: the loading that the step time leaves out.
+        self.loading_us = sum(left_out * (not self.holds_loading), np.zeros(step_count))
         self._steps = {
             cause: us[list(steady)]
             for cause, us in by_cause.items()

@@ -1,6 +1,6 @@
 """How many examples a step of each side holds."""
 
-from tb_opgraph.model.snapshot import Snapshot, has_finding, producer
+from tb_opgraph.model.snapshot import Snapshot, producer
 
 
 def examples_per_step(a: Snapshot, b: Snapshot) -> tuple[int | None, int | None]:
@@ -13,7 +13,7 @@ def _examples(snapshot: Snapshot, other: Snapshot) -> int | None:
     if stated:
         # That is a mean, which an epoch's short last batch lowers: the batch size is the same.
         return rows if rows and rows / 2 < stated <= rows else round(stated)
-    if rows is None or has_finding(snapshot, "several_batches_per_step"):
+    if rows is None or snapshot.several_batches:
         return None
     if not other.examples_per_step:
         return rows

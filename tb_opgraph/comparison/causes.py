@@ -13,7 +13,7 @@ from tb_opgraph.comparison.wording import describe, shape_text
 from tb_opgraph.model.comparison import Comparison, LayerRow
 from tb_opgraph.model.device_names import is_accelerator, short_device
 from tb_opgraph.model.layer_paths import enclosing_layers
-from tb_opgraph.model.snapshot import Op, Variable, has_finding
+from tb_opgraph.model.snapshot import Op, Variable
 from tb_opgraph.model.wording import counted, rough_time
 
 # More layers than this are counted, not named.
@@ -82,7 +82,7 @@ def _batch(facts: _Facts) -> Iterator[str]:
     counts = facts.comparison.a.examples_per_step, facts.comparison.b.examples_per_step
     is_told = None not in counts and counts[0] != counts[1]
     if is_told:
-        several = any(has_finding(side, "several_batches_per_step") for side in (a, b))
+        several = a.several_batches or b.several_batches
         yield f"{'examples per step' if several else 'batch'} {counts[0]:,} → {counts[1]:,}"
     changes = (c for row in facts.comparison.ops if row.phase == "input" for c in row.changes)
     shapes = [(c.a, c.b) for c in changes if c.aspect == "shape" and c.a and c.b]

@@ -18,7 +18,7 @@ from tb_opgraph.comparison.wording import GAUGE_NAMES
 from tb_opgraph.model.comparison import Comparison, StepSamples
 from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.snapshot import Snapshot, has_finding
+from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import rough_size, rough_time
 
 # The snapshot is not the one that the user means, or a part of it is missing.
@@ -127,7 +127,7 @@ def _doubt(comparison: Comparison) -> str | None:
 
 def check_memory(comparison: Comparison, b: Snapshot, percent: float) -> Ruling:
     """Of the fullest device, and of every accelerator: a host's small pools come and go."""
-    if has_finding(b, "out_of_memory"):
+    if b.out_of_memory:
         return Ruling(True, f"B ran out of memory. {_messages(b, ['out_of_memory'])}")
     peaks = [row for row in comparison.memory if row.kind == "peak"]
     for letter in "AB":

@@ -9,7 +9,7 @@ from tb_opgraph.comparison.levels import Levels
 from tb_opgraph.comparison.matching import Matching
 from tb_opgraph.comparison.sides import Operand
 from tb_opgraph.model.device_names import is_accelerator
-from tb_opgraph.model.snapshot import Op, Snapshot, has_finding
+from tb_opgraph.model.snapshot import Op, Snapshot
 
 # A profiler that spares cheap ops drops those of up to 5 µs. Traced, they read a few times that.
 _CHEAP_US = 20.0
@@ -45,7 +45,7 @@ def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Levels) -> 
     is_alike = recorded_alike(a.snapshot, b.snapshot)
     backwards = {y: x for x, y in matching.ops.items()}
     for full, thin, partners in ((a, b, matching.ops), (b, a, backwards)):
-        is_known_to_lack = has_finding(thin.snapshot, "untraced_ops")
+        is_known_to_lack = thin.snapshot.lacks_cheap_ops
         if thin.snapshot.all_ops_traced or (is_alike and not is_known_to_lack):
             continue
         for op in filter(_is_cheap, full.ops):

@@ -9,7 +9,7 @@ from tb_opgraph.comparison import noise
 from tb_opgraph.comparison.noise import Scale, Tolerance, Values
 from tb_opgraph.comparison.recording import Recording, recorded_alike
 from tb_opgraph.model.comparison import Row, StepSamples, TimeChange
-from tb_opgraph.model.snapshot import EXPORT_DECIMALS, Snapshot, has_finding
+from tb_opgraph.model.snapshot import EXPORT_DECIMALS, Snapshot
 from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
 
 
@@ -86,8 +86,7 @@ class WholeStep:
         if walls_a is None or walls_b is None:
             return [by_ops]
         if by_walls := self.profiled():
-            lost_kernels = any(has_finding(side, "steps_without_kernels") for side in (a, b))
-            return [by_walls, *[by_ops] * (not lost_kernels)]
+            return [by_walls, by_ops]
         # A profiled step is never shorter than a real one. So where the least that one side can
         # have taken is above the other's profiled step, it is slower by at least that gap.
         least_a, least_b = _least(a, b, walls_a), _least(b, a, walls_b)

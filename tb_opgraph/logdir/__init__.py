@@ -127,8 +127,9 @@ class Logdir:
         rank: int | None = None,
     ) -> Snapshot:
         plan = _choose(catalog, run, name)
-        stale = newest_unusable(catalog.runs[run], catalog.plans(run), plan) if name is None else ()
-        plan = replace(plan, findings=(*catalog.findings_of(run), *stale, *plan.findings))
+        stale = newest_unusable(catalog.runs[run], catalog.plans(run), plan) if name is None else []
+        findings = *catalog.findings_of(run), *stale, *plan.findings
+        plan = replace(plan, findings=findings, lost_data=tuple(each.message for each in stale))
         plan = plan if rank is None else plan.of_rank(rank)
         logs = {file.path: file for file in catalog.runs[run].logs}
         key = run, plan

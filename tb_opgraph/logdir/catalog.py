@@ -84,8 +84,8 @@ class Catalog:
 
     def listing(self, run: str) -> RunListing:
         found = self.plans(run)
-        findings = [*self.findings_of(run), *found.why_empty]
-        return RunListing(run, [plan.info for plan in found.plans], findings)
+        damage, snapshots = self.findings_of(run), [plan.info for plan in found.plans]
+        return RunListing(run, snapshots, [*damage, *found.why_empty], damage)
 
     def findings_of(self, run: str) -> list[Finding]:
         """About its files."""

@@ -52,6 +52,7 @@ def load_snapshot(
         else:
             snapshot = snapshot_of_rank(read_rank(run, plan, logs, readers, progress, findings))
     snapshot.logged_at = plan.info.logged_at
+    snapshot.lost_data = [*plan.lost_data, *snapshot.lost_data]
     if not plan.is_one_of_several:
         add_missing_ranks(snapshot, {rank: str(error) for rank, error in unread.items()})
     snapshot.findings = without_echoes([*plan.findings, *findings], snapshot.findings)

@@ -17,15 +17,17 @@ _CREATED = re.compile(r"tfevents\.(\d{1,18})")
 _STAMP = re.compile(r"\d{4}([_-]\d\d){5}(_\d+)?|\d{13,}")
 
 
-def newest_unusable(run: RunFiles, found: RunPlans, default: Plan) -> Iterator[Finding]:
+def newest_unusable(run: RunFiles, found: RunPlans, default: Plan) -> list[Finding]:
     faults = [*_damaged(run, found, default), *_passed_over(found, default)]
-    if faults:
-        yield Finding(
+    return [
+        Finding(
             "newest_unusable",
             f"Snapshot {default.info.name!r} is not the run's newest log, or not all of it: "
-            f"{faults[0]}.",
+            f"{fault}.",
             "Record the step again, or name the snapshot that you mean.",
         )
+        for fault in faults[:1]
+    ]
 
 
 def _damaged(run: RunFiles, found: RunPlans, default: Plan) -> Iterator[str]:

@@ -42,6 +42,7 @@ class Plan:
     # The names that its graph and its timing have alone, which earlier links still use.
     aliases: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
+    lost_data: tuple[str, ...] = ()
     # What each rank of a capture logged beside its profile.
     workers: tuple[WorkerLog, ...] = ()
     # One rank was chosen, and the others are not missing.

@@ -1,8 +1,21 @@
 """What an op does, in terms that every framework shares."""
 
+from dataclasses import dataclass
 from typing import Literal, get_args
 
 Framework = Literal["tensorflow", "jax", "pytorch"]
+FRAMEWORK_TITLES = {"tensorflow": "TensorFlow", "jax": "JAX", "pytorch": "PyTorch"}
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    """How a step ran."""
+
+    # Op by op, in a framework that can also run the step as a graph.
+    eager: bool = False
+    # Its name, if the step was compiled.
+    compiler: str | None = None
+
 
 PlumbingKind = Literal[
     "constant",

@@ -30,6 +30,8 @@ class RunListing:
     snapshots: Sequence[SnapshotInfo]
     # Damage, kinds that are not read and, without snapshots, why there are none.
     findings: Sequence[Finding]
+    # Those of them that are about files which cannot be read, or not to their end.
+    damage: Sequence[Finding] = ()
 
     @property
     def labels(self) -> dict[str, str]:

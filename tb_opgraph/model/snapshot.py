@@ -19,7 +19,7 @@ from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
 from tb_opgraph.model.kernel_names import own_name
-from tb_opgraph.model.kinds import PLUMBING_KINDS, Framework, OpKind
+from tb_opgraph.model.kinds import PLUMBING_KINDS, Execution, Framework, OpKind
 from tb_opgraph.model.memory import DeviceMemory
 from tb_opgraph.model.memory_advice import MemoryAdvice
 from tb_opgraph.model.phase import Phase
@@ -234,12 +234,19 @@ class Snapshot:
     # True if it was read from an export that holds only some of the ops.
     filtered: bool = False
     framework: Framework | None = None
+    execution: Execution = field(default_factory=Execution)
+    # Why it is not the whole of its run's newest log, as when a file is damaged.
+    lost_data: Sequence[str] = ()
+    out_of_memory: bool = False
     # The batch, times the batches in one step.
     examples_per_step: Amount | None = None
+    several_batches: bool = False
     # Steps that a capture timed by a plain clock, with no profiler running.
     unprofiled_steps_us: Sequence[Amount] = ()
     # The profiler was told to leave no op out, which slows a step of small ops more.
     all_ops_traced: bool = False
+    # The profiler stopped timing the ops that it found cheap.
+    lacks_cheap_ops: bool = False
     # One entry per profiled step; they add up to its wall time. None where the log does not tell.
     parts_by_step: Mapping[StepPart, Microseconds] | None = None
     # The step time: the mean after the warm-up, of unprofiled steps where the log has any.
@@ -295,6 +302,13 @@ class Snapshot:
     @property
     def steady_steps(self) -> list[int]:
         return [index for index, step in enumerate(self.steps) if step.steady]
+
+    @property
+    def step_samples_us(self) -> Sequence[float]:
+        """The step times, in their order, whose mean is `step_us`."""
+        steady = (step for step in self.steps if step.steady)
+        profiled = [step.wall_us - step.loading_us for step in steady if step.wall_us is not None]
+        return self.unprofiled_steps_us or profiled
 
     @property
     def profiled_steps(self) -> int:
@@ -368,10 +382,6 @@ class Snapshot:
 def notebook_html(subject: object) -> str | None:
     """The Python API registers the HTML of what it returns. For None, a notebook shows the repr."""
     return None
-
-
-def has_finding(snapshot: Snapshot, code: str) -> bool:
-    return any(finding.code == code for finding in snapshot.findings)
 
 
 def producer(tensor: str) -> str:

@@ -78,6 +78,8 @@ class Step:
     # False for a step whose wall time is not that of training at its pace: a warm-up, or a first or
     # last step of which the profile lacks a part. Its ops count as those of any other step.
     steady: bool = True
+    # Of its wall time: a first launch loads its module. The step time leaves that out.
+    loading_us: Amount = 0.0
 
 
 # The name of the only step of a profile in which none were found.
@@ -182,6 +184,12 @@ class Trace:
     last_step_is_open: bool = False
     # Work ran on an accelerator that the trace does not time, so it cannot say why a step is slow.
     misses_accelerator: bool = False
+    # Each step runs several batches.
+    several_batches: bool = False
+    # The profiler stopped timing the ops that it found cheap.
+    lacks_cheap_ops: bool = False
+    # Why each of some of its files could not be read.
+    unread_files: Sequence[str] = ()
     # By label.
     peak_memory_bytes: Mapping[int, int] = field(default_factory=dict)
     framework: Framework = "tensorflow"

@@ -145,17 +145,29 @@ def _snapshot(path: str, text: bytes, kind_of: KindOf) -> Snapshot:
     memory = found.pop("memory") or ()
     if steps and not any(step.steady for step in steps):
         raise LogError(f"{damaged}: none of its steps is steady")
-    walls = [step.wall_us for step in steps if step.wall_us is not None]
-    if found["step_us"] is None and (samples := found["unprofiled_steps_us"] or walls):
-        found["step_us"] = round(float(np.mean(samples)), 3)  # Releases up to e38b808 lack it.
     critical_path = CriticalPath(critical or None)
-    return Snapshot(
+    snapshot = Snapshot(
         name=found.pop("snapshot"),
         parts_by_step=parts or None,
         deferred_memory=Deferred(lambda: memory),
         deferred_path=Deferred(lambda: critical_path),
         **found,
     )
+    if snapshot.step_us is None:
+        _add_what_early_releases_lack(snapshot)
+    return snapshot
+
+
+def _add_what_early_releases_lack(snapshot: Snapshot) -> None:
+    """Up to e38b808 an export had no step time, and stated these facts only in its findings."""
+    if samples := snapshot.step_samples_us:
+        snapshot.step_us = round(float(np.mean(samples)), 3)
+    messages = {finding.code: finding.message for finding in snapshot.findings}
+    snapshot.out_of_memory = "out_of_memory" in messages
+    snapshot.several_batches = "several_batches_per_step" in messages
+    snapshot.lacks_cheap_ops = "untraced_ops" in messages
+    losses = filter(None, map(messages.get, ("newest_unusable", "unread_profile_file")))
+    snapshot.lost_data = snapshot.lost_data or list(losses)
 
 
 def _op(

@@ -57,6 +57,7 @@ def read_profile(files: Iterable[tuple[str, Opened]]) -> Trace:
         steps = [step for each in contents if isinstance(each, Tf1Timeline) for step in each.steps]
         trace = profile_of_runs([(f"step {n}", step) for n, step in enumerate(steps, 1)])
     trace.findings += findings
+    trace.unread_files = [finding.message for finding in findings]
     return trace
 
 

@@ -137,7 +137,7 @@ def test_ops_that_one_side_did_not_trace_count_on_neither():
 
 def test_a_profile_that_lacks_cheap_ops_has_lost_no_layer():
     full, thin = (chain(steady(MODEL[:count]), graph=False) for count in (8, 3))
-    thin = replace(thin, findings=[Finding("untraced_ops", "Ops are missing.", "")])
+    thin = replace(thin, lacks_cheap_ops=True)
     comparison = compare(thin, full)
     assert not [row for row in (*comparison.layers, *comparison.ops) if row.has_changed]
 
@@ -169,5 +169,5 @@ def test_memory_is_not_passed_unseen():
     ):
         with pytest.raises(LogError, match=message):
             check_memory(compare(a, measured), measured, 10)
-    failed = replace(STEP, findings=[Finding("out_of_memory", "MatMul asked for 9 GiB.", "")])
+    failed = replace(STEP, out_of_memory=True, findings=[Finding("out_of_memory", "9 GiB.", "")])
     assert "9 GiB" in check_memory(compare(measured, failed), failed, 10).message

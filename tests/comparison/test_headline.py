@@ -31,9 +31,7 @@ from tests.support.compare_samples import GPU, captured, chain, steady, with_mem
         ),
         (
             captured(1000, examples_per_step=8),
-            captured(
-                2000, examples_per_step=32, findings=[Finding("several_batches_per_step", "", "")]
-            ),
+            captured(2000, examples_per_step=32, several_batches=True),
             "examples per step 8 → 32: 2.0 times",
         ),
         (

@@ -2,6 +2,7 @@
 
 import html
 import re
+import statistics
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,7 @@ def microseconds(text):
 
 def check_overview(snapshot, whole):
     page, step_us = overview(snapshot, whole, Search()), snapshot.step_us
+    assert statistics.fmean(snapshot.step_samples_us) == pytest.approx(step_us, abs=0.01)
     tiles = {figure.label: figure.value for figure in page["figures"]}
     assert tiles.get("Step time", tiles.get("Wall-clock time")) == step_us
     if snapshot.examples_per_step:

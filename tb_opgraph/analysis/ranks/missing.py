@@ -37,4 +37,5 @@ def add_missing_ranks(snapshot: Snapshot, unread: Mapping[int, str]) -> None:
         Finding("unread_profile_file", reason, _RELOAD, ranks=(rank,))
         for rank, reason in sorted(unread.items())[:_MAX_REASONS]
     )
+    snapshot.lost_data = [*snapshot.lost_data, *list(unread.values())[:_MAX_REASONS]]
     snapshot.missing_ranks, snapshot.findings = missing, [*snapshot.findings, finding, *reasons]

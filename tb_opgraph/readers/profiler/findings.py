@@ -8,7 +8,6 @@ from tb_opgraph.model.trace import Label
 from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.host import HostWork
 from tb_opgraph.readers.profiler.labels import is_cluster
-from tb_opgraph.readers.profiler.omissions import untraced_ops
 from tb_opgraph.readers.profiler.recording import PS_PER_US, Recording
 from tb_opgraph.readers.profiler.steps import HostSteps
 from tb_opgraph.readers.xla.op_types import UNNAMED_INSTRUCTION
@@ -71,8 +70,6 @@ def findings_of(
             f"The profiler warned: {warning}",
             "Times are too low by what it dropped. Profile fewer steps, which its buffer can hold.",
         )
-    if framework == "tensorflow":
-        yield from untraced_ops(events, host.calls.spans, steps)
     if steps.outside_share >= _NOTABLE_SHARE:
         yield Finding(
             "work_between_steps",

@@ -1,7 +1,5 @@
 """Ops that ran, and that a profile lacks."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from tb_opgraph.model.arrays import Mask
@@ -35,7 +33,7 @@ UNTRACED_OPS = Finding(
 )
 
 
-def untraced_ops(events: Events, calls: Spans, steps: HostSteps) -> Iterator[Finding]:
+def omits_cheap_ops(events: Events, calls: Spans, steps: HostSteps) -> bool:
     """Goes by the last step, since ops can also drop out while the profile is recorded."""
 
     def is_of_graph(label: Label) -> bool:
@@ -43,20 +41,18 @@ def untraced_ops(events: Events, calls: Spans, steps: HostSteps) -> Iterator[Fin
 
     in_last = steps.of_event == len(steps.start) - 1
     if events.where(lambda x: is_of_graph(x) and (x.kernel or is_cluster(x))).any():
-        return  # XLA's instructions and an accelerator's ops are always traced
+        return False  # XLA's instructions and an accelerator's ops are always traced
     rows = events.where(is_of_graph) & in_last
     if _lacks_partners(events, rows, steps.trains):
-        yield UNTRACED_OPS
-        return
+        return True
     is_cheap = events.duration[rows] < _CHEAP_US * PS_PER_US
     reads = events.where(lambda label: label.type == "ReadVariableOp")[rows]
     if is_cheap.sum() > _FEW_CHEAP * rows.sum() or reads.sum() > _FEW_READS * rows.sum():
-        return
+        return False
     called = (calls.end - calls.start)[calls.start >= steps.start[-1]].sum()
     is_mostly_called = called > _LITTLE * (steps.end[-1] - steps.start[-1])
     lacks_reads = steps.trains and rows.sum() >= _ENOUGH_EVENTS
-    if lacks_reads or (is_mostly_called and events.own[rows].sum() < _LITTLE * called):
-        yield UNTRACED_OPS
+    return bool(lacks_reads or (is_mostly_called and events.own[rows].sum() < _LITTLE * called))
 
 
 def _lacks_partners(events: Events, rows: Mask, trains: bool) -> bool:

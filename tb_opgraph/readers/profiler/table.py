@@ -16,6 +16,7 @@ from tb_opgraph.readers.profiler.framework import framework_of
 from tb_opgraph.readers.profiler.gpu import link_to_calls, mark_launches, read_gpu
 from tb_opgraph.readers.profiler.host import HostWork, read_host
 from tb_opgraph.readers.profiler.labels import with_collective
+from tb_opgraph.readers.profiler.omissions import UNTRACED_OPS, omits_cheap_ops
 from tb_opgraph.readers.profiler.recording import HOST_DEVICE, PS_PER_US, Recording
 from tb_opgraph.readers.profiler.steps import HostSteps, find_steps
 from tb_opgraph.readers.profiler.tpu import read_tpus
@@ -33,6 +34,9 @@ def trace_of(recording: Recording) -> Trace:
         return Trace((), (), (), *columns, [EMPTY_PROFILE], framework=framework)
     steps = find_steps(events, host.calls, host.markers, host.interruptions)
     findings = list(findings_of(recording, host, events, steps, framework))
+    lacks_cheap_ops = framework == "tensorflow" and omits_cheap_ops(events, host.calls.spans, steps)
+    if lacks_cheap_ops:
+        findings.insert(0, UNTRACED_OPS)
     if steps.source == "none":
         findings.append(no_steps(framework))
     names = _step_names(steps)
@@ -64,6 +68,8 @@ def trace_of(recording: Recording) -> Trace:
         hardware=recording.hardware,
         last_step_is_open=bool(is_whole[-1]),
         misses_accelerator=bool(recording.unread_devices) and events.launcher is None,
+        several_batches=steps.batches > 1,
+        lacks_cheap_ops=lacks_cheap_ops,
         framework=framework,
         programs=recording.programs.used(),
         activities=[replace(a, start_us=a.start_us - origin / PS_PER_US) for a in activities],

@@ -1,0 +1,32 @@
+"""How a step ran: eagerly, as a graph, or compiled. Its ops tell, also those of an export."""
+
+from collections.abc import Sequence
+
+from tb_opgraph.model.capture import EAGER_ATTR
+from tb_opgraph.model.kinds import Execution, Framework
+from tb_opgraph.model.snapshot import Op
+
+_SAMPLE_SIZE = 200
+
+
+def execution_of(framework: Framework | None, ops: Sequence[Op]) -> Execution:
+    compiler = "torch.compile" if framework == "pytorch" else "XLA"
+    is_compiled = framework == "jax" or _has_compiled_fusions(ops)
+    return Execution(_ran_eagerly(ops), compiler if is_compiled else None)
+
+
+def _ran_eagerly(ops: Sequence[Op]) -> bool:
+    """Goes by the model's ops: a compiled step can have eager ones around it, to fetch a batch."""
+    forward = [x for x in ops if x.phase == "forward" and x.origin == "graph" and not x.is_plumbing]
+    sample = forward[:: len(forward) // _SAMPLE_SIZE + 1]
+    return 2 * sum(bool(op.details.attr(EAGER_ATTR)) for op in sample) > len(sample)
+
+
+def _has_compiled_fusions(ops: Sequence[Op]) -> bool:
+    """A runtime's fusion has a type of its own; a compiler's is timed under a member's type."""
+    roots = {op.fused_into for op in ops if op.fused_into}
+    return any(
+        op.kind == "instruction"
+        or (op.name in roots and not op.ran_as and not op.type.startswith("_"))
+        for op in ops
+    )
