@@ -19,11 +19,10 @@ from tb_opgraph.analysis.ranks.job import Job
 from tb_opgraph.analysis.ranks.summary import RankSummary, collectives_of, summarize
 from tb_opgraph.analysis.replay import critical_path
 from tb_opgraph.analysis.replay.tasks import step_graph
+from tb_opgraph.analysis.shared_findings import shared_findings
 from tb_opgraph.analysis.step_parts import StepWork, find_stretches
 from tb_opgraph.analysis.step_time import StepTime, by_part
 from tb_opgraph.analysis.steps import whole_steps
-from tb_opgraph.analysis.uncounted_flops import uncounted_flops
-from tb_opgraph.analysis.untimed import untimed_accelerator
 from tb_opgraph.analysis.user_spans import assign_spans
 from tb_opgraph.frameworks import framework_of, memory_advice, rules_of
 from tb_opgraph.frameworks.execution import execution_of
@@ -115,11 +114,12 @@ def explain_rank(
         assign_spans(snapshot.ops, timeline)
         rank.work = StepWork(snapshot, timeline)
         rank.by_cause = find_stretches(rank.work, snapshot.steps).by_cause()
-    shared = *uncounted_flops(snapshot), *(trace.findings if trace else ())
-    snapshot.findings = [*explained.findings(snapshot), *shared]
+    snapshot.findings = [
+        *shared_findings(snapshot, notes, rules.ADVICE.fixes, explained.hints),
+        *explained.findings(snapshot),
+        *(trace.findings if trace else ()),
+    ]
     snapshot.deferred_memory = defer_memory(snapshot, explained.lifetimes)
-    if notes.untimed_accelerator:
-        snapshot.findings.insert(0, untimed_accelerator(notes.untimed_accelerator))
     if notes.out_of_memory:
         snapshot.findings.insert(0, out_of_memory(snapshot, notes.out_of_memory))
     return rank

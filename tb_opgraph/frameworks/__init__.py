@@ -2,10 +2,11 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Protocol
 
+from tb_opgraph.analysis.shared_findings import Hints
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.columns import Adjacency
 from tb_opgraph.model.finding import Finding
@@ -39,6 +40,7 @@ class Explanation:
     keras_layers: Sequence[KerasLayer] = ()
     joined_share: float | None = None
     examples_per_step: float | None = None
+    hints: Hints = field(default_factory=Hints)
 
 
 class FrameworkRules(Protocol):

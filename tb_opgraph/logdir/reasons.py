@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from tb_opgraph.frameworks.tensorflow import advice
 from tb_opgraph.logdir.files import AccessError, File, printable
+from tb_opgraph.model import how_to_log
 from tb_opgraph.model.errors import LimitError, LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.limits import NoMemoryError
@@ -15,7 +15,7 @@ UNREADABLE_FILE = "unreadable_file"
 NO_TIMES = "Its times are not shown."
 _MAX_MESSAGES = 8
 _TRACE_FIX = (
-    f"{advice.CAPTURE}\nOr, for a tf.function without jit_compile, move trace_on before its "
+    f"{how_to_log.CAPTURE}\nOr, for a tf.function without jit_compile, move trace_on before its "
     "very first call."
 )
 
@@ -70,7 +70,7 @@ def without_echoes(of_files: Sequence[Finding], of_step: Sequence[Finding]) -> l
 
 def no_log_files(where: str) -> Finding:
     message = f"{where} holds no event file, no graph.pbtxt and no profile."
-    return Finding("no_log_files", message, f"Check the path. {advice.CAPTURE}")
+    return Finding("no_log_files", message, f"Check the path. {how_to_log.CAPTURE}")
 
 
 def profiles_of_other_runs(run: str, owners: Sequence[str]) -> Finding:
@@ -103,7 +103,7 @@ def no_step(run: str, kinds: Sequence[str], record_count: int, logs: Sequence[Fi
             f"The graph in run {run!r} has no ops. It was logged before the model was built, or "
             "the model ran eagerly."
         )
-        return Finding("empty_graph", message, advice.CAPTURE)
+        return Finding("empty_graph", message, how_to_log.CAPTURE)
     cause = "Writing summaries logs neither."
     if run.endswith("validation"):
         cause = "Keras' TensorBoard callback logs those only for the run `train`."
@@ -114,7 +114,7 @@ def no_step(run: str, kinds: Sequence[str], record_count: int, logs: Sequence[Fi
             "subclassed model."
         )
     message = f"Run {run!r} has {counted(record_count, 'event')}, and no graph or profile. {cause}"
-    return Finding("no_graph_logged", message, advice.CAPTURE)
+    return Finding("no_graph_logged", message, how_to_log.CAPTURE)
 
 
 def explain(findings: Sequence[Finding]) -> str:

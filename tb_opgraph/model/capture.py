@@ -208,3 +208,8 @@ class CaptureNotes:
     untimed_accelerator: str | None = None
     # What only one framework logs, as plain JSON values. That framework's reader checks it.
     details: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_of_training(self) -> bool:
+        """The user has captured a training, so no advice may suggest that."""
+        return self.made_by not in (None, "log_graph") or bool(self.profile)

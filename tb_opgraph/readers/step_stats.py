@@ -13,7 +13,7 @@ import numpy as np
 from tb_opgraph.model.arrays import Numbering, uncovered
 from tb_opgraph.model.device_names import canonical_device, is_accelerator, may_be_same_device
 from tb_opgraph.model.trace import EventKind, Indices, Label, Lane, Microseconds, Step, Trace
-from tb_opgraph.readers.profiler.findings import NO_KERNEL_TIMES
+from tb_opgraph.readers.findings import no_kernel_times
 from tb_opgraph.readers.profiler.labels import copy_route
 
 # "/gpu:0/stream:12", "/device:GPU:0/stream:all", "/device:GPU:0/memcpy", ...
@@ -132,7 +132,9 @@ def profile_of_runs(steps: Sequence[tuple[str, Sequence[NodeRun]]]) -> Trace:
         start_us=columns[3] - origin,
         duration_us=columns[4].copy(),
         self_us=_self_times(labels.items(), columns[0].astype(np.int32), columns[3], columns[4]),
-        findings=[NO_KERNEL_TIMES] if "launch" in kinds and "kernel" not in kinds else [],
+        findings=[no_kernel_times("tensorflow")]
+        if "launch" in kinds and "kernel" not in kinds
+        else [],
         places_host_ops=True,
         misses_accelerator="launch" in kinds and "kernel" not in kinds,
         peak_memory_bytes=peaks,

@@ -1,7 +1,9 @@
 """The forward pass that PyTorch's `add_graph` logs, in the format of a TensorFlow graph."""
 
+from tb_opgraph.analysis.shared_findings import Hints
 from tb_opgraph.frameworks import Explanation
 from tb_opgraph.frameworks.tensorflow.graph.inlining import inline
+from tb_opgraph.model import how_to_log
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import LoggedGraph
 from tb_opgraph.model.snapshot import Op
@@ -11,8 +13,7 @@ _FORWARD_ONLY = Finding(
     "pytorch_graph",
     "PyTorch's add_graph wrote this graph. It holds only the forward pass, no times, "
     "and not all edges.",
-    """Log the whole training step, with its times:
-    for x, y in tb_opgraph.record(batches, "logs/loop"): ...""",
+    how_to_log.RECORD,
     "info",
 )
 
@@ -21,7 +22,7 @@ def explain_add_graph(logged: LoggedGraph) -> Explanation:
     ops = inline(logged.graph).ops
     for op in ops:
         op.kind, op.phase, op.layer = kind_of(op.type), "forward", _module_of(op)
-    return Explanation(ops, lambda _: [_FORWARD_ONLY])
+    return Explanation(ops, lambda _: [_FORWARD_ONLY], hints=Hints(may_hold_a_step=False))
 
 
 def _module_of(op: Op) -> str | None:

@@ -2,40 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from tb_opgraph.frameworks.pytorch.places import is_fetched
+from tb_opgraph.model import how_to_log
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.model.wording import counted, listed
 from tb_opgraph.readers.pytorch.calls import PytorchTrace
 from tb_opgraph.readers.pytorch.op_types import is_compiled
 from tb_opgraph.readers.pytorch.roles import Role
-
-_CAPTURE = """Log the whole training step with one line:
-    for x, y in tb_opgraph.record(loader, "logs/loop"): ..."""
-_LOW_JOINED_SHARE = 0.9
-
-
-def _no_gradient(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
-    if variables := [each for each in snapshot.variables if each.status == "no_gradient"]:
-        names = [each.name for each in variables]
-        them = "it" if len(names) == 1 else "them"
-        yield Finding(
-            "no_gradient",
-            f"The forward pass reads {listed(names)}, and no gradient updates {them}.",
-            "If it should train, give it to the optimizer, and look for detach(), .data or "
-            "torch.no_grad() on the way to the loss. If it should not, freeze it:\n"
-            "    parameter.requires_grad_(False)",
-            ops=tuple(each.op for each in variables if each.op),
-        )
-
-
-def _unused_variables(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
-    if names := [each.name for each in snapshot.variables if each.op is None and each.trainable]:
-        yield Finding(
-            "unused_variable",
-            f"The step never uses {counted(len(names), 'trainable parameter')}: {listed(names)}.",
-            "Call the module in the model's forward pass, or remove it.",
-        )
 
 
 def _plain_trace(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[Finding]:
@@ -51,8 +23,7 @@ def _plain_trace(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[F
         yield Finding(
             "no_phases",
             "The kernels belong to no op: the trace is of the GPU alone, or they ran in a CUDA "
-            "graph. "
-            "A kernel has a phase only where its name tells.",
+            "graph. A kernel has a phase only where its name tells.",
             "Record the host too, with no CUDA graph:\n"
             "    torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])",
         )
@@ -60,7 +31,7 @@ def _plain_trace(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[F
         yield Finding(
             "no_module_spans",
             "The trace has no module spans, so its ops have no layers.",
-            f"{_CAPTURE}\nOr have the profiler record them, by class:\n"
+            f"{how_to_log.RECORD}\nOr have the profiler record them, by class:\n"
             "    torch.profiler.profile(with_stack=True)",
             "info",
         )
@@ -71,8 +42,6 @@ def _plain_trace(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[F
             "Have the profiler record them:\n    torch.profiler.profile(record_shapes=True)",
             "info",
         )
-    message = "A trace has no edges, parameters or source lines. Its ops are in the order they ran."
-    yield Finding("no_graph", message, _CAPTURE, "info")
 
 
 def _compiled(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
@@ -88,34 +57,9 @@ def _compiled(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
         )
 
 
-def _no_timing(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[Finding]:
-    if profile is None:
-        message = "No profile belongs to this graph, so its ops have no times."
-        yield Finding("no_timing", message, _CAPTURE, "info")
-
-
-def _unjoined(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
-    share = snapshot.joined_share
-    if share is not None and share < _LOW_JOINED_SHARE:
-        outside = [op for op in snapshot.ops if op.origin == "profile" and not is_fetched(op)]
-        outside.sort(key=lambda op: -op.timing.self_us if op.timing else 0)
-        yield Finding(
-            "time_outside_graph",
-            f"{1 - share:.0%} of the op time is on ops that the step whose graph was logged did "
-            "not run, or whose place in it is in doubt. They are rows of their own.",
-            "Steps that all run the same ops are matched in full.",
-            "info",
-            tuple(op.name for op in outside),
-        )
-
-
 _RULES: Sequence[Callable[[Snapshot, PytorchTrace | None], Iterator[Finding]]] = (
-    _no_gradient,
-    _unused_variables,
     _plain_trace,
     _compiled,
-    _no_timing,
-    _unjoined,
 )
 
 

@@ -1,9 +1,10 @@
 """What to do about memory in PyTorch."""
 
+from tb_opgraph.model.how_to_log import RECORD_LINE
 from tb_opgraph.model.memory_advice import MemoryAdvice
 
-_PROFILE = """Record a few steps with the allocator's events:
-    for x, y in tb_opgraph.record(loader, "logs/loop"): ...
+_PROFILE = f"""Record a few steps with the allocator's events:
+{RECORD_LINE}
     torch.profiler.profile(profile_memory=True, record_shapes=True, with_stack=True)"""
 ADVICE = MemoryAdvice(
     log=_PROFILE,

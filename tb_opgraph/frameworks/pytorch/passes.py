@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tb_opgraph.analysis.shared_findings import Hints
 from tb_opgraph.analysis.timing import apply_timing
 from tb_opgraph.frameworks import Explanation
 from tb_opgraph.frameworks.pytorch.add_graph import explain_add_graph
@@ -53,6 +54,11 @@ def explain(
         ],
         variables,
         examples_per_step=examples,
+        hints=Hints(
+            outside_graph=lambda: [
+                op for op in ops.values() if op.origin == "profile" and not is_fetched(op)
+            ]
+        ),
     )
     if profile is None:
         explained.devices = list(

@@ -1,12 +1,19 @@
 """PyTorch's fixes for a slow step."""
 
 from tb_opgraph.analysis.diagnosis.advice import Advice
+from tb_opgraph.model import how_to_log
 
 _RECOMPILED = """Call torch.compile once, outside the loop, pass numbers that change as tensors, \
 and allow for shapes that vary. TORCH_LOGS=recompiles prints what changed.
     model = torch.compile(model, dynamic=True)"""
 
 _FIXES = {
+    "no_graph": how_to_log.RECORD,
+    "no_timing": how_to_log.RECORD,
+    "no_backward_pass": how_to_log.RECORD,
+    "no_gradient": """If it should train, give it to the optimizer, and look for detach(), .data \
+or torch.no_grad() on the way to the loss. If it should not, freeze it:
+    parameter.requires_grad_(False)""",
     "input_bound": """Load batches in other processes, ahead of the step:
     DataLoader(dataset, batch_size, num_workers=8, persistent_workers=True, pin_memory=True)
 If it has workers already, raise num_workers, or decode and resize the data once, beforehand.""",

@@ -1,11 +1,11 @@
 """What to do about memory in TensorFlow."""
 
+from tb_opgraph.model.how_to_log import CAPTURE_LINES
 from tb_opgraph.model.memory_advice import MemoryAdvice
 
 ADVICE = MemoryAdvice(
-    log="""A capture has the shapes for an estimate, and on a GPU also a measurement:
-    model.fit(x, y, callbacks=[tb_opgraph.Callback("logs/fit")])
-    for x, y in tb_opgraph.record(dataset, "logs/loop"): ...
+    log=f"""A capture has the shapes for an estimate, and on a GPU also a measurement:
+{CAPTURE_LINES}
 For a step that does not fit, give it a batch of known shape. Nothing is run:
     tb_opgraph.log_graph(train_step, x, y, logdir="logs/graph")""",
     measure="""A capture on a GPU is measured. On a CPU, set this before TensorFlow starts:

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+from tb_opgraph.analysis.shared_findings import Hints
 from tb_opgraph.frameworks import Explanation
 from tb_opgraph.frameworks.tensorflow.findings import find_findings
 from tb_opgraph.frameworks.tensorflow.findings.facts import StepFacts
+from tb_opgraph.frameworks.tensorflow.findings.gaps import outside_graph
+from tb_opgraph.frameworks.tensorflow.findings.model import untrained
 from tb_opgraph.frameworks.tensorflow.flops import assign_costs
 from tb_opgraph.frameworks.tensorflow.gradients.finder import (
     Gradients,
@@ -108,4 +111,5 @@ def explain(
         transfers=find_transfers(flat, matched, measured.transfers if measured else ()),
         keras_layers=() if flat.ops else keras_layers,
         joined_share=matched_share(matched) if measured and flat.ops else None,
+        hints=Hints(partial(untrained, flat, flow), partial(outside_graph, flat, matched)),
     )

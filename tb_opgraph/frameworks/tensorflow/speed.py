@@ -3,9 +3,20 @@
 from collections.abc import Sequence
 
 from tb_opgraph.analysis.diagnosis.advice import Advice, SlowStage
+from tb_opgraph.model import how_to_log
 from tb_opgraph.model.snapshot import Op
 
 _FIXES = {
+    "no_graph": how_to_log.CAPTURE,
+    "no_timing": f"""{how_to_log.CAPTURE}
+Or profile a few steps into the run's folder:
+    with tf.profiler.experimental.Profile("logs/run"):
+        train_step(x, y)""",
+    "no_gradient": "If it should train, make it trainable, and pass it to the tape and the "
+    "optimizer.",
+    "mixed_fusion": "For an exact split by phase, profile a few steps with jit_compile=False and "
+    "tf.config.optimizer.set_jit(False).",
+    "no_backward_pass": how_to_log.CAPTURE,
     "input_bound": """Prepare batches in parallel and ahead of the step, and cache what repeats:
     dataset = dataset.map(load, num_parallel_calls=tf.data.AUTOTUNE).cache()
     dataset = dataset.batch(size).prefetch(tf.data.AUTOTUNE)

@@ -1,12 +1,21 @@
 """JAX's fixes for a slow step."""
 
 from tb_opgraph.analysis.diagnosis.advice import Advice
+from tb_opgraph.model import how_to_log
 
 _RECOMPILED = """Call jax.jit once, outside the loop. Pad all batches to one shape, and pass what \
 changes as an array and not as a static argument. To see what changed:
     jax.config.update("jax_explain_cache_misses", True)"""
 
 _FIXES = {
+    "no_graph": "Open the .xplane.pb file that JAX writes beside its trace.json.gz.",
+    "no_timing": how_to_log.CAPTURE,
+    "no_backward_pass": """For a training step, compile the gradient too:
+    gradients = jax.jit(jax.grad(loss))""",
+    "no_gradient": "If it should train, call its layer in the forward pass, and look for a "
+    "stop_gradient or a cast to integers between it and the loss.",
+    "mixed_fusion": """For an exact split by phase, keep XLA from fusing across a value:
+    gradients = jax.lax.optimization_barrier(gradients)""",
     "input_bound": """Prepare batches in other threads or processes, ahead of the step:
     dataset = dataset.map(load, num_parallel_calls=tf.data.AUTOTUNE).prefetch(2)
     keras.utils.PyDataset(workers=4, use_multiprocessing=True)""",

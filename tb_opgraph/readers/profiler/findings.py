@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.trace import Label
+from tb_opgraph.readers.findings import no_kernel_times, unread_device
 from tb_opgraph.readers.profiler.events import Events
 from tb_opgraph.readers.profiler.host import HostWork
 from tb_opgraph.readers.profiler.labels import is_cluster
@@ -13,10 +14,6 @@ from tb_opgraph.readers.profiler.steps import HostSteps
 from tb_opgraph.readers.xla.op_types import UNNAMED_INSTRUCTION
 
 _NOTABLE_SHARE = 0.05
-_STEP_MARKER = {
-    "tensorflow": 'tf.profiler.experimental.Trace("train", step_num=step, _r=1)',
-    "jax": 'jax.profiler.StepTraceAnnotation("train", step_num=step)',
-}
 _SEE_HANDED_OFF_WORK = {
     "tensorflow": "To see their full times, profile with jit_compile=False.",
     "jax": "Compare these ops by their total time, which lasts until the result is there.",
@@ -27,37 +24,15 @@ EMPTY_PROFILE = Finding(
     "The profile holds no op: nothing ran while it was recorded, or its host tracer was off.",
     "Start the profiler before the steps and stop it after them, with host_tracer_level at 2.",
 )
-NO_KERNEL_TIMES = Finding(
-    "no_kernel_times",
-    "The profile lists an accelerator, and no work on it. If ops ran there, their times are only "
-    "what the host took to launch them.",
-    "On an NVIDIA GPU the profiler needs CUPTI: look for CUPTI errors in the training's output, "
-    "put libcupti on LD_LIBRARY_PATH, and allow access to the GPU's performance counters.",
-)
-
-
-def no_steps(framework: Framework) -> Finding:
-    return Finding(
-        "no_steps",
-        "The profile has no step markers and no function that runs the step, so all of it counts "
-        "as one step.",
-        f"Mark each step:\n    with {_STEP_MARKER[framework]}:\n        train_step(batch)",
-        "info",
-    )
 
 
 def findings_of(
     recording: Recording, host: HostWork, events: Events, steps: HostSteps, framework: Framework
 ) -> Iterator[Finding]:
     if recording.accelerators and not any(len(plane.type) for plane in recording.accelerators):
-        yield NO_KERNEL_TIMES
+        yield no_kernel_times(framework)
     if recording.unread_devices:
-        yield Finding(
-            "unread_device",
-            f"The profile also holds work on {', '.join(recording.unread_devices)}, which is not "
-            "read. Only CPUs, GPUs and a TPU's main cores are.",
-            "Open the profile in XProf to see that work.",
-        )
+        yield unread_device(recording.unread_devices)
     for error in recording.errors:
         yield Finding(
             "profiler_error",

@@ -4,6 +4,7 @@ import numpy as np
 
 from tb_opgraph.model.arrays import Mask
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.how_to_log import CAPTURE_LINES
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.model.trace import Label
 from tb_opgraph.readers.profiler.events import Events
@@ -27,9 +28,7 @@ UNTRACED_OPS = Finding(
     "The profile lacks the step's cheap ops: TensorFlow stops tracing an op that has been quick in "
     "a dozen runs. Those ops have no time here, so the sums of layers and phases are too low, the "
     "optimizer's most of all. Their time counts as the framework's.",
-    "A capture times every op, however long the model has trained:\n"
-    '    model.fit(x, y, callbacks=[tb_opgraph.Callback("logs/fit")])\n'
-    '    for x, y in tb_opgraph.record(dataset, "logs/loop"): ...',
+    f"A capture times every op, however long the model has trained:\n{CAPTURE_LINES}",
 )
 
 

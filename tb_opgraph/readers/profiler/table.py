@@ -8,10 +8,11 @@ import numpy as np
 from tb_opgraph.model.arrays import Integers, Mask, distinct_rows
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.trace import WHOLE_PROFILE, Label, NamedEvents, Process, Step, Trace
+from tb_opgraph.readers.findings import no_steps
 from tb_opgraph.readers.launches import empty_steps, steps_with_their_kernels, steps_without_kernels
 from tb_opgraph.readers.profiler.activities import with_eager_calls
 from tb_opgraph.readers.profiler.events import Events, NamedSpans, concatenate
-from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, findings_of, no_steps
+from tb_opgraph.readers.profiler.findings import EMPTY_PROFILE, findings_of
 from tb_opgraph.readers.profiler.framework import framework_of
 from tb_opgraph.readers.profiler.gpu import link_to_calls, mark_launches, read_gpu
 from tb_opgraph.readers.profiler.host import HostWork, read_host

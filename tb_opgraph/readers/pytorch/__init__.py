@@ -13,6 +13,7 @@ from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.runtime_calls import CallKind
 from tb_opgraph.model.trace import WHOLE_PROFILE
+from tb_opgraph.readers.findings import no_kernel_times, no_steps, unread_device
 from tb_opgraph.readers.launches import (
     empty_steps,
     link_launches,
@@ -101,13 +102,13 @@ def _whole_steps(tree: CallTree, steps: Steps, found: list[Finding]) -> tuple[St
 
 def _add_findings(path: str, columns: Columns, trace: PytorchTrace) -> None:
     if trace.steps[0].name == WHOLE_PROFILE:
-        trace.findings.append(findings.NO_STEPS)
+        trace.findings.append(no_steps("pytorch"))
     called = (columns.names[name] for name in np.unique(columns.calls["name"]).tolist())
     launches = any(call_kind(name) == CallKind.LAUNCH for name in called)
     if columns.unread and not len(columns.kernels):
-        trace.findings.append(findings.unread_device(columns.unread))
+        trace.findings.append(unread_device(columns.unread))
     elif not len(columns.kernels) and (launches or b'"totalGlobalMem"' in columns.header):
-        trace.findings.append(findings.NO_KERNEL_TIMES)
+        trace.findings.append(no_kernel_times("pytorch"))
     trace.misses_accelerator = not len(columns.kernels) and (launches or bool(columns.unread))
     if columns.damaged_events:
         trace.findings.append(findings.damaged_events(path, columns.damaged_events))

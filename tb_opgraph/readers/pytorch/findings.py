@@ -1,23 +1,7 @@
 """What a user should know about how a PyTorch trace was recorded."""
 
-from collections.abc import Sequence
-
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.wording import counted, listed, rough_time
-
-NO_STEPS = Finding(
-    "no_steps",
-    "The trace has no step markers and no work that repeats, so all of it counts as one step.",
-    "Give the profiler a schedule, and mark the end of each step:\n    profile.step()",
-    "info",
-)
-NO_KERNEL_TIMES = Finding(
-    "no_kernel_times",
-    "The trace lists a GPU, and no work on it. If ops ran there, their times are only what the "
-    "host took to launch them.",
-    "Record the GPU too, and look for CUPTI errors in the training's output:\n"
-    "    torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])",
-)
+from tb_opgraph.model.wording import counted, rough_time
 
 
 def kernels_without_launch(microseconds: float) -> Finding:
@@ -27,16 +11,6 @@ def kernels_without_launch(microseconds: float) -> Finding:
         "They are in no figure.",
         "Nothing needs fixing: the host runs ahead of its device, as it should.",
         "info",
-    )
-
-
-def unread_device(categories: Sequence[str]) -> Finding:
-    return Finding(
-        "unread_device",
-        "The trace holds an accelerator's events of a kind that is not read: "
-        f"{listed(categories)}. "
-        "The ops' times are only what the host took to launch them.",
-        "Open the trace in Perfetto to see that work.",
     )
 
 

@@ -58,26 +58,6 @@ def _fusions_in_doubt(facts: StepFacts) -> Iterator[Finding]:
         )
 
 
-def _mixed_fusions(facts: StepFacts) -> Iterator[Finding]:
-    ops, parts = facts.matched.ops, ("forward", "backward", "optimizer")
-    mixed = {
-        ops[root].name: None
-        for member, root in facts.matched.fused_into.items()
-        if ops[member].phase != ops[root].phase and ops[member].phase in parts
-    }
-    if mixed:
-        is_automatic = any(op.type == "_XlaRun" for op in ops)
-        setting = "tf.config.optimizer.set_jit(False)" if is_automatic else "jit_compile=False"
-        yield Finding(
-            "mixed_fusion",
-            f"XLA fused ops of different phases into {counted(len(mixed), 'op')}, each of which "
-            f"has its fusion's whole time: {listed(list(mixed))}.",
-            f"For an exact split by phase, profile a few steps with {setting}.",
-            "info",
-            tuple(mixed),
-        )
-
-
 def _shared_names(facts: StepFacts) -> Iterator[Finding]:
     if names := [facts.matched.ops[row].name for row in facts.matched.shared]:
         yield Finding(
@@ -134,7 +114,6 @@ RULES = (
     _gradients_without_layer,
     _guessed_names,
     _fusions_in_doubt,
-    _mixed_fusions,
     _shared_names,
     _unknown_flops,
     _cpus_alike,

@@ -33,8 +33,4 @@ class StepFacts(Struct):
 
     @property
     def is_recorded(self) -> bool:
-        """The user has used `Callback` or `record`, so no advice may suggest them."""
-        notes = self.notes
-        return notes is not None and (
-            notes.made_by in ("Callback", "record") or bool(notes.profile)
-        )
+        return self.notes is not None and self.notes.is_of_training

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+from tb_opgraph.analysis.shared_findings import Untrained
 from tb_opgraph.frameworks.tensorflow.findings.facts import StepFacts
+from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
+from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.model.device_names import may_be_same_device, short_device
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.wording import counted, listed
@@ -17,43 +20,25 @@ _CUTS = frozenset(
 )  # fmt: skip
 
 
-def _no_gradient(facts: StepFacts) -> Iterator[Finding]:
-    """One finding for each cause: the type of the op that cuts the path, or none."""
-    ops = facts.flat.ops
-    variables = [v for v in facts.snapshot.variables if v.status == "no_gradient"]
-    if not variables:
-        return
-    cuts = _cuts(facts)
-    reads: dict[str | None, list[int]] = {}
-    for index in facts.flow.reads:
+def untrained(flat: FlatGraph, flow: Dataflow) -> dict[str, Untrained]:
+    """For each variable that the forward pass reads."""
+    ops, cuts = flat.ops, _cuts(flat, flow)
+    reads: dict[str, list[int]] = {}
+    for index in flow.reads:
         if ops[index].phase == "forward":
-            reads.setdefault(ops[index].variable, []).append(index)
-    names: dict[str | None, list[str]] = {}
-    cutters: dict[str | None, dict[str, None]] = {}
-    for variable in variables:
-        found = [cuts.get(index, -1) for index in reads.get(variable.name, ())]
-        cut = ops[found[0]] if found and -1 not in found else None
-        cut_type = cut.type if cut else None
-        names.setdefault(cut_type, []).append(variable.name)
-        cutters.setdefault(cut_type, {}).update({cut.name: None} if cut else {})
-    is_certain = all(variable.trainable for variable in variables)
-    note = "It is marked as trainable, though it" if is_certain else "It"
-    for cut_type, own in names.items():
-        them = "it" if len(own) == 1 else "them"
-        message = f"The forward pass reads {listed(own)}, and no gradient updates {them}."
-        fix = "If it should train, make it trainable, and pass it to the tape and the optimizer."
-        if cutting := list(cutters[cut_type]):
-            kind = "" if str(cut_type) in cutting[0] else f" ({cut_type})"
-            subject, verb = ("op", "cuts") if len(cutting) == 1 else ("ops", "cut")
-            message += f" The {subject} {listed(cutting)}{kind} {verb} the path to the loss."
-            fix = "If it should train, remove that op from the path, or give it a custom gradient."
-        behind = (*cutting, *(ops[index].name for name in own for index in reads.get(name, ())))
-        yield Finding("no_gradient", message, f"{note} may be frozen on purpose. {fix}", ops=behind)
+            reads.setdefault(ops[index].variable or "", []).append(index)
+    return {
+        name: Untrained(
+            [ops[index].name for index in own],
+            ops[cuts[own[0]]] if all(index in cuts for index in own) else None,
+        )
+        for name, own in reads.items()
+    }
 
 
-def _cuts(facts: StepFacts) -> dict[int, int]:
+def _cuts(flat: FlatGraph, flow: Dataflow) -> dict[int, int]:
     """For each forward op from which every path ends at an op without a gradient: such an op."""
-    ops, cuts = facts.flat.ops, {}
+    ops, cuts = flat.ops, {}
     for index in reversed(range(len(ops))):
         op = ops[index]
         if op.phase != "forward":
@@ -62,20 +47,11 @@ def _cuts(facts: StepFacts) -> dict[int, int]:
         if op.type in _CUTS or to_integer:
             cuts[index] = index
             continue
-        onward = [u for u in facts.flow.users[index] if ops[u].phase == "forward" and u > index]
-        onward = [u for u in onward if u not in facts.flat.bodies and u not in facts.flow.writes]
+        onward = [u for u in flow.users[index] if ops[u].phase == "forward" and u > index]
+        onward = [u for u in onward if u not in flat.bodies and u not in flow.writes]
         if onward and all(user in cuts for user in onward):
             cuts[index] = max((cuts[u] for u in onward), key=lambda c: ops[c].type != "Shape")
     return cuts
-
-
-def _unused_variables(facts: StepFacts) -> Iterator[Finding]:
-    if names := [v.name for v in facts.snapshot.variables if v.op is None and v.trainable]:
-        yield Finding(
-            "unused_variable",
-            f"The step never uses {counted(len(names), 'trainable variable')}: {listed(names)}.",
-            "Call the layer in the model's forward pass, or remove it.",
-        )
 
 
 def _misplaced(facts: StepFacts) -> Iterator[Finding]:
@@ -97,4 +73,4 @@ def _misplaced(facts: StepFacts) -> Iterator[Finding]:
         )
 
 
-RULES = (_no_gradient, _unused_variables, _misplaced)
+RULES = (_misplaced,)

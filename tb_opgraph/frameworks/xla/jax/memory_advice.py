@@ -1,9 +1,10 @@
 """What to do about memory in JAX."""
 
+from tb_opgraph.model.how_to_log import RECORD_LINE
 from tb_opgraph.model.memory_advice import MemoryAdvice
 
-_PROFILE = """Record a few compiled steps. The profile holds XLA's plan of their buffers:
-    for batch in tb_opgraph.record(batches, "logs/loop"): ..."""
+_PROFILE = f"""Record a few compiled steps. The profile holds XLA's plan of their buffers:
+{RECORD_LINE}"""
 ADVICE = MemoryAdvice(
     log=_PROFILE,
     measure=_PROFILE,
