@@ -27,8 +27,8 @@ from tb_opgraph.readers.graph_def import encoded_graph_text, read_graph
 from tb_opgraph.readers.records import Span, read_record, scan_records
 from tb_opgraph.readers.saved_model import read_saved_model
 
-# The memory that a parsed graph takes, for each byte of its record: 4 to 5 were measured.
-PARSED_PER_BYTE = 5
+# The memory that a parsed graph takes, for each byte of its record: itself, and the columns.
+PARSED_PER_BYTE = 2
 # That much of each end of what was read tells a file that grew from one that was replaced: the
 # start holds the first event's time, and the end a checksum.
 _SIGNATURE_SIZE = 64

@@ -18,9 +18,9 @@ from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 
-# Measured with tests/benchmarks/large_logdirs.py, with the indexes that the page's views add.
-_BYTES_PER_OP = 3000
-_BYTES_PER_EVENT = 48
+# Measured with tests/benchmarks/large_logdirs.py, with what the page's views and a replay add.
+_BYTES_PER_OP = 2200
+_BYTES_PER_EVENT = 200
 
 
 class Loaded(Struct, frozen=True):
