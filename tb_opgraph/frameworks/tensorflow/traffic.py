@@ -21,7 +21,7 @@ _MAX_BYTES = 2.0**56
 
 def assign_bytes(flat: FlatGraph, matched: MatchedOps) -> None:
     """What is fused into an op passes its values to that op without going through memory."""
-    if matched.profile is None or not any(op.output_bytes for op in flat.alike.values):
+    if matched.profile is None or not any(op.output_bytes for op in flat.ops):
         return
     size, sources, ports = len(flat), flat.sources, flat.ports.items
     owner = np.arange(size)
