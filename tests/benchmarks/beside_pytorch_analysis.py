@@ -1,4 +1,4 @@
-"""Us beside Holistic Trace Analysis, on a long trace of PyTorch.
+"""Us beside Holistic Trace Analysis, on a long trace of PyTorch and on many ranks.
 
 .venv-torch-jax/bin/python -m tests.benchmarks.beside_pytorch_analysis --hta-python PYTHON
 """
@@ -30,16 +30,31 @@ with profiler.profile(schedule=schedule, on_trace_ready=save, record_shapes=True
         profile.step()
 """
 
+# 6,600 events on each rank, 900 MB in all. Rank 426 has a slow loader.
+SIMULATE = """
+import pathlib, sys
+from tests.support.gpu_simulator import Training, write_traces
+
+job = Training(ranks=640, layers=100, slow_loaders={426: 300_000}, clock_gap_us=2000)
+write_traces(job, pathlib.Path(sys.argv[1]))
+"""
+# With what the summary must say.
+LOGS = {"torch_long": (RECORD, "step"), "ranks640": (SIMULATE, "wait for rank 426")}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hta-python", required=True, help="a Python with HolisticTraceAnalysis")
-    parser.add_argument("--trace", type=Path, default=Path(".bench/torch_long"), help="a folder")
+    parser.add_argument("--logs", type=Path, default=Path(".bench"), help="written if missing")
+    parser.add_argument("--only", choices=LOGS, nargs="+", default=LOGS)
     options = parser.parse_args()
-    if not options.trace.exists():
-        subprocess.run([sys.executable, "-c", RECORD, options.trace], check=True)
-    summary = sys.executable, "-m", "tb_opgraph", "summary", options.trace
-    ours = medians(whole_process(*summary) for _ in range(3))
-    theirs = whole_process(options.hta_python, "-c", LOAD, options.trace)
-    heading("PyTorch trace", "`tb-opgraph summary`", "Holistic Trace Analysis loads it", "")
-    size = f"{sum(file.stat().st_size for file in options.trace.iterdir()) / 1e6:,.0f} MB"
-    row(size, cost(*ours), cost(*theirs), lead(theirs[0] / ours[0], ours[1], theirs[1]))
+    heading("PyTorch traces", "`tb-opgraph summary`", "Holistic Trace Analysis loads them", "Ratio")
+    for name in options.only:
+        folder, (script, answer) = options.logs / name, LOGS[name]
+        if not folder.exists():
+            subprocess.run([sys.executable, "-c", script, folder], check=True)
+        summary = sys.executable, "-m", "tb_opgraph", "summary", folder
+        assert answer in subprocess.check_output(summary, text=True)
+        ours = medians(whole_process(*summary) for _ in range(3))
+        theirs = whole_process(options.hta_python, "-c", LOAD, folder)
+        size = f"`{name}`, {sum(file.stat().st_size for file in folder.iterdir()) / 1e6:,.0f} MB"
+        row(size, cost(*ours), cost(*theirs), lead(theirs[0] / ours[0], ours[1], theirs[1]))

@@ -37,7 +37,7 @@ def test_workers_that_share_a_profile_are_one_snapshot_with_the_lowest_ones_grap
         write_profile(tmp_path, "shared", f"worker{worker}")
     (info,) = Logdir.at(str(tmp_path)).listing(".").snapshots
     snapshot = tb_opgraph.load(tmp_path)
-    assert info.name == "graph + shared" and len(snapshot.devices) == 3
+    assert info.name == "graph + shared" and len(snapshot.ranks) == 3
     assert snapshot.ops_by_name["net/dense/MatMul"].origin == "graph"
     assert "newest_unusable" not in profiles.codes(snapshot)
 

@@ -242,12 +242,44 @@ def test_the_ranks_of_ddp_are_one_snapshot(tmp_path):
     for process in ranks:
         assert (process.communicate()[1], process.returncode) == ("", 0)
     snapshot = tb_opgraph.load(tmp_path / "logs")
-    assert [device.name for device in snapshot.devices] == [f"rank{n}/device:CPU:0" for n in (0, 1)]
-    assert layers_of(snapshot)["head"].phases["forward"].flops == 2 * (2 * 32 * 16 * 4)
+    assert [rank.rank for rank in snapshot.ranks] == [0, 1]
+    assert layers_of(snapshot)["head"].phases["forward"].flops == 2 * 32 * 16 * 4
     exchanges = [op for op in snapshot.ops if op.type == "gloo:all_reduce"]
     assert {(op.kind, op.phase, op.layer) for op in exchanges} == {("collective", "backward", None)}
     assert {(op.origin, op.timing.count) for op in snapshot.ops if op.flops} == {("graph", 3)}
     assert snapshot.examples_per_step == 64
+    (reduced,) = snapshot.collectives
+    weights = sum(weight.numel() for weight in models.residual()[0].parameters())
+    assert (reduced.type, reduced.bytes) == ("all_reduce", 4 * weights)
+
+
+STRAGGLING = """
+    import sys, time, torch, tb_opgraph
+
+    folder, rank = sys.argv[1], int(sys.argv[2])
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    def collate(rows):
+        time.sleep(0.1 * rank)
+        return torch.stack(rows)
+
+    loader = torch.utils.data.DataLoader(torch.ones(24, 8), 2, collate_fn=collate)
+    for x in tb_opgraph.record(loader, f"{folder}/logs", steps=4):
+        model(x).sum().backward()
+        optimizer.step()
+    torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface as Linux does")
+def test_the_rank_with_a_slow_loader_is_the_straggler(tmp_path):
+    ranks = [run_script(STRAGGLING, tmp_path, rank, GLOO_SOCKET_IFNAME="lo") for rank in (0, 1)]
+    assert [(process.communicate()[1], process.returncode) for process in ranks] == [("", 0)] * 2
+    first = tb_opgraph.load(tmp_path / "logs").findings[0]
+    assert (first.code, first.ranks) == ("straggler", (1,))
+    assert "for its input" in first.message
 
 
 KERAS = """
