@@ -45,7 +45,7 @@ def what_if(
     """
     layers, types, parts = layers or {}, types or {}, parts or {}
     if snapshot.deferred_graph is None or snapshot.step_us is None:
-        raise LogError(_why_not(snapshot))
+        raise LogError(why_no_replay(snapshot))
     ops = snapshot.ops
     _check(
         "layer",
@@ -67,7 +67,8 @@ def what_if(
     return Prediction(snapshot.step_us, round(max(snapshot.step_us - saved_us, 0.0), 3))
 
 
-def _why_not(snapshot: Snapshot) -> str:
+def why_no_replay(snapshot: Snapshot) -> str:
+    """Of a snapshot without `deferred_graph`."""
     if not snapshot.steps:
         return f"Snapshot {snapshot.name!r} has no timing, so there is no step to replay."
     if not snapshot.all_devices_timed:

@@ -24,6 +24,16 @@ def box_times_us(box: Box, hierarchy: Hierarchy, snapshot: Snapshot) -> dict[Pha
     return {phase: us for phase in PHASES if (us := by_phase.get(phase)) is not None}
 
 
+def critical_by_box(snapshot: Snapshot, hierarchy: Hierarchy) -> dict[str, float]:
+    """Time per step on the critical path, by the box's number, for those that have any."""
+    boxes, bearers = hierarchy.boxes.values(), hierarchy.bearers
+    by_op = np.nan_to_num(op_index(snapshot).numbers("critical")) * (bearers >= 0)
+    # The boxes inside a box follow it, so its time is a difference of two running sums.
+    before = np.bincount(bearers + 1, by_op, len(boxes) + 1).cumsum().tolist()
+    times = ((box.number, before[box.number + box.size] - before[box.number]) for box in boxes)
+    return {str(number): rounded for number, us in times if (rounded := round(us, 3))}
+
+
 def box_devices(box: Box, hierarchy: Hierarchy, snapshot: Snapshot) -> list[str]:
     """Where its work ran. A read or a send at the other end of a transfer is not its work."""
     index, borne = op_index(snapshot), _borne(box, hierarchy)

@@ -11,8 +11,7 @@ from tb_opgraph.model.snapshot import KerasLayer, Snapshot
 
 
 def add_removed_layers(snapshot: Snapshot, tree: Tree) -> None:
-    """Other frameworks log their graph before a compiler has been at it."""
-    if snapshot.framework != "jax" or snapshot.filtered:
+    if not snapshot.execution.graph_is_compiled or snapshot.filtered:
         return
     layers = {op.layer for op in snapshot.ops if op.phase == "forward" and not op.is_plumbing}
     working = {scope for layer in layers for scope in enclosing_layers(layer)}

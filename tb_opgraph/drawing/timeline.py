@@ -1,137 +1,207 @@
-"""The events and the waits of one step, in lanes and rows."""
+"""All that ran around one step, in lanes and rows: see frontend/src/views/timeline/events.ts."""
 
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tb_opgraph.analysis.step_parts import StepWork, Stretches, find_stretches
+from tb_opgraph.drawing.timeline_events import NO_DEVICE, Events, Item, Window, events_of
 from tb_opgraph.drawing.timeline_rows import stack_rows
+from tb_opgraph.model.arrays import Integers, Numbering, Times, runs_of
 from tb_opgraph.model.device_names import is_accelerator, short_device
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.model.step_parts import Cause
-from tb_opgraph.tables.derived import per_snapshot
-from tb_opgraph.tables.speed import PARTS
+from tb_opgraph.model.trace import WHOLE_PROFILE, Lane
+from tb_opgraph.tables.speed import step_in_a_sentence, step_title
 
-_WAITS = {
-    "tracing": "Tracing {}",
-    "compiling": "Compiling {}",
-    "callback": "Callback {}",
-    "running": "Work that the profiler did not time",
-    "eager": "Calling ops from Python",
-    "queued": "Between two kernels",
-    "python": "Python called by an op",
-    "runtime": "In {}",
-    "blocked": "The host waits for the device",
-    "op": "Inside one long op on the host",
-    "staging": "Preparing a copy to the device",
-    "loading": "Loading a kernel",
-}
+_LaneRows = tuple[Lane, list[dict[str, Any]]]
 
 
-@per_snapshot
-def _stretches_of(snapshot: Snapshot) -> tuple[Stretches, str | None]:
-    """Also the accelerator whose time they are."""
-    assert snapshot.timeline is not None
-    work = StepWork(snapshot, snapshot.timeline)
-    return find_stretches(work, snapshot.steps), work.accelerator
+class _Shown(NamedTuple):
+    """A rank, read alone."""
+
+    snapshot: Snapshot
+    # "" unless it is one of a job.
+    title: str
+    # What puts its times on the job's clock.
+    offset_us: float
+    critical_rows: Integers
 
 
-def step_timeline(snapshot: Snapshot, step: int | None) -> object:
-    """Columns by lane and row, in whole nanoseconds from the start of the step."""
-    if (events := snapshot.timeline) is None or not snapshot.steps:
+def step_timeline(
+    snapshot: Snapshot,
+    step: int | None,
+    ranks: Sequence[Snapshot] = (),
+    *,
+    with_critical_path: bool = False,
+) -> object:
+    """Times are whole nanoseconds from the start of the step. `ranks` are those of a job to show.
+
+    It reaches from the first launch of the step's work to the end of the last, which on an
+    accelerator can be several steps long.
+    """
+    if snapshot.timeline is None or not snapshot.steps:
         raise NotFoundError("This snapshot has no timeline.")
-    step = _typical_step(snapshot) if step is None else step
+    shown = [_shown(snapshot, rank, with_critical_path) for rank in ranks or [snapshot]]
+    replayed = _replayed_steps(snapshot, shown[0])
+    step = _typical_step(snapshot, replayed) if step is None else step
     if step >= snapshot.profiled_steps:
         raise NotFoundError(
             f"There is no step {step}: the snapshot has {snapshot.profiled_steps} profiled steps."
         )
-    chosen = np.flatnonzero(events.trace.step == step)
-    start_us = events.trace.start_us[chosen]
-    begins_us, wall_us = snapshot.steps[step].start_us or 0.0, snapshot.steps[step].wall_us or 0.0
-    origin_us = float(start_us.min(initial=begins_us))
-    start = np.rint((start_us - origin_us) * 1000).astype(np.int64)
-    end = np.rint((start_us - origin_us + events.trace.duration_us[chosen]) * 1000).astype(np.int64)
-    op_numbers, op = np.unique(events.op[chosen], return_inverse=True)
-    ops = [snapshot.ops[number] for number in op_numbers.tolist()]
-    lane, is_launch = events.trace.lane[chosen], events.is_launch[chosen]
-
-    # The input pipeline works on into the next step.
-    of_step = np.array([each.phase != "input" for each in ops], np.bool_)[op]
-
-    lanes = []
-    rows = np.empty(len(chosen), np.int64)
-    order = np.lexsort((-end, start, lane))
-    for members in _runs(order, lane):
-        rows[members] = stack_rows(start[members], end[members])
-        by_row = members[np.argsort(rows[members], kind="stable")]
-        known = events.trace.lanes[lane[members[0]]]
-        lanes.append(
-            {
-                "device": short_device(known.device),
-                "is_accelerator": is_accelerator(known.device),
-                "name": known.name,
-                "rows": [
-                    {
-                        "start_ns": start[row],
-                        "duration_ns": end[row] - start[row],
-                        "op": op[row],
-                        "is_launch": is_launch[row].view(np.uint8),
-                    }
-                    for row in _runs(by_row, rows)
-                ],
-            }
+    name = snapshot.steps[step].name
+    origin_us, wall_us = snapshot.steps[step].start_us or 0.0, snapshot.steps[step].wall_us or 0.0
+    own_steps = [_step_at(each, origin_us + wall_us / 2) if ranks else step for each in shown]
+    reaches = [(origin_us, origin_us + wall_us), *map(_reach, shown, own_steps)]
+    first_us, last_us = min(us for us, _ in reaches), max(us for _, us in reaches)
+    items: Numbering[Item] = Numbering()
+    groups: list[object] = []
+    event_count = 0
+    for each, own in zip(shown, own_steps, strict=True):
+        window = first_us - each.offset_us, last_us - each.offset_us
+        waits, spans, *work = events_of(each.snapshot, window, each.critical_rows)
+        begins_us = origin_us - each.offset_us
+        event_count += sum(_count_within(part, begins_us, begins_us + wall_us) for part in work)
+        lanes = list(_lanes([waits, spans, *work], items, begins_us, with_critical_path))
+        groups += _groups(
+            each, lanes, items.items(), _other_steps(each.snapshot, work[0].step, own)
         )
     return {
         "step": step,
-        "event_count": len(chosen),
-        "span_ns": int(end[of_step].max(initial=round((begins_us + wall_us - origin_us) * 1000))),
-        "waits": _waits(snapshot, step, origin_us),
-        "lanes": lanes,
-        "ops": {
-            "name": [op.name for op in ops],
-            "type": [op.ran_as or op.type for op in ops],
-            "phase": [op.phase for op in ops],
-            "layer": [op.layer for op in ops],
-        },
+        "title": "The whole profile" if name == WHOLE_PROFILE else step_title(name),
+        "wall_ns": round(wall_us * 1000),
+        "first_ns": round((first_us - origin_us) * 1000),
+        "last_ns": round((last_us - origin_us) * 1000),
+        "event_count": event_count,
+        "ranks": [rank.rank for rank in ranks],
+        "replayed_steps": replayed[:1] + replayed[-1:] if with_critical_path else None,
+        "items": items.items(),
+        "groups": groups,
     }
 
 
-def _typical_step(snapshot: Snapshot) -> int:
-    """The one of median length, because the first and the last are often cut or warming up."""
-    steps = snapshot.steps
-    return sorted(range(len(steps)), key=lambda step: steps[step].wall_us or 0)[len(steps) // 2]
+def _shown(job: Snapshot, rank: Snapshot, with_critical_path: bool) -> _Shown:
+    rows = rank.deferred_path().events if with_critical_path else np.empty(0, np.int32)
+    if rank is job or job.by_rank is None:
+        return _Shown(rank, "", 0.0, rows)
+    place = [each.rank for each in job.ranks].index(rank.rank or 0)
+    title = f"Rank {rank.rank}" + (f" on {host}" if (host := job.ranks[place].host) else "")
+    return _Shown(rank, title, job.by_rank.clock_offset_us[place], rows)
 
 
-def _waits(snapshot: Snapshot, step: int, origin_us: float) -> object:
-    stretches, idler = _stretches_of(snapshot)
-    waits = np.array([cause.part != "compute" for cause in stretches.causes])
-    rows = np.flatnonzero((stretches.step == step) & waits[stretches.cause])
-    start_us = stretches.start_us[rows] - origin_us
-    start, end = (
-        np.rint(us * 1000).astype(np.int64)
-        for us in (start_us, start_us + stretches.duration_us[rows])
-    )
-    used, cause = np.unique(stretches.cause[rows], return_inverse=True)
-    return {
-        "title": f"Why {short_device(idler)} idles" if idler else "Why nothing computes",
-        "causes": [_described(stretches.causes[number]) for number in used.tolist()],
-        "row": {
-            "start_ns": start,
-            "duration_ns": end - start,
-            "op": cause,
-            "is_launch": np.zeros(len(rows), np.uint8),
-        },
-    }
+def _replayed_steps(snapshot: Snapshot, shown: _Shown) -> list[int]:
+    """Of a long profile only the last steps are replayed, and only they have a critical path."""
+    assert shown.snapshot.timeline is not None
+    own = shown.snapshot.timeline.trace.step[shown.critical_rows]
+    if not len(own):
+        return []
+    first, last = (shown.snapshot.steps[index] for index in (own.min(), own.max()))
+    begins_us = (first.start_us or 0.0) + shown.offset_us
+    ends_us = (last.start_us or 0.0) + (last.wall_us or 0.0) + shown.offset_us
+    middles = ((step.start_us or 0.0) + (step.wall_us or 0.0) / 2 for step in snapshot.steps)
+    return [index for index, us in enumerate(middles) if begins_us <= us <= ends_us]
 
 
-def _described(cause: Cause) -> object:
-    part_label = PARTS[cause.part][0]
-    label = _WAITS.get(cause.activity or "", part_label).format(cause.name).strip()
-    return {"part": cause.part, "part_label": part_label, "label": label}
+def _typical_step(snapshot: Snapshot, preferred: Sequence[int]) -> int:
+    """The steady one of median length."""
+    steady = sorted(set(snapshot.steady_steps).intersection(preferred)) or snapshot.steady_steps
+    return sorted(steady, key=lambda step: snapshot.steps[step].wall_us or 0)[len(steady) // 2]
 
 
-def _runs(order: NDArray[np.intp], key: NDArray[Any]) -> list[NDArray[np.intp]]:
-    """Cuts `order` wherever the key changes."""
-    return np.split(order, np.flatnonzero(np.diff(key[order])) + 1) if len(order) else []
+def _step_at(shown: _Shown, moment_us: float) -> int:
+    """A rank's own step at that time of the job, or -1."""
+    for index, step in enumerate(shown.snapshot.steps):
+        since_us = moment_us - shown.offset_us - (step.start_us or 0.0)
+        if step.name != WHOLE_PROFILE and 0 <= since_us <= (step.wall_us or 0.0):
+            return index
+    return -1
+
+
+def _reach(shown: _Shown, step: int) -> Window:
+    """Of the step's own events, on the job's clock. The input pipeline works on past its end."""
+    timeline = shown.snapshot.timeline
+    assert timeline is not None
+    rows = np.flatnonzero(timeline.trace.step == step)
+    start = timeline.trace.start_us[rows] + shown.offset_us
+    is_input = shown.snapshot.phases.among("input")[timeline.op[rows]]
+    end = (start + timeline.trace.duration_us[rows])[~is_input]
+    return float(start.min(initial=np.inf)), float(end.max(initial=-np.inf))
+
+
+def _count_within(events: Events, from_us: float, to_us: float) -> int:
+    ends_us = events.start_us + events.duration_us
+    return int(np.count_nonzero((events.start_us < to_us) & (ends_us > from_us)))
+
+
+def _other_steps(rank: Snapshot, steps: Integers, own: int) -> dict[str, str]:
+    others = (index for index in np.flatnonzero(np.bincount(steps)).tolist() if index != own)
+    return {str(index): step_in_a_sentence(rank.steps[index].name) for index in others}
+
+
+def _nanoseconds(us: Times) -> Integers:
+    return np.rint(us * 1000).astype(np.int64)
+
+
+def _lanes(
+    parts: Sequence[Events], items: Numbering[Item], origin_us: float, with_critical_path: bool
+) -> Iterator[_LaneRows]:
+    """Each with its rows, in which no event hides another."""
+    lanes: Numbering[Lane] = Numbering()
+    columns = [
+        (
+            np.array(list(map(items, part.items)), np.int32)[part.item],
+            np.array([lanes(_shortened(each)) for each in part.lanes], np.int32)[part.lane],
+            _nanoseconds(part.start_us - origin_us),
+            _nanoseconds(part.start_us + part.duration_us - origin_us),
+            part.step,
+            part.is_critical.view(np.uint8),
+        )
+        for part in parts
+    ]
+    item, lane, start, end, step, is_critical = map(np.concatenate, zip(*columns, strict=True))
+    sent = {"start_ns": start, "duration_ns": end - start, "item": item, "step": step}
+    sent |= {"is_critical": is_critical} if with_critical_path else {}
+    order, known = np.lexsort((-end, start, lane)), lanes.items()
+    for number, own in runs_of(lane[order]):
+        depth = stack_rows(start[order[own]], end[order[own]])
+        by_depth = np.argsort(depth, kind="stable")
+        rows = (order[own][by_depth[run]] for _, run in runs_of(depth[by_depth]))
+        yield known[number], [{key: column[row] for key, column in sent.items()} for row in rows]
+
+
+def _shortened(lane: Lane) -> Lane:
+    """The events of an op can name a device more fully than a leftover does."""
+    return Lane(short_device(lane.device), lane.name)
+
+
+def _groups(
+    shown: _Shown, lanes: Sequence[_LaneRows], items: Sequence[Item], other_steps: dict[str, str]
+) -> Iterator[object]:
+    """One for a rank of a job, and else one for each device."""
+
+    def place(pair: _LaneRows) -> tuple[Any, ...]:
+        """Accelerators come before the host, and streams before the threads that feed them."""
+        lane, rows = pair
+        if lane.device == NO_DEVICE:
+            return (0,)
+        launches = items[rows[0]["item"][0]].kind == "launch"
+        kind = 1 if is_accelerator(lane.device.rpartition("/")[2]) else 2
+        return kind, _naturally(lane.device), launches, _naturally(lane.name)
+
+    ordered = sorted(lanes, key=place)
+    for name, members in groupby(ordered, lambda pair: shown.title or pair[0].device):
+        yield {
+            "name": name,
+            "other_steps": other_steps,
+            "lanes": [
+                {"name": f"{lane.device * bool(shown.title)} {lane.name}".strip(), "rows": rows}
+                for lane, rows in members
+            ],
+        }
+
+
+def _naturally(text: str) -> list[tuple[int, str]]:
+    """A sort key that puts "GPU:10" after "GPU:9"."""
+    return [(len(word) * word.isdecimal(), word) for word in re.split(r"(\d+)", text)]

@@ -12,7 +12,7 @@ _SAMPLE_SIZE = 200
 def execution_of(framework: Framework | None, ops: Sequence[Op]) -> Execution:
     compiler = "torch.compile" if framework == "pytorch" else "XLA"
     is_compiled = framework == "jax" or _has_compiled_fusions(ops)
-    return Execution(_ran_eagerly(ops), compiler if is_compiled else None)
+    return Execution(_ran_eagerly(ops), compiler if is_compiled else None, framework == "jax")
 
 
 def _ran_eagerly(ops: Sequence[Op]) -> bool:

@@ -3,7 +3,7 @@
 import gc
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -113,6 +113,10 @@ class Logdir:
         report = progress or _unheard
         report("Reading the run's logs", 0.0)
         return self._open(self._catalog(), run, name, report, rank)
+
+    def ranks(self, run: str, name: str) -> Sequence[int]:
+        """Those that `snapshot` can show alone, known without reading any of them."""
+        return _choose(self._catalog(), run, name).ranks
 
     def graph_file(self, run: str, name: str) -> str | None:
         graph = _choose(self._catalog(), run, name).graph

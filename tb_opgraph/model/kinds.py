@@ -15,6 +15,8 @@ class Execution:
     eager: bool = False
     # Its name, if the step was compiled.
     compiler: str | None = None
+    # The ops are what the compiler left of the model, and not the graph as it was written.
+    graph_is_compiled: bool = False
 
 
 PlumbingKind = Literal[

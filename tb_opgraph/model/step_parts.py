@@ -13,7 +13,7 @@ STEP_PARTS: tuple[StepPart, ...] = get_args(StepPart)
 IN_A_SENTENCE: Mapping[StepPart, str] = {
     "compute": "compute",
     "communication": "communication",
-    "transfer": "memory copies",
+    "transfer": "copies between devices",
     "input_wait": "waiting for input",
     "tracing": "tracing and compiling",
     "framework": "framework overhead",

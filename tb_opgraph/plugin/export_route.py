@@ -24,7 +24,8 @@ def export(query: Query) -> Response:
     extension = query.choice("format", MEDIA_TYPES) or "json"
     snapshot = _current_snapshot(query)
     step = "" if query.integer("step") is None else snapshot.steps[0].name
-    parts = ["opgraph", snapshot.run, snapshot.name, step]
+    rank = "" if (number := query.integer("rank")) is None else f"rank{number}"
+    parts = ["opgraph", snapshot.run, snapshot.name, rank, step]
     if extension == "html":
         return attachment([snapshot_report(snapshot)], parts, extension)
     positions = select(snapshot, read_filter(query)).positions()

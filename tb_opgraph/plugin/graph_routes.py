@@ -3,6 +3,7 @@
 import msgspec
 
 from tb_opgraph.drawing.box_memory import held_by_box
+from tb_opgraph.drawing.box_times import critical_by_box
 from tb_opgraph.drawing.build import SCOPE_PHASES, Hierarchy, Scope, first_scope, hierarchy_of
 from tb_opgraph.drawing.groups import describe_groups
 from tb_opgraph.drawing.lookups import locate_layer, locate_nearest, locate_op, search_boxes, trace
@@ -41,6 +42,10 @@ def graph_trace(query: Query) -> object:
 
 def graph_memory(query: Query) -> object:
     return held_by_box(query.whole_snapshot(), _hierarchy(query))
+
+
+def graph_critical(query: Query) -> object:
+    return {"critical_us": critical_by_box(query.whole_snapshot(), _hierarchy(query))}
 
 
 def graph_dot(query: Query) -> object:

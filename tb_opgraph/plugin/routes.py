@@ -13,6 +13,7 @@ from tb_opgraph.plugin import (
     run_routes,
     table_routes,
     timeline_routes,
+    what_if_routes,
 )
 from tb_opgraph.plugin.query import Query
 
@@ -38,12 +39,16 @@ JSON_ROUTES: dict[str, Callable[[Query], object]] = {
     "kernels": table_routes.kernels,
     "kernel": table_routes.kernel,
     "roofline": table_routes.roofline,
+    "ranks": table_routes.ranks,
+    "what_if": what_if_routes.what_if,
+    "what_if_choices": what_if_routes.what_if_choices,
     "memory": memory_routes.memory,
     "graph": graph_routes.graph,
     "graph_locate": graph_routes.graph_locate,
     "graph_search": graph_routes.graph_search,
     "graph_trace": graph_routes.graph_trace,
     "graph_memory": graph_routes.graph_memory,
+    "graph_critical": graph_routes.graph_critical,
     "graph_dot": graph_routes.graph_dot,
     "timeline": timeline_routes.timeline,
     "timeline_search": timeline_routes.timeline_search,

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import asdict
 
+from tb_opgraph.analysis.what_if import why_no_replay
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.snapshot_labels import with_steps
@@ -46,6 +47,7 @@ def snapshots(query: Query) -> object:
 
 def opened(query: Query) -> object:
     snapshot = query.whole_snapshot()
+    ranks = query.logdir.ranks(snapshot.run, snapshot.name)
     return {
         "run": snapshot.run,
         "name": snapshot.name,
@@ -59,6 +61,10 @@ def opened(query: Query) -> object:
         "device_models": {each.name: each.model for each in snapshot.devices if each.model},
         "has_kernels": bool(snapshot.kernels or (snapshot.steps and has_peaks(snapshot))),
         "has_timeline": snapshot.timeline is not None,
+        "has_ranks": bool(snapshot.ranks),
+        "rank": query.integer("rank"),
+        "rank_choices": ranks if len(ranks) > 1 else (),
+        "why_no_replay": None if snapshot.deferred_graph else why_no_replay(snapshot),
         "findings": _findings(snapshot.findings),
     }
 
@@ -77,6 +83,7 @@ def _findings(findings: Iterable[Finding]) -> list[object]:
             "fix": finding.fix,
             "severity": finding.severity,
             "op_count": len(finding.ops),
+            "ranks": finding.ranks,
         }
         for finding in findings
     ]

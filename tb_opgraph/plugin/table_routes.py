@@ -10,6 +10,7 @@ from tb_opgraph.tables.op_details import op_details
 from tb_opgraph.tables.op_filter import GROUPINGS, SORTABLE, OpFilter
 from tb_opgraph.tables.op_measures import OP_MEASURES
 from tb_opgraph.tables.overview import overview as overview_of
+from tb_opgraph.tables.rank_view import rank_view
 
 PAGE_ROWS = 100
 MAX_PAGE_ROWS = 1000
@@ -66,6 +67,10 @@ def layers(query: Query) -> object:
 
 def layer(query: Query) -> object:
     return layer_contents(query.snapshot(), query.text("layer"), query.flag("own"))
+
+
+def ranks(query: Query) -> object:
+    return rank_view(query.whole_snapshot())
 
 
 def devices(query: Query) -> object:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tb_opgraph.model.device_names import may_be_same_device, short_device
 from tb_opgraph.model.snapshot import Op, Snapshot, producer
+from tb_opgraph.tables import digest
 from tb_opgraph.tables.breakdown import Cost, breakdown, costliest_first
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.layer_measures import Group, GroupRows, device_rows
@@ -38,6 +39,7 @@ def device_tables(snapshot: Snapshot, search: Search) -> object:
         "transfer_columns": headings(TRANSFER_MEASURES),
         "transfers": _transfers(replace(snapshot, transfers=by_cost[:MAX_LISTED])),
         "transfer_count": len(transfers),
+        "collectives": digest.collectives(snapshot).for_the_page(),
     }
 
 

@@ -20,7 +20,7 @@ from tb_opgraph.tables.layer_measures import (
 )
 from tb_opgraph.tables.layer_names import with_class
 from tb_opgraph.tables.listed_measures import DEVICE_MEASURES, PHASE_MEASURES, TYPE_MEASURES
-from tb_opgraph.tables.measures import Measure, Rows
+from tb_opgraph.tables.measures import Measure, Rows, as_records, headings
 from tb_opgraph.tables.op_measures import OP_MEASURES, op_rows
 from tb_opgraph.tables.ranks import COLLECTIVE_MEASURES, RANK_MEASURES, notable_parts
 
@@ -37,6 +37,10 @@ class Digest:
     values: Mapping[str, Sequence[Any]]
     # Such as "10 of 53", or "" if it has every row.
     part: str = ""
+
+    def for_the_page(self) -> object:
+        columns = headings({key: self.measures[key] for key in self.values})
+        return {"columns": columns, "rows": as_records(self.values)}
 
 
 def of(

@@ -46,7 +46,7 @@ def _step_time(snapshot: Snapshot) -> Iterator[KeyFigure]:
         detail = f"with the profiler off; {_time(profiled.mean_us)} with it on"
     elif len(steady) > 1:
         span = f"{_time(profiled.min_us)} to {_time(profiled.max_us)}"
-        detail = f"mean of {len(steady):,} steps, from {span}"
+        detail = f"mean of {len(steady):,} steps, {span}"
     elif (name := snapshot.steps[steady[0]].name) == WHOLE_PROFILE:
         label, detail = "Wall-clock time", "of the whole profile, which marks no steps"
     else:

@@ -12,7 +12,7 @@ from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables.derived import cells_of, layers_of, per_snapshot
 from tb_opgraph.tables.fusions import blurred_layers
 from tb_opgraph.tables.layer_names import with_class
-from tb_opgraph.tables.measures import Measure, Unit, not_exported, ratio
+from tb_opgraph.tables.measures import Measure, Unit, has_critical_path, not_exported, ratio
 from tb_opgraph.tables.memory_layers import (
     ByLayer,
     LayerFacts,
@@ -251,7 +251,7 @@ LAYER_MEASURES: dict[str, Measure[GroupRows]] = not_exported(_DESCRIPTION) | {
     "critical": Measure(
         "Critical path", "time",
         "Its time per step on the critical path. Only making this faster shortens the step.",
-        _critical, field="critical_us",
+        _critical, field="critical_us", applies=has_critical_path,
     ),
     "flop_rate": GROUP_MEASURES["flop_rate"],
     "bytes_moved": Measure(

@@ -19,7 +19,7 @@ from tb_opgraph.tables.layer_measures import (
     with_remainder,
 )
 from tb_opgraph.tables.listed_measures import role_of
-from tb_opgraph.tables.measures import headings, records
+from tb_opgraph.tables.measures import applicable, headings, records
 from tb_opgraph.tables.op_filter import is_inside
 from tb_opgraph.tables.op_index import op_index
 from tb_opgraph.tables.op_measures import op_links, op_rows
@@ -56,7 +56,7 @@ def layer_table(snapshot: Snapshot, search: Search, keys: Sequence[str] = ()) ->
         )
     )
     return {
-        "columns": headings(LAYER_MEASURES),
+        "columns": headings(applicable(LAYER_MEASURES, snapshot)),
         "keys": chosen,
         "shown": headings({key: measures[key] for key in shown}),
         "lacking": _lacking(snapshot, keys),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeVar
 
+from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables.sums import Sum
 
 Rows = TypeVar("Rows")
@@ -31,6 +32,8 @@ class Measure(Generic[Rows]):
     flat_values: Callable[[Rows], Sequence[Any]] | None = None
     # False for what the export says in fields of its own, such as `timing`.
     exported: bool = True
+    # False where no row can have a value, which is told without working any out.
+    applies: Callable[[Snapshot], bool] = lambda _: True
 
     @property
     def is_text(self) -> bool:
@@ -44,6 +47,14 @@ class Measure(Generic[Rows]):
 
 def not_exported(measures: Mapping[str, Measure[Rows]]) -> dict[str, Measure[Rows]]:
     return {key: replace(measure, exported=False) for key, measure in measures.items()}
+
+
+def applicable(measures: Mapping[str, Measure[Rows]], to: Snapshot) -> dict[str, Measure[Rows]]:
+    return {key: measure for key, measure in measures.items() if measure.applies(to)}
+
+
+def has_critical_path(snapshot: Snapshot) -> bool:
+    return snapshot.deferred_graph is not None or snapshot.critical_us is not None
 
 
 def headings(measures: Mapping[str, Measure[Rows]]) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ from tb_opgraph.tables.kernels import short_names
 from tb_opgraph.tables.measures import headings, ratio, records
 from tb_opgraph.tables.nested_ops import nested_in, with_nested
 from tb_opgraph.tables.op_measures import OP_MEASURES, OpRows, op_links, op_rows
+from tb_opgraph.tables.rank_view import op_on_ranks
 
 MAX_LISTED = 200
 MAX_ATTR_CHARACTERS = 2000
@@ -28,6 +29,8 @@ def op_details(snapshot: Snapshot, op: Op, whole: Snapshot) -> object:
     return {
         **records(OP_MEASURES, rows)[0],
         "held": None if None in held else sum(held),
+        "critical": _critical_us(snapshot, [op, *nested]),
+        "on_ranks": op_on_ranks(whole, [op, *nested]),
         "nested_count": len(nested),
         "without_nested": OP_MEASURES["self"].values(rows.only([op]))[0],
         "with_backward": with_backward,
@@ -52,6 +55,11 @@ def op_details(snapshot: Snapshot, op: Op, whole: Snapshot) -> object:
         },
         "related": related,
     }
+
+
+def _critical_us(snapshot: Snapshot, ops: list[Op]) -> float | None:
+    by_name = snapshot.critical_us
+    return None if by_name is None else sum(by_name.get(op.name, 0.0) for op in ops)
 
 
 def _related(snapshot: Snapshot, op: Op) -> dict[str, Iterable[str | None]]:

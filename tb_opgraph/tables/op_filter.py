@@ -14,7 +14,7 @@ from tb_opgraph.tables.search import Search
 from tb_opgraph.tables.sums import Floats, Groups, Mask, Positions, added
 
 SORTABLE = [key for key, measure in OP_MEASURES.items() if measure.sortable]
-GROUPINGS = ("type", "layer")
+GROUPINGS = ("type", "layer", "span")
 
 
 @dataclass(frozen=True)

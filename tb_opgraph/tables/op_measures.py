@@ -14,7 +14,14 @@ from tb_opgraph.model.trace import Microseconds
 from tb_opgraph.tables.breakdown import self_us
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.fusions import describe_types, fusion_members
-from tb_opgraph.tables.measures import Measure, not_exported, ratio, records, shape_text
+from tb_opgraph.tables.measures import (
+    Measure,
+    has_critical_path,
+    not_exported,
+    ratio,
+    records,
+    shape_text,
+)
 from tb_opgraph.tables.memory_layers import held_of_ops
 from tb_opgraph.tables.roofline import Work, has_peaks, work_of_ops
 from tb_opgraph.tables.sums import Floats, Groups, added, largest, weighted_by
@@ -255,11 +262,12 @@ _DESCRIPTION: dict[str, Measure[OpRows]] = {
     ),
     "span": Measure(
         "Span", "path", "Your own spans around it, as from record_function or TraceAnnotation.",
-        _field("span"),
+        _field("span"), applies=lambda snapshot: any(op.span for op in snapshot.ops),
     ),
     "rank_spread": Measure(
         "Rank spread", "time", "The standard deviation of its self time per step over the ranks.",
         _each(lambda op: op.spread and op.spread.stdev_us), field="rank_stdev_us",
+        applies=lambda snapshot: bool(snapshot.ranks),
     ),
     "origin": Measure(
         "Origin", "text",
@@ -277,6 +285,7 @@ OP_MEASURES: dict[str, Measure[OpRows]] = not_exported(_DESCRIPTION) | {
         "Critical path", "time",
         "Its time per step on the critical path. Only making this faster shortens the step.",
         _by_name(lambda snapshot: (snapshot.critical_us or {}).get), added, "critical_us",
+        applies=has_critical_path,
     ),
     "flops": Measure(
         "FLOPs per call", "large",

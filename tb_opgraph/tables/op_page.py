@@ -7,7 +7,7 @@ import numpy as np
 
 from tb_opgraph.model.phase import PHASES
 from tb_opgraph.model.snapshot import Op, Snapshot
-from tb_opgraph.tables.measures import headings, records
+from tb_opgraph.tables.measures import applicable, headings, records
 from tb_opgraph.tables.op_filter import OpFilter, Selection, select
 from tb_opgraph.tables.op_index import OpIndex, op_index, summed
 from tb_opgraph.tables.op_measures import OP_MEASURES
@@ -20,7 +20,8 @@ ALWAYS_SENT = ("name", "phase", "self", "fate", "untimed", "fused_with")
 def op_choices(snapshot: Snapshot) -> object:
     """What the table's menus offer."""
     types = op_index(snapshot).categories("type").values
-    return {"types": sorted(filter(None, types), key=str.lower), "columns": headings(OP_MEASURES)}
+    columns = headings(applicable(OP_MEASURES, snapshot))
+    return {"types": sorted(filter(None, types), key=str.lower), "columns": columns}
 
 
 def op_page(

@@ -12,8 +12,8 @@ from tb_opgraph.model.step_parts import STEP_PARTS, StepPart
 from tb_opgraph.tables.measures import Measure, Unit
 from tb_opgraph.tables.speed import PARTS
 
-# A part that takes less than this share of every rank's step explains no difference between them.
-_NOTABLE_SHARE = 0.01
+# A delay, or a part of the step, that is less than this share of it sets no rank apart.
+NOTABLE_SHARE = 0.01
 
 
 def is_one_of_several(snapshot: Snapshot) -> bool:
@@ -21,12 +21,18 @@ def is_one_of_several(snapshot: Snapshot) -> bool:
     return snapshot.rank is not None and (snapshot.rank > 0 or (snapshot.world_size or 1) > 1)
 
 
+def typical_and_latest(ranks: Sequence[Rank]) -> tuple[Rank, Rank]:
+    """By their delay. They differ, unless there is only one."""
+    ordered = sorted(ranks, key=lambda rank: rank.delay_us or 0.0)
+    return ordered[(len(ordered) - 1) // 2], ordered[-1]
+
+
 def notable_parts(ranks: Sequence[Rank]) -> list[StepPart]:
     notable = {
         each.part
         for rank in ranks
         for each in rank.step_parts
-        if each.us > _NOTABLE_SHARE * (rank.step_us or 0.0)
+        if each.us > NOTABLE_SHARE * (rank.step_us or 0.0)
     }
     return [part for part in STEP_PARTS if part in notable]
 
@@ -56,7 +62,7 @@ RANK_MEASURES: dict[str, Measure[Sequence[Rank]]] = {
     "step": _field("step_us", "Step time", "time", "The mean of its profiled steps."),
     "delay": _field(
         "delay_us", "Late by", "time",
-        "Per step: how much later than the typical rank it came to the collectives.",
+        "How much later than the typical rank it came, added up over a step's collectives.",
     ),
     "wait": _field(
         "wait_us", "Waits for others", "time",

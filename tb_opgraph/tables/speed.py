@@ -21,7 +21,10 @@ PARTS: Mapping[StepPart, tuple[str, str]] = {
         "Communication",
         "A collective, such as an all-reduce, runs or waits for a rank, and nothing computes.",
     ),
-    "transfer": ("Memory copies", "A tensor is copied between devices, and nothing computes."),
+    "transfer": (
+        "Copies between devices",
+        "A tensor is copied between devices, and nothing computes.",
+    ),
     "input_wait": ("Waiting for input", "The step waits for the data loader's next batch."),
     "tracing": ("Tracing and compiling", "A function is traced, optimized or compiled."),
     "framework": (
@@ -34,6 +37,12 @@ _HEALTHY_SHARE = 2 / 3
 # A step that takes this many times the median is worth a word, since it is in every mean.
 _OUTLIER = 2.0
 _UNPROFILED = "Not profiled", "Time that steps took with the profiler off, and not with it on."
+# From this share of a step on, framework overhead is explained. Other parts' labels are plain.
+_WORTH_EXPLAINING = 0.1
+_FRAMEWORK_OVERHEAD = (
+    "Framework overhead is the time in which nothing computes because ops are being called from "
+    "Python, launched or given memory."
+)
 _STORED_FIXES = (
     "The fixes are as they were stored. Their times are from an earlier release, or of other steps."
 )
@@ -96,6 +105,8 @@ def speed_of(snapshot: Snapshot) -> Speed | None:
     causes = [finding for finding in snapshot.findings if finding.saves_us is not None]
     causes.sort(key=lambda finding: -(finding.saves_us or 0))
     parts, remarks = parts_of(snapshot), list(_remarks(snapshot))
+    if any(each.part == "framework" and each.share > _WORTH_EXPLAINING for each in parts):
+        remarks.append(_FRAMEWORK_OVERHEAD)
     if not causes:
         verdict = _without_cause(snapshot, step_us)
     elif snapshot.step_us_by_part is None:

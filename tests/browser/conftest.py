@@ -5,6 +5,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.chromium import launch_chromium
 from tests.support.page_logs import page_logs  # noqa: F401
+from tests.support.simulated_logs import simulated_logs  # noqa: F401
 from tests.support.tab import Tab, tab_url
 from tests.support.tensorboard_server import tensorboard
 
@@ -22,6 +23,12 @@ def browser(tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(page_logs):  # noqa: F811
     with tensorboard("--logdir", page_logs) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def gpu_server(simulated_logs):  # noqa: F811
+    with tensorboard("--logdir", simulated_logs) as url:
         yield url
 
 

@@ -46,6 +46,20 @@ def test_the_overview_opens_with_the_cause_and_its_fix(open_tab, slow_server):
     expect(tab.rows).to_contain_text("Prefetch::Map")
 
 
+def test_a_picked_step_changes_the_sentence_with_the_bar(open_tab, slow_server):
+    tab = open_tab(slow_server)
+    verdict = tab.frame.get_by_role("region", name="Verdict")
+    tab.pick("Step", "2")
+    expect(verdict.get_by_role("heading")).to_have_text(
+        'Step "train 2" takes 46 ms: it computes for 13% of that, '
+        "and 65% goes to waiting for input."
+    )
+    expect(verdict.locator(".saving")).to_have_count(0)
+    expect(tab.frame.locator(".figure strong").first).to_have_text("46.0 ms")
+    verdict.get_by_role("button", name="Show all steps, and the fixes").click()
+    expect(verdict.locator(".saving")).to_have_count(2)
+
+
 def test_the_timeline_spans_the_step_and_labels_its_waits(open_tab, slow_server):
     tab = open_tab(slow_server)
     tab.frame.get_by_role("button", name="Parts of the step").click()

@@ -1,6 +1,8 @@
 from playwright.sync_api import expect
 
 import tb_opgraph
+from tests.support.gpu_simulator import Training, write_traces
+from tests.support.tensorboard_server import tensorboard
 
 # Below the axis, the row of waits and a device's heading.
 FIRST_ROW_Y = 90
@@ -57,3 +59,57 @@ def test_search_counts_ops_and_a_graph_alone_says_what_to_log(open_tab):
     expect(tab.frame.get_by_text("2 ops found")).to_be_visible()
     tab.pick("Run", "graph_only")
     expect(tab.frame.locator("main")).to_contain_text("tb_opgraph.Callback")
+
+
+def test_lanes_fold_and_the_view_keeps_its_height(open_tab, gpu_server):
+    tab = open_tab(gpu_server, run="job", view="timeline", size=(1280, 600))
+    lanes, scroller = (
+        tab.frame.locator(".timeline-names .lane"),
+        tab.frame.locator(".timeline-lanes"),
+    )
+    for count, rank in enumerate(("1", "7"), 3):
+        tab.pick("Add a rank", rank)
+        expect(tab.frame.locator(".timeline-names .heading")).to_have_count(count)
+    unfolded = lanes.count()
+    tab.frame.get_by_role("button", name="Rank 1 on", expanded=True).click()
+    expect(lanes).to_have_count(unfolded * 3 // 4)
+    assert tab.accessibility_violations() == []
+    scroller.evaluate("element => element.scrollTo(0, 150)")
+    tab.page.wait_for_function("location.hash.includes('timeline.top')")
+    for leave in (
+        tab.frame.get_by_role("button", name="Previous step").click,
+        lambda: (tab.show("Ops"), tab.show("Timeline")),
+        tab.page.reload,
+    ):
+        leave()
+        tab.settle()
+        expect(scroller).to_have_js_property("scrollTop", 150)
+
+
+def opacity_of_the_stream(tab):
+    """The mean along its lane, as a share of that of the darkest phase on white."""
+    tab.settle()
+    tab.page.evaluate("new Promise(done => setTimeout(done, 100))")
+    lane = tab.frame.locator(".timeline-names .lane", has_text="Stream 7").bounding_box()
+    canvas = tab.frame.get_by_role("application")
+    y = lane["y"] + 6 - canvas.bounding_box()["y"]
+    pixels = canvas.evaluate(
+        "(canvas, y) => [...canvas.getContext('2d').getImageData(0, y, canvas.width, 1).data]", y
+    )
+    faintest = (min(pixels[at : at + 3]) for at in range(0, len(pixels), 4))
+    return 1 - sum(faintest) / (255 * len(pixels) / 4)
+
+
+def test_a_lane_is_as_dark_as_it_is_busy_and_fades_off_the_critical_path(open_tab, tmp_path):
+    for run, kernel_us in (("idle", 1.0), ("busy", 60.0)):
+        write_traces(Training(layers=400, steps=3, kernel_us=kernel_us), tmp_path / run)
+    with tensorboard("--logdir", tmp_path) as server:
+        tab = open_tab(server, run="busy", view="timeline")
+        assert opacity_of_the_stream(tab) > 0.8
+        tab.pick("Run", "idle")
+        tab.expect_state("run", "idle")
+        idle = opacity_of_the_stream(tab)
+        assert 0.02 < idle < 0.2
+        tab.frame.get_by_label("Critical path").check()
+        expect(tab.frame.locator(".timeline-note")).to_be_visible()
+        assert opacity_of_the_stream(tab) < idle / 2

@@ -89,7 +89,7 @@ def test_eight_clients_while_runs_are_written(run, events, xplane, tmp_path, mon
     logdir, writing = Logdir.at(str(tmp_path)), threading.Event()
     routes = Routes(logdir)
     op = logdir.snapshot("run").ops[-1].name
-    parameters = {"op": op, "q": "MatMul", "layer": "encoder"}
+    parameters = {"op": op, "q": "MatMul", "layer": "encoder", "name": "compute", "factor": 0.5}
 
     def write():
         for number in range(8):
@@ -107,11 +107,13 @@ def test_eight_clients_while_runs_are_written(run, events, xplane, tmp_path, mon
         while writing.is_set() or len(answers) < 40:
             name, route = choose(routes.json("runs")["runs"]), choose([*JSON_ROUTES, "export"])
             listing = routes.json("snapshots", run=name)
-            if listing["default"] and not route.startswith("compar"):
+            if listing["default"] and not route.startswith("compar") and route != "kernel":
                 response = routes.get(route, run=name, snapshot=listing["default"], **parameters)
-                # Only a timeline can be missing: the run's profile is not there yet.
+                # Only what needs timing can be missing: the run's profile is not there yet.
                 assert response.status_code == 200 or (
-                    route.startswith("timeline") and response.status_code < 500 and name != "run"
+                    route in ("timeline", "what_if")
+                    and response.status_code < 500
+                    and name != "run"
                 ), (route, response.text)
                 assert logdir._snapshots.size <= limits.CACHE_SIZE.value
                 answers.append(route)

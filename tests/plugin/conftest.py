@@ -3,6 +3,7 @@ import pytest
 from tb_opgraph.logdir import Logdir
 from tests.support.page_logs import page_logs  # noqa: F401
 from tests.support.routes import Routes
+from tests.support.simulated_logs import simulated_logs  # noqa: F401
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +19,8 @@ def routes(logdir):
 @pytest.fixture(scope="session")
 def model(logdir):
     return logdir.snapshot("model")
+
+
+@pytest.fixture(scope="session")
+def gpu_routes(simulated_logs):  # noqa: F811
+    return Routes(Logdir.at(str(simulated_logs)))

@@ -20,6 +20,7 @@ ANSWERS = [
     ("op_choices", "views/ops/types.Choices", {}),
     ("ops", "views/ops/types.Page", {"group": "type", "open": "MatMul", "locate": OP["op"]}),
     ("op", "panel/types.OpDetails", OP),
+    ("op", "panel/types.OpDetails", {"op": "fetch/DataLoader"}),
     ("layers", "views/layers/types.Layers", {}),
     ("layer", "views/layers/types.Contents", {"layer": ""}),
     ("layer", "views/layers/types.Contents", {"layer": "net/head"}),
@@ -31,13 +32,17 @@ ANSWERS = [
         {"kernel": "fmha_cutlassF_f32_aligned_64x64_rf_sm80"},
     ),
     ("roofline", "views/kernels/types.Roofline", {}),
+    ("ranks", "views/ranks/types.Ranks | null", {}),
+    ("what_if", "components/WhatIf.Prediction", {"name": "compute", "factor": 0.5}),
+    ("what_if_choices", "views/overview/types.WhatIfChoices", {"kind": "layers"}),
+    ("graph_critical", "views/graph/types.BoxCriticalPath", {}),
     ("graph", "views/graph/types.GraphData", {}),
     ("graph_locate", "views/graph/types.Found", OP),
     ("graph_search", "views/graph/types.Hits", {"q": "a"}),
     ("graph_trace", "views/graph/types.Trace", OP),
     ("graph_memory", "views/graph/types.BoxMemory", {}),
     ("memory", "views/memory/types.Memory", {}),
-    ("timeline", "views/timeline/events.StepEvents", {}),
+    ("timeline", "views/timeline/events.StepEvents", {"critical": 1}),
     ("compare_overview", "views/compare/types.Overview", {}),
     ("compare_rows", "views/compare/types.Page", {}),
     ("compare_marks", "views/compare/types.Marks", {}),
@@ -54,7 +59,7 @@ def test_every_route_is_checked():
     assert {route for route, _, _ in ANSWERS} | PLAIN == set(JSON_ROUTES)
 
 
-def test_answers_fit_their_types(routes, tmp_path):
+def test_answers_fit_their_types(routes, gpu_routes, tmp_path):
     # Unlike an assignment, this lets an answer have more fields than the page reads.
     lines = ["const fits = <Type>() => <Answer extends Type>(answer: Answer) => answer;"]
     for route, type_name, asked in ANSWERS:
@@ -65,7 +70,8 @@ def test_answers_fit_their_types(routes, tmp_path):
         ]
         if module.startswith("views/kernels"):
             answers.append(Routes(Logdir.at(str(GPU_LOGS))).get(route, run="float32", **asked))
-        given = [answer.json for answer in answers if answer.status_code != 404]
+        answers.append(gpu_routes.get(route, run="job", a_run="job", b_run="one_gpu", **asked))
+        given = [answer.json for answer in answers if answer.status_code not in (404, 422)]
         assert given, route
         wanted = f"import({json.dumps(str(FRONTEND / 'src' / module))}).{name}"
         lines += [f"fits<{wanted}>()({json.dumps(answer)});" for answer in given]

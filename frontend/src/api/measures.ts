@@ -7,6 +7,7 @@ import {
   formatRatio,
   formatShare,
   formatTime,
+  UNKNOWN,
 } from "../format";
 
 const FORMATS = {
@@ -29,8 +30,14 @@ export interface Measure {
   sortable: boolean;
 }
 
+/** Each row has a value under each column's key. */
+export interface MeasureTable {
+  columns: Measure[];
+  rows: Record<string, unknown>[];
+}
+
 export const isNumeric = (unit: Unit): unit is keyof typeof FORMATS => unit in FORMATS;
 
 export function formatValue(unit: Unit, value: unknown): string {
-  return isNumeric(unit) ? FORMATS[unit](value as number | null) : String(value);
+  return isNumeric(unit) ? FORMATS[unit](value as number | null) : String(value ?? UNKNOWN);
 }

@@ -9,6 +9,8 @@ export interface Finding {
   fix: string;
   severity: "info" | "warning";
   op_count: number;
+  /** The ranks that it is about. */
+  ranks?: number[];
 }
 
 export interface OpenedSnapshot {
@@ -27,6 +29,13 @@ export interface OpenedSnapshot {
   device_models: Record<string, string>;
   has_kernels: boolean;
   has_timeline: boolean;
+  /** It shows several ranks together. */
+  has_ranks: boolean;
+  /** The one that it shows alone, and those that can be. */
+  rank: number | null;
+  rank_choices: number[];
+  /** Why it has neither a what-if nor a critical path; null if it has both. */
+  why_no_replay: string | null;
   findings: Finding[];
 }
 

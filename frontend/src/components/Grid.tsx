@@ -5,7 +5,7 @@ import { keptPlace } from "../state/places";
 import type { Sort } from "../state/sort";
 import { Icon } from "./Icon";
 
-const ROW_HEIGHT = 30;
+export const ROW_HEIGHT = 30;
 const SPARE_ROWS = 6;
 
 export interface GridColumn {

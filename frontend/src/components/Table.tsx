@@ -1,11 +1,24 @@
 import "./table.css";
 import type { ComponentChildren } from "preact";
+import { formatValue, isNumeric, type Measure } from "../api/measures";
+import { DeviceName } from "./Names";
 
 export interface TableColumn<Row> {
   label: string;
   help?: string;
   class?: "numeric" | "wide";
   cell: (row: Row) => ComponentChildren;
+}
+
+export function measureColumn(measure: Measure): TableColumn<Record<string, unknown>> {
+  const { key, label, unit, help } = measure;
+  const cell = (row: Record<string, unknown>) =>
+    unit === "device" ? (
+      <DeviceName name={row[key] as string | null} />
+    ) : (
+      formatValue(unit, row[key])
+    );
+  return { label, help, cell, class: isNumeric(unit) ? "numeric" : undefined };
 }
 
 interface Props<Row> {

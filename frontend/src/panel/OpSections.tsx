@@ -1,13 +1,16 @@
-import { type ComponentChildren, Fragment } from "preact";
+import type { ComponentChildren } from "preact";
 import { formatValue } from "../api/measures";
 import type { Output } from "../api/types";
 import { link } from "../components/link";
 import { AmongNames, DeviceName, OpLink, Path } from "../components/Names";
 import { PhaseLabel } from "../components/Phase";
 import { StepChart } from "../components/StepChart";
+import { TwiceAsFast } from "../components/WhatIf";
 import { capitalize, formatCount, formatShape, formatShare, formatTime, plural } from "../format";
-import { showKernel, showLayer, step, view } from "../state/app";
+import { opened, showKernel, showLayer, step, view } from "../state/app";
 import { showOps } from "../state/opFilter";
+import { OnRanks } from "./OnRanks";
+import { type Fact, Facts, Section, type SectionProps } from "./Section";
 import type { Input, Listed, OpDetails, Relation } from "./types";
 
 const ORIGINS = {
@@ -19,11 +22,10 @@ const ORIGINS = {
 /** The measures that have a place of their own here. Any other is listed as it is declared. */
 const PLACED = new Set(
   `name type phase layer device requested_device fate origin variable source self share total calls
-  per_call median min max spread launch fused_with forward_op parent outputs`.split(/\s+/),
+  per_call median min max spread launch fused_with forward_op parent outputs critical rank_spread`.split(
+    /\s+/,
+  ),
 );
-
-/** A fact whose value is null or false is left out. */
-type Fact = [label: string, value: ComponentChildren];
 
 const known = <T,>(value: T | null, format: (value: T) => ComponentChildren) =>
   value === null ? null : format(value);
@@ -54,6 +56,8 @@ export function OpSections({ op }: { op: OpDetails }) {
       {related("Backward ops", "backward_ops")}
       {related("Fused into", "fused_into")}
       {op.self !== null && <Timing op={op} />}
+      {op.on_ranks && <OnRanks {...op.on_ranks} phase={op.phase} />}
+      {op.self !== null && <WhatIf op={op} />}
       {related("Fusion members", "members")}
       {op.kernels.length > 0 && <Kernels kernels={op.kernels} />}
       <OpList title="Inputs" list={op.inputs}>
@@ -125,6 +129,7 @@ function Timing({ op }: { op: OpDetails }) {
     ["Self time", nests && op.without_nested !== op.self && known(op.without_nested, formatTime)],
     ["With backward", known(op.with_backward, ({ us, share }) => timeAndShare(us, share))],
     ["Total time", op.total !== op.self && formatTime(op.total)],
+    ["Critical path", known(op.critical, (us) => (us ? formatTime(us) : "Not on it"))],
     ["Launch time", known(op.launch, formatTime)],
     [
       "Calls",
@@ -145,6 +150,21 @@ function Timing({ op }: { op: OpDetails }) {
           series={{ [op.phase]: op.step_self }}
         />
       )}
+    </Section>
+  );
+}
+
+function WhatIf({ op: { type, layer } }: { op: OpDetails }) {
+  const whyNot = opened.value?.why_no_replay;
+  const ask = (kind: "types" | "layers", name: string | null) =>
+    !!name && <TwiceAsFast subject={{ kind, name }} question="Predict the step time" />;
+  const facts: Fact[] = [
+    ["Its op type", ask("types", type)],
+    ["Its layer", ask("layers", layer)],
+  ];
+  return (
+    <Section title="If this were twice as fast">
+      {whyNot ? <p class="muted">{whyNot}</p> : <Facts facts={facts} />}
     </Section>
   );
 }
@@ -184,24 +204,6 @@ function InputLink({ input: { op, tensor, output } }: { input: Input }) {
   return <OpLink op={op} suffix={suffix} detail={output?.shape ? describeOutput(output) : ""} />;
 }
 
-interface SectionProps {
-  title: string;
-  count?: number;
-  folded?: boolean;
-  children: ComponentChildren;
-}
-
-function Section({ title, count = 0, folded, children }: SectionProps) {
-  return (
-    <details class="section" open={!folded} aria-label={title}>
-      <summary>
-        {title} {count > 1 && <span class="muted">{formatCount(count)}</span>}
-      </summary>
-      {children}
-    </details>
-  );
-}
-
 interface OpListProps<T> extends Pick<SectionProps, "title" | "folded"> {
   list: Listed<T>;
   children: (entry: T) => ComponentChildren;
@@ -219,20 +221,5 @@ function OpList<T>({ list, children, ...section }: OpListProps<T>) {
       </ul>
       {left > 0 && <p class="muted">and {formatCount(left)} more, which the export lists</p>}
     </Section>
-  );
-}
-
-function Facts({ facts }: { facts: Fact[] }) {
-  return (
-    <dl class="facts">
-      {facts
-        .filter(([, value]) => value !== null && value !== false)
-        .map(([label, value]) => (
-          <Fragment key={label}>
-            <dt>{label}</dt>
-            <dd>{value}</dd>
-          </Fragment>
-        ))}
-    </dl>
   );
 }

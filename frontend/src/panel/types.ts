@@ -24,6 +24,12 @@ export type Relation =
   | "parent"
   | "children";
 
+export interface OpOnRanks {
+  stdev_us: number;
+  /** Those that run it, the slowest first. */
+  ranks: { rank: number; host: string | null; device: string; us: number }[];
+}
+
 type Figure =
   "share" | "total" | "calls" | "per_call" | "median" | "min" | "max" | "spread" | "launch";
 
@@ -46,6 +52,8 @@ export interface OpDetails extends OpSummary, Record<Figure, number | null> {
   without_nested: number | null;
   /** As its box in the graph has it. */
   with_backward: { us: number; share: number | null } | null;
+  critical: number | null;
+  on_ranks: OpOnRanks | null;
   step_self: number[] | null;
   kernels: { name: string; short_name: string | null; calls: number; time: number }[];
   inputs: Listed<Input>;

@@ -19,7 +19,7 @@ export function App() {
   // A snapshot without ops has only Keras' layers to show, and the Graph view draws those.
   const wanted = view.value || (shown?.op_count === 0 ? "graph" : "");
   const current = viewsOf(shown).find((each) => each.id === wanted) ?? VIEWS[0];
-  const snapshotKey = JSON.stringify([shown?.run, shown?.name]);
+  const snapshotKey = JSON.stringify([shown?.run, shown?.name, shown?.rank]);
 
   return (
     <>

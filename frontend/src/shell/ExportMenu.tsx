@@ -70,7 +70,10 @@ function Downloads({ close }: { close: () => void }) {
           routeUrl("compare_report", sideParams(currentSides([]))),
         )}
       <h2>Whole snapshot</h2>
-      <p class="muted">{plural(opened.value?.op_count ?? 0, "op")}</p>
+      <p class="muted">
+        {plural(opened.value?.op_count ?? 0, "op")}
+        {opened.value?.rank != null && ` of rank ${opened.value.rank}`}
+      </p>
       {links({ step: null }, "")}
       <h2>As filtered in Ops</h2>
       <p class="muted">

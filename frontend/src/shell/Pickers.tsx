@@ -2,7 +2,8 @@ import { useState } from "preact/hooks";
 import type { OpenedSnapshot, SnapshotInfo } from "../api/types";
 import { Select } from "../components/Select";
 import { formatTime, plural } from "../format";
-import { step } from "../state/app";
+import { rank, step } from "../state/app";
+import { enterNewPlace } from "../state/hash";
 import { openSnapshot, type Selection } from "./useSelection";
 
 /** Only the snapshot that is open knows its steps. */
@@ -13,7 +14,7 @@ function describe(info: SnapshotInfo, outline?: OpenedSnapshot): string {
 }
 
 export function Pickers({ selection }: { selection: Selection }) {
-  const { run = "", snapshot = "", runs, listing, outline } = selection;
+  const { run = "", snapshot = "", runs, listing, outline, rankChoices } = selection;
   const [unfolded, setUnfolded] = useState(false);
   const snapshots = listing?.snapshots ?? [];
   const isFolded = (info: SnapshotInfo) => info.trivial && info.name !== snapshot;
@@ -41,6 +42,20 @@ export function Pickers({ selection }: { selection: Selection }) {
           <input type="checkbox" checked={unfolded} onChange={() => setUnfolded(!unfolded)} />
           {plural(foldedCount, "set-up graph")}
         </label>
+      )}
+      {rankChoices.length > 0 && (
+        <Select
+          label="Rank"
+          value={rank.value}
+          options={[
+            { value: "", label: `Mean of ${plural(rankChoices.length, "rank")}` },
+            ...rankChoices.map((each) => ({ value: String(each), label: `Rank ${each} alone` })),
+          ]}
+          onChange={(number) => {
+            enterNewPlace();
+            rank.value = number;
+          }}
+        />
       )}
       {steps.length > 1 && (
         <Select

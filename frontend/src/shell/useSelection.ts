@@ -3,7 +3,16 @@ import { batch } from "@preact/signals";
 import { useLayoutEffect } from "preact/hooks";
 import { type Remote, useData } from "../api/hooks";
 import type { Listing, OpenedSnapshot, Runs } from "../api/types";
-import { logdirFindings, opened, reloads, run, selectedOp, snapshot, step } from "../state/app";
+import {
+  logdirFindings,
+  opened,
+  rank,
+  reloads,
+  run,
+  selectedOp,
+  snapshot,
+  step,
+} from "../state/app";
 import { enterNewPlace, resetHashParams } from "../state/hash";
 
 export interface Selection {
@@ -12,6 +21,8 @@ export interface Selection {
   listing?: Listing;
   snapshot?: string;
   outline?: OpenedSnapshot;
+  /** Those of the snapshot, also while one of them is still being read. */
+  rankChoices: number[];
   /** The request that stands between the page and an open snapshot. */
   waiting: Remote<unknown>;
 }
@@ -32,9 +43,10 @@ export function useSelection(): Selection {
   const listing = listed.data?.run === runName ? listed.data : undefined;
   const name = snapshot.value || listing?.default || undefined;
 
-  const params = { run: runName, snapshot: name };
+  const params = { run: runName, snapshot: name, rank: rank.value || null };
   const loaded = useData<OpenedSnapshot>(listing && name ? "outline" : null, params, version);
-  const isCurrent = loaded.data?.run === runName && loaded.data?.name === name;
+  const isOfSnapshot = loaded.data?.run === runName && loaded.data?.name === name;
+  const isCurrent = isOfSnapshot && loaded.data?.rank === (rank.value ? Number(rank.value) : null);
   const outline = isCurrent ? loaded.data : undefined;
 
   useLayoutEffect(() => {
@@ -52,7 +64,7 @@ export function useSelection(): Selection {
   }, [runs.data]);
 
   // A reload moves on to a newer snapshot only while nothing in this one is picked.
-  const isPicked = !!(selectedOp.value || step.value);
+  const isPicked = !!(selectedOp.value || step.value || rank.value);
   useLayoutEffect(() => {
     if (isPicked && outline) snapshot.value = outline.name;
   }, [isPicked, outline]);
@@ -62,7 +74,8 @@ export function useSelection(): Selection {
     requests.find((request) => request.error !== undefined) ??
     [refreshed, ...requests].findLast((request) => request.loading) ??
     loaded;
-  return { runs: runs.data, run: runName, listing, snapshot: name, outline, waiting };
+  const rankChoices = (isOfSnapshot && loaded.data?.rank_choices) || [];
+  return { runs: runs.data, run: runName, listing, snapshot: name, outline, rankChoices, waiting };
 }
 
 /** How the user likes to look carries over to another snapshot; what they look at does not. */
@@ -77,6 +90,7 @@ const KEPT = new Set([
   "ops.columns",
   "layers.columns",
   "graph.colour",
+  "timeline.critical",
   "memory.gib",
 ]);
 

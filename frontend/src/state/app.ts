@@ -1,12 +1,14 @@
 /** The state that all views share. An empty string means "none" or "the default". */
 import { batch, computed, signal } from "@preact/signals";
 import type { Finding, OpenedSnapshot } from "../api/types";
-import { hashParam } from "./hash";
+import { enterNewPlace, hashParam } from "./hash";
 
 export const run = hashParam("run");
 export const snapshot = hashParam("snapshot");
 /** The index of one profiled step; empty for the mean of all. */
 export const step = hashParam("step");
+/** The number of one rank; empty for all. */
+export const rank = hashParam("rank");
 export const view = hashParam("view");
 export const selectedOp = hashParam("op");
 export const selectedLayer = hashParam("layer");
@@ -33,12 +35,22 @@ export const allFindings = computed(() => [
 export const snapshotParams = computed(() => ({
   run: opened.value?.run,
   snapshot: opened.value?.name,
+  rank: opened.value?.rank,
   step: step.value || null,
 }));
 
 export const searchParams = computed(() =>
   search.value ? { q: search.value, regex: searchIsRegex.value === "1" } : {},
 );
+
+/** One rank alone has no Ranks view, so a way from there leads to its Overview. */
+export function showRankAlone(number: number): void {
+  enterNewPlace();
+  batch(() => {
+    rank.value = String(number);
+    if (view.value === "ranks") view.value = "";
+  });
+}
 
 export function showLayer(layer: string, inView = "layers"): void {
   batch(() => {

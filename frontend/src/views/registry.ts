@@ -8,6 +8,7 @@ import { LayersView } from "./layers";
 import { MemoryView } from "./memory";
 import { OpsView } from "./ops";
 import { OverviewView } from "./overview";
+import { RanksView } from "./ranks";
 import { TimelineView } from "./timeline";
 
 export interface View {
@@ -26,6 +27,7 @@ export const VIEWS: readonly [View, ...View[]] = [
   { id: "kernels", label: "Kernels", component: KernelsView, applies: (s) => s.has_kernels },
   { id: "graph", label: "Graph", component: GraphView },
   { id: "devices", label: "Devices", component: DevicesView },
+  { id: "ranks", label: "Ranks", component: RanksView, applies: (s) => s.has_ranks },
   { id: "timeline", label: "Timeline", component: TimelineView },
   { id: "memory", label: "Memory", component: MemoryView },
   { id: "compare", label: "Compare", component: CompareView },

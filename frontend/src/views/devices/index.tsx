@@ -1,16 +1,16 @@
 import "./devices.css";
 import { useSnapshotData } from "../../api/hooks";
-import { formatValue, isNumeric, type Measure } from "../../api/measures";
 import { PHASES } from "../../api/types";
 import { PhaseStack, sizeOf } from "../../components/Bars";
 import { Card } from "../../components/Card";
+import { Collectives } from "../../components/Collectives";
 import { Icon } from "../../components/Icon";
 import { Loaded } from "../../components/Loaded";
 import { link } from "../../components/link";
 import { DeviceName, NO_LAYER, Path } from "../../components/Names";
 import { NoOps, NotLogged } from "../../components/Notice";
 import { PhaseLegend } from "../../components/Phase";
-import { Table, type TableColumn } from "../../components/Table";
+import { measureColumn, Table, type TableColumn } from "../../components/Table";
 import { formatCount, formatTime, plural, UNKNOWN } from "../../format";
 import { opened, search, searchParams, selectedOp, showLayer } from "../../state/app";
 import { deviceLabel } from "../../state/devices";
@@ -30,11 +30,14 @@ export function DevicesView() {
           {data.devices.some(({ name, cost }) => name && cost) ? (
             <>
               <DeviceCosts data={data} />
+              <Collectives table={data.collectives} />
               <div class="card-row">
                 <LayersByDevice data={data} />
                 <Placement data={data} />
               </div>
-              <Transfers data={data} />
+              {(data.transfers.length > 0 || data.collectives.rows.length === 0) && (
+                <Transfers data={data} />
+              )}
             </>
           ) : (
             <>
@@ -56,16 +59,6 @@ const isTimed = () => !!opened.value?.steps.length;
 const firstOf = (shown: number, count: number) =>
   count > shown && `the first ${shown} of ${formatCount(count)}`;
 
-function figure({ key, label, unit, help }: Measure): TableColumn<Record<string, unknown>> {
-  const cell = (row: Record<string, unknown>) =>
-    unit === "device" ? (
-      <DeviceName name={row[key] as string | null} />
-    ) : (
-      formatValue(unit, row[key])
-    );
-  return { label, help, cell, class: isNumeric(unit) ? "numeric" : undefined };
-}
-
 function DeviceCosts({ data: { devices, device_columns } }: Part) {
   const timed = isTimed();
   const largest = Math.max(...devices.map(({ cost }) => (cost ? sizeOf(cost, timed) : 0)));
@@ -81,7 +74,7 @@ function DeviceCosts({ data: { devices, device_columns } }: Part) {
             cell: ({ name }) =>
               link(name ? <DeviceName name={name} /> : NOT_LOGGED, () => showOps({ device: name })),
           },
-          ...device_columns.filter(({ key }) => timed || key === "ops").map(figure),
+          ...device_columns.filter(({ key }) => timed || key === "ops").map(measureColumn),
           {
             label: timed ? "Op time by phase" : "Ops by phase",
             class: "wide",
@@ -192,7 +185,7 @@ function Transfers({ data: { transfers, transfer_count, transfer_columns } }: Pa
                 return op ? link(name, select(op)) : name;
               },
             },
-            ...others.map(figure),
+            ...others.map(measureColumn),
           ]}
         />
       )}

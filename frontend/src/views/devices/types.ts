@@ -1,4 +1,4 @@
-import type { Measure } from "../../api/measures";
+import type { Measure, MeasureTable } from "../../api/measures";
 import type { Breakdown, Cost } from "../../api/types";
 
 type Figures = Record<string, unknown>;
@@ -19,4 +19,5 @@ export interface Devices {
   }[];
   transfers: (Figures & { label: string | null; op: string | null })[];
   transfer_count: number;
+  collectives: MeasureTable;
 }

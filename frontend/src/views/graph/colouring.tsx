@@ -4,10 +4,10 @@ import { PHASES } from "../../api/types";
 import { PhaseLegend } from "../../components/Phase";
 import { formatBytes, formatShare, formatTime } from "../../format";
 import { totalUs } from "./text";
-import type { Box, BoxMemory, Paint } from "./types";
+import type { Box, BoxCriticalPath, BoxMemory, Paint } from "./types";
 import type { Drawing } from "./useGraph";
 
-export type ColourBy = "phase" | "time" | "memory" | "device";
+export type ColourBy = "phase" | "time" | "critical" | "memory" | "device";
 
 export interface Colouring {
   paint(box: Box): Paint | null;
@@ -52,26 +52,41 @@ function byTime(boxes: Box[], stepUs: number | null): Colouring {
   };
 }
 
-function byMemory(boxes: Box[], memory: BoxMemory | undefined): Colouring {
-  const held = memory?.held_bytes;
-  if (!held) {
-    return { paint: () => null, legend: memory && "The log does not say what these ops hold." };
-  }
-  const most = boxes.reduce((most, box) => Math.max(most, held[box.number] ?? 0), 0);
+/** `amounts` is by the number of the box. */
+function byAmount(
+  boxes: Box[],
+  amounts: Record<string, number>,
+  format: (amount: number) => string,
+  meaning: string,
+): Colouring {
+  const most = boxes.reduce((most, box) => Math.max(most, amounts[box.number] ?? 0), 0);
   return {
     paint({ number }) {
-      const size = held[number];
-      if (!size) return null;
-      const strength = most ? Math.min(1, size / most) : 0;
-      return { color: "var(--graph-time)", strength, tag: formatBytes(size) };
+      const amount = amounts[number];
+      if (!amount) return null;
+      const strength = most ? Math.min(1, amount / most) : 0;
+      return { color: "var(--graph-time)", strength, tag: format(amount) };
     },
     legend: (
       <span class="graph-key">
-        0 <i class="scale" /> {formatBytes(most)} of saved activations,{" "}
-        {memory.measured ? "measured" : "estimated"}
+        0 <i class="scale" /> {format(most)} {meaning}
       </span>
     ),
   };
+}
+
+const unpainted = (legend: ComponentChildren): Colouring => ({ paint: () => null, legend });
+
+function byMemory(boxes: Box[], memory?: BoxMemory): Colouring {
+  if (!memory?.held_bytes) return unpainted(memory && "The log does not say what these ops hold.");
+  const meaning = `of saved activations, ${memory.measured ? "measured" : "estimated"}`;
+  return byAmount(boxes, memory.held_bytes, formatBytes, meaning);
+}
+
+function byCriticalPath(boxes: Box[], path?: BoxCriticalPath): Colouring {
+  if (!path) return unpainted(<span aria-busy="true">Finding the critical path…</span>);
+  const meaning = "on the critical path of the mean step; a plain box is not on it";
+  return byAmount(boxes, path.critical_us, formatTime, meaning);
 }
 
 function byDevice(boxes: Box[], known: string[]): Colouring {
@@ -105,10 +120,18 @@ function byDevice(boxes: Box[], known: string[]): Colouring {
   };
 }
 
-export function colouring(by: ColourBy, drawing?: Drawing, memory?: BoxMemory): Colouring {
-  if (!drawing) return { paint: () => null, legend: null };
+/** What is fetched only for one way to colour. */
+interface Overlays {
+  memory?: BoxMemory;
+  critical?: BoxCriticalPath;
+  error?: string;
+}
+
+export function colouring(by: ColourBy, drawing?: Drawing, overlays: Overlays = {}): Colouring {
+  if (!drawing || overlays.error) return unpainted(overlays.error);
   const boxes = drawing.scene.boxes.filter((placed) => !placed.open).map((placed) => placed.box);
   if (by === "time") return byTime(boxes, drawing.data.step_us);
-  if (by === "memory") return byMemory(boxes, memory);
+  if (by === "critical") return byCriticalPath(boxes, overlays.critical);
+  if (by === "memory") return byMemory(boxes, overlays.memory);
   return by === "device" ? byDevice(boxes, drawing.data.devices) : byPhase(boxes);
 }

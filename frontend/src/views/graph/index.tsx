@@ -21,8 +21,8 @@ import { type ColourBy, colouring, Swatch } from "./colouring";
 import { saveDot, saveSvg } from "./exports";
 import { GraphCanvas } from "./GraphCanvas";
 import { SearchHits, searchPlace } from "./SearchHits";
-import { type BoxMemory, type Hits, SCOPES, type Target } from "./types";
-import { type Graph, useGraph } from "./useGraph";
+import { type BoxCriticalPath, type BoxMemory, type Hits, SCOPES, type Target } from "./types";
+import { type Drawing, type Graph, useGraph } from "./useGraph";
 
 const settings = {
   scope: hashParam("graph.scope"),
@@ -62,6 +62,12 @@ function useFollowSelection(graph: Graph, op: string, layer: string): void {
   }, [op, layer]);
 }
 
+function useOverlay<T>(isWanted: boolean, route: string, drawing?: Drawing) {
+  const revision = opened.value?.revision;
+  const remote = useData<T>(isWanted && drawing ? route : null, drawing?.params, revision);
+  return [remote.loading ? undefined : remote.data, remote.error] as const;
+}
+
 export function GraphView() {
   const graph = useGraph(snapshotParams.value, opened.value?.revision ?? 0, settings);
   const { drawing } = graph;
@@ -77,14 +83,20 @@ export function GraphView() {
     ...searchParams.value,
   });
 
-  const ways: ColourBy[] = opened.value?.steps.length
-    ? ["time", "phase", "memory", "device"]
-    : ["phase", "memory", "device"];
+  const ways: ColourBy[] = ["phase", "memory", "device"];
+  if (opened.value?.why_no_replay === null) ways.unshift("critical");
+  if (opened.value?.steps.length) ways.unshift("time");
   const by = ways.find((way) => way === colourBy.value) ?? (ways[0] as ColourBy);
-  const route = by === "memory" && drawing ? "graph_memory" : null;
-  const held = useData<BoxMemory>(route, drawing?.params, opened.value?.revision);
-  const memory = held.loading ? undefined : held.data;
-  const { paint, legend } = useMemo(() => colouring(by, drawing, memory), [by, drawing, memory]);
+  const [memory, noMemory] = useOverlay<BoxMemory>(by === "memory", "graph_memory", drawing);
+  const [critical, noPath] = useOverlay<BoxCriticalPath>(
+    by === "critical",
+    "graph_critical",
+    drawing,
+  );
+  const { paint, legend } = useMemo(
+    () => colouring(by, drawing, { memory, critical, error: noMemory ?? noPath }),
+    [by, drawing, memory, critical, noMemory, noPath],
+  );
 
   async function save(format: string) {
     const svg = root.current?.querySelector<SVGSVGElement>(".graph-drawing");
@@ -106,7 +118,10 @@ export function GraphView() {
         <Select
           label="Colour by"
           value={by}
-          options={ways.map((way) => ({ value: way, label: capitalize(way) }))}
+          options={ways.map((way) => ({
+            value: way,
+            label: way === "critical" ? "Critical path" : capitalize(way),
+          }))}
           onChange={(way) => {
             colourBy.value = way;
           }}

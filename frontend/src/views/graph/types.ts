@@ -38,6 +38,11 @@ export interface BoxMemory {
   measured: boolean;
 }
 
+export interface BoxCriticalPath {
+  /** By the number of the box, for those that are on it. */
+  critical_us: Record<string, number>;
+}
+
 /** What lies outside a group, shown inside it. */
 export interface Port {
   /** The first few of the boxes that it stands for. */

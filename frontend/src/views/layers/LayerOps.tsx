@@ -3,6 +3,7 @@ import { type OpSummary, PHASES } from "../../api/types";
 import { Icon } from "../../components/Icon";
 import { Loaded } from "../../components/Loaded";
 import { AmongNames, NO_LAYER, OpLink, Path } from "../../components/Names";
+import { TwiceAsFast } from "../../components/WhatIf";
 import { capitalize, formatCount, formatShape, plural, UNKNOWN } from "../../format";
 import { selectedOp } from "../../state/app";
 import { showOps } from "../../state/opFilter";
@@ -30,6 +31,14 @@ export function LayerOps({ layer, onClose }: { layer: Layer; onClose: () => void
             </button>
             {data.unlisted_count > 0 &&
               `, ${formatCount(data.unlisted_count)} plumbing or minor ones not listed`}
+          </span>
+        )}
+        {!is_own && layer.cost.self !== null && (
+          <span class="what-if">
+            <TwiceAsFast
+              subject={{ kind: "layers", name }}
+              question="What if it were twice as fast?"
+            />
           </span>
         )}
         <button

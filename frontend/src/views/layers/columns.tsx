@@ -24,7 +24,7 @@ function plainColumn(measure: Measure): LayerColumn {
   return {
     ...measure,
     // A heading needs room for its label and the sort arrow.
-    width: Math.max(numeric ? 68 : 110, label.length * 6 + 36),
+    width: Math.max(unit === "count" ? 56 : numeric ? 68 : 110, label.length * 6 + 30),
     grow: numeric ? 0 : 0.6,
     numeric,
     value: (layer) => layer.values[key],
@@ -63,7 +63,7 @@ export function layerColumns(data: Layers, peers: Layer[]): LayerColumn[] {
   );
 
   function phaseColumn(measure: Measure, phase: Phase): LayerColumn {
-    const heading = { ...measure, label: <PhaseLabel phase={phase} />, width: 104, numeric: true };
+    const heading = { ...measure, label: <PhaseLabel phase={phase} />, width: 98, numeric: true };
     if (!timed) {
       const value = ({ cost }: Layer) => cost.phases[phase]?.op_count ?? 0;
       const help = `The number of its ${phase} ops.`;

@@ -122,7 +122,7 @@ function LayerTree({ data, busy }: { data: Layers; busy: boolean }) {
           <Grid
             label="Layers"
             isTree
-            columns={[{ ...nameColumn, width: 190, grow: 5 }, ...columns]}
+            columns={[{ ...nameColumn, width: 150, grow: 6 }, ...columns]}
             rowCount={rows.length}
             rowAt={rowAt}
             sort={sort}

@@ -17,6 +17,7 @@ const GROUPINGS = [
   { value: "", label: "None" },
   { value: "type", label: "Type" },
   { value: "layer", label: "Layer" },
+  { value: "span", label: "Span" },
 ];
 
 const setFilter = (key: FilterKey) => (value: string) => {
@@ -25,6 +26,8 @@ const setFilter = (key: FilterKey) => (value: string) => {
 
 export function Toolbar({ choices, page }: { choices: Choices; page?: Page }) {
   const all = { value: "", label: "All" };
+  const isOffered = (column: string) =>
+    !column || choices.columns.some(({ key }) => key === column);
   const devices = opened.value?.devices ?? [];
   return (
     <div class="toolbar ops-toolbar">
@@ -49,7 +52,7 @@ export function Toolbar({ choices, page }: { choices: Choices; page?: Page }) {
         <Select
           label="Group by"
           value={groupBy.value}
-          options={GROUPINGS}
+          options={GROUPINGS.filter(({ value }) => value === groupBy.value || isOffered(value))}
           onChange={(column) =>
             batch(() => {
               groupBy.value = column;

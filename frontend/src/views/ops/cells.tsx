@@ -3,21 +3,22 @@ import { formatValue, type Measure, type Unit } from "../../api/measures";
 import type { Output } from "../../api/types";
 import { TimeBar } from "../../components/Bars";
 import type { GridColumn } from "../../components/Grid";
-import { DeviceName, FusedWith, NO_LAYER, Path, Untimed } from "../../components/Names";
+import { DeviceName, FusedWith, Path, Untimed } from "../../components/Names";
 import { PhaseLabel } from "../../components/Phase";
 import { formatShape, plural, UNKNOWN } from "../../format";
 import { opened } from "../../state/app";
+import { groupBy } from "./state";
 import type { Group, OpRow } from "./types";
 
 type Layout = Pick<GridColumn, "width" | "grow" | "numeric">;
 
 const LAYOUTS: Record<Unit, Layout> = {
-  path: { width: 120, grow: 1.6 },
-  text: { width: 120, grow: 1.5 },
+  path: { width: 96, grow: 1.7 },
+  text: { width: 96, grow: 1.6 },
   phase: { width: 100 },
   device: { width: 76, grow: 0.5 },
   outputs: { width: 130, grow: 1 },
-  time: { width: 116, grow: 1.2, numeric: true },
+  time: { width: 110, grow: 1.1, numeric: true },
   share: { width: 68, numeric: true },
   ratio: { width: 68, numeric: true },
   count: { width: 64, numeric: true },
@@ -29,10 +30,10 @@ const LAYOUTS: Record<Unit, Layout> = {
 const WIDEST_DEVICE = 200;
 
 export function gridColumn(column: Measure): GridColumn {
-  if (column.key === "name") return { ...column, width: 240, grow: 3.4 };
+  if (column.key === "name") return { ...column, width: 190, grow: 3.6 };
   const layout = LAYOUTS[column.unit];
   // A heading needs room for its label and the sort arrow.
-  const widths = [layout.width, column.label.length * 7 + 36];
+  const widths = [layout.width, column.label.length * 6 + 36];
   if (column.unit === "device") {
     const labels = Object.values(opened.value?.device_labels ?? {});
     widths.push(...labels.map((label) => Math.min(label.length * 7.5 + 20, WIDEST_DEVICE)));
@@ -50,7 +51,8 @@ function Clipped({ text }: { text: string }) {
 
 export function opCell(op: OpRow, { key, unit }: Measure, largest = 0): ComponentChildren {
   const value = op[key];
-  if (value == null)
+  if (value === undefined) return null;
+  if (value === null)
     return key === "self" ? <Untimed op={op} /> : <span class="muted">{UNKNOWN}</span>;
   switch (unit) {
     case "path":
@@ -88,7 +90,7 @@ export function groupCell(
   if (key !== "name") return key in group && formatValue(unit, group[key]);
   return (
     <>
-      <Path name={group.name || NO_LAYER} />
+      <Path name={group.name || `(no ${groupBy.value})`} />
       <span class="group-count muted">{plural(group.op_count, "op")}</span>
     </>
   );

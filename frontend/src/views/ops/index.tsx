@@ -1,6 +1,6 @@
 import "./ops.css";
 import { batch } from "@preact/signals";
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { useSnapshotData } from "../../api/hooks";
 import type { Measure } from "../../api/measures";
 import type { Cost, Phase } from "../../api/types";
@@ -45,13 +45,16 @@ function OpTable({ choices }: { choices: Choices }) {
   const listKey = JSON.stringify(list);
   const rows = { ...list, open: openGroups.value };
 
+  // The critical path takes a replay of the steps, for which the first rows do not wait.
+  const [hasRows, setHasRows] = useState(false);
   const remote = useSnapshotData<Page>("ops", {
     ...rows,
-    columns: columns.map(({ key }) => key),
+    columns: columns.map(({ key }) => key).filter((key) => hasRows || key !== "critical"),
     offset: Math.max(0, block - 1) * BLOCK_ROWS,
     limit: 4 * BLOCK_ROWS,
   });
   const page = remote.data;
+  useLayoutEffect(() => setHasRows(hasRows || !!page), [page]);
 
   const op = selectedOp.value;
   const located = useSnapshotData<Page>(op ? "ops" : null, { ...rows, limit: 0, locate: op });

@@ -1,5 +1,5 @@
 import { computed } from "@preact/signals";
-import { opened } from "../../state/app";
+import { opened, step } from "../../state/app";
 import { hashParam } from "../../state/hash";
 
 export const groupBy = hashParam("ops.group");
@@ -19,9 +19,11 @@ export const columnChoice = hashParam("ops.columns");
 
 export const shownColumnKeys = computed(() => {
   if (columnChoice.value) return columnChoice.value.split(",");
-  const last = opened.value?.steps.length ? ["self", "share", "calls"] : ["outputs"];
+  // The critical path is of all steps together.
+  const times = ["self", "share", "calls", ...(step.value ? [] : ["critical"])];
+  const last = opened.value?.steps.length ? times : ["outputs"];
   const keys = ["name", "type", "phase", "layer", "device", ...last];
   return innerWidth < NARROW_PIXELS
-    ? keys.filter((key) => key !== "layer" && key !== "calls")
+    ? keys.filter((key) => !["layer", "calls", "critical"].includes(key))
     : keys;
 });

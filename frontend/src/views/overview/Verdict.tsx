@@ -85,7 +85,12 @@ function CauseItem({ cause }: { cause: Cause }) {
             >
               Show {plural(cause.op_count, "op")}
             </button>
-          )}
+          )}{" "}
+          {cause.ranks.length > 0 &&
+            opened.value?.has_ranks &&
+            link("Compare the ranks", () => {
+              view.value = "ranks";
+            })}
         </p>
         <div class="fix muted">
           <Fix text={cause.fix} />

@@ -7,13 +7,14 @@ import { Loaded } from "../../components/Loaded";
 import { NoOps, NoTiming } from "../../components/Notice";
 import { PhaseLegend } from "../../components/Phase";
 import { StepChart } from "../../components/StepChart";
-import { allFindings, searchParams } from "../../state/app";
+import { allFindings, searchParams, step } from "../../state/app";
 import { showOps } from "../../state/opFilter";
 import { Costliest } from "./Costliest";
 import { Figures } from "./Figures";
 import { PhaseSplit } from "./PhaseSplit";
 import type { Overview } from "./types";
 import { Verdict } from "./Verdict";
+import { WhatIfCard } from "./WhatIfCard";
 
 export function OverviewView() {
   const remote = useSnapshotData<Overview>("overview", searchParams.value);
@@ -47,6 +48,7 @@ function Times({ overview }: { overview: Overview }) {
         <Verdict speed={overview.speed} fixCount={overview.cause_indices.length} />
       )}
       <Figures figures={overview.figures} />
+      {overview.speed && !step.value && <WhatIfCard />}
       <div class="card-row">
         <PhaseSplit overview={overview} />
         {overview.op_time ? (

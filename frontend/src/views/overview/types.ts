@@ -55,6 +55,9 @@ export interface KeyFigure {
   view: string;
 }
 
+/** The longest first. */
+export type WhatIfChoices = { name: string; label: string; us: number }[];
+
 export interface Overview {
   speed: Speed | null;
   /** The snapshot's findings that are about speed. */

@@ -1,33 +1,27 @@
 /** The lanes' names beside the canvas, and what the pointer and the keys do on it. */
 import type { RefObject } from "preact";
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import type { Phase } from "../../api/types";
-import { PhaseLabel } from "../../components/Phase";
-import { formatTime } from "../../format";
+import { Icon } from "../../components/Icon";
 import { selectedOp } from "../../state/app";
 import { hashParam } from "../../state/hash";
+import { readChoices, withChoices } from "../../state/lists";
+import { keptPlace } from "../../state/places";
 import { dark } from "../../state/theme";
-import { AXIS_HEIGHT, formatInstant, readPalette } from "./draw";
-import {
-  causeOf,
-  endOf,
-  findOp,
-  nearest,
-  opOf,
-  type Spot,
-  type StepEvents,
-  stack as stackLanes,
-  startOf,
-} from "./events";
-import { PartLabel } from "./parts";
-import { middleOf, Plot } from "./plot";
+import { AXIS_HEIGHT } from "./axis";
+import { findOp, isOp, itemOf, middleOf, nearest, type Spot, type StepEvents } from "./events";
+import { readPalette } from "./palette";
+import { Plot } from "./plot";
+import { type Band, type Stack, stackOf } from "./stack";
+import { type Pointed, Tip } from "./Tip";
 
 export const ZOOM_STEP = 2;
-const TIP_WIDTH = 380;
-const px = (length: number) => `${length}px`;
+const SCROLL_PAUSE_MS = 150;
 
-/** "<span of the step>,<from>,<to>" in nanoseconds. The span ties the range to its step. */
+/** "<length of the step>,<from>,<to>" in nanoseconds. The length ties the range to its step. */
 const storedRange = hashParam("timeline.range");
+/** "<pixels>,<key of the band at the top>", since a lane lies at another height in each step. */
+const storedTop = hashParam("timeline.top");
+const openChoices = hashParam("timeline.open");
 
 interface Props {
   events: StepEvents;
@@ -35,10 +29,22 @@ interface Props {
   plot: RefObject<Plot | null>;
 }
 
-interface Pointed {
-  spot: Spot;
-  x: number;
-  y: number;
+/** Gives what to call on a scroll. */
+function useKeptTop(scroller: RefObject<HTMLElement | null>, events: StepEvents, stack: Stack) {
+  const pause = useRef(0);
+  useLayoutEffect(() => {
+    const [, pixels, key] = storedTop.peek().match(/^(\d+),(.*)/s) ?? [];
+    const band = stack.bands.find((each) => each.key === key);
+    if (band) scroller.current?.scrollTo(0, band.y + Math.min(Number(pixels), band.height));
+  }, [events]);
+  return () => {
+    const top = Math.round(scroller.current?.scrollTop ?? 0);
+    const band = stack.bands.findLast(({ y }) => y <= top);
+    clearTimeout(pause.current);
+    pause.current = setTimeout(() => {
+      storedTop.value = top && band ? `${top - band.y},${band.key}` : "";
+    }, SCROLL_PAUSE_MS);
+  };
 }
 
 export function Lanes({ events, matches, plot }: Props) {
@@ -47,61 +53,73 @@ export function Lanes({ events, matches, plot }: Props) {
   const [pointed, setPointed] = useState<Pointed | null>(null);
   /** Where the keys go on from. */
   const cursor = useRef<Spot | null>(null);
-  const stack = useMemo(() => stackLanes(events.lanes, events.waits), [events]);
+  const stack = useMemo(
+    () => stackOf(events, readChoices(openChoices.value)),
+    [events, openChoices.value],
+  );
   const palette = useMemo(readPalette, [dark.value]);
+  const op = selectedOp.value;
   const selected = useMemo(
-    () => events.ops.name.indexOf(selectedOp.value),
-    [events, selectedOp.value],
+    () => (op ? events.items.map((item) => isOp(item) && item.name === op) : null),
+    [events, op],
   );
   const picture = { events, stack, selected, matches, palette, pointed: pointed?.spot ?? null };
+  // A link that holds a position opens there, and not at its op.
+  const kept = keptPlace("timeline", { shownOp: storedRange.peek() || storedTop.peek() ? op : "" });
 
   useLayoutEffect(() => {
     if (!canvas.current || !scroller.current) return;
-    const [span, from = Number.NaN, to = Number.NaN] = storedRange.peek().split(",").map(Number);
+    const [wall, from = Number.NaN, to = Number.NaN] = storedRange.peek().split(",").map(Number);
     const made = new Plot(
       canvas.current,
       scroller.current,
       picture,
       () => setPointed(null),
       (range) => {
-        storedRange.value = range ? [events.span_ns, ...range.map(Math.round)].join(",") : "";
+        storedRange.value = range ? [events.wall_ns, ...range.map(Math.round)].join(",") : "";
       },
     );
     plot.current = made;
-    setPointed(null);
-    cursor.current = null;
-    if (span === events.span_ns && Number.isFinite(from + to)) {
-      made.showRange(from, to);
-      cursor.current = findOp(stack.tracks, selected);
-    }
+    if (wall === events.wall_ns && Number.isFinite(from + to)) made.showRange(from, to);
     return () => made.dispose();
   }, [events]);
 
+  useLayoutEffect(() => {
+    setPointed(null);
+    cursor.current = findOp(events, stack.tracks, op);
+  }, [stack]);
+
+  const keepTop = useKeptTop(scroller, events, stack);
   useLayoutEffect(() => plot.current?.repaint(picture));
 
   useEffect(() => {
-    if (cursor.current && opOf(cursor.current) === selected) return;
-    const spot = findOp(stack.tracks, selected);
+    if (kept.shownOp === op) return;
+    const spot = findOp(events, stack.tracks, op);
+    if (spot || !op) kept.shownOp = op;
     if (!spot) return;
     cursor.current = spot;
     plot.current?.show(spot, true);
-  }, [events, selected]);
+  }, [stack, op]);
 
   function select(spot: Spot | null | undefined): void {
     if (!spot) return;
     cursor.current = spot;
-    if (!causeOf(spot)) selectedOp.value = events.ops.name[opOf(spot)] ?? "";
+    const item = itemOf(events, spot);
+    if (isOp(item)) kept.shownOp = selectedOp.value = item.name;
   }
 
   function goTo(spot: Spot | null): void {
-    if (!spot || !plot.current || !(spot.index in spot.track.row.op)) return;
+    if (!spot || !plot.current || !(spot.index in spot.track.row.item)) return;
     cursor.current = spot;
     plot.current.show(spot);
     setPointed({ spot, ...plot.current.pointOf(spot) });
   }
 
   function onKeyDown(event: KeyboardEvent): void {
-    const [at, first] = [cursor.current, stack.tracks.find(({ causes }) => !causes)];
+    const [at, first] = [
+      cursor.current,
+      stack.tracks.find((track) => isOp(itemOf(events, { track, index: 0 }))) ?? stack.tracks[0],
+    ];
     if (!first || event.ctrlKey || event.metaKey || event.altKey) return;
     const move = (right: number, down: number) => {
       if (!at) return goTo(nearest(first, plot.current?.view.startNs ?? 0));
@@ -118,7 +136,7 @@ export function Lanes({ events, matches, plot }: Props) {
       "+": () => plot.current?.zoomBy(ZOOM_STEP, at),
       "=": () => plot.current?.zoomBy(ZOOM_STEP, at),
       "-": () => plot.current?.zoomBy(1 / ZOOM_STEP, at),
-      "0": () => plot.current?.showRange(0, Infinity),
+      "0": () => plot.current?.showStep(),
     };
     if (!actions[event.key]) return;
     event.preventDefault();
@@ -127,23 +145,19 @@ export function Lanes({ events, matches, plot }: Props) {
   }
 
   const spotAt = (event: MouseEvent) => plot.current?.spotAt(event.offsetX, event.offsetY);
-  const names = useMemo(() => {
-    return stack.bands.map(({ device, lane, y, height }) => (
-      <div
-        key={y}
-        class={lane ? "lane" : "device"}
-        style={{ height: px(height) }}
-        title={lane?.name ?? device}
-      >
-        <span>{lane?.name ?? device}</span>
-      </div>
-    ));
-  }, [stack]);
+  const names = useMemo(
+    () => stack.bands.map((band) => <BandName key={band.key} band={band} />),
+    [stack],
+  );
+  function onScroll(): void {
+    keepTop();
+    plot.current?.repaint();
+  }
 
   return (
-    <div class="timeline-lanes" ref={scroller} onScroll={() => plot.current?.repaint()}>
+    <div class="timeline-lanes" ref={scroller} onScroll={onScroll}>
       <div class="timeline-names">
-        <div class="corner" style={{ height: px(AXIS_HEIGHT) }} />
+        <div class="corner" style={{ height: `${AXIS_HEIGHT}px` }} />
         {names}
       </div>
       <div class="timeline-plot">
@@ -173,46 +187,21 @@ export function Lanes({ events, matches, plot }: Props) {
   );
 }
 
-function Tip({
-  events,
-  pointed,
-  canvas,
-}: {
-  events: StepEvents;
-  pointed: Pointed;
-  canvas: HTMLElement;
-}) {
-  const { track, index } = pointed.spot;
-  const [op, cause] = [opOf(pointed.spot), causeOf(pointed.spot)];
-  const [start, end] = [startOf(track.row, index), endOf(track.row, index)];
-  const corner = canvas.getBoundingClientRect();
-  const [x, y] = [corner.left + pointed.x, corner.top + pointed.y];
-  const style = {
-    maxWidth: px(TIP_WIDTH),
-    ...(x + TIP_WIDTH + 20 < innerWidth
-      ? { left: px(x + 12) }
-      : { right: px(innerWidth - x + 12) }),
-    ...(y + 130 < innerHeight ? { top: px(y + 16) } : { bottom: px(innerHeight - y + 16) }),
-  };
+function BandName({ band: { key, name, isHeading, isOpen, height } }: { band: Band }) {
+  function toggle(): void {
+    openChoices.value = withChoices(openChoices.value, [key], !isOpen);
+  }
+  const text = <span class="clipped">{name}</span>;
   return (
-    <div class="timeline-tip" style={style}>
-      <strong>{cause?.label ?? events.ops.name[op]}</strong>
-      {cause ? (
-        <div>
-          <PartLabel part={cause.part} label={cause.part_label} />
-        </div>
+    <div class={isHeading ? "heading" : "lane"} style={{ height: `${height}px` }} title={name}>
+      {isOpen === undefined ? (
+        <p>{text}</p>
       ) : (
-        <div>
-          <PhaseLabel phase={events.ops.phase[op] as Phase} /> ·{" "}
-          {events.ops.type[op] || "type not logged"}
-        </div>
+        <button type="button" aria-expanded={isOpen} onClick={toggle}>
+          <Icon name="chevron" turn={isOpen ? 90 : 0} />
+          {text}
+        </button>
       )}
-      <div>
-        {cause ? "For " : track.row.is_launch[index] ? "Launched in " : "Ran for "}
-        {formatTime((end - start) / 1000)}, from{" "}
-        {formatInstant(start, Math.max(1, Math.min(end - start, start / 100)))}
-      </div>
-      <div class="muted">{track.lane.name}</div>
     </div>
   );
 }

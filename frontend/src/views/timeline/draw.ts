@@ -1,24 +1,28 @@
-/** Paints the events in view. Its cost grows with the pixels, not with the number of events. */
-import { PHASES, type Phase } from "../../api/types";
+/** Paints the events in view. */
+import type { Phase } from "../../api/types";
 import { formatTime } from "../../format";
-import { themeColor } from "../../state/theme";
+import { AXIS_HEIGHT, ticks } from "./axis";
+import { coverageOf, NARROW, type Viewport } from "./coverage";
 import {
   endOf,
   firstReaching,
-  ROW_HEIGHT,
+  type Item,
+  isOp,
   type Row,
   type Spot,
-  type Stack,
   type StepEvents,
   startOf,
-  type WaitCause,
 } from "./events";
-import { STEP_PARTS } from "./parts";
+import { type Palette, paintOf } from "./palette";
+import { type Band, ROW_HEIGHT, type Stack } from "./stack";
 
-export const AXIS_HEIGHT = 24;
 const BAR_HEIGHT = ROW_HEIGHT - 2;
-const TICK_SPACING = 110;
 const MARK_WIDTH = 10;
+/** Opacities: of a launch, of what a highlight leaves out, and of a pixel that is barely touched. */
+const [LAUNCH, DIMMED, FAINTEST] = [0.35, 0.15, 0.12];
+/** A highlighted event has to be found, however little of its pixel it covers. */
+const FAINTEST_LIT = 0.6;
+const MOST_STRIPS = 9;
 /** The shapes of the phases' legend, so that colour is not the only signal. */
 const MARKS: Record<Phase, Path2D> = {
   input: new Path2D("M0-3h6v6h-6z"),
@@ -27,86 +31,21 @@ const MARKS: Record<Phase, Path2D> = {
   optimizer: new Path2D("M3-4l3.5 4l-3.5 4l-3.5-4z"),
   other: new Path2D("M0 0a3 3 0 0 0 6 0a3 3 0 0 0-6 0"),
 };
-const UNITS: [number, string][] = [
-  [1e9, "s"],
-  [1e6, "ms"],
-  [1e3, "µs"],
-];
-
-/** The part of the timeline that is in view. */
-export interface Viewport {
-  startNs: number;
-  nsPerPixel: number;
-  top: number;
-  width: number;
-  height: number;
-}
 
 export interface Picture {
   events: StepEvents;
   stack: Stack;
-  /** The selected op's events; -1 for none. */
-  selected: number;
-  /** Per op, whether it matches the search; null without a search. */
+  /** For each item, whether it is the selected op; null if none is. */
+  selected: boolean[] | null;
+  /** For each item, whether it matches the search; null without a search. */
   matches: boolean[] | null;
   pointed: Spot | null;
   palette: Palette;
 }
 
-export type Palette = ReturnType<typeof readPalette>;
+type Context = CanvasRenderingContext2D;
 
-function inkOn(hex: string): string {
-  const [r = 0, g = 0, b = 0] = [1, 3, 5].map(
-    (at) => (Number.parseInt(hex.slice(at, at + 2), 16) / 255) ** 2.2,
-  );
-  return 0.2126 * r + 0.7152 * g + 0.0722 * b > 0.18 ? "#000" : "#fff";
-}
-
-export function readPalette() {
-  // A canvas gives any colour back as #rrggbb.
-  const probe = document.createElement("canvas").getContext("2d") as CanvasRenderingContext2D;
-  function paints<Key extends string>(kind: string, keys: readonly Key[]) {
-    const entries = keys.map((key) => {
-      probe.fillStyle = themeColor(`--${kind}-${key}`);
-      return [key, { fill: probe.fillStyle, ink: inkOn(probe.fillStyle) }];
-    });
-    return Object.fromEntries(entries) as Record<Key, { fill: string; ink: string }>;
-  }
-  return {
-    phases: paints("phase", PHASES),
-    parts: paints("part", STEP_PARTS),
-    background: themeColor("--background"),
-    surface: themeColor("--surface"),
-    border: themeColor("--border"),
-    text: themeColor("--text"),
-    muted: themeColor("--text-muted"),
-    font: `11px ${themeColor("--font")}`,
-  };
-}
-
-/** A time with as many digits as it takes to tell two that are `precisionNs` apart. */
-export function formatInstant(ns: number, precisionNs: number, scaleNs = ns): string {
-  const [size, unit] = UNITS.find(([size]) => scaleNs >= size) ?? [1e3, "µs"];
-  const digits = Math.max(0, Math.ceil(Math.log10(size / precisionNs) - 1e-9));
-  return `${(ns / size).toFixed(digits)} ${unit}`;
-}
-
-function ticks({ startNs, nsPerPixel, width }: Viewport): { x: number; label: string }[] {
-  const rough = Math.max(1, TICK_SPACING * nsPerPixel);
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
-  const endNs = startNs + width * nsPerPixel;
-  const found = [];
-  for (let ns = Math.max(0, Math.ceil(startNs / step)) * step; ns <= endNs; ns += step) {
-    found.push({
-      x: Math.round((ns - startNs) / nsPerPixel),
-      label: formatInstant(ns, step, endNs),
-    });
-  }
-  return found;
-}
-
-export function draw(context: CanvasRenderingContext2D, view: Viewport, picture: Picture): void {
+export function draw(context: Context, view: Viewport, picture: Picture): void {
   const { palette, stack, pointed } = picture;
   const { width, height } = view;
   const marks = ticks(view);
@@ -119,29 +58,23 @@ export function draw(context: CanvasRenderingContext2D, view: Viewport, picture:
 
   context.fillStyle = palette.border;
   for (const { x } of marks) context.fillRect(x, 0, 1, screenY(stack.height));
-  for (const band of stack.bands.filter(({ y, height }) => inView(y, height))) {
-    context.fillStyle = palette.surface;
-    if (!band.lane) context.fillRect(0, screenY(band.y), width, band.height);
-    context.fillStyle = palette.border;
-    context.fillRect(0, screenY(band.y + band.height) - 1, width, 1);
+  for (const band of stack.bands) {
+    if (inView(band.y, band.height)) drawBand(context, view, picture, band, screenY(band.y));
   }
-  for (const { row, y, causes } of stack.tracks) {
+  for (const { row, y } of stack.tracks) {
     if (!inView(y, ROW_HEIGHT)) continue;
-    if (causes) {
-      drawWaits(context, view, palette, row, causes, screenY(y));
-      continue;
-    }
-    drawRow(context, view, picture, row, screenY(y));
-    if (picture.selected >= 0) outlineSelected(context, view, picture, row, screenY(y));
+    drawRow(context, view, picture, row, screenY(y) + 1, BAR_HEIGHT);
+    outlineSelected(context, view, picture, row, screenY(y));
   }
   if (pointed) {
     context.strokeStyle = palette.text;
     context.lineWidth = 1;
-    outline(context, view, pointed.track.row, pointed.index, screenY(pointed.track.y));
+    outline(context, extent(view, pointed.track.row, pointed.index), screenY(pointed.track.y));
   }
 
   context.fillStyle = palette.background;
   context.fillRect(0, 0, width, AXIS_HEIGHT);
+  markTheStep(context, view, picture);
   context.fillStyle = palette.border;
   context.fillRect(0, AXIS_HEIGHT - 1, width, 1);
   for (const { x } of marks) context.fillRect(x, 6, 1, AXIS_HEIGHT - 6);
@@ -152,6 +85,30 @@ export function draw(context: CanvasRenderingContext2D, view: Viewport, picture:
   }
 }
 
+/** Lines at its start and its end, and a tint on the axis before and after it. */
+function markTheStep(context: Context, view: Viewport, { events, palette }: Picture): void {
+  const [from = 0, to = 0] = [0, events.wall_ns].map((ns) =>
+    Math.max(-2, Math.min(view.width, Math.round((ns - view.startNs) / view.nsPerPixel))),
+  );
+  context.fillStyle = palette.surface;
+  context.fillRect(0, 0, from, AXIS_HEIGHT);
+  context.fillRect(to, 0, view.width - to, AXIS_HEIGHT);
+  context.fillStyle = palette.muted;
+  for (const x of [from - 1, to]) context.fillRect(x, 0, 1, view.height);
+}
+
+function drawBand(context: Context, view: Viewport, picture: Picture, band: Band, y: number): void {
+  context.fillStyle = picture.palette.surface;
+  if (band.isHeading) context.fillRect(0, y, view.width, band.height);
+  context.fillStyle = picture.palette.border;
+  context.fillRect(0, y + band.height - 1, view.width, 1);
+  const count = Math.min(band.strips.length, MOST_STRIPS);
+  const height = Math.floor(BAR_HEIGHT / count);
+  band.strips.forEach((row, place) => {
+    drawRow(context, view, picture, row, y + 3 + (place % count) * height, height);
+  });
+}
+
 /** The pixels of an event, cut to just beyond the canvas: far outside it, drawing goes wrong. */
 function extent(view: Viewport, row: Row, index: number): [number, number] {
   const left = Math.max(-4, (startOf(row, index) - view.startNs) / view.nsPerPixel);
@@ -159,122 +116,117 @@ function extent(view: Viewport, row: Row, index: number): [number, number] {
   return [left, right];
 }
 
-/** A wait that is narrower than a pixel is pale, or a busy step would look like one long wait. */
-function drawWaits(
-  context: CanvasRenderingContext2D,
-  view: Viewport,
-  palette: Palette,
-  row: Row,
-  causes: WaitCause[],
-  y: number,
-): void {
-  for (let index = firstReaching(row, view.startNs); index < row.op.length; index++) {
-    const [left, right] = extent(view, row, index);
-    if (left > view.width) break;
-    const cause = causes[row.op[index] as number] as WaitCause;
-    const { fill, ink } = palette.parts[cause.part];
-    context.fillStyle = fill;
-    context.fillRect(left, y + 1, right - left, BAR_HEIGHT);
-    const [from, to] = [Math.max(0, left) + 4, Math.min(view.width, right) - 4];
-    if (to - from < 2 * MARK_WIDTH) continue;
-    const time = formatTime((row.duration_ns[index] as number) / 1000);
-    const text = [`${cause.label} · ${time}`, cause.label, cause.part_label].find(
-      (each) => context.measureText(each).width <= to - from,
-    );
-    context.fillStyle = ink;
-    if (text) context.fillText(text, from, y + ROW_HEIGHT / 2 + 0.5);
-  }
-}
-
 function drawRow(
-  context: CanvasRenderingContext2D,
+  context: Context,
   view: Viewport,
-  picture: Picture,
+  { events, matches, palette }: Picture,
   row: Row,
   y: number,
+  height: number,
 ): void {
-  const { events, matches, palette } = picture;
-  let index = firstReaching(row, view.startNs);
-  while (index < row.op.length) {
+  const itemAt = (index: number) => events.items[row.item[index] as number] as Item;
+  // Waits and spans say where the step is, and so are never dimmed.
+  const isContext = (index: number) => ["wait", "span"].includes(itemAt(index).kind);
+  const highlights = (!!matches || !!row.is_critical) && !isContext(0);
+  const isLit = (index: number) =>
+    !highlights ||
+    ((matches?.[row.item[index] as number] ?? true) && row.is_critical?.[index] !== 0);
+  const opacity = (index: number) =>
+    !isLit(index) ? DIMMED : itemAt(index).kind === "launch" ? LAUNCH : 1;
+
+  const { share, event } = coverageOf(row, view, isLit);
+  event.forEach((index, x) => {
+    if (index < 0) return;
+    const least = highlights && isLit(index) ? FAINTEST_LIT : FAINTEST;
+    const own = least + (1 - least) * Math.min(1, share[x] as number);
+    context.fillStyle = paintOf(palette, itemAt(index)).fill;
+    context.globalAlpha = Math.max(own * opacity(index), isLit(index) ? least : 0);
+    context.fillRect(x, y, 1, height);
+  });
+
+  for (let index = firstReaching(row, view.startNs); index < row.item.length; index++) {
+    if (startOf(row, index) > view.startNs + view.width * view.nsPerPixel) break;
+    if ((row.duration_ns[index] as number) < NARROW * view.nsPerPixel) continue;
     const [left, right] = extent(view, row, index);
-    if (left > view.width) break;
-    const op = row.op[index] as number;
-    const phase = events.ops.phase[op] as Phase;
-    const { fill, ink } = palette.phases[phase];
-    const isLaunch = row.is_launch[index];
-    const isDimmed = matches !== null && !matches[op];
-    const x = Math.floor(left);
-    // A pixel between wide events keeps neighbours of one phase apart.
-    const width = Math.max(1, Math.floor(right) - x - (right - left > 4 ? 1 : 0));
+    const item = itemAt(index);
+    const { fill, ink } = paintOf(palette, item);
+    // A pixel between wide events keeps neighbours of one colour apart.
+    const width = right - left - (right - left > 6 ? 1 : 0);
     context.fillStyle = fill;
-    context.globalAlpha = isDimmed ? 0.15 : isLaunch ? 0.35 : 1;
-    context.fillRect(x, y + 1, width, BAR_HEIGHT);
-    context.globalAlpha = isDimmed ? 0.5 : 1;
-    if (isLaunch) context.fillRect(x, y + BAR_HEIGHT - 2, width, 3);
-    if (width >= MARK_WIDTH) {
-      context.fillStyle = isLaunch || isDimmed ? palette.text : ink;
-      const [from, middle] = [Math.max(0, x) + 2, y + ROW_HEIGHT / 2];
-      const room = Math.min(view.width, x + width) - from - MARK_WIDTH - 2;
-      context.translate(from, middle);
-      context.fill(MARKS[phase]);
-      if (room > 2 * MARK_WIDTH)
-        context.fillText(label(context, events, op, room), MARK_WIDTH, 0.5);
-      context.translate(-from, -middle);
+    context.globalAlpha = opacity(index);
+    context.fillRect(left, y, width, height);
+    if (height < BAR_HEIGHT) continue;
+    context.globalAlpha = isLit(index) ? 1 : 0.5;
+    if (item.kind === "launch") context.fillRect(left, y + height - 3, width, 3);
+    context.fillStyle = opacity(index) < 1 ? palette.text : ink;
+    const [from, to] = [Math.max(0, left) + 3, Math.min(view.width, left + width) - 2];
+    if (to - from >= MARK_WIDTH / 2) {
+      write(context, item, row.duration_ns[index] as number, [from, to], y + height / 2);
     }
-    // Events that end in a pixel that is painted already would not be seen.
-    const painted = Math.max(x + 1, Math.floor(right));
-    index = firstReaching(row, view.startNs + painted * view.nsPerPixel, index + 1);
   }
   context.globalAlpha = 1;
 }
 
-function label(
-  context: CanvasRenderingContext2D,
-  { ops }: StepEvents,
-  op: number,
-  room: number,
-): string {
-  const name = ops.name[op] as string;
-  const type = ops.type[op] || name;
-  const layer = ops.layer[op]?.split("/").at(-1);
-  const fitting = [name, layer && `${type} of ${layer}`].find(
-    (text) => text && context.measureText(text).width <= room,
-  );
-  if (fitting) return fitting;
-  const width = context.measureText(type).width;
-  if (width <= room) return type;
-  const kept = Math.floor((type.length * room) / width) - 2;
-  return kept > 1 ? `${type.slice(0, kept)}…` : "";
+function write(
+  context: Context,
+  item: Item,
+  durationNs: number,
+  [from, to]: [number, number],
+  y: number,
+): void {
+  const indent = item.phase ? MARK_WIDTH : 0;
+  context.translate(from, y);
+  if (item.phase) context.fill(MARKS[item.phase]);
+  const room = to - from - indent;
+  if (room > 2 * MARK_WIDTH) {
+    context.fillText(fitted(context, labelsOf(item, durationNs), room), indent, 0.5, room);
+  }
+  context.translate(-from, -y);
 }
 
-/** A pass of its own, because the op may be among the events that a pixel hides. */
+/** The longest first. */
+function labelsOf(item: Item, durationNs: number): string[] {
+  const { name, kernel, layer } = item;
+  if (!isOp(item)) return [`${name} · ${formatTime(durationNs / 1000)}`, name];
+  const type = item.type || name;
+  const inLayer = layer ? `${type} of ${layer.split("/").at(-1)}` : type;
+  return kernel
+    ? [`${kernel} · ${name}`, `${kernel} · ${inLayer}`, `${kernel} · ${type}`, kernel]
+    : [name, inLayer, type];
+}
+
+/** The first that fits, or else the start of the last. */
+function fitted(context: Context, texts: string[], room: number): string {
+  const fitting = texts.find((text) => context.measureText(text).width <= room);
+  if (fitting !== undefined) return fitting;
+  const last = texts.at(-1) ?? "";
+  const kept = Math.floor((last.length * room) / context.measureText(last).width) - 2;
+  return kept > 1 ? `${last.slice(0, kept)}…` : "";
+}
+
+/** A pass of its own, because the op may be among the events that share a pixel. */
 function outlineSelected(
-  context: CanvasRenderingContext2D,
+  context: Context,
   view: Viewport,
-  picture: Picture,
+  { selected, palette }: Picture,
   row: Row,
   y: number,
 ): void {
-  context.strokeStyle = picture.palette.text;
+  if (!selected) return;
+  context.strokeStyle = palette.text;
   context.lineWidth = 2;
-  let index = row.op.indexOf(picture.selected, firstReaching(row, view.startNs));
-  while (index >= 0) {
+  let outlined = -Infinity;
+  for (let index = firstReaching(row, view.startNs); index < row.item.length; index++) {
+    if (!selected[row.item[index] as number]) continue;
     const [left, right] = extent(view, row, index);
     if (left > view.width) break;
-    outline(context, view, row, index, y);
-    const next = firstReaching(row, view.startNs + (right + 1) * view.nsPerPixel, index + 1);
-    index = row.op.indexOf(picture.selected, next);
+    if (right < outlined + 1) continue;
+    outline(context, [left, right], y);
+    outlined = right;
   }
 }
 
-function outline(
-  context: CanvasRenderingContext2D,
-  view: Viewport,
-  row: Row,
-  index: number,
-  y: number,
-): void {
-  const [left, right] = extent(view, row, index);
+function outline(context: Context, [left, right]: [number, number], y: number): void {
   if (right >= left)
     context.strokeRect(Math.floor(left) - 1, y, Math.max(3, right - left + 1), ROW_HEIGHT);
 }

@@ -1,64 +1,65 @@
-/** The events of a step as plugin/timeline_routes.py sends them, and where their rows lie. */
+/** The events around a step as tb_opgraph/drawing/timeline.py sends them, and how to find one. */
 import type { Phase } from "../../api/types";
 import type { StepPart } from "./parts";
+
+/** What several events are runs of. A leftover is a kernel of a step that was not profiled. */
+export interface Item {
+  kind: "op" | "launch" | "wait" | "span" | "leftover";
+  name: string;
+  phase?: Phase;
+  part?: StepPart;
+  /** An op's type, or the label of a wait's part. */
+  type?: string;
+  layer?: string;
+  kernel?: string;
+}
 
 /** Columns of events that are sorted by start and do not overlap. */
 export interface Row {
   start_ns: number[];
   duration_ns: number[];
-  /** An index into the columns of `StepEvents.ops`. */
-  op: number[];
-  is_launch: number[];
+  /** An index into `StepEvents.items`. */
+  item: number[];
+  /** A key of `Group.other_steps`, if another step launched it. */
+  step: number[];
+  /** Only where the critical path was asked for. */
+  is_critical?: number[];
 }
 
 export interface Lane {
-  device: string;
-  is_accelerator: boolean;
   name: string;
   rows: Row[];
 }
 
-/** Why nothing computed, such as "Waiting for input" or the name of a callback. */
-export interface WaitCause {
-  part: StepPart;
-  part_label: string;
-  label: string;
-}
-
-export interface StepEvents {
-  /** The stretches in which nothing computes. Their `op` indexes `causes`. */
-  waits: { title: string; causes: WaitCause[]; row: Row };
-  step: number;
-  event_count: number;
-  span_ns: number;
+/** A rank or a device. The lanes about the step as a whole are in one without a name. */
+export interface Group {
+  name: string;
+  other_steps: Record<string, string>;
   lanes: Lane[];
-  ops: { name: string[]; type: string[]; phase: Phase[]; layer: (string | null)[] };
 }
 
-export const ROW_HEIGHT = 20;
-const LANE_PADDING = 4;
-const DEVICE_HEIGHT = 24;
+/** Times count from the start of the step. Its first launch can be long before that. */
+export interface StepEvents {
+  step: number;
+  title: string;
+  wall_ns: number;
+  first_ns: number;
+  last_ns: number;
+  /** Of those that ran during the step. */
+  event_count: number;
+  /** Empty unless it shows ranks of a job. */
+  ranks: number[];
+  /** The first and the last step with an op on the critical path, if that was asked for. */
+  replayed_steps: number[] | null;
+  items: Item[];
+  groups: Group[];
+}
 
 export interface Track {
+  group: Group;
   lane: Lane;
   row: Row;
   y: number;
-  /** Only of the row of waits. */
-  causes?: WaitCause[];
-}
-
-/** A lane, or the heading of a device's lanes. */
-export interface Band {
-  device: string;
-  lane: Lane | null;
-  y: number;
-  height: number;
-}
-
-export interface Stack {
-  bands: Band[];
-  tracks: Track[];
-  height: number;
 }
 
 /** One event. */
@@ -67,51 +68,20 @@ export interface Spot {
   index: number;
 }
 
-const naturally = new Intl.Collator("en", { numeric: true }).compare;
-
-/** Accelerators come first: where there is one, it does the step's work. */
-export function stack(lanes: Lane[], waits?: StepEvents["waits"]): Stack {
-  const isHost = (lane: Lane) => Number(!lane.is_accelerator);
-  const launches = (lane: Lane) => lane.rows[0]?.is_launch[0] ?? 0;
-  const sorted = lanes.toSorted(
-    (a, b) =>
-      isHost(a) - isHost(b) ||
-      naturally(a.device, b.device) ||
-      launches(a) - launches(b) ||
-      naturally(a.name, b.name),
-  );
-  const result: Stack = { bands: [], tracks: [], height: 0 };
-  const add = (device: string, lane: Lane | null, height: number) => {
-    result.bands.push({ device, lane, y: result.height, height });
-    result.height += height;
-  };
-  if (waits?.row.op.length) {
-    const { title, row, causes } = waits;
-    const lane = { device: "Step", is_accelerator: false, name: title, rows: [row] };
-    result.tracks.push({ lane, row, y: LANE_PADDING, causes });
-    add(lane.device, lane, ROW_HEIGHT + 2 * LANE_PADDING);
-  }
-  for (const lane of sorted) {
-    if (lane.device !== result.bands.at(-1)?.device) add(lane.device, null, DEVICE_HEIGHT);
-    lane.rows.forEach((row, depth) => {
-      result.tracks.push({ lane, row, y: result.height + LANE_PADDING + depth * ROW_HEIGHT });
-    });
-    add(lane.device, lane, lane.rows.length * ROW_HEIGHT + 2 * LANE_PADDING);
-  }
-  return result;
-}
-
+export const isOp = ({ kind }: Item) => kind === "op" || kind === "launch";
 export const startOf = (row: Row, index: number) => row.start_ns[index] as number;
 export const endOf = (row: Row, index: number) =>
   startOf(row, index) + (row.duration_ns[index] as number);
-/** -1 for a wait. */
-export const opOf = ({ track, index }: Spot) =>
-  track.causes ? -1 : (track.row.op[index] as number);
-export const causeOf = ({ track, index }: Spot) => track.causes?.[track.row.op[index] as number];
+export const itemOf = ({ items }: StepEvents, { track, index }: Spot) =>
+  items[track.row.item[index] as number] as Item;
+
+export function middleOf({ track, index }: Spot): number {
+  return (startOf(track.row, index) + endOf(track.row, index)) / 2;
+}
 
 /** The first event from `low` on that ends at `time` or later; the row's length if there is none. */
 export function firstReaching(row: Row, time: number, low = 0): number {
-  let high = row.op.length;
+  let high = row.item.length;
   while (low < high) {
     const middle = (low + high) >> 1;
     if (endOf(row, middle) < time) low = middle + 1;
@@ -124,21 +94,24 @@ export function nearest(track: Track, time: number, tolerance = Infinity): Spot 
   const { row } = track;
   const distance = (index: number) =>
     Math.max(startOf(row, index) - time, time - endOf(row, index), 0);
-  const after = Math.min(firstReaching(row, time), row.op.length - 1);
+  const after = Math.min(firstReaching(row, time), row.item.length - 1);
   const index = after > 0 && distance(after - 1) < distance(after) ? after - 1 : after;
   return distance(index) <= tolerance ? { track, index } : null;
 }
 
-/** The op's longest run, and rather its work than its launch. */
-export function findOp(tracks: Track[], op: number): Spot | null {
+/** The op's longest run in this step, and rather its work than its launch. */
+export function findOp(events: StepEvents, tracks: Track[], name: string): Spot | null {
+  const isWanted = events.items.map((item) => isOp(item) && item.name === name);
   let best: Spot | null = null;
   let longest = -Infinity;
-  for (const track of tracks.filter(({ causes }) => !causes)) {
-    const { row } = track;
-    for (let index = row.op.indexOf(op); index >= 0; index = row.op.indexOf(op, index + 1)) {
-      const length = row.is_launch[index] ? -1 : endOf(row, index) - startOf(row, index);
+  for (const track of isWanted.includes(true) ? tracks : []) {
+    const { row, group } = track;
+    row.item.forEach((item, index) => {
+      if (!isWanted[item]) return;
+      const own = events.items[item]?.kind === "launch" ? -1 : (row.duration_ns[index] as number);
+      const length = group.other_steps[row.step[index] as number] ? -2 : own;
       if (length > longest) [best, longest] = [{ track, index }, length];
-    }
+    });
   }
   return best;
 }

@@ -1,13 +1,18 @@
 /** The canvas with its zoom and scroll. It repaints at most once a frame, without a render. */
 import { select } from "d3-selection";
 import { zoom, zoomIdentity } from "d3-zoom";
-import { AXIS_HEIGHT, draw, type Picture, type Viewport } from "./draw";
-import { endOf, nearest, ROW_HEIGHT, type Spot, startOf } from "./events";
+import { AXIS_HEIGHT } from "./axis";
+import type { Viewport } from "./coverage";
+import { draw, type Picture } from "./draw";
+import { endOf, middleOf, nearest, type Spot, startOf } from "./events";
+import { ROW_HEIGHT } from "./stack";
 
 /** The shortest stretch of time that can fill the canvas. */
 const MIN_SPAN_NS = 100;
 /** How many pixels the pointer may miss a thin event by. */
 const REACH = 3;
+/** A little room after the last event, as a share of the step. */
+const MARGIN = 0.01;
 
 export class Plot {
   private readonly behavior = zoom<HTMLCanvasElement, unknown>().clickDistance(4);
@@ -31,9 +36,10 @@ export class Plot {
         if (sourceEvent) onMove();
         this.repaint();
       })
-      .on("end", () => onRest(this.transform.k > 1 ? this.range : null));
+      .on("end", () => onRest(this.showsTheStep ? null : this.range));
     select(canvas).call(this.behavior).on("dblclick.zoom", null);
     this.resize();
+    this.showStep();
     this.observer.observe(scroller);
   }
 
@@ -44,7 +50,7 @@ export class Plot {
 
   get view(): Viewport {
     const nsPerPixel = this.spanNs / (this.size.width * this.transform.k);
-    const startNs = -this.transform.x * nsPerPixel;
+    const startNs = this.picture.events.first_ns - this.transform.x * nsPerPixel;
     return { startNs, nsPerPixel, top: this.scroller.scrollTop, ...this.size };
   }
 
@@ -56,10 +62,15 @@ export class Plot {
     });
   }
 
+  showStep(): void {
+    this.showRange(0, this.stepNs);
+  }
+
   showRange(startNs: number, endNs: number): void {
     const { width } = this.size;
     const k = Math.max(1, this.spanNs / Math.max(MIN_SPAN_NS, endNs - startNs));
-    const x = Math.min(0, Math.max(width - width * k, (-startNs / this.spanNs) * width * k));
+    const before = (startNs - this.picture.events.first_ns) / this.spanNs;
+    const x = Math.min(0, Math.max(width - width * k, -before * width * k));
     this.behavior.transform(select(this.canvas), zoomIdentity.translate(x, 0).scale(k));
   }
 
@@ -110,9 +121,18 @@ export class Plot {
     return { x, y: spot.track.y + ROW_HEIGHT / 2 - top + AXIS_HEIGHT };
   }
 
-  /** With a little room after the last event. */
+  private get stepNs(): number {
+    return Math.max(MIN_SPAN_NS, this.picture.events.wall_ns * (1 + MARGIN));
+  }
+
   private get spanNs(): number {
-    return Math.max(MIN_SPAN_NS, this.picture.events.span_ns * 1.01);
+    const { first_ns, last_ns, wall_ns } = this.picture.events;
+    return last_ns - first_ns + this.stepNs - wall_ns;
+  }
+
+  private get showsTheStep(): boolean {
+    const [start, end] = this.range;
+    return Math.abs(start) + Math.abs(end - this.stepNs) < this.view.nsPerPixel;
   }
 
   private get range(): [number, number] {
@@ -142,8 +162,4 @@ export class Plot {
     context?.setTransform(ratio, 0, 0, ratio, 0, 0);
     if (context) draw(context, this.view, this.picture);
   }
-}
-
-export function middleOf({ track, index }: Spot): number {
-  return (startOf(track.row, index) + endOf(track.row, index)) / 2;
 }
