@@ -173,11 +173,9 @@ def _without_cause(snapshot: Snapshot, step_us: float) -> str:
     rest = max(shares, key=shares.__getitem__)
     if rest == "unprofiled":
         return f"{subject} {takes}, and the profiled steps were too much faster to say why."
-    verdict = (
-        "no single fix stands out" if snapshot.profiled_steps > 1 else "one step proves no cause"
-    )
+    caveat = "" if snapshot.profiled_steps > 1 else ", and one step proves no cause"
     return (
-        f"{subject} {takes}, and {verdict}: it computes for {share:.0%} of that, "
+        f"{subject} {takes}{caveat}: it computes for {share:.0%} of that, "
         f"and {shares[rest]:.0%} goes to {IN_A_SENTENCE[rest]}."
     )
 

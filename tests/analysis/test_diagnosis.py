@@ -197,7 +197,7 @@ def test_time_that_was_not_traced_is_not_blamed_on_a_few_small_ops():
 
     snapshot = run_of_steps(500, step)
     assert savings(snapshot) == {}
-    assert "no single fix stands out" in verdict(snapshot)
+    assert verdict(snapshot).endswith("goes to framework overhead.")
 
 
 @pytest.mark.parametrize(("op_us", "expected"), [(20, ["eager_overhead"]), (1900, [])])

@@ -74,7 +74,7 @@ def _savings(
     ]
     applied: list[Change] = []
     saved_us = 0.0
-    while left := [each for each in left if each[2] >= least_us]:
+    while left := [each for each in left if each[2] >= (1 if each[0].is_evident else least_us)]:
         nearly_best = max(us for *_, us in left) - least_us / 2
         # What holds up a few ranks is no cause on all of them, so it goes first.
         chosen = next(n for n, each in enumerate(left) if each[2] >= nearly_best or each[0].ranks)
