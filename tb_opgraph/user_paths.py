@@ -2,7 +2,8 @@
 
 import os
 import posixpath
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 
 from tb_opgraph.frameworks import memory_advice, op_kind
 from tb_opgraph.frameworks.execution import execution_of
@@ -45,6 +46,20 @@ def open_snapshot(
                 f"{files.printable(path)} is an export of {what} {held!r}, not of {asked!r}."
             )
     return source
+
+
+def older_snapshots(
+    path: str, newest: Snapshot, rank: int | None, scheduler: str | None
+) -> Iterator[Snapshot]:
+    """The timed ones of its run, from the newest on, up to the first that cannot be opened."""
+    if files.single_file(os.path.expanduser(path)) is not None:
+        return
+    with suppress(LogError):
+        logdir = open_path(path, scheduler)
+        assert isinstance(logdir, Logdir)
+        for info in logdir.listing(newest.run).snapshots:
+            if info.has_timing and info.name != newest.name:
+                yield logdir.snapshot(newest.run, info.name, rank=rank)
 
 
 def open_path(path: str, scheduler: str | None = None) -> Logdir | Snapshot:

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 from importlib.resources import files
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -13,6 +14,7 @@ from tb_opgraph import compare, load
 from tb_opgraph.cli import main
 from tb_opgraph.export.json_export import json_chunks
 from tests.support.compare_logs import compare_logs, versions, write_export  # noqa: F401
+from tests.support.gpu_simulator import Training, write_traces
 
 STEADY = [1000, 1010, 990, 1005, 995]
 
@@ -39,7 +41,7 @@ def base(versions):  # noqa: F811
 def test_the_text_says_what_changed(diff, logs):
     status, out, _ = diff(logs, logs, "--run-a", "base", "--run-b", "wide")
     assert status == 0
-    assert "2 layers changed" in out and "Compared by op." in out
+    assert "2 layers changed" in out and "compared by op." in out
     assert "kernel 16×16 → 16×64" in out
 
 
@@ -71,14 +73,14 @@ def test_csv_holds_every_table(diff, logs):
         ({"slower": 1.3, "wall": 1.3}, "20", 1),
         ({"slower": 1.3, "wall": 1.3}, "40%", 0),
         ({"slower": 1.04, "wall": 1.04}, "2", 1),
-        ({"slower": 1.3}, "20", 1),
         # Waiting for input takes no op time, and more threads take no wall time.
+        ({"slower": 1.3}, "20", 0),
         ({"wall": 1.3}, "20", 1),
         ({"slower": 1.3, "wall": 0.7}, "20", 0),
         ({"slower": 0.5, "wall": 0.5}, "0", 0),
         ({}, "0", 0),
-        ({"steps": [1000, 9000, 1010, 990, 1000]}, "20", 0),
-        ({"steps": [2000]}, "20", 1),
+        ({"steps": [1000, 9000, 1010, 990, 1000]}, "20", 2),
+        ({"steps": [2000]}, "20", 2),
     ],
 )
 def test_the_check_fails_for_a_real_slowdown_only(diff, base, tmp_path, b, allowed, status):
@@ -90,15 +92,46 @@ def test_the_check_fails_for_a_real_slowdown_only(diff, base, tmp_path, b, allow
     assert ("% allowed" in error) == bool(status)
 
 
+def test_the_captures_of_both_runs_are_repeats(diff, tmp_path):
+    def log(run, *step_ms):
+        for number, ms in enumerate(step_ms):
+            (tmp_path / "new").mkdir()
+            write_traces(Training(python_us=1000.0 * ms), tmp_path / "new")
+            (tmp_path / run).mkdir(exist_ok=True)
+            next((tmp_path / "new").iterdir()).rename(
+                tmp_path
+                / run
+                / f"host_{number}.{1_700_000_000 + 600 * number}000000000.pt.trace.json"
+            )
+            (tmp_path / "new").rmdir()
+        return tmp_path / run
+
+    a, b = log("a", 110, 100, 105, 100, 95), log("b", 100, 95, 100, 105, 125)
+    status, _, error = diff(a, b, "--fail-if-slower", 20)
+    assert status == 0 and "newest 5 captures" in error
+    assert diff(a, b, "--fail-if-slower", 20, "--snapshot-b", load(b).name)[0] == 1
+    # Against one baseline, what the folder held before does not water a slowdown down.
+    assert diff(log("baseline", 100), b, "--fail-if-slower", 20)[0] == 1
+
+
+def test_a_cut_event_file_makes_a_capture_no_slower(logs, tmp_path):
+    shutil.copytree(logs / "backbone", tmp_path, dirs_exist_ok=True)
+    cut(events_in(tmp_path))
+    comparison = compare(logs / "backbone", tmp_path)
+    assert comparison.step_time.verdict != "slower" and comparison.step_time_interval.low == 0
+
+
 def test_unusable_input_gets_one_message(diff, logs, base, tmp_path):
     partial = tmp_path / "partial.json"
     partial.write_bytes(b"".join(json_chunks(base, [op for op in base.ops if op.layer])))
+    first_release = Path(__file__).parent / "compatibility" / "version_1" / "export.json"
+    assert diff(first_release, logs / "base")[0] == 0
     for arguments, message in [
+        ((first_release, logs / "base", "--fail-if-slower", 5), "export of the first release"),
         (
             (logs / "base", logs / "tanh", "--fail-if-slower", 5),
             f"no timing ({events_in(logs / 'tanh')})",
         ),
-        ((partial, logs / "base", "--fail-if-slower", 5), "A is an export of only some ops"),
         ((logs / "base", logs), "Choose one with --run-b"),
         ((tmp_path / "absent", logs / "base"), "absent"),
     ]:

@@ -1,23 +1,23 @@
-"""Compares two snapshots by structure and role. docs/compare.md describes the rules."""
+"""Compares two snapshots: matches their layers and ops, tests their times, and words the result."""
 
-from tb_opgraph.comparison import noise
 from tb_opgraph.comparison.batches import examples_per_step
-from tb_opgraph.comparison.causes import causes_of
-from tb_opgraph.comparison.caveats import caveats, warnings_of_sides
-from tb_opgraph.comparison.fusions import with_fusions_on_matmuls
 from tb_opgraph.comparison.headline import headline
-from tb_opgraph.comparison.levels import RECORD_BOTH, Support, choose_levels
+from tb_opgraph.comparison.headline.causes import causes_of
+from tb_opgraph.comparison.headline.caveats import caveats, warnings_of_sides
+from tb_opgraph.comparison.kernels import collective_rows, kernel_rows
 from tb_opgraph.comparison.matching import match
+from tb_opgraph.comparison.matching.first_release import with_fusions_on_matmuls
+from tb_opgraph.comparison.matching.levels import RECORD_BOTH, choose_levels
+from tb_opgraph.comparison.matching.refiling import align_phases_and_layers
+from tb_opgraph.comparison.matching.sides import Operand
+from tb_opgraph.comparison.matching.traits import TraitReader
 from tb_opgraph.comparison.memory import memory_rows
-from tb_opgraph.comparison.recording import drop_unpaired, untraced_ops
-from tb_opgraph.comparison.refiling import refile
-from tb_opgraph.comparison.rows import RowMaker
-from tb_opgraph.comparison.sides import Operand
-from tb_opgraph.comparison.times import UNTIMED, drift_factor
-from tb_opgraph.comparison.traits import TraitReader
-from tb_opgraph.comparison.whole_step import WholeStep, step_change
-from tb_opgraph.comparison.witnesses import explained_us
-from tb_opgraph.model.comparison import Comparison, Side
+from tb_opgraph.comparison.rows import RowMaker, by_largest_change
+from tb_opgraph.comparison.timing import whole_step
+from tb_opgraph.comparison.timing.op_times import drift_factor
+from tb_opgraph.comparison.timing.untraced import drop_unpaired, untraced_ops
+from tb_opgraph.comparison.timing.verdicts import PER_STEP, Divisors
+from tb_opgraph.model.comparison import Comparison, Side, StepTimer
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.snapshot_labels import name_labels, with_steps
@@ -25,55 +25,62 @@ from tb_opgraph.model.snapshot_labels import name_labels, with_steps
 
 def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Comparison:
     a, b = with_fusions_on_matmuls(a), with_fusions_on_matmuls(b)
-    examples = examples_per_step(a, b)
-    sides = _side(a, b, examples[0]), _side(b, a, examples[1])
-    _check_side("A", a, per_example and not examples[0])
-    _check_side("B", b, per_example and not examples[1])
-    scale = noise.Scale.of(*sides) if per_example else noise.PER_STEP
-    levels = choose_levels(Support.of(a), Support.of(b))
-    read = TraitReader()
+    in_a, in_b = examples_per_step(a, b)
+    _check_side("A", a, per_example and not in_a)
+    _check_side("B", b, per_example and not in_b)
+    by_example = Divisors(in_a, in_b) if in_a and in_b else PER_STEP
+    per = by_example if per_example else PER_STEP
+    levels, read = choose_levels(a, b), TraitReader()
     first, second = Operand.of(a, levels, read), Operand.of(b, levels, read)
     matching = match(first, second, levels)
-    refile(first, second, matching, levels)
+    align_phases_and_layers(first, second, matching, levels)
     untraced = untraced_ops(first, second, matching, levels)
     if levels.structure == "timed_ops":
         drop_unpaired(first, untraced, matching.ops)
         drop_unpaired(second, untraced, set(matching.ops.values()))
-    rows = RowMaker(first, second, matching, levels, scale, untraced)
-    whole = WholeStep(a, b, rows.clock.totals(), scale)
-    samples, ops = whole.samples(), rows.ops()
-    explained = explained_us(a, b, ops, rows.clock, scale, whole.is_alike)
+    step_time, interval = whole_step.step_time(a, b, per)
+    step_parts = whole_step.step_parts(a, b, per, step_time)
+    rows = RowMaker(first, second, matching, levels, per, untraced, step_parts)
     comparison = Comparison(
-        *sides,
+        _side(a, b, in_a),
+        _side(b, a, in_b),
         level=levels.structure,
         time_level=levels.time,
-        op_time=whole.op_time(),
-        wall_time=whole.wall_time(),
-        unprofiled_time=whole.unprofiled_time(),
-        step_time=step_change(samples[0], noise.WHOLE_STEP, scale) if samples else UNTIMED,
-        judged_by=samples[0].gauge if samples else None,
-        samples=samples,
-        profiled=whole.profiled(),
-        explained_share=whole.share_of_a(explained),
+        step_time=step_time,
+        step_time_interval=interval,
+        judged_by=_timer(a, b) if interval else None,
+        unprofiled_time=whole_step.unprofiled_time(a, b, per),
+        wall_time=whole_step.wall_time(a, b, per),
+        op_time=rows.times.total(),
         per_example=per_example,
         drift_factor=drift_factor(rows.drifts),
-        step_parts=whole.parts(),
+        step_parts=step_parts,
         memory=memory_rows(a.memory, b.memory),
         phases=rows.phases(),
         layers=rows.layers(),
         blocks=rows.blocks(),
         op_types=rows.op_types(),
         devices=rows.devices(),
-        ops=ops,
+        kernels=by_largest_change(kernel_rows(a, b, per)),
+        collectives=by_largest_change(collective_rows(a, b, per)),
+        ops=rows.ops(),
     )
     comparison.findings = [
+        *caveats(comparison, a, b, bool(untraced)),
         *warnings_of_sides(a, b),
         *levels.findings,
-        *caveats(comparison, a, b, len(untraced)),
     ]
-    comparison.causes = causes_of(comparison, first, second, matching, levels)
-    comparison.summary = headline(comparison)
+    causes = causes_of(comparison, first, second, matching, levels)
+    # A step with more examples takes longer, which makes it no slower.
+    pace = step_time if in_a == in_b else whole_step.step_time(a, b, by_example)[0]
+    comparison.causes, comparison.summary = headline(comparison, causes, pace)
     return comparison
+
+
+def _timer(a: Snapshot, b: Snapshot) -> StepTimer:
+    if whole_step.profiler_overhead(a) != whole_step.profiler_overhead(b):
+        return "least_gap"
+    return "plain_clock" if a.unprofiled_steps_us else "wall_time"
 
 
 def _check_side(letter: str, snapshot: Snapshot, lacks_examples: bool) -> None:
@@ -91,4 +98,5 @@ def _side(snapshot: Snapshot, other: Snapshot, examples: int | None) -> Side:
     if run == other.run and name != other.name:
         label = name if run == "." else f"{run} ({name})"
     when = with_steps(when, [step.name for step in snapshot.steps])
-    return Side(run, name, steps, snapshot.filtered, label, snapshot.framework, examples, when)
+    about = snapshot.filtered, label, snapshot.framework, examples, when, snapshot.mfu
+    return Side(run, name, steps, *about)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import get_args
 
-from tb_opgraph.comparison.edits import Pair
+from tb_opgraph.comparison.matching.edits import Pair
 from tb_opgraph.model.comparison import BytesChange, MemoryKind, MemoryRow
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.memory import DeviceMemory, held_by_layer

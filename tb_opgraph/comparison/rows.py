@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from tb_opgraph.comparison import noise
-from tb_opgraph.comparison.edits import Edits, Pair, listed_changes
-from tb_opgraph.comparison.levels import Levels
 from tb_opgraph.comparison.matching import Matching
+from tb_opgraph.comparison.matching.edits import Edits, Pair, listed_changes, status_of
+from tb_opgraph.comparison.matching.levels import Granularity
+from tb_opgraph.comparison.matching.sides import Operand
 from tb_opgraph.comparison.memory import held_changes
-from tb_opgraph.comparison.noise import Scale
-from tb_opgraph.comparison.sides import Operand
-from tb_opgraph.comparison.times import Clock, Drifts
-from tb_opgraph.comparison.yardsticks import steady_ops
+from tb_opgraph.comparison.timing.control_group import control_ops
+from tb_opgraph.comparison.timing.op_times import Drifts, OpTimes
+from tb_opgraph.comparison.timing.verdicts import Divisors, unjudged
 from tb_opgraph.model.comparison import (
     Change,
     GroupRow,
@@ -47,19 +46,20 @@ class RowMaker:
         a: Operand,
         b: Operand,
         matching: Matching,
-        levels: Levels,
-        scale: Scale,
+        levels: Granularity,
+        per: Divisors,
         untraced: set[Op],
+        step_parts: Sequence[Row],
     ) -> None:
         self._a, self._b, self._matching, self._levels = a, b, matching, levels
         self._edits = Edits(a, b, matching, levels)
         self._layers = self._layer_pairs(lambda layer: [layer])
         can_drift = levels.both_graphs and levels.same_runtime and levels.time is not None
-        steady = steady_ops(a, b, matching, self._edits.of_ops, untraced) if can_drift else set()
-        self.clock = Clock(a.snapshot, b.snapshot, scale, untraced, steady)
-        ops = [(x, y) for x, y in matching.ops.items() if x.timing and x in steady]
-        self._op_drifts = self.clock.drifts([(x,) for x, _ in ops], [(y,) for _, y in ops])
-        self.drifts = self._op_drifts | self.clock.drifts(
+        controls = control_ops(a, b, matching, self._edits.of_ops, untraced) if can_drift else set()
+        self.times = OpTimes(a.snapshot, b.snapshot, per, untraced, controls, step_parts)
+        ops = [(x, y) for x, y in matching.ops.items() if x.timing and x in controls]
+        self._op_drifts = self.times.drifts([(x,) for x, _ in ops], [(y,) for _, y in ops])
+        self.drifts = self._op_drifts | self.times.drifts(
             [pair.ops_a for pair in self._layers], [pair.ops_b for pair in self._layers]
         )
 
@@ -69,7 +69,7 @@ class RowMaker:
         pairs: list[tuple[Op | None, Op | None]]
         pairs = [(self._edits.partners_in_a.get(y), y) for y in self._b.ops]
         pairs += [(x, None) for x in self._a.ops if x not in self._matching.ops]
-        times = self.clock.changes(
+        times = self.times.changes(
             [(x,) if x else () for x, _ in pairs],
             [(y,) if y else () for _, y in pairs],
             self._op_drifts,
@@ -81,10 +81,10 @@ class RowMaker:
             assert op is not None
             if x and y and (time.a_us is None) != (time.b_us is None):
                 # Fused or merged on one side: its time is there, under another op.
-                time = noise.unjudged(time)
+                time = unjudged(time)
             a, b, side = x.name if x else None, y.name if y else None, self._b if y else self._a
             about = op.type, side.phase_of(op), side.layer_of(op), self._edits.is_in_model(op)
-            rows.append(OpRow(a, b, _status(a, b, bool(changes)), changes, time, *about))
+            rows.append(OpRow(a, b, status_of(a, b, changes), changes, time, *about))
         return by_largest_change(rows)
 
     def layers(self) -> list[LayerRow]:
@@ -118,12 +118,16 @@ class RowMaker:
     def devices(self) -> list[GroupRow]:
         if not all(any(op.device for op in side.ops) for side in (self._a, self._b)):
             return []
-        rows = self._rows_by(lambda _, op: op.device and short_device(op.device), {})
+        rows = self._rows_by(
+            lambda _, op: op.device and short_device(op.device), {}, self._edits.devices
+        )
         return by_largest_change(rows)
 
-    def _rows_by(self, key: Key, drifts: Drifts) -> list[GroupRow]:
+    def _rows_by(
+        self, key: Key, drifts: Drifts, partners: dict[str, str] | None = None
+    ) -> list[GroupRow]:
         a, b = _grouped(self._a, key), _grouped(self._b, key)
-        pairs = _paired(a, b, {name: name for name in a})
+        pairs = _paired(a, b, partners or {name: name for name in a})
         found = zip(
             pairs, map(self._edits.of_group, pairs), self._times(pairs, drifts), strict=True
         )
@@ -165,7 +169,7 @@ class RowMaker:
 
     def _times(self, pairs: Sequence[Pair], drifts: Drifts) -> list[TimeChange]:
         rows_a, rows_b = [pair.ops_a for pair in pairs], [pair.ops_b for pair in pairs]
-        return self.clock.changes(rows_a, rows_b, drifts, judged=self._levels.time is not None)
+        return self.times.changes(rows_a, rows_b, drifts, judged=self._levels.time is not None)
 
 
 def _shows_in_any_framework(pair: Pair) -> bool:
@@ -178,13 +182,7 @@ def _fields(
     pair: Pair, changes: Sequence[Change], time: TimeChange
 ) -> tuple[str | None, str | None, Status, Sequence[Change], TimeChange, int, int]:
     a, b, ops_a, ops_b = pair
-    return a, b, _status(a, b, bool(changes)), listed_changes(changes), time, len(ops_a), len(ops_b)
-
-
-def _status(a: str | None, b: str | None, has_changed: bool) -> Status:
-    return (
-        "added" if a is None else "removed" if b is None else "changed" if has_changed else "same"
-    )
+    return a, b, status_of(a, b, changes), listed_changes(changes), time, len(ops_a), len(ops_b)
 
 
 def _grouped(side: Operand, key: Key) -> Groups:

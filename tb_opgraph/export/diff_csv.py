@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tb_opgraph.comparison.columns import MEASURES, TABLE_NAMES, tabulated, time_record
 from tb_opgraph.export.csv_export import table_chunks
 from tb_opgraph.model.comparison import Comparison
+from tb_opgraph.tables.comparison.columns import MEASURES, TABLE_NAMES, tabulated, time_record
 from tb_opgraph.tables.measures import records
 
 
@@ -16,7 +16,7 @@ def diff_csv_chunks(comparison: Comparison) -> Iterator[bytes]:
 
 def _records(comparison: Comparison) -> Iterator[dict[str, Any]]:
     sides = {"a": comparison.a.label, "b": comparison.b.label}
-    for name in ("wall_time", "op_time", "unprofiled_time"):
+    for name in ("wall_time", "op_time", "unprofiled_time", "step_time"):
         yield {"table": name, **sides, **time_record(getattr(comparison, name))}
     for table in TABLE_NAMES[1:]:
         for record in records(*tabulated(comparison, table)):

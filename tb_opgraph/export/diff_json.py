@@ -1,19 +1,23 @@
 """A comparison as JSON, format version 1. diff.schema.json describes it."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
-from tb_opgraph.comparison.columns import tabulated, time_record
 from tb_opgraph.export.encoding import to_json
 from tb_opgraph.model.comparison import (
     DIFF_FORMAT,
     DIFF_VERSION,
     TABLES,
+    CollectiveRow,
     Comparison,
     GroupRow,
+    Interval,
     LayerRow,
     OpRow,
+    Row,
 )
+from tb_opgraph.tables.comparison.columns import tabulated, time_record
 from tb_opgraph.tables.measures import records
 
 
@@ -27,6 +31,7 @@ def diff_json_chunks(comparison: Comparison) -> Iterator[bytes]:
 
 
 def head_record(comparison: Comparison) -> dict[str, Any]:
+    interval = comparison.step_time_interval
     return {
         "format": DIFF_FORMAT,
         "version": DIFF_VERSION,
@@ -39,6 +44,7 @@ def head_record(comparison: Comparison) -> dict[str, Any]:
         "wall_time": time_record(comparison.wall_time),
         "unprofiled_time": time_record(comparison.unprofiled_time),
         "step_time": time_record(comparison.step_time),
+        "step_time_interval": interval and _interval_record(interval),
         "judged_by": comparison.judged_by,
         "per_example": comparison.per_example,
         "causes": comparison.causes,
@@ -51,6 +57,11 @@ def head_record(comparison: Comparison) -> dict[str, Any]:
     }
 
 
+def _interval_record(interval: Interval) -> dict[str, float | None]:
+    ends = {"low": interval.low, "high": interval.high}
+    return {end: round(ratio, 4) if ratio < math.inf else None for end, ratio in ends.items()}
+
+
 def finding_records(comparison: Comparison) -> list[dict[str, str]]:
     return [
         {"code": f.code, "message": f.message, "fix": f.fix, "severity": f.severity}
@@ -58,8 +69,8 @@ def finding_records(comparison: Comparison) -> list[dict[str, str]]:
     ]
 
 
-def row_record(row: OpRow | GroupRow) -> dict[str, Any]:
-    about: dict[str, Any]
+def row_record(row: Row) -> dict[str, Any]:
+    about: dict[str, Any] = {}
     if isinstance(row, OpRow):
         about = {
             "type": row.type or None,
@@ -67,7 +78,9 @@ def row_record(row: OpRow | GroupRow) -> dict[str, Any]:
             "layer": row.layer,
             "in_model": row.in_model,
         }
-    else:
+    elif isinstance(row, CollectiveRow):
+        about = {name: time_record(getattr(row, name)) for name in ("transfer", "wait", "exposed")}
+    elif isinstance(row, GroupRow):
         about = {"a_op_count": row.a_op_count, "b_op_count": row.b_op_count}
     if isinstance(row, LayerRow):
         about["forward"], about["backward"] = time_record(row.forward), time_record(row.backward)

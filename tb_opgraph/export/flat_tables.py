@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from tb_opgraph.comparison.columns import TABLE_NAMES, tabulated
 from tb_opgraph.model.comparison import Comparison
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables import listed_measures as listed
+from tb_opgraph.tables.comparison.columns import TABLE_NAMES, tabulated
 from tb_opgraph.tables.kernels import KERNEL_MEASURES, KernelRows
 from tb_opgraph.tables.layer_measures import (
     LAYER_MEASURES,

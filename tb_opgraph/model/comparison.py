@@ -8,22 +8,24 @@ from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.kinds import Framework
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import notebook_html
-from tb_opgraph.model.trace import Microseconds
 
 DIFF_FORMAT, DIFF_VERSION = "tb-opgraph-diff", 1
+CONFIDENCE = 0.95
 
 # From the finest to the coarsest. "timed_ops": a side has no graph, so only ops that ran are known.
 Level = Literal["ops", "timed_ops", "layers", "op_types"]
 Status = Literal["same", "changed", "added", "removed"]
 # "drift": it moved, but only as far as things that did not change moved too.
-Verdict = Literal["slower", "faster", "noise", "drift", "too_few_steps"]
+# "hidden": only input moved, which runs beside the step and does not hold it up.
+Verdict = Literal["slower", "faster", "noise", "drift", "hidden", "too_few_steps"]
 Aspect = Literal["type", "shape", "dtype", "attribute", "device", "input", "unpaired_ops"]
 # A "block" is a layer that holds other layers, summed with them.
-Table = Literal["phases", "layers", "blocks", "op_types", "devices", "ops"]
+Table = Literal[
+    "phases", "layers", "blocks", "op_types", "devices", "kernels", "collectives", "ops"
+]
 TABLES: tuple[Table, ...] = get_args(Table)
-# How a whole step is timed. "least_gap": of two sides that were recorded differently, the figures
-# that lie closest together.
-Gauge = Literal["plain_clock", "wall_time", "op_time", "least_gap"]
+# Which steps the two step times are of: unprofiled ones, profiled ones, or one kind on each side.
+StepTimer = Literal["plain_clock", "wall_time", "least_gap"]
 MemoryKind = Literal["peak", "weights", "optimizer", "held_for_backward"]
 
 
@@ -81,13 +83,12 @@ class MemoryRow:
     b_measured: bool | None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class StepSamples:
-    """Each side's steps by one gauge."""
+@dataclass(frozen=True, slots=True)
+class Interval:
+    """Holds the true ratio of B to A, with `CONFIDENCE`. An open end is 0 or infinite."""
 
-    gauge: Gauge
-    a_us: Microseconds
-    b_us: Microseconds
+    low: float
+    high: float
 
 
 @dataclass(slots=True)
@@ -117,6 +118,14 @@ class OpRow(Row):
 
 
 @dataclass(slots=True)
+class CollectiveRow(Row):
+    # Of its time: from the last rank's arrival on, until then, and what no compute hides.
+    transfer: TimeChange
+    wait: TimeChange
+    exposed: TimeChange
+
+
+@dataclass(slots=True)
 class GroupRow(Row):
     a_op_count: int
     b_op_count: int
@@ -140,6 +149,7 @@ class Side:
     framework: Framework | None
     examples_per_step: int | None
     snapshot_label: str
+    mfu: float | None
 
 
 @dataclass(eq=False, repr=False)
@@ -151,20 +161,14 @@ class Comparison:
     level: Level
     # The finest level at which times compare; None if a side has no timing.
     time_level: Level | None
-    # Self time summed over all ops and threads, and the wall time of a step.
-    op_time: TimeChange
-    wall_time: TimeChange
-    # Steps that a plain clock timed with no profiler running. Medians, unless stalls recur.
-    unprofiled_time: TimeChange
-    # The whole step, by the best gauge that both sides have.
+    # The two `step_us`.
     step_time: TimeChange
-    judged_by: Gauge | None
-    # What a check may go by, the best first.
-    samples: Sequence[StepSamples]
-    # The profiled steps, if both sides were recorded alike.
-    profiled: StepSamples | None
-    # What B's profile shows a cause for, as a share of A's step.
-    explained_share: float
+    step_time_interval: Interval | None
+    judged_by: StepTimer | None
+    # The steps with no profiler running, those with it, and the self time of all ops in those.
+    unprofiled_time: TimeChange
+    wall_time: TimeChange
+    op_time: TimeChange
     # If set, every time is per example and not per step.
     per_example: bool
     # How many times as long the layers that did not change take in B. None without such layers.
@@ -176,14 +180,17 @@ class Comparison:
     blocks: Sequence[LayerRow]
     op_types: Sequence[GroupRow]
     devices: Sequence[GroupRow]
+    # These two are empty unless both sides have some.
+    kernels: Sequence[Row]
+    collectives: Sequence[CollectiveRow]
     ops: Sequence[OpRow]
     findings: Sequence[Finding] = ()
-    # Such as "batch 256 → 512". The summary opens with them.
+    # Such as "batch 256 → 512". The summary names them.
     causes: Sequence[str] = ()
     summary: str = ""
 
-    def table(self, name: Table) -> Sequence[GroupRow] | Sequence[OpRow]:
-        rows: Sequence[GroupRow] | Sequence[OpRow] = getattr(self, name)
+    def table(self, name: Table) -> Sequence[Row]:
+        rows: Sequence[Row] = getattr(self, name)
         return rows
 
     def _repr_html_(self) -> str | None:

@@ -24,7 +24,7 @@ _KINDS: tuple[tuple[KernelKind, str], ...] = (
         r"|OGradDotO|ConvertQGrad|populate_rng|finalize|PostGSU",
     ),
     ("attention", r"flash|fmha|sdpa|attention|attn"),
-    ("convolution", r"conv(?!ert)|[dw]grad|fprop|scudnn|winograd|^igemm_|implicit_gemm"),
+    ("convolution", r"conv(?!ert)|[dw]grad|fprop|[s48]cudnn|winograd|^igemm_|implicit_gemm"),
     ("matmul", r"(?<!fb)gemm|gemv|matmul|^nvjet|^Cijk_|^bmm_|^triton_(tem_|b?mm)"),
 )
 _TENSOR_CORES = (
@@ -34,6 +34,16 @@ _TENSOR_CORES = (
 _NO_TENSOR_CORES = r"[sd]gemm|scudnn|simt|ffma|grad_\w*engine|gemv|gemmk1|gemmSN|conv_depthwise"
 # AMD's matrix cores compute in full float32 too.
 _AMD_MATRIX_CORES = r"^Cijk_|^igemm_|xdl"
+
+# The first that matches: volta_fp16_s884gemm, nvjet_tst_128x160, ampere_sgemm.
+_PRECISIONS = {
+    "float8": r"e4m3|e5m2|fp8",
+    "bfloat16": r"bf16|bfloat16|_bbs_|^nvjet_(sm\d+_)?t",
+    "float16": r"fp?16|half|hgemm|h(884|1688|16816)|_h[hs]s_|^nvjet_(sm\d+_)?h",
+    "float64": r"dgemm|double|fp?64",
+    "tf32": r"[tx]f32|s1688gemm|^nvjet_(sm\d+_)?ss",
+    "float32": r"sgemm|scudnn|float|fp?32|_sb?_",
+}
 
 _INSTRUCTION = re.compile(r"^[\w.\-]+: |\.kd$")
 _NOISE = re.compile(r"^void |^std::enable_if<.*>::type |(\w+|\(anonymous namespace\))::")
@@ -86,6 +96,12 @@ def names_float32(kernel: str) -> bool:
     name = _without_parameters(own_name(kernel))
     is_narrow = _has("f16|fp16|half|bfloat", name)
     return not is_narrow and _has(r"sgemm|scudnn|f32f32_|tf32|s1688gemm|_engine<float|_S_?B_", name)
+
+
+def kernel_precision(kernel: str) -> str | None:
+    """That of the factors of a matmul or a convolution, where its name tells."""
+    name = _without_parameters(own_name(kernel))
+    return next((dtype for dtype, pattern in _PRECISIONS.items() if _has(pattern, name)), None)
 
 
 def _without_parameters(name: str) -> str:

@@ -2,36 +2,38 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from tb_opgraph.api import compare
-from tb_opgraph.comparison.all_runs import Line, side_by_side
 from tb_opgraph.comparison.batches import examples_per_step
-from tb_opgraph.comparison.columns import (
+from tb_opgraph.export.diff_csv import diff_csv_chunks
+from tb_opgraph.export.diff_json import diff_json_chunks, finding_records, head_record, row_record
+from tb_opgraph.model.comparison import TABLES, Comparison, Row
+from tb_opgraph.model.errors import LogError, NotFoundError
+from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.plugin.compare_links import link_name, name_today
+from tb_opgraph.plugin.export_route import file_name
+from tb_opgraph.plugin.query import BadParameterError, Query
+from tb_opgraph.tables.comparison.all_runs import SideBySideRow, side_by_side
+from tb_opgraph.tables.comparison.columns import (
     MEASURES,
     TableName,
     memory_title,
     row_labels,
-    tabulated,
+    shown_rows,
     time_record,
 )
-from tb_opgraph.comparison.selection import layers_and_blocks, marks_of, select, sorted_by
-from tb_opgraph.comparison.wording import describe, how_compared
-from tb_opgraph.export.diff_csv import diff_csv_chunks
-from tb_opgraph.export.diff_json import diff_json_chunks, finding_records, head_record, row_record
-from tb_opgraph.model.comparison import TABLES, Comparison, GroupRow, OpRow
-from tb_opgraph.model.errors import LogError, NotFoundError
-from tb_opgraph.model.snapshot import Snapshot
-from tb_opgraph.plugin.export_route import file_name
-from tb_opgraph.plugin.query import BadParameterError, Query
+from tb_opgraph.tables.comparison.selection import layers_and_blocks, marks_of, select, sorted_by
+from tb_opgraph.tables.comparison.wording import describe, how_compared
 from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.measures import headings
 
 MAX_ROWS = 500
 MAX_RUNS = 12
 WRITERS = {"json": diff_json_chunks, "csv": diff_csv_chunks}
-_SUMMARY_TABLES: tuple[TableName, ...] = ("step", "step_parts", "memory")
+_LABELLED: tuple[TableName, ...] = ("step_parts", "memory")
 
 
 @per_snapshot
@@ -42,16 +44,24 @@ def _against(b: Snapshot, baseline: "weakref.ref[Snapshot]", per_example: bool) 
     return compare(a, b, per_example=per_example and all(examples_per_step(a, b)))
 
 
+def _open(query: Query, run: str, linked: str) -> tuple[Snapshot, bool]:
+    """Also whether it is the linked one. One that is gone gives way to its run's default."""
+    if linked:
+        listing = query.loader.read(
+            ("listing", run), "Listing", lambda _: query.logdir.listing(run)
+        )
+        with suppress(NotFoundError):
+            return query.loader.snapshot(run, name_today(listing, linked)), True
+    return query.loader.snapshot(run or None, None), False
+
+
+def _side(query: Query, side: str) -> tuple[Snapshot, bool]:
+    run, linked = (query.optional(f"{side}_{what}") or "" for what in ("run", "snapshot"))
+    return _open(query, run, linked if run else "")
+
+
 def _sides(query: Query) -> tuple[Snapshot, Snapshot]:
-    """A link outlives its snapshots: one that is gone gives way to its run's default."""
-
-    def side(prefix: str) -> tuple[Snapshot, bool]:
-        try:
-            return query.whole_snapshot(prefix), bool(query.optional(f"{prefix}snapshot"))
-        except NotFoundError:
-            return query.loader.snapshot(query.optional(f"{prefix}run") or None, None), False
-
-    (a, is_a_named), (b, is_b_named) = side("a_"), side("b_")
+    (a, is_a_named), (b, is_b_named) = _side(query, "a"), _side(query, "b")
     if (a.run, a.name) == (b.run, b.name) and not (is_a_named and is_b_named):
         # Two snapshots of one run start as older against newer.
         names = [info.name for info in query.logdir.listing(b.run).snapshots if not info.trivial]
@@ -75,41 +85,46 @@ def _comparison(query: Query) -> Comparison:
     return compared(query)[0]
 
 
-def _row(row: OpRow | GroupRow) -> dict[str, Any]:
+def _row(row: Row) -> dict[str, Any]:
     return {**row_record(row), "changes": describe(row.changes)}
 
 
 def runs(query: Query) -> object:
-    """Those with something to compare."""
+    """Every run, with the reason where it has nothing to compare."""
 
-    def has_step(run: str) -> bool:
+    def problem(run: str) -> str | None:
         try:
-            default = query.logdir.listing(run).default
-        except LogError:
-            return False
-        return default is not None and (default.has_graph or default.has_timing)
+            listing = query.logdir.listing(run)
+        except LogError as error:
+            return str(error)
+        if listing.default is None:
+            return next((each.message for each in listing.findings), "It holds no step.")
+        has_ops = listing.default.has_graph or listing.default.has_timing
+        return None if has_ops else f"Run {run!r} describes its layers, and holds no ops."
 
     def read(_: object) -> object:
-        return {"runs": list(filter(has_step, query.logdir.runs()))}
+        found = [{"name": run, "problem": problem(run)} for run in query.logdir.runs()]
+        return {"runs": found, "default": query.logdir.default_run(), "max_more": MAX_RUNS}
 
     return query.loader.read("compare_runs", "Looking for runs to compare", read)
 
 
 def overview(query: Query) -> object:
-    comparison = _comparison(query)
+    comparison, a, b = compared(query)
 
-    def labels(name: TableName) -> list[str]:
-        return row_labels(name, tabulated(comparison, name).rows)
+    def link(side: str, snapshot: Snapshot) -> object:
+        is_gone = bool(query.optional(f"{side}_snapshot")) and not _side(query, side)[1]
+        return {"name": link_name(snapshot), "is_stand_in": is_gone}
 
     return {
         **head_record(comparison),
+        "links": {"a": link("a", a), "b": link("b", b)},
         "how": how_compared(comparison),
-        "step": [time_record(row.time) for row in tabulated(comparison, "step").rows],
-        "labels": {name: labels(name) for name in _SUMMARY_TABLES},
+        "labels": {name: row_labels(name, shown_rows(comparison, name)) for name in _LABELLED},
         "memory_title": memory_title(comparison),
         "phases": [_row(row) for row in comparison.phases],
         "row_counts": {name: len(comparison.table(name)) for name in TABLES},
-        "columns": headings(MEASURES["layers"]),
+        "columns": headings({**MEASURES["layers"], **MEASURES["collectives"]}),
     }
 
 
@@ -138,7 +153,7 @@ def partner(query: Query) -> object:
     side = query.choice("side", ("a", "b")) or "b"
     comparison, op = _comparison(query), query.optional("op")
     name = op or query.text("layer")
-    among: Sequence[OpRow | GroupRow]
+    among: Sequence[Row]
     among = comparison.ops if op else layers_and_blocks(comparison)
     found = next((row for row in among if getattr(row, side) == name), None)
     return {"row": found and _row(found)}
@@ -149,36 +164,45 @@ def many(query: Query) -> object:
     more = query.texts("more")
     if len(more) > MAX_RUNS:
         raise BadParameterError(f"At most {MAX_RUNS} more runs can be compared at once.")
-    first, a, _ = compared(query)
-    names = dict(zip(more, query.texts("more_snapshot"), strict=False))
+    a, b = _sides(query)
+    links = dict(zip(more, query.texts("more_snapshot"), strict=False))
+    per_example = query.flag("per_example") and bool(examples_per_step(a, b)[0])
 
-    def against(run: str) -> Comparison | str:
-        """Or why not: one run that was deleted must not cost the others."""
+    def column(run: str, other: Snapshot | None = None) -> tuple[Comparison, object] | str:
+        """Or why there is none: one run that was deleted must not cost the others."""
         try:
-            known = [info.name for info in query.logdir.listing(run).snapshots]
-            other = query.logdir.snapshot(run, names[run] if names.get(run) in known else None)
-            if first.per_example and not all(examples_per_step(a, other)):
+            is_gone = False
+            if other is None and (linked := links.get(run)):
+                with suppress(NotFoundError):
+                    other = query.logdir.snapshot(
+                        run, name_today(query.logdir.listing(run), linked)
+                    )
+                is_gone = other is None
+            other = other or query.logdir.snapshot(run)
+            if per_example and not all(examples_per_step(a, other)):
                 return f"Run {run!r} does not say how many examples a step has."
-            return _against(other, weakref.ref(a), first.per_example)
+            link = {"name": link_name(other), "is_stand_in": is_gone}
+            return _against(other, weakref.ref(a), per_example), link
         except LogError as error:
             return str(error)
 
     # One at a time: all of them together may not fit the cache.
-    key = "compare_many", id(first), *more, *names.values()
-    others = query.loader.read(key, "Comparing", lambda _: [*map(against, more)])
-    comparisons = [first, *(each for each in others if isinstance(each, Comparison))]
-    lines = side_by_side(comparisons, query.search())
+    key = "compare_many", id(a), id(b), per_example, *more, *links.values()
+    found = query.loader.read(key, "Comparing", lambda _: [column(b.run, b), *map(column, more)])
+    columns = [each for each in found if not isinstance(each, str)]
+    lines = side_by_side([comparison for comparison, _ in columns], query.search())
     return {
         "runs": [
-            {**asdict(each.b), "summary": each.summary, "findings": finding_records(each)}
-            for each in comparisons
+            {**asdict(c.b), "link": link, "summary": c.summary, "findings": finding_records(c)}
+            for c, link in columns
         ],
-        "failures": [each for each in others if isinstance(each, str)],
-        **{section: [_line(line) for line in found] for section, found in lines.items()},
+        "per_example": per_example,
+        "failures": [each for each in found if isinstance(each, str)],
+        **{section: [_line(line) for line in rows] for section, rows in lines.items()},
     }
 
 
-def _line(line: Line) -> object:
+def _line(line: SideBySideRow) -> object:
     cells = [row and {"status": row.status, "time": time_record(row.time)} for row in line.cells]
     return {"name": line.name, "a_us": line.a_us, "cells": cells}
 

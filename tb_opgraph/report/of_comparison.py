@@ -3,21 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tb_opgraph.comparison.columns import MEASURES, TableName, row_labels, tabulated
-from tb_opgraph.comparison.selection import marks_of
-from tb_opgraph.comparison.wording import how_compared
-from tb_opgraph.comparison.written import BY_PASS, TIMES, whole_tables, written_columns
 from tb_opgraph.model.comparison import Comparison, Side, Table
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.report.document import document
 from tb_opgraph.report.graph import graph_card
 from tb_opgraph.report.html_tables import Column, html_table
 from tb_opgraph.report.markup import Html, card, findings, tag
+from tb_opgraph.tables.comparison.columns import MEASURES, TableName, row_labels, shown_rows
+from tb_opgraph.tables.comparison.selection import marks_of
+from tb_opgraph.tables.comparison.wording import how_compared
+from tb_opgraph.tables.comparison.written import (
+    BY_CAUSE,
+    BY_PASS,
+    TIMES,
+    whole_tables,
+    written_columns,
+)
 from tb_opgraph.tables.formats import is_number
 
 TOP = 10
 MAX_ROWS = 200
-_FIRST_COLUMNS = {"step": "Clock", "step_parts": "Part", "phases": "Phase", "memory": "What"}
+_FIRST_COLUMNS = {"step": "Time", "step_parts": "Part", "phases": "Phase", "memory": "What"}
 
 
 def comparison_report(comparison: Comparison, a: Snapshot, b: Snapshot, title: str = "") -> bytes:
@@ -34,6 +40,8 @@ def comparison_report(comparison: Comparison, a: Snapshot, b: Snapshot, title: s
         ),
         _changes("Op type", comparison, "op_types", MAX_ROWS),
         _changes("Op", comparison, "ops", MAX_ROWS, ("type", "changes")),
+        _changes("Kernel", comparison, "kernels", MAX_ROWS, ("changes",)),
+        _changes("Collective", comparison, "collectives", MAX_ROWS, (*BY_CAUSE, "changes")),
         _changes("Device", comparison, "devices", MAX_ROWS),
         tag("div", *graphs, css="card-row"),
     ]
@@ -64,7 +72,7 @@ def _verdict(comparison: Comparison) -> Html | None:
 
 def _wholes(comparison: Comparison) -> list[Html | None]:
     return [
-        card(title, _table(_FIRST_COLUMNS[name], name, tabulated(comparison, name).rows, keys))
+        card(title, _table(_FIRST_COLUMNS[name], name, shown_rows(comparison, name), keys))
         for title, name, keys in whole_tables(comparison)
     ]
 

@@ -43,6 +43,10 @@ _FRAMEWORK_OVERHEAD = (
     "Framework overhead is the time in which nothing computes because ops are being called from "
     "Python, launched or given memory."
 )
+PART_LABELS: Mapping[str, str] = {
+    **{part: label for part, (label, _) in PARTS.items()},
+    "unprofiled": _UNPROFILED[0],
+}
 _STORED_FIXES = (
     "The fixes are as they were stored. Their times are from an earlier release, or of other steps."
 )

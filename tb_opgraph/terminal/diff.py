@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tb_opgraph.comparison.columns import MEASURES, TableName, row_labels, tabulated
-from tb_opgraph.comparison.wording import describe, how_compared
-from tb_opgraph.comparison.written import BY_PASS, TIMES, whole_tables, written_columns
 from tb_opgraph.model.comparison import Comparison, Row, Side, Table
 from tb_opgraph.model.wording import safe
+from tb_opgraph.tables.comparison.columns import MEASURES, TableName, row_labels, shown_rows
+from tb_opgraph.tables.comparison.wording import describe, how_compared
+from tb_opgraph.tables.comparison.written import (
+    BY_CAUSE,
+    BY_PASS,
+    TIMES,
+    whole_tables,
+    written_columns,
+)
 from tb_opgraph.terminal.text import UNKNOWN, findings_text, table
 
 _TOP = 10
@@ -15,7 +21,7 @@ _TOP = 10
 
 def diff_text(comparison: Comparison, path_a: str, path_b: str) -> str:
     def whole(title: str, name: TableName, keys: Sequence[str]) -> str:
-        return _table(title, name, tabulated(comparison, name).rows, keys)
+        return _table(title, name, shown_rows(comparison, name), keys)
 
     parts = [
         f"A: {_side(path_a, comparison.a)}\nB: {_side(path_b, comparison.b)}",
@@ -25,8 +31,10 @@ def diff_text(comparison: Comparison, path_a: str, path_b: str) -> str:
         _changes("Layer", comparison, "layers", BY_PASS),
         _changes("Op type", comparison, "op_types"),
         _changes("Op", comparison, "ops"),
+        _changes("Kernel", comparison, "kernels"),
+        whole("Collective", "collectives", ("status", *TIMES, *BY_CAUSE)),
         whole("Device", "devices", ("status", *TIMES)) if len(comparison.devices) > 1 else "",
-        _edits(comparison.layers, [row for row in comparison.ops if row.in_model]),
+        _edits(comparison),
         findings_text(each for each in comparison.findings if each.severity != "warning"),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -46,13 +54,16 @@ def _table(title: str, name: TableName, rows: Sequence[Any], keys: Sequence[str]
 
 def _changes(title: str, comparison: Comparison, name: Table, more: Sequence[str] = ()) -> str:
     rows = comparison.table(name)
-    top = [row for row in rows if row.has_changed or row.time.verdict == "too_few_steps"][:_TOP]
+    is_one_step = min(comparison.a.profiled_steps, comparison.b.profiled_steps) == 1
+    top = [row for row in rows if row.has_changed or (is_one_step and row.time.verdict)][:_TOP]
     heading = f"{title} ({len(top)} of {len(rows):,})"
     return _table(heading, name, top, ("status", *TIMES, *more))
 
 
-def _edits(layers: Sequence[Row], ops: Sequence[Row]) -> str:
-    edited = [row for row in layers if row.changes] or [row for row in ops if row.changes]
+def _edits(comparison: Comparison) -> str:
+    edited: list[Row] = [row for row in comparison.layers if row.changes]
+    edited = edited or [row for row in comparison.ops if row.changes and row.in_model]
+    edited[:0] = (row for row in comparison.collectives if row.changes)
     names = (row.b if row.a == row.b else f"{row.b} (was {row.a})" for row in edited)
     lines = [safe(f"{next(names)}: {describe(row.changes)}") for row in edited[:_TOP]]
     if len(edited) > _TOP:

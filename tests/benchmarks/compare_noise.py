@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import tb_opgraph
-from tb_opgraph.comparison.gate import check_time
+from tb_opgraph.comparison.check import check_time
 from tb_opgraph.model.snapshot import Timing
 
 PLAIN, COSTLY, SLOWED, DEEPER = 6, 2, 2, 2

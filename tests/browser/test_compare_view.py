@@ -80,7 +80,7 @@ def test_a_comparison_outlives_changes_around_it(open_tab, compare_logs, tmp_pat
         frame, pinned = tab.frame, load(tmp_path / "b").name
         notes = frame.get_by_role("list", name="Notes")
         headings = frame.get_by_role("grid", name="All runs").get_by_role("columnheader")
-        expect(notes).to_contain_text("With d as B: B has no graph")
+        expect(notes).to_contain_text("With d as B: B lacks a graph")
         tab.expect_state("compare.b_snapshot", pinned)
 
         # Against the profile, a layer's time leaves out its optimizer ops, and its cell says so.
@@ -107,4 +107,37 @@ def test_a_comparison_outlives_changes_around_it(open_tab, compare_logs, tmp_pat
 
         frame.get_by_role("button", name="Use the newest for B").click()
         tab.expect_state("compare.b_snapshot", load(tmp_path / "b").name)
+        tab.page.goto("about:blank")
+
+
+def test_runs_that_are_damaged_other_or_too_many(open_tab, compare_logs, tmp_path):  # noqa: F811
+    copies = [f"copy{number:02}" for number in range(12)]
+    for run in ("base", "again", "batch", *copies):
+        shutil.copytree(compare_logs / ("base" if run in copies else run), tmp_path / run)
+    (tmp_path / "damaged").mkdir()
+    (tmp_path / "damaged" / "events.out.tfevents.1.host").write_bytes(b"\xff" * 100)
+    with tensorboard("--logdir", tmp_path) as server:
+        more = json.dumps(["batch", *copies[:11]])
+        link = {"compare.a": "base", "compare.b": "again", "compare.more": more}
+        # The run of the top picker has no part in a link.
+        tab = open_tab(server=server, run="damaged", view="compare", **link)
+        frame = tab.frame
+        expect(frame.get_by_role("region", name="Summary")).to_contain_text("no structural change")
+        expect(frame.get_by_label("Per example")).to_have_count(0)
+
+        frame.get_by_text("All runs", exact=True).click()
+        notes = frame.get_by_role("list", name="Notes")
+        expect(notes).to_contain_text("8 examples in the baseline, but 32 in batch")
+        frame.get_by_label("Per example").check()
+        expect(notes.get_by_text("32 in batch")).to_have_count(0)
+
+        frame.get_by_role("button", name="More runs (12)").click()
+        expect(frame.get_by_label("copy11")).to_be_disabled()
+        frame.get_by_label("copy00").uncheck()
+        expect(frame.get_by_label("copy11")).to_be_enabled()
+        tab.page.keyboard.press("Escape")
+
+        frame.get_by_label("Run B").select_option("damaged")
+        expect(frame.get_by_text("events.out.tfevents.1.host is corrupt")).to_be_visible()
+        assert tab.accessibility_violations() == []
         tab.page.goto("about:blank")

@@ -7,7 +7,8 @@ import pytest
 
 from tb_opgraph import compare
 from tb_opgraph.model.finding import Finding
-from tests.support.compare_samples import GPU, captured, chain, steady, with_memory
+from tb_opgraph.model.snapshot import Op
+from tests.support.compare_samples import GPU, captured, chain, edited, giving, steady, with_memory
 
 
 @pytest.mark.parametrize(
@@ -16,35 +17,40 @@ from tests.support.compare_samples import GPU, captured, chain, steady, with_mem
         (
             captured(1000, examples_per_step=256, batch=256),
             captured(1170, examples_per_step=512, batch=512),
-            "batch 256 → 512: 1.7 times the examples per second",
+            "batch 256 → 512: B is 1.7 times as fast per example (256 k → 438 k examples",
         ),
         (
             captured(1000, examples_per_step=256, batch=256),
             captured(2000, examples_per_step=512, batch=512),
-            "batch 256 → 512: about as many examples per second",
+            "batch 256 → 512: B is about as fast as A per example",
         ),
         # One of the timed steps had an epoch's short last batch.
         (
             captured(1000, examples_per_step=256, batch=256),
             captured(1000, examples_per_step=233.6, batch=256),
-            "B's time per step is within noise of A's, with no structural change.",
+            "B is about as fast as A (1.0 ms → 1.0 ms), with no structural change.",
         ),
         (
             captured(1000, examples_per_step=8),
             captured(2000, examples_per_step=32, several_batches=True),
-            "examples per step 8 → 32: 2.0 times",
+            "examples per step 8 → 32: B is 2.0 times",
         ),
         (
             captured(41_000, input_us=40_000),
             captured(1000, input_us=30),
-            "input wait 40 ms → 0: B is 41.0 times as fast (41 ms → 1.0 ms)",
+            "input wait 40 ms → 30 µs: B is 41.0 times as fast (41 ms → 1.0 ms)",
         ),
         (
             captured(1000, host_us=200),
             captured(4000, host_us=3200),
-            "Python and callbacks 200 µs → 3.2 ms: B is 4.0 times as slow",
+            "Python 200 µs → 3.2 ms: B is 4.0 times as slow",
         ),
-        (chain(steady([900] * 3)), chain(steady([100] * 3), GPU), "CPU → 1 GPU: B is 9.0 times"),
+        (
+            captured(1000, examples_per_step=512, batch=512),
+            captured(1000, examples_per_step=2, batch=2),
+            "batch 512 → 2: B is 256.0 times as slow per example",
+        ),
+        (chain(steady([900] * 3)), chain(steady([100] * 3), GPU), "CPU → GPU: B is 9.0 times"),
     ],
 )
 def test_settings_and_waits(a, b, start):
@@ -59,7 +65,8 @@ def test_settings_and_waits(a, b, start):
         ("turing_h1688cudnn_256x64_ldg8_relu_exp_medium_nhwc_tn_v1", "float16"),
         ("Cijk_Ailk_Bljk_HHS_BH_MT128x128x32", "float16"),
         ("volta_dgemm_128x64_nn", "float64"),
-        ("cutlass_80_tensorop_s1688gemm_128x128_16x4_nn_align4", None),
+        ("cutlass_80_tensorop_s1688gemm_128x128_16x4_nn_align4", "tf32"),
+        ("nvjet_sm90_tst_128x160_64x5_2x1_v_bz_TNT", "bfloat16"),
         ("volta_scudnn_128x64_relu_interior_nn_v1", None),
     ],
 )
@@ -86,15 +93,64 @@ def test_a_profile_alone_tells_the_precision_by_its_kernels(kernel, precision):
 def test_what_was_changed_in_a_real_model_is_named(versions, run, cause):
     a = versions["backbone" if run == "frozen" else "base"]
     # A busy machine can add a cause of its own, such as a stall in Python.
-    causes = compare(replace(a, parts_by_step=None), versions[run]).causes
+    causes = compare(replace(a, parts_by_step=None, step_us_by_part=None), versions[run]).causes
     assert [re.sub(r"dense_\d+", "dense_?", each).lower() for each in causes] == (
         [cause.lower()] if cause else []
     )
 
 
+def in_float16(snapshot):
+    return replace(snapshot, ops=[replace(op, details=giving("float16")) for op in snapshot.ops])
+
+
+@pytest.mark.parametrize(
+    ("b", "summary"),
+    [
+        (captured(5400, 5000), "float32 → float16: B is 1.9 times as fast (10 ms → 5.4 ms), w"),
+        (
+            captured(17_400, 5000, input_us=12_000),
+            "input wait 0 → 12 ms: B is 67% slower (10 ms → 17 ms), with 6 layers changed. "
+            "With float32 → float16, compute went from 10 ms to 5.0 ms.",
+        ),
+        (
+            captured(10_400, 5000, host_us=5000),
+            "B is about as fast as A (10 ms → 10 ms), with 6 layers changed. Python went from 0 to "
+            "5.0 ms. With float32 → float16, compute went from 10 ms to 5.0 ms.",
+        ),
+    ],
+)
+def test_a_change_is_credited_only_with_what_it_explains(b, summary):
+    assert compare(captured(10_400, 10_000), in_float16(b)).summary.startswith(summary)
+
+
+def test_a_batch_is_not_blamed_for_a_callback_nor_a_callback_credited_for_the_batch():
+    a = captured(2000, host_us=1000, examples_per_step=8)
+    larger = {"examples_per_step": 16, "batch": 16}
+    assert compare(a, captured(2000, host_us=1000, **larger)).causes == ["batch 8 → 16"]
+    assert compare(a, captured(31_000, host_us=30_000, **larger)).summary.startswith("Python 1.0")
+
+
+def test_an_edit_is_not_blamed_for_a_slower_machine():
+    b = edited(captured(1500, 900), "net/dense_5", type="BatchMatMul")
+    summary = compare(captured(1000), b).summary
+    assert summary.startswith("B is 50% slower") and summary.endswith("does not explain that.")
+
+
+@pytest.mark.parametrize(
+    ("name", "causes"),
+    [("_send_cond_16/then/_1/x", []), ("optimizer/add_", []), ("cond/SGD/update", ["adam → sgd"])],
+)
+def test_only_an_optimizer_is_named_as_one(name, causes):
+    def with_update(name):
+        step = chain(steady([100] * 3))
+        return replace(step, ops=[*step.ops, Op(name, "Mul", phase="optimizer")])
+
+    assert compare(with_update("adam_1/Mul"), with_update(name)).causes == causes
+
+
 def test_memory_is_told_where_it_changed_much():
     a, step = with_memory(captured(1000), GPU=2 << 30), captured(1000)
-    assert compare(a, with_memory(step, GPU=1 << 30)).summary.endswith("memory 2.0 GiB → 1.0 GiB.")
+    assert compare(a, with_memory(step, GPU=1 << 30)).summary.endswith("from 2.0 GiB to 1.0 GiB.")
     assert "memory" not in compare(a, with_memory(step, GPU=2050 << 20)).summary
     assert "memory" not in compare(a, with_memory(step, "shapes", GPU=1 << 30)).summary
 

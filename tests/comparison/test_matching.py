@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from tb_opgraph import LogError, Snapshot, compare, load
-from tb_opgraph.comparison.wording import describe
 from tb_opgraph.model.comparison import TABLES
+from tb_opgraph.tables.comparison.wording import describe
 from tests.support.compare_logs import INSERTIONS, STEPS
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from tb_opgraph import compare
-from tb_opgraph.comparison.noise import PART, time_change
+from tb_opgraph.comparison.timing.verdicts import PER_STEP, ROW, time_change
+from tb_opgraph.model.snapshot import Op
 from tests.support.compare_samples import (
     CPU,
     GPU,
@@ -33,26 +34,28 @@ STEADY = [100, 104, 97, 101, 99, 103]
         # Beyond the spread, yet less than two profiles of one model differ by.
         ([110, 111, 110, 112, 111], "noise"),
         # One stalled step neither makes a change nor hides one.
-        ([100, 2000, 98, 103, 101], "noise"),
-        ([900, 205, 198], "slower"),
-        ([300, 900, 1000], "slower"),
-        ([40, 400, 90, 250, 60, 170], "noise"),
+        ([100, 2000, 98, 103, 101, 100], "too_few_steps"),
+        ([9000, 205, 198, 200, 202, 199], "slower"),
+        ([40, 400, 90, 250, 60, 170], "too_few_steps"),
         ([0, 0, 0, 0], "faster"),
-        ([500, 500], "too_few_steps"),
+        ([500, 505], "slower"),
+        ([500], "too_few_steps"),
     ],
 )
 def test_verdicts(b, verdict):
-    assert time_change(np.array(STEADY, float), np.array(b, float), PART).verdict == verdict
+    assert (
+        time_change(np.array(STEADY, float), np.array(b, float), ROW, PER_STEP).verdict == verdict
+    )
 
 
 def test_times_are_per_step_whatever_the_number_of_steps():
-    time = time_change(np.array([9.0, 10, 11]), np.array([19.0, 21] * 20), PART)
+    time = time_change(np.array([9.0, 10, 11]), np.array([19.0, 21] * 20), ROW, PER_STEP)
     assert (time.a_us, time.b_us, time.delta_us, time.percent) == (10, 20, 10, 100)
     assert time.a_stdev_us == 1
 
 
 def test_less_than_two_microseconds_is_noise():
-    assert time_change(np.full(5, 0.5), np.full(5, 1.5), PART).verdict == "noise"
+    assert time_change(np.full(5, 0.5), np.full(5, 1.5), ROW, PER_STEP).verdict == "noise"
 
 
 def profile(layer_us, seed, steps=10):
@@ -88,20 +91,26 @@ def test_a_shift_of_all_layers_is_reported_as_such():
     verdicts = [row.time.verdict for row in comparison.layers]
     assert set(verdicts) <= {"drift", "noise"} and verdicts.count("drift") >= 36
     assert [finding.code for finding in comparison.findings] == ["drift"]
-    assert "the whole machine drifted" in comparison.summary
+    assert "3.0 times as long in B" in comparison.findings[0].message
 
 
-def test_the_machine_is_not_blamed_for_more_than_it_explains():
-    slow = captured(30_000, ops_us=900, host_us=29_000)
-    comparison = compare(captured(1000), slow)
-    assert comparison.drift_factor == 1.5 and "machine" not in comparison.summary
+@pytest.mark.parametrize(("wait_us", "verdict"), [(0, "hidden"), (4000, "slower")])
+def test_input_that_runs_beside_the_step_is_no_regression(wait_us, verdict):
+    def with_loader(snapshot, us):
+        stage = Op("Iterator::Map", "Dataset", "data_source", origin="profile", phase="input")
+        return replace(snapshot, ops=[*snapshot.ops, replace(stage, timing=timing(us * JITTER))])
+
+    a = with_loader(captured(1000), 100)
+    comparison = compare(a, with_loader(captured(1000 + wait_us, input_us=wait_us), 900 + wait_us))
+    tables = comparison.ops, comparison.op_types, comparison.phases
+    moved = [row.time for rows in tables for row in rows if row.time.delta_us]
+    assert [time.verdict for time in (comparison.op_time, *moved)] == [verdict] * 4
 
 
 def test_without_shapes_nothing_is_called_drift():
     a, b = (chain(steady(LAYER_US * factor), graph=False) for factor in (1, 2))
     comparison = compare(a, b)
     assert set(verdicts(comparison).values()) == {"slower"} and comparison.drift_factor is None
-    assert "no_yardstick" in [finding.code for finding in comparison.findings]
 
 
 @pytest.mark.parametrize(
@@ -163,5 +172,5 @@ def test_a_kernel_that_mixed_precision_slowed_is_among_the_largest_changes(graph
 def test_too_few_steps_are_said():
     comparison = compare(profile(LAYER_US, 0), profile(LAYER_US * 3, 1, steps=1))
     assert {row.time.verdict for row in comparison.layers} == {"too_few_steps"}
-    assert "B has 1 profiled step: too few" in comparison.findings[0].message
+    assert "A has 10 profiled steps and B has 1." in comparison.findings[0].message
     assert "too few steps" in comparison.summary

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tb_opgraph import compare
-from tb_opgraph.comparison.sequences import Aligner
+from tb_opgraph.comparison.matching.sequences import Aligner
 from tb_opgraph.export.diff_json import diff_json_chunks
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.comparison import TABLES

@@ -1,9 +1,9 @@
 import pytest
 
 import tb_opgraph
-from tb_opgraph.comparison.columns import TABLE_NAMES
 from tb_opgraph.export.flat_tables import TABLES, table
 from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.tables.comparison.columns import TABLE_NAMES
 from tests.support.page_logs import PARAMETERS, STEPS, page_logs  # noqa: F401
 
 

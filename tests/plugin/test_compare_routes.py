@@ -66,7 +66,7 @@ def test_a_deleted_run_costs_only_its_own_column(compared):
 
 
 RUNS = ["base", "middle", "wide", "tanh", "base_profile", "eager", "eager_profile", "xla", "frozen"]
-WHOLE = {"Step, unprofiled": "unprofiled_time", "Wall time": "wall_time", "Op time": "op_time"}
+WHOLE = {"Step time": "step_time", "Op time": "op_time"}
 
 
 @settings(max_examples=25)
@@ -117,3 +117,42 @@ def test_two_snapshots_of_a_run_start_as_older_against_newer(compare_logs, versi
     file = routes.json("compare_download", **sides, format="csv")
     assert f"wall_time,run ({older}),run ({newer})" in file["text"]
     assert len(set(file["name"].removeprefix("opgraph-").removesuffix(".csv").split("-vs-"))) == 2
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_a_link_outlasts_the_deletion_of_an_older_capture(compare_logs, tmp_path, is_timed):  # noqa: F811
+    def overview(name):
+        sides = {"a_run": "other", "b_run": "run", "b_snapshot": name}
+        return Routes(Logdir.at(str(tmp_path))).json("compare_overview", **sides)
+
+    shutil.copytree(compare_logs / "base", tmp_path / "other")
+    for run in ("backbone", "frozen", "xla"):
+        shutil.copytree(compare_logs / run, tmp_path / "run", dirs_exist_ok=True)
+    if not is_timed:
+        shutil.rmtree(tmp_path / "run" / "plugins")
+    infos = sorted(Logdir.at(str(tmp_path)).listing("run").snapshots, key=lambda x: x.logged_at)
+    oldest, middle = (overview(info.name) for info in infos[:2])
+    min((tmp_path / "run").glob("*tfevents*")).unlink()
+    if is_timed:
+        shutil.rmtree(min((tmp_path / "run" / "plugins" / "profile").iterdir()))
+    later = overview(middle["links"]["b"]["name"])
+    assert later["b"]["snapshot"] != middle["b"]["snapshot"] and later["phases"] == middle["phases"]
+    assert not later["links"]["b"]["is_stand_in"]
+    assert overview(oldest["links"]["b"]["name"])["links"]["b"]["is_stand_in"]
+
+
+def test_a_run_with_nothing_to_compare_is_offered_with_its_reason(compare_logs, tmp_path):  # noqa: F811
+    for run in ("whole", "damaged"):
+        shutil.copytree(compare_logs / "base_profile", tmp_path / run)
+    (profile := next((tmp_path / "damaged").rglob("*.pb"))).write_bytes(b"\xff" * 100)
+    runs = Routes(Logdir.at(str(tmp_path))).json("compare_runs")["runs"]
+    problems = {each["name"]: each["problem"] for each in runs}
+    assert problems["whole"] is None and profile.name in problems["damaged"]
+
+
+def test_all_runs_divides_by_the_batch_also_if_only_a_further_run_has_another(compared):
+    def op_time(**flags):
+        many = compared.json("compare_many", **SIDES, more=["batch"], **flags)
+        return many["whole"][1]["cells"][1]["time"]["b_us"]
+
+    assert op_time(per_example=1) == pytest.approx(op_time() / 32, abs=1e-3)

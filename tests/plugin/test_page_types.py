@@ -43,6 +43,7 @@ ANSWERS = [
     ("graph_memory", "views/graph/types.BoxMemory", {}),
     ("memory", "views/memory/types.Memory", {}),
     ("timeline", "views/timeline/events.StepEvents", {"critical": 1}),
+    ("compare_runs", "views/compare/types.Runs", {}),
     ("compare_overview", "views/compare/types.Overview", {}),
     ("compare_rows", "views/compare/types.Page", {}),
     ("compare_marks", "views/compare/types.Marks", {}),
@@ -50,7 +51,7 @@ ANSWERS = [
 ]
 # The page gives these a type where it asks for them: a name, a text, or a list of names.
 PLAIN = {
-    "refresh", "default_run", "graph_dot", "timeline_search", "compare_runs", "compare_partner",
+    "refresh", "default_run", "graph_dot", "timeline_search", "compare_partner",
     "compare_download",
 }  # fmt: skip
 

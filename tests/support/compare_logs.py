@@ -38,7 +38,7 @@ def write_export(snapshot, path, slower=1, wall=1, steps=None):
         timing["self_us"] = sum(timing["step_self_us"])
     if steps:
         export["profiled_steps"], export["devices"] = len(steps), []
-        export["step_parts"] = None
+        export["step_parts"] = export["step_us"] = export["step_us_by_part"] = None
         export["steps"] = [{"name": str(n), "wall_us": us * wall} for n, us in enumerate(steps)]
     path.write_text(json.dumps(export))
     return str(path)

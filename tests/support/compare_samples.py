@@ -40,7 +40,9 @@ def chain(step_us, device=CPU, kernel=None, graph=True, dtype="float32", batch=8
         ops.append(replace(op, timing=timing(us, kernel), origin=origin, **known))
     walls = fields.pop("wall_us", np.sum(step_us, axis=0))
     steps = [Step(str(number), None, float(us)) for number, us in enumerate(walls)]
-    return Snapshot("run", "step", ops, steps=steps, **{"framework": "tensorflow", **fields})
+    snapshot = Snapshot("run", "step", ops, steps=steps, **{"framework": "tensorflow", **fields})
+    snapshot.step_us = round(float(np.mean(snapshot.step_samples_us)), 3)
+    return snapshot
 
 
 def steady(layer_us):
@@ -61,13 +63,17 @@ def edited(snapshot, layer, **fields):
 
 
 def captured(plain_us, ops_us=600.0, overhead_us=2000.0, host_us=0.0, input_us=0.0, **fields):
-    """As a capture has it: profiled steps that tracing slows, and others by a plain clock."""
+    """As a capture has it: profiled steps that tracing slows, and unprofiled ones."""
     parts = {"compute": ops_us, "framework": overhead_us, "host": host_us, "input_wait": input_us}
+    unprofiled = list(plain_us if np.ndim(plain_us) else plain_us * JITTER)
+    # The profiler's cost is all in the framework's part.
+    rest = max(np.mean(unprofiled) - ops_us - host_us - input_us, 0.0)
     return chain(
         steady([ops_us / 6] * 6),
         wall_us=sum(parts.values()) * JITTER,
         parts_by_step={part: us * JITTER for part, us in parts.items()},
-        unprofiled_steps_us=list(plain_us if np.ndim(plain_us) else plain_us * JITTER),
+        unprofiled_steps_us=unprofiled,
+        step_us_by_part=parts | {"framework": rest},
         all_ops_traced=True,
         **fields,
     )

@@ -19,7 +19,10 @@ export function App() {
   // A snapshot without ops has only Keras' layers to show, and the Graph view draws those.
   const wanted = view.value || (shown?.op_count === 0 ? "graph" : "");
   const current = viewsOf(shown).find((each) => each.id === wanted) ?? VIEWS[0];
-  const snapshotKey = JSON.stringify([shown?.run, shown?.name, shown?.rank]);
+  const snapshotKey = current.standsAlone
+    ? ""
+    : JSON.stringify([shown?.run, shown?.name, shown?.rank]);
+  const hasView = shown || (current.standsAlone && selection.runs?.runs.length);
 
   return (
     <>
@@ -29,19 +32,19 @@ export function App() {
           <Pickers selection={selection} />
           {shown && <ExportMenu />}
         </div>
-        {shown && (
+        {!!hasView && (
           <div class="top-row">
             <Tabs current={current} />
             <SearchBox />
           </div>
         )}
       </header>
-      {shown ? (
+      {hasView ? (
         <div class="workspace" key={snapshotKey}>
           <main>
             <ViewPanel key={current.id} view={current} />
           </main>
-          {selectedOp.value && <OpPanel />}
+          {shown && selectedOp.value && <OpPanel />}
         </div>
       ) : (
         <main class="view">

@@ -67,7 +67,7 @@ function Downloads({ close }: { close: () => void }) {
       {view.value === "compare" &&
         item(
           "HTML report of the comparison",
-          routeUrl("compare_report", sideParams(currentSides([]))),
+          routeUrl("compare_report", sideParams(currentSides())),
         )}
       <h2>Whole snapshot</h2>
       <p class="muted">

@@ -17,6 +17,8 @@ export interface View {
   component: ComponentType;
   /** Without it, the view has a tab for every snapshot. */
   applies?: (snapshot: OpenedSnapshot) => boolean;
+  /** It names its own snapshots, and so needs none to be open. */
+  standsAlone?: boolean;
 }
 
 /** In the order of the tabs. */
@@ -30,7 +32,7 @@ export const VIEWS: readonly [View, ...View[]] = [
   { id: "ranks", label: "Ranks", component: RanksView, applies: (s) => s.has_ranks },
   { id: "timeline", label: "Timeline", component: TimelineView },
   { id: "memory", label: "Memory", component: MemoryView },
-  { id: "compare", label: "Compare", component: CompareView },
+  { id: "compare", label: "Compare", component: CompareView, standsAlone: true },
 ];
 
 export function viewsOf(snapshot: OpenedSnapshot | null): View[] {

@@ -4,11 +4,18 @@ import { useData } from "../../api/hooks";
 import { Grid, type GridColumn } from "../../components/Grid";
 import { Loaded } from "../../components/Loaded";
 import { Path } from "../../components/Names";
-import { capitalize, formatTime, UNKNOWN } from "../../format";
+import { capitalize, formatCount, formatTime, UNKNOWN } from "../../format";
 import { reloads, search, searchParams } from "../../state/app";
 import { arrowOf, formatPercent, isReal, StatusLabel, toneOf } from "./cells";
 import { Notes } from "./Notes";
-import { changesOnly, moreSides, type Side, setMoreSides, sideParams } from "./state";
+import {
+  changesOnly,
+  hasOtherBatch,
+  moreSides,
+  type Side,
+  setMoreSides,
+  sideParams,
+} from "./state";
 import type { Line, Many, Note, Overview } from "./types";
 
 const hasChanged = (line: Line) =>
@@ -22,22 +29,45 @@ export function ManyRuns({ sides, more }: { sides: Overview; more: Side[] }) {
     more_snapshot: more.map(({ snapshot }) => snapshot),
   };
   const remote = useData<Many>("compare_many", params, reloads.value);
-  const shown = (run: string) => remote.data?.runs.find((each) => each.run === run)?.snapshot;
+  const linkOf = (run: string) => remote.data?.runs.find((each) => each.run === run)?.link;
+  const batch = sides.a.examples_per_step;
+  const otherBatches = (remote.data?.runs ?? []).filter(
+    ({ examples_per_step: own }) => batch && own && own !== batch,
+  );
 
   useEffect(() => {
     if (remote.loading) return;
-    const pinned = ({ run, snapshot }: Side) => ({ run, snapshot: snapshot || (shown(run) ?? "") });
+    const pinned = ({ run, snapshot }: Side) => ({
+      run,
+      snapshot: snapshot || (linkOf(run)?.name ?? ""),
+    });
     setMoreSides(moreSides().map(pinned));
   }, [remote.data, remote.loading]);
 
+  useEffect(() => {
+    hasOtherBatch.value = otherBatches.length > 0 || !!remote.data?.per_example;
+    return () => {
+      hasOtherBatch.value = false;
+    };
+  }, [remote.data]);
+
   const replaced = more
-    .filter(({ run, snapshot }) => snapshot && (shown(run) ?? snapshot) !== snapshot)
-    .map(({ run }) => `The link's snapshot of run “${run}” is gone: its newest is shown.`);
+    .filter(({ run }) => linkOf(run)?.is_stand_in)
+    .map(({ run }) => `The link's snapshot of run “${run}” is gone, so its newest is shown.`);
+  const sizes = otherBatches.map(
+    (each) => `${formatCount(each.examples_per_step)} in ${each.label}`,
+  );
+  const batches = `A step holds ${formatCount(batch)} examples in the baseline, but ${sizes.join(" and ")}. Choose Per example to compare their speed.`;
   return (
     <Loaded remote={remote}>
       {(many) => (
         <>
-          <Notes notes={notesOf(many, remote.loading ? [] : replaced)} />
+          <Notes
+            notes={notesOf(
+              many,
+              sizes.length && !many.per_example ? [batches, ...replaced] : replaced,
+            )}
+          />
           <Lines many={many} baseline={sides.a.label} busy={remote.loading} />
         </>
       )}
@@ -46,7 +76,7 @@ export function ManyRuns({ sides, more }: { sides: Overview; more: Side[] }) {
 }
 
 /** Each note once, with the runs that it is about: to a note, each of them is B. */
-function notesOf(many: Many, replaced: string[]): Note[] {
+function notesOf(many: Many, warnings: string[]): Note[] {
   const found = new Map<string, { note: Note; runs: string[] }>();
   for (const { label, findings } of many.runs) {
     for (const note of findings) {
@@ -54,8 +84,8 @@ function notesOf(many: Many, replaced: string[]): Note[] {
     }
   }
   return [
-    ...[...many.failures, ...replaced].map(
-      (message): Note => ({ code: "run_gone", message, fix: "", severity: "warning" }),
+    ...[...many.failures, ...warnings].map(
+      (message): Note => ({ code: "all_runs", message, fix: "", severity: "warning" }),
     ),
     ...[...found.values()].map(({ note, runs }) => ({
       ...note,

@@ -89,12 +89,14 @@ const TIMES: Look[] = [
   { key: "verdict", width: 76, cell: (row) => <VerdictLabel verdict={row.time.verdict} /> },
 ];
 
-const PASSES: Look[] = (["forward", "backward"] as const).map((pass) => ({
-  key: `${pass}_delta_us`,
-  width: 92,
+const deltaColumn = (field: "forward" | "backward" | "transfer" | "wait" | "exposed"): Look => ({
+  key: `${field}_delta_us`,
+  width: field === "exposed" ? 120 : 92,
   numeric: true,
-  cell: (row) => <Delta time={row[pass]} />,
-}));
+  cell: (row) => <Delta time={row[field]} />,
+});
+const PASSES = (["forward", "backward"] as const).map(deltaColumn);
+const OF_COLLECTIVES = (["transfer", "wait", "exposed"] as const).map(deltaColumn);
 
 const HELD: Look = {
   key: "held_delta_bytes",
@@ -110,13 +112,15 @@ const HELD: Look = {
   ),
 };
 
-function columnsOf(overview: Overview, isLayers: boolean): (Look & GridColumn)[] {
+function columnsOf(overview: Overview, table: TableName): (Look & GridColumn)[] {
   const timed = overview.time_level !== null;
+  const isLayers = table === "layers" || table === "blocks";
   const looks = [
     ...SIDES.map(nameColumn),
     STRUCTURE,
     ...(timed ? TIMES : []),
     ...(timed && isLayers ? PASSES : []),
+    ...(table === "collectives" ? OF_COLLECTIVES : []),
     ...(isLayers && overview.memory.some((row) => row.delta_bytes) ? [HELD] : []),
   ];
   const headings = new Map(overview.columns.map((heading) => [heading.key, heading]));
@@ -144,7 +148,7 @@ export function RowsTable({ table, label, params, overview }: Props) {
   const window = { offset: Math.max(0, block - 1) * BLOCK, limit: 3 * BLOCK };
   const remote = useData<Page>("compare_rows", { ...list, ...window }, reloads.value);
   const kind = table === "ops" ? "op" : table === "layers" || table === "blocks" ? "layer" : null;
-  const columns = columnsOf(overview, kind === "layer");
+  const columns = columnsOf(overview, table);
   const pick = currentPick();
 
   function rowAt(page: Page, index: number) {

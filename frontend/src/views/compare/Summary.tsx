@@ -35,14 +35,11 @@ export function Summary({ overview, isBrief }: { overview: Overview; isBrief: bo
 }
 
 function WholeStep({ overview }: { overview: Overview }) {
-  const { step, step_parts, labels } = overview;
-  // The parts add up to the wall time. The op time comes last, and stands with its phases.
+  const { step_time, step_parts, labels } = overview;
   return (
     <Table label="Whole step" title="Whole step" headings={CHANGE}>
       <tbody>
-        {step.slice(0, -1).map((time, place) => (
-          <Line key={place} label={labels.step[place]} cells={timeCells(time)} />
-        ))}
+        <Line label="Step time" cells={timeCells(step_time)} />
       </tbody>
       <tbody>
         {step_parts.map(({ part, time }, place) => (
@@ -65,7 +62,7 @@ function Phases({ overview }: { overview: Overview }) {
     <Table label="Phases" title="Phase" headings={headings}>
       {timed && (
         <tbody>
-          <Line label={overview.labels.step.at(-1)} cells={timeCells(overview.op_time)} />
+          <Line label="Op time" cells={timeCells(overview.op_time)} />
         </tbody>
       )}
       <tbody>

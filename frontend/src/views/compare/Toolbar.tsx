@@ -11,6 +11,7 @@ import { Select } from "../../components/Select";
 import { reloads } from "../../state/app";
 import { Flag } from "./Flag";
 import {
+  hasOtherBatch,
   moreSides,
   perExample,
   SIDES,
@@ -21,23 +22,24 @@ import {
   setSides,
   sideParams,
 } from "./state";
-import type { Overview, SideName } from "./types";
+import type { Overview, Runs, SideName } from "./types";
 
 interface Props {
-  runs: string[];
+  known: Runs;
   sides: Sides;
 }
 
-export function Toolbar({ runs, sides, overview }: Props & { overview?: Overview }) {
+export function Toolbar({ known, sides, overview }: Props & { overview?: Overview }) {
   const counts = new Set(SIDES.map((name) => overview?.[name].examples_per_step));
-  const canDivide = overview?.per_example || (counts.size > 1 && !counts.has(null));
+  const canDivide =
+    overview?.per_example || hasOtherBatch.value || (counts.size > 1 && !counts.has(null));
   return (
     <div class="toolbar compare-toolbar">
-      <SidePicker name="a" runs={runs} sides={sides} />
+      <SidePicker name="a" known={known} sides={sides} />
       <button type="button" class="button" onClick={() => setSides({ a: sides.b, b: sides.a })}>
         <span aria-hidden="true">⇄</span> Swap
       </button>
-      <SidePicker name="b" runs={runs} sides={sides} />
+      <SidePicker name="b" known={known} sides={sides} />
       {canDivide && (
         <Flag
           label="Per example"
@@ -46,14 +48,14 @@ export function Toolbar({ runs, sides, overview }: Props & { overview?: Overview
         />
       )}
       <span class="compare-actions">
-        <MoreRuns runs={runs} sides={sides} />
+        <MoreRuns known={known} sides={sides} />
         <Downloads sides={sides} />
       </span>
     </div>
   );
 }
 
-function SidePicker({ name, runs, sides }: Props & { name: SideName }) {
+function SidePicker({ name, known, sides }: Props & { name: SideName }) {
   const { run, snapshot } = sides[name];
   const { data } = useData<Listing>("snapshots", { run }, reloads.value);
   const listing = data?.run === run ? data : undefined;
@@ -70,7 +72,10 @@ function SidePicker({ name, runs, sides }: Props & { name: SideName }) {
       <Select
         label={`Run ${letter}`}
         value={run}
-        options={runs.map((each) => ({ value: each, label: each }))}
+        options={known.runs.map((each) => ({
+          value: each.name,
+          label: each.problem ? `${each.name} (nothing to compare)` : each.name,
+        }))}
         onChange={(chosen) => chooseRun({ run: chosen, snapshot: "" })}
       />
       {snapshots.length > 1 && (
@@ -86,14 +91,16 @@ function SidePicker({ name, runs, sides }: Props & { name: SideName }) {
   );
 }
 
-function MoreRuns({ runs, sides }: Props) {
+function MoreRuns({ known, sides }: Props) {
   const more = moreSides();
   const chosen = more.map(({ run }) => run);
-  const others = [...new Set([...runs, ...chosen])].filter(
+  const problems = new Map(known.runs.map(({ name, problem }) => [name, problem]));
+  const others = [...new Set([...problems.keys(), ...chosen])].filter(
     (run) => run !== sides.a.run && run !== sides.b.run,
   );
   if (others.length === 0) return null;
   const count = others.filter((run) => chosen.includes(run)).length;
+  const isFull = count >= known.max_more;
   function toggle(run: string) {
     const kept = more.filter((each) => each.run !== run && others.includes(each.run));
     setMoreSides(chosen.includes(run) ? kept : [...kept, { run, snapshot: "" }]);
@@ -101,14 +108,23 @@ function MoreRuns({ runs, sides }: Props) {
   }
   return (
     <Menu label={count ? `More runs (${count})` : "More runs"}>
-      {() =>
-        others.map((run) => (
-          <label key={run} class="check row-button">
-            <input type="checkbox" checked={chosen.includes(run)} onChange={() => toggle(run)} />
-            {run}
-          </label>
-        ))
-      }
+      {() => (
+        <>
+          {isFull && <p class="muted compare-limit">At most {known.max_more} more runs fit.</p>}
+          {others.map((run) => (
+            <label key={run} class="check row-button" title={problems.get(run) ?? undefined}>
+              <input
+                type="checkbox"
+                checked={chosen.includes(run)}
+                disabled={isFull && !chosen.includes(run)}
+                onChange={() => toggle(run)}
+              />
+              {run}
+              {problems.get(run) && <span class="muted">(nothing to compare)</span>}
+            </label>
+          ))}
+        </>
+      )}
     </Menu>
   );
 }

@@ -5,9 +5,10 @@ import type { Status, TimeChange, Verdict } from "./types";
 const VERDICTS: Record<Verdict, string> = {
   slower: "Slower, beyond the spread between steps",
   faster: "Faster, beyond the spread between steps",
-  noise: "Too small a change to tell from the spread between steps",
+  noise: "No more than two runs of one program differ by",
+  hidden: "Only input changed, which runs beside the step and does not hold it up",
   drift: "It moved only as far as layers and ops that did not change",
-  too_few_steps: "Too few steps to rule out noise",
+  too_few_steps: "The steps vary too much for their number to tell",
 };
 
 export const isReal = (verdict: Verdict | null) => verdict === "slower" || verdict === "faster";
@@ -53,8 +54,8 @@ export const arrowOf = (verdict: Verdict | null) =>
 
 /** The difference where there is no room for the verdict, which its arrow then gives. */
 export function Delta({ time }: { time?: TimeChange }) {
-  if (!time?.verdict) return <span class="muted">{UNKNOWN}</span>;
-  const title = `${formatTime(time.a_us)} → ${formatTime(time.b_us)}. ${VERDICTS[time.verdict]}`;
+  if (!time || time.delta_us === null) return <span class="muted">{UNKNOWN}</span>;
+  const title = `${formatTime(time.a_us)} → ${formatTime(time.b_us)}. ${time.verdict ? VERDICTS[time.verdict] : ""}`;
   return (
     <span class={toneOf(time.verdict)} title={title}>
       {arrowOf(time.verdict) + formatDelta(time.delta_us)}

@@ -14,13 +14,15 @@ import { RowsTable } from "./RowsTable";
 import { Summary } from "./Summary";
 import * as state from "./state";
 import { Toolbar } from "./Toolbar";
-import type { Overview, Row, SideName, TableName } from "./types";
+import type { Overview, Row, Runs, SideName, TableName } from "./types";
 
 const TABLES: Record<TableName, string> = {
   layers: "Layers",
   blocks: "Blocks",
   ops: "Ops",
   op_types: "Op types",
+  kernels: "Kernels",
+  collectives: "Collectives",
   devices: "Devices",
 };
 
@@ -30,43 +32,43 @@ To compare with an earlier export:
     tb-opgraph diff baseline.json logs`;
 
 export function CompareView() {
-  const remote = useData<{ runs: string[] }>("compare_runs", {}, reloads.value);
-  return <Loaded remote={remote}>{({ runs }) => <Runs runs={runs} />}</Loaded>;
+  const remote = useData<Runs>("compare_runs", {}, reloads.value);
+  return <Loaded remote={remote}>{(known) => <Pair known={known} />}</Loaded>;
 }
 
-function Runs({ runs }: { runs: string[] }) {
-  const asked = state.currentSides(runs);
-  const remote = useData<Overview>("compare_overview", state.sideParams(asked), reloads.value);
-  const answer = remote.data;
+function Pair({ known }: { known: Runs }) {
+  const asked = state.currentSides(known);
+  const unusable = known.runs.find(
+    ({ name, problem }) => problem && state.SIDES.some((side) => asked[side].run === name),
+  );
+  const route = unusable ? null : "compare_overview";
+  const remote = useData<Overview>(route, state.sideParams(asked), reloads.value);
+  const answer = unusable ? undefined : remote.data;
   // Pinning asks again for the very same two, which must not blank the view.
   const isCurrent = (name: SideName) =>
-    answer?.[name].run === asked[name].run && answer[name].snapshot === asked[name].snapshot;
+    answer?.[name].run === asked[name].run && answer.links[name].name === asked[name].snapshot;
   const overview = !remote.loading || state.SIDES.every(isCurrent) ? answer : undefined;
-  const gone = state.SIDES.filter(
-    (name) =>
-      overview &&
-      state.stored[name].snapshot.value &&
-      !state.isSnapshot(overview[name].snapshot, asked[name].snapshot),
-  );
+  const gone = state.SIDES.filter((name) => overview?.links[name].is_stand_in && !isCurrent(name));
+  const pin = (name: SideName) =>
+    overview && state.pin(name, { run: overview[name].run, snapshot: overview.links[name].name });
 
   useEffect(() => {
-    if (!overview || remote.loading) return;
-    for (const name of state.SIDES) if (!gone.includes(name)) state.pin(name, overview[name]);
+    if (remote.loading) return;
+    for (const name of state.SIDES) if (!gone.includes(name)) pin(name);
   }, [overview, remote.loading]);
 
-  const sides = overview ?? asked;
   return (
     <div class="compare-view">
-      <Toolbar runs={runs} sides={sides} overview={overview} />
-      {overview &&
-        gone.map((name) => (
-          <p key={name} class="hidden-note compare-gone" role="status">
-            The snapshot “{asked[name].snapshot}” is no longer in run “{asked[name].run}”, so{" "}
-            {name.toUpperCase()} is “{overview[name].snapshot}”.{" "}
-            {link("Keep it", () => state.pin(name, overview[name]))}
-          </p>
-        ))}
-      {remote.error !== undefined ? (
+      <Toolbar known={known} sides={overview ?? asked} overview={overview} />
+      {gone.map((name) => (
+        <p key={name} class="hidden-note compare-gone" role="status">
+          The link's snapshot is no longer in run “{asked[name].run}”, so {name.toUpperCase()} is
+          that of {overview?.[name].snapshot_label}. {link("Keep it", () => pin(name))}
+        </p>
+      ))}
+      {unusable ? (
+        <Notice title={`Run “${unusable.name}” has nothing to compare`}>{unusable.problem}</Notice>
+      ) : remote.error !== undefined ? (
         <Failure message={remote.error} />
       ) : overview ? (
         <Comparison key={JSON.stringify([overview.a, overview.b])} overview={overview} />

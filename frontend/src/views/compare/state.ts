@@ -1,9 +1,9 @@
 /** What is compared and what is picked in it, kept in the URL. */
-import { batch } from "@preact/signals";
-import { opened } from "../../state/app";
+import { batch, signal } from "@preact/signals";
+import { run as topRun, snapshot as topSnapshot } from "../../state/app";
 import { hashParam } from "../../state/hash";
 import type { Target } from "../graph/types";
-import type { Row, SideName } from "./types";
+import type { Row, Runs, SideName } from "./types";
 
 export interface Side {
   run: string;
@@ -28,6 +28,8 @@ export const changesOnly = hashParam("compare.changes");
 export const scope = hashParam("compare.scope");
 export const plumbing = hashParam("compare.plumbing");
 export const perExample = hashParam("compare.per_example");
+/** Some run in All runs has another batch than A. */
+export const hasOtherBatch = signal(false);
 const more = hashParam("compare.more");
 /** The snapshot of each of those runs, in the same order. */
 const moreSnapshots = hashParam("compare.more_snapshots");
@@ -40,13 +42,13 @@ function sharedStart(one: string, other: string): number {
   return length;
 }
 
-/** A starts as the open snapshot, and B as the run whose name is most like it. */
-export function currentSides(runs: string[]): Sides {
+/** A starts as the snapshot of the top pickers, and B as the run whose name is most like it. */
+export function currentSides(known?: Runs): Sides {
   const a = stored.a.run.value
     ? { run: stored.a.run.value, snapshot: stored.a.snapshot.value }
-    : { run: opened.value?.run ?? "", snapshot: opened.value?.name ?? "" };
-  const [nearest] = runs
-    .filter((run) => run !== a.run)
+    : { run: topRun.value || (known?.default ?? ""), snapshot: topSnapshot.value };
+  const [nearest] = (known?.runs ?? [])
+    .flatMap(({ name, problem }) => (problem || name === a.run ? [] : [name]))
     .sort((x, y) => sharedStart(y, a.run) - sharedStart(x, a.run));
   const b = { run: stored.b.run.value || (nearest ?? a.run), snapshot: stored.b.snapshot.value };
   return { a, b };
@@ -69,11 +71,6 @@ export function pin(name: SideName, { run, snapshot }: Side): void {
     stored[name].run.value = run;
     stored[name].snapshot.value = snapshot;
   });
-}
-
-/** A snapshot keeps answering to the name that its graph or its profile had alone. */
-export function isSnapshot(name: string, asked: string): boolean {
-  return name === asked || name.startsWith(`${asked} + `) || name.endsWith(` + ${asked}`);
 }
 
 export function sideParams({ a, b }: Sides) {

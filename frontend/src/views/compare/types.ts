@@ -4,8 +4,9 @@ import type { StepPart } from "../timeline/parts";
 
 export type SideName = "a" | "b";
 export type Status = "same" | "changed" | "added" | "removed";
-export type Verdict = "slower" | "faster" | "noise" | "drift" | "too_few_steps";
-export type TableName = "layers" | "blocks" | "ops" | "op_types" | "devices";
+export type Verdict = "slower" | "faster" | "noise" | "drift" | "hidden" | "too_few_steps";
+export type TableName =
+  "layers" | "blocks" | "ops" | "op_types" | "kernels" | "collectives" | "devices";
 
 export interface TimeChange {
   a_us: number | null;
@@ -25,11 +26,27 @@ export interface BytesChange {
 
 export type Note = Omit<Finding, "op_count">;
 
+export interface Runs {
+  /** `problem` says why a run has nothing to compare. */
+  runs: { name: string; problem: string | null }[];
+  default: string | null;
+  /** How many more runs All runs takes. */
+  max_more: number;
+}
+
+export interface SnapshotLink {
+  /** What the URL holds. Unlike the snapshot's name, it outlasts the deletion of older ones. */
+  name: string;
+  /** The snapshot that was asked for is gone. */
+  is_stand_in: boolean;
+}
+
 export interface ComparedSide {
   run: string;
   snapshot: string;
   /** The run, with its snapshot if the other side has the same run. */
   label: string;
+  snapshot_label: string;
   examples_per_step: number | null;
 }
 
@@ -50,9 +67,14 @@ export interface Row {
   forward?: TimeChange;
   backward?: TimeChange;
   held_for_backward?: BytesChange;
+  /** Of a collective. */
+  transfer?: TimeChange;
+  wait?: TimeChange;
+  exposed?: TimeChange;
 }
 
 export interface Overview extends Record<SideName, ComparedSide> {
+  links: Record<SideName, SnapshotLink>;
   summary: string;
   /** How finely the two were compared, as a sentence. */
   how: string;
@@ -60,12 +82,12 @@ export interface Overview extends Record<SideName, ComparedSide> {
   per_example: boolean;
   findings: Note[];
   op_time: TimeChange;
-  step: TimeChange[];
-  step_parts: { part: StepPart; time: TimeChange }[];
+  step_time: TimeChange;
+  step_parts: { part: StepPart | "unprofiled"; time: TimeChange }[];
   memory: (BytesChange & { delta_percent: number | null })[];
   memory_title: string;
-  /** One for each row of these three. */
-  labels: Record<"step" | "step_parts" | "memory", string[]>;
+  /** One for each row of these two. */
+  labels: Record<"step_parts" | "memory", string[]>;
   phases: Row[];
   row_counts: Record<TableName, number>;
   columns: { key: string; label: string; help: string }[];
@@ -97,7 +119,8 @@ export interface Line {
 }
 
 export interface Many extends Record<"whole" | "phases" | "layers", Line[]> {
-  runs: (ComparedSide & { summary: string; findings: Note[] })[];
+  runs: (ComparedSide & { link: SnapshotLink; summary: string; findings: Note[] })[];
+  per_example: boolean;
   /** Why a run has no column. */
   failures: string[];
 }

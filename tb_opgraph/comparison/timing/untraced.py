@@ -1,52 +1,33 @@
 """What two profiles both hold, where they were not recorded in the same way."""
 
 from collections.abc import Container
-from dataclasses import dataclass
 
 import numpy as np
 
-from tb_opgraph.comparison.levels import Levels
 from tb_opgraph.comparison.matching import Matching
-from tb_opgraph.comparison.sides import Operand
+from tb_opgraph.comparison.matching.levels import Granularity
+from tb_opgraph.comparison.matching.sides import Operand
+from tb_opgraph.comparison.timing.whole_step import has_whole_steps, profiled_alike
 from tb_opgraph.model.device_names import is_accelerator
-from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.snapshot import Op
 
 # A profiler that spares cheap ops drops those of up to 5 µs. Traced, they read a few times that.
 _CHEAP_US = 20.0
 
 
-@dataclass(frozen=True, slots=True)
-class Recording:
-    # The profiler was told to trace every op, which slows a step of small ops severalfold.
-    traces_all: bool
-    # Steps end with their last op, and not where the next begins.
-    ends_early: bool
-
-    @staticmethod
-    def of(snapshot: Snapshot) -> "Recording":
-        # Exports have named their framework for as long as their steps have been whole.
-        return Recording(snapshot.all_ops_traced, ends_early=snapshot.framework is None)
-
-
-def recorded_alike(a: Snapshot, b: Snapshot) -> bool:
-    """A capture's profile, copied without its notes, does not say how it was recorded."""
-    walls_a, walls_b = ([step.wall_us for step in side.steps] for side in (a, b))
-    return Recording.of(a) == Recording.of(b) or (any(walls_a) and walls_a == walls_b)
-
-
-def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Levels) -> set[Op]:
+def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Granularity) -> set[Op]:
     """The ops of either side whose time the other side did not record in the same way."""
     found: set[Op] = set()
-    if levels.time and Recording.of(a.snapshot).ends_early != Recording.of(b.snapshot).ends_early:
-        # An old export counts it as their time when stages of the input wait for each other.
-        found.update(op for side in (a, b) for op in side.ops if _is_stage(op))
+    if levels.time and has_whole_steps(a.snapshot) != has_whole_steps(b.snapshot):
+        # The first release counted it as their time when stages of the input wait for each other.
+        stages = (op for side in (a, b) for op in side.ops if op.kind == "data_source")
+        found.update(op for op in stages if op.origin == "profile")
     if not (levels.time and levels.has_ops and levels.same_runtime):
         return found
-    is_alike = recorded_alike(a.snapshot, b.snapshot)
+    is_alike = profiled_alike(a.snapshot, b.snapshot)
     backwards = {y: x for x, y in matching.ops.items()}
     for full, thin, partners in ((a, b, matching.ops), (b, a, backwards)):
-        is_known_to_lack = thin.snapshot.lacks_cheap_ops
-        if thin.snapshot.all_ops_traced or (is_alike and not is_known_to_lack):
+        if thin.snapshot.all_ops_traced or (is_alike and not thin.snapshot.lacks_cheap_ops):
             continue
         for op in filter(_is_cheap, full.ops):
             partner = partners.get(op)
@@ -61,10 +42,6 @@ def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Levels) -> 
 def drop_unpaired(side: Operand, untraced: set[Op], partners: Container[Op]) -> None:
     """An op whose partner may just not have been traced is neither added nor removed."""
     side.ops = [op for op in side.ops if op not in untraced or op in partners]
-
-
-def _is_stage(op: Op) -> bool:
-    return op.kind == "data_source" and op.origin == "profile"
 
 
 def _is_cheap(op: Op) -> bool:

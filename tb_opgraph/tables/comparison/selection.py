@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import TypeVar
 
-from tb_opgraph.comparison.columns import MEASURES
 from tb_opgraph.model.comparison import Comparison, GroupRow, OpRow, Row, Table
+from tb_opgraph.tables.comparison.columns import MEASURES
 from tb_opgraph.tables.search import Search
 
 AnyRow = TypeVar("AnyRow", bound=Row)
 
 
-def select(
-    comparison: Comparison, table: Table, changes_only: bool, search: Search
-) -> list[OpRow | GroupRow]:
-    rows: Sequence[OpRow | GroupRow] = comparison.table(table)
+def select(comparison: Comparison, table: Table, changes_only: bool, search: Search) -> list[Row]:
+    rows = comparison.table(table)
     return searched([row for row in rows if row.has_changed or not changes_only], search)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from tb_opgraph.comparison.traits import Traits, natural_key, without_numbers
+from tb_opgraph.comparison.matching.traits import Traits, natural_key, without_numbers
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.snapshot import Op, Variable, producer
 

@@ -1,11 +1,11 @@
 """How two paired ops, or two paired variables, differ."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
 
 from tb_opgraph.comparison.matching import Matching
-from tb_opgraph.comparison.sides import Operand
-from tb_opgraph.comparison.traits import Traits, settled
+from tb_opgraph.comparison.matching.sides import Operand, pair_devices
+from tb_opgraph.comparison.matching.traits import Traits, settled
 from tb_opgraph.model.comparison import Change
 from tb_opgraph.model.device_names import is_accelerator, may_be_same_device, short_device
 from tb_opgraph.model.snapshot import Op, Variable, producer
@@ -23,7 +23,8 @@ class ChangeFinder:
         self._partners = {x.name: y.name for x, y in matching.ops.items()}
         self._paired_in_b = set(self._partners.values())
         self._trait_changes = cache(_trait_changes)
-        self._device_changes = cache(_device_changes)
+        self.devices = pair_devices(a, b)
+        self._device_changes = cache(partial(_device_changes, self.devices))
 
     def __call__(self, x: Op, y: Op) -> Sequence[Change]:
         a, b = self._a, self._b
@@ -77,14 +78,16 @@ def variable_changes(x: Variable, y: Variable) -> Iterator[Change]:
     return _tensor_changes(role, (x.dtype, y.dtype), (x.shape, y.shape))
 
 
-def placement_changes(xs: Sequence[Op], ys: Sequence[Op], both_graphs: bool) -> list[Change]:
+def placement_changes(
+    xs: Sequence[Op], ys: Sequence[Op], partners: Mapping[str, str], both_graphs: bool
+) -> list[Change]:
     """For a layer whose ops cannot be paired."""
     one, other = (
         sorted(map(short_device, {op.device for op in ops if op.device and op.timing}))
         for ops in (xs, ys)
     )
     is_known = one and other and (both_graphs or any(map(is_accelerator, one + other)))
-    if not is_known or one == other:
+    if not is_known or {*map(partners.get, one)} == {*other}:
         return []
     return [Change("device", None, " and ".join(one), " and ".join(other))]
 
@@ -108,19 +111,25 @@ def _trait_changes(x: Traits, y: Traits, same_type: bool) -> list[Change]:
 
 
 def _device_changes(
-    one: str | None, other: str | None, requests: tuple[str | None, str | None] | None
+    partners: Mapping[str, str],
+    one: str | None,
+    other: str | None,
+    requests: tuple[str | None, str | None] | None,
 ) -> list[Change]:
+    def is_same(x: str, y: str) -> bool:
+        return may_be_same_device(x, y) or partners.get(short_device(x)) == short_device(y)
+
     if requests is None:
         # A profile alone does not tell logical CPUs apart.
         if not (one and other and (is_accelerator(one) or is_accelerator(other))):
             return []
         requests = None, None
-    if one and other and not may_be_same_device(one, other):
+    if one and other and not is_same(one, other):
         return [Change("device", None, one, other)]
     if requests[0] == requests[1]:
         return []
     # Asking for the device on which an op runs anyway changes nothing.
     first, second = requests[0] or one or other, requests[1] or other or one
-    if first and second and may_be_same_device(first, second):
+    if first and second and is_same(first, second):
         return []
     return [Change("device", "requested", *requests)]

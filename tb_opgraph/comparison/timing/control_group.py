@@ -1,19 +1,56 @@
-"""The ops that are known to do the same work on both sides. Only they can show drift."""
+"""The control group: ops that do the same work on both sides, and so show the machine's drift."""
 
+import math
 import re
 from collections.abc import Container, Hashable, Iterable
 
+import numpy as np
+
 from tb_opgraph.comparison.matching import Matching
-from tb_opgraph.comparison.sides import Operand
+from tb_opgraph.comparison.matching.sides import Operand
+from tb_opgraph.comparison.timing.interval import Samples, Values
+from tb_opgraph.comparison.timing.verdicts import ROW
+from tb_opgraph.model.arrays import Mask
 from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.graph import Output
 from tb_opgraph.model.snapshot import Op, Timing
 
+MIN_CONTROLS = 5
 # Compilers number their kernels in turn.
 _KERNEL_NUMBER = re.compile(r"[._]\d+$")
 
 
-def steady_ops(
+class Drift:
+    """How far the controls moved, although they did not change.
+
+    A busy machine slows costly ops, which need every core, the most. So a row is held against
+    the controls of similar cost, and has drifted unless it is an outlier among them.
+    """
+
+    def __init__(self, a: Samples, b: Samples) -> None:
+        shift, cost = _shift_and_cost(a, b)
+        bands = np.array_split(np.argsort(cost, kind="stable"), math.isqrt(len(a) // MIN_CONTROLS))
+        self._starts = np.array([cost[band[0]] for band in bands[1:]])
+        lower, upper = np.array([np.percentile(shift[band], [25, 75]) for band in bands]).T
+        # Tukey's fences, and beyond them the threshold that any row must pass.
+        margin = 1.5 * (upper - lower) + math.log(ROW.factor)
+        self._low, self._high = np.minimum(lower, 0) - margin, np.maximum(upper, 0) + margin
+        self.factor = float(np.exp(np.median(shift)))
+
+    def explains(self, a: Samples, b: Samples) -> Mask:
+        shift, cost = _shift_and_cost(a, b)
+        band = np.searchsorted(self._starts, cost, side="right")
+        is_inside: Mask = (self._low[band] <= shift) & (shift <= self._high[band])
+        return is_inside
+
+
+def _shift_and_cost(a: Samples, b: Samples) -> tuple[Values, Values]:
+    """The logarithms of B over A and of B times A, in the typical step."""
+    one, other = (np.log(np.median(side, axis=1) + 1e-3) for side in (a, b))
+    return other - one, other + one
+
+
+def control_ops(
     a: Operand, b: Operand, matching: Matching, edited: Container[Op], untraced: Container[Op]
 ) -> set[Op]:
     """Of both sides. `edited` holds the ops of A that changed.

@@ -4,19 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, get_args
 
-from tb_opgraph.comparison.wording import describe
 from tb_opgraph.model.comparison import Comparison, Row, Table, TimeChange
+from tb_opgraph.tables.comparison.wording import describe
 from tb_opgraph.tables.measures import Measure, Unit
-from tb_opgraph.tables.speed import PARTS
+from tb_opgraph.tables.speed import PART_LABELS
 
 Measures = Mapping[str, Measure[Sequence[Any]]]
 TableName = Literal["step", Table, "step_parts", "memory"]
 TABLE_NAMES: tuple[TableName, ...] = get_args(TableName)
 # The rows of the table "step", and what people call them.
 WHOLE_STEP = {
-    "unprofiled_time": "Step, unprofiled",
-    "wall_time": "Wall time",
+    "unprofiled_time": "Unprofiled step",
+    "wall_time": "Profiled step",
     "op_time": "Op time",
+    "step_time": "Step time",
 }
 _MEMORY_KINDS = {
     "peak": "Peak",
@@ -82,10 +83,22 @@ _LAYERS: Measures = {
         "Backward", "time", "The change in its backward pass", "backward.delta_us"
     ),
     "held_delta_bytes": _field(
-        "Held",
+        "Saved",
         "bytes",
         "The change in its saved activations",
         "held_for_backward.delta_bytes",
+    ),
+}
+_COLLECTIVES: Measures = {
+    **_ROWS,
+    "transfer_delta_us": _field(
+        "Transfer", "time", "The change after the last rank's arrival", "transfer.delta_us"
+    ),
+    "wait_delta_us": _field(
+        "Waiting", "time", "The change in waiting for the last rank", "wait.delta_us"
+    ),
+    "exposed_delta_us": _field(
+        "Not overlapped", "time", "The change in what no compute hides", "exposed.delta_us"
     ),
 }
 _MEMORY: Measures = {
@@ -109,6 +122,8 @@ MEASURES: Mapping[TableName, Measures] = {
     "step": {**_NAMES, **_TIMES},
     "step_parts": {**_NAMES, **_TIMES},
     "memory": _MEMORY,
+    "kernels": _ROWS,
+    "collectives": _COLLECTIVES,
 }
 
 
@@ -125,12 +140,20 @@ def tabulated(comparison: Comparison, name: TableName) -> Tabulated:
     return Tabulated(MEASURES[name], rows)
 
 
+def shown_rows(comparison: Comparison, name: TableName) -> Sequence[Any]:
+    """People see one step time. Programs also get the profiled and the unprofiled steps."""
+    rows = tabulated(comparison, name).rows
+    if name != "step":
+        return rows
+    return [row for key in ("step_time", "op_time") for row in rows if row.a == key]
+
+
 def row_labels(name: TableName, rows: Sequence[Any]) -> list[str]:
     """What people call the rows. In most tables that is the name in B."""
     if name == "step":
         return [WHOLE_STEP[row.b] for row in rows]
     if name == "step_parts":
-        return [PARTS[row.b][0] for row in rows]
+        return [PART_LABELS[row.b] for row in rows]
     if name == "memory":
         several = len({(row.a, row.b) for row in rows}) > 1
         return [f"{row.b or row.a}: " * several + _MEMORY_KINDS[row.kind] for row in rows]

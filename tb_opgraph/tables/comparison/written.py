@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tb_opgraph.comparison.columns import MEASURES, TableName, memory_title
 from tb_opgraph.model.comparison import Comparison
+from tb_opgraph.tables.comparison.columns import MEASURES, TableName, memory_title
 from tb_opgraph.tables.formats import format_value
 from tb_opgraph.tables.measures import Unit
 
 TIMES = ("a_us", "b_us", "delta_us", "delta_percent", "verdict")
+BY_CAUSE = ("transfer_delta_us", "wait_delta_us", "exposed_delta_us")
 BY_PASS = ("forward_delta_us", "backward_delta_us")
 
 
@@ -16,7 +17,7 @@ def whole_tables(comparison: Comparison) -> list[tuple[str, TableName, Sequence[
     """The title, the name and the columns of each table that is shown in full."""
     return [
         (f"Per {'example' if comparison.per_example else 'step'}", "step", TIMES),
-        ("Part of the wall time", "step_parts", TIMES),
+        ("Part of the step", "step_parts", TIMES),
         ("Phase", "phases", ("status", *TIMES)),
         (
             memory_title(comparison),

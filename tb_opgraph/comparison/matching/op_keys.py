@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Mapping
 
-from tb_opgraph.comparison.sides import Operand
-from tb_opgraph.comparison.traits import Traits, without_numbers
+from tb_opgraph.comparison.matching.sides import Operand
+from tb_opgraph.comparison.matching.traits import Traits, without_numbers
 from tb_opgraph.model.layer_paths import unnumbered
 from tb_opgraph.model.snapshot import Op
 
@@ -15,11 +15,26 @@ class Names:
         self.side, self.layers, self.variables = side, layers, variables
         self.ops: dict[str, str] = {}
         self.waiting = side.ops
-        # For an op that holds a fusion: the member by whose name the other side knows it.
         self.aliases: dict[Op, Op] = {}
 
     def has_lost_its_layer(self, op: Op) -> bool:
         return op.layer is not None and op.layer not in self.layers
+
+
+def aliases_of_fusions(side: Operand, other: Operand) -> dict[Op, Op]:
+    """For each fusion's root, the member by whose name the other side knows it.
+
+    `MatMul → BiasAdd → Relu` runs as one op. With a graph, its time is the MatMul's. A profile
+    alone knows it only by the name of the Relu.
+    """
+    known = {(without_numbers(op.name), other.type_of(op)) for op in other.ops}
+    by_name = side.snapshot.ops_by_name
+    return {
+        root: member
+        for member in side.snapshot.ops
+        if (root := by_name.get(member.fused_into or "")) and root.ran_as
+        if (without_numbers(member.name), root.ran_as) in known
+    }
 
 
 def has_home(names: Names, op: Op) -> bool:

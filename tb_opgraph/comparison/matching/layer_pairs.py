@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tb_opgraph.comparison.layer_sketches import LayerSketch
-from tb_opgraph.comparison.sequences import Aligner
+from tb_opgraph.comparison.matching.layer_sketches import LayerSketch
+from tb_opgraph.comparison.matching.sequences import Aligner
 
 Bag = frozenset[tuple[Hashable, int]]
 

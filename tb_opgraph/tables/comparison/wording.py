@@ -1,26 +1,39 @@
 """A comparison in words, the same on the page, in the terminal and in CSV."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
-from tb_opgraph.model.comparison import Change, Comparison, Gauge
+from tb_opgraph.model.comparison import CONFIDENCE, Change, Comparison, Interval
 from tb_opgraph.model.device_names import short_device
-from tb_opgraph.model.wording import counted
+from tb_opgraph.model.wording import counted, rough_size
 
 LEVEL_NAMES = {"ops": "op", "timed_ops": "timed op", "layers": "layer", "op_types": "op type"}
-GAUGE_NAMES: dict[Gauge, str] = {
-    "plain_clock": "by the plain clock",
-    "wall_time": "in wall time",
-    "op_time": "in op time",
-    "least_gap": "in wall time, at the least",
-}
 _MAX_VALUE_LENGTH = 60
 
 
 def how_compared(comparison: Comparison) -> str:
     level, time = comparison.level, comparison.time_level
-    rest = f", times by {LEVEL_NAMES[time]}" if time and time != level else ""
-    return f"Compared by {LEVEL_NAMES[level]}{rest}."
+    rest = f", and their times by {LEVEL_NAMES[time]}" if time and time != level else ""
+    text = f"The runs are compared by {LEVEL_NAMES[level]}{rest}."
+    interval, unit = comparison.step_time_interval, "example" if comparison.per_example else "step"
+    if interval and comparison.step_time.verdict and (interval.low or interval.high < math.inf):
+        return f"The time per {unit} changed by {interval_text(interval)}. {text}"
+    return text
+
+
+def signed_percent(ratio: float) -> str:
+    percent = 100 * (ratio - 1)
+    return f"{percent:+,.{int(abs(percent) < 99.95)}f}%"
+
+
+def interval_text(interval: Interval) -> str:
+    low, high = signed_percent(interval.low), signed_percent(interval.high)
+    if interval.high == math.inf:
+        bounds = f"at least {low}" if interval.low else "any amount"
+    else:
+        bounds = f"{low} to {high}" if interval.low else f"at most {high}"
+    return f"{bounds}, with {CONFIDENCE:.0%} confidence"
 
 
 def describe(changes: Iterable[Change]) -> str:
@@ -35,6 +48,8 @@ def _describe(change: Change) -> str:
     subject = change.name or change.aspect
     if change.aspect == "shape":
         a, b = shape_text(a), shape_text(b)
+    elif change.name == "bytes" and isinstance(a, float | int) and isinstance(b, float | int):
+        subject, a, b = "size", rough_size(a), rough_size(b)
     elif change.aspect == "device":
         subject = "requested device" if change.name else "device"
         a, b = a and short_device(a), b and short_device(b)
@@ -50,5 +65,5 @@ def _value(value: Any) -> str:
         value = (
             value["values"][0] if value.get("shape") == [] and value["values"] else value["values"]
         )
-    text = "none" if value is None else str(value)
+    text = "none" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
     return text if len(text) <= _MAX_VALUE_LENGTH else text[: _MAX_VALUE_LENGTH - 1] + "…"

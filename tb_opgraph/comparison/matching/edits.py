@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
-from tb_opgraph.comparison.changes import ChangeFinder, placement_changes, variable_changes
-from tb_opgraph.comparison.levels import Levels
 from tb_opgraph.comparison.matching import Matching
-from tb_opgraph.comparison.sides import Operand
-from tb_opgraph.model.comparison import Change
+from tb_opgraph.comparison.matching.changes import ChangeFinder, placement_changes, variable_changes
+from tb_opgraph.comparison.matching.levels import Granularity
+from tb_opgraph.comparison.matching.sides import Operand
+from tb_opgraph.model.comparison import Change, Status
 from tb_opgraph.model.snapshot import Op
 
 # A group's row names this many of its ops' changes. The ops' own rows have them all.
@@ -24,9 +24,10 @@ class Pair(NamedTuple):
 
 
 class Edits:
-    def __init__(self, a: Operand, b: Operand, matching: Matching, levels: Levels) -> None:
+    def __init__(self, a: Operand, b: Operand, matching: Matching, levels: Granularity) -> None:
         self._levels = levels
         find = ChangeFinder(a, b, matching, levels.both_graphs)
+        self.devices = find.devices
         # By the op in A.
         self.of_ops = {x: found for x, y in matching.ops.items() if (found := find(x, y))}
         self.partners_in_a = {y: x for x, y in matching.ops.items()}
@@ -45,7 +46,9 @@ class Edits:
         own = [c for layer in layers if layer for c in self._of_weights.get(layer, ())]
         if self._levels.has_ops:
             return own + self.of_group(pair)
-        return own + placement_changes(pair.ops_a, pair.ops_b, self._levels.both_graphs)
+        return own + placement_changes(
+            pair.ops_a, pair.ops_b, self.devices, self._levels.both_graphs
+        )
 
     def of_group(self, pair: Pair) -> list[Change]:
         if not ((self._edited_a or self._edited_b) and pair.a and pair.b):
@@ -87,6 +90,10 @@ def _parameter_changes(
         for x, y in matching.layers.items()
         if 0 != in_a[x] != in_b[y] != 0
     }
+
+
+def status_of(a: str | None, b: str | None, changes: Sequence[Change]) -> Status:
+    return "added" if a is None else "removed" if b is None else "changed" if changes else "same"
 
 
 def listed_changes(changes: Sequence[Change]) -> list[Change]:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from tb_opgraph.comparison.levels import Levels
-from tb_opgraph.comparison.traits import TraitReader, Traits, natural_key
+from tb_opgraph.comparison.matching.levels import Granularity
+from tb_opgraph.comparison.matching.traits import TraitReader, Traits, natural_key
+from tb_opgraph.model.device_names import is_accelerator, kind_and_index, short_device
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op, Snapshot, Variable, producer
 
@@ -21,7 +22,7 @@ class Operand:
     refiled: dict[Op, tuple[Phase, str | None]] = field(default_factory=dict)
 
     @staticmethod
-    def of(snapshot: Snapshot, levels: Levels, read: TraitReader) -> "Operand":
+    def of(snapshot: Snapshot, levels: Granularity, read: TraitReader) -> "Operand":
         if not levels.both_graphs and levels.same_framework:
             timed = [op for op in snapshot.ops if op.timing or not snapshot.steps]
             return Operand(snapshot, _by_name(timed))
@@ -71,6 +72,17 @@ def _weights(snapshot: Snapshot, ops: list[Op]) -> dict[Op, Variable]:
             if forward in weights:
                 weights.setdefault(op, weights[forward])
     return weights
+
+
+def pair_devices(a: Operand, b: Operand) -> dict[str, str]:
+    """By short name. Which of a machine's GPUs a job is given is chance, so the rest pair too."""
+    in_a, in_b = ({short_device(x) for x in {op.device for op in s.ops} if x} for s in (a, b))
+    pairs = {name: name for name in in_a & in_b}
+    left = [sorted(filter(is_accelerator, names - pairs.keys())) for names in (in_a, in_b)]
+    for kind in {kind_and_index(name)[0] for name in left[0]}:
+        xs, ys = ([name for name in names if kind_and_index(name)[0] == kind] for names in left)
+        pairs.update(zip(xs, ys, strict=False))
+    return pairs
 
 
 def comes_first(a: Operand, b: Operand) -> bool:

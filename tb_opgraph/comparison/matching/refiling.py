@@ -1,19 +1,21 @@
 """Files the same work under the same phase and layer on both sides, so that none seems to move."""
 
-from tb_opgraph.comparison.levels import Levels
 from tb_opgraph.comparison.matching import Matching
-from tb_opgraph.comparison.sides import Operand
+from tb_opgraph.comparison.matching.levels import Granularity
+from tb_opgraph.comparison.matching.sides import Operand
 from tb_opgraph.model.layer_paths import enclosing_layers
 from tb_opgraph.model.snapshot import Op
 
 
-def refile(a: Operand, b: Operand, matching: Matching, levels: Levels) -> None:
+def align_phases_and_layers(
+    a: Operand, b: Operand, matching: Matching, levels: Granularity
+) -> None:
     if levels.both_graphs:
         _keep_to_the_graphs_layers(a)
         _keep_to_the_graphs_layers(b)
-    elif levels.a.graph:
+    elif levels.graphs[0]:
         _follow_the_graph(b, matching.ops, matching.layers)
-    elif levels.b.graph:
+    elif levels.graphs[1]:
         layers = {y: x for x, y in matching.layers.items()}
         _follow_the_graph(a, {y: x for x, y in matching.ops.items()}, layers)
         matching.layers = {x: y for y, x in layers.items()}

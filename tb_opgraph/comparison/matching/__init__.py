@@ -5,15 +5,14 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from tb_opgraph.comparison import op_keys as keys
-from tb_opgraph.comparison.fusions import aliases_of_fusions
-from tb_opgraph.comparison.layer_pairs import pair_across_frameworks, pair_layers
-from tb_opgraph.comparison.layer_sketches import sketch_across_frameworks, sketch_layers
-from tb_opgraph.comparison.levels import Levels
-from tb_opgraph.comparison.op_keys import Names
-from tb_opgraph.comparison.sequences import Aligner
-from tb_opgraph.comparison.sides import Operand, comes_first
-from tb_opgraph.comparison.traits import without_numbers
+from tb_opgraph.comparison.matching import op_keys as keys
+from tb_opgraph.comparison.matching.layer_pairs import pair_across_frameworks, pair_layers
+from tb_opgraph.comparison.matching.layer_sketches import sketch_across_frameworks, sketch_layers
+from tb_opgraph.comparison.matching.levels import Granularity
+from tb_opgraph.comparison.matching.op_keys import Names
+from tb_opgraph.comparison.matching.sequences import Aligner
+from tb_opgraph.comparison.matching.sides import Operand, comes_first
+from tb_opgraph.comparison.matching.traits import without_numbers
 from tb_opgraph.model.layer_paths import unnumbered
 from tb_opgraph.model.snapshot import Op, Variable
 
@@ -31,7 +30,7 @@ class Matching:
     ops: dict[Op, Op]
 
 
-def match(a: Operand, b: Operand, levels: Levels) -> Matching:
+def match(a: Operand, b: Operand, levels: Granularity) -> Matching:
     if not comes_first(a, b):
         found = match(b, a, levels)
         return Matching(_inverse(found.layers), _inverse(found.variables), _inverse(found.ops))
@@ -114,7 +113,7 @@ class _OpMatcher:
         )
         self._align = Aligner(_likeness, label=lambda look: (look.kind, look.weight))
 
-    def run(self, levels: Levels) -> None:
+    def run(self, levels: Granularity) -> None:
         if levels.both_graphs:
             self._align_groups(keys.forward_by_layer)
             self._pair_replaced(keys.forward_by_layer)
@@ -133,9 +132,9 @@ class _OpMatcher:
             self._align_groups(keys.runtime_by_layer)
             self._align_groups(keys.runtime_by_type)
         else:
-            if levels.a.graph != levels.b.graph:
-                self._a.aliases = aliases_of_fusions(self._a.side, self._b.side)
-                self._b.aliases = aliases_of_fusions(self._b.side, self._a.side)
+            if any(levels.graphs):
+                self._a.aliases = keys.aliases_of_fusions(self._a.side, self._b.side)
+                self._b.aliases = keys.aliases_of_fusions(self._b.side, self._a.side)
                 self._pair_namesakes()
             self._align_groups(keys.timed_by_role, any_type=True)
             self._align_groups(keys.timed_by_layer)

@@ -1,0 +1,242 @@
+"""Names what was changed, in the user's terms. Each rule yields phrases such as "A → B"."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tb_opgraph.comparison.matching import Matching
+from tb_opgraph.comparison.matching.levels import Granularity
+from tb_opgraph.comparison.matching.sides import Operand
+from tb_opgraph.model.comparison import Comparison, LayerRow
+from tb_opgraph.model.device_names import is_accelerator, kind_and_index
+from tb_opgraph.model.kernel_names import kernel_kind, kernel_precision
+from tb_opgraph.model.kinds import FRAMEWORK_TITLES
+from tb_opgraph.model.layer_paths import enclosing_layers
+from tb_opgraph.model.snapshot import Op, Snapshot, Variable
+from tb_opgraph.model.wording import counted
+from tb_opgraph.tables.comparison.wording import describe, shape_text
+from tb_opgraph.tables.speed import PART_LABELS
+
+# More layers than this are counted, not named.
+_NAMED = 2
+# The last part of a path, with the one before if it is only a place: `hidden`, `backbone/2`.
+_SHORT_NAME = re.compile(r"[^/]*(?:/\d+)*$")
+_OPTIMIZER = re.compile(
+    r"(?<![a-z])(sgd|n?adam(?:w|ax)?|rmsprop|ada(?:grad|delta|factor)|ftrl|lion|lamb|muon)(?![a-z])",
+    re.IGNORECASE,
+)
+# The parts of a step that its ops take, whatever they are.
+_OF_OPS = ("compute", "framework")
+
+
+class Causes(NamedTuple):
+    phrases: list[str]
+    # The parts of the step that they can change.
+    parts: Container[str | None]
+    # With other hardware, another framework or another model, any time may differ.
+    is_another_setup: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _Facts:
+    comparison: Comparison
+    a: Operand
+    b: Operand
+    matching: Matching
+    levels: Granularity
+
+
+def causes_of(
+    comparison: Comparison, a: Operand, b: Operand, matching: Matching, levels: Granularity
+) -> Causes:
+    facts = _Facts(comparison, a, b, matching, levels)
+    hardware = other_hardware(a.snapshot, b.snapshot) if levels.time else []
+    model, runtime = list(_another_model(facts)), list(_runtime(facts))
+    phrases = [*hardware, *model, *runtime, *_batch(facts), *_precision(facts), *_optimizer(facts)]
+    if not model:
+        phrases += _frozen(facts)
+        # A setting changes every layer's ops, which is then no news.
+        phrases += _layer_edits(facts, weights_only=bool(phrases))
+    if hardware or model or not levels.same_framework:
+        return Causes(phrases, PART_LABELS, is_another_setup=True)
+    moved = ("communication", "transfer") * bool(phrases) + ("host", "tracing") * bool(runtime)
+    return Causes(phrases, _OF_OPS + moved)
+
+
+def hardware_of(snapshot: Snapshot, by_model: bool = True) -> str:
+    """Of one rank: "CPU", or its accelerators, as in "2 × NVIDIA H100"."""
+    used = {op.device for op in snapshot.ops if op.timing and op.kind != "copy"}
+    models = {each.name: each.model for each in snapshot.devices if by_model}
+    counts = Counter(
+        models.get(name) or kind_and_index(name)[0]
+        for name in used
+        if name and is_accelerator(name)
+    )
+    named = (f"{count} × " * (count > 1) + str(name) for name, count in sorted(counts.items()))
+    return " and ".join(named) or "CPU"
+
+
+def other_hardware(a: Snapshot, b: Snapshot) -> list[str]:
+    """What a log does not say is no change: a GPU's model, or how many ranks take part."""
+    on_gpus = [side for side in (a, b) if hardware_of(side) != "CPU"]
+    by_model = all(any(each.model for each in side.devices) for side in on_gpus)
+    one, other = hardware_of(a, by_model), hardware_of(b, by_model)
+    x, y = (
+        side.world_size or int(not any(op.kind == "collective" for op in side.ops))
+        for side in (a, b)
+    )
+    ranks = [f"{counted(x, 'rank')} → {counted(y, 'rank')}"] * (0 != x != y != 0)
+    return [f"{one} → {other}"] * (one != other) + ranks
+
+
+def _another_model(facts: _Facts) -> Iterator[str]:
+    """Fewer than half of the matmuls and convolutions are in both, and it is more than an edit."""
+    sides = facts.a.snapshot, facts.b.snapshot
+    x, y = (sum(each.parameters or 0 for each in side.variables) for side in sides)
+    one, other = map(_forward_matmuls, sides)
+    if not (one and other) or x == y != 0:
+        return
+    shared = min(len(one), len(other))
+    if facts.levels.both_graphs and facts.levels.structure != "op_types":
+        partners = facts.matching.layers
+        in_a = Counter(op.layer and partners.get(op.layer, "") for op in one)
+        shared = (in_a & Counter(op.layer for op in other)).total()
+    # With several micro-batches, a step runs each of them several times.
+    is_repeated = shared in (len(one), len(other)) and not max(len(one), len(other)) % shared
+    if len(one) + len(other) - 2 * shared > max(shared, _NAMED) and not is_repeated:
+        yield f"another model ({len(one):,} → {len(other):,} matmuls and convolutions)"
+
+
+def _forward_matmuls(snapshot: Snapshot) -> list[Op]:
+    """The outermost ones. None at all if other ops hide some, as a CUDA graph's launch does."""
+    matmuls = {op.name: op for op in snapshot.ops if op.kind == "matmul"}
+    if any(op.has_uncounted_flops and op.name not in matmuls for op in snapshot.ops):
+        return []
+    return [op for op in matmuls.values() if op.phase == "forward" and op.parent not in matmuls]
+
+
+def _runtime(facts: _Facts) -> Iterator[str]:
+    a, b = facts.a.snapshot, facts.b.snapshot
+    was, now = a.execution, b.execution
+    if a.framework and b.framework and a.framework != b.framework:
+        yield f"{FRAMEWORK_TITLES[a.framework]} → {FRAMEWORK_TITLES[b.framework]}"
+    elif was.compiler != now.compiler and facts.levels.time:
+        yield f"{'' if now.compiler else 'no longer '}compiled by {now.compiler or was.compiler}"
+    elif was.eager != now.eager and facts.levels.both_graphs:
+        yield "eager → graph" if was.eager else "graph → eager"
+
+
+def _batch(facts: _Facts) -> Iterator[str]:
+    a, b = facts.a.snapshot, facts.b.snapshot
+    counts = facts.comparison.a.examples_per_step, facts.comparison.b.examples_per_step
+    is_told = None not in counts and counts[0] != counts[1]
+    if is_told:
+        several = a.several_batches or b.several_batches
+        yield f"{'examples per step' if several else 'batch'} {counts[0]:,} → {counts[1]:,}"
+    changes = (c for row in facts.comparison.ops if row.phase == "input" for c in row.changes)
+    shapes = [(c.a, c.b) for c in changes if c.aspect == "shape" and c.a and c.b]
+    if resized := [(x[1:], y[1:]) for x, y in shapes if x[1:] != y[1:] and x[1:] and y[1:]]:
+        x, y = max(resized, key=lambda pair: len(pair[0]) + len(pair[1]))
+        yield f"input {shape_text(x)} → {shape_text(y)}"
+    elif shapes and not is_told:
+        x, y = max(shapes, key=lambda pair: len(pair[0]))
+        yield f"input {shape_text(x)} → {shape_text(y)}"
+
+
+def _precision(facts: _Facts) -> Iterator[str]:
+    def of(side: Snapshot) -> str | None:
+        """That of most matmuls. Their kernels go first: a runtime can lower a graph's precision."""
+        kernels = [k for k in side.kernels if kernel_kind(k.name) in ("matmul", "convolution")]
+        matmuls = [op for op in side.ops if op.kind == "matmul"]
+        logged = (op.flops_dtype or (op.outputs[0].dtype if op.outputs else None) for op in matmuls)
+        named = _most((kernel_precision(each.name), each.total_us) for each in kernels)
+        return named or _most((dtype, 1) for dtype in logged if dtype)
+
+    if (a := of(facts.a.snapshot)) and (b := of(facts.b.snapshot)) and a != b:
+        yield f"{a} → {b}"
+
+
+def _most(votes: Iterable[tuple[str | None, float]]) -> str | None:
+    sums = defaultdict[str, float](float)
+    for name, weight in votes:
+        sums[name or ""] += weight
+    return max(sorted(sums), key=sums.__getitem__, default=None) or None
+
+
+def _frozen(facts: _Facts) -> Iterator[str]:
+    a, b = _is_trained(facts.a.snapshot.variables), _is_trained(facts.b.snapshot.variables)
+    if not (any(a.values()) and any(b.values())):
+        return
+    for word, states in (("frozen", (True, False)), ("unfrozen", (False, True))):
+        layers = {y for x, y in facts.matching.layers.items() if (a.get(x), b.get(y)) == states}
+        outermost = [y for y in b if y in layers and y.rpartition("/")[0] not in layers]
+        if outermost:
+            yield f"{_names(outermost)} {word}"
+
+
+def _is_trained(variables: Iterable[Variable]) -> dict[str, bool]:
+    """For each layer with weights, those inside it included: whether any of them is updated."""
+    trained: dict[str, bool] = {}
+    for variable in variables:
+        if variable.layer and variable.parameters is not None:
+            for layer in enclosing_layers(variable.layer):
+                trained[layer] = trained.get(layer, False) or variable.status == "updated"
+    return trained
+
+
+def _optimizer(facts: _Facts) -> Iterator[str]:
+    """By the names of its ops, as in `adam/Sqrt`."""
+    a, b = (
+        _most(
+            (found[0].lower(), 1)
+            for op in side.ops
+            if op.phase == "optimizer" and (found := _OPTIMIZER.search(op.name))
+        )
+        for side in (facts.a, facts.b)
+    )
+    if a and b and a != b:
+        yield f"{a} → {b}"
+
+
+def _layer_edits(facts: _Facts, weights_only: bool) -> Iterator[str]:
+    comparison = facts.comparison
+    if not facts.levels.same_framework:
+        return
+    found = False
+    for status in ("added", "removed"):
+        rows = (row for row in (*comparison.blocks, *comparison.layers) if row.status == status)
+        layers = dict.fromkeys(row.b or row.a or "" for row in rows)
+        outermost = [layer for layer in layers if layer.rpartition("/")[0] not in layers]
+        if 0 < len(outermost) <= _NAMED:
+            found = True
+            yield f"{_names(outermost)} {status}"
+    changed = [row for row in comparison.layers if row.status == "changed"]
+    widths = [width for row in changed if (width := _width(row))]
+    if widths:
+        yield from widths if len(widths) <= _NAMED else [f"{len(widths)} layers resized"]
+    elif not (found or weights_only) and len(changed) <= _NAMED and facts.levels.both_graphs:
+        yield from (f"{_names([row.b or ''])} {_first_change(row)}" for row in changed)
+
+
+def _width(row: LayerRow) -> str | None:
+    """A bias or a scale is as long as its layer is wide. The next layer's kernel only follows."""
+    for change in row.changes:
+        is_weight = not (change.name or "").startswith("output")
+        if change.aspect == "shape" and is_weight and len(change.a) == 1 == len(change.b):
+            return (
+                f"width of {_names([row.b or ''])} {shape_text(change.a)} → {shape_text(change.b)}"
+            )
+    return None
+
+
+def _first_change(row: LayerRow) -> str:
+    told = [change for change in row.changes if change.aspect != "unpaired_ops"]
+    return describe(told[:1]).removeprefix("type ") or "changed"
+
+
+def _names(layers: list[str]) -> str:
+    if len(layers) > _NAMED:
+        return counted(len(layers), "layer")
+    return " and ".join(_SHORT_NAME.findall(layer)[0] for layer in layers)

@@ -1,0 +1,146 @@
+"""The time of many rows at once, each the sum of some ops."""
+
+from collections.abc import Collection, Container, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tb_opgraph.comparison.timing import verdicts
+from tb_opgraph.comparison.timing.control_group import MIN_CONTROLS, Drift
+from tb_opgraph.comparison.timing.interval import Samples
+from tb_opgraph.comparison.timing.verdicts import ROW, WHOLE_STEP, Divisors, NoiseThreshold
+from tb_opgraph.model.comparison import Row, TimeChange
+from tb_opgraph.model.device_names import is_accelerator
+from tb_opgraph.model.snapshot import EXPORT_DECIMALS, Op, Snapshot
+
+UNTIMED = TimeChange()
+# Each row's ops on one side.
+Members = Sequence[Sequence[Op]]
+# Whose drift can explain a change: a busy host does not slow an accelerator's kernels. A row has
+# the highest that any of its ops has.
+_NOT_TIMED, _HOST, _ACCELERATOR, _NOBODYS = range(4)
+Drifts = dict[int, Drift]
+
+
+class _RowSums(NamedTuple):
+    us: Samples
+    drifts_with: NDArray[np.intp]
+
+
+class _TimesOfSide:
+    def __init__(self, side: Snapshot, left_out: Container[Op], controls: Container[Op]) -> None:
+        timings = {op: op.timing for op in side.ops if op.timing and op not in left_out}
+        self.places = {op: place for place, op in enumerate(timings)}
+        self._step_count = max(side.profiled_steps, 1)
+        times = np.array([each.step_self_us for each in timings.values()])
+        self._times = np.round(times.reshape(-1, self._step_count), EXPORT_DECIMALS)
+        self._drifts_with = np.array([_drifts_with(op, controls) for op in timings], np.intp)
+
+    def of(self, rows: Members) -> _RowSums:
+        known = self.places
+        places = np.array([known.get(op, -1) for op in chain.from_iterable(rows)], np.intp)
+        owners = np.repeat(np.arange(len(rows)), np.array([*map(len, rows)], np.intp))[places >= 0]
+        counts, places = np.bincount(owners, minlength=len(rows)), places[places >= 0]
+        sums = _RowSums(np.zeros((len(rows), self._step_count)), np.full(len(rows), _NOT_TIMED))
+        if len(places):
+            starts = (np.cumsum(counts) - counts)[counts > 0]
+            sums.us[counts > 0] = np.add.reduceat(self._times[places], starts)
+            sums.drifts_with[counts > 0] = np.maximum.reduceat(self._drifts_with[places], starts)
+        return sums
+
+
+def _drifts_with(op: Op, controls: Container[Op]) -> int:
+    if op not in controls:
+        return _NOBODYS
+    return _ACCELERATOR if is_accelerator(op.device or "") else _HOST
+
+
+class OpTimes:
+    """Ops that are `left_out` count as not timed. Only `controls` can drift, or show drift."""
+
+    def __init__(
+        self,
+        a: Snapshot,
+        b: Snapshot,
+        per: Divisors,
+        left_out: Container[Op],
+        controls: Container[Op],
+        step_parts: Sequence[Row],
+    ) -> None:
+        self._a, self._b = (_TimesOfSide(side, left_out, controls) for side in (a, b))
+        self._per = per
+        self._hidden = self._hidden_input({row.a: row.time for row in step_parts})
+
+    def _hidden_input(self, parts: dict[str | None, TimeChange]) -> Collection[Op]:
+        """The input's ops, unless the step waits for them, copies or computes for another time."""
+        changed = {part for part, time in parts.items() if time.verdict != "noise"}
+        if not parts or changed & {"input_wait", "transfer"}:
+            return ()
+        inputs = {op for side in (self._a, self._b) for op in side.places if op.phase == "input"}
+        if "compute" in changed:
+            [rest] = self._without(inputs, [[*self._a.places]], [[*self._b.places]], WHOLE_STEP)
+            return inputs if rest.verdict == parts["compute"].verdict else ()
+        return inputs
+
+    def _without(
+        self, ops: Container[Op], rows_a: Members, rows_b: Members, threshold: NoiseThreshold
+    ) -> list[TimeChange]:
+        a, b = (
+            side.of([[op for op in row if op not in ops] for row in rows]).us
+            for side, rows in ((self._a, rows_a), (self._b, rows_b))
+        )
+        return verdicts.time_changes(a, b, threshold, self._per)
+
+    def total(self) -> TimeChange:
+        a, b = [*self._a.places], [*self._b.places]
+        return self.changes([a], [b], {}, bool(a and b), WHOLE_STEP)[0]
+
+    def drifts(self, rows_a: Members, rows_b: Members) -> Drifts:
+        a, b = self._a.of(rows_a), self._b.of(rows_b)
+        controls = {place: _drift_with(place, a, b) for place in (_HOST, _ACCELERATOR)}
+        return {
+            place: Drift(a.us[rows], b.us[rows])
+            for place, rows in controls.items()
+            if len(rows) >= MIN_CONTROLS and min(a.us.shape[1], b.us.shape[1]) > 1
+        }
+
+    def changes(
+        self,
+        rows_a: Members,
+        rows_b: Members,
+        drifts: Drifts,
+        judged: bool,
+        threshold: NoiseThreshold = ROW,
+    ) -> list[TimeChange]:
+        """A row without a timed op costs nothing in a profiled run: all its time is the change."""
+        a, b = self._a.of(rows_a), self._b.of(rows_b)
+        in_a, in_b = ((side.drifts_with != _NOT_TIMED).tolist() for side in (a, b))
+        timed = np.flatnonzero(np.logical_or(in_a, in_b))
+        times = verdicts.time_changes(a.us[timed], b.us[timed], threshold, self._per)
+        changes = [UNTIMED] * len(rows_a)
+        for row, time in zip(timed.tolist(), times, strict=True):
+            time = time if judged else verdicts.unjudged(time)
+            changes[row] = verdicts.only_of(time, in_a[row], in_b[row])
+        for place, drift in drifts.items():
+            rows = _drift_with(place, a, b)
+            for row in rows[drift.explains(a.us[rows], b.us[rows])].tolist():
+                if changes[row].verdict not in (None, "noise"):
+                    changes[row] = replace(changes[row], verdict="drift")
+        real = [row for row, time in enumerate(changes) if self._hidden and time.is_real]
+        members = [rows_a[row] for row in real], [rows_b[row] for row in real]
+        for row, rest in zip(real, self._without(self._hidden, *members, threshold), strict=True):
+            if rest.verdict != changes[row].verdict:
+                changes[row] = replace(changes[row], verdict="hidden")
+        return changes
+
+
+def _drift_with(place: int, a: _RowSums, b: _RowSums) -> NDArray[np.intp]:
+    return np.flatnonzero((a.drifts_with == place) & (b.drifts_with == place))
+
+
+def drift_factor(drifts: Drifts) -> float | None:
+    """That of the accelerator, where there is one."""
+    return round(drifts[max(drifts)].factor, 3) if drifts else None

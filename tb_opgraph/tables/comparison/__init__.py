@@ -1,0 +1,1 @@
+"""The tables of a comparison, and its changes in words."""
