@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tb_opgraph.analysis.steps import host_bounds
 from tb_opgraph.drawing.timeline_events import NO_DEVICE, Events, Item, Window, events_of
 from tb_opgraph.drawing.timeline_rows import stack_rows
 from tb_opgraph.model.arrays import Integers, Numbering, Times, runs_of
@@ -104,10 +105,15 @@ def _replayed_steps(snapshot: Snapshot, shown: _Shown) -> list[int]:
     return [index for index, us in enumerate(middles) if begins_us <= us <= ends_us]
 
 
-def _typical_step(snapshot: Snapshot, preferred: Sequence[int]) -> int:
-    """The steady one of median length."""
-    steady = sorted(set(snapshot.steady_steps).intersection(preferred)) or snapshot.steady_steps
-    return sorted(steady, key=lambda step: snapshot.steps[step].wall_us or 0)[len(steady) // 2]
+def _typical_step(snapshot: Snapshot, replayed: Sequence[int]) -> int:
+    """The steady one of median length. A host that runs ahead is done before the last steps are."""
+    assert snapshot.timeline is not None
+    steps, chosen = snapshot.steps, snapshot.steady_steps
+    host_ends_us = host_bounds(snapshot.timeline.trace)[1][-1]
+    with_host = [n for n, step in enumerate(steps) if (step.start_us or 0.0) < host_ends_us]
+    for preferred in (replayed, with_host):
+        chosen = sorted(set(chosen).intersection(preferred)) or chosen
+    return sorted(chosen, key=lambda step: steps[step].wall_us or 0)[len(chosen) // 2]
 
 
 def _step_at(shown: _Shown, moment_us: float) -> int:

@@ -58,7 +58,8 @@ def _headline(latest: Rank, step_us: float | None) -> str:
 def _row(table: digest.Digest, key: str, *, against_median: bool = False) -> dict[str, Any]:
     measure, values = table.measures[key], table.values[key]
     usual = median_low(us for us in values if us is not None) if against_median else 0.0
-    return {"label": measure.label, "help": measure.help, "usual_us": usual, "us": values}
+    row = {"label": measure.label, "help": measure.help, "usual_us": usual, "us": values}
+    return row | {"is_waiting": key == "communication_part"}
 
 
 def _delays_by_step(snapshot: Snapshot) -> list[dict[str, Any]]:

@@ -31,8 +31,8 @@ _FATES: dict[Fate, str] = {
     "inlined": "inlined",
     "optimized_away": "optimized away",
 }
-# Rows of each ranking. With the tables of a job they are fewer, so that all stays on one screen.
-_ROWS, _ROWS_OF_A_JOB = 10, 4
+# Rows of each ranking. A job's own tables take room from the others, so that all fits a screen.
+_ROWS, _ROWS_OF_A_JOB = 10, 3
 
 
 def summary_text(snapshot: Snapshot) -> str:
@@ -47,7 +47,7 @@ def summary_text(snapshot: Snapshot) -> str:
         digest_table(digest.ops(snapshot, rows)),
         memory_text(snapshot, rows),
         digest_table(digest.devices(snapshot, rows)),
-        _transfers(snapshot, rows),
+        "" if snapshot.ranks else _transfers(snapshot, rows),
         findings_text(each for each in snapshot.findings if not speed or each not in speed.causes),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -75,7 +75,7 @@ def test_lanes_fold_and_the_view_keeps_its_height(open_tab, gpu_server):
     expect(lanes).to_have_count(unfolded * 3 // 4)
     assert tab.accessibility_violations() == []
     scroller.evaluate("element => element.scrollTo(0, 150)")
-    tab.page.wait_for_function("location.hash.includes('timeline.top')")
+    tab.page.wait_for_function("location.hash.includes('timeline.top=14%2C')")
     for leave in (
         tab.frame.get_by_role("button", name="Previous step").click,
         lambda: (tab.show("Ops"), tab.show("Timeline")),

@@ -166,4 +166,4 @@ def test_the_summary_of_a_job_does_not_grow_with_its_ranks(tmp_path):
         training = Training(ranks=ranks, layers=12, slow_loaders={3: 30_000.0})
         summary = summary_text(tb_opgraph.load(write_traces(training, tmp_path / str(ranks))))
         lengths.append(len(summary.splitlines()))
-    assert lengths[0] == lengths[1] < 70
+    assert lengths[0] == lengths[1] < 65

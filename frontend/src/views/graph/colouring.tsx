@@ -58,13 +58,14 @@ function byAmount(
   amounts: Record<string, number>,
   format: (amount: number) => string,
   meaning: string,
+  faintest = 0,
 ): Colouring {
   const most = boxes.reduce((most, box) => Math.max(most, amounts[box.number] ?? 0), 0);
   return {
     paint({ number }) {
       const amount = amounts[number];
       if (!amount) return null;
-      const strength = most ? Math.min(1, amount / most) : 0;
+      const strength = faintest + (1 - faintest) * (most ? Math.min(1, amount / most) : 0);
       return { color: "var(--graph-time)", strength, tag: format(amount) };
     },
     legend: (
@@ -86,7 +87,8 @@ function byMemory(boxes: Box[], memory?: BoxMemory): Colouring {
 function byCriticalPath(boxes: Box[], path?: BoxCriticalPath): Colouring {
   if (!path) return unpainted(<span aria-busy="true">Finding the critical path…</span>);
   const meaning = "on the critical path of the mean step; a plain box is not on it";
-  return byAmount(boxes, path.critical_us, formatTime, meaning);
+  // The path has to show as a path, also where it runs through short ops.
+  return byAmount(boxes, path.critical_us, formatTime, meaning, 0.3);
 }
 
 function byDevice(boxes: Box[], known: string[]): Colouring {

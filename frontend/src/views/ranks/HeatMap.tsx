@@ -68,7 +68,9 @@ export function HeatMap({ title, rows, ranks, stepUs, selected, onSelect }: Prop
     }
     return rows.map((row, place) => {
       const own = cells[place] ?? [];
-      const top = own.reduce((a, b) => (Math.abs(b.excess ?? 0) > Math.abs(a.excess ?? 0) ? b : a));
+      const weight = ({ excess }: Cell) =>
+        row.is_waiting ? -(excess ?? 0) : Math.abs(excess ?? 0);
+      const top = own.reduce((a, b) => (weight(b) > weight(a) ? b : a));
       const excess = top.excess ?? 0;
       return (
         <div key={place} class="heat-row">
@@ -78,7 +80,7 @@ export function HeatMap({ title, rows, ranks, stepUs, selected, onSelect }: Prop
           <div class={`heat-cells ${cellWidth < 12 ? "narrow" : ""}`} aria-hidden="true">
             {own.map((cell) => drawn(row, cell))}
           </div>
-          {Math.abs(excess) >= STANDS_OUT * scale && (
+          {weight(top) >= STANDS_OUT * scale && (
             <button type="button" class="link" onClick={() => onSelect(rankOf(top).rank)}>
               Rank {rankOf(top).rank}: {excess > 0 ? "+" : "−"}
               {formatTime(Math.abs(excess))}
@@ -94,6 +96,12 @@ export function HeatMap({ title, rows, ranks, stepUs, selected, onSelect }: Prop
     return `${describeRank(rankOf(cell))} · ${row.label}: ${formatTime(row.us[cell.shown])}${usual}`;
   }
 
+  const hints = [
+    rows.some(({ is_waiting }) => is_waiting) &&
+      "More communication means more waiting for the others.",
+    size > 1 && `Of every ${size} ranks, a cell shows the one that differs most.`,
+    "Click a cell to select its rank.",
+  ];
   const legend = (
     <span class="heat-legend">
       {isRelative ? `−${formatTime(scale)}` : "On time"}
@@ -116,9 +124,7 @@ export function HeatMap({ title, rows, ranks, stepUs, selected, onSelect }: Prop
         {body}
       </div>
       <p class="muted heat-readout clipped">
-        {pointed
-          ? readout(pointed)
-          : `${size > 1 ? `Of every ${size} ranks, a cell shows the one that differs most. ` : ""}Click a cell to select its rank.`}
+        {pointed ? readout(pointed) : hints.filter(Boolean).join(" ")}
       </p>
     </Card>
   );

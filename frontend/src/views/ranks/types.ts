@@ -12,6 +12,8 @@ export interface HeatRow {
   help: string;
   /** What a rank is held against: the median rank's time, or 0 for a delay. */
   usual_us: number;
+  /** A rank with more of it waits for the others, and is not the one to look at. */
+  is_waiting?: boolean;
   /** In the order of the ranks. */
   us: (number | null)[];
 }

@@ -32,17 +32,20 @@ interface Props {
 /** Gives what to call on a scroll. */
 function useKeptTop(scroller: RefObject<HTMLElement | null>, events: StepEvents, stack: Stack) {
   const pause = useRef(0);
+  // The URL follows only once the scrolling pauses.
+  const kept = keptPlace("timeline top", { place: storedTop.peek() });
   useLayoutEffect(() => {
-    const [, pixels, key] = storedTop.peek().match(/^(\d+),(.*)/s) ?? [];
+    const [, pixels, key] = kept.place.match(/^(\d+),(.*)/s) ?? [];
     const band = stack.bands.find((each) => each.key === key);
     if (band) scroller.current?.scrollTo(0, band.y + Math.min(Number(pixels), band.height));
   }, [events]);
   return () => {
     const top = Math.round(scroller.current?.scrollTop ?? 0);
     const band = stack.bands.findLast(({ y }) => y <= top);
+    kept.place = top && band ? `${top - band.y},${band.key}` : "";
     clearTimeout(pause.current);
     pause.current = setTimeout(() => {
-      storedTop.value = top && band ? `${top - band.y},${band.key}` : "";
+      storedTop.value = kept.place;
     }, SCROLL_PAUSE_MS);
   };
 }

@@ -82,7 +82,7 @@ function Step({ events, busy }: { events: StepEvents; busy: boolean }) {
           {turn("Next step", 0, events.step + 1)}
           <strong>{events.title}</strong>
           <span class="muted">
-            {!step.value && steps.length > 2 && "the median · "}
+            {!step.value && steps.length > 2 && "a typical one · "}
             {plural(events.event_count, "event")} in {formatTime(wall_ns / 1000)}
           </span>
         </span>
