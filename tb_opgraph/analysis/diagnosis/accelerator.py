@@ -100,12 +100,14 @@ def runtime_stall(evidence: Evidence) -> Iterator[Proposal]:
     own = np.flatnonzero(calls.name == calls.names.index(name))
     count, steps = len(own), len(evidence.trace.steps)
     message = (
-        "The step spends "
-        f"{evidence.of_the_step(max(by_name[calls.names.index(name)], exposed))} in {name}, "
-        f"which it calls {counted(max(round(count / steps), 1), 'time')}."
+        f"The step calls {name} {counted(max(round(count / steps), 1), 'time')}, and "
+        f"{short_device(evidence.accelerator)} idles for "
+        f"{evidence.of_the_step(_idle_us(evidence))}. "
+        f"The host spends {rough_time(max(by_name[calls.names.index(name)], exposed))} in that "
+        "call."
     )
     if calls.blocked_us[own].sum() > calls.duration_us[own].sum() / 4:
-        message += " That call first waits for all the device's work, which empties its queue."
+        message += " It first waits for all the device's work, which empties the queue."
     change = Change(
         causes=lambda c: float(not in_runtime(c)), removes=lambda wait: wait.call == CallKind.OTHER
     )

@@ -17,7 +17,9 @@ _ALWAYS_SHARE = 2 / 3
 _OUTLIER = 4
 # A rank with this many times the typical rank's FLOPs has more work.
 _MORE_WORK = 1.05
-_PROFILE_THAT_RANK = "See what it does with --rank {rank}, and compare that with another rank."
+_PROFILE_THAT_RANK = (
+    "To see what it does, open rank {rank} alone (--rank {rank} on the command line)."
+)
 _CAUSES: dict[StepPart, tuple[str, str]] = {
     "input_wait": (
         "waits {} longer for its input",
@@ -107,7 +109,7 @@ def straggler(evidence: Evidence) -> Iterator[Proposal]:
         f"The other ranks wait for {who}{f' on {hosts}' if hosts else ''}, "
         f"{'which' if len(late) == 1 else 'each of which'} {cause}. "
         f"They wait {rough_time(median(rank.wait_us or 0.0 for rank in others))} a step in "
-        "their collectives."
+        "their collectives, of which compute can hide a part."
     )
     change = Change(removes=lambda wait: wait.rank in numbers, without_ranks=numbers)
     fix += " " + _PROFILE_THAT_RANK.format(rank=numbers[0])
