@@ -98,9 +98,9 @@ def check_time(
     figures = (
         f"{f'Over the newest {len(pairs)} captures of each run, the' if is_repeated else 'The'} "
         f"time per {'example' if comparison.per_example else 'step'} went from "
-        f"{format_value('time', one.mean())} to {format_value('time', other.mean())}, a change of "
-        f"{signed_percent(other.mean() / one.mean())} ({interval_text(interval)})."
-    )
+        f"{format_value('time', one.mean())} to {format_value('time', other.mean())} "
+        f"({signed_percent(other.mean() / one.mean())}). {interval_text(interval)}"
+    ).rstrip()
     allowed = f"the {percent:g}% allowed"
     if interval.high <= limit:
         return Ruling("passes", f"B is within {allowed}. {figures}") if is_repeated else PASSED

@@ -1,154 +1,170 @@
-"""How often a comparison cries wolf, what it catches, and how long it takes.
+"""How often the CI check is wrong or undecided, and how long a comparison takes.
 
     python tests/benchmarks/compare_noise.py FOLDER [--large LOGDIR_A LOGDIR_B]
 
-Captures are written to FOLDER. Those that are there already are judged again, without training.
+Needs PyTorch and JAX. Each capture is a process of its own, as in CI, and is written to FOLDER.
+Those that are there already are judged again, without training.
 """
 
 import argparse
-import contextlib
 import gc
 import itertools
 import os
+import random
 import statistics
+import subprocess
+import sys
 import time
-from dataclasses import replace
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import tb_opgraph
 from tb_opgraph.comparison.check import check_time
-from tb_opgraph.model.snapshot import Timing
 
-PLAIN, COSTLY, SLOWED, DEEPER = 6, 2, 2, 2
-STEP_COUNTS = (3, 5, 10)
-COSTLY_LAYER, COSTLY_FACTOR = "probe", 4
-ALLOWED_PERCENT, SLOWDOWN = 20, 0.5
+MODELS = ("mlp", "cnn", "transformer", "lstm", "jax_mlp")
+# "a" and "b" are the same program. The others are half as slow again, but for the last.
+VARIANTS = ("a", "b", "uniform", "periodic", "costly_layer")
+SLOWDOWN, PERIOD, ALLOWED_PERCENT = 0.5, 10, 20
+ROUNDS, COSTLY_ROUNDS, STEPS = 12, 2, 200
+REPEATS, DRAWS = (5, 8), 200
 
 
-def build(keras, kind, factor, is_deeper):
-    """With `factor`, `probe` has a larger kernel, or runs that many times. The rest stays.
+def torch_step(name, probe_runs):
+    import torch
+    from torch import nn
 
-    A deeper model has half as much work again.
-    """
-    layers = keras.layers
-    if kind == "cnn":
-        items = [layers.Conv2D(16, 3, padding="same")]
-        for index in range(8 if is_deeper else 5):
-            size, name = (3 * factor, COSTLY_LAYER) if index == 2 else (3, None)
-            conv = layers.Conv2D(16, size, padding="same", name=name)
-            items += [conv, layers.BatchNormalization(), layers.ReLU()]
-        return keras.Sequential([*items, layers.Flatten(), layers.Dense(10)]), (16, 16, 16, 3)
+    torch.set_num_threads(1)
 
-    class Repeated(layers.Dense):
-        def call(self, x):
-            for _ in range(factor):
-                x = super().call(x)
+    class Probe(nn.Linear):
+        def forward(self, x):
+            for _ in range(probe_runs):
+                x = super().forward(x)
             return x
 
-    items = [layers.Dense(128, activation="relu") for _ in range(19 if is_deeper else 12)]
-    items.insert(6, Repeated(128, activation="relu", name=COSTLY_LAYER))
-    return keras.Sequential(items), (256, 128)
+    class Recurrent(nn.LSTM):
+        def forward(self, x):
+            return super().forward(x)[0]
 
+    def repeated(count, block):
+        return [layer for _ in range(count) for layer in block()]
 
-def record(folder, kind, steps, factor=1, slowdown=0.0, is_deeper=False):
-    """With `slowdown`, each step is followed by busy Python for that share of its own time."""
-    import tensorflow as tf
+    if name == "mlp":
+        layers, shape = repeated(10, lambda: [nn.Linear(256, 256), nn.GELU()]), (128, 256)
+    elif name == "cnn":
+        layers = repeated(5, lambda: [nn.Conv2d(16, 16, 3, 1, 1), nn.BatchNorm2d(16), nn.ReLU()])
+        layers, shape = [*layers, nn.Flatten(2)], (16, 16, 16, 16)
+    elif name == "transformer":
+        layers, shape = repeated(2, lambda: [nn.TransformerEncoderLayer(256, 4, 256)]), (16, 4, 256)
+    else:
+        layers, shape = [Recurrent(64, 256)], (16, 8, 64)
+    model = nn.Sequential(*layers)
+    model.add_module("probe", Probe(256, 256))
+    batch, optimizer = torch.randn(shape), torch.optim.SGD(model.parameters(), 1e-4)
 
-    model, shape = build(tf.keras, kind, factor, is_deeper)
-    batch, optimizer = tf.random.normal(shape), tf.keras.optimizers.SGD()
-    model(batch)
-
-    @tf.function(autograph=False)
     def step():
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(tf.square(model(batch, training=True)))
-        weights = model.trainable_variables
-        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
 
-    with contextlib.redirect_stdout(None):
-        for _ in tb_opgraph.record(range(2 * steps + 20), str(folder), steps=steps):
-            start = time.perf_counter()
-            step()
-            end = start + (time.perf_counter() - start) * (1 + slowdown)
+    return step
+
+
+def jax_step(probe_runs):
+    import jax
+    import jax.numpy as jnp
+
+    def loss(weights, x):
+        for number, weight in enumerate(weights):
+            with jax.named_scope("probe" if number == 3 else f"layer{number}"):
+                for _ in range(probe_runs if number == 3 else 1):
+                    x = jnp.tanh(x @ weight)
+        return x.mean()
+
+    @jax.jit
+    def update(weights, x):
+        return jax.tree.map(lambda w, g: w - 1e-4 * g, weights, jax.grad(loss)(weights, x))
+
+    weights, batch = [jnp.eye(256)] * 8, jnp.ones((256, 256))
+
+    def step():
+        weights[:] = jax.block_until_ready(update(weights, batch))
+
+    return step
+
+
+def train(name, variant, folder):
+    """A slowdown is busy Python, for a share of what the steps since the last one took."""
+    probe_runs = 4 if variant == "costly_layer" else 1
+    step = jax_step(probe_runs) if name == "jax_mlp" else torch_step(name, probe_runs)
+    period, seconds = {"uniform": 1, "periodic": PERIOD}.get(variant), 0.0
+    for number in tb_opgraph.record(range(STEPS), folder):
+        start = time.perf_counter()
+        step()
+        seconds += (time.perf_counter() - start) * (number > 1)
+        if period and number % period == period - 1:
+            end, seconds = time.perf_counter() + SLOWDOWN * seconds, 0.0
             while time.perf_counter() < end:
                 pass
 
 
-def captures(root, kind, steps):
-    """The kinds take turns, so that a slow minute of the machine does not hit just one."""
-    kinds = {
-        "plain": (PLAIN, {}),
-        "costly": (COSTLY, {"factor": COSTLY_FACTOR}),
-        "slowed": (SLOWED, {"slowdown": SLOWDOWN}),
-        "deeper": (DEEPER, {"is_deeper": True}),
-    }
-    found = {name: [] for name in kinds}
-    for number, (name, (count, options)) in itertools.product(range(PLAIN), kinds.items()):
-        if number < count:
-            folder = root / f"{kind}-{steps}-{name}-{number}"
+def captures(root, name):
+    """The variants take turns, as the manual advises."""
+    found = defaultdict(list)
+    for number, variant in itertools.product(range(ROUNDS), VARIANTS):
+        if variant != "costly_layer" or number < COSTLY_ROUNDS:
+            folder = root / f"{name}-{variant}-{number}"
             if not folder.exists():
-                record(folder, kind, steps, **options)
-            found[name].append(tb_opgraph.load(folder))
-    return found.values()
+                command = [sys.executable, __file__, folder, "--train", name, variant]
+                subprocess.run(command, check=True, capture_output=True)
+            found[variant].append(tb_opgraph.load(folder))
+    return found
 
 
-def stretched(snapshot, factor):
-    """As if every op and every wait took longer alike, which is how a slower machine looks too."""
-
-    def slower(timing):
-        return Timing(timing.count, timing.total_us, timing.self_us, timing.step_self_us * factor)
-
-    return replace(
-        snapshot,
-        ops=[replace(op, timing=op.timing and slower(op.timing)) for op in snapshot.ops],
-        steps=[replace(step, wall_us=step.wall_us * factor) for step in snapshot.steps],
-        parts_by_step={part: us * factor for part, us in snapshot.parts_by_step.items()},
-        unprofiled_steps_us=[us * factor for us in snapshot.unprofiled_steps_us],
-    )
+def outcomes(baselines, others, repeats):
+    """Every baseline against every other capture; or the captures of some rounds, as repeats."""
+    comparison = tb_opgraph.compare(baselines[0], others[0])
+    if repeats == 1:
+        trials = [(a, b, ()) for a in baselines for b in others]
+    else:
+        rounds = [(a.step_us, b.step_us) for a, b in zip(baselines, others, strict=True)]
+        draw = random.Random(0).sample
+        trials = [(baselines[0], others[0], draw(rounds, repeats)) for _ in range(DRAWS)]
+    return Counter(check_time(comparison, a, b, ALLOWED_PERCENT, r).outcome for a, b, r in trials)
 
 
-def share_called(tables):
-    rows = [row for table in tables for row in table if row.time.verdict]
-    return sum(row.time.is_real for row in rows) / len(rows)
-
-
-def failures(comparisons):
-    return [check_time(each, ALLOWED_PERCENT).fails for each in comparisons]
-
-
-def out_of(outcomes):
-    return f"{sum(outcomes)} of {len(outcomes)}"
+def share_called(rows):
+    verdicts = [row.time.is_real for row in rows if row.time.verdict]
+    return f"{statistics.mean(verdicts):.1%}"
 
 
 def report_noise(root):
-    print(
-        "| Model | Steps | False alarms | Slowdowns caught | Layers called changed "
-        "| Ops called changed | Costly layer first, as slower |"
-    )
-    all_alarms, all_caught, all_uniform = [], [], []
-    for kind, steps in itertools.product(("mlp", "cnn"), STEP_COUNTS):
-        plain, costly, slowed, deeper = captures(root, kind, steps)
-        same = [tb_opgraph.compare(a, b) for a, b in itertools.permutations(plain, 2)]
-        alarms = failures(same)
-        caught = failures(tb_opgraph.compare(a, b) for a in plain for b in slowed + deeper)
-        heads = [tb_opgraph.compare(a, b).layers[0] for a in plain for b in costly]
-        found = [row.b.endswith(COSTLY_LAYER) and row.time.verdict == "slower" for row in heads]
-        print(
-            f"| {kind} | {steps} | {out_of(alarms)} | {out_of(caught)} "
-            f"| {share_called(c.layers for c in same):.1%} "
-            f"| {share_called(c.ops for c in same):.1%} | {out_of(found)} |",
-            flush=True,
+    counts, same, heads = defaultdict(Counter), [], []
+    for name in MODELS:
+        found = captures(root, name)
+        a, b = found["a"], found["b"]
+        times = [each.step_us for each in a + b]
+        spread = statistics.stdev(times) / statistics.mean(times)
+        print(f"{name}: {statistics.mean(times) / 1000:.1f} ms, ±{spread:.0%} between captures")
+        for repeats in (1, *REPEATS):
+            counts[repeats, "same"] += outcomes(a, b, repeats) + outcomes(b, a, repeats)
+            for variant in ("uniform", "periodic"):
+                counts[repeats, variant] += outcomes(a, found[variant], repeats)
+        same += map(tb_opgraph.compare, a, b)
+        heads += [tb_opgraph.compare(x, y).layers[0] for x in a for y in found["costly_layer"]]
+
+    print("| Captures on each side | False alarms | Uniform passed | Periodic passed | Undecided |")
+    for repeats in (1, *REPEATS):
+        own = [counts[repeats, kind] for kind in ("same", "uniform", "periodic")]
+        wrong = zip(own, ("fails", "passes", "passes"), strict=True)
+        cells = [*wrong, (sum(own, Counter()), "undecided")]
+        shares = (
+            f"{each[outcome] / each.total():.1%} of {each.total():,}" for each, outcome in cells
         )
-        all_alarms += alarms
-        all_caught += caught
-        pairs = itertools.permutations(plain, 2)
-        all_uniform += failures(tb_opgraph.compare(a, stretched(b, 1 + SLOWDOWN)) for a, b in pairs)
-    print(
-        f"--fail-if-slower {ALLOWED_PERCENT}: false alarms in {out_of(all_alarms)} pairs "
-        f"({statistics.mean(all_alarms):.1%}); slowdowns of {SLOWDOWN:.0%} caught in "
-        f"{out_of(all_caught)} ({statistics.mean(all_caught):.1%}), and in {out_of(all_uniform)} "
-        f"({statistics.mean(all_uniform):.1%}) where everything is slower alike"
-    )
+        print(f"| {repeats} | {' | '.join(shares)} |")
+    layers, ops = (share_called(r for c in same for r in c.table(t)) for t in ("layers", "ops"))
+    first = sum(row.b.endswith("probe") and row.time.verdict == "slower" for row in heads)
+    print(f"Called slower or faster in one program: {layers} of layers and {ops} of ops")
+    print(f"The costly layer heads the list, as slower, in {first} of {len(heads)} pairs")
 
 
 def report_speed(path_a, path_b):
@@ -171,7 +187,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--large", nargs=2, metavar=("LOGDIR_A", "LOGDIR_B"))
+    parser.add_argument("--train", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.train:
+        train(*options.train, str(options.folder))
+        return
     if options.folder:
         report_noise(options.folder)
     if options.large:

@@ -75,9 +75,11 @@ class OpTimes:
         self._hidden = self._hidden_input({row.a: row.time for row in step_parts})
 
     def _hidden_input(self, parts: dict[str | None, TimeChange]) -> Collection[Op]:
-        """The input's ops, unless the step waits for them, copies or computes for another time."""
-        changed = {part for part, time in parts.items() if time.verdict != "noise"}
-        if not parts or changed & {"input_wait", "transfer"}:
+        """The input's ops, unless the step's own waits, copies or compute moved with them."""
+        # Waits that come in bursts pass no test, and still count if they are a large share.
+        large_us = (ROW.factor - 1) * sum(time.a_us or 0 for time in parts.values())
+        changed = {p for p, t in parts.items() if t.is_real or abs(t.delta_us or 0) > large_us}
+        if not any(time.verdict for time in parts.values()) or changed & {"input_wait", "transfer"}:
             return ()
         inputs = {op for side in (self._a, self._b) for op in side.places if op.phase == "input"}
         if "compute" in changed:

@@ -16,10 +16,8 @@ def how_compared(comparison: Comparison) -> str:
     level, time = comparison.level, comparison.time_level
     rest = f", and their times by {LEVEL_NAMES[time]}" if time and time != level else ""
     text = f"The runs are compared by {LEVEL_NAMES[level]}{rest}."
-    interval, unit = comparison.step_time_interval, "example" if comparison.per_example else "step"
-    if interval and comparison.step_time.verdict and (interval.low or interval.high < math.inf):
-        return f"The time per {unit} changed by {interval_text(interval)}. {text}"
-    return text
+    interval = comparison.step_time_interval
+    return interval_text(interval) + text if interval and comparison.step_time.verdict else text
 
 
 def signed_percent(ratio: float) -> str:
@@ -28,12 +26,16 @@ def signed_percent(ratio: float) -> str:
 
 
 def interval_text(interval: Interval) -> str:
+    """A sentence and a space; nothing if neither end is known."""
     low, high = signed_percent(interval.low), signed_percent(interval.high)
-    if interval.high == math.inf:
-        bounds = f"at least {low}" if interval.low else "any amount"
+    if interval.high < math.inf:
+        both = f"between {low} and {high}" if low != high else low
+        bounds = both if interval.low else f"at most {high}"
+    elif interval.low:
+        bounds = f"at least {low}"
     else:
-        bounds = f"{low} to {high}" if interval.low else f"at most {high}"
-    return f"{bounds}, with {CONFIDENCE:.0%} confidence"
+        return ""
+    return f"With {CONFIDENCE:.0%} confidence, the true change is {bounds}. "
 
 
 def describe(changes: Iterable[Change]) -> str:

@@ -51,6 +51,24 @@ function nameColumn(side: SideName): Look {
   };
 }
 
+/** For what is paired by its name. A kernel's is long, and begins with what tells most. */
+const sharedName = (label: string) => ({
+  key: "b",
+  label,
+  help: "Paired by name",
+  width: 260,
+  grow: 4,
+  cell: (row: Row) => (
+    <span class="clipped" title={row.b ?? row.a ?? ""}>
+      {row.b ?? row.a}
+    </span>
+  ),
+});
+const SHARED_NAMES: Partial<Record<TableName, Look[]>> = {
+  kernels: [sharedName("Kernel")],
+  collectives: [sharedName("Collective")],
+};
+
 const STRUCTURE: Look = {
   key: "status",
   width: 180,
@@ -116,7 +134,7 @@ function columnsOf(overview: Overview, table: TableName): (Look & GridColumn)[] 
   const timed = overview.time_level !== null;
   const isLayers = table === "layers" || table === "blocks";
   const looks = [
-    ...SIDES.map(nameColumn),
+    ...(SHARED_NAMES[table] ?? SIDES.map(nameColumn)),
     STRUCTURE,
     ...(timed ? TIMES : []),
     ...(timed && isLayers ? PASSES : []),

@@ -12,14 +12,14 @@ const CHANGE = ["A", "B", "Change", "%"];
 
 export function Summary({ overview, isBrief }: { overview: Overview; isBrief: boolean }) {
   const notes = overview.findings.filter((note) => !isBrief || note.severity === "warning");
-  const per = overview.per_example ? "example" : "step";
   return (
     <section class="compare-summary" aria-label="Summary">
       <h2>{overview.summary}</h2>
       {!isBrief && (
         <p class="muted">
           {overview.how}
-          {overview.time_level && ` Times are per ${per}. ▲ and ▼ mark a change beyond noise.`}
+          {overview.per_example && " Times are per example."}
+          {overview.time_level && " ▲ and ▼ mark a change beyond noise."}
         </p>
       )}
       <Notes notes={notes} />
