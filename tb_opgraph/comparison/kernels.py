@@ -8,7 +8,7 @@ from tb_opgraph.comparison.matching.edits import status_of
 from tb_opgraph.comparison.timing.interval import Samples, Values
 from tb_opgraph.comparison.timing.verdicts import ROW, Divisors, only_of, time_changes, with_mean
 from tb_opgraph.model.collectives import Collective
-from tb_opgraph.model.comparison import Change, CollectiveRow, Row, TimeChange
+from tb_opgraph.model.comparison import CollectiveRow, Difference, Row, TimeChange
 from tb_opgraph.model.kernel_names import short_kernel_names
 from tb_opgraph.model.snapshot import EXPORT_DECIMALS, Op, Snapshot
 from tb_opgraph.tables.kernels import launchers
@@ -77,7 +77,7 @@ def _rows(a: _Figures, b: _Figures, per: Divisors) -> list[Row]:
     for name, time in zip(names, time_changes(samples(a), samples(b), ROW, per), strict=True):
         one, other = (side[name][1] if name in side else {} for side in (a, b))
         pairs = ((key, one[key], other.get(key)) for key in one)
-        changes = [Change("attribute", key, x, y) for key, x, y in pairs if x and y and x != y]
+        changes = [Difference("attribute", key, x, y) for key, x, y in pairs if x and y and x != y]
         x, y = name if one else None, name if other else None
         rows.append(Row(x, y, status_of(x, y, changes), changes, only_of(time, bool(x), bool(y))))
     return rows

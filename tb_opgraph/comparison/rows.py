@@ -10,10 +10,10 @@ from tb_opgraph.comparison.matching.levels import Granularity
 from tb_opgraph.comparison.matching.sides import Operand
 from tb_opgraph.comparison.memory import held_changes
 from tb_opgraph.comparison.timing.control_group import control_ops
-from tb_opgraph.comparison.timing.op_times import Drifts, OpTimes
+from tb_opgraph.comparison.timing.op_times import Drifts, RowTimes
 from tb_opgraph.comparison.timing.verdicts import Divisors, unjudged
 from tb_opgraph.model.comparison import (
-    Change,
+    Difference,
     GroupRow,
     LayerRow,
     OpRow,
@@ -56,7 +56,7 @@ class RowMaker:
         self._layers = self._layer_pairs(lambda layer: [layer])
         can_drift = levels.both_graphs and levels.same_runtime and levels.time is not None
         controls = control_ops(a, b, matching, self._edits.of_ops, untraced) if can_drift else set()
-        self.times = OpTimes(a.snapshot, b.snapshot, per, untraced, controls, step_parts)
+        self.times = RowTimes(a.snapshot, b.snapshot, per, untraced, controls, step_parts)
         ops = [(x, y) for x, y in matching.ops.items() if x.timing and x in controls]
         self._op_drifts = self.times.drifts([(x,) for x, _ in ops], [(y,) for _, y in ops])
         self.drifts = self._op_drifts | self.times.drifts(
@@ -150,7 +150,7 @@ class RowMaker:
         return side.layer_of(op) if counts_optimizer or side.phase_of(op) != "optimizer" else None
 
     def _layer_rows(
-        self, pairs: Sequence[Pair], changes: Sequence[list[Change]], with_inner: bool
+        self, pairs: Sequence[Pair], changes: Sequence[list[Difference]], with_inner: bool
     ) -> list[LayerRow]:
         def times_in(phase: Phase) -> list[TimeChange]:
             def only(side: Operand, ops: Sequence[Op]) -> list[Op]:
@@ -179,8 +179,8 @@ def _shows_in_any_framework(pair: Pair) -> bool:
 
 
 def _fields(
-    pair: Pair, changes: Sequence[Change], time: TimeChange
-) -> tuple[str | None, str | None, Status, Sequence[Change], TimeChange, int, int]:
+    pair: Pair, changes: Sequence[Difference], time: TimeChange
+) -> tuple[str | None, str | None, Status, Sequence[Difference], TimeChange, int, int]:
     a, b, ops_a, ops_b = pair
     return a, b, status_of(a, b, changes), listed_changes(changes), time, len(ops_a), len(ops_b)
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from tb_opgraph.model.capture import EAGER_ATTR
-from tb_opgraph.model.kinds import Execution, Framework
+from tb_opgraph.model.kinds import ExecutionMode, Framework
 from tb_opgraph.model.snapshot import Op
 
 _SAMPLE_SIZE = 200
 
 
-def execution_of(framework: Framework | None, ops: Sequence[Op]) -> Execution:
+def execution_of(framework: Framework | None, ops: Sequence[Op]) -> ExecutionMode:
     compiler = "torch.compile" if framework == "pytorch" else "XLA"
     is_compiled = framework == "jax" or _has_compiled_fusions(ops)
-    return Execution(_ran_eagerly(ops), compiler if is_compiled else None, framework == "jax")
+    return ExecutionMode(_ran_eagerly(ops), compiler if is_compiled else None, framework == "jax")
 
 
 def _ran_eagerly(ops: Sequence[Op]) -> bool:

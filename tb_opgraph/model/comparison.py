@@ -30,7 +30,7 @@ MemoryKind = Literal["peak", "weights", "optimizer", "held_for_backward"]
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class Difference:
     aspect: Aspect
     # Which attribute, output, input or variable; None if the aspect says it all.
     name: str | None
@@ -98,7 +98,7 @@ class Row:
     a: str | None
     b: str | None
     status: Status
-    changes: Sequence[Change]
+    changes: Sequence[Difference]
     time: TimeChange
 
     @property

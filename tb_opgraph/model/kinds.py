@@ -8,7 +8,7 @@ FRAMEWORK_TITLES = {"tensorflow": "TensorFlow", "jax": "JAX", "pytorch": "PyTorc
 
 
 @dataclass(frozen=True, slots=True)
-class Execution:
+class ExecutionMode:
     """How a step ran."""
 
     # Op by op, in a framework that can also run the step as a graph.

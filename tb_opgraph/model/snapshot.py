@@ -19,7 +19,7 @@ from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
 from tb_opgraph.model.kernel_names import own_name
-from tb_opgraph.model.kinds import PLUMBING_KINDS, Execution, Framework, OpKind
+from tb_opgraph.model.kinds import PLUMBING_KINDS, ExecutionMode, Framework, OpKind
 from tb_opgraph.model.memory import DeviceMemory
 from tb_opgraph.model.memory_advice import MemoryAdvice
 from tb_opgraph.model.phase import Phase
@@ -234,7 +234,7 @@ class Snapshot:
     # True if it was read from an export that holds only some of the ops.
     filtered: bool = False
     framework: Framework | None = None
-    execution: Execution = field(default_factory=Execution)
+    execution: ExecutionMode = field(default_factory=ExecutionMode)
     # Why it is not the whole of its run's newest log, as when a file is damaged.
     lost_data: Sequence[str] = ()
     out_of_memory: bool = False

@@ -54,7 +54,7 @@ def _about_times(
     if setups := other_hardware(a, b):
         yield Finding(
             "other_hardware",
-            f"A and B ran on other hardware ({', '.join(setups)}), so any of their times can differ.",
+            f"A and B ran on other hardware ({', '.join(setups)}), so any time can differ.",
             "To see what a change in the code does, record both on the same hardware.",
         )
     left_out = "Op times leave out what only one side timed in full." * untraced

@@ -6,7 +6,7 @@ from functools import cache, partial
 from tb_opgraph.comparison.matching import Matching
 from tb_opgraph.comparison.matching.sides import Operand, pair_devices
 from tb_opgraph.comparison.matching.traits import Traits, settled
-from tb_opgraph.model.comparison import Change
+from tb_opgraph.model.comparison import Difference
 from tb_opgraph.model.device_names import is_accelerator, may_be_same_device, short_device
 from tb_opgraph.model.snapshot import Op, Variable, producer
 
@@ -26,12 +26,12 @@ class ChangeFinder:
         self.devices = pair_devices(a, b)
         self._device_changes = cache(partial(_device_changes, self.devices))
 
-    def __call__(self, x: Op, y: Op) -> Sequence[Change]:
+    def __call__(self, x: Op, y: Op) -> Sequence[Difference]:
         a, b = self._a, self._b
-        changes: list[Change] = []
+        changes: list[Difference] = []
         types = a.type_of(x), b.type_of(y)
         if types[0] != types[1] and all(types) and not x.kind == y.kind == "argument":
-            changes.append(Change("type", None, *types))
+            changes.append(Difference("type", None, *types))
         one, other = a.traits.get(x), b.traits.get(y)
         # An optimizer passes all gradients through one bundle, which only repeats their changes.
         if one is not other and one and other and x.kind != "bundle":
@@ -45,13 +45,13 @@ class ChangeFinder:
             changes += self._rewired(x, y)
         return changes or ()
 
-    def _rewired(self, x: Op, y: Op) -> Iterator[Change]:
+    def _rewired(self, x: Op, y: Op) -> Iterator[Difference]:
         """Only among ops that both sides have: an inserted layer does not change the next one."""
         if len(x.inputs) == len(y.inputs):
             for place, (one, other) in enumerate(zip(x.inputs, y.inputs, strict=True)):
                 partner, source = self._partners.get(producer(one)), producer(other)
                 if partner is not None and partner != source and source in self._paired_in_b:
-                    yield Change("input", f"input {place}", one, other)
+                    yield Difference("input", f"input {place}", one, other)
 
 
 def _shapes_differ(one: Shape, other: Shape) -> bool:
@@ -65,14 +65,14 @@ def _shapes_differ(one: Shape, other: Shape) -> bool:
 
 def _tensor_changes(
     name: str, dtypes: tuple[str | None, str | None], shapes: tuple[Shape, Shape]
-) -> Iterator[Change]:
+) -> Iterator[Difference]:
     if _shapes_differ(*shapes):
-        yield Change("shape", name, *(list(shape or ()) for shape in shapes))
+        yield Difference("shape", name, *(list(shape or ()) for shape in shapes))
     if dtypes[0] != dtypes[1] and all(dtypes):
-        yield Change("dtype", name, *dtypes)
+        yield Difference("dtype", name, *dtypes)
 
 
-def variable_changes(x: Variable, y: Variable) -> Iterator[Change]:
+def variable_changes(x: Variable, y: Variable) -> Iterator[Difference]:
     # The smaller name, so that it does not depend on which side is A.
     role = min(each.name.rpartition("/")[2] for each in (x, y))
     return _tensor_changes(role, (x.dtype, y.dtype), (x.shape, y.shape))
@@ -80,7 +80,7 @@ def variable_changes(x: Variable, y: Variable) -> Iterator[Change]:
 
 def placement_changes(
     xs: Sequence[Op], ys: Sequence[Op], partners: Mapping[str, str], both_graphs: bool
-) -> list[Change]:
+) -> list[Difference]:
     """For a layer whose ops cannot be paired."""
     one, other = (
         sorted(map(short_device, {op.device for op in ops if op.device and op.timing}))
@@ -89,11 +89,11 @@ def placement_changes(
     is_known = one and other and (both_graphs or any(map(is_accelerator, one + other)))
     if not is_known or {*map(partners.get, one)} == {*other}:
         return []
-    return [Change("device", None, " and ".join(one), " and ".join(other))]
+    return [Difference("device", None, " and ".join(one), " and ".join(other))]
 
 
-def _trait_changes(x: Traits, y: Traits, same_type: bool) -> list[Change]:
-    changes: list[Change] = []
+def _trait_changes(x: Traits, y: Traits, same_type: bool) -> list[Difference]:
+    changes: list[Difference] = []
     for place, (one, other) in enumerate(zip(x.outputs, y.outputs, strict=False)):
         name = f"output {place}" if place else "output"
         changes += _tensor_changes(name, (one.dtype, other.dtype), (one.shape, other.shape))
@@ -106,7 +106,7 @@ def _trait_changes(x: Traits, y: Traits, same_type: bool) -> list[Change]:
             continue
         if settled(values[0]) != settled(values[1]) and values not in told:
             is_dtype = name in _DTYPE_ATTRS and isinstance(values[0] or values[1], str)
-            changes.append(Change("dtype" if is_dtype else "attribute", name, *values))
+            changes.append(Difference("dtype" if is_dtype else "attribute", name, *values))
     return changes
 
 
@@ -115,7 +115,7 @@ def _device_changes(
     one: str | None,
     other: str | None,
     requests: tuple[str | None, str | None] | None,
-) -> list[Change]:
+) -> list[Difference]:
     def is_same(x: str, y: str) -> bool:
         return may_be_same_device(x, y) or partners.get(short_device(x)) == short_device(y)
 
@@ -125,11 +125,11 @@ def _device_changes(
             return []
         requests = None, None
     if one and other and not is_same(one, other):
-        return [Change("device", None, one, other)]
+        return [Difference("device", None, one, other)]
     if requests[0] == requests[1]:
         return []
     # Asking for the device on which an op runs anyway changes nothing.
     first, second = requests[0] or one or other, requests[1] or other or one
     if first and second and is_same(first, second):
         return []
-    return [Change("device", "requested", *requests)]
+    return [Difference("device", "requested", *requests)]

@@ -8,7 +8,7 @@ from tb_opgraph.comparison.matching import Matching
 from tb_opgraph.comparison.matching.changes import ChangeFinder, placement_changes, variable_changes
 from tb_opgraph.comparison.matching.levels import Granularity
 from tb_opgraph.comparison.matching.sides import Operand
-from tb_opgraph.model.comparison import Change, Status
+from tb_opgraph.model.comparison import Difference, Status
 from tb_opgraph.model.snapshot import Op
 
 # A group's row names this many of its ops' changes. The ops' own rows have them all.
@@ -39,7 +39,7 @@ class Edits:
     def is_in_model(self, op: Op) -> bool:
         return op.origin == "graph" or not self._levels.both_graphs
 
-    def of_layer(self, pair: Pair, layers: Iterable[str | None]) -> list[Change]:
+    def of_layer(self, pair: Pair, layers: Iterable[str | None]) -> list[Difference]:
         """`layers` are those in A whose variables count."""
         if pair.a is None or pair.b is None:
             return []
@@ -50,7 +50,7 @@ class Edits:
             pair.ops_a, pair.ops_b, self.devices, self._levels.both_graphs
         )
 
-    def of_group(self, pair: Pair) -> list[Change]:
+    def of_group(self, pair: Pair) -> list[Difference]:
         if not ((self._edited_a or self._edited_b) and pair.a and pair.b):
             return []
         xs, ys = self._edited_a.intersection(pair.ops_a), self._edited_b.intersection(pair.ops_b)
@@ -58,7 +58,7 @@ class Edits:
         changes = [change for x in xs | partners for change in self.of_ops.get(x, ())]
         counts = sum(x not in self.of_ops for x in xs), len(ys) - len(partners)
         if any(counts):
-            changes.append(Change("unpaired_ops", None, *counts))
+            changes.append(Difference("unpaired_ops", None, *counts))
         return changes
 
     def _edited(self, side: Operand, paired: Container[Op], changed: Iterable[Op]) -> set[Op]:
@@ -67,10 +67,12 @@ class Edits:
         return set(filter(self.is_in_model, [*changed, *unpaired]))
 
 
-def _variable_changes(a: Operand, b: Operand, matching: Matching) -> dict[str | None, list[Change]]:
+def _variable_changes(
+    a: Operand, b: Operand, matching: Matching
+) -> dict[str | None, list[Difference]]:
     """By their layer in A."""
     in_b = {variable.name: variable for variable in b.snapshot.variables}
-    changes: dict[str | None, list[Change]] = defaultdict(list)
+    changes: dict[str | None, list[Difference]] = defaultdict(list)
     for x in a.snapshot.variables:
         if x.name in matching.variables:
             changes[x.layer] += variable_changes(x, in_b[matching.variables[x.name]])
@@ -79,26 +81,26 @@ def _variable_changes(a: Operand, b: Operand, matching: Matching) -> dict[str | 
 
 def _parameter_changes(
     a: Operand, b: Operand, matching: Matching
-) -> dict[str | None, list[Change]]:
+) -> dict[str | None, list[Difference]]:
     """Frameworks name and lay out their weights differently, so only their number compares."""
     in_a, in_b = Counter[str | None](), Counter[str | None]()
     for side, counts in ((a, in_a), (b, in_b)):
         for variable in side.snapshot.variables:
             counts[variable.layer] += (variable.parameters or 0) * (variable.status != "state")
     return {
-        x: [Change("shape", "parameters", [in_a[x]], [in_b[y]])]
+        x: [Difference("shape", "parameters", [in_a[x]], [in_b[y]])]
         for x, y in matching.layers.items()
         if 0 != in_a[x] != in_b[y] != 0
     }
 
 
-def status_of(a: str | None, b: str | None, changes: Sequence[Change]) -> Status:
+def status_of(a: str | None, b: str | None, changes: Sequence[Difference]) -> Status:
     return "added" if a is None else "removed" if b is None else "changed" if changes else "same"
 
 
-def listed_changes(changes: Sequence[Change]) -> list[Change]:
+def listed_changes(changes: Sequence[Difference]) -> list[Difference]:
     """The most telling few, each once. A change and its reverse rank alike, as a swap mirrors."""
-    ranked: dict[tuple[object, ...], dict[str, Change]] = defaultdict(dict)
+    ranked: dict[tuple[object, ...], dict[str, Difference]] = defaultdict(dict)
     for change in {id(change): change for change in changes}.values():
         name, a, b = change.name or "", repr(change.a), repr(change.b)
         rank = _TELLING_FIRST.index(change.aspect), _is_of_output(change), name, *sorted([a, b])
@@ -110,5 +112,5 @@ def listed_changes(changes: Sequence[Change]) -> list[Change]:
     return [change for group in groups[:_LISTED_CHANGES] for change in group]
 
 
-def _is_of_output(change: Change) -> bool:
+def _is_of_output(change: Difference) -> bool:
     return (change.name or "").partition(" ")[0] == "output"

@@ -58,7 +58,7 @@ def _drifts_with(op: Op, controls: Container[Op]) -> int:
     return _ACCELERATOR if is_accelerator(op.device or "") else _HOST
 
 
-class OpTimes:
+class RowTimes:
     """Ops that are `left_out` count as not timed. Only `controls` can drift, or show drift."""
 
     def __init__(

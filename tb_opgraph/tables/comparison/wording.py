@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from tb_opgraph.model.comparison import CONFIDENCE, Change, Comparison, Interval
+from tb_opgraph.model.comparison import CONFIDENCE, Comparison, Difference, Interval
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.wording import counted, rough_size
 
@@ -38,11 +38,11 @@ def interval_text(interval: Interval) -> str:
     return f"With {CONFIDENCE:.0%} confidence, the true change is {bounds}. "
 
 
-def describe(changes: Iterable[Change]) -> str:
+def describe(changes: Iterable[Difference]) -> str:
     return "; ".join(map(_describe, changes))
 
 
-def _describe(change: Change) -> str:
+def _describe(change: Difference) -> str:
     if change.aspect == "unpaired_ops":
         counts = (change.b, "added"), (change.a, "removed")
         return ", ".join(f"{counted(count, 'op')} {what}" for count, what in counts if count)
