@@ -115,13 +115,13 @@ def explain_rank(
         rank.work = StepWork(snapshot, timeline)
         rank.by_cause = find_stretches(rank.work, snapshot.steps).by_cause()
     snapshot.findings = [
-        *shared_findings(snapshot, notes, rules.ADVICE.fixes, explained.hints),
+        *shared_findings(snapshot, notes, rules.ADVICE.other_fixes, explained.hints),
         *explained.findings(snapshot),
         *(trace.findings if trace else ()),
     ]
     snapshot.deferred_memory = defer_memory(snapshot, explained.lifetimes)
     if notes.out_of_memory:
-        snapshot.findings.insert(0, out_of_memory(snapshot, notes.out_of_memory))
+        snapshot.findings.insert(0, out_of_memory(snapshot, notes.out_of_memory, notes.setup))
     return rank
 
 

@@ -17,6 +17,7 @@ from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import CriticalPath, Op, Snapshot, Timeline, Timing, Transfer
 from tb_opgraph.model.step_times import in_step
+from tb_opgraph.tables.roofline import utilization
 
 # Five times as fast as `dataclasses.replace`, which counts with 50,000 ops.
 _fields_of_op = attrgetter(*(field.name for field in fields(Op)))
@@ -62,6 +63,7 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
         deferred_path=Deferred(CriticalPath),
         parts_by_step=parts and {part: us[index : index + 1] for part, us in parts.items()},
     )
+    narrowed.mfu = utilization(narrowed).mfu
     copies_by_op: dict[str | None, list[Transfer]] = {}
     for copy in copies:
         copies_by_op.setdefault(copy.op, []).append(copy)

@@ -25,3 +25,9 @@ def unnumbered(name: str) -> str:
     """Without the suffix by which a framework makes a name unique."""
     base, mark, number = name.rpartition("_")
     return base if mark and number.isdecimal() else name
+
+
+def around(layers: Iterable[str | None]) -> str | None:
+    """The innermost layer that holds them all."""
+    shared = set.intersection(*(set(enclosing_layers(layer)) for layer in layers))
+    return max(shared, key=len) or None

@@ -86,4 +86,4 @@ def kernel(query: Query) -> object:
 
 
 def roofline(query: Query) -> object:
-    return roofline_chart(query.snapshot(), query.search(), query.whole_snapshot())
+    return roofline_chart(query.snapshot(), query.search())

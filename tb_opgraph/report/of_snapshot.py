@@ -51,6 +51,7 @@ def snapshot_report(snapshot: Snapshot, title: str = "") -> bytes:
         tag("div", *ranked, css="card-row"),
         _layers(snapshot),
         _card("Costliest ops", digest.ops(snapshot, MAX_OPS, more)),
+        _card("Costliest kernels", digest.kernels(snapshot)),
         _memory(snapshot),
         _batch_that_fits(snapshot),
         graph_card("Graph", snapshot),

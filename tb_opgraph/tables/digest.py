@@ -8,6 +8,7 @@ from typing import Any
 from tb_opgraph.model.snapshot import EXPORT_DECIMALS, Op, Snapshot
 from tb_opgraph.tables.breakdown import self_us
 from tb_opgraph.tables.derived import layers_of
+from tb_opgraph.tables.kernels import KERNEL_MEASURES, KernelRows
 from tb_opgraph.tables.layer_measures import (
     LAYER_MEASURES,
     Group,
@@ -62,6 +63,12 @@ def devices(snapshot: Snapshot, count: int | None = None) -> Digest:
     rows = device_rows(snapshot).only(lambda group: group.name)
     top = replace(rows, groups=rows.groups[:count])
     return of(DEVICE_MEASURES, top, ("name", "model", *_OF_GROUPS[1:], "busy"), len(rows.groups))
+
+
+def kernels(snapshot: Snapshot) -> Digest:
+    keys = "short_name", "kind", "tensor_cores", "time", "share", "calls"
+    top = KernelRows(snapshot, snapshot.kernels[:TOP])
+    return of(KERNEL_MEASURES, top, keys, len(snapshot.kernels))
 
 
 def op_types(snapshot: Snapshot) -> Digest:

@@ -68,8 +68,8 @@ def kernel_details(snapshot: Snapshot, short_name: str, whole: Snapshot) -> obje
     }
 
 
-def roofline_chart(snapshot: Snapshot, search: Search, whole: Snapshot) -> object:
-    """Of the device that sets the pace. `snapshot` may be one step of `whole`."""
+def roofline_chart(snapshot: Snapshot, search: Search) -> object:
+    """Of the device that sets the pace."""
     if (device := pacing_device(snapshot)) is None:
         raise NotFoundError("This snapshot times no device.")
     works, found = work_of_ops(snapshot), search.ops(snapshot)
@@ -82,8 +82,8 @@ def roofline_chart(snapshot: Snapshot, search: Search, whole: Snapshot) -> objec
     return {
         "device": device,
         "roofs": list(_roofs(device, dtypes)),
-        "mfu": whole.mfu,
-        "why_no_mfu": "" if whole.mfu else utilization(whole).why_unknown,
+        "mfu": snapshot.mfu,
+        "why_no_mfu": "" if snapshot.mfu else utilization(snapshot).why_unknown,
         "ops": [_point(op.name, op.phase, works[op.name]) for op in ops],
         "layers": heapq.nlargest(
             MAX_POINTS,

@@ -5,7 +5,7 @@ from tb_opgraph.tables.derived import per_snapshot
 
 
 @per_snapshot
-def _classes(snapshot: Snapshot) -> dict[str, str]:
+def layer_classes(snapshot: Snapshot) -> dict[str, str]:
     described = {each.path: each.type for each in snapshot.keras_layers}
     return described | {each.path: each.type for each in snapshot.layer_notes}
 
@@ -13,5 +13,5 @@ def _classes(snapshot: Snapshot) -> dict[str, str]:
 def with_class(snapshot: Snapshot, layer: str, text: str | None = None) -> str:
     """Its name, or `text`. A Sequential only numbers its layers, so "0" becomes "0 (Conv2d)"."""
     text = layer if text is None else text
-    known = layer.rpartition("/")[2].isdecimal() and _classes(snapshot).get(layer)
+    known = layer.rpartition("/")[2].isdecimal() and layer_classes(snapshot).get(layer)
     return f"{text} ({known})" if known else text

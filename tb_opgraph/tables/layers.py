@@ -59,11 +59,23 @@ def layer_table(snapshot: Snapshot, search: Search, keys: Sequence[str] = ()) ->
         "columns": headings(applicable(LAYER_MEASURES, snapshot)),
         "keys": chosen,
         "shown": headings({key: measures[key] for key in shown}),
-        "lacking": _lacking(snapshot, keys),
+        "lacking": _lacking(snapshot, keys) or _why_no_layers(snapshot),
         "model_summary": MODEL_SUMMARY_COLUMNS,
         "whole": whole,
         "layers": layers,
     }
+
+
+def _why_no_layers(snapshot: Snapshot) -> object:
+    """The findings that say so, where most of the time is in no layer."""
+    root = layers_of(snapshot)[""]
+    if root.children and 2 * (root.own.self_us or 0) <= (root.total.self_us or 0):
+        return None
+    codes = {each.code: each for each in snapshot.findings}
+    found = next(
+        filter(None, map(codes.get, ("compiled_region", "no_module_spans", "no_layers"))), None
+    )
+    return found and {"message": found.message, "fix": found.fix}
 
 
 def _lacking(snapshot: Snapshot, keys: Sequence[str]) -> object:

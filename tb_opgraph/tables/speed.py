@@ -12,7 +12,8 @@ from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.step_parts import IN_A_SENTENCE, StepPart
 from tb_opgraph.model.trace import WHOLE_PROFILE
 from tb_opgraph.model.wording import counted, listed, rough_time
-from tb_opgraph.tables.derived import layers_of, per_snapshot
+from tb_opgraph.tables.compute_bound import nearness, where_to_gain
+from tb_opgraph.tables.derived import per_snapshot
 
 # Each part's label and help text.
 PARTS: Mapping[StepPart, tuple[str, str]] = {
@@ -33,7 +34,7 @@ PARTS: Mapping[StepPart, tuple[str, str]] = {
     ),
     "host": ("Python", "Your own Python between and around the ops, callbacks, and all else."),
 }
-_HEALTHY_SHARE = 2 / 3
+_COMPUTE_BOUND_SHARE = 2 / 3
 # A step that takes this many times the median is worth a word, since it is in every mean.
 _OUTLIER = 2.0
 _UNPROFILED = "Not profiled", "Time that steps took with the profiler off, and not with it on."
@@ -171,9 +172,9 @@ def _without_cause(snapshot: Snapshot, step_us: float) -> str:
     if not (shares := {each.part: each.share for each in parts_of(snapshot)}):
         return f"{subject} {takes}, on an accelerator that the profile does not time."
     share = shares.pop("compute", 0.0)
-    if share >= _HEALTHY_SHARE or not shares:
-        computes = f"computes for {share:.0%} of that{_where(snapshot)}"
-        return f"{subject} is healthy: it {takes} and {computes}."
+    if share >= _COMPUTE_BOUND_SHARE or not shares:
+        computes = f"computes for {share:.0%} of that{nearness(snapshot)}"
+        return f"{subject} is compute-bound: it {takes} and {computes}.{where_to_gain(snapshot)}"
     rest = max(shares, key=shares.__getitem__)
     if rest == "unprofiled":
         return f"{subject} {takes}, and the profiled steps were too much faster to say why."
@@ -182,21 +183,6 @@ def _without_cause(snapshot: Snapshot, step_us: float) -> str:
         f"{subject} {takes}{caveat}: it computes for {share:.0%} of that, "
         f"and {shares[rest]:.0%} goes to {IN_A_SENTENCE[rest]}."
     )
-
-
-def _where(snapshot: Snapshot) -> str:
-    """The input pipeline works beside the step, and is no part of its compute."""
-    layers = layers_of(snapshot)
-    phases = {p: t.self_us or 0.0 for p, t in layers[""].phases.items() if p != "input"}
-    whole = sum(phases.values())
-    if not whole or (phase := max(phases, key=phases.__getitem__)) == "other":
-        return ""
-    name = "optimizer" if phase == "optimizer" else f"{phase} pass"
-    text = f", most in the {name} ({phases[phase] / whole:.0%})"
-    top = max(layers.values(), key=lambda layer: (layer.name and layer.own.self_us) or 0.0)
-    if top.name and top.own.self_us:
-        text += f" and in the layer {top.name} ({min(top.own.self_us / whole, 1):.0%})"
-    return text
 
 
 def _left_out(snapshot: Snapshot) -> Iterator[str]:

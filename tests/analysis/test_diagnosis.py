@@ -22,7 +22,7 @@ def callback(name, at, length_ms):
     return Event("opgraph_callback", at, length_ms * MS, {"name": name})
 
 
-def test_a_healthy_step_is_told_where_its_compute_goes():
+def test_a_compute_bound_step_is_told_where_its_compute_goes():
     def step(at):
         return [
             *step_call(at, 20),
@@ -33,8 +33,8 @@ def test_a_healthy_step_is_told_where_its_compute_goes():
     snapshot = run_of_steps(20, step)
     assert savings(snapshot) == {}
     assert verdict(snapshot) == (
-        "The step is healthy: it takes 20 ms and computes for 95% of that, most in the backward "
-        "pass (79%) and in the layer net/dense (79%)."
+        "The step is compute-bound: it takes 20 ms and computes for 95% of that. The most time is "
+        "in net/dense: 79%, net/stem: 21%."
     )
 
 

@@ -1,4 +1,4 @@
-"""What a fix was said to save, beside what it saves by a plain clock. Needs an idle machine."""
+"""What a fix was said to save, beside what it saves by a wall clock. Needs an idle machine."""
 
 import contextlib
 import io
@@ -9,7 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 import tb_opgraph
+from tests.benchmarks.fixed_steps import compare
 from tests.benchmarks.measuring import heading, row
+from tests.support.fixes import apply
 from tests.support.training import delayed
 
 keras, layers = tf.keras, tf.keras.layers
@@ -99,6 +101,54 @@ CASES = {
 }
 
 
+def in_a_loop(fix, model, shape, optimizer):
+    optimizer, x = keras.optimizers.get(optimizer), tf.random.normal(shape)
+    model(x)
+    optimizer.build(model.trainable_variables)
+
+    def train_step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(model(x, training=True) ** 2)
+        optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+        return loss
+
+    step = apply(fix, train_step=train_step)["train_step"] if fix else tf.function(train_step)
+    return lambda: step().numpy()
+
+
+def written_gelu(fix):
+    def gelu(x):
+        return 0.5 * x * (1 + tf.tanh(0.7978845608 * (x + 0.044715 * x * x * x)))
+
+    stack = [layers.Dense(64, gelu) for _ in range(3)]
+    return in_a_loop(fix, keras.Sequential(stack), (8192, 64), "sgd")
+
+
+def adam(fix):
+    stack = [layers.Dense(1024, "relu") for _ in range(4)]
+    return in_a_loop(fix, keras.Sequential(stack), (64, 1024), "adam")
+
+
+def frozen_backbone(fix):
+    stack = [layers.Conv2D(32, 3, activation="relu") for _ in range(3)]
+    backbone = keras.Sequential([*stack, layers.GlobalAveragePooling2D()], trainable=False)
+    if not fix:
+        return in_a_loop(
+            None, keras.Sequential([backbone, layers.Dense(10)]), (32, 32, 32, 32), "sgd"
+        )
+    images = tf.data.Dataset.from_tensors((tf.ones((32, 32, 32, 32)), 0))
+    backbone.build((32, 32, 32, 32))
+    [(features, _)] = apply(fix, dataset=images, backbone=backbone)["dataset"]
+    return in_a_loop(None, layers.Dense(10), features.shape, "sgd")
+
+
+COMPUTE_CASES = [
+    ("GELU written out", "unfused_ops", written_gelu),
+    ("Adam", "unfused_optimizer", adam),
+    ("A frozen backbone", "frozen_prefix", frozen_backbone),
+]
+
+
 def fit(case, is_slow, callback):
     model, data, callbacks = case(is_slow)
     with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
@@ -131,3 +181,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    compare(COMPUTE_CASES)

@@ -6,7 +6,10 @@ from tb_opgraph.analysis.diagnosis import (
     accelerator,
     communication,
     embeddings,
+    frozen,
+    fusion,
     idling,
+    precision,
     profiling,
     wasted_work,
 )
@@ -17,6 +20,7 @@ from tb_opgraph.model.finding import Finding
 
 # Less than this share of a step is not worth a change, and is within what an estimate is off by.
 _NOTABLE_SHARE = 0.1
+_LITTLE_GAIN = " As the step was profiled, a fix for this alone would save less than a tenth of it."
 
 # Where two fixes save about the same time, the earlier one names the cause more exactly.
 _RULES: Sequence[Callable[[Evidence], Iterable[Proposal]]] = (
@@ -33,15 +37,22 @@ _RULES: Sequence[Callable[[Evidence], Iterable[Proposal]]] = (
     wasted_work.float64,
     wasted_work.eager_overhead,
     wasted_work.small_ops,
+    frozen.frozen_prefix,
+    precision.float32_matmuls,
+    fusion.unfused_attention,
+    fusion.unfused_optimizer,
+    fusion.layout_conversions,
+    fusion.unfused_ops,
 )
 
 
 def diagnose(evidence: Evidence) -> list[Finding]:
     """The findings about speed, the largest saving first, then what distorted the profile."""
     least_us = _NOTABLE_SHARE * evidence.time.step_us
-    proposals = [
-        each for rule in _RULES for each in rule(evidence) if each.at_most_us >= least_us > 0
-    ]
+    large = (each for rule in _RULES for each in rule(evidence) if each.at_most_us >= least_us > 0)
+    fixed = (each._replace(fix=each.fix or evidence.fix(each.code, each.variant)) for each in large)
+    # What has no fix for this job is no fault of it.
+    proposals = [each for each in fixed if each.fix]
     savings = sorted(_savings(evidence, proposals, least_us), key=lambda pair: -pair[1])
     told = [each for each, _ in savings]
     others = (each for each in proposals if all(each is not known for known in told))
@@ -49,8 +60,8 @@ def diagnose(evidence: Evidence) -> list[Finding]:
     causes = [
         Finding(
             each.code,
-            each.message,
-            each.fix or evidence.advice.fixes[each.code],
+            each.message + _LITTLE_GAIN * (us is None and bool(each.change and not each.ranks)),
+            each.fix,
             ops=tuple(op.name for op in each.ops),
             saves_us=us and round(us, 1),
             ranks=tuple(each.ranks),
@@ -74,7 +85,11 @@ def _savings(
     ]
     applied: list[Change] = []
     saved_us = 0.0
-    while left := [each for each in left if each[2] >= (1 if each[0].is_evident else least_us)]:
+
+    def is_worth(proposal: Proposal, us: float) -> bool:
+        return us >= (1 if proposal.is_evident and proposal.ranks else least_us)
+
+    while left := [each for each in left if is_worth(each[0], each[2])]:
         nearly_best = max(us for *_, us in left) - least_us / 2
         # What holds up a few ranks is no cause on all of them, so it goes first.
         chosen = next(n for n, each in enumerate(left) if each[2] >= nearly_best or each[0].ranks)

@@ -8,7 +8,7 @@ from tb_opgraph.analysis.diagnosis.evidence import Evidence, Proposal, at, longe
 from tb_opgraph.analysis.replay import Change
 from tb_opgraph.model.arrays import Integers, sums_by
 from tb_opgraph.model.capture import WAIT_SPAN
-from tb_opgraph.model.device_names import short_device
+from tb_opgraph.model.device_names import is_accelerator, short_device
 from tb_opgraph.model.runtime_calls import CallKind, RuntimeCalls
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.step_parts import Cause
@@ -78,7 +78,12 @@ def host_sync(evidence: Evidence) -> Iterator[Proposal]:
         " The host cannot queue work while it waits, so whatever it does next holds the device up."
     )
     change = Change(removes=lambda wait: wait.call == CallKind.SYNC)
-    yield Proposal("host_sync", change, idle, message, [op for op in ranked if isinstance(op, Op)])
+    uploads = {t.op for t in evidence.snapshot.transfers if not is_accelerator(t.source or "")}
+    is_upload = isinstance(top, Op) and any(
+        f"{name}/".startswith(f"{top.name}/") for name in uploads
+    )
+    ops = [op for op in ranked if isinstance(op, Op)]
+    yield Proposal("host_sync", change, idle, message, ops, variant="upload" * is_upload)
 
 
 def runtime_stall(evidence: Evidence) -> Iterator[Proposal]:
@@ -114,7 +119,9 @@ def runtime_stall(evidence: Evidence) -> Iterator[Proposal]:
     ops = dict.fromkeys(
         filter(None, (_caller(evidence, event) for event in calls.event[own][:1000].tolist()))
     )
-    yield Proposal("runtime_stall", change, _idle_us(evidence), message, list(ops)[:10])
+    variant = "memory" * any(word in name for word in ("Free", "alloc", "Alloc"))
+    idle = _idle_us(evidence)
+    yield Proposal("runtime_stall", change, idle, message, list(ops)[:10], variant=variant)
 
 
 def transfer_bound(evidence: Evidence) -> Iterator[Proposal]:

@@ -143,16 +143,13 @@ def communication_bound(evidence: Evidence) -> Iterator[Proposal]:
     message = f"The step waits for its collectives for {evidence.of_the_step(exposed)}{most}."
     op_of = evidence.work.timeline.op[evidence.work.communicates]
     ops = longest_ops(evidence.ops_at(np.unique(op_of).tolist()))
-    fixes = evidence.advice.fixes
-    fix = fixes.get(f"communication_bound.{top.type}") if top else None
+    fix = evidence.fix("communication_bound", top.type if top else "")
     if (snapshot.world_size or 1) > 1 and not snapshot.ranks:
         message += (
             " With one rank's trace alone, transfer and waiting for other ranks cannot be told "
             "apart, and so there is no saving to predict."
         )
-        fix = "Open the traces of all ranks together. If the time is transfer:\n" + (
-            fix or fixes["communication_bound"]
-        )
+        fix = f"Open the traces of all ranks together. If the time is transfer:\n{fix}"
         yield Proposal("communication_bound", None, exposed, message, ops, fix=fix)
         return
     if transfer := sum(each.transfer_us or 0.0 for each in snapshot.collectives):

@@ -7,18 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tb_opgraph.analysis.diagnosis.advice import Advice
+from tb_opgraph.analysis.diagnosis.advice import Advice, Setup
+from tb_opgraph.analysis.diagnosis.sequence import OpSequence
+from tb_opgraph.analysis.diagnosis.setup import setup_of
 from tb_opgraph.analysis.replay import Change
 from tb_opgraph.analysis.step_parts import StepWork
 from tb_opgraph.analysis.step_time import StepTime
 from tb_opgraph.model.arrays import Integers, Times, sums_by
 from tb_opgraph.model.capture import CaptureNotes, Source
+from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.graph import Output
-from tb_opgraph.model.snapshot import Op, Snapshot
+from tb_opgraph.model.snapshot import Device, Op, Snapshot
 from tb_opgraph.model.wording import rough_time
 
 # An op that is worth a fix is among this many costliest, and decoding shapes takes time.
 _COSTLY_OPS = 500
+_LARGE_SHARE = 0.25
 
 
 class Proposal(NamedTuple):
@@ -34,9 +38,11 @@ class Proposal(NamedTuple):
     ops: Sequence[Op] = ()
     ranks: Sequence[int] = ()
     # In place of the framework's fix for that code.
-    fix: str | None = None
+    fix: str = ""
     # It is worth knowing even where the replay finds nothing to gain.
     is_evident: bool = False
+    # Chooses among the framework's fixes for that code.
+    variant: str = ""
 
 
 class Evidence:
@@ -53,6 +59,34 @@ class Evidence:
         self.snapshot, self.work, self.time = snapshot, work, time
         self.advice, self.notes = advice, notes
         self.trace, self.accelerator = work.trace, work.accelerator
+
+    @cached_property
+    def device(self) -> Device:
+        """The accelerator that sets the pace, or one of which nothing is known."""
+        found = (each for each in self.snapshot.devices if each.kind != "CPU" and self.accelerator)
+        same = (each for each in found if may_be_same_device(each.name, self.accelerator or ""))
+        return next(same, Device(""))
+
+    @cached_property
+    def setup(self) -> Setup:
+        return setup_of(self)
+
+    @cached_property
+    def sequence(self) -> OpSequence:
+        return OpSequence(
+            self.snapshot,
+            self.work.timeline,
+            self.computing,
+            self.advice.family_of,
+            on_accelerator=self.accelerator is not None,
+        )
+
+    def is_large(self, microseconds: float) -> bool:
+        """Worth knowing even where something else limits the step."""
+        return microseconds > _LARGE_SHARE * self.time.step_us
+
+    def fix(self, code: str, variant: str = "") -> str:
+        return self.advice.fix(code, variant, self.setup)
 
     def of_the_step(self, microseconds: float) -> str:
         step_us = self.time.step_us

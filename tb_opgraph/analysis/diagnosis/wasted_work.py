@@ -87,11 +87,13 @@ def eager_overhead(evidence: Evidence) -> Iterator[Proposal]:
         # Nothing else makes a host pause; an accelerator also waits for its runtime and for ranks.
         return cause.activity == "eager" if evidence.accelerator else cause.part == "framework"
 
-    between, left = evidence.time.of(is_calling), 1 - evidence.advice.compiling_removes
+    between = evidence.time.of(is_calling)
+    left = 1 - evidence.advice.compiling_removes[evidence.accelerator is not None]
     within = 0.0 if evidence.accelerator else np.minimum(calls, DISPATCH_US).sum() / steps
     if (between + within) * (1 - left) >= _SHORTEST_GAIN_US:
+        how = "partly eagerly" if evidence.setup.is_compiled else "eagerly"
         message = (
-            f"The step runs eagerly, and spends {evidence.of_the_step(between)} on calling "
+            f"The step runs {how}, and spends {evidence.of_the_step(between)} on calling "
             f"{counted(count, 'op')} one by one from Python."
         )
         if within > between / 2:

@@ -1,6 +1,6 @@
 """The finding of a step that a capture saw run out of memory."""
 
-from tb_opgraph.model.capture import OutOfMemoryNote
+from tb_opgraph.model.capture import OutOfMemoryNote, SetupNote
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.memory import size_in_bytes
@@ -8,7 +8,7 @@ from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.model.wording import rough_size
 
 
-def out_of_memory(snapshot: Snapshot, note: OutOfMemoryNote) -> Finding:
+def out_of_memory(snapshot: Snapshot, note: OutOfMemoryNote, setup: SetupNote) -> Finding:
     op = _op_that_asked(snapshot, note)
     message = "The step ran out of memory"
     if note.device:
@@ -24,9 +24,11 @@ def out_of_memory(snapshot: Snapshot, note: OutOfMemoryNote) -> Finding:
             message += f" ({note.dtype or 'a tensor'} of shape {list(note.shape)})"
     fix = (
         "The op that asks last need not be what fills the memory: the Memory view shows what does, "
-        "and the batch that fits. Use a smaller batch, recompute the layers that hold the most, "
-        f"or halve the precision:\n    {snapshot.memory_advice.half_precision}"
+        "and the batch that fits. Use a smaller batch, or recompute the layers that hold the most."
     )
+    if not setup.mixed_precision:
+        fix += " Or compute in 16 bits, which changes the results slightly:\n"
+        fix += snapshot.memory_advice.half_precision
     return Finding("out_of_memory", f"{message}.", fix, ops=(op.name,) if op else ())
 
 

@@ -188,7 +188,10 @@ class Job:
                 default=None,
             )
             for device in rank.devices:
-                _, rows = found.setdefault(names[device.name], (device, []))
+                first, rows = found.setdefault(names[device.name], (device, []))
+                if first.peak_flops_by_dtype != device.peak_flops_by_dtype:
+                    # Means over unlike hardware have no one peak to be held against.
+                    found[names[device.name]] = Device(first.name), rows
                 if device.step_busy_us is not None:
                     busy = in_steps_of_job(np.array(device.step_busy_us), rank, step, count)
                     rows.append((busy - waited * (device is pacing)).clip(0))

@@ -22,7 +22,7 @@ from tb_opgraph.capture.pytorch.session import ProfilerSession
 from tb_opgraph.capture.pytorch.setup import step_setup
 from tb_opgraph.capture.pytorch.tracer import CONTEXT_MARK, Tracer
 from tb_opgraph.readers.pytorch.calls import MAX_VIEW_NODES, VIEW_NODES, Call
-from tb_opgraph.readers.pytorch.roles import LAST_OP_ROLE, Role, role_of
+from tb_opgraph.readers.pytorch.roles import COMPILED_GRAPH, LAST_OP_ROLE, Role, role_of
 
 _VARIABLES_MARK = "opgraph_variables"
 _LEFT_OUT = (Role.LOADER, Role.FETCH, Role.COMPILE)
@@ -126,6 +126,9 @@ def _step_calls(
         role = role_of(each.name, is_annotation=each.is_annotation, is_numbered=each.sequence >= 0)
         role = Role.NODE if role == Role.OP and each.forward_thread else role
         role = Role.OP if each.name == FAILED_OP else role
+        # As in a trace: `CompiledFunction` around it says as much.
+        if each.name.startswith(COMPILED_GRAPH) and _is_in_op(calls, parent):
+            role = Role.DISPATCH
         is_fetch = context.phase == "input" or each.name == "aten::pin_memory"
         if parent is None or role in _LEFT_OUT or is_fetch:
             places[each] = None
@@ -143,6 +146,12 @@ def _step_calls(
             kept.append(each)
             contexts.append(context)
     return calls, kept, contexts
+
+
+def _is_in_op(calls: Sequence[Call], index: int | None) -> bool:
+    while index is not None and index >= 0 and calls[index].role > LAST_OP_ROLE:
+        index = calls[index].parent
+    return index is not None and index >= 0
 
 
 def _read_by(executions: Sequence[Execution], uses: dict[int, TensorUse]) -> set[int]:

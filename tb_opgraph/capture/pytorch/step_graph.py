@@ -7,6 +7,7 @@ from tensorboard.compat.proto import graph_pb2
 
 from tb_opgraph.capture.notes.out_of_memory import is_out_of_memory, requested_bytes
 from tb_opgraph.capture.protocol import Description
+from tb_opgraph.capture.pytorch.compiled_layers import assign_compiled_layers
 from tb_opgraph.capture.pytorch.outputs import add_outputs
 from tb_opgraph.capture.pytorch.recorded import (
     FAILED_OP,
@@ -56,6 +57,7 @@ def describe_step(step: PytorchStep, error: str, find_batch: bool) -> Descriptio
             and ran.inputs[0].storage > 0
         ):
             op.flops = None
+    assign_compiled_layers(ops, step.executions, variables)
     _add_sources(step, ops)
     wiring = Wiring(ops, step.executions, variables)
     _serve_variables(wiring.ops, step.model.variables, variables)

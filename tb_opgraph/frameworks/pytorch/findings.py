@@ -9,6 +9,11 @@ from tb_opgraph.readers.pytorch.calls import PytorchTrace
 from tb_opgraph.readers.pytorch.op_types import is_compiled
 from tb_opgraph.readers.pytorch.roles import Role
 
+_BY_WEIGHTS = (
+    "A matmul or a kernel inside it is in the layer whose weight it reads, or else in the block "
+    "around its neighbours. A fused kernel can hold the work of other layers too."
+)
+
 
 def _plain_trace(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[Finding]:
     if profile is None or any(op.origin == "graph" for op in snapshot.ops):
@@ -46,12 +51,14 @@ def _plain_trace(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[F
 
 def _compiled(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
     if names := [op.name for op in snapshot.ops if is_compiled(op.type) and op.parent is None]:
+        has_layers = any(snapshot.ops_by_name[name].kind == "call" for name in names)
         yield Finding(
             "compiled_region",
-            "torch.compile runs many layers as one op, and PyTorch does not record which kernel "
-            "works for which of them.",
-            "For times by layer, compile each block on its own, or log a few steps under\n"
-            '    torch.compiler.set_stance("force_eager")',
+            "torch.compile runs many layers as one op, and calls none of their modules. "
+            + (_BY_WEIGHTS if has_layers else "So the ops inside it have no layers."),
+            ("" if has_layers else "A capture finds the layers of matmuls by their weights. ")
+            + "For all times by layer, compile each block on its own, or log a few steps after:\n"
+            '    import torch\n    torch.compiler.set_stance("force_eager")',
             "info",
             tuple(names),
         )

@@ -9,6 +9,11 @@ _PROFILE = f"""Record a few steps with the allocator's events:
 ADVICE = MemoryAdvice(
     log=_PROFILE,
     measure=_PROFILE,
-    recompute="    x = torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)",
-    half_precision='with torch.autocast("cuda", torch.bfloat16): ...',
+    recompute="""Call it through a checkpoint:
+    from torch.utils.checkpoint import checkpoint
+    x = checkpoint(layer, x, use_reentrant=False)
+It then runs twice, so a batch norm's running statistics in it move twice.""",
+    half_precision="""    import torch
+    with torch.autocast(x.device.type, torch.bfloat16):
+        outputs = model(x)""",
 )

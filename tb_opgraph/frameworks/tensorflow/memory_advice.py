@@ -11,7 +11,9 @@ For a step that does not fit, give it a batch of known shape. Nothing is run:
     measure="""A capture on a GPU is measured. On a CPU, set this before TensorFlow starts:
     TF_CPU_ALLOCATOR_USE_BFC=true""",
     recompute="""Wrap it in the call method of the layer or model around it:
-    x = tf.recompute_grad(self.block)(x)
+    import tensorflow as tf
+    x = tf.recompute_grad(layer)(x)
 It then runs twice: keep dropout outside it, and expect moving statistics to move twice.""",
-    half_precision='keras.mixed_precision.set_global_policy("mixed_bfloat16")',
+    half_precision="""    import keras
+    keras.mixed_precision.set_global_policy("mixed_bfloat16")""",
 )

@@ -4,12 +4,11 @@ import re
 
 import numpy as np
 
+from tb_opgraph.frameworks.tensorflow.flops import output_bytes
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
-from tb_opgraph.model.arrays import distinct_rows, sums_by
+from tb_opgraph.model.arrays import sums_by
 from tb_opgraph.model.columns import rows_where
-from tb_opgraph.model.memory import size_in_bytes
-from tb_opgraph.model.snapshot import Op
 
 # These hand a tensor on as it is, or read only a part of it, or only its shape.
 _READS_LITTLE = re.compile(
@@ -28,23 +27,18 @@ def assign_bytes(flat: FlatGraph, matched: MatchedOps) -> None:
     for member, root in matched.fused_into.items():
         if member < size:
             owner[member] = root if root < size else member
-    alike = flat.alike.codes[sources.items]
-    samples, tensor = distinct_rows(alike, ports)
-    pairs = zip(alike[samples].tolist(), ports[samples].tolist(), strict=True)
-    read = np.array([_port_bytes(flat.alike.values[op], port) for op, port in pairs])[tensor]
+    known = (op.output_bytes for op in flat.alike.values)
+    written = np.array([np.nan if n is None else min(n, _MAX_BYTES) for n in known])[
+        flat.alike.codes
+    ]
+    read = written[sources.items]
+    has_several = flat.alike.where(lambda op: op.output_bytes and len(op.outputs or ()) > 1)
+    for edge in rows_where(has_several[sources.items] | (ports > 0)):
+        outputs = (flat.ops[sources.items[edge]].outputs or ())[ports[edge] : ports[edge] + 1]
+        read[edge] = min(output_bytes(outputs) or np.nan, _MAX_BYTES)
     is_outside = owner[sources.items] != owner[sources.rows]
-    written = np.array([_port_bytes(op, None) for op in flat.alike.values])[flat.alike.codes]
     moved = sums_by(owner[sources.rows][is_outside], read[is_outside], size) + written
     is_known = flat.kinds.among("compute", "matmul", "cast") & (moved > 0) & (moved < _MAX_BYTES)
     for row in rows_where(is_known & ~flat.types.where(_READS_LITTLE.search)):
         if (op := flat.ops[row]).timing is not None:
             op.bytes_moved = int(moved[row])
-
-
-def _port_bytes(op: Op, port: int | None) -> float:
-    """Of one output, or of all. NaN if that is not known."""
-    outputs = op.outputs or ()
-    chosen = outputs if port is None else outputs[port : port + 1]
-    sizes = [size_in_bytes(each.dtype, each.shape) for each in chosen]
-    is_known = sizes and None not in sizes
-    return float(min(sum(filter(None, sizes)), _MAX_BYTES)) if is_known else np.nan

@@ -6,7 +6,7 @@ import { ColumnMenu } from "../../components/ColumnMenu";
 import { Grid, type GridRow } from "../../components/Grid";
 import { Loaded } from "../../components/Loaded";
 import { AmongNames, Path } from "../../components/Names";
-import { Hidden, NoOps, Notice } from "../../components/Notice";
+import { Fix, Hidden, NoOps, Notice } from "../../components/Notice";
 import { Segmented } from "../../components/Segmented";
 import { layerOfSelectedOp, opened, search, searchParams, selectedLayer } from "../../state/app";
 import { hashParam } from "../../state/hash";
@@ -110,9 +110,9 @@ function LayerTree({ data, busy }: { data: Layers; busy: boolean }) {
         <Hidden name={wanted} reason={reason} onShow={showWanted} />
       )}
       {data.lacking && (
-        <p class="layers-note" role="status">
-          {data.lacking.message} {data.lacking.fix}
-        </p>
+        <div class="layers-note" role="status">
+          <Fix text={`${data.lacking.message} ${data.lacking.fix}`} />
+        </div>
       )}
       {layers.length === 0 || !nameColumn ? (
         <Notice title="No layer holds an op that matches" />

@@ -7,10 +7,10 @@ from tb_opgraph.frameworks.tensorflow.graph.dataflow import Dataflow
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph
 from tb_opgraph.frameworks.tensorflow.layers.fused import fusions_in_doubt, layers_of_kernels
 from tb_opgraph.frameworks.tensorflow.layers.model_names import ModelTree, Scopes, model_names
-from tb_opgraph.frameworks.tensorflow.layers.scopes import around
 from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.frameworks.tensorflow.runtime.profile_only import ProfileOnlyOps
 from tb_opgraph.frameworks.tensorflow.variables.updates import Updates
+from tb_opgraph.model.layer_paths import around
 from tb_opgraph.model.snapshot import Op
 
 

@@ -1,7 +1,7 @@
 """From a name scope to a layer: drops the scopes that TensorFlow's own functions open."""
 
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 
 from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
 
@@ -21,12 +21,6 @@ _NEVER_A_LAYER = re.compile(r"replica_\d+|(loop_body|pfor)(_\d+)?")
 
 def join(outer: str | None, inner: str | None) -> str | None:
     return f"{outer}/{inner}" if outer and inner else outer or inner or None
-
-
-def around(layers: Iterable[str | None]) -> str | None:
-    """The innermost layer that holds them all."""
-    shared = set.intersection(*(set(enclosing_layers(layer)) for layer in layers))
-    return max(shared, key=len) or None
 
 
 def nearest(layer: str | None, known: Container[str]) -> str | None:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tb_opgraph.frameworks.tensorflow.layers.scopes import around, join
+from tb_opgraph.frameworks.tensorflow.layers.scopes import join
 from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
 from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import Differentiated
-from tb_opgraph.model.layer_paths import with_enclosing_layers
+from tb_opgraph.model.layer_paths import around, with_enclosing_layers
 
 
 class Original(NamedTuple):

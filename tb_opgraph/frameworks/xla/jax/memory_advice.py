@@ -8,6 +8,7 @@ _PROFILE = f"""Record a few compiled steps. The profile holds XLA's plan of thei
 ADVICE = MemoryAdvice(
     log=_PROFILE,
     measure=_PROFILE,
-    recompute="    x = jax.checkpoint(layer)(x)",
-    half_precision="x = x.astype(jnp.bfloat16)",
+    recompute="    import jax\n    x = jax.checkpoint(layer)(x)",
+    half_precision="""    import jax
+    weights, x = jax.tree.map(lambda each: each.astype("bfloat16"), (weights, x))""",
 )

@@ -1,0 +1,141 @@
+"""Work that goes through memory several times, where one fused kernel would go once."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from tb_opgraph.analysis.diagnosis.evidence import Evidence, Proposal, located, longest_ops
+from tb_opgraph.analysis.replay import Change
+from tb_opgraph.model.kernel_names import kernel_kind
+from tb_opgraph.model.wording import counted
+
+_SHORTEST_CHAIN = 3
+# A fused kernel still reads each input of its chain, and writes what the backward pass needs.
+_LEAST_FUSED_SHARE = 0.25
+# Between the two matmuls of attention: scaling, a mask, softmax, casts and dropout.
+_ON_SCORES = ("elementwise", "softmax", "reduction", "rearranging", "random")
+
+
+def unfused_ops(evidence: Evidence) -> Iterator[Proposal]:
+    """A chain takes about as long as its longest op, once it is fused."""
+    if evidence.setup.is_compiled:
+        return
+    sequence, phases = evidence.sequence, evidence.snapshot.phases
+    is_link = sequence.families.among("elementwise", "rearranging", "reduction")
+    is_link &= phases.among("forward", "backward")
+    runs = (list(run) for link, run in groupby(sequence.order.tolist(), is_link.item) if link)
+    chains = ([row for row in run if sequence.is_long[row]] for run in runs)
+    found = [chain for chain in chains if len(chain) >= _SHORTEST_CHAIN]
+    if not found:
+        return
+    shares = (sequence.us[chain].max() / sequence.us[chain].sum() for chain in found)
+    gain = 1.0 if evidence.accelerator else evidence.advice.fusion_gain_on_a_cpu
+    factors = sequence.factors(
+        (row, 1 - gain * (1 - max(share, _LEAST_FUSED_SHARE)))
+        for chain, share in zip(found, shares, strict=True)
+        for row in chain
+    )
+    longest = max(found, key=lambda chain: sequence.us[chain].sum())
+    taken = evidence.compute_us(list(factors))
+    message = (
+        f"The step spends {evidence.of_the_step(taken)} on chains of element-wise ops, each of "
+        f"which goes through memory on its own. The costliest of {counted(len(found), 'chain')} "
+        f"has {len(longest)} ops, such as {located(evidence.snapshot.ops[longest[1]])}."
+    )
+    proposal = Proposal("unfused_ops", Change(factors), taken, message, evidence.ops_at(longest))
+    yield proposal._replace(is_evident=evidence.is_large(taken))
+
+
+def unfused_optimizer(evidence: Evidence) -> Iterator[Proposal]:
+    setup = evidence.setup
+    share = evidence.advice.fused_update_share.get(setup.optimizer)
+    if share is None or any(each.is_fused is not False for each in setup.optimizers):
+        return
+    sequence = evidence.sequence
+    rows = [
+        row for row in sequence.in_phase("optimizer") if sequence.families[row] == "elementwise"
+    ]
+    ops = evidence.ops_at(rows)
+    # One op for each weight, as plain SGD has, leaves nothing to fuse.
+    if len({op.type for op in ops}) < 2:
+        return
+    factors = sequence.factors((row, share) for row in rows)
+    taken = evidence.compute_us(list(factors))
+    message = (
+        f"The step spends {evidence.of_the_step(taken)} in {setup.optimizer}, which goes "
+        f"through the weights and its state in {counted(len(rows), 'separate op')}."
+    )
+    # On a CPU, updates that run beside the backward pass take cores from it.
+    left = 1 - (1 - share) * taken / max(evidence.time.of(lambda c: c.part == "compute"), 1e-9)
+    evenly = Change(causes=lambda cause: left if cause.part == "compute" else 1.0)
+    change = Change(factors) if evidence.accelerator else evenly
+    found = Proposal("unfused_optimizer", change, taken, message, longest_ops(ops))
+    yield found._replace(is_evident=evidence.is_large(taken))
+
+
+def _attentions(evidence: Evidence) -> Iterator[Sequence[int]]:
+    """The ops between two batched matmuls, where those are a softmax and what goes with it."""
+    families = evidence.sequence.families
+    between: list[int] | None = None
+    for row in evidence.sequence.in_phase("forward"):
+        if families[row] == "batched_matmul":
+            if between and any(families[each] == "softmax" for each in between):
+                yield between
+            between = []
+        elif between is not None and families[row] in _ON_SCORES:
+            between.append(row)
+        else:
+            between = None
+
+
+def unfused_attention(evidence: Evidence) -> Iterator[Proposal]:
+    """A fused kernel takes about as long as the two matmuls alone."""
+    sequence = evidence.sequence
+    if not sequence.families.among("softmax").any() or not (found := list(_attentions(evidence))):
+        return
+    forward = [row for each in found for row in each]
+    ops = evidence.ops_at(forward)
+    rows = [*forward, *sequence.gradients_of(forward)]
+    factors = sequence.factors((row, 0.0) for row in rows if sequence.families[row] in _ON_SCORES)
+    taken = evidence.compute_us(list(factors))
+    softmax = next(
+        op for row, op in zip(forward, ops, strict=True) if sequence.families[row] == "softmax"
+    )
+    message = (
+        f"The step spends {evidence.of_the_step(taken)} on attention scores that it writes to "
+        f"memory and reads back. It does so in {counted(len(found), 'place')}, as around "
+        f"{located(softmax)}."
+    )
+    variant = evidence.advice.attention_variant(ops)
+    yield Proposal("unfused_attention", Change(factors), taken, message, ops, variant=variant)
+
+
+def layout_conversions(evidence: Evidence) -> Iterator[Proposal]:
+    """A library's own kernels that transpose images, and transposes next to a convolution."""
+    sequence = evidence.sequence
+    is_convolution = sequence.families.among("convolution")
+    if not is_convolution.any():
+        return
+    forward = np.array(sequence.in_phase("forward"), np.intp)
+    padded = np.pad(is_convolution[forward], 1)
+    beside = padded[:-2] | padded[2:]
+    rows = forward[sequence.families.among("rearranging")[forward] & beside].tolist()
+    rows += [r for r in sequence.gradients_of(rows) if sequence.families[r] == "rearranging"]
+    factors, snapshot = sequence.factors((row, 0.0) for row in rows), evidence.snapshot
+    launching = {
+        row: us
+        for row in np.flatnonzero(evidence.op_us).tolist() if evidence.accelerator
+        if row not in factors and (timing := snapshot.ops[row].timing)
+        if (us := sum(k.total_us for k in timing.kernels if kernel_kind(k.name) == "layout"))
+    }  # fmt: skip
+    in_library = sum(launching.values()) / snapshot.profiled_steps
+    taken = in_library + evidence.compute_us(list(factors))
+    if ops := longest_ops(evidence.ops_at([*rows, *launching])):
+        message = (
+            f"The step spends {evidence.of_the_step(taken)} on moving images between channels "
+            f"first and channels last, around its convolutions. One such op is {located(ops[0])}."
+        )
+        change = Change(factors, kernels=lambda name: float(kernel_kind(name) != "layout"))
+        variant = "" if 2 * in_library > taken else "written"
+        yield Proposal("layout_conversions", change, taken, message, ops, variant=variant)
