@@ -11,13 +11,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tb_opgraph.comparison.headline.causes import hardware_of
-from tb_opgraph.comparison.headline.caveats import timed_differently, unlike_peaks
+from tb_opgraph.comparison.headline.caveats import unlike_peaks
 from tb_opgraph.comparison.matching.levels import RECORD_BOTH
 from tb_opgraph.comparison.timing.interval import BATCHES, samples_needed, step_interval
 from tb_opgraph.comparison.timing.whole_step import (
     allow_for_overhead,
     has_whole_steps,
     profiler_overhead,
+    timed_differently,
 )
 from tb_opgraph.model.comparison import Comparison
 from tb_opgraph.model.device_names import is_accelerator
@@ -93,8 +94,7 @@ def check_time(
         np.array(us) / ((side.examples_per_step or 1) if comparison.per_example else 1)
         for us, side in zip(series, (comparison.a, comparison.b), strict=True)
     )
-    measured = step_interval(one, other)
-    interval = allow_for_overhead(measured, a, b)
+    interval = allow_for_overhead(step_interval(one, other), a, b)
     figures = (
         f"{f'Over the newest {len(pairs)} captures of each run, the' if is_repeated else 'The'} "
         f"time per {'example' if comparison.per_example else 'step'} went from "
@@ -106,8 +106,8 @@ def check_time(
         return Ruling("passes", f"B is within {allowed}. {figures}") if is_repeated else PASSED
     if interval.low > limit:
         return Ruling("fails", f"B is slower than {allowed}. {figures}{_doubt(comparison)}")
-    if interval != measured:
-        advice = f"{timed_differently(a, b)} {RECORD_BOTH}"
+    if reason := timed_differently(a, b):
+        advice = f"{reason} {RECORD_BOTH}"
     elif (needed := samples_needed(one, other, limit)) > (BATCHES if is_repeated else _MANY):
         advice = "That is too close to the limit for times that vary so much."
     else:

@@ -81,14 +81,13 @@ def _went(part: Row) -> str:
 def _effect(comparison: Comparison, pace: TimeChange) -> str | None:
     a, b = comparison.a.examples_per_step, comparison.b.examples_per_step
     unit, figures = "", " → ".join(_times(pace))
-    if pace.verdict is None:
-        pace, unit = comparison.op_time, " in op time"
-        figures = " → ".join(_times(pace))
-    elif comparison.per_example or (a and b and a != b):
-        rates = (format_value("large", 1e6 / us) for us in (pace.a_us, pace.b_us) if us)
-        unit, figures = " per example", f"{' → '.join(rates)} examples per second"
-    if not (pace.verdict and pace.a_us and pace.b_us):
+    if not (pace.a_us and pace.b_us):
         return None
+    if pace.verdict is None:
+        return "B's step time does not compare with A's"
+    if comparison.per_example or (a and b and a != b):
+        rates = (format_value("large", 1e6 / us) for us in (pace.a_us, pace.b_us))
+        unit, figures = " per example", f"{' → '.join(rates)} examples per second"
     factor = pace.b_us / pace.a_us
     if pace.verdict == "noise" or round(factor, 2) == 1:
         change = "is about as fast as A"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tb_opgraph.comparison.headline.causes import other_hardware
 from tb_opgraph.comparison.matching.levels import RECORD_BOTH
 from tb_opgraph.comparison.timing.verdicts import ROW
-from tb_opgraph.comparison.timing.whole_step import has_whole_steps, profiler_overhead
+from tb_opgraph.comparison.timing.whole_step import timed_differently
 from tb_opgraph.model.comparison import Comparison, MemoryRow
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
@@ -76,17 +76,6 @@ def _about_times(
             "library or the number of threads. To rule out the first, record both again in turns.",
             "info",
         )
-
-
-def timed_differently(a: Snapshot, b: Snapshot) -> str:
-    """Why the step times do not compare as they stand; else nothing."""
-    if has_whole_steps(a) != has_whole_steps(b):
-        old = "B" if has_whole_steps(a) else "A"
-        return f"{old} is an export of the first release, whose steps end at their last op."
-    one, other = profiler_overhead(a), profiler_overhead(b)
-    how = "tracing every op" if min(one, other) else "the profiler"
-    message = f"Only {'A' if one > other else 'B'}'s step time holds the overhead of {how}."
-    return message * (one != other)
 
 
 def notable_drift(comparison: Comparison) -> float | None:

@@ -36,6 +36,17 @@ def profiled_alike(a: Snapshot, b: Snapshot) -> bool:
     return one == other or np.array_equal(_walls(a), _walls(b))
 
 
+def timed_differently(a: Snapshot, b: Snapshot) -> str:
+    """Why the step times do not compare as they stand; else nothing."""
+    if has_whole_steps(a) != has_whole_steps(b):
+        old = "B" if has_whole_steps(a) else "A"
+        return f"{old} is an export of the first release, whose steps end at their last op."
+    one, other = profiler_overhead(a), profiler_overhead(b)
+    how = "tracing every op" if min(one, other) else "the profiler"
+    message = f"Only {'A' if one > other else 'B'}'s step time holds the overhead of {how}."
+    return message * (one != other)
+
+
 def allow_for_overhead(interval: Interval, a: Snapshot, b: Snapshot) -> Interval:
     """A profiler only slows a step: the side with more of it may be any faster than it seems."""
     if has_whole_steps(a) != has_whole_steps(b):
@@ -50,10 +61,9 @@ def step_time(a: Snapshot, b: Snapshot, per: Divisors) -> tuple[TimeChange, Inte
     one, other = _rounded(a.step_samples_us), _rounded(b.step_samples_us)
     if not (one.any() and other.any()):
         return unjudged(time_change(one, other, WHOLE_STEP, per)), None
-    measured = step_interval(one / per.a, other / per.b)
-    interval = allow_for_overhead(measured, a, b)
+    interval = allow_for_overhead(step_interval(one / per.a, other / per.b), a, b)
     [time] = time_changes(one[None], other[None], WHOLE_STEP, per, interval)
-    may_be_overhead = interval != measured and time.verdict == "too_few_steps"
+    may_be_overhead = time.verdict == "too_few_steps" and timed_differently(a, b)
     return unjudged(time) if may_be_overhead else time, interval
 
 
