@@ -47,7 +47,8 @@ def shared_findings(
     snapshot: Snapshot, notes: CaptureNotes, fixes: Mapping[str, str], hints: Hints
 ) -> Iterator[Finding]:
     yield from _no_gradient(snapshot, fixes, hints)
-    if names := [each.name for each in snapshot.variables if each.op is None and each.trainable]:
+    unread = (each for each in snapshot.variables if each.op is None and each.status != "updated")
+    if names := [each.name for each in unread if each.trainable]:
         message = f"The step never uses {counted(len(names), 'trainable weight')}: {listed(names)}."
         fix = "Call the layer in the model's forward pass, or remove it."
         yield Finding("unused_variable", message, fix)

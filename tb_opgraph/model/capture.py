@@ -63,6 +63,8 @@ class VariableNote:
     is_replica: bool = False
     # The path of the layer that owns it. None for an optimizer's or a metric's state.
     layer: str | None = None
+    # Whether the model counts it among its parameters. None: if a layer owns it.
+    is_parameter: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,8 +54,8 @@ class Tensor(NamedTuple):
     shape: Shape | None = None
     holder: Holder | None = None
     layer: str | None = None
-    # Whether its size is in proportion to the batch.
-    grows: bool | None = None
+    # Its size is in proportion to this power of the batch. The analysis may find a higher one.
+    batch_power: int | None = None
     # How many of that shape one block stands for: a loop keeps one for each turn.
     copies: int = 1
 
@@ -81,6 +81,11 @@ class Lifetimes:
     capacity_bytes: int | None = None
     # The examples in one batch on this device, if not `Snapshot.examples_per_step`.
     batch: int | None = None
+    # What a much larger batch leaves taken at every moment. XLA allocates a program's results as
+    # it starts, and lends them to other buffers only while those fit in.
+    least_fixed_bytes: int = 0
+    # The gaps between short-lived blocks, as a share of their bytes. They grow with the blocks.
+    gap_share: float = 0.0
     # Some blocks are missing, so the peak is too low, and nothing else is worth a figure.
     partial: bool = False
     # Sentences on what these figures leave out or assume.
@@ -127,10 +132,43 @@ class Curve:
 
 @dataclass(frozen=True, slots=True)
 class Growth:
-    """One moment of the step, which needs `fixed_bytes + batch * bytes_per_example`."""
+    """One moment of the step: `fixed + batch * per example + batch**2 * per pair`."""
 
     fixed_bytes: Count
     bytes_per_example: Amount
+    bytes_per_pair: Amount = 0.0
+
+    def examples_in(self, capacity_bytes: int) -> float:
+        """The batch, not rounded, with which it needs that much. Negative if none fits."""
+        room, linear = capacity_bytes - self.fixed_bytes, self.bytes_per_example
+        if room < 0:
+            return -1 + room / (linear or 1)
+        if not self.bytes_per_pair:
+            return room / linear if linear else math.inf
+        root = math.sqrt(linear * linear + 4 * self.bytes_per_pair * room)
+        return 2 * room / (linear + root) if room else 0.0
+
+
+def limiting_moment(moments: Sequence[Growth], capacity_bytes: int | None) -> Growth | None:
+    """A small batch may peak in the update, and a large one in the backward pass.
+
+    Without a capacity, the moment that limits a large batch. None if nothing grows.
+    """
+    steepest = max(moments, key=lambda m: (m.bytes_per_pair, m.bytes_per_example), default=None)
+    if steepest is None or not (steepest.bytes_per_pair or steepest.bytes_per_example):
+        return None
+    if capacity_bytes is None:
+        return steepest
+    return min(moments, key=lambda moment: moment.examples_in(capacity_bytes))
+
+
+class Fit(NamedTuple):
+    """The largest batch is (capacity - fixed) ÷ per example."""
+
+    capacity_bytes: int
+    fixed_bytes: int
+    bytes_per_example: float
+    batch: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +197,8 @@ class DeviceMemory:
     weights_bytes: Count | None = None
     optimizer_bytes: Count | None = None
     held_for_backward_bytes: Count | None = None
+    # Of the moment that limits the batch. None if memory grows faster than the batch.
+    fixed_bytes: Count | None = None
     bytes_per_example: Count | None = None
     batch: Count | None = None
     capacity_bytes: Count | None = None
@@ -188,15 +228,19 @@ class DeviceMemory:
 
     def largest_batch(self, capacity_bytes: int) -> int | None:
         """0 if not even one example fits. None if it is not known what grows with the batch."""
-        if not any(moment.bytes_per_example for moment in self.growth):
+        fit = self.fit(capacity_bytes)
+        return None if fit is None else fit.batch
+
+    def fit(self, capacity_bytes: int) -> Fit | None:
+        if (moment := limiting_moment(self.growth, capacity_bytes)) is None:
             return None
-        if any(moment.fixed_bytes > capacity_bytes for moment in self.growth):
-            return 0
-        return min(
-            int((capacity_bytes - moment.fixed_bytes) / moment.bytes_per_example)
-            for moment in self.growth
-            if moment.bytes_per_example
-        )
+        examples, per_example = moment.examples_in(capacity_bytes), moment.bytes_per_example
+        # The logged batch was seen to fit, even if a larger one could not share memory as it did.
+        seen = (self.batch or 0) if self.peak_bytes <= capacity_bytes else 0
+        if examples > 0 and (moment.bytes_per_pair or examples < seen):
+            examples = max(examples, seen)
+            per_example = (capacity_bytes - moment.fixed_bytes) / examples
+        return Fit(capacity_bytes, moment.fixed_bytes, per_example, max(int(examples), 0))
 
 
 def held_by_layer(memory: Sequence[DeviceMemory]) -> dict[str, int] | None:

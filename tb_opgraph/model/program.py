@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import NamedTuple
 
 from tb_opgraph.model.graph import Output
@@ -22,6 +23,7 @@ class StackFrame:
     line: int
     function: str | None = None
     caller: "StackFrame | None" = None
+    column: int = 0
 
     def outwards(self) -> Iterator["StackFrame"]:
         frame: StackFrame | None = self
@@ -52,6 +54,14 @@ class Instruction:
     # Of a loop, where the compiler knew them.
     turns: int | None = None
     frame: StackFrame | None = None
+    # Of an argument that is spread over devices: into how many parts each axis is cut.
+    shards: tuple[int, ...] = ()
+
+    @property
+    def whole_shape(self) -> tuple[int, ...]:
+        """Of its first output, on all devices together."""
+        shape = (self.outputs[0].shape or ()) if self.outputs else ()
+        return tuple((size or 0) * n for size, n in zip_longest(shape, self.shards, fillvalue=1))
 
 
 @dataclass(eq=False, frozen=True, slots=True)

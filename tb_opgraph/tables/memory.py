@@ -83,14 +83,16 @@ MEMORY_MEASURES: dict[str, Measure[Sequence[DeviceMemory]]] = {
         "Most saved activations", "bytes", "Their size at the end of the forward pass.",
         _field("held_for_backward_bytes"),
     ),
+    "fixed_bytes": Measure(
+        "Fixed", "bytes", "What the step needs whatever its batch.", _field("fixed_bytes")
+    ),
     "bytes_per_example": Measure(
-        "Per example", "bytes",
-        "What the peak grows by with one more example, on average up to four times the batch.",
+        "Per example", "bytes", "The largest batch is (memory - fixed) ÷ per example.",
         _field("bytes_per_example"),
     ),
 }  # fmt: skip
 # What people are shown: the peak, and the parts that add up to it.
-PEAK_COLUMNS = tuple(MEMORY_MEASURES)[:-2]
+PEAK_COLUMNS = tuple(MEMORY_MEASURES)[:-3]
 
 
 @dataclass(frozen=True, slots=True)

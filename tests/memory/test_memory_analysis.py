@@ -8,6 +8,7 @@ from tb_opgraph.analysis.memory import analyse_memory
 from tb_opgraph.model.memory import Lifetimes, Tensor
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.model.trace import Step
+from tb_opgraph.tables.batch_fit import batches_that_fit
 from tb_opgraph.tables.memory import fullest_layers
 
 BATCH = 4
@@ -33,7 +34,7 @@ def analysed(blocks, steps=(), **fields):
 def peak_by_counting(blocks, batch=BATCH):
     return max(
         sum(
-            size * batch // BATCH if tensor.grows else size
+            size * batch // BATCH if tensor.batch_power else size
             for tensor, size, start, end in blocks
             if start <= moment < end
         )
@@ -46,7 +47,12 @@ def any_block(draw):
     start = draw(st.integers(0, 30) | st.just(-np.inf))
     end = max(start, 0) + draw(st.integers(1, 30) | st.just(np.inf))
     name = draw(st.sampled_from([None, "unknown", *(op.name for op in OPS)]))
-    return Tensor(name, grows=draw(st.booleans())), BATCH * draw(st.integers(1, 500)), start, end
+    return (
+        Tensor(name, batch_power=draw(st.booleans())),
+        BATCH * draw(st.integers(1, 500)),
+        start,
+        end,
+    )
 
 
 @given(st.lists(any_block(), min_size=1, max_size=25), st.lists(st.integers(0, 40), unique=True))
@@ -65,11 +71,20 @@ def test_all_figures_add_up_to_the_peak(blocks, step_starts):
 @given(st.lists(any_block(), min_size=1, max_size=25), st.integers(1, 50_000))
 def test_the_largest_batch_fits_and_one_more_does_not(blocks, capacity):
     largest = analysed(blocks, batch=BATCH).largest_batch(capacity)
-    if not any(tensor.grows for tensor, *_ in blocks):
+    if not any(tensor.batch_power for tensor, *_ in blocks):
         assert largest is None
     else:
         assert largest == 0 or peak_by_counting(blocks, largest) <= capacity
         assert peak_by_counting(blocks, largest + 1) > capacity
+
+
+@given(st.lists(any_block(), min_size=1, max_size=25), st.integers(20_000, 200_000))
+def test_the_exported_figures_give_the_largest_batch_of_the_device(blocks, capacity):
+    memory = analysed(blocks, batch=BATCH, capacity_bytes=capacity)
+    for fit in batches_that_fit(memory):
+        assert (memory.fixed_bytes, memory.bytes_per_example) == fit[1:3]
+        if memory.bytes_per_example:
+            assert max(capacity - memory.fixed_bytes, 0) // memory.bytes_per_example == fit.batch
 
 
 def test_a_backward_op_that_runs_early_does_not_make_a_frozen_layer_hold():

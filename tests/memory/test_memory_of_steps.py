@@ -119,6 +119,22 @@ def test_a_batch_as_wide_as_the_layers_does_not_make_their_gradients_grow(tf, tm
     assert per_example[0] == pytest.approx(per_example[1], rel=0.01)
 
 
+def test_the_similarities_of_a_contrastive_loss_grow_with_the_square_of_the_batch(tf, tmp_path):
+    kernel = tf.Variable(tf.ones((32, 32)))
+
+    @tf.function
+    def step(x):
+        with tf.GradientTape() as tape:
+            z = x @ kernel
+            loss = tf.reduce_mean(tf.nn.log_softmax(tf.matmul(z, z, transpose_b=True)))
+        kernel.assign_sub(tape.gradient(loss, kernel))
+
+    for batch in (16, 1000):
+        tb_opgraph.log_graph(step, tf.ones((batch, 32)), logdir=tmp_path / str(batch))
+    peak = memory_of(tmp_path / "1000").peak_bytes
+    assert memory_of(tmp_path / "16").largest_batch(peak) == pytest.approx(1000, rel=0.05)
+
+
 def test_each_op_has_the_most_that_one_run_of_it_allocated(memory_logs):
     snapshot = tb_opgraph.load(memory_logs / "recurrent" / "measured")
     peaks = {op["name"]: op["peak_memory_bytes"] for op in tb_opgraph.to_dict(snapshot)["ops"]}

@@ -53,6 +53,16 @@ def test_the_bytes_per_example_give_the_largest_batch(moments, size):
         assert fit.batch == (room // fit.bytes_per_example if room > 0 else 0)
 
 
+@given(st.integers(0, 999), st.integers(0, 20), st.integers(1, 5), st.integers(1000, 10**7))
+def test_with_a_square_the_batch_still_fits_and_follows_from_its_row(fixed, linear, square, size):
+    fit = DeviceMemory("cpu", "shapes", 1, growth=[Growth(fixed, linear, square)]).fit(size)
+    needs = [fixed + n * linear + n * n * square for n in (fit.batch, fit.batch + 1)]
+    assert needs[0] <= size < needs[1]
+    assert (size - fit.fixed_bytes) / fit.bytes_per_example == pytest.approx(
+        fit.batch + 0.5, abs=0.5001
+    )
+
+
 def test_the_panel_of_a_box_has_the_times_on_the_box(snapshot):
     hierarchy = build_hierarchy(snapshot, "forward")
     boxes = [box for box in hierarchy.root.walk() if box.op and box.op.phase == "forward"]

@@ -312,6 +312,8 @@ def test_keras_on_pytorch_has_keras_names(tmp_path):
     assert {op.phase for op in snapshot.ops if op.type.startswith("aten::_foreach")} == {
         "optimizer"
     }
+    assert layers["net/head"].phases["optimizer"].self_us > 0
+    assert snapshot.memory[0].layers["net/hidden"].at_peak_bytes["optimizer"] == 2 * 4 * 40
     statuses = {variable.name: variable.status for variable in snapshot.variables}
     assert (statuses["net/head/kernel"], statuses["net/norm/moving_mean"]) == ("updated", "state")
     assert snapshot.examples_per_step == 8

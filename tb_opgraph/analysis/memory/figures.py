@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tb_opgraph.analysis.memory.curve import curve_of
-from tb_opgraph.analysis.memory.growth import bytes_per_example, growth_of
+from tb_opgraph.analysis.memory.growth import batch_powers, growth_of
 from tb_opgraph.analysis.memory.op_peaks import op_peaks
 from tb_opgraph.analysis.memory.purposes import Purposes, find_purposes
 from tb_opgraph.analysis.memory.recomputation import find_recomputations
@@ -21,10 +21,22 @@ from tb_opgraph.model.memory import (
     LayerMemory,
     Lifetimes,
     LiveTensor,
+    limiting_moment,
 )
 from tb_opgraph.model.snapshot import Snapshot
 
 _LISTED_TENSORS = 200
+# By the highest power of the batch that a tensor grows with.
+_GROWTH_CAVEATS = {
+    2: [
+        "Some tensors have an entry for each pair of examples, as in a contrastive loss. They grow "
+        "with the square of the batch, so an example costs more in a larger batch."
+    ],
+    3: [
+        "Some tensors have an entry for each triplet of examples, and grow with the cube of the "
+        "batch. No largest batch is given: log a larger one to see what it needs."
+    ],
+}
 
 
 def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
@@ -32,7 +44,7 @@ def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
     step, usage = fullest_step(lifetimes, snapshot.steps)
     batch = lifetimes.batch or snapshot.examples_per_step
     batch = None if lifetimes.partial or not batch else round(batch)
-    purposes = find_purposes(snapshot, lifetimes, usage, batch)
+    purposes = find_purposes(snapshot, lifetimes, usage)
     size = lifetimes.size_bytes
     by_category = {category: usage.of(size * purposes.is_in(category)) for category in HOLDERS}
     rounding = usage.of(usage.padding)
@@ -53,9 +65,13 @@ def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
     )
     at_peak = list(_live_tensors(lifetimes, purposes, usage.in_use(peak) & ~is_older))
     layers = _by_layer(held, at_peak)
-    # Larger blocks are rounded up by more, but by how much is luck: half of it is taken to grow.
-    growing = usage.of((size + usage.padding // 2) * purposes.grows)
-    growth = growth_of(total, growing, batch) if batch and growing.any() else []
+    powers = (
+        batch_powers(snapshot, lifetimes, usage, purposes, batch) if batch else np.zeros(0, int)
+    )
+    fastest = int(powers.max(initial=0))
+    growth = growth_of(lifetimes, usage, powers, total, batch) if batch and fastest < 3 else []
+    limit = limiting_moment(growth, lifetimes.capacity_bytes)
+    line = None if limit is None or limit.bytes_per_pair else limit
     knows_weights = purposes.is_in("weights").any()
     held_by_op: Counter[str] = Counter()
     for tensor in held:
@@ -68,7 +84,8 @@ def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
         weights_bytes=int(by_category["weights"][peak]) if knows_weights else None,
         optimizer_bytes=int(by_category["optimizer"][peak]) if knows_weights else None,
         held_for_backward_bytes=int(by_category["held"][turn]) if knows_saved else None,
-        bytes_per_example=bytes_per_example(growth, batch) if batch and growth else None,
+        fixed_bytes=line.fixed_bytes if line else None,
+        bytes_per_example=round(line.bytes_per_example) if line else None,
         batch=batch,
         capacity_bytes=lifetimes.capacity_bytes,
         step=step.name if step else None,
@@ -80,7 +97,7 @@ def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
         layers=layers,
         growth=growth,
         recomputations=find_recomputations(snapshot, lifetimes, usage, purposes, layers, total),
-        caveats=tuple(lifetimes.caveats),
+        caveats=(*lifetimes.caveats, *_GROWTH_CAVEATS.get(fastest, ())),
         op_held_bytes=dict(held_by_op),
         op_peak_bytes=(
             {}

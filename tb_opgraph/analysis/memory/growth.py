@@ -1,36 +1,117 @@
-"""The peak as a function of the batch: the highest of one straight line for each moment."""
+"""The peak as a function of the batch: the highest of one curve for each moment of the step."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from tb_opgraph.model.memory import Bytes, Growth
+from tb_opgraph.analysis.memory.batch_flow import BatchFlow, sizes_of
+from tb_opgraph.analysis.memory.purposes import Purposes, by_block, made_in
+from tb_opgraph.analysis.memory.usage import Usage
+from tb_opgraph.model.arrays import Integers, Mask
+from tb_opgraph.model.memory import Bytes, Growth, Lifetimes, Shape, Tensor
+from tb_opgraph.model.snapshot import Op, Snapshot
 
-# A small batch peaks in the update, where one more example costs nothing. That would not hold for
-# long, so the cost of an example is taken from here to this many times the batch.
-_REACH = 4
-
-
-def growth_of(total: Bytes, growing: Bytes, batch: int) -> list[Growth]:
-    """The moments that are the peak at some batch size: the upper hull of the lines."""
-    fixed = np.maximum(total - growing, 0)
-    order = np.lexsort((-growing, -fixed))
-    is_steeper = np.diff(np.maximum.accumulate(growing[order]), prepend=-1) > 0
-    hull: list[tuple[int, int]] = []
-    for point in zip(*(each[order[is_steeper]].tolist() for each in (fixed, growing)), strict=True):
-        while len(hull) > 1 and _is_hidden(hull[-2], hull[-1], point):
-            hull.pop()
-        hull.append(point)
-    return [Growth(fixed_bytes, grown / batch) for fixed_bytes, grown in hull]
+_BATCHES = (0, *(1 << power for power in range(41)))
 
 
-def _is_hidden(low: tuple[int, int], line: tuple[int, int], steep: tuple[int, int]) -> bool:
-    """Whether `steep` overtakes `low` no later than `line` does."""
-    return (low[0] - steep[0]) * (line[1] - low[1]) <= (low[0] - line[0]) * (steep[1] - low[1])
+def batch_powers(
+    snapshot: Snapshot, lifetimes: Lifetimes, usage: Usage, purposes: Purposes, batch: int
+) -> Integers:
+    """By block: the power of the batch that its size is in proportion to."""
+    tensors, ops = lifetimes.tensors, purposes.ops
+    weights = {tuple(sorted(sizes_of(t.shape))) for t in tensors if t.holder == "weights"}
+    flow = BatchFlow(snapshot, batch) if _needs_flow(tensors, ops, weights, batch) else None
+    sizes = np.zeros(len(tensors), np.int64)
+    sizes[lifetimes.tensor] = lifetimes.size_bytes
+    found = [
+        _powers(tensor, op, size, flow) if tensor.batch_power != 0 else {0}
+        for tensor, op, size in zip(tensors, ops, sizes.tolist(), strict=True)
+    ]
+    may_grow = [_may_grow(t, op, batch, weights) for t, op in zip(tensors, ops, strict=True)]
+    guess = by_block(lifetimes, may_grow) & np.isfinite(lifetimes.start)
+    guess &= lifetimes.size_bytes % batch == 0
+    highest = np.array([max(each, default=-1) for each in found], np.intp)[lifetimes.tensor]
+    # Where sizes leave it open, a weight's gradient is one that lasts until the update.
+    is_open = [
+        len(each) > 1 or not (each or t.shape) for each, t in zip(found, tensors, strict=True)
+    ]
+    of_weight = by_block(lifetimes, is_open) & _reaches_update(lifetimes, usage, ops)
+    return np.where(of_weight, 0, np.where(highest < 0, guess, highest))
 
 
-def bytes_per_example(growth: Sequence[Growth], batch: int) -> int:
-    def peak(examples: int) -> float:
-        return max(line.fixed_bytes + examples * line.bytes_per_example for line in growth)
+def _needs_flow(
+    tensors: Sequence[Tensor], ops: Sequence[Op | None], weights: set[tuple[int, ...]], batch: int
+) -> bool:
+    """Where the framework has said what grows, the flow is asked only for what grows faster."""
+    widths = {size for sizes in weights for size in sizes}
+    for shape in {tensor.shape for tensor in tensors if tensor.batch_power}:
+        rows, columns = (*sizes_of(shape), 1, 1)[:2]
+        if not rows % batch and not columns % batch and (rows == columns or columns not in widths):
+            return True
+    return any(
+        t.batch_power is None and op and op.outputs for t, op in zip(tensors, ops, strict=True)
+    )
 
-    return round((peak(_REACH * batch) - peak(batch)) / ((_REACH - 1) * batch))
+
+def _powers(tensor: Tensor, op: Op | None, size_bytes: int, flow: BatchFlow | None) -> set[int]:
+    """Those that it may have. Empty if the graph does not tell."""
+    is_state = tensor.holder in ("weights", "optimizer") or (op and op.phase == "optimizer")
+    if is_state and not tensor.batch_power:
+        return {0}
+    found = flow.powers_in(op, tensor.shape, size_bytes) if flow and op else set()
+    if flow and tensor.shape and not found:
+        found = flow.powers_of_shape(tensor.shape)
+    return {max((tensor.batch_power, *found))} if tensor.batch_power else found
+
+
+def _may_grow(tensor: Tensor, op: Op | None, batch: int, weights: set[tuple[int, ...]]) -> bool:
+    """By its shape alone."""
+    if tensor.shape is None:
+        return op is not None
+    is_like_weight = tuple(sorted(sizes_of(tensor.shape))) in weights
+    if is_like_weight and (op is None or op.phase == "backward" or op.kind == "cast"):
+        return False
+    return _has_batch(tensor.shape, batch)
+
+
+def _has_batch(shape: Shape, batch: int) -> bool:
+    """The batch comes first, perhaps merged with other axes, or second after the steps in time."""
+    first, second = (*shape, None, None)[:2]
+    return bool(first and first % batch == 0) or second == batch
+
+
+def _reaches_update(lifetimes: Lifetimes, usage: Usage, ops: Sequence[Op | None]) -> Mask:
+    backward = made_in("backward", lifetimes, ops) & usage.made_here
+    updates = made_in("optimizer", lifetimes, ops) & usage.made_here
+    backward_end = usage.first[backward].max(initial=0)
+    update = min(usage.first[updates & (usage.first > backward_end)], default=backward_end)
+    reaches: Mask = backward & (usage.last > update)
+    return reaches
+
+
+def growth_of(
+    lifetimes: Lifetimes, usage: Usage, powers: Integers, total: Bytes, batch: int
+) -> list[Growth]:
+    """The moments that are the peak at some batch size, from the smallest batch on."""
+    # Larger blocks are rounded up by more, but by how much is luck: half of it is taken to grow.
+    gaps = lifetimes.size_bytes * lifetimes.gap_share * np.isfinite(lifetimes.end)
+    size = lifetimes.size_bytes + usage.padding // 2 + gaps.astype(np.int64)
+    linear, square = usage.of(size * (powers == 1)), usage.of(size * (powers == 2))
+    if not (linear.any() or square.any()):
+        return []
+    fixed = np.maximum(total - linear - square, lifetimes.least_fixed_bytes)
+    terms = np.array([fixed, linear / batch, square / batch**2])
+
+    def fullest(examples: int) -> int:
+        return int(np.argmax(terms[0] + examples * (terms[1] + examples * terms[2])))
+
+    def between(low: int, high: int, first: int, last: int) -> list[int]:
+        if first == last or high - low < 2:
+            return [first, last]
+        middle = fullest(half := (low + high) // 2)
+        return between(low, half, first, middle) + between(half, high, middle, last)
+
+    marks = pairwise((examples, fullest(examples)) for examples in _BATCHES)
+    moments = [each for (low, a), (high, b) in marks for each in between(low, high, a, b)]
+    return [Growth(int(fixed[at]), *terms[1:, at].tolist()) for at in dict.fromkeys(moments)]

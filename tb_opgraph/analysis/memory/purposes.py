@@ -1,4 +1,4 @@
-"""What each block is for: its op, layer and category, and whether it grows with the batch."""
+"""What each block is for: its op, layer and category."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,10 @@ from msgspec import Struct
 
 from tb_opgraph.analysis.memory.usage import Usage
 from tb_opgraph.model.arrays import Integers, Mask, distinct
-from tb_opgraph.model.memory import HOLDERS, Holder, Lifetimes, Shape, Tensor
+from tb_opgraph.model.memory import HOLDERS, Holder, Lifetimes
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op, Snapshot
 
-_RESIDENT: tuple[Holder, ...] = ("weights", "optimizer")
 _UNSAID = -1
 # Of the forward pass's bytes. With less, the profile ended before the backward pass began.
 _LEAST_BACKWARD = 0.01
@@ -23,7 +22,6 @@ class Purposes(Struct, frozen=True):
     layers: Sequence[str | None]
     # By block. A category is an index into HOLDERS.
     category: Integers
-    grows: Mask
     # False if the log does not show where the forward pass turns into the backward pass.
     knows_saved: bool
 
@@ -31,13 +29,11 @@ class Purposes(Struct, frozen=True):
         return np.equal(self.category, HOLDERS.index(category))
 
 
-def find_purposes(
-    snapshot: Snapshot, lifetimes: Lifetimes, usage: Usage, batch: int | None
-) -> Purposes:
+def find_purposes(snapshot: Snapshot, lifetimes: Lifetimes, usage: Usage) -> Purposes:
     tensors = lifetimes.tensors
     ops = [snapshot.ops_by_name.get(tensor.name or "") for tensor in tensors]
-    forward, backward = _made_in("forward", lifetimes, ops), _made_in("backward", lifetimes, ops)
-    is_matmul = _by_block(lifetimes, [op and op.kind == "matmul" for op in ops])
+    forward, backward = made_in("forward", lifetimes, ops), made_in("backward", lifetimes, ops)
+    is_matmul = by_block(lifetimes, [op and op.kind == "matmul" for op in ops])
     turns = _turns(lifetimes, usage, forward, backward, is_matmul)
     spans_a_turn = np.searchsorted(turns, usage.first) < np.searchsorted(turns, usage.last)
     said = np.array([HOLDERS.index(t.holder) if t.holder else _UNSAID for t in tensors], np.int8)
@@ -53,17 +49,16 @@ def find_purposes(
         ops,
         [t.layer or (op.layer if op else None) for t, op in zip(tensors, ops, strict=True)],
         category,
-        _growing(lifetimes, usage, ops, batch),
         knows_saved=bool(is_shown or (said == HOLDERS.index("held")).any()),
     )
 
 
-def _by_block(lifetimes: Lifetimes, by_tensor: Sequence[object]) -> Mask:
+def by_block(lifetimes: Lifetimes, by_tensor: Sequence[object]) -> Mask:
     return np.array([bool(value) for value in by_tensor], np.bool_)[lifetimes.tensor]
 
 
-def _made_in(phase: Phase, lifetimes: Lifetimes, ops: Sequence[Op | None]) -> Mask:
-    in_phase = _by_block(lifetimes, [op and op.phase == phase for op in ops])
+def made_in(phase: Phase, lifetimes: Lifetimes, ops: Sequence[Op | None]) -> Mask:
+    in_phase = by_block(lifetimes, [op and op.phase == phase for op in ops])
     return in_phase & np.isfinite(lifetimes.start)
 
 
@@ -85,42 +80,3 @@ def _turns(
     starts = usage.first[backward]
     after_forward = np.sort(starts[starts >= np.argmax(np.cumsum(lead))])[:1]
     return distinct(np.append(usage.first[backward & is_matmul], after_forward))
-
-
-def _growing(
-    lifetimes: Lifetimes, usage: Usage, ops: Sequence[Op | None], batch: int | None
-) -> Mask:
-    """As the framework says, or else as far as shapes and sizes tell."""
-    tensors = lifetimes.tensors
-    backward = _made_in("backward", lifetimes, ops) & usage.made_here
-    updates = _made_in("optimizer", lifetimes, ops) & usage.made_here
-    # With no shape to tell it by, a weight's gradient is one that lasts until the update.
-    backward_end = usage.first[backward].max(initial=0)
-    update = min(usage.first[updates & (usage.first > backward_end)], default=backward_end)
-    of_weight = backward & (usage.last > update)
-    of_weight &= _by_block(lifetimes, [t.shape is None for t in tensors])
-    weights = {_sizes(t.shape) for t in tensors if t.holder == "weights" and t.shape}
-    may_grow = [_may_grow(t, op, batch, weights) for t, op in zip(tensors, ops, strict=True)]
-    guess = _by_block(lifetimes, may_grow) & np.isfinite(lifetimes.start) & ~of_weight
-    guess &= lifetimes.size_bytes % (batch or 1) == 0
-    is_said = _by_block(lifetimes, [t.grows is not None for t in tensors])
-    return np.where(is_said, _by_block(lifetimes, [t.grows for t in tensors]), guess)
-
-
-def _sizes(shape: Shape) -> tuple[int, ...]:
-    """Equal for a weight, its transpose and its copy with an axis of 1."""
-    return tuple(sorted(size for size in shape if size and size > 1))
-
-
-def _may_grow(
-    tensor: Tensor, op: Op | None, batch: int | None, weights: set[tuple[int, ...]]
-) -> bool:
-    if not batch or tensor.holder in _RESIDENT or op is None or op.phase == "optimizer":
-        return False
-    if tensor.shape is None:
-        return True
-    if _sizes(tensor.shape) in weights and (op.phase == "backward" or op.kind == "cast"):
-        return False
-    # The batch comes first, perhaps merged with other axes, or second after the steps in time.
-    first, second = (*tensor.shape, None, None)[:2]
-    return (bool(first) and (first or 0) % batch == 0) or second == batch

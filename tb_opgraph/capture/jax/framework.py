@@ -8,6 +8,7 @@ import jax
 
 from tb_opgraph.capture.jax import private
 from tb_opgraph.capture.jax.keras_state import variable_notes
+from tb_opgraph.capture.jax.modules import module_notes
 from tb_opgraph.capture.jax.profiler import JaxProfiler
 from tb_opgraph.capture.jax.programs import any_takes_gradients, graph_def_of, step_program
 from tb_opgraph.capture.jax.recorder import JaxRecorder, JaxStep, live_arrays
@@ -16,6 +17,7 @@ from tb_opgraph.capture.protocol import Description, Observed, Training
 from tb_opgraph.capture.xplane.programs import redacted_program
 from tb_opgraph.capture.xplane.trimming import TrimmedProfile
 from tb_opgraph.model.capture import CaptureNotes, OutOfMemoryNote, RetraceNote, SetupNote
+from tb_opgraph.readers.xla.module import read_program
 
 _Observed = Observed[JaxStep, TrimmedProfile]
 _EXACT = ("float32", "highest")
@@ -66,8 +68,11 @@ class JaxCapture:
         shapes = {*observed.batch, *(shape for shape, _ in observed.step.arrays)}
         program = step_program(called, shapes, are_all=observed.timing is not None)
         program = redacted_program(program or b"", self._sources)
+        read = read_program(program) if observed.step.modules and not self._model else None
+        variables, layers = module_notes(read, observed.step.modules) if read else ([], [])
         notes = CaptureNotes(
-            variables=variable_notes(self._model) if self._model else (),
+            variables=variable_notes(self._model) if self._model else variables,
+            layers=layers,
             all_ops_traced=True,
             setup=SetupNote(allows_tf32=jax.config.jax_default_matmul_precision not in _EXACT),
             retraces=self._retraces(observed) if observed.timing else (),

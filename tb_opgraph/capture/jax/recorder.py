@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tb_opgraph.capture.jax import private
+from tb_opgraph.capture.jax.modules import ModuleTree, live_trees
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,8 @@ class JaxStep:
     ran_model: bool
     # Of the devices that hold those arrays: "cpu", "gpu".
     platforms: frozenset[str] = frozenset()
+    # Those of Flax NNX and Equinox. They may be gone by the time that the step is logged.
+    modules: Sequence[ModuleTree] = ()
     kinds: frozenset[str] = frozenset()
     batch_size: int = 0
 
@@ -59,7 +62,7 @@ class JaxRecorder:
         arrays = [(tuple(each.shape), str(each.dtype)) for each in made]
         compiled = self._compiled[self._compiled_before :]
         platforms = frozenset(d.platform for each in made for d in each.sharding.device_set)
-        return JaxStep(arrays, compiled, bool(made) and self._can_train(), platforms)
+        return JaxStep(arrays, compiled, bool(made) and self._can_train(), platforms, live_trees())
 
     @staticmethod
     def _alive() -> "weakref.WeakValueDictionary[int, Any]":

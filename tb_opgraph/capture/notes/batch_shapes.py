@@ -49,6 +49,14 @@ def batch_size(shapes: Iterable[Sequence[int | None]]) -> int:
     return next((size or 0 for size, count in sizes.items() if 2 * count > sizes.total()), 0)
 
 
+def time_second(batch: Batch) -> Batch:
+    """Of a batch whose steps in time come first: (35, 4, 8) gives (4, 35, 8)."""
+    steps = next((shape[0] for shape in batch if shape[1:]), 0)
+    return tuple(
+        (shape[1], steps, *shape[2:]) for shape in batch if shape[1:] and shape[0] == steps
+    )
+
+
 def timed_share(batch: Batch, timed: Sequence[Batch]) -> float | None:
     """The share of this batch's examples that the mean timed one had.
 

@@ -24,6 +24,16 @@ def sublayers(layer: Any) -> list[Any]:
     return [each for each in inner if not is_keras(type(each), "Metric", "InputLayer")]
 
 
+def served_weights(optimizer: Any) -> dict[int, Any]:
+    """By the id of a Keras 3 optimizer's variable. It keeps them in lists, one for each weight."""
+    weights = optimizer._trainable_variables
+    lists = (each for name, each in vars(optimizer).items() if not name.endswith("_variables"))
+    aligned = (each for each in lists if isinstance(each, list) and len(each) == len(weights))
+    return {
+        id(slot): weight for each in aligned for slot, weight in zip(each, weights, strict=True)
+    }
+
+
 class LayerTree:
     def __init__(self, models: Iterable[Any]) -> None:
         # A layer that several parents share is listed under each.

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from tb_opgraph.capture.notes.batch_shapes import timed_share
+from tb_opgraph.capture.notes.batch_shapes import batch_size, time_second, timed_share
 from tb_opgraph.capture.protocol import MANY_OPS, Description, Observed, Training
 from tb_opgraph.capture.pytorch import devices, private
 from tb_opgraph.capture.pytorch.profiler import PytorchProfiler
@@ -61,9 +61,15 @@ class PytorchCapture:
 
     def describe(self, observed: _Observed) -> Description:
         step, error = observed.step, str(observed.error or "")
-        found = call_apart(step.work > _LARGE_STEP, describe_step, step, error, not observed.batch)
-        share = timed_share(observed.batch, observed.timed_batches or [observed.batch])
-        notes = replace(found.notes, shapes_varied=share != 1, timed_batch_share=share or 1.0)
+        found = call_apart(step.work > _LARGE_STEP, describe_step, step, error, observed.batch)
+        notes, batch = found.notes, observed.batch
+        timed = observed.timed_batches or [batch]
+        if batch and notes.examples_per_step:
+            batch, timed = time_second(batch), list(map(time_second, timed))
+            steps = observed.timing.step_count if observed.timing and observed.timed_batches else 1
+            notes = replace(notes, examples_per_step=sum(map(batch_size, timed)) / steps)
+        share = timed_share(batch, timed)
+        notes = replace(notes, shapes_varied=share != 1, timed_batch_share=share or 1.0)
         return replace(found, notes=notes)
 
     def close(self) -> None:

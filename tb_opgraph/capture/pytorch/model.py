@@ -1,14 +1,16 @@
 """The modules and variables of a step, by the names that the user's model gives them."""
 
-import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from itertools import chain, compress, starmap
+from itertools import chain
 from typing import Any
 
 import torch
 
-from tb_opgraph.capture.notes.keras_layers import LayerTree, is_keras, sublayers
-from tb_opgraph.capture.pytorch.recorded import PytorchModel, PytorchVariable, TensorUse
+from tb_opgraph.capture.notes.instances import instances_of
+from tb_opgraph.capture.notes.keras_layers import LayerTree, is_keras, served_weights, sublayers
+from tb_opgraph.capture.pytorch import private
+from tb_opgraph.capture.pytorch.recorded import Execution, PytorchModel, PytorchVariable, TensorUse
+from tb_opgraph.capture.pytorch.tensors import HostTensors, is_plain, local_bytes, parts_of
 from tb_opgraph.frameworks.pytorch.logged_step import VariableRole
 from tb_opgraph.frameworks.pytorch.places import OpNamer
 from tb_opgraph.model.capture import LayerNote
@@ -25,29 +27,43 @@ _PARAMETER_LISTS = (torch.nn.ParameterList, torch.nn.ParameterDict)
 
 
 class LiveModules:
-    """Every module and optimizer of the process. A loop does not say which are its own."""
+    """Every module, optimizer and tensor of the process."""
 
-    def __init__(self, called: Mapping[int, Any]) -> None:
+    def __init__(self, called: Mapping[int, Any], outermost_calls: Mapping[int, int]) -> None:
         self._called = called
+        self._outermost = {module for module, calls in outermost_calls.items() if calls}
         keras_bases = [kind for kind in object.__subclasses__() if is_keras(kind, "KerasSaveable")]
-        found = _instances_of(torch.nn.Module, torch.optim.Optimizer, *keras_bases)
-        everything = {id(each): each for each in found} | dict(called)
+        found = instances_of(torch.nn.Module, torch.optim.Optimizer, torch.Tensor, *keras_bases)
+        others = [each for each in found if not isinstance(each, torch.Tensor)]
+        everything = {id(each): each for each in others} | dict(called)
         self._modules = [each for each in everything.values() if _is_whole_module(each)]
-        self._optimizers = [each for each in found if _is_optimizer(each)]
+        self._optimizers = [each for each in others if _is_optimizer(each)]
+        weights = [tensor for module in self._modules for _, tensor, _ in _own_tensors(module)]
+        weights += [tensor for each in self._optimizers for tensor in _optimized(each)]
+        slots = (tensor for each in self._optimizers for _, tensor, _ in _slots(each))
+        gradients = (each.grad for each in weights if each.is_leaf and each.grad is not None)
+        self._owned = {id(each): each for each in chain(weights, slots, gradients)}
+        # Those with a part in the step, once that is chosen.
+        self.optimizers: list[Any] = []
+        self._host = HostTensors(found if all(each.is_cpu for each in weights) else ())
 
     def tensors(self) -> list[Any]:
         """Those that the profiler must be shown, to know them by its own numbers."""
-        weights = [tensor for module in self._modules for _, tensor, _ in _own_tensors(module)]
-        weights += [tensor for each in self._optimizers for tensor in _optimized(each)]
-        weights = list(filter(_is_plain, weights))
-        slots = (tensor for each in self._optimizers for _, tensor, _ in _slots(each))
-        gradients = (weight.grad for weight in weights if weight.is_leaf)
-        plain = filter(_is_plain, chain(weights, slots, gradients))
-        return list({id(tensor): tensor for tensor in plain}.values())
+        parts = (part for each in self._owned.values() for part in parts_of(each)[:1])
+        shown = chain(filter(is_plain, parts), self._host.inspected)
+        return list({id(tensor): tensor for tensor in shown}.values())
 
-    def choose(self, uses: Mapping[int, TensorUse], read: Set[int]) -> PytorchModel:
-        """`uses` are by the id of a tensor, and `read` has the ids of those that the step read."""
-        roots = self._roots(read)
+    def choose(self, shown: Mapping[int, TensorUse], ran: Sequence[Execution]) -> PytorchModel:
+        """`shown` are by the id of each of the `tensors`."""
+        parts = ((key, part) for key, each in self._owned.items() for part in parts_of(each)[:1])
+        uses = {key: shown[id(part)] for key, part in parts if id(part) in shown}
+        read = _among([tensor for each in ran for tensor in each.inputs], uses)
+        written = _among([tensor for each in ran for tensor in each.written], uses)
+        self.optimizers = [
+            o for o in self._optimizers if not read.isdisjoint(map(id, _optimized(o)))
+        ]
+        optimized = {id(tensor) for each in self.optimizers for tensor in _optimized(each)}
+        roots = [root for root in self._roots(read) if self._is_model(root, written - optimized)]
         models = [root for root in roots if any(each._parameters for each in _descendants(root))]
         builder, names = _ModelBuilder(uses), OpNamer()
         for root in roots:
@@ -58,12 +74,24 @@ class LiveModules:
                 builder.add_module(root, "")
             else:
                 builder.add_module(root, names.unique(type(inner).__name__))
-        for optimizer in self.optimizers(read):
+        for optimizer in self.optimizers:
             builder.add_optimizer(optimizer)
+        # An earlier model of a notebook or of a search may be garbage that awaits its collection.
+        idle = {use.storage for key, use in uses.items() if key not in read}
+        listed = {each.use.storage for each in builder.model.variables if each.use}
+        sizes = self._host.bytes_by_storage(shown)
+        builder.model.host_bytes = {key: sizes[key] for key in sizes.keys() - idle - listed}
+        builder.model.uninspected_bytes = self._host.uninspected_bytes
         return builder.model
 
-    def optimizers(self, read: Set[int]) -> list[Any]:
-        return [each for each in self._optimizers if not read.isdisjoint(map(id, _optimized(each)))]
+    def _is_model(self, root: Any, overwritten: Set[int]) -> bool:
+        """Not a function in a module's clothes that a layer calls, nor an average of weights."""
+        modules = _descendants(root)
+        own = [(tensor, is_weight) for m in modules for _, tensor, is_weight in _own_tensors(m)]
+        if self._called.keys().isdisjoint(map(id, modules)):
+            weights = [tensor for tensor, is_weight in own if is_weight and tensor.is_leaf]
+            return not any(id(each) in overwritten and each.grad is None for each in weights)
+        return bool(own) or not self._outermost.isdisjoint(map(id, modules))
 
     def _roots(self, read: Set[int]) -> list[Any]:
         """The outermost modules with a part in the step, in the order of their first calls."""
@@ -95,11 +123,13 @@ class _ModelBuilder:
         self._uses = uses
         self._variables: dict[int, PytorchVariable] = {}
         self._names = OpNamer()
+        self._whole_shapes: dict[int, Sequence[int]] = {}
 
     def add_module(self, module: Any, path: str) -> None:
         if id(module) in self.model.paths:
             return
         self.model.paths[id(module)] = path
+        self._whole_shapes |= private.unsharded_shapes(module)
         if (wrapped := _WRAPPERS.get(type(module).__name__)) in module._modules:
             self.add_module(module._modules[wrapped], path)
             return
@@ -110,7 +140,8 @@ class _ModelBuilder:
                     path, type(module).__name__, trainable=any(trainable) if trainable else None
                 )
             )
-        self.model.is_time_first |= vars(module).get("batch_first") is False
+        if vars(module).get("batch_first") is False:
+            self.model.time_first.add(id(module))
         for name, tensor, is_parameter in _own_tensors(module):
             self._add(tensor, path, name, "parameter" if is_parameter else "buffer")
         for name, child in module.named_children():
@@ -137,7 +168,8 @@ class _ModelBuilder:
         for name, tensor, weight in _slots(optimizer):
             served = self._variables.get(id(weight))
             scope = _joined("optimizer", served.name) if served else "optimizer"
-            self._add(tensor, "", f"{scope}/{name}", "slot").serves = served
+            slot = self._add(tensor, "", f"{scope}/{name}", "slot")
+            slot.serves = slot.serves or served
 
     def _add(self, tensor: Any, layer: str, name: str, role: VariableRole) -> PytorchVariable:
         if id(tensor) not in self._variables:
@@ -147,7 +179,8 @@ class _ModelBuilder:
                 layer or None,
                 role,
                 str(tensor.dtype).removeprefix("torch."),
-                tuple(tensor.shape),
+                tuple(self._whole_shapes.get(id(tensor), tensor.shape)),
+                local_bytes(tensor),
                 str(tensor.device),
                 (role == "parameter" and tensor.requires_grad) if use else None,
                 id(tensor),
@@ -156,6 +189,17 @@ class _ModelBuilder:
             )
             self.model.variables.append(variable)
         return self._variables[id(tensor)]
+
+
+def _among(tensors: Sequence[TensorUse], uses: Mapping[int, TensorUse]) -> set[int]:
+    """The keys of the uses that are one of these. `p.data = ...` gives a tensor another storage."""
+    storages = {tensor.storage for tensor in tensors}
+    numbers = {(tensor.number, tensor.shape) for tensor in tensors}
+    return {
+        key
+        for key, use in uses.items()
+        if use.storage in storages or (use.number, use.shape) in numbers
+    }
 
 
 def _joined(path: str, name: str) -> str:
@@ -197,10 +241,6 @@ def _own_tensors(module: Any) -> Iterator[tuple[str, Any, bool]]:
                 yield prefix + name, tensor, is_parameter
 
 
-def _is_plain(tensor: Any) -> bool:
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_nested
-
-
 def _is_whole_module(candidate: Any) -> bool:
     """A constructor that raised leaves an object without its fields."""
     return isinstance(candidate, torch.nn.Module) and "_modules" in vars(candidate)
@@ -226,19 +266,6 @@ def _slots(optimizer: Any) -> Iterator[tuple[str, Any, Any]]:
                 if torch.is_tensor(tensor):
                     yield str(name), tensor, weight
     else:
-        values = ((each.name, each.value, None) for each in optimizer.variables)
+        served = {slot: weight.value for slot, weight in served_weights(optimizer).items()}
+        values = ((each.name, each.value, served.get(id(each))) for each in optimizer.variables)
         yield from (slot for slot in values if torch.is_tensor(slot[1]))
-
-
-def _instances_of(*bases: type) -> Sequence[Any]:
-    kinds, pending = set(), list(bases)
-    while pending:
-        if id(kind := pending.pop()) not in kinds:
-            kinds.add(id(kind))
-            pending += type.__subclasses__(kind)
-    # All in one call that runs no Python. Were another thread to run while the list of all objects
-    # is alive, a tuple that it is building would have a second owner, and that raises.
-    objects: list[Any] = []
-    fill: Iterable[Any] = filter(None, map(objects.extend, starmap(gc.get_objects, [()])))
-    chosen = compress(objects, map(kinds.__contains__, map(id, map(type, objects))))
-    return list(chain(fill, chosen, iter(objects.clear, None)))

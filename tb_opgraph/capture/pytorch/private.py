@@ -35,6 +35,15 @@ def schema_of(op_name: str, overload: str) -> Any:
     return torch._C._get_schema(op_name, overload)
 
 
+def unsharded_shapes(module: Any) -> dict[int, Any]:
+    """By id, of the parameters that the first FSDP has flattened and cut to this rank's share."""
+    flat = getattr(vars(module).get("_handle"), "flat_param", None)
+    if flat is None:
+        return {}
+    originals = dict(zip(map(id, flat._params or ()), flat._shapes, strict=False))
+    return {id(flat): flat._unpadded_unsharded_size, **originals}
+
+
 def backward_nodes_made() -> int:
     """On this thread, since it began."""
     return int(torch._C._autograd._get_sequence_nr())

@@ -70,12 +70,14 @@ class PytorchVariable:
     layer: str | None
     role: VariableRole
     dtype: str
+    # Of the whole of it, and the bytes of the shard that this rank holds.
     shape: tuple[int, ...]
+    size_bytes: int
     device: str
     trainable: bool | None
     # Of the tensor, which a model for another fold of the data does not share.
     identity: int
-    # As the profiler knows them. `use` is None for a tensor subclass, such as a sharded one.
+    # As the profiler knows them. `use` is None for a tensor subclass that hides its memory.
     use: TensorUse | None
     gradient: TensorUse | None = None
     # Of an optimizer's slot: the parameter that it serves.
@@ -88,8 +90,11 @@ class PytorchModel:
     paths: dict[int, str] = field(default_factory=dict)
     layers: list[LayerNote] = field(default_factory=list)
     variables: list[PytorchVariable] = field(default_factory=list)
-    # It has a module that takes the steps in time first, and the batch second.
-    is_time_first: bool = False
+    # The ids of the modules that take the steps in time first, and the batch second.
+    time_first: set[int] = field(default_factory=set)
+    # On a CPU, by storage: the bytes of the tensors that are no variables and outlive the step.
+    host_bytes: dict[int, int] = field(default_factory=dict)
+    uninspected_bytes: int = 0
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,7 @@ from tb_opgraph.capture.protocol import MAX_OPS, NoStepError, ProfilerBusyError
 from tb_opgraph.capture.pytorch import private
 from tb_opgraph.capture.pytorch.event_tree import read_executions
 from tb_opgraph.capture.pytorch.model import LiveModules
-from tb_opgraph.capture.pytorch.recorded import (
-    FAILED_OP,
-    Context,
-    Execution,
-    PytorchStep,
-    TensorUse,
-)
+from tb_opgraph.capture.pytorch.recorded import FAILED_OP, Context, Execution, PytorchStep
 from tb_opgraph.capture.pytorch.session import ProfilerSession
 from tb_opgraph.capture.pytorch.setup import step_setup
 from tb_opgraph.capture.pytorch.tracer import CONTEXT_MARK, Tracer
@@ -60,7 +54,7 @@ class PytorchRecorder:
         try:
             tracer.stop()
             if self._session is not None:
-                modules = LiveModules(tracer.modules)
+                modules = LiveModules(tracer.modules, tracer.outermost_calls)
                 tensors = modules.tensors()
                 private.mark(_VARIABLES_MARK, *tensors)
         finally:
@@ -78,16 +72,15 @@ class PytorchRecorder:
         if not any(call.role <= LAST_OP_ROLE for call in calls):
             return None
         shown = next(each.inputs for each in reversed(everything) if each.name == _VARIABLES_MARK)
-        uses = dict(zip(map(id, tensors), shown, strict=True))
-        read = _read_by(kept, uses)
+        model = modules.choose(dict(zip(map(id, tensors), shown, strict=True)), kept)
         return PytorchStep(
             everything,
             calls,
             kept,
             contexts,
-            modules.choose(uses, read),
+            model,
             tracer.outermost_calls,
-            step_setup(calls, modules.optimizers(read), tracer.modules.values(), tracer.autocast),
+            step_setup(calls, modules.optimizers, tracer.modules.values(), tracer.autocast),
             out_of_memory=tracer.out_of_memory,
         )
 
@@ -152,15 +145,3 @@ def _is_in_op(calls: Sequence[Call], index: int | None) -> bool:
     while index is not None and index >= 0 and calls[index].role > LAST_OP_ROLE:
         index = calls[index].parent
     return index is not None and index >= 0
-
-
-def _read_by(executions: Sequence[Execution], uses: dict[int, TensorUse]) -> set[int]:
-    """The ids of the tensors that an op took. `p.data = ...` gives a tensor another storage."""
-    inputs = [tensor for each in executions for tensor in each.inputs]
-    storages = {tensor.storage for tensor in inputs}
-    numbers = {(tensor.number, tensor.shape) for tensor in inputs}
-    return {
-        key
-        for key, use in uses.items()
-        if use.storage in storages or (use.number, use.shape) in numbers
-    }

@@ -1,13 +1,17 @@
 """From a recorded step to the graph and the notes that are logged."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 from tensorboard.compat.proto import graph_pb2
 
+from tb_opgraph.capture.notes.batch_shapes import Batch
 from tb_opgraph.capture.notes.out_of_memory import is_out_of_memory, requested_bytes
 from tb_opgraph.capture.protocol import Description
+from tb_opgraph.capture.pytorch.batch import find_examples
 from tb_opgraph.capture.pytorch.compiled_layers import assign_compiled_layers
+from tb_opgraph.capture.pytorch.modules_of_calls import modules_of_calls
 from tb_opgraph.capture.pytorch.outputs import add_outputs
 from tb_opgraph.capture.pytorch.recorded import (
     FAILED_OP,
@@ -38,14 +42,14 @@ from tb_opgraph.readers.pytorch.op_types import is_in_place
 from tb_opgraph.readers.pytorch.roles import Role
 
 
-def describe_step(step: PytorchStep, error: str, find_batch: bool) -> Description:
+def describe_step(step: PytorchStep, error: str, fetched: Batch) -> Description:
     """`error` is the message of what ended the training, if anything did."""
     computing = add_outputs(step.everything)
     variables = Variables(step.model.variables)
     ops = place_calls(
         step.calls,
         marks_updates=any(call.role == Role.UPDATE for call in step.calls),
-        modules=_modules(step, variables),
+        modules=modules_of_calls(step, variables),
         phases={index: each.phase for index, each in enumerate(step.contexts) if each.phase},
     )
     add_flops(step.calls, ops)
@@ -62,47 +66,24 @@ def describe_step(step: PytorchStep, error: str, find_batch: bool) -> Descriptio
     wiring = Wiring(ops, step.executions, variables)
     _serve_variables(wiring.ops, step.model.variables, variables)
     nodes = [*wiring.arguments, *wiring.variable_ops.values(), *wiring.ops]
+    blocks = _blocks(wiring, step.model.variables)
+    older_bytes = _mark_older(step, blocks)
     logged = LoggedStep(
         {each.op.name: _logged_op(each) for each in nodes},
         dict(_logged_variables(step.model.variables, wiring, variables)),
-        _blocks(wiring, step.model.variables),
+        list(blocks.values()),
+        older_bytes,
     )
     notes = CaptureNotes(
         nodes={TOP_LEVEL: {each.op.name: _note(each) for each in nodes}},
         variables=[_variable_note(each, wiring) for each in step.model.variables],
         layers=step.model.layers,
-        examples_per_step=_batch_size(step, ops, variables) if find_batch else None,
+        examples_per_step=find_examples(step, ops, wiring.ops, variables, fetched),
         out_of_memory=_out_of_memory(step, error, wiring.ops),
         setup=step.setup,
         details=msgspec.to_builtins(logged),
     )
     return Description(notes, _graph_def(nodes), len(nodes))
-
-
-def _modules(step: PytorchStep, variables: Variables) -> dict[int, str | None]:
-    """The path of the module that each call ran in, where it ran in one."""
-    paths = step.model.paths
-    found: dict[int, str | None] = {}
-    called = {paths.get(module) for context in step.contexts for module in context.modules}
-    # By call: the modules that were running when the backward node around it began.
-    around_node: list[tuple[int, ...] | None] = []
-    for index, (call, context) in enumerate(zip(step.calls, step.contexts, strict=True)):
-        outer = around_node[call.parent] if call.parent >= 0 else None
-        around_node.append(context.modules if call.role in (Role.NODE, Role.ENGINE) else outer)
-        is_inner = call.parent >= 0 and step.calls[call.parent].role == Role.OP
-        if context.modules == around_node[-1] or (
-            is_inner and context == step.contexts[call.parent]
-        ):
-            continue
-        path = next((paths[each] for each in reversed(context.modules) if each in paths), None)
-        # MultiheadAttention never calls its `out_proj`, and hands that one's weights to an op.
-        weights = filter(None, map(variables.of, step.executions[index].inputs))
-        owners = {each.layer for each in weights}
-        if path is not None and len(owners) == 1 and (owner := owners.pop()) not in called:
-            path = owner if owner and owner.startswith(path) else path
-        if path is not None:
-            found[index] = path
-    return found
 
 
 def _add_sources(step: PytorchStep, ops: Mapping[int, Op]) -> None:
@@ -122,18 +103,23 @@ def _serve_variables(
 ) -> None:
     """An optimizer's op that works on one parameter, its gradient or its slots is in its layer."""
     served = {each.gradient.storage: each for each in everything if each.gradient}
-    for wired in ops:
-        op, outermost = wired.op, wired.path[0].op
-        if op.phase != "optimizer" or op.layer is not None:
-            continue
-        if op is not outermost:
-            op.variable, op.layer = outermost.variable, outermost.layer
-            continue
+    updates = [each for each in ops if each.op.phase == "optimizer"]
+    within: defaultdict[Wired, set[PytorchVariable]] = defaultdict(set)
+    for wired in updates:
         taken = (variables.of(tensor) or served.get(tensor.storage) for tensor in wired.taken)
-        weights = {each.serves or each for each in taken if each}
-        if len(weights) == 1 and (weight := weights.pop()).role == "parameter":
-            op.variable, op.layer = weight.name, weight.layer
-            served.update((tensor.storage, weight) for tensor in wired.outputs)
+        # A step count or a learning rate serves all.
+        weights = {w for each in taken if each and (w := each.serves or each).role == "parameter"}
+        for holder in wired.path:
+            within[holder] |= weights
+        if len(weights) == 1:
+            # A norm goes on into a sum over all weights.
+            served |= dict.fromkeys((t.storage for t in wired.outputs if t.shape), weights.pop())
+    # On a CPU, a `_foreach_` op holds one op for each weight. A sharded op holds the local one.
+    for wired in updates:
+        alone = (within[each] for each in wired.path if len(within[each]) == 1)
+        if wired.op.layer is None and (found := next(alone, None)):
+            (weight,) = found
+            wired.op.variable, wired.op.layer = weight.name, weight.layer
 
 
 def _logged_op(wired: Wired) -> LoggedOp:
@@ -163,12 +149,17 @@ def _logged_variables(
     updated = written.intersection(trainable) or {each for each in trainable if each.gradient}
     for each in everything:
         status: VariableStatus = "state"
-        if each.trainable and each in wiring.variable_ops and updated:
+        if each.trainable and updated and not each.size_bytes:
+            status = "updated"  # All of it is on other ranks.
+        elif each.trainable and each in wiring.variable_ops and updated:
             status = "updated" if each in updated else "no_gradient"
-        yield each.name, LoggedVariable(status, device_name(each.device), each.role)
+        yield (
+            each.name,
+            LoggedVariable(status, device_name(each.device), each.role, each.size_bytes),
+        )
 
 
-def _blocks(wiring: Wiring, variables: Sequence[PytorchVariable]) -> list[LoggedBlock]:
+def _blocks(wiring: Wiring, variables: Sequence[PytorchVariable]) -> dict[int, LoggedBlock]:
     """One for each storage that an outermost op hands out."""
     seen = {each.use.storage for each in variables if each.use}
     makers: dict[int, Op] = {}
@@ -193,31 +184,31 @@ def _blocks(wiring: Wiring, variables: Sequence[PytorchVariable]) -> list[Logged
     for each in variables:
         if each.gradient is not None and each.gradient.storage in blocks:
             blocks[each.gradient.storage].last_use = None
-    return [block for block in blocks.values() if block.size_bytes]
+    return {storage: block for storage, block in blocks.items() if block.size_bytes}
+
+
+def _mark_older(step: PytorchStep, blocks: Mapping[int, LoggedBlock]) -> int | None:
+    """Marks the blocks that were there before the step. Returns the bytes of all else that was."""
+    if step.accelerator:
+        return None
+    # Python has no name for the buckets in which DistributedDataParallel sums the gradients.
+    sums = (each for each in step.executions if each.name == "c10d::allreduce_")
+    older = {t.storage: t.size_bytes for each in sums for t in each.inputs} | step.model.host_bytes
+    gone = {storage for each in step.everything for storage in each.allocated}
+    gone.update(each.use.storage for each in step.model.variables if each.use)
+    total = step.model.uninspected_bytes
+    for storage in older.keys() - gone:
+        block = blocks.get(storage)
+        if block is not None and block.size_bytes <= older[storage]:
+            block.is_older = True
+            total -= block.size_bytes
+        total += older[storage]
+    return total
 
 
 def _block(maker: Op, tensor: TensorUse) -> LoggedBlock:
     facts = device_name(tensor.device), tensor.dtype, tensor.shape, tensor.size_bytes
     return LoggedBlock(maker.name, *facts, last_use=maker.name, is_saved=False)
-
-
-def _batch_size(step: PytorchStep, ops: Mapping[int, Op], variables: Variables) -> int | None:
-    """The first size of the first tensor that the model takes, if the model is called once."""
-    # What the model made by itself, such as an LSTM's first state.
-    own: set[int] = set()
-    for index, op in ops.items():
-        if (
-            op.phase == "forward"
-            and op.parent is None
-            and (modules := step.contexts[index].modules)
-        ):
-            ran = step.executions[index]
-            given = (each for each in ran.inputs if each.shape and each.storage not in own)
-            if data := [each.shape for each in given if not variables.of(each)]:
-                is_clear = step.outermost_calls[modules[0]] == 1 and not step.model.is_time_first
-                return data[0][0] if len(data[0]) > 1 and is_clear else None
-            own.update(each.storage for each in ran.outputs)
-    return None
 
 
 def _out_of_memory(step: PytorchStep, error: str, ops: Sequence[Wired]) -> OutOfMemoryNote | None:

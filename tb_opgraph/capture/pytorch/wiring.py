@@ -44,7 +44,8 @@ class Variables:
         if (found := self._by_number.get((tensor.number, tensor.shape))) is not None:
             return found
         sharing = self._by_storage.get(tensor.storage, [])
-        alike = [each for each in sharing if each.shape == tensor.shape or len(sharing) == 1]
+        alike = [each for each in sharing if each.use and each.use.shape == tensor.shape]
+        alike = sharing if len(sharing) == 1 else alike
         return alike[0] if len(alike) == 1 else None
 
 
@@ -78,7 +79,11 @@ class Wiring:
 
     def _enter(self, wired: Wired) -> None:
         for tensor in wired.taken:
-            if (made := self._maker(tensor) or self._from_outside(tensor, wired)) is None:
+            made, variable = self._maker(tensor), self._variables.of(tensor)
+            # The first FSDP's weights share a storage, into which an op may have written before.
+            if made is None or (variable and variable not in self.variable_ops):
+                made = self._from_outside(tensor, wired)
+            if made is None:
                 continue
             source = _seen_from(made, wired)
             wired.inputs.append(source)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tb_opgraph.frameworks.pytorch.logged_step import LoggedBlock, LoggedStep
+from tb_opgraph.frameworks.pytorch.places import is_fetched
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows
 from tb_opgraph.model.device_names import is_accelerator, may_be_same_device
 from tb_opgraph.model.memory import Holder, Lifetimes, Tensor, size_in_bytes
@@ -39,16 +40,24 @@ _FROM_SHAPES = (
 
 
 def find_lifetimes(
-    snapshot: Snapshot, step: LoggedStep, profile: PytorchTrace | None, op_of_call: Indices
+    snapshot: Snapshot,
+    step: LoggedStep,
+    profile: PytorchTrace | None,
+    op_of_call: Indices,
+    batch: int | None,
 ) -> list[Lifetimes]:
     if profile is None or not profile.memory_events:
         devices = sorted({block.device for block in step.blocks})
-        return [_estimated(snapshot, step, device) for device in devices]
-    ops = np.append(op_of_call, -1)
-    return [_measured(snapshot, step, each, ops[each.call]) for each in profile.memory_events]
+        found = [_estimated(snapshot, step, device) for device in devices]
+    else:
+        ops = np.append(op_of_call, -1)
+        found = [_measured(snapshot, step, e, ops[e.call], batch) for e in profile.memory_events]
+    return [replace(each, batch=batch) for each in found]
 
 
-def _measured(snapshot: Snapshot, step: LoggedStep, events: Allocations, op: Integers) -> Lifetimes:
+def _measured(
+    snapshot: Snapshot, step: LoggedStep, events: Allocations, op: Integers, batch: int | None
+) -> Lifetimes:
     event, start, end = _blocks(events)
     size, op = np.abs(events.size_bytes[event]), np.where(np.isfinite(start), op[event], -1)
     is_late = _outlasts_backward(snapshot, start, end)
@@ -56,13 +65,14 @@ def _measured(snapshot: Snapshot, step: LoggedStep, events: Allocations, op: Int
     logged = defaultdict(list)
     for each in step.blocks:
         logged[each.op].append(each)
-    tensors = []
+    tensors, pairwise = [], {} if step.ops else _pairwise_sizes(snapshot, batch)
     for index, size_bytes, late in zip(
         *(c[samples].tolist() for c in (op, size, is_late)), strict=True
     ):
         maker = snapshot.ops[index] if index >= 0 else None
         block = _of_size(logged[maker.name.partition("@")[0]], size_bytes) if maker else None
-        found = Tensor(maker.name if maker else None)
+        is_pairwise = maker and index in pairwise.get(size_bytes, ())
+        found = Tensor(maker.name if maker else None, batch_power=2 if is_pairwise else None)
         if block is not None:
             found = found._replace(dtype=block.dtype, shape=block.shape)
             # The loop can keep a result, such as the logits, that autograd has no need of.
@@ -70,13 +80,41 @@ def _measured(snapshot: Snapshot, step: LoggedStep, events: Allocations, op: Int
                 found = found._replace(holder="other")
         tensors.append(found)
     caveats = [_NO_ADDRESSES] if (events.address < 0).all() else []
-    if events.initial_bytes is None:
+    if events.initial_bytes is None and step.older_bytes is None:
         caveats.append(_NO_DATA if step.variables else _ONLY_NEW)
     blocks = Lifetimes(
         events.device, "allocator", tensors, tensor, size, start, end,
         initial_bytes=events.initial_bytes, capacity_bytes=events.capacity_bytes, caveats=caveats,
     )  # fmt: skip
-    return _with_rows(blocks, list(_resident(snapshot, step, events.device)))
+    rows = list(_resident(snapshot, step, events.device))
+    fetched = any(is_fetched(snapshot.ops[index]) for index in set(op[samples].tolist()) - {-1})
+    for each in step.blocks:
+        # A batch that the loader makes anew is among the events.
+        is_seen = fetched and batch in each.shape[:2]
+        if each.is_older and not is_seen and may_be_same_device(each.device, events.device):
+            rows.append((Tensor(each.op, each.dtype, each.shape), each.size_bytes, -np.inf, np.inf))
+    return _with_rows(blocks, rows)
+
+
+def _pairwise_sizes(snapshot: Snapshot, batch: int | None) -> dict[int, range]:
+    """The bytes of `z @ z.T`, and the rows of the ops from it to its gradient.
+
+    A plain trace has no edges by which to follow the batch, but it has the shapes of a product.
+    """
+    found: dict[int, range] = {}
+    for row, op in enumerate(snapshot.ops if batch else ()):
+        if op.type not in ("aten::matmul", "aten::mm") or op.phase != "forward" or op.parent:
+            continue
+        match op.details.attr("input_shapes"):
+            case [[int(rows), _], [_, columns]] if rows == columns and not rows % (batch or 1):
+                own = (
+                    n
+                    for n, e in enumerate(snapshot.ops)
+                    if (e.forward_op or "").startswith(op.name)
+                )
+                span = range(row, max(own, default=len(snapshot.ops)) + 1)
+                found |= {rows * rows * width: span for width in (1, 2, 4, 8)}
+    return found
 
 
 def _blocks(events: Allocations) -> tuple[Integers, Times, Times]:
@@ -136,8 +174,11 @@ def _estimated(snapshot: Snapshot, step: LoggedStep, device: str) -> Lifetimes:
 
 def _resident(snapshot: Snapshot, step: LoggedStep, device: str) -> Iterator[_Row]:
     layers = {each.name: each.layer for each in snapshot.variables}
+    if step.older_bytes and not is_accelerator(device):
+        yield Tensor(), step.older_bytes, -np.inf, np.inf
     for each in snapshot.variables:
         logged, size = step.variables.get(each.name), size_in_bytes(each.dtype, each.shape)
+        size = size if logged is None or logged.size_bytes is None else logged.size_bytes
         if (
             logged is not None
             and may_be_same_device(logged.device, device)
@@ -148,7 +189,7 @@ def _resident(snapshot: Snapshot, step: LoggedStep, device: str) -> Iterator[_Ro
             # A slot is in the layer of the parameter that it serves.
             served = snapshot.ops_by_name[each.op].variable if each.op else None
             layer = each.layer or layers.get(served or "")
-            tensor = Tensor(each.name, each.dtype, each.shape, holder, layer, False)
+            tensor = Tensor(each.name, each.dtype, each.shape, holder, layer, 0)
             yield tensor, size, -np.inf, np.inf
 
 

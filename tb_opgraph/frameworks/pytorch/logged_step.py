@@ -24,7 +24,7 @@ class LoggedOp(msgspec.Struct, omit_defaults=True):
     variable: str | None = None
 
 
-class LoggedBlock(msgspec.Struct):
+class LoggedBlock(msgspec.Struct, omit_defaults=True):
     """The memory behind a tensor that an outermost op made, or that came from outside the step."""
 
     op: str
@@ -36,12 +36,16 @@ class LoggedBlock(msgspec.Struct):
     last_use: str | None
     # The forward pass made it, and the backward pass reads it.
     is_saved: bool
+    # On a CPU: it was there before the step, and outlives it.
+    is_older: bool = False
 
 
 class LoggedVariable(msgspec.Struct):
     status: VariableStatus
     device: str
     role: VariableRole
+    # Of this rank's shard. Older captures do not say.
+    size_bytes: Size | None = None
 
 
 class LoggedStep(msgspec.Struct):
@@ -49,6 +53,8 @@ class LoggedStep(msgspec.Struct):
     ops: dict[str, LoggedOp] = {}
     variables: dict[str, LoggedVariable] = {}
     blocks: list[LoggedBlock] = []
+    # On a CPU: of the other tensors that were there before the step, and outlive it.
+    older_bytes: Size | None = None
 
 
 def logged_step(notes: CaptureNotes) -> LoggedStep:

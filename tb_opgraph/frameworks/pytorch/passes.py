@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -48,10 +47,7 @@ def explain(
     explained = Explanation(
         list(ops.values()),
         lambda snapshot: find_findings(snapshot, profile),
-        lambda snapshot: [
-            replace(each, batch=batch)
-            for each in find_lifetimes(snapshot, step, profile, op_of_call)
-        ],
+        lambda snapshot: find_lifetimes(snapshot, step, profile, op_of_call, batch),
         variables,
         examples_per_step=examples,
         hints=Hints(

@@ -2,12 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tb_opgraph.frameworks.xla.graph import ProgramGraph, ProgramNode
 from tb_opgraph.model.phase import Phase
+from tb_opgraph.readers.xla.op_types import REARRANGING
 
 Phases = Mapping[ProgramNode, Phase]
+# A loop over layers or steps takes slices of a stack, and stacks what the backward pass needs.
+_MOVING = REARRANGING | {"slice", "dynamic-slice", "dynamic-update-slice"}
+# A sharded weight is gathered before it is used.
+_GATHERING = ("all-gather", "all-to-all")
 
 
 def trained_weights(graph: ProgramGraph, phases: Phases) -> list[ProgramNode]:
@@ -84,6 +89,39 @@ def without_gradient(served: Mapping[ProgramNode, ProgramNode], phases: Phases) 
         if phases.get(source) == "backward" or element_count(source) >= element_count(weight)
     }
     return set(served.values()) - reached
+
+
+def is_moving(node: ProgramNode) -> bool:
+    opcode = node.instruction.opcode
+    return opcode in _MOVING or opcode.startswith(_GATHERING)
+
+
+def readers_of(
+    weights: Sequence[ProgramNode], nodes: Sequence[ProgramNode]
+) -> dict[ProgramNode, list[ProgramNode]]:
+    """Those of `nodes` that compute with each weight, in order.
+
+    That is also after it was cast, cut out of a stack, normalized or merged with an adapter.
+    """
+    readers: dict[ProgramNode, list[ProgramNode]] = {weight: [] for weight in weights}
+    made_of = {weight: {weight} for weight in weights}
+    for node in nodes:
+        taken = {weight for source in node.sources for weight in made_of.get(source, ())}
+        if not taken or node.instruction.bodies:
+            continue
+        if is_moving(node):
+            made_of[node] = taken
+            continue
+        for weight in taken:
+            readers[weight].append(node)
+        if element_count(node) > 1 and all(source in made_of for source in node.sources):
+            made_of[node] = taken
+    return readers
+
+
+def holds_weights(node: ProgramNode) -> bool:
+    """By its type: quantized ones too, but no seed, counter or token."""
+    return is_float(node) or node.output.dtype in ("int8", "int4", "uint4")
 
 
 def is_float(node: ProgramNode) -> bool:

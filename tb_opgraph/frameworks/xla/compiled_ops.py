@@ -73,9 +73,9 @@ def compiled_lifetimes(
         if is_optimizer_state(node, phases):
             return Tensor(node.name, dtype, shape, "optimizer", layer)
         if found := named.get((layer, shape)):
-            return Tensor(found.pop().name, dtype, shape, "weights", layer, grows=False)
+            return Tensor(found.pop().name, dtype, shape, "weights", layer, batch_power=0)
         if node in weights:
-            return Tensor(node.name, dtype, shape, "weights", layer, grows=False)
+            return Tensor(node.name, dtype, shape, "weights", layer, batch_power=0)
         return Tensor(node.name, dtype, shape, "other")
 
     return planned_lifetimes(ran, op_of, argument)

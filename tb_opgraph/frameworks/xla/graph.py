@@ -44,6 +44,12 @@ class ProgramNode:
     def sources(self) -> list["ProgramNode"]:
         return [port.node for port in self.inputs]
 
+    def holders(self) -> Iterator["ProgramNode"]:
+        """From the inside out."""
+        node = self
+        while node.holder is not None:
+            yield (node := node.holder)
+
 
 class ProgramPort(NamedTuple):
     node: ProgramNode
@@ -120,6 +126,8 @@ class ProgramGraph:
         if bodies:
             return self._control_flow(instruction, operands, holder, timed_in)
         inputs = _ports(operands)
+        if len(inputs) == 1 and is_product(instruction) and all(operands):
+            inputs *= 2  # `z @ z.T` takes it twice.
         if instruction in self._unplaced or _is_op(instruction, inputs):
             return self._add(instruction, inputs, holder, timed_in)
         return operands[0] if opcode == "copy" and operands else inputs

@@ -13,7 +13,7 @@ from tb_opgraph.model.program import Buffer, Computation, Instruction
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.readers.xla.op_types import PASSING_ON
 
-_RESERVED = Tensor("reserved by XLA", holder="other", grows=False)
+_RESERVED = Tensor("reserved by XLA", holder="other", batch_power=0)
 _ONE_PROGRAM = "This is XLA's plan for one program. Other arrays of the process are left out."
 
 
@@ -70,6 +70,10 @@ def planned_lifetimes(
     reserved = max(plan.total_bytes - _peak(size, start, end), 0)
     resident = [reserved, *(size_in_bytes(each.dtype, each.shape) or 0 for each in beside)]
     tensors = [*map(tensor, blocks), _RESERVED, *beside]
+    is_input = np.array([each.batch_power is None for each in tensors[: len(blocks)]]) & (start < 0)
+    lasts = end == np.inf
+    working = _peak(size[~lasts], start[~lasts], end[~lasts])
+    gaps = max(plan.total_bytes - int(size[lasts].sum()) - working, 0)
     return [
         Lifetimes(
             device,
@@ -79,6 +83,8 @@ def planned_lifetimes(
             np.append(size, resident),
             np.append(start, [-np.inf] * len(resident)),
             np.append(end, [np.inf] * len(resident)),
+            least_fixed_bytes=int(size[lasts & ~is_input].sum()) + sum(resident[1:]),
+            gap_share=gaps / (working or 1),
             caveats=[_ONE_PROGRAM],
         )
         for device in ran.devices or ["device"]

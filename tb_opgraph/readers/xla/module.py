@@ -148,7 +148,12 @@ class _ModuleReader:
         )
         if self._has_frames and instruction.frame is None and metadata.source_file:
             instruction.frame = self._lone_frame(metadata.source_file, metadata.source_line)
-        if opcode == "while":
+        if opcode == "parameter" and caller is None and len(instruction.outputs) == 1:
+            # A further entry counts the replicas of each part.
+            parts = message.sharding.tile_assignment_dimensions
+            axes = len(instruction.outputs[0].shape or ())
+            instruction.shards = tuple(max(each, 1) for each in parts[:axes])
+        elif opcode == "while":
             known = _TRIP_COUNT.search(self._config(message))
             instruction.turns = int(known[1]) if known else None
         elif opcode in ("dot", "convolution", "custom-call"):
@@ -200,6 +205,7 @@ def _stack_frames(index: Any) -> dict[int, StackFrame]:
                 place.line,
                 functions.get(place.function_name_id),
                 frames.get(frame.parent_frame_id),
+                place.column,
             )
     return frames
 

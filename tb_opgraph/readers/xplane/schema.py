@@ -33,6 +33,7 @@ _FIELDS = {
     "HloInstruction": "bytes name 1, bytes opcode 2, bytes shape 3, OpMetadata metadata 7,"
     "int64 parameter_number 9, int64 tuple_index 13, Window window 15,"
     "ConvolutionDimensions convolution 16, bytes custom_call_target 28, DotDimensions dot 30,"
+    "OpSharding sharding 40,"
     "int64 id 35, int64* operand_ids 36, int64* called_computation_ids 38,"
     "bytes backend_config 43, Payload backend_config_payload 99",
     # The same messages with their lists declared single, for a column of all op names.
@@ -56,7 +57,8 @@ _FIELDS = {
     "InstructionSequence": "int64* instruction_ids 1",
     "StackFrameIndex": "bytes* file_names 1, bytes* function_names 2,"
     "FileLocation* file_locations 3, StackFrame* stack_frames 4",
-    "FileLocation": "int32 file_name_id 1, int32 function_name_id 2, int32 line 3",
+    "FileLocation": "int32 file_name_id 1, int32 function_name_id 2, int32 line 3,int32 column 4",
+    "OpSharding": "int64* tile_assignment_dimensions 3",
     "StackFrame": "int32 file_location_id 1, int32 parent_frame_id 2",
     "BufferAssignment": "LogicalBuffer* logical_buffers 1, BufferAllocation* allocations 3",
     "LogicalBuffer": "int64 id 1, BufferLocation defined_at 3",

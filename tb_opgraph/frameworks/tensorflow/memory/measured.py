@@ -94,7 +94,7 @@ def _of_op(
         grows = False
     elif index < len(step.flat.ops) and any(size == elements(o.shape) for o in op.outputs or ()):
         grows = step.grows(index, tensor.shape)
-    return tensor._replace(name=op.name, grows=grows)
+    return tensor._replace(name=op.name, batch_power=grows)
 
 
 class _OpFinder:

@@ -81,7 +81,7 @@ class StepTensors(Struct, eq=False, dict=True):
         flat = self.flat
         rows = flat.kinds.among("argument") & (flat.callers < 0)
         return [
-            (Tensor(op.name, o.dtype, o.shape, grows=self.has_batch(o.shape)), size, device)
+            (Tensor(op.name, o.dtype, o.shape, batch_power=self.has_batch(o.shape)), size, device)
             for op, device in zip(taken(flat.ops, rows), self.devices.at(rows), strict=True)
             for o in op.outputs or ()
             if (size := size_in_bytes(o.dtype, o.shape))

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from tb_opgraph.frameworks.xla.jax.names import is_anonymous
 from tb_opgraph.frameworks.xla.jax.phases import is_op_by_op, is_training
 from tb_opgraph.frameworks.xla.runs import RanProgram
+from tb_opgraph.model import how_to_log
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import counted
@@ -33,7 +35,16 @@ def _op_by_op(facts: ProgramFacts) -> Iterator[Finding]:
 
 def _no_scopes(facts: ProgramFacts) -> Iterator[Finding]:
     products = [op for op in facts.snapshot.ops if op.kind == "matmul" and op.phase == "forward"]
-    if len(products) > 1 and not any(op.layer for op in products):
+    if len(products) < 2 or any(op.layer for op in products):
+        return
+    if any(is_anonymous(node.name) for each in facts.programs for node in each.graph.nodes):
+        yield Finding(
+            "no_layers",
+            "nnx.jit hands the weights to XLA without their names, so the ops are in no layer.",
+            how_to_log.CAPTURE,
+            "info",
+        )
+    else:
         yield Finding(
             "no_layers",
             "The model opens no scopes, so its ops are in no layer.",

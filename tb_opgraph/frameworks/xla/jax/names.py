@@ -20,6 +20,10 @@ _SECOND_PASS = re.compile(r"/(?=(?:\w+\()*jvp\()")
 # A transform takes one level of parentheses, and second derivatives under a vmap take five.
 _MAX_TRANSFORMS = 16
 _VARIADIC = ("args", "kwargs", "flat_args", "args_flat")
+# Equinox's `filter_jit` hands over its first argument, and then all others, as bare lists.
+_EQUINOX = ("dynamic_donate", "dynamic_nodonate")
+# So does Flax's `nnx.jit` with each argument.
+_BARE_LIST = re.compile(r"\.states\[\d+\]\[\d+\]|^dynamic_(no)?donate\[")
 _KEY = re.compile(r"""\[\\?['"]?(.*?)\\?['"]?\]|\.(\w+)""")
 
 
@@ -74,4 +78,10 @@ def argument_path(name: str) -> list[str]:
     """
     root = re.split(r"[.\[]", name, maxsplit=1)[0]
     keys = [key or attribute for key, attribute in _KEY.findall(name)]
-    return [f"{root}/{keys[0]}", *keys[1:]] if root in _VARIADIC and keys else [root, *keys]
+    is_split = root in _VARIADIC or root in _EQUINOX
+    return [f"{root}/{keys[0]}", *keys[1:]] if is_split and keys else [root, *keys]
+
+
+def is_anonymous(name: str) -> bool:
+    """The name of this argument tells nothing of its place in the model."""
+    return _BARE_LIST.search(name) is not None

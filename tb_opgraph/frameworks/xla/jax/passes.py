@@ -64,7 +64,7 @@ def explain(
     )
     if profile and profile.steps:
         _add_timing(explained, profile, programs, names)
-    explained.examples_per_step = notes.examples_per_step or next(map(_examples, programs), None)
+    explained.examples_per_step = _examples(programs[0], notes) if programs else None
     return explained
 
 
@@ -116,12 +116,17 @@ def _op_by_name(label: Label, name: str, trains: bool) -> Op:
     return op
 
 
-def _examples(step: ProgramOps) -> int | None:
-    """Several devices or runs may each take a part of the batch, or all of it."""
-    if step.ran.runs != max(step.ran.step_count, 1):
-        return None
-    batches, size = step.batch_sizes()
-    return size and batches * size
+def _examples(step: ProgramOps, notes: CaptureNotes) -> float | None:
+    """A capture took the first axis of the inputs for the examples. The program knows better."""
+    batch, ran = step.batch, step.ran
+    if noted := notes.examples_per_step:
+        is_keras = any(note.trainable for note in notes.variables)
+        if batch is None or is_keras or noted != batch.first_axis * notes.batches_per_step:
+            return noted
+        return float(batch.examples * notes.batches_per_step)
+    # Several runs in a step may each take a part of the batch, or all of it.
+    is_one_run = ran.runs == max(ran.step_count, 1) * max(len(ran.devices), 1)
+    return batch.examples if batch and is_one_run else None
 
 
 def _lifetimes(programs: Sequence[ProgramOps], profile: Trace | None) -> list[Lifetimes]:
@@ -131,7 +136,10 @@ def _lifetimes(programs: Sequence[ProgramOps], profile: Trace | None) -> list[Li
         return list(measured)
     step, *others = programs
     planned = planned_lifetimes(step.ran, step.ops, step.tensor_of, _state_elsewhere(step, others))
-    return [*(replace(each, batch=step.batch_sizes()[1]) for each in planned), *measured]
+    return [
+        *(replace(each, batch=step.batch.size if step.batch else None) for each in planned),
+        *measured,
+    ]
 
 
 def _state_elsewhere(step: ProgramOps, others: Sequence[ProgramOps]) -> list[Tensor]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tb_opgraph.frameworks.xla.arguments import (
     Phases,
+    is_float,
     is_optimizer_state,
     is_read_by_model,
     served_weights,
@@ -13,6 +14,7 @@ from tb_opgraph.frameworks.xla.arguments import (
 )
 from tb_opgraph.frameworks.xla.details import describe
 from tb_opgraph.frameworks.xla.graph import ProgramNode
+from tb_opgraph.frameworks.xla.jax.batch import ProgramBatch, find_batch
 from tb_opgraph.frameworks.xla.jax.layers import assign_layers
 from tb_opgraph.frameworks.xla.jax.names import argument_path
 from tb_opgraph.frameworks.xla.jax.pairs import find_forward_ops
@@ -20,14 +22,12 @@ from tb_opgraph.frameworks.xla.jax.sources import source_of
 from tb_opgraph.frameworks.xla.jax.variables import find_variables, noted_arguments
 from tb_opgraph.frameworks.xla.runs import RanProgram
 from tb_opgraph.model.capture import CaptureNotes
-from tb_opgraph.model.graph import Output
 from tb_opgraph.model.memory import Holder, Tensor
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op, Variable, VariableStatus
 from tb_opgraph.readers.xla.op_types import UNNAMED_INSTRUCTION, kind_of
 
 _UNNAMED_TYPES = {"parameter": "parameter", "while": "while", "conditional": "cond"}
-_RANDOM_KEY = Output("uint32", (2,))
 
 
 @dataclass(slots=True)
@@ -35,36 +35,16 @@ class ProgramOps:
     ran: RanProgram
     ops: dict[ProgramNode, Op]
     variables: dict[ProgramNode, Variable]
+    batch: ProgramBatch | None
 
     def tensor_of(self, argument: ProgramNode) -> Tensor:
         output, op, variable = argument.output, self.ops[argument], self.variables.get(argument)
         holder: Holder = "optimizer" if op.phase == "optimizer" else "other"
-        if variable is not None and variable.parameters is not None:
+        is_buffer = holder == "other" and op.layer and is_float(argument)
+        if variable is not None and (variable.parameters is not None or is_buffer):
             holder = "weights"
-        return Tensor(op.name, output.dtype, output.shape, holder, op.layer, op.phase == "input")
-
-    def batch_sizes(self) -> tuple[int, int | None]:
-        """How many batches one run takes, and the examples in each, where its inputs agree.
-
-        A loop that holds the optimizer takes a stack of batches, as for `steps_per_execution`.
-        """
-        shapes = [
-            node.output.shape
-            for node, op in self.ops.items()
-            if op.phase == "input" and node.output.shape and node.output != _RANDOM_KEY
-        ]
-        first = {shape[0] for shape in shapes}
-        if len(first) != 1 or not self.variables:
-            return 1, None
-        turns = {
-            loop.instruction.turns
-            for node, op in self.ops.items()
-            if op.phase == "optimizer" and (loop := _outermost_loop(node))
-        }
-        if turns != first:
-            return 1, first.pop()
-        second = {shape[1] for shape in shapes if len(shape) > 1}
-        return first.pop() or 1, second.pop() if len(second) == 1 else None
+        power = None if op.phase == "input" else 0
+        return Tensor(op.name, output.dtype, output.shape, holder, op.layer, power)
 
 
 def merged_variables(programs: Sequence[ProgramOps]) -> list[Variable]:
@@ -87,11 +67,6 @@ def merged_variables(programs: Sequence[ProgramOps]) -> list[Variable]:
     return list(merged.values())
 
 
-def _outermost_loop(node: ProgramNode) -> ProgramNode | None:
-    outer = _outermost_loop(node.holder) if node.holder else None
-    return outer or (node if node.instruction.opcode == "while" else None)
-
-
 def explain_program(
     ran: RanProgram,
     phases: Phases,
@@ -105,14 +80,21 @@ def explain_program(
     nodes = [node for node in graph.nodes if is_step or not node.is_argument]
     weights = trained_weights(graph, phases)
     pairs = find_forward_ops(nodes, phases)
-    layers = assign_layers(nodes, phases, pairs, weights, notes.layers)
     noted = noted_arguments(graph, notes.variables)
     served = served_weights(graph, phases, weights)
     cut = without_gradient(served, phases)
     status: dict[ProgramNode, VariableStatus] = {
         w: "no_gradient" if w in cut else "updated" for w in weights
     }
-    variables = find_variables(graph, phases, status, layers, noted) if is_step else {}
+    variables = find_variables(graph, phases, status, noted) if is_step else {}
+    owned = [
+        node
+        for node, each in variables.items()
+        if each.parameters or (each.layer and is_float(node))
+    ]
+    layers = assign_layers(nodes, phases, pairs, owned, noted, notes.layers)
+    for node in owned:
+        variables[node].layer = layers.get(node)
     ops: dict[ProgramNode, Op] = {}
     for node in nodes:
         instruction, variable = node.instruction, variables.get(node)
@@ -137,7 +119,8 @@ def explain_program(
             variable.op, variable.layer = op.name, op.layer
     for node, forward in pairs.items():
         ops[node].forward_op = ops[forward].name
-    return ProgramOps(ran, ops, variables)
+    inputs = [node for node, op in ops.items() if op.phase == "input"]
+    return ProgramOps(ran, ops, variables, find_batch(graph, phases, inputs) if variables else None)
 
 
 def _phase_of_argument(node: ProgramNode, phases: Phases, variable: Variable | None) -> Phase:

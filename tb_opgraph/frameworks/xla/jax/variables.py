@@ -1,15 +1,18 @@
 """Variables: the arguments that hold the model's and the optimizer's state."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from tb_opgraph.frameworks.xla.arguments import (
     Phases,
-    is_float,
+    holds_weights,
     is_optimizer_state,
     is_read_by_model,
 )
 from tb_opgraph.frameworks.xla.graph import ProgramGraph, ProgramNode
+from tb_opgraph.frameworks.xla.jax.batch import is_mapped
+from tb_opgraph.frameworks.xla.jax.frozen import frozen_arguments
 from tb_opgraph.frameworks.xla.jax.names import argument_path
 from tb_opgraph.model.capture import VariableNote
 from tb_opgraph.model.snapshot import Variable, VariableStatus
@@ -18,68 +21,74 @@ from tb_opgraph.model.snapshot import Variable, VariableStatus
 def noted_arguments(
     graph: ProgramGraph, notes: Sequence[VariableNote]
 ) -> dict[ProgramNode, VariableNote]:
-    """A note's `node` is a place in the first argument, such as "[0][3]"."""
+    """A note's `node` is an argument's name, or a place in the first one, such as "[0][3]"."""
     by_place = {note.node: note for note in notes}
-    arguments = sorted(_arguments(graph), key=lambda node: node.instruction.index)
+    arguments = _arguments(graph)
     first = arguments[0].name.partition("[")[0] if arguments else ""
-    return {
-        node: note for node in arguments if (note := by_place.get(node.name.removeprefix(first)))
-    }
+    found = {n: by_place.get(n.name) or by_place.get(n.name.removeprefix(first)) for n in arguments}
+    return {node: note for node, note in found.items() if note}
 
 
 def find_variables(
     graph: ProgramGraph,
     phases: Phases,
     weights: Mapping[ProgramNode, VariableStatus],
-    layers: Mapping[ProgramNode, str],
     notes: Mapping[ProgramNode, VariableNote],
 ) -> dict[ProgramNode, Variable]:
-    """Without notes, whatever lies in one argument with a trained weight is state too."""
-    state_arguments = {argument_path(weight.name)[0] for weight in weights}
+    """Without notes, whatever lies in one argument with a weight is state too."""
+    arguments, is_sliced = _arguments(graph), is_mapped(graph)
+    with_state = {_holder(weight) for weight in weights if weight not in notes}
+    candidates = defaultdict(list)
+    for node in arguments:
+        if node not in notes and _holder(node) not in with_state and is_read_by_model(node, phases):
+            candidates[_holder(node)].append(node)
+    forward = [node for node in graph.nodes if phases.get(node) == "forward"]
+    with_state |= frozen_arguments(forward, candidates, {*weights, *notes})
     variables = {}
-    for node in sorted(_arguments(graph), key=lambda node: node.instruction.index):
-        path, output, note = argument_path(node.name), node.output, notes.get(node)
-        if note is not None:
-            variable = _noted(note, weights.get(node) == "updated", trains=bool(weights))
-        elif path[0] in state_arguments or is_optimizer_state(node, phases):
-            status = weights.get(node, "state")
-            variable = Variable(
-                "/".join(path), None, status, None, None, output.dtype, output.shape
+    for node in arguments:
+        if (note := notes.get(node)) is not None:
+            variables[node] = _noted(note, weights.get(node), trains=bool(weights))
+        elif _holder(node) in with_state or is_optimizer_state(node, phases):
+            # Under `pmap` each device has a whole copy.
+            name, shape = (
+                "/".join(argument_path(node.name)),
+                node.instruction.whole_shape[is_sliced:],
             )
+            status = weights.get(node, "state")
+            variables[node] = Variable(name, None, status, None, None, node.output.dtype, shape)
             # A scalar that the model reads and no gradient trains is a rate or a loss scale.
-            is_model = is_float(node) and is_read_by_model(node, phases) and output.shape
-            if node in weights or is_model:
-                readers = (layers.get(u) for u in node.users if phases.get(u) != "optimizer")
-                variable.layer = next(filter(None, readers), None)
-                variable.parameters = _parameters(variable)
-        else:
-            continue
-        variables[node] = variable
+            if node in weights or (
+                holds_weights(node) and is_read_by_model(node, phases) and shape
+            ):
+                variables[node].parameters = math.prod(shape)
     return variables
+
+
+def _holder(array: ProgramNode) -> str:
+    """The argument that it is a part of. Equinox puts all but the first into one list."""
+    root = argument_path(array.name)[0]
+    return array.name if root.endswith("donate/rest") else root
 
 
 def unused_variables(notes: Sequence[VariableNote], used: Sequence[Variable]) -> list[Variable]:
     """JAX leaves an argument that nothing reads out of the program."""
     names = {variable.name for variable in used}
     trains = any(variable.status == "updated" for variable in used)
-    return [_noted(note, False, trains) for note in notes if note.name not in names]
+    return [_noted(note, None, trains) for note in notes if note.name not in names]
 
 
 def _arguments(graph: ProgramGraph) -> list[ProgramNode]:
-    return [node for node in graph.nodes if node.is_argument]
+    arguments = (node for node in graph.nodes if node.is_argument)
+    return sorted(arguments, key=lambda node: node.instruction.index)
 
 
-def _noted(note: VariableNote, is_trained: bool, trains: bool) -> Variable:
-    status: VariableStatus = "state"
+def _noted(note: VariableNote, found: VariableStatus | None, trains: bool) -> Variable:
+    status: VariableStatus = (note.is_parameter and found) or "state"
     if note.trainable and note.layer is not None and trains:
-        status = "updated" if is_trained else "no_gradient"
+        status = "updated" if found == "updated" else "no_gradient"
     variable = Variable(note.name, note.layer, status, None, note.trainable, note.dtype, note.shape)
-    variable.parameters = None if note.layer is None else _parameters(variable)
+    # Seeds and counters are whole numbers, and no parameters.
+    is_weight = note.layer is not None and not (note.dtype or "").endswith(("int32", "int64"))
+    if note.shape is not None and (is_weight if note.is_parameter is None else note.is_parameter):
+        variable.parameters = math.prod(size or 0 for size in note.shape)
     return variable
-
-
-def _parameters(variable: Variable) -> int | None:
-    """Seeds and counters are whole numbers, and no parameters."""
-    if variable.shape is None or "int" in (variable.dtype or ""):
-        return None
-    return math.prod(size or 0 for size in variable.shape)
