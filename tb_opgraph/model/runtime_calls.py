@@ -44,6 +44,10 @@ class RuntimeCalls:
     # How long it waited for the device, from its start on. The rest is its own time.
     blocked_us: Times
 
+    @property
+    def replays_graphs(self) -> bool:
+        return any("GraphLaunch" in name for name in self.names)
+
 
 def slow_launches(calls: RuntimeCalls) -> Mask:
     """Those that took far longer than the quickest of their kind, and so did more."""

@@ -83,7 +83,9 @@ def _blocks(snapshot: Snapshot, whole_us: float) -> Iterator[_Part]:
         name = f"{len(group)} × {pattern}" if group[1:] else with_class(snapshot, group[0].name)
         is_split = any(layer.children for layer in group)
         is_split &= sum(_step_us(layer.phases) for layer in group) > _MOST_SHARE * whole_us
-        pending += _alike(snapshot, group) if is_split else ()
+        # "self" says little without "attention/".
+        outer = f"{pattern}/" if group[1:] and not group[-1].name[-1].isdecimal() else ""
+        pending += ((outer + p, inner) for p, inner in _alike(snapshot, group) if is_split)
         for layer in group:
             us = _step_us(layer.own_phases if is_split else layer.phases)
             yield name + " (own ops)" * is_split, us, works.get((layer.name, is_split, None))

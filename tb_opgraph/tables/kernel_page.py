@@ -24,7 +24,7 @@ from tb_opgraph.tables.roofline import (
 )
 from tb_opgraph.tables.search import Search
 
-MAX_KERNELS, MAX_POINTS, MAX_LISTED = 2000, 400, 100
+MAX_KERNELS, MAX_POINTS, MAX_LISTED = 2000, 1200, 100
 
 
 def kernel_table(snapshot: Snapshot, search: Search) -> object:
@@ -76,7 +76,9 @@ def roofline_chart(snapshot: Snapshot, search: Search) -> object:
     ops = [op for op in (snapshot.ops if found is None else found) if op.name in works]
     ops = [op for op in ops if kind_and_index(op.device or "")[0] == device.kind]
     ops = heapq.nlargest(MAX_POINTS, ops, key=lambda op: works[op.name].us)
-    products = (op for op in snapshot.ops if op.step_flops)
+    # A roof for a matmul that hardly counts would only be in the way.
+    least = max((op.step_flops or 0 for op in snapshot.ops), default=0) // 100
+    products = (op for op in snapshot.ops if (op.step_flops or 0) > least)
     dtypes = {peak_dtype(op, device, snapshot) for op in products}
     layers = None if found is None else {op.layer for op in found}
     return {

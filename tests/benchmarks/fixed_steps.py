@@ -43,5 +43,6 @@ def compare(cases):
         # In turns, so that both meet the same machine.
         rounds = [(_step_ms(slow), _step_ms(fixed)) for _ in range(ROUNDS)]
         before, after = map(statistics.median, zip(*rounds, strict=True))
-        shares = (f"{each:.0%}" for each in ((finding.saves_us or 0) / step_us, 1 - after / before))
+        said = f"{finding.saves_us / step_us:.0%}" if finding.saves_us else "Not said"
+        shares = said, f"{1 - after / before:.0%}"
         row(name, f"`{code}`", f"{before:.1f} ms", *shares, "Yes" if is_gone else "No")

@@ -131,7 +131,8 @@ def adam(fix):
 
 def frozen_backbone(fix):
     stack = [layers.Conv2D(32, 3, activation="relu") for _ in range(3)]
-    backbone = keras.Sequential([*stack, layers.GlobalAveragePooling2D()], trainable=False)
+    backbone = keras.Sequential([*stack, layers.GlobalAveragePooling2D()])
+    backbone.trainable = False
     if not fix:
         return in_a_loop(
             None, keras.Sequential([backbone, layers.Dense(10)]), (32, 32, 32, 32), "sgd"

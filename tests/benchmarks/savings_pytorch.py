@@ -15,9 +15,9 @@ CASES = [
     ("The same with larger heads", "unfused_attention", partial(steps.attention, size=64)),
     ("AdamW", "unfused_optimizer", steps.updates),
     (
-        "SGD with momentum",
+        "Adam with a larger batch",
         "unfused_optimizer",
-        partial(steps.updates, kind=torch.optim.SGD, momentum=0.9),
+        partial(steps.updates, kind=torch.optim.Adam, batch=32),
     ),
     ("`permute().contiguous()`", "layout_conversions", steps.transposed_images),
     ("A frozen backbone", "frozen_prefix", steps.frozen_backbone),

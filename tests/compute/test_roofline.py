@@ -8,7 +8,11 @@ import pytest
 
 import tb_opgraph
 from tb_opgraph.analysis.one_step import one_step
+from tb_opgraph.frameworks.pytorch.flops import add_flops
 from tb_opgraph.logdir import Logdir
+from tb_opgraph.model.snapshot import Op
+from tb_opgraph.readers.pytorch.calls import Arguments, Call
+from tb_opgraph.readers.pytorch.roles import Role
 from tests.support.gpu_logs import GPU_LOGS, clocked_us, on_an_h100
 from tests.support.gpu_simulator import GEMM, WIDTH, Training, true_step_us, write_traces
 from tests.support.routes import Routes
@@ -125,3 +129,13 @@ def test_other_peoples_hardware(real_logs):
     assert device("jax-tpu-deferred").peak_flops_per_second == 918e12
     assert device("tf2-multi-gpu").peak_flops_per_second == pytest.approx(125e12, rel=0.01)
     assert device("torch-rocm-tiny").peak_flops_per_second is None
+
+
+def test_an_lstm_of_cudnn_has_the_flops_of_all_its_matrices():
+    weights = [[64, 8], [64, 16], [64], [64], [64, 16], [64, 16], [64], [64]]
+    given = Arguments([[5, 4, 8], weights], ["float", "TensorList"])
+    types = "aten::_cudnn_rnn", "aten::_cudnn_rnn_backward"
+    ops = {row: Op(name, name, "matmul") for row, name in enumerate(types)}
+    add_flops([Call(name, Role.OP, -1, -1, given) for name in types], ops)
+    forward = 2 * 5 * 4 * 64 * (8 + 3 * 16)
+    assert [op.flops for op in ops.values()] == [forward, 2 * forward]

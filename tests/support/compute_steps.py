@@ -57,12 +57,12 @@ def attention(fix, length=512, size=16, dropout=0.0):
     return training(model, torch.randn(4, length, 32))
 
 
-def updates(fix, kind=torch.optim.AdamW, **options):
+def updates(fix, kind=torch.optim.AdamW, batch=4):
     model = nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(4)))
-    optimizer = kind(model.parameters(), 1e-4, **options)
+    optimizer = kind(model.parameters(), 1e-4)
     if fix:
         apply(fix, optimizer=optimizer)
-    return training(model, torch.randn(4, 1024), optimizer)
+    return training(model, torch.randn(batch, 1024), optimizer)
 
 
 def transposed_images(fix):

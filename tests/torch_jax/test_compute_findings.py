@@ -33,12 +33,13 @@ def captured(folder, step):
     [
         ("unfused_attention", partial(steps.attention, size=8)),
         ("unfused_optimizer", steps.updates),
+        ("layout_conversions", steps.transposed_images),
         ("frozen_prefix", steps.frozen_backbone),
     ],
 )
 def test_a_cause_is_found_and_its_printed_fix_removes_it(tmp_path, code, step_with):
     finding = finding_of(captured(tmp_path / "slow", step_with(None)), code)
-    assert finding.saves_us
+    assert bool(finding.saves_us) == (code != "layout_conversions")
     assert finding_of(captured(tmp_path / "fixed", step_with(finding.fix)), code) is None
 
 
@@ -67,6 +68,19 @@ def test_a_generator_that_is_trained_in_the_next_pass_is_not_frozen(tmp_path):
             fake = generator(x)
         critic(fake).mean().backward()
         critic(generator(x)).mean().backward()
+
+    assert finding_of(captured(tmp_path, step), "frozen_prefix") is None
+
+
+def test_a_moving_average_of_the_model_is_not_frozen(tmp_path):
+    model, teacher, x = nn.Linear(512, 512), nn.Linear(512, 512), torch.randn(512, 512)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    teacher.requires_grad_(False)
+
+    def step():
+        (teacher(x) - model(x)).square().mean().backward()
+        optimizer.step()
+        teacher.weight.lerp_(model.weight.detach(), 0.01)
 
     assert finding_of(captured(tmp_path, step), "frozen_prefix") is None
 

@@ -13,13 +13,11 @@ from tb_opgraph.analysis.diagnosis import (
     profiling,
     wasted_work,
 )
-from tb_opgraph.analysis.diagnosis.evidence import Evidence, Proposal
+from tb_opgraph.analysis.diagnosis.evidence import NOTABLE_SHARE, Evidence, Proposal
 from tb_opgraph.analysis.replay import Change, Replay
 from tb_opgraph.analysis.step_time import recurring
 from tb_opgraph.model.finding import Finding
 
-# Less than this share of a step is not worth a change, and is within what an estimate is off by.
-_NOTABLE_SHARE = 0.1
 _LITTLE_GAIN = " As the step was profiled, a fix for this alone would save less than a tenth of it."
 
 # Where two fixes save about the same time, the earlier one names the cause more exactly.
@@ -48,7 +46,7 @@ _RULES: Sequence[Callable[[Evidence], Iterable[Proposal]]] = (
 
 def diagnose(evidence: Evidence) -> list[Finding]:
     """The findings about speed, the largest saving first, then what distorted the profile."""
-    least_us = _NOTABLE_SHARE * evidence.time.step_us
+    least_us = NOTABLE_SHARE * evidence.time.step_us
     large = (each for rule in _RULES for each in rule(evidence) if each.at_most_us >= least_us > 0)
     fixed = (each._replace(fix=each.fix or evidence.fix(each.code, each.variant)) for each in large)
     # What has no fix for this job is no fault of it.

@@ -14,6 +14,11 @@ from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.step_parts import Cause
 from tb_opgraph.model.wording import counted, rough_time
 
+_STAY_ON_THE_DEVICE = (
+    "These copies do not bring the batch. Keep the tensors on the device that uses them: offload "
+    "less to the host, read back less, and place neighbouring ops together."
+)
+
 
 def _idle_us(evidence: Evidence) -> float:
     return evidence.time.of(
@@ -137,4 +142,6 @@ def transfer_bound(evidence: Evidence) -> Iterator[Proposal]:
         moved = {each.op for each in copies}
         ops = [op for op in snapshot.ops if op.kind in ("copy", "wait") or op.name in moved]
         change = Change(causes=lambda cause: float(cause.part != "transfer"))
-        yield Proposal("transfer_bound", change, exposed, message, longest_ops(ops))
+        is_upload = bool(copies) and not is_accelerator(copies[0].source or "")
+        fix = "" if is_upload else _STAY_ON_THE_DEVICE
+        yield Proposal("transfer_bound", change, exposed, message, longest_ops(ops), fix=fix)

@@ -84,6 +84,8 @@ class Advice:
     fused_update_share: Mapping[str, float] = field(default_factory=dict)
     # Which fix suits attention that has these ops between its matmuls.
     attention_variant: Callable[[Sequence[Op]], str] = lambda _: ""
+    # Whether ops of this type write into a tensor that the log does not name.
+    is_in_place: Callable[[str], bool] = lambda _: False
     # Is given the timed ops of the input pipeline.
     slow_stage: Callable[[Sequence[Op]], SlowStage | None] = lambda _: None
     # What a profile and its ops show of the setup without a capture.

@@ -22,6 +22,8 @@ from tb_opgraph.model.wording import rough_time
 
 # An op that is worth a fix is among this many costliest, and decoding shapes takes time.
 _COSTLY_OPS = 500
+# Less than this share of a step is not worth a change, and is within what an estimate is off by.
+NOTABLE_SHARE = 0.1
 _LARGE_SHARE = 0.25
 
 
@@ -80,6 +82,9 @@ class Evidence:
             self.advice.family_of,
             on_accelerator=self.accelerator is not None,
         )
+
+    def is_notable(self, microseconds: float) -> bool:
+        return microseconds >= NOTABLE_SHARE * self.time.step_us
 
     def is_large(self, microseconds: float) -> bool:
         """Worth knowing even where something else limits the step."""

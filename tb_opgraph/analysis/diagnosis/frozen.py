@@ -9,6 +9,8 @@ from tb_opgraph.model.columns import rows_where
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.wording import counted
 
+_LARGEST_METRIC_BYTES = 1024
+
 
 def frozen_prefix(evidence: Evidence) -> Iterator[Proposal]:
     snapshot, phases = evidence.snapshot, evidence.snapshot.phases
@@ -63,7 +65,13 @@ def _is_augmented(evidence: Evidence, prefix: Sequence[int]) -> bool:
 
 
 def _are_trained(evidence: Evidence, prefix: Sequence[Op]) -> bool:
-    """As when one network also runs without gradients, for its targets."""
+    """As when a network also runs without gradients, or is a moving average of the trained one."""
     layers = {op.layer for op in prefix if op.kind == "matmul"} - {None}
-    later = (op for op in evidence.snapshot.ops if op.phase in ("backward", "optimizer"))
-    return any(op.layer in layers and op.timing for op in later)
+    for op in evidence.snapshot.ops:
+        if op.timing and op.phase not in ("input", "forward"):
+            # A plain trace does not say whose tensor is written. A metric's is small.
+            is_large = op.bytes_moved is None or op.bytes_moved > _LARGEST_METRIC_BYTES
+            writes = op.phase == "other" and is_large and evidence.advice.is_in_place(op.type)
+            if op.layer in layers or (writes and op.parent is None):
+                return True
+    return False

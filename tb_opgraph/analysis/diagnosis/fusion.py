@@ -13,6 +13,8 @@ from tb_opgraph.model.wording import counted
 _SHORTEST_CHAIN = 3
 # A fused kernel still reads each input of its chain, and writes what the backward pass needs.
 _LEAST_FUSED_SHARE = 0.25
+# A CPU spends most of a softmax on its exponentials, which a fused kernel computes too.
+_SOFTMAX_KEPT_ON_A_CPU = 0.7
 # Between the two matmuls of attention: scaling, a mask, softmax, casts and dropout.
 _ON_SCORES = ("elementwise", "softmax", "reduction", "rearranging", "random")
 
@@ -75,18 +77,18 @@ def unfused_optimizer(evidence: Evidence) -> Iterator[Proposal]:
 
 
 def _attentions(evidence: Evidence) -> Iterator[Sequence[int]]:
-    """The ops between two batched matmuls, where those are a softmax and what goes with it."""
+    """Two batched matmuls and the ops between, where those are a softmax and what goes with it."""
     families = evidence.sequence.families
-    between: list[int] | None = None
+    run: list[int] = []
     for row in evidence.sequence.in_phase("forward"):
         if families[row] == "batched_matmul":
-            if between and any(families[each] == "softmax" for each in between):
-                yield between
-            between = []
-        elif between is not None and families[row] in _ON_SCORES:
-            between.append(row)
+            if any(families[each] == "softmax" for each in run):
+                yield [*run, row]
+            run = [row]
+        elif run and families[row] in _ON_SCORES:
+            run.append(row)
         else:
-            between = None
+            run = []
 
 
 def unfused_attention(evidence: Evidence) -> Iterator[Proposal]:
@@ -94,10 +96,18 @@ def unfused_attention(evidence: Evidence) -> Iterator[Proposal]:
     sequence = evidence.sequence
     if not sequence.families.among("softmax").any() or not (found := list(_attentions(evidence))):
         return
-    forward = [row for each in found for row in each]
-    ops = evidence.ops_at(forward)
-    rows = [*forward, *sequence.gradients_of(forward)]
-    factors = sequence.factors((row, 0.0) for row in rows if sequence.families[row] in _ON_SCORES)
+    forward = [row for each in found for row in each[1:-1]]
+    ops, rows, backward = evidence.ops_at(forward), [*forward], sequence.in_phase("backward")
+    places = {row: place for place, row in enumerate(backward)}
+    # A compiler's fusions have no one forward op. They run between the matmuls' gradients too.
+    for each in found:
+        own = [places[row] for row in sequence.gradients_of(each)]
+        rows += backward[min(own) : max(own) + 1] if own else ()
+    kept = {"softmax": 0.0 if evidence.accelerator else _SOFTMAX_KEPT_ON_A_CPU}
+    families = ((row, sequence.families[row]) for row in rows)
+    factors = sequence.factors(
+        (row, kept.get(family, 0.0)) for row, family in families if family and family in _ON_SCORES
+    )
     taken = evidence.compute_us(list(factors))
     softmax = next(
         op for row, op in zip(forward, ops, strict=True) if sequence.families[row] == "softmax"
@@ -138,4 +148,6 @@ def layout_conversions(evidence: Evidence) -> Iterator[Proposal]:
         )
         change = Change(factors, kernels=lambda name: float(kernel_kind(name) != "layout"))
         variant = "" if 2 * in_library > taken else "written"
-        yield Proposal("layout_conversions", change, taken, message, ops, variant=variant)
+        # On a CPU, the fix also spares the conversions inside each convolution, untimed.
+        known = change if evidence.accelerator else None
+        yield Proposal("layout_conversions", known, taken, message, ops, variant=variant)

@@ -52,7 +52,9 @@ def float32_matmuls(evidence: Evidence) -> Iterator[Proposal]:
         chosen, dtype = wide, setup.half
     else:
         return
-    taken = evidence.compute_us([each.row for each in chosen])
+    # An op that launches a CUDA graph has other kernels too.
+    rows = [each.row for each in chosen]
+    taken = evidence.compute_us(rows) * min(_us(chosen) / evidence.op_us[rows].sum(), 1.0)
     are_idle = 2 * _us(idle) > _us(chosen)
     now = "float32" if are_idle or is_full_float32(max(chosen, key=_time).kernel) else "tf32"
     message = (

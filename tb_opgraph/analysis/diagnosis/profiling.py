@@ -61,8 +61,17 @@ def _unexplained_time(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
+def guessed_overhead_us(evidence: Evidence) -> float:
+    """What the profiler adds to the host's step. 0 where a wall clock has taken that off."""
+    if evidence.snapshot.unprofiled_steps_us:
+        return 0.0
+    events = np.count_nonzero(evidence.work.on_threads) / len(evidence.trace.steps)
+    slowed_us = _MOST_GUESSED_SHARE * evidence.time.of(evidence.time.is_slowed)
+    return min(events * evidence.advice.event_cost_us, slowed_us)
+
+
 def _profiler_overhead(evidence: Evidence) -> Iterator[Finding]:
-    time, trace = evidence.time, evidence.trace
+    time = evidence.time
     if evidence.snapshot.unprofiled_steps_us:
         if time.added_us > CLOCK_NOISE_SHARE * time.step_us:
             yield Finding(
@@ -74,9 +83,7 @@ def _profiler_overhead(evidence: Evidence) -> Iterator[Finding]:
                 "info",
             )
         return
-    events = np.count_nonzero(evidence.work.on_threads) / len(trace.steps)
-    slowed_us = _MOST_GUESSED_SHARE * time.of(time.is_slowed)
-    added_us = min(events * evidence.advice.event_cost_us, slowed_us)
+    added_us = guessed_overhead_us(evidence)
     if added_us > CLOCK_NOISE_SHARE * (time.step_us - added_us):
         yield Finding(
             "profiler_overhead",

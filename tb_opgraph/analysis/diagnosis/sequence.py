@@ -17,6 +17,14 @@ from tb_opgraph.model.spans import nearest
 _CALL_US = 40.0
 
 
+def _rows_named(snapshot: Snapshot, field: str) -> Integers:
+    """For each op, the row of the op that this field names, or -1."""
+    names = Categories.of(map(attrgetter(field), snapshot.ops))
+    rows = snapshot.edges.rows if any(names.values) else {}
+    found: Integers = np.array([rows.get(name, -1) for name in names.values], np.intp)[names.codes]
+    return found
+
+
 class OpSequence:
     """An op of a known family, or with FLOPs, stands for the ops inside it too."""
 
@@ -31,16 +39,18 @@ class OpSequence:
     ) -> None:
         self._snapshot, ops, trace = snapshot, snapshot.ops, timeline.trace
         self.families = Categories.of(map(attrgetter("type"), ops)).mapped(family_of)
-        parents = Categories.of(map(attrgetter("parent"), ops))
-        rows = snapshot.edges.rows if any(parents.values) else {}
-        self._parent = np.array([rows.get(name or "", -1) for name in parents.values])[
-            parents.codes
-        ]
+        self._parent = _rows_named(snapshot, "parent")
         has_flops = np.fromiter(map(bool, map(attrgetter("flops"), ops)), np.bool_, len(ops))
         is_whole = has_flops | ~self.families.among(None)
         is_whole &= nearest(self._parent, is_whole)[self._parent] < 0
         outer = nearest(self._parent, is_whole)[:-1]
         self._unit = np.where(outer >= 0, outer, np.arange(len(ops)))
+        # What is fused into an op belongs to it, and a softmax in a fusion is what that is for.
+        holder = _rows_named(snapshot, "fused_into")
+        self._unit = np.where(holder >= 0, holder, self._unit)
+        with_softmax = mask_of(self._unit[self.families.among("softmax")], len(ops))
+        if (with_softmax := with_softmax & ~snapshot.kinds.among("matmul")).any():
+            self.families[with_softmax] = "softmax"
         unit, steps = self._unit[timeline.op[events]], len(trace.steps)
         # By op, per step.
         self.us: Times = sums_by(unit, trace.self_us[events], len(ops)) / steps
@@ -78,30 +88,25 @@ class OpSequence:
     @cached_property
     def _forward_op(self) -> Integers:
         """Of each backward op that ran; else -1."""
-        rows = self._snapshot.edges.rows
-        return np.array(
-            [
-                rows.get(op.forward_op or "", -1) if op.timing or op.fused_into else -1
-                for op in self._snapshot.ops
-            ],
-            np.intp,
-        )
+        ran = [bool(op.timing or op.fused_into) for op in self._snapshot.ops]
+        return np.where(ran, _rows_named(self._snapshot, "forward_op"), -1)
 
     def gradients_of(self, units: Sequence[int]) -> list[int]:
         """The backward ops of these forward ones."""
         chosen = np.append(mask_of(units, len(self._unit))[self._unit], False)
         for row in units:
             chosen[list(self._around(row))] = True
-        return rows_where(chosen[self._forward_op] & mask_of(self.order, len(self._unit)))
+        size = len(self._unit)
+        found = mask_of(self._unit[chosen[self._forward_op]], size) & mask_of(self.order, size)
+        return rows_where(found & self._snapshot.phases.among("backward"))
 
     @cached_property
     def is_differentiated(self) -> Mask:
         """By op: it, or an op in or around it, has a backward op that ran."""
-        ops, rows = self._snapshot.ops, self._snapshot.edges.rows
-        paired = np.unique(self._forward_op[self._forward_op >= 0]).tolist()
-        own = mask_of((rows.get(ops[row].fused_into or "", row) for row in paired), len(ops))
+        size = len(self._unit)
+        own = mask_of(self._forward_op[self._forward_op >= 0], size)
         around = nearest(self._parent, own & ~self._snapshot.kinds.among("call", "loop", "branch"))
-        return mask_of(self._unit[own], len(ops)) | (around[:-1] >= 0)
+        return mask_of(self._unit[own], size) | (around[:-1] >= 0)
 
     def _around(self, row: int) -> Iterator[int]:
         while (row := int(self._parent[row])) >= 0:

@@ -37,7 +37,7 @@ def setup_of(evidence: "Evidence") -> Setup:
         in_keras_fit=notes.made_by == "Callback",
         batches_per_call=notes.batches_per_step,
         families=frozenset(evidence.sequence.families.at(forward).distinct()),
-        replays_graphs=any("GraphLaunch" in name for name in (calls.names if calls else ())),
+        replays_graphs=calls is not None and calls.replays_graphs,
         has_random_input=any(draws) or (None if None in draws or not draws else False),
         copies_from_pinned_memory=bool(uploads) and "Pinned" in uploads[0].name,
         exchanging_passes=_exchanging_passes(evidence) if collectives else 0,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tb_opgraph.analysis.diagnosis.evidence import Evidence, Proposal, located
+from tb_opgraph.analysis.diagnosis.profiling import guessed_overhead_us
 from tb_opgraph.analysis.replay import DISPATCH_US, Change
 from tb_opgraph.model.columns import rows_where
 from tb_opgraph.model.step_parts import Cause
@@ -99,7 +100,9 @@ def eager_overhead(evidence: Evidence) -> Iterator[Proposal]:
         if within > between / 2:
             message += " Much of its compute also goes into starting those ops."
         change = Change(causes=lambda cause: left if is_calling(cause) else 1.0, dispatch=left)
-        yield Proposal("eager_overhead", change, between + within, message)
+        # A GPU that only the profiler keeps waiting has nothing to gain.
+        if not evidence.accelerator or evidence.is_notable(between - guessed_overhead_us(evidence)):
+            yield Proposal("eager_overhead", change, between + within, message)
 
 
 def small_ops(evidence: Evidence) -> Iterator[Proposal]:

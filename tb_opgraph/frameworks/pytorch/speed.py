@@ -8,6 +8,7 @@ from tb_opgraph.frameworks.pytorch.families import family_of
 from tb_opgraph.frameworks.pytorch.setup import setup_in
 from tb_opgraph.model import how_to_log
 from tb_opgraph.model.snapshot import Op
+from tb_opgraph.readers.pytorch.op_types import is_in_place
 
 # Of the passes through memory, Adam's fused form leaves 7 of 20, and SGD's with momentum 5 of 8.
 _FUSED_UPDATE_SHARE = {"Adam": 0.35, "AdamW": 0.35, "SGD": 0.65}
@@ -349,7 +350,10 @@ ADVICE = Advice(
     # On a CPU the autograd engine and the optimizer's Python stay. A CUDA graph leaves less.
     compiling_removes=(0.5, 0.85),
     called_as={"aten::item": ".item()", "aten::is_nonzero": "A tensor in a condition"},
+    # There, a fused kernel is bound by its tanh or exp, which the backward pass repeats.
+    fusion_gain_on_a_cpu=0.8,
     fused_update_share=_FUSED_UPDATE_SHARE,
     attention_variant=_attention_variant,
+    is_in_place=is_in_place,
     setup_in=setup_in,
 )
