@@ -120,9 +120,7 @@ def test_a_plain_profile_of_nnx_has_the_layers_that_its_arguments_name(tmp_path)
         return nnx.state(both)
 
     profile(lambda: pure(state, X), tmp_path / "named")
-    # Nothing tells a batch norm's statistics from frozen weights.
-    right = parameters_by_module(model) | {"entry": 4 * 8}
-    assert own_parameters(tb_opgraph.load(tmp_path / "named")) == right
+    assert own_parameters(tb_opgraph.load(tmp_path / "named")) == parameters_by_module(model)
     profile(lambda: step(model, optimizer, X), tmp_path / "bare")
     bare = tb_opgraph.load(tmp_path / "bare")
     assert layers_of(bare).keys() == {""}
@@ -197,6 +195,21 @@ def test_linens_scanned_blocks_keep_their_parameters_and_methods_are_no_layers(t
         "Stack/blocks/attention",
     }
     assert snapshot.memory[0].layers["Stack/blocks"].held_for_backward_bytes > 0
+
+
+def test_a_batch_norms_statistics_are_neither_parameters_nor_the_batch(tmp_path):
+    model = linen.Sequential([linen.Dense(4), linen.BatchNorm(use_running_average=False)])
+    variables = model.init(jax.random.key(0), X)
+
+    def loss(params, statistics, x):
+        y, new = model.apply({"params": params, "batch_stats": statistics}, x, mutable=True)
+        return jnp.cos(y).mean(), new["batch_stats"]
+
+    step = jax.jit(jax.grad(loss, has_aux=True))
+    profile(lambda: step(variables["params"], variables["batch_stats"], X), tmp_path)
+    snapshot = tb_opgraph.load(tmp_path)
+    assert (layers_of(snapshot)[""].parameters, snapshot.examples_per_step) == (9 * 4 + 2 * 4, 6)
+    assert snapshot.memory[0].weights_bytes == sum(x.nbytes for x in jax.tree.leaves(variables))
 
 
 def weights(**shapes):

@@ -95,6 +95,39 @@ def test_the_batch_that_fits_is_the_one_that_takes_that_memory(tmp_path, loss, s
     assert any("square of the batch" in each for each in first.caveats) != is_linear
 
 
+def test_a_length_that_equals_the_batch_makes_no_square(tmp_path):
+    def loss(model, x):
+        places = torch.arange(8)
+        scores = (z := model(x)) @ z.mT
+        return scores.masked_fill(places[:, None] < places, 0).softmax(-1).square().mean()
+
+    (memory,) = capture(tmp_path, wide(), torch.ones(8, 8, 32), loss).memory
+    assert memory.bytes_per_example and not any(each.bytes_per_pair for each in memory.growth)
+
+
+def test_activations_that_have_a_weights_shape_still_grow(tmp_path):
+    small, large = (
+        capture(tmp_path / str(n), wide(), torch.ones(n, 8, 32), models.loss_of).memory[0]
+        for n in (4, 5)
+    )
+    assert small.bytes_per_example == pytest.approx(large.bytes_per_example, rel=0.02)
+
+
+def test_results_of_kernels_that_no_op_shows_still_grow(tmp_path):
+    """As those of torch.compile's C++ kernels, the result comes from nowhere."""
+
+    def loss(model, x):
+        return model(
+            torch.frombuffer(bytearray(len(x) * 3 * 128), dtype=x.dtype).view(-1, 32)
+        ).sum()
+
+    small, large = (
+        capture(tmp_path / str(n), wide(), torch.ones(n, 1), loss).memory[0] for n in (5, 400)
+    )
+    peak = large.peak_bytes - large.older_bytes + small.older_bytes
+    assert small.largest_batch(peak) == pytest.approx(400, rel=0.1)
+
+
 def test_a_plain_trace_shows_what_grows_with_the_square_too(tmp_path):
     model = nn.Sequential(nn.Conv1d(2, 4, 3), nn.Flatten())
     for batch in (24, 400):
@@ -220,7 +253,7 @@ SHARDED = """
                 model, device_id=torch.device("cpu"), use_orig_params=True
             )
         optimizer = torch.optim.Adam(model.parameters())
-        for x in wrap([torch.ones(4, 64) + rank] * 6):
+        for x in wrap([torch.ones(2, 64) + rank] * 6):
             optimizer.zero_grad(), model(x).sum().backward(), optimizer.step()
         local = lambda tensor: tensor.to_local() if hasattr(tensor, "to_local") else tensor
         slots = [local(each) for state in optimizer.state.values() for each in state.values()]
@@ -246,6 +279,8 @@ def test_under_fsdp_each_rank_holds_its_shard_of_a_whole_model(tmp_path):
         (memory,) = snapshot.memory
         right = [int(each) for each in (tmp_path / f"{name}{rank}").read_text().split()]
         assert [memory.weights_bytes, memory.optimizer_bytes] == right
+        # As many examples as ranks, and the gathered weights do not grow with them.
+        assert memory.bytes_per_example < 4 * 4 * (64 + 33)
         layers = layers_of(snapshot)
         assert (layers["0"].parameters, layers["1"].parameters) == (65 * 33, 34)
         assert layers["0"].phases["optimizer"].self_us > 0

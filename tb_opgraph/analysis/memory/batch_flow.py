@@ -35,19 +35,27 @@ def sizes_of(shape: Shape | None) -> Sizes:
     return tuple(size for size in shape or () if size and size > 1)
 
 
+def batch_axis(shape: Shape, batch: int) -> int:
+    """Its size, or 0. It comes first, perhaps merged with others, or after the steps in time."""
+    first, second = (*shape, None, None)[:2]
+    return first if first and first % batch == 0 else batch if second == batch else 0
+
+
 class BatchFlow:
     def __init__(self, snapshot: Snapshot, batch: int) -> None:
         self._ops, self._edges, self._batch = snapshot.ops, snapshot.edges, batch
         self._variables = {each.op for each in snapshot.variables}
         given = [each.shape or () for each in snapshot.variables]
+        self._weights = {tuple(sorted(sizes_of(shape))) for shape in given}
         for op in snapshot.ops:
             if op.kind == "argument" and op.phase == "input":
                 given += [(output.shape or ())[1:] for output in op.outputs or ()]
         # Widths and lengths, which stay as they are when the batch changes.
         self._model_sizes = {size for shape in given for size in shape}
-        self._rows = {batch}
         # By sorted sizes: the powers that results of the forward pass and weights have.
-        self._powers: defaultdict[Sizes, set[int]] = defaultdict(set)
+        self._powers = defaultdict(set, {sizes: {0} for sizes in self._weights})
+        collectives = [row for row, op in enumerate(snapshot.ops) if op.kind == "collective"]
+        self._exchanged = {*collectives, *(n for c in collectives for n in self._edges.sources[c])}
         self._results: dict[int, list[Flow]] = {}
         for row in _inner_first(snapshot.ops):
             self._add(row)
@@ -59,6 +67,8 @@ class BatchFlow:
         """Of what is as large as this block among the op's results, or else all that it touches."""
         count = math.prod(sizes_of(shape))
         row = self._edges.rows[op.name]
+        if op.kind == "collective":
+            return {max((each.power for each in self._operands(row)), default=0)}
         own = {f.power for f in self._results.get(row, ()) if shape and f.elements == count}
         if own:
             return own
@@ -70,6 +80,10 @@ class BatchFlow:
             return found
         # A kernel's scratch space is padded, so its size says nothing.
         return {0, 1} if any(flow.power for flow, _ in touched) else set()
+
+    def _operands(self, row: int) -> list[Flow]:
+        ports = zip(self._edges.sources[row], self._edges.ports[row], strict=True)
+        return [flows[n] for each, n in ports if n < len(flows := self._results.get(each, ()))]
 
     def _touched(self, row: int) -> Iterator[tuple[Flow, int]]:
         """Each with the bytes of one element."""
@@ -86,25 +100,32 @@ class BatchFlow:
         op = self._ops[row]
         if op.phase == "optimizer" or not (outputs := op.outputs):
             return
-        ports = zip(self._edges.sources[row], self._edges.ports[row], strict=True)
-        operands = [flows[n] for each, n in ports if n < len(flows := self._results.get(each, ()))]
+        operands = self._operands(row)
         inner = (self._edges.rows[each.name] for each in self._edges.inner.get(op.name, ()))
         inside = {
             f.sizes: f for each in inner for f in self._results.get(each, ()) if not f.is_blank
         }
+        if len(outputs) == 1 and any(each.power for each in operands):
+            # `addmm` copies its bias into the result, and then adds the product in place.
+            inside = {sizes: flow for sizes, flow in inside.items() if not flow.is_weight}
+        # The shards of a weight have a row for each rank, which is no batch.
+        is_exchanged = not self._exchanged.isdisjoint(self._edges.sources[row])
+        is_gathered = is_exchanged and max((each.power for each in operands), default=1) == 0
         is_blank = op.kind != "argument" and all(each.is_blank for each in operands)
         results = self._results[row] = []
         for output in outputs:
             sizes = sizes_of(output.shape)
-            if op.name in self._variables or op.kind == "read":
+            if op.name in self._variables or op.kind == "read" or is_gathered:
                 flow = Flow(sizes, math.prod(sizes), is_weight=True)
             else:
                 flow = inside.get(sizes) or self._flow(op, output.shape or (), operands)
-                flow = flow._replace(is_blank=True) if is_blank and sizes not in inside else flow
+                if is_blank and sizes not in inside:
+                    # An identity matrix or a mask beside the similarities of all pairs.
+                    power = 2 if self.powers_of_shape(sizes) == {2} else flow.power
+                    flow = flow._replace(power=power, is_blank=True)
             results.append(flow)
             if op.phase != "backward" and not flow.is_blank:
                 self._powers[tuple(sorted(sizes))].add(flow.power)
-                self._rows.add(flow.rows)
 
     def _flow(self, op: Op, shape: Shape, operands: Sequence[Flow]) -> Flow:
         sizes = sizes_of(shape)
@@ -130,16 +151,17 @@ class BatchFlow:
         return fixed._replace(power=1, rows=rows) if rows else fixed
 
     def _without_batch(self, op: Op, shape: Shape, operands: Sequence[Flow]) -> Flow:
-        """Noise, a first state or a class token is made with as many rows as the batch has."""
+        """Noise, a first state, a class token or a compiled kernel's result: the shape must do."""
         sizes = sizes_of(shape)
         count = math.prod(sizes)
         is_weight = bool(operands) and all(each.is_weight for each in operands)
-        is_made_anew = op.kind != "matmul" and all(each.elements < count for each in operands)
-        if is_made_anew and shape and (shape[0] in self._rows or self._batch in shape[1:2]):
-            rows = shape[0] if shape[0] in self._rows else self._batch
-            is_square = op.phase != "input" and 2 in self.powers_of_shape(shape)
-            return Flow(sizes, count, 2 if is_square else 1, rows or 0)
-        return Flow(sizes, count, is_weight=is_weight)
+        matrices = sum(len(each.sizes) > 1 for each in operands)
+        is_new = matrices < 2 if op.kind == "matmul" else all(e.elements < count for e in operands)
+        rows = batch_axis(shape, self._batch) if is_new else 0
+        # FSDP gathers weights in flat buffers.
+        if rows != self._batch and (len(sizes) < 2 or tuple(sorted(sizes)) in self._weights):
+            rows = 0
+        return Flow(sizes, count, 1, rows) if rows else Flow(sizes, count, is_weight=is_weight)
 
     def _rows_in(self, shape: Shape, growing: Sequence[Flow]) -> int:
         """0 if no axis can hold the batch."""
@@ -159,7 +181,7 @@ class BatchFlow:
 
     def _is_pairwise(self, op: Op, shape: Shape, operands: Sequence[Flow]) -> bool:
         """It has a row and a column for each example: `z @ z.T`, or `z[:, None] - z[None]`."""
-        sizes, rows = sizes_of(shape), [each.rows for each in operands if each.power]
+        sizes, rows = sizes_of(shape), [e.rows for e in operands if e.power and not e.is_blank]
         if self._batch == 1 or len(sizes) < 2 or not set(sizes[:2]) <= set(rows):
             return False
         if op.kind == "matmul" and len(shape) == 2:

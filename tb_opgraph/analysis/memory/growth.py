@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from tb_opgraph.analysis.memory.batch_flow import BatchFlow, sizes_of
+from tb_opgraph.analysis.memory.batch_flow import BatchFlow, batch_axis, sizes_of
 from tb_opgraph.analysis.memory.purposes import Purposes, by_block, made_in
 from tb_opgraph.analysis.memory.usage import Usage
 from tb_opgraph.model.arrays import Integers, Mask
-from tb_opgraph.model.memory import Bytes, Growth, Lifetimes, Shape, Tensor
+from tb_opgraph.model.memory import Bytes, Growth, Lifetimes, Tensor
 from tb_opgraph.model.snapshot import Op, Snapshot
 
 _BATCHES = (0, *(1 << power for power in range(41)))
@@ -21,7 +21,7 @@ def batch_powers(
     """By block: the power of the batch that its size is in proportion to."""
     tensors, ops = lifetimes.tensors, purposes.ops
     weights = {tuple(sorted(sizes_of(t.shape))) for t in tensors if t.holder == "weights"}
-    flow = BatchFlow(snapshot, batch) if _needs_flow(tensors, ops, weights, batch) else None
+    flow = BatchFlow(snapshot, batch) if _needs_flow(tensors, ops, batch) else None
     sizes = np.zeros(len(tensors), np.int64)
     sizes[lifetimes.tensor] = lifetimes.size_bytes
     found = [
@@ -40,18 +40,13 @@ def batch_powers(
     return np.where(of_weight, 0, np.where(highest < 0, guess, highest))
 
 
-def _needs_flow(
-    tensors: Sequence[Tensor], ops: Sequence[Op | None], weights: set[tuple[int, ...]], batch: int
-) -> bool:
-    """Where the framework has said what grows, the flow is asked only for what grows faster."""
-    widths = {size for sizes in weights for size in sizes}
-    for shape in {tensor.shape for tensor in tensors if tensor.batch_power}:
-        rows, columns = (*sizes_of(shape), 1, 1)[:2]
-        if not rows % batch and not columns % batch and (rows == columns or columns not in widths):
-            return True
-    return any(
-        t.batch_power is None and op and op.outputs for t, op in zip(tensors, ops, strict=True)
-    )
+def _needs_flow(tensors: Sequence[Tensor], ops: Sequence[Op | None], batch: int) -> bool:
+    """Where the framework has said what grows, the flow is asked only if some of that is square."""
+    axes = (sizes_of(shape)[:2] for shape in {each.shape for each in tensors if each.batch_power})
+    if any(len(each) == 2 and each[0] == each[1] and each[0] % batch == 0 for each in axes):
+        return True
+    pairs = zip(tensors, ops, strict=True)
+    return any(tensor.batch_power is None and op and op.outputs for tensor, op in pairs)
 
 
 def _powers(tensor: Tensor, op: Op | None, size_bytes: int, flow: BatchFlow | None) -> set[int]:
@@ -72,13 +67,7 @@ def _may_grow(tensor: Tensor, op: Op | None, batch: int, weights: set[tuple[int,
     is_like_weight = tuple(sorted(sizes_of(tensor.shape))) in weights
     if is_like_weight and (op is None or op.phase == "backward" or op.kind == "cast"):
         return False
-    return _has_batch(tensor.shape, batch)
-
-
-def _has_batch(shape: Shape, batch: int) -> bool:
-    """The batch comes first, perhaps merged with other axes, or second after the steps in time."""
-    first, second = (*shape, None, None)[:2]
-    return bool(first and first % batch == 0) or second == batch
+    return bool(batch_axis(tensor.shape, batch))
 
 
 def _reaches_update(lifetimes: Lifetimes, usage: Usage, ops: Sequence[Op | None]) -> Mask:

@@ -1,7 +1,6 @@
 """How many examples one run of a program takes, by the shapes of its inputs."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,15 +26,17 @@ def is_mapped(graph: ProgramGraph) -> bool:
 
 
 def find_batch(
-    graph: ProgramGraph, phases: Phases, inputs: Sequence[ProgramNode]
+    graph: ProgramGraph, phases: Phases, inputs: Sequence[ProgramNode], fetched: float
 ) -> ProgramBatch | None:
-    """None unless most inputs agree."""
+    """`fetched` is the first axis of the batch that a capture saw, or 0."""
     skipped = int(is_mapped(graph))
     arrays = [node for node in inputs if node.output != _RANDOM_KEY]
     shapes = {node: shape for node in arrays if (shape := (node.output.shape or ())[skipped:])}
-    votes = Counter(shape[0] for shape in shapes.values())
-    first = next((size for size, count in votes.items() if 2 * count > votes.total()), None)
-    if not first:
+    # Labels agree with the data. A mask or a table may not, and then a capture tells which is it.
+    tables = {node: shape for node, shape in shapes.items() if len(shape) > 1} or shapes
+    firsts = {shape[0] for shape in tables.values()}
+    seen = {shape[0] for n, shape in tables.items() if n.instruction.whole_shape[0] == fetched}
+    if len(found := seen or firsts) != 1 or not (first := found.pop()):
         return None
     shapes = {node: shape for node, shape in shapes.items() if shape[0] == first}
     shards = max(node.instruction.shards or (1,) for node in shapes)

@@ -87,11 +87,7 @@ def explain_program(
         w: "no_gradient" if w in cut else "updated" for w in weights
     }
     variables = find_variables(graph, phases, status, noted) if is_step else {}
-    owned = [
-        node
-        for node, each in variables.items()
-        if each.parameters or (each.layer and is_float(node))
-    ]
+    owned = [n for n, v in variables.items() if v.parameters or _is_buffer(n, v, phases)]
     layers = assign_layers(nodes, phases, pairs, owned, noted, notes.layers)
     for node in owned:
         variables[node].layer = layers.get(node)
@@ -120,7 +116,15 @@ def explain_program(
     for node, forward in pairs.items():
         ops[node].forward_op = ops[forward].name
     inputs = [node for node, op in ops.items() if op.phase == "input"]
-    return ProgramOps(ran, ops, variables, find_batch(graph, phases, inputs) if variables else None)
+    fetched = (notes.examples_per_step or 0) / (notes.batches_per_step or 1)
+    batch = find_batch(graph, phases, inputs, fetched) if variables else None
+    return ProgramOps(ran, ops, variables, batch)
+
+
+def _is_buffer(node: ProgramNode, variable: Variable, phases: Phases) -> bool:
+    """State of a layer that is no parameter, such as a batch norm's statistics."""
+    is_read = is_read_by_model(node, phases) and bool(variable.shape)
+    return is_float(node) and (is_read or variable.layer is not None)
 
 
 def _phase_of_argument(node: ProgramNode, phases: Phases, variable: Variable | None) -> Phase:

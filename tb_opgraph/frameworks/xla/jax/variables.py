@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from tb_opgraph.frameworks.xla.arguments import (
     Phases,
     holds_weights,
+    is_float,
     is_optimizer_state,
     is_read_by_model,
 )
@@ -44,6 +45,11 @@ def find_variables(
             candidates[_holder(node)].append(node)
     forward = [node for node in graph.nodes if phases.get(node) == "forward"]
     with_state |= frozen_arguments(forward, candidates, {*weights, *notes})
+    needed = _feeding_gradients(graph, phases) if weights else set(arguments)
+    for name, own in candidates.items():
+        # A batch norm's statistics are only updated. One such array may be a metric's labels.
+        if len(own) > 1 and all(is_float(each) and each not in needed for each in own):
+            with_state.add(name)
     variables = {}
     for node in arguments:
         if (note := notes.get(node)) is not None:
@@ -57,11 +63,18 @@ def find_variables(
             status = weights.get(node, "state")
             variables[node] = Variable(name, None, status, None, None, node.output.dtype, shape)
             # A scalar that the model reads and no gradient trains is a rate or a loss scale.
-            if node in weights or (
-                holds_weights(node) and is_read_by_model(node, phases) and shape
-            ):
+            is_read = node in needed and is_read_by_model(node, phases)
+            if node in weights or (holds_weights(node) and is_read and shape):
                 variables[node].parameters = math.prod(shape)
     return variables
+
+
+def _feeding_gradients(graph: ProgramGraph, phases: Phases) -> set[ProgramNode]:
+    found = {node for node in graph.nodes if phases.get(node) == "backward"}
+    for node in reversed(graph.nodes):
+        if node in found:
+            found.update(node.sources)
+    return found
 
 
 def _holder(array: ProgramNode) -> str:
