@@ -30,9 +30,7 @@ def graph_ops(graph: Graph, notes: CaptureNotes, step: LoggedStep) -> dict[str, 
         op.forward_op = note.forward_op if note.forward_op in ops else None
         op.inputs = [tensor for tensor in node.inputs if producer(tensor) in names]
         op.source, op.device, op.variable = note.source, note.device, logged.variable
-        op.flops = op.step_flops = logged.flops
-        if op.kind == "matmul" and op.flops is None:
-            op.step_flops = 0  # An op in or around it has them.
+        op.flops = logged.flops
         if logged.outputs is not None:
             op.details = PlainDetails({}, [Output(*output) for output in logged.outputs])
             sizes = [size_in_bytes(*output) for output in logged.outputs]

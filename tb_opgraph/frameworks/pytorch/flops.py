@@ -4,6 +4,7 @@ They are those of `torch.utils.flop_counter`, where that has a formula.
 """
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
@@ -233,6 +234,24 @@ def _set_cost(op: Op, arguments: Arguments, cost: _Cost) -> None:
     if cost.reads and (size := element_bytes(dtype)):
         moved = bytes_of(tensors_in(arguments)[: cost.reads]) + written * size
         op.bytes_moved = moved if 0 < moved < MAX_BYTES else None
+
+
+def assign_step_flops(ops: Sequence[Op], timed: Mapping[str, int] | None) -> None:
+    """`timed` has the mean FLOPs of a timed step by op. Without it, each op runs once.
+
+    An op that ran on several devices has a row for each, with the FLOPs of its runs there.
+    """
+    rows: defaultdict[str, list[Op]] = defaultdict(list)
+    for op in ops:
+        # A matmul without FLOPs has them in an op in or around it.
+        if op.flops is not None or (op.kind == "matmul" and op.origin == "graph"):
+            first = op.name.rpartition("@")[0]
+            rows[first if first in rows else op.name].append(op)
+    for name, own in rows.items():
+        total = (own[0].flops or 0) if timed is None else timed.get(name, 0)
+        counts = [(op.timing and op.timing.count) or 1 for op in own]
+        for op, count in zip(own, counts, strict=True):
+            op.step_flops = total * count // sum(counts)
 
 
 def mark_uncounted(ops: Sequence[Op]) -> None:

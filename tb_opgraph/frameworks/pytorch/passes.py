@@ -12,7 +12,7 @@ from tb_opgraph.frameworks.pytorch.add_graph import explain_add_graph
 from tb_opgraph.frameworks.pytorch.batch import examples_in
 from tb_opgraph.frameworks.pytorch.captured import Joiner, graph_ops, graph_variables
 from tb_opgraph.frameworks.pytorch.findings import find_findings
-from tb_opgraph.frameworks.pytorch.flops import add_flops, mark_uncounted
+from tb_opgraph.frameworks.pytorch.flops import add_flops, assign_step_flops, mark_uncounted
 from tb_opgraph.frameworks.pytorch.lifetimes import find_lifetimes
 from tb_opgraph.frameworks.pytorch.logged_step import logged_step
 from tb_opgraph.frameworks.pytorch.places import is_fetched, place_calls
@@ -38,8 +38,8 @@ def explain(
     step = logged_step(notes)
     ops = graph_ops(logged.graph, notes, step) if logged.notes else {}
     variables, has_graph = graph_variables(notes, step, ops), bool(ops)
-    op_of_call, examples = (
-        _add_timed_ops(ops, profile) if profile else (np.empty(0, np.int32), None)
+    op_of_call, examples, timed_flops = (
+        _add_timed_ops(ops, profile) if profile else (np.empty(0, np.int32), None, None)
     )
     examples = notes.examples_per_step or examples
     batches = notes.batches_per_step * notes.timed_batch_share
@@ -63,11 +63,16 @@ def explain(
     else:
         _add_times(explained, profile, op_of_call)
         explained.joined_share = _joined_share(explained.ops) if has_graph else None
+    assign_step_flops(explained.ops, timed_flops)
+    if profile is not None:
+        mark_uncounted(explained.ops)
     return explained
 
 
-def _add_timed_ops(ops: dict[str, Op], profile: PytorchTrace) -> tuple[Indices, float | None]:
-    """Returns the index of each call's op, or -1, and the examples in a step."""
+def _add_timed_ops(
+    ops: dict[str, Op], profile: PytorchTrace
+) -> tuple[Indices, float | None, dict[str, int]]:
+    """Returns the index of each call's op or -1, and a step's examples and FLOPs by op."""
     joiner = Joiner(ops) if ops else None
     rows = {name: row for row, name in enumerate(ops)}
     columns, examples = [], []
@@ -91,15 +96,14 @@ def _add_timed_ops(ops: dict[str, Op], profile: PytorchTrace) -> tuple[Indices, 
                 _take_over(op, placed[index])
         limits.OP_COUNT.check(len(ops), "The trace")
         columns.append(np.array(column, np.int32))
-    for op in ops.values():
-        op.step_flops = None if op.step_flops is None else 0
-    for name, total in flops.sums.items():
-        ops[name].flops, ops[name].step_flops = flops.mean(name), total // len(profile.steps)
+    for name in flops.sums:
+        ops[name].flops = flops.mean(name)
     for name in moved.sums:
         ops[name].bytes_moved = moved.mean(name)
     weighted = (n * c.step_count for n, c in zip(examples, profile.sequences, strict=True) if n)
     per_step = None if None in examples else sum(weighted) / len(profile.steps)
-    return np.concatenate(columns), per_step or None
+    in_step = {name: total // len(profile.steps) for name, total in flops.sums.items()}
+    return np.concatenate(columns), per_step or None, in_step
 
 
 class _Means:
@@ -142,23 +146,10 @@ def _add_times(explained: Explanation, profile: PytorchTrace, op_of_call: Indice
     _mark_copies(explained, profile, op_of_label)
     measured = apply_timing(profile, ops, op_of_label)
     explained.ops = [*ops, *measured.replicas]
-    _share_flops(ops, measured.replicas)
-    mark_uncounted(explained.ops)
     for op in explained.ops:
         op.fate = "ran" if op.timing else None
     explained.timeline = measured.timeline
     explained.devices, explained.transfers = measured.devices, measured.transfers
-
-
-def _share_flops(ops: Sequence[Op], replicas: Sequence[Op]) -> None:
-    """An op that ran on several devices has a row for each, with the FLOPs of its runs there."""
-    rows = {op.name: [op] for op in ops if op.step_flops and op.timing} if replicas else {}
-    for replica in replicas:
-        rows.get(replica.name.rpartition("@")[0], []).append(replica)
-    for own in rows.values():
-        counts = [(op.timing and op.timing.count) or 0 for op in own]
-        for op, count in zip(own, counts, strict=True):
-            op.step_flops = (op.step_flops or 0) * count // max(sum(counts), 1)
 
 
 def _mark_copies(explained: Explanation, profile: PytorchTrace, op_of_label: Indices) -> None:
