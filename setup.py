@@ -21,8 +21,10 @@ setup(
         "google-crc32c>=1.5",
         "loky>=3.4",
         "msgspec>=0.18.6",
+        "psutil>=5.9",
         "regex>=2023.0",
         "rich>=13",
+        "wrapt>=1.14",
     ],
     extras_require={
         "tensorflow": ["tensorflow>=2.15"],

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tb_opgraph.capture.drivers.callback import Callback as Callback
     from tb_opgraph.capture.drivers.log_graph import log_graph as log_graph
     from tb_opgraph.capture.drivers.record import record as record
+    from tb_opgraph.capture.drivers.watch import watch as watch
     from tb_opgraph.export.flat_tables import table as table
     from tb_opgraph.export.json_export import to_dict as to_dict
     from tb_opgraph.model.errors import LogError as LogError
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # Imported on first use: only capturing needs TensorFlow, and TensorBoard starts with every plugin.
 _MODULES = {
     "Callback": "capture.drivers.callback",
+    "watch": "capture.drivers.watch",
     "record": "capture.drivers.record",
     "log_graph": "capture.drivers.log_graph",
     "load": "api",

@@ -10,6 +10,7 @@ import numpy as np
 from tb_opgraph.analysis.diagnosis import diagnose
 from tb_opgraph.analysis.diagnosis.advice import Advice
 from tb_opgraph.analysis.diagnosis.evidence import Evidence
+from tb_opgraph.analysis.history import RunTimes, history_findings
 from tb_opgraph.analysis.memory import defer_memory
 from tb_opgraph.analysis.memory.out_of_memory import out_of_memory
 from tb_opgraph.analysis.peaks import described
@@ -49,6 +50,8 @@ class ExplainedRank:
     # None without timing.
     work: StepWork | None = None
     by_cause: Mapping[Cause, Times] | None = None
+    # Of the run's steps that are like the profiled ones, where those are not all.
+    steady_us: float | None = None
 
     def summary(self, known_ops: Collection[str], *, in_detail: bool) -> RankSummary:
         assert self.work is not None and self.by_cause is not None
@@ -64,6 +67,7 @@ class ExplainedRank:
             snapshot.steady_steps,
             on_accelerator=bool(self.work and self.work.accelerator),
             unprofiled_us=float(np.mean(clocked)) if clocked else None,
+            steady_us=self.steady_us,
             unprofiled_fetches_us=() if snapshot.ranks else self.notes.unprofiled_fetches_us,
         )
 
@@ -103,10 +107,16 @@ def explain_rank(
     )
     snapshot.edges = Edges(explained.ops, explained.edges)
     rank = ExplainedRank(snapshot, notes, rules.ADVICE)
+    snapshot.history = logged.history or snapshot.history
+    run_times = RunTimes(snapshot.history) if logged.history and logged.is_whole_run else None
+    if run_times is not None and run_times.mean_us:
+        snapshot.unprofiled_steps_us, rank.steady_us = run_times.samples_us, run_times.steady_us
+        snapshot.step_us = round(run_times.mean_us, 3)
     if (timeline := explained.timeline) is not None and timeline.trace.steps:
         timed = timeline.trace
-        snapshot.timeline, snapshot.unprofiled_steps_us = timeline, notes.unprofiled_steps_us
-        snapshot.steps = whole_steps(timed, is_clocked=bool(notes.unprofiled_steps_us))
+        snapshot.timeline = timeline
+        snapshot.unprofiled_steps_us = snapshot.unprofiled_steps_us or notes.unprofiled_steps_us
+        snapshot.steps = whole_steps(timed, is_clocked=bool(snapshot.unprofiled_steps_us))
         snapshot.rank, snapshot.world_size = timed.process.rank, timed.process.world_size
         snapshot.all_devices_timed = not timed.misses_accelerator
         snapshot.several_batches = timed.several_batches
@@ -115,6 +125,7 @@ def explain_rank(
         rank.work = StepWork(snapshot, timeline)
         rank.by_cause = find_stretches(rank.work, snapshot.steps).by_cause()
     snapshot.findings = [
+        *(history_findings(run_times) if run_times else ()),
         *shared_findings(snapshot, notes, rules.ADVICE.other_fixes, explained.hints),
         *explained.findings(snapshot),
         *(trace.findings if trace else ()),
@@ -207,5 +218,8 @@ def _diagnosed(
     snapshot.deferred_graph = deferred = Deferred(graph)
     snapshot.deferred_path = Deferred(lambda: critical_path(deferred(), ops))
     causes = diagnose(Evidence(snapshot, rank.work, time, rank.advice, rank.notes))
-    snapshot.findings = [*causes, *snapshot.findings]
+    # A stall of the whole run can save more than any fix of the step.
+    snapshot.findings = sorted(
+        [*causes, *snapshot.findings], key=lambda each: -(each.saves_us or 0)
+    )
     return snapshot

@@ -42,8 +42,12 @@ class StepTime:
         on_accelerator: bool,
         unprofiled_us: float | None,
         unprofiled_fetches_us: Sequence[float] = (),
+        steady_us: float | None = None,
     ) -> None:
-        """`by_cause` is by profiled step. `unprofiled_us` is the mean by a wall clock."""
+        """`by_cause` is by profiled step. `unprofiled_us` is the mean by a wall clock.
+
+        `steady_us` is that mean without the stalls and slowdowns that no profiled step had.
+        """
         self._on_accelerator = on_accelerator
         loads = [(c.name, float(us.sum())) for c, us in by_cause.items() if c.activity == "loading"]
         # The call that loaded a module, and its time. With one step, only its length shows that.
@@ -61,6 +65,7 @@ class StepTime:
         self._us = {cause: float(us.mean()) for cause, us in self._steps.items()}
         self.profiled_us = self.of(lambda _: True)
         self.step_us = self.profiled_us if unprofiled_us is None else unprofiled_us
+        self.steady_us = steady_us or self.step_us
         # What the profiler added to a step, and the share that is left of the time that it slows.
         self.added_us, self._real_share = 0.0, 1.0
         # The wait for input of the unprofiled steps, where it is known to be longer.
@@ -94,10 +99,10 @@ class StepTime:
         """
         waits = [us for cause, us in self._steps.items() if cause.part == "input_wait"]
         waited = self.of(lambda cause: cause.part == "input_wait")
-        room = self.step_us - self.of(lambda cause: cause.part == "compute")
+        room = self.steady_us - self.of(lambda cause: cause.part == "compute")
         fetched = min(recurring(np.array(fetches_us or [0.0])), room)
         # A loader's workers deliver in bursts, so even a wait in one step can be the rule.
-        wait = max(fetched, min(waited, self.step_us - (self.profiled_us - waited)))
+        wait = max(fetched, min(waited, self.steady_us - (self.profiled_us - waited)))
         if wait > (recurring(np.sum(waits, axis=0)) if waits else 0.0):
             self._input_wait_us = wait
         if wait > waited:
@@ -112,14 +117,14 @@ class StepTime:
         )
 
     def _take_the_profiler_off(self) -> None:
-        excess, slowed = self.of(lambda _: True) - self.step_us, self.of(self.is_slowed)
+        excess, slowed = self.of(lambda _: True) - self.steady_us, self.of(self.is_slowed)
         if excess > 0 and slowed:
             self.added_us = min(excess, (1 - _LEAST_REAL_SHARE) * slowed)
             self._real_share = 1 - self.added_us / slowed
             self._scale(self.is_slowed, self._real_share)
         # What still differs is noise, unless the unprofiled steps did much more.
-        if (whole := self.of(lambda _: True)) >= (1 - CLOCK_NOISE_SHARE) * self.step_us > 0:
-            self._scale(lambda _: True, self.step_us / whole)
+        if (whole := self.of(lambda _: True)) >= (1 - CLOCK_NOISE_SHARE) * self.steady_us > 0:
+            self._scale(lambda _: True, self.steady_us / whole)
 
     def _scale(self, applies: Callable[[Cause], bool], factor: float) -> None:
         self._us = {cause: us * factor if applies(cause) else us for cause, us in self._us.items()}

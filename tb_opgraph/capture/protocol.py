@@ -59,6 +59,9 @@ class Training:
     # In `fit`: the Keras model, and the frames from `on_train_begin` outwards. Keep no frame.
     model: Any = None
     frames: Sequence[FrameType] = ()
+    made_by: str = "record"
+    # The framework's loader that the step fetches from, where `data` hides it.
+    loader: object = None
 
 
 class RecordedStep(Protocol):
@@ -154,9 +157,13 @@ class Observed(Generic[Step, Profiled]):
     # The last few that were recorded, in order.
     steps: Sequence[Step]
     timing: Profiled | None
-    timed_batches: Sequence[Batch]
+    batches_by_step: Sequence[Sequence[Batch]]
     # What ended `fit`. A loop does not tell `record` of an exception.
     error: BaseException | None = None
+
+    @property
+    def timed_batches(self) -> list[Batch]:
+        return [batch for step in self.batches_by_step for batch in step]
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +177,26 @@ class Description:
     op_count: int = 0
     # Why some notes are missing. The user gets the warning, and the log all the same.
     failure: Exception | None = None
+
+
+class DeviceMark(Protocol):
+    def reached_at(self) -> float | None:
+        """When the device had done all that came before, in seconds of `time.perf_counter`.
+
+        None until it has, and NaN if that cannot be learned. Marks are asked in their order.
+        """
+
+
+class Gauges(Protocol):
+    """They are read after every step of a run, and so are quick and never wait."""
+
+    def mark(self, host_seconds: float) -> DeviceMark | None:
+        """None where the host's time must do."""
+
+    def memory_bytes(self) -> int | None:
+        """In use on the accelerator, if there is one."""
+
+    def close(self) -> None: ...
 
 
 class Framework(Protocol[Step, Profiled]):
@@ -195,6 +222,8 @@ class Framework(Protocol[Step, Profiled]):
     def start_profiler(self, make_way: Callable[[], None]) -> Profiler[Profiled]:
         """`make_way` stops it. Call that just before the user starts a profiler, if you can."""
 
+    def open_gauges(self) -> Gauges: ...
+
     def wait(self) -> None:
         """Until the devices have done all that they were given."""
 
@@ -207,7 +236,7 @@ class Framework(Protocol[Step, Profiled]):
     def is_typical(self, observed: Observed[Step, Profiled]) -> bool:
         """False if the timed steps did more, or had other shapes. Later steps are then recorded."""
 
-    def describe(self, observed: Observed[Step, Profiled]) -> Description: ...
+    def describe(self, observed: Observed[Step, Profiled], training: Training) -> Description: ...
 
     def close(self) -> None:
         """The capture is over, or another framework does the work. May come before `describe`."""

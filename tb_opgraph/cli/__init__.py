@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from tb_opgraph.cli import diff, export, listing, report, summary, what_if
+from tb_opgraph.cli import diff, export, listing, report, run, summary, what_if
 from tb_opgraph.cli.output import DONE, UNUSABLE_INPUT, complain, drop_output
 from tb_opgraph.model.errors import LogError
 
@@ -59,6 +59,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (listing, summary, what_if, export, diff, report):
+    for module in (run, listing, summary, what_if, export, diff, report):
         module.add_command(commands).set_defaults(command=module.run)
     return parser

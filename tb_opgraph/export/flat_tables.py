@@ -7,6 +7,7 @@ from tb_opgraph.model.comparison import Comparison
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables import listed_measures as listed
 from tb_opgraph.tables.comparison.columns import TABLE_NAMES, tabulated
+from tb_opgraph.tables.history import HISTORY_MEASURES
 from tb_opgraph.tables.kernels import KERNEL_MEASURES, KernelRows
 from tb_opgraph.tables.layer_measures import (
     LAYER_MEASURES,
@@ -37,6 +38,7 @@ TABLES: dict[str, Callable[[Snapshot], Columns]] = {
     "memory": lambda s: flat_columns(MEMORY_MEASURES, s.memory),
     "ranks": lambda s: flat_columns(RANK_MEASURES, s.ranks),
     "collectives": lambda s: flat_columns(COLLECTIVE_MEASURES, s.collectives),
+    "history": lambda s: flat_columns(HISTORY_MEASURES, s.history),
     "steps": lambda s: flat_columns(listed.STEP_MEASURES, s),
 }
 

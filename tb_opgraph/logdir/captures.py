@@ -46,5 +46,10 @@ def notes_beside(notes: CaptureNotes, profile: str | None) -> CaptureNotes:
     if profile in (None, notes.profile):
         return notes
     return replace(
-        notes, unprofiled_steps_us=(), unprofiled_fetches_us=(), all_ops_traced=False, retraces=()
+        notes,
+        unprofiled_steps_us=(),
+        unprofiled_fetches_us=(),
+        all_ops_traced=False,
+        retraces=(),
+        stack_samples=(),
     )

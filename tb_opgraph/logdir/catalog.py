@@ -111,7 +111,7 @@ class Catalog:
             profiles = [*profiles, *above.paired.get(run, [])]
             # A profile there that cannot be read may be the one that this run lacks.
             findings += [] if profiles else above.findings
-        plans = plan_snapshots(items, profiles)
+        plans = plan_snapshots(items, profiles, self.runs[run].histories)
         why_empty = []
         if all(plan.info.trivial for plan in plans):
             if owners := sorted(own.paired.keys() - {run}):

@@ -49,9 +49,10 @@ class Item(Struct, frozen=True, eq=False):
     digest: int | None
     graph: GraphSignature | None = None
     timing: TimingSignature | None = None
-    # Of a capture's notes: the profile that they name, and which of several workers wrote them.
+    # Of a capture's notes: the profile, the worker that wrote them, and the run's history.
     profile: str | None = None
     worker: int | None = None
+    history: str | None = None
 
 
 class FileIndex(Struct, frozen=True):
@@ -165,7 +166,8 @@ def _items(
             timing = _step_signature(path, content, reading.timings)
         place = file.path, span, size, position
         described = kind, content.tag, content.wall_time, content.digest
-        noted = (content.body.profile, content.body.worker) if kind == "notes" else (None, None)
+        notes = content.body
+        noted = (notes.profile, notes.worker, notes.history) if kind == "notes" else ()
         items.append(Item(*place, *described, graph, timing, *noted))
     return items
 

@@ -1,5 +1,6 @@
 """The snapshots of a run: what each is made of, its name, and their order."""
 
+import math
 from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from functools import cache
 from msgspec import Struct
 
 from tb_opgraph.logdir.captures import WorkerLog, find_captures
+from tb_opgraph.logdir.files import File
 from tb_opgraph.logdir.items import Item
 from tb_opgraph.logdir.pairing import Candidates, Timed
 from tb_opgraph.logdir.rank_files import ProfileFiles
@@ -47,6 +49,9 @@ class Plan:
     workers: tuple[WorkerLog, ...] = ()
     # One rank was chosen, and the others are not missing.
     is_one_of_several: bool = False
+    # Those that its captures' notes name, and whether its step time is that of all their steps.
+    histories: tuple[File, ...] = ()
+    is_whole_run: bool = False
 
     @property
     def ranks(self) -> tuple[int, ...]:
@@ -89,7 +94,9 @@ def distinct_graphs(items: Sequence[Item]) -> list[Item]:
     return graphs
 
 
-def plan_snapshots(items: Sequence[Item], profiles: Sequence[PairedProfile]) -> list[Plan]:
+def plan_snapshots(
+    items: Sequence[Item], profiles: Sequence[PairedProfile], histories: Sequence[File] = ()
+) -> list[Plan]:
     """The best first: a training step, with timing, the newest."""
     graphs = sorted(distinct_graphs(items), key=_written)
     captures = find_captures(items)
@@ -118,7 +125,40 @@ def plan_snapshots(items: Sequence[Item], profiles: Sequence[PairedProfile]) -> 
         info = SnapshotInfo("keras layers", False, False, False, None, models[-1].wall_time)
         found.append(Plan(info, keras_model=models[-1]))
     found = [replace(plan, info=replace(plan.info, logged_at=_logged_at(plan))) for plan in found]
+    found = _with_histories(found, histories)
     return sorted(_with_unique_names(found), key=_rank, reverse=True)
+
+
+def _with_histories(plans: Sequence[Plan], histories: Sequence[File]) -> list[Plan]:
+    """Where a run was profiled again, each profile stands for its own steps, to be compared.
+
+    One more snapshot is then the whole run, with the first profile.
+    """
+    by_name = {file.name: file for file in histories}
+    found: list[Plan] = []
+    runs: dict[File, list[Plan]] = {}
+    for plan in plans:
+        notes = plan.notes
+        is_own = notes is not None and notes.profile == (
+            plan.profile.name if plan.profile else None
+        )
+        if notes is None or not is_own or (history := by_name.get(notes.history or "")) is None:
+            found.append(plan)
+            continue
+        of_workers = (by_name.get(each.history or "") for *_, each in plan.workers)
+        own = tuple(dict.fromkeys([history, *filter(None, of_workers)]))
+        runs.setdefault(history, []).append(replace(plan, histories=own))
+    for first, *later in (
+        sorted(each, key=lambda plan: plan.info.wall_time or 0) for each in runs.values()
+    ):
+        whole = replace(first, is_whole_run=True)
+        if later:
+            newest = math.nextafter(later[-1].info.wall_time or 0, math.inf)
+            info = replace(first.info, name=f"whole run + {first.info.name}", wall_time=newest)
+            found += [first, *later]
+            whole = replace(whole, info=info, aliases=("whole run",))
+        found.append(whole)
+    return found
 
 
 def _logged_at(plan: Plan) -> float | None:

@@ -19,6 +19,7 @@ from tb_opgraph.model.snapshot import KerasLayer
 from tb_opgraph.model.trace import Trace
 from tb_opgraph.readers.event_file import Content
 from tb_opgraph.readers.graph_def import read_runtime_nodes
+from tb_opgraph.readers.history import read_history
 
 if TYPE_CHECKING:
     from tb_opgraph.building import ExplainedRank
@@ -66,6 +67,10 @@ def read_rank(
         logged = logged or LoggedGraph()
         timed_by = plan.profile.name if plan.profile else None
         logged.notes = notes_beside(content(plan.notes).body, timed_by)
+        logged.is_whole_run = plan.is_whole_run
+        for file in (each for each in plan.histories if each.name == plan.notes.history):
+            with _survivable([] if findings is None else findings):
+                logged.history = read_history(files.printable(file.path), files.read_file(file))
     if plan.graph is not None and logged is not None:
         try:
             prepare(logged)

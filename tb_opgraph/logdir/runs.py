@@ -19,6 +19,7 @@ from tb_opgraph.logdir.rank_files import (
 )
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.history import HISTORY_SUFFIX
 from tb_opgraph.readers.profile_files import profile_files
 from tb_opgraph.readers.records import HEADER_SIZE, starts_with_record
 
@@ -39,6 +40,7 @@ class RunFiles(Struct):
     # Event files, text graphs and SavedModels.
     logs: list[File] = field(default_factory=list)
     profiles: list[ProfileFiles] = field(default_factory=list)
+    histories: list[File] = field(default_factory=list)
 
     @property
     def files(self) -> list[File]:
@@ -79,6 +81,7 @@ class RunFinder:
         for name, part in self.parts(findings):
             run = runs.setdefault(name, RunFiles())
             run.logs += part.logs
+            run.histories += part.histories
             run.profiles += part.profiles
         _join_rank_folders(runs)
         for run in runs.values():
@@ -142,7 +145,8 @@ class RunFinder:
             profiles = [replace(each, name=f"{last}/{each.name}") for each in bare_profiles(kinds)]
             yield parent_of(folder.name) or ".", RunFiles([], profiles)
         elif logs or kinds or any("tfevents" in name for name in by_name):
-            yield folder.name, RunFiles(logs, bare_profiles(kinds))
+            histories = [file for name, file in by_name.items() if name.endswith(HISTORY_SUFFIX)]
+            yield folder.name, RunFiles(logs, bare_profiles(kinds), histories)
 
 
 def _join_rank_folders(runs: dict[str, RunFiles]) -> None:

@@ -11,6 +11,9 @@ from tb_opgraph.model.phase import Phase
 NOTES_PLUGIN = "opgraph"
 NOTES_VERSION = 1
 
+# The environment variable by which `tb-opgraph run` hands its options to the script's process.
+RUN_VARIABLE = "TB_OPGRAPH_RUN"
+
 # The attribute that marks a top-level node as an op that ran eagerly.
 EAGER_ATTR = "_opgraph_eager"
 
@@ -128,6 +131,16 @@ class OutOfMemoryNote:
 
 
 @dataclass(frozen=True, slots=True)
+class StackSample:
+    """Where the training's thread was at one moment of the profile."""
+
+    # The index of the step, and the time since the host began it.
+    step: Count
+    offset_us: Amount
+    source: Source
+
+
+@dataclass(frozen=True, slots=True)
 class OptimizerNote:
     # The name of its class.
     type: str
@@ -180,15 +193,15 @@ class CaptureNotes:
     function: str | None = None
     # "tensorflow", "pytorch" or "jax".
     framework: str = "tensorflow"
-    # "Callback", "record" or "log_graph".
+    # "watch", "Callback", "record" or "log_graph".
     made_by: str | None = None
     # Outer ones first.
     layers: Sequence[LayerNote] = ()
     # The mean of the timed steps: their batch, times the batches in one step.
     examples_per_step: Amount | None = None
-    # Keras' `steps_per_execution`.
+    # Its micro-batches, times Keras' `steps_per_execution`.
     batches_per_step: Count = 1
-    # Steps after the timed ones, by a plain clock with no profiler, in order.
+    # The wall-clock time of the steps that followed the profiled ones, in order.
     unprofiled_steps_us: Sequence[Amount] = ()
     # The part of each of them that fetched the batch. Empty where no fetch was seen.
     unprofiled_fetches_us: Sequence[Amount] = ()
@@ -205,6 +218,9 @@ class CaptureNotes:
     out_of_memory: OutOfMemoryNote | None = None
     # Of several workers that train together, the number of the one that wrote these notes.
     worker: Count | None = None
+    stack_samples: Sequence[StackSample] = ()
+    # The name of the file, in the same folder, that holds every step of the run.
+    history: str | None = None
     setup: SetupNote = field(default_factory=SetupNote)
     # The type of an accelerator, such as "mps", that the step ran on and no profiler recorded.
     untimed_accelerator: str | None = None

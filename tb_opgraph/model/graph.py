@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from tb_opgraph.model.amounts import Count
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.columns import Categories
+from tb_opgraph.model.history import History
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +132,9 @@ class LoggedGraph(Struct):
     # Of the optimized or partition graphs, if RunMetadata holds them: what really ran, and where.
     runtime_nodes: Nodes = field(default_factory=Nodes)
     notes: CaptureNotes | None = None
+    history: History | None = None
+    # Its step time is that of the whole run, and not of the steps around its profile.
+    is_whole_run: bool = False
     # What its framework has made of it before any profile was read.
     prepared: object = None
 

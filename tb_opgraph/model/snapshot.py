@@ -18,6 +18,7 @@ from tb_opgraph.model.device_names import is_accelerator, kind_and_index
 from tb_opgraph.model.edges import Edges
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import NO_DETAILS, Details, Output
+from tb_opgraph.model.history import History
 from tb_opgraph.model.kernel_names import own_name
 from tb_opgraph.model.kinds import PLUMBING_KINDS, ExecutionMode, Framework, OpKind
 from tb_opgraph.model.memory import DeviceMemory
@@ -241,8 +242,10 @@ class Snapshot:
     # The batch, times the batches in one step.
     examples_per_step: Amount | None = None
     several_batches: bool = False
-    # Steps that a capture timed by a plain clock, with no profiler running.
+    # The wall-clock times of steps with no profiler running. Of a long run, means of equally many.
     unprofiled_steps_us: Sequence[Amount] = ()
+    # Every step of the run, where a capture kept them.
+    history: History = field(default_factory=History)
     # The profiler was told to leave no op out, which slows a step of small ops more.
     all_ops_traced: bool = False
     # The profiler stopped timing the ops that it found cheap.

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
+
+from tb_opgraph.model.capture import Source
 
 _LISTED = 5
 _UNITS = ((1e6, "s"), (1e3, "ms"), (1.0, "µs"))
@@ -35,3 +38,9 @@ def rough_size(size_bytes: float) -> str:
     power = min(max(int(abs(size_bytes)).bit_length() - 1, 0) // 10, len(_SIZE_UNITS) - 1)
     value = size_bytes / 1024**power
     return f"{value:,.{1 if abs(value) < 99.95 and power else 0}f} {_SIZE_UNITS[power]}"
+
+
+def function_at(line: Source) -> str:
+    """Such as "save (train.py:31)"."""
+    name = "the script" if line.function in (None, "<module>") else line.function
+    return f"{name} ({PurePath(line.file).name}:{line.line})"

@@ -10,6 +10,7 @@ from tb_opgraph.model.wording import rough_time
 from tb_opgraph.tables.breakdown import breakdowns_by, costliest_first, self_us
 from tb_opgraph.tables.derived import layers_of, per_snapshot
 from tb_opgraph.tables.fusions import describe_types, fusion_members
+from tb_opgraph.tables.history import history_chart
 from tb_opgraph.tables.key_figures import key_figures
 from tb_opgraph.tables.op_measures import op_links
 from tb_opgraph.tables.search import Search
@@ -28,6 +29,7 @@ def overview(snapshot: Snapshot, whole: Snapshot, search: Search) -> object:
         "speed": speed and _speed(speed, whole),
         "cause_indices": [n for n, each in enumerate(whole.findings) if each.saves_us is not None],
         "figures": key_figures(snapshot),
+        "history": history_chart(whole.history),
         "step_phases": {
             phase: total.step_self_us.tolist()
             for phase, total in _phase_totals(whole).items()

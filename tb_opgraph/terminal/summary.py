@@ -53,6 +53,15 @@ def summary_text(snapshot: Snapshot) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def verdict_text(snapshot: Snapshot) -> str:
+    """The top of the summary, and what the whole run has shown beside its speed."""
+    if (speed := speed_of(snapshot)) is None:
+        return "\n".join(map(safe, _facts(snapshot))) + "\n\n" + findings_text(snapshot.findings)
+    others = (each for each in snapshot.findings if each not in speed.causes)
+    warnings = findings_text(each for each in others if each.severity == "warning")
+    return "\n\n".join(filter(None, [*_diagnosis(speed), warnings]))
+
+
 def _diagnosis(speed: Speed) -> Iterator[str]:
     yield safe(speed.verdict)
     rows, bar, reached = [], "", 0.0

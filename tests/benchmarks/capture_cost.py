@@ -45,6 +45,42 @@ added = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
 print(json.dumps([max(steps) - statistics.median(steps), added / 1024]))
 """
 
+# It prints the microseconds that a capture adds to a step. Blocks with and without it take turns,
+# and the step's 10 ms are a matmul that leaves the processor's caches cold, as a real one does.
+HISTORY = """
+import json, statistics, sys, time, torch, tb_opgraph
+
+torch.set_num_threads(1)
+model, x = torch.nn.Linear(1024, 1024), torch.randn(96, 1024)
+
+def step_us(numbers):
+    # Without the time of the step's own ops, which varies by far more than a capture adds.
+    for number in numbers:
+        if number == 40:
+            began, inside = time.process_time(), 0.0
+        start = time.thread_time()
+        model(x).sum().backward()
+        while time.thread_time() < start + 0.01:
+            pass
+        if number >= 40:
+            inside += time.thread_time() - start
+        idle.step()
+        if number == 339:
+            outside = time.process_time() - began - inside
+    return outside * 1e6 / 300
+
+idle = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+
+def captured(logdir):
+    if sys.argv[1] == "record":
+        return step_us(tb_opgraph.record(range(340), logdir))
+    with tb_opgraph.watch(logdir):
+        return step_us(range(340))
+
+added = [captured(f"{sys.argv[2]}/{turn}") - step_us(range(340)) for turn in range(5)]
+print(json.dumps(statistics.median(added)))
+"""
+
 
 def measured(script, *arguments):
     with tempfile.TemporaryDirectory() as logdir:
@@ -58,3 +94,7 @@ if __name__ == "__main__":
     heading("Longest pause, added memory", "`record`", "`torch.profiler`, 10 steps", "Ratio")
     ratios = f"{ours[0] / theirs[0]:.2f} of the pause, {ours[1] / theirs[1]:.2f} of the memory"
     row("30 layers, 28,000 ops a step", cost(*ours), cost(*theirs), ratios)
+    heading("History, outside the profiled steps", "Added to a step of 10 ms", "Share")
+    for driver in ("record", "watch"):
+        added_us = measured(HISTORY, driver)
+        row(f"`{driver}`, beside no capture", f"{added_us:.0f} µs", f"{added_us / 10_000:.1%}")

@@ -39,6 +39,7 @@ def test_a_url_that_only_tensorflow_can_write(tf, tmp_path):
     run(tf, url)
     assert [name.partition(".")[0] for name in sorted(tf.io.gfile.listdir(url))] == [
         "events",
+        "history",
         "plugins",
     ]
 

@@ -53,7 +53,7 @@ def test_a_loop_is_logged_without_tensorflow(trainer, tmp_path):
     assert "tensorflow" not in sys.modules
     assert (snapshot.framework, snapshot.examples_per_step) == ("jax", BATCH)
     assert product_runs(snapshot) == [1] * 10
-    assert len(snapshot.unprofiled_steps_us) == 10
+    assert len(snapshot.unprofiled_steps_us) == 12
     timed = {(op.layer, op.phase) for op in snapshot.ops if op.timing}
     assert timed >= {
         (layer, phase) for layer in ("entry", "cell") for phase in ("forward", "backward")

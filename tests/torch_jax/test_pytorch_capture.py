@@ -191,18 +191,22 @@ def test_autocast_counts_each_product_once_in_its_own_type(tmp_path):
     assert {op.outputs[0].dtype for op in snapshot.ops if op.flops} == {"bfloat16"}
 
 
-def test_with_accumulated_gradients_the_graph_has_the_update(tmp_path):
+@pytest.mark.parametrize("first_update", [3, 0])
+@pytest.mark.parametrize("has_batches", [True, False])
+def test_a_step_is_one_update_with_its_micro_batches(tmp_path, first_update, has_batches):
     model, x = models.residual()
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    for step in tb_opgraph.record(range(24), tmp_path, steps=8):
+    items = [x] * 28 if has_batches else range(28)
+    for number, _ in enumerate(tb_opgraph.record(items, tmp_path, steps=3)):
         models.loss_of(model, x).backward()
-        if step % 4 == 3:
+        if number % 4 == first_update:
             optimizer.step()
             optimizer.zero_grad()
     snapshot = tb_opgraph.load(tmp_path)
     updates = [op for op in snapshot.ops if op.phase == "optimizer" and op.type == "aten::add_"]
-    assert {(op.origin, op.timing.count) for op in updates} == {("graph", 2)}
-    assert {op.timing.count for op in snapshot.ops if op.flops} == {8}
+    assert {(op.origin, op.timing.count) for op in updates} == {("graph", 3)}
+    assert layers_of(snapshot)["head"].phases["forward"].flops == 4 * (2 * 32 * 16 * 4)
+    assert (snapshot.examples_per_step, snapshot.memory[0].batch) == (4 * 32, 32)
     assert "no_gradient" not in codes(snapshot)
 
 

@@ -83,7 +83,7 @@ def test_workers_that_cannot_keep_up_with_the_step(tmp_path, wrap):
         time.sleep(0 if number else 3 * WAIT_S)  # As a first step that compiles.
         step(batch)
     snapshot = tb_opgraph.load(tmp_path)
-    assert snapshot.unprofiled_step_us > 0.7 * WAIT_S / 3 * 1e6
+    assert snapshot.step_us > 0.7 * WAIT_S / 3 * 1e6
     assert "input_bound" in [finding.code for finding in snapshot.findings]
 
 

@@ -16,7 +16,7 @@ interface Props {
 }
 
 /** The next round number whose half is round too. */
-function roundUp(value: number): number {
+export function roundUp(value: number): number {
   if (value <= 0) return 1;
   const unit = 10 ** Math.floor(Math.log10(value));
   return unit * ([1, 1.2, 1.6, 2, 3, 4, 5, 6, 8].find((size) => size * unit >= value) ?? 10);

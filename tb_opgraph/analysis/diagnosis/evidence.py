@@ -1,5 +1,6 @@
 """What a rule of the diagnosis is given, and what it proposes."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import PurePath
@@ -11,13 +12,15 @@ from tb_opgraph.analysis.diagnosis.advice import Advice, Setup
 from tb_opgraph.analysis.diagnosis.sequence import OpSequence
 from tb_opgraph.analysis.diagnosis.setup import setup_of
 from tb_opgraph.analysis.replay import Change
-from tb_opgraph.analysis.step_parts import StepWork
+from tb_opgraph.analysis.step_parts import StepWork, find_stretches
 from tb_opgraph.analysis.step_time import StepTime
+from tb_opgraph.analysis.steps import host_bounds
 from tb_opgraph.model.arrays import Integers, Times, sums_by
 from tb_opgraph.model.capture import CaptureNotes, Source
 from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.graph import Output
 from tb_opgraph.model.snapshot import Device, Op, Snapshot
+from tb_opgraph.model.step_parts import Cause
 from tb_opgraph.model.wording import rough_time
 
 # An op that is worth a fix is among this many costliest, and decoding shapes takes time.
@@ -25,6 +28,7 @@ _COSTLY_OPS = 500
 # Less than this share of a step is not worth a change, and is within what an estimate is off by.
 NOTABLE_SHARE = 0.1
 _LARGE_SHARE = 0.25
+_FEWEST_SAMPLES = 3
 
 
 class Proposal(NamedTuple):
@@ -133,6 +137,29 @@ class Evidence:
         inputs = zip(edges.sources[index], edges.ports[index], strict=True)
         taken = (o for source, port in inputs for o in (ops[source].outputs or ())[port : port + 1])
         return [*(ops[index].outputs or ()), *taken]
+
+    def line_behind(self, applies: Callable[[Cause], bool]) -> Source | None:
+        """Where Python was for most of the time with such a cause, by a capture's stack samples."""
+        samples = [each for each in self.notes.stack_samples if each.step < len(self.trace.steps)]
+        if not samples:
+            return None
+        stretches, starts = (
+            find_stretches(self.work, self.snapshot.steps),
+            host_bounds(self.trace)[0],
+        )
+        times = [starts[each.step] + each.offset_us for each in samples]
+        causes = stretches.cause[np.searchsorted(stretches.start_us, times, "right") - 1].tolist()
+        pairs = zip(samples, causes, strict=True)
+        lines = Counter(each.source for each, cause in pairs if applies(stretches.causes[cause]))
+        functions = Counter((line.file, line.function) for line in lines.elements())
+        for function, count in functions.most_common(1):
+            if count >= _FEWEST_SAMPLES and 2 * count >= lines.total():
+                return next(
+                    line
+                    for line, _ in lines.most_common()
+                    if (line.file, line.function) == function
+                )
+        return None
 
     def ops_at(self, indices: Sequence[int]) -> list[Op]:
         return [self.snapshot.ops[index] for index in indices]

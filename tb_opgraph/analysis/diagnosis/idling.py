@@ -8,6 +8,7 @@ from tb_opgraph.model.capture import RetraceNote
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.model.step_parts import Cause
+from tb_opgraph.model.wording import function_at
 
 # Handing over a batch that is ready, or one turn of a training loop, takes up to this long.
 _UNAVOIDABLE_US = 300.0
@@ -38,9 +39,13 @@ def input_bound(evidence: Evidence) -> Iterator[Proposal]:
     message = f"The step waits for its input for {evidence.of_the_step(wait)}"
     # A Python generator that reads from a pipeline can be the slow part itself.
     if stage is None or 2 * _step_us(stage.ops[-1], evidence) < wait:
-        yield Proposal(
-            "input_bound", change, wait, f"{message}, in the loader that yields the batches."
+        line = evidence.line_behind(is_input)
+        # A trainer's own line only asks the loader.
+        line = None if line is None or "-packages" in line.file else line
+        message += ", in the loader that yields the batches" + (
+            f": {function_at(line)}." if line else "."
         )
+        yield Proposal("input_bound", change, wait, message)
         return
     noted = [each for each in evidence.notes.input_functions if each.stage in stage.written_as]
     if stage.ops[0].kind == "python":
@@ -74,7 +79,8 @@ def host_bound(evidence: Evidence) -> Iterator[Proposal]:
         change = _shortened(lambda cause: cause == Cause("host", "callback", callback), 0.0, python)
         yield Proposal("host_bound", change, in_callback, message)
         return
-    message = f"Python code outside the model holds the step up for {evidence.of_the_step(python)}."
+    message = f"Python code outside the model holds the step up for {evidence.of_the_step(python)}"
+    message += f", in {function_at(line)}." if (line := evidence.line_behind(is_python)) else "."
     message += f" {_idler(evidence)} computes nothing meanwhile."
     if evidence.notes.profile is None:
         message += " That may be a loader written in Python, which only a capture tells apart."

@@ -49,7 +49,7 @@ def _warm_up(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _unexplained_time(evidence: Evidence) -> Iterator[Finding]:
-    step_us, explained = evidence.time.step_us, evidence.time.of(lambda _: True)
+    step_us, explained = evidence.time.steady_us, evidence.time.of(lambda _: True)
     if explained < min(_EXPLAINING_SHARE * step_us, step_us - _SHORTEST_GAP_US):
         yield Finding(
             "timed_steps_faster",

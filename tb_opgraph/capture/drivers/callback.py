@@ -7,6 +7,7 @@ from typing import Any
 
 from tb_opgraph.capture.drivers.keras_fit import FollowedFit, has_batch_hooks
 from tb_opgraph.capture.drivers.trainers import USE_WATCH, trainer_of
+from tb_opgraph.capture.drivers.watch import step_aside
 from tb_opgraph.capture.notes.sources import outwards
 from tb_opgraph.capture.options import DEFAULT_SKIP, Logdir, Options
 from tb_opgraph.capture.output.messages import Messages
@@ -42,7 +43,7 @@ class Callback(_keras().callbacks.Callback):  # type: ignore[misc]
     """
 
     # It has no batch hooks, which would make Keras wait for every step's result until the end of
-    # training. It wraps parts of `fit` instead, for as long as it needs to.
+    # training. It wraps parts of `fit` instead.
 
     def __init__(
         self,
@@ -56,6 +57,17 @@ class Callback(_keras().callbacks.Callback):  # type: ignore[misc]
         self._options = Options.checked(logdir, skip, steps, sources)
         self._fit: FollowedFit | None = None
         self._has_fitted = False
+        self._made_by = "Callback"
+
+    @classmethod
+    def of_watch(cls, options: Options) -> "Callback":
+        callback = cls(options.folder.path)
+        callback._options, callback._made_by = options, "watch"
+        return callback
+
+    @property
+    def is_fitting(self) -> bool:
+        return self._fit is not None and self._fit.is_open
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no part in a running capture: freeing its graphs would break the real ones."""
@@ -70,8 +82,11 @@ class Callback(_keras().callbacks.Callback):  # type: ignore[misc]
     def on_train_begin(self, logs: Any = None) -> None:
         self.on_train_end()
         self._has_fitted = True
+        if self._made_by != "watch":
+            step_aside()
         with Messages(self._options.folder).attempting("follow the steps of fit"):
-            self._fit = FollowedFit(self.model, self._options, list(outwards(sys._getframe(1))))
+            frames = list(outwards(sys._getframe(1)))
+            self._fit = FollowedFit(self.model, self._options, frames, self._made_by)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._fit is not None:

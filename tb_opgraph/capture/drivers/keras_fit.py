@@ -1,4 +1,4 @@
-"""Tells a window where the steps of Keras' `fit` begin and end, on any backend.
+"""Tells a capture where the steps of Keras' `fit` begin and end, on any backend.
 
     TensorFlow, JAX   batch_begin, train_function(fetch, work), batch_end
     PyTorch           fetch, batch_begin, train_function(work), batch_end
@@ -16,11 +16,11 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from tb_opgraph.capture.notes.keras_layers import is_keras
+from tb_opgraph.capture.notes.keras_layers import calls_per_update, is_keras
 from tb_opgraph.capture.options import Options
 from tb_opgraph.capture.output.messages import Messages
 from tb_opgraph.capture.protocol import Training
-from tb_opgraph.capture.window.capture_window import CaptureWindow
+from tb_opgraph.capture.run.capture import Capture
 from tb_opgraph.capture.window.detection import FRAMEWORKS
 from tb_opgraph.model.capture import CALLBACK_SPAN
 
@@ -28,7 +28,7 @@ from tb_opgraph.model.capture import CALLBACK_SPAN
 _MAX_VALIDATION_STEPS = 50
 
 _Call = functools.partial[Any]
-_Around = Callable[[CaptureWindow, _Call], Any]
+_Around = Callable[[Capture, _Call], Any]
 
 
 def has_batch_hooks(callback: Any, mode: str) -> bool:
@@ -41,12 +41,16 @@ def has_batch_hooks(callback: Any, mode: str) -> bool:
 class FollowedFit:
     """One capture. Keras calls no hook after an exception, so this wraps what may raise one."""
 
-    def __init__(self, model: Any, options: Options, frames: Sequence[FrameType]) -> None:
+    def __init__(
+        self, model: Any, options: Options, frames: Sequence[FrameType], made_by: str
+    ) -> None:
         self._model = model
-        self._window: CaptureWindow | None = None
+        self._capture: Capture | None = None
         self._thread = threading.current_thread()
         # How far the step in progress has come.
-        self._is_confirmed = self._has_trained = False
+        self._is_confirmed = self._has_trained = self._is_training = False
+        # The batches so far, of which every so many end with an update.
+        self._batches, self._batches_per_update = 0, calls_per_update(model)
         self._validation_steps = 0
         # The owner, the attribute's name, what we put there, and what the owner itself had.
         self._replaced: list[tuple[Any, str, Any, Any]] = []
@@ -58,11 +62,9 @@ class FollowedFit:
         self._fetches_by_method = framework == "tensorflow"
         # Keras tells a callback nothing of these.
         callbacks, fit = _calling_list(frames), _locals_of_fit(frames)
-        training = Training(options.sources, fit.get("x"), model, frames)
-        window = CaptureWindow(dataclasses.replace(options, framework=framework), training)
-        if window.is_done:
-            return
-        self._window = window
+        training = Training(options.sources, fit.get("x"), model, frames, made_by)
+        capture = Capture(dataclasses.replace(options, framework=framework), training)
+        self._capture = capture
         self._steps_per_epoch = getattr(callbacks, "params", {}).get("steps")
         for hook in ("on_epoch_begin", "on_train_end"):
             self._wrap(callbacks, hook, lambda _, call: call())
@@ -74,18 +76,22 @@ class FollowedFit:
         if not self._fetches_by_method:
             self._wrap(fit.get("epoch_iterator"), "_get_iterator", self._follow_batches)
         if callbacks is not None:
-            self._replace(callbacks, "callbacks", _MarkedCallbacks(callbacks.callbacks, window))
+            self._replace(callbacks, "callbacks", _MarkedCallbacks(callbacks.callbacks, capture))
+
+    @property
+    def is_open(self) -> bool:
+        return self._capture is not None
 
     def follow_training(self) -> None:
         """Again in each epoch: a callback may have compiled the model anew."""
         self._wrap(self._model, "train_function", self._train)
 
     def end_epoch(self) -> None:
-        if self._window is not None:
-            self._end_step(self._window, is_last=True)
+        if self._capture is not None:
+            self._end_step(self._capture, is_last=True)
 
     def close(self, error: BaseException | None = None) -> None:
-        window, self._window = self._window, None
+        capture, self._capture = self._capture, None
         while self._replaced:
             owner, name, ours, own = self._replaced.pop()
             if getattr(owner, name, None) is not ours:
@@ -96,94 +102,98 @@ class FollowedFit:
                 delattr(owner, name)
             else:
                 setattr(owner, name, own)
-        if window is not None:
-            window.close(error)
+        if capture is not None:
+            capture.close(error)
 
-    def _begin_step(self, window: CaptureWindow) -> None:
+    def _begin_step(self, capture: Capture) -> None:
         """Unless it has begun. A `fit` of the user's own may call no batch hooks."""
         if self._has_trained:
-            self._end_step(window, is_last=False)
-        if not window.in_step:
-            window.begin_step()
+            self._end_step(capture, is_last=False)
+        if not capture.in_step:
+            capture.begin_step()
 
-    def _end_step(self, window: CaptureWindow, *, is_last: bool) -> None:
+    def _end_step(self, capture: Capture, *, is_last: bool) -> None:
         has_trained, self._has_trained, self._is_confirmed = self._has_trained, False, False
-        if has_trained:
-            window.end_step(is_last=is_last)
-        else:
-            window.cancel_step()
+        self._batches += has_trained
+        if has_trained and self._batches % self._batches_per_update == 0:
+            capture.end_step(is_last=is_last)
+        elif is_last or not has_trained:
+            capture.cancel_step()
 
-    def _begin_batch(self, window: CaptureWindow, call: _Call) -> Any:
-        self._begin_step(window)
+    def _begin_batch(self, capture: Capture, call: _Call) -> Any:
+        self._begin_step(capture)
         self._is_confirmed = True
         return call()
 
-    def _train(self, window: CaptureWindow, call: _Call) -> Any:
+    def _train(self, capture: Capture, call: _Call) -> Any:
         # Where something else has wrapped our wrapper, a later epoch adds a second one.
-        if window.in_work:
+        if self._is_training:
             return call()
-        self._begin_step(window)
+        self._begin_step(capture)
         self._is_confirmed = True
-        window.begin_work()
+        capture.begin_work()
+        self._is_training = True
         try:
-            with self._marking_fetches(window, call.args):
+            with self._marking_fetches(capture, call.args):
                 logs = call()
         except BaseException as error:
             if _ends_the_data(error):
-                self._end_step(window, is_last=True)
+                self._end_step(capture, is_last=True)
             raise
-        window.end_work()
+        finally:
+            self._is_training = False
+        capture.end_work()
         self._has_trained = True
         return logs
 
-    def _end_batch(self, window: CaptureWindow, call: _Call) -> Any:
+    def _end_batch(self, capture: Capture, call: _Call) -> Any:
         result = call()
         batch = call.args[0] if call.args else call.keywords["batch"]
         is_last = bool(self._model.stop_training) or batch + 1 == self._steps_per_epoch
-        self._end_step(window, is_last=is_last)
+        self._end_step(capture, is_last=is_last)
         if not is_last:
-            window.begin_step()
+            self._begin_step(capture)
         return result
 
-    def _leave_steps(self, window: CaptureWindow, call: _Call) -> Any:
+    def _leave_steps(self, capture: Capture, call: _Call) -> Any:
         """A callback that evaluates in a batch hook is part of the step, and no validation."""
         if not self._is_confirmed:
-            window.cancel_step()
+            capture.cancel_step()
             self._validation_steps = 0
         return call()
 
-    def _begin_validation_step(self, window: CaptureWindow, call: _Call) -> Any:
-        self._validation_steps += not window.in_step
+    def _begin_validation_step(self, capture: Capture, call: _Call) -> Any:
+        self._validation_steps += not capture.in_step
         if self._validation_steps == _MAX_VALIDATION_STEPS + 1:
-            window.end_timing()
+            capture.leave_window()
         return call()
 
     @contextlib.contextmanager
-    def _marking_fetches(self, window: CaptureWindow, arguments: Sequence[Any]) -> Iterator[None]:
+    def _marking_fetches(self, capture: Capture, arguments: Sequence[Any]) -> Iterator[None]:
         """Keras 3 asks a tf.data iterator in Python. A traced function gets another object."""
         iterator, name = arguments[0] if arguments else None, "get_next_as_optional"
         # Another capture may have marked it.
         if not self._fetches_by_method or not hasattr(iterator, name) or name in vars(iterator):
             yield
             return
-        setattr(iterator, name, functools.partial(_fetch, window, getattr(iterator, name)))
+        setattr(iterator, name, functools.partial(_fetch, capture, getattr(iterator, name)))
         try:
             yield
         finally:
             delattr(iterator, name)
 
-    def _follow_batches(self, _: CaptureWindow, call: _Call) -> Iterator[Any]:
-        def fetch(window: CaptureWindow, take: _Call) -> Any:
+    def _follow_batches(self, _: Capture, call: _Call) -> Iterator[Any]:
+        def fetch(capture: Capture, take: _Call) -> Any:
             if not self._is_confirmed:
-                self._begin_step(window)
-            return _fetch(window, take)
+                self._begin_step(capture)
+            return _fetch(capture, take)
 
         return map(self._guarded(next, fetch), itertools.repeat(iter(call())))
 
     def _wrap(self, owner: Any, name: str, around: _Around) -> None:
         original = getattr(owner, name, None)
         is_ours = any(original is ours for _, _, ours, _ in self._replaced)
-        if self._window is not None and original is not None and not is_ours:
+        if self._capture is not None and original is not None and not is_ours:
             self._replace(owner, name, self._guarded(original, around))
 
     def _replace(self, owner: Any, name: str, ours: Any) -> None:
@@ -192,18 +202,15 @@ class FollowedFit:
 
     def _guarded(self, original: Callable[..., Any], around: _Around) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            window = self._window
-            if window is None or threading.current_thread() is not self._thread:
+            capture = self._capture
+            if capture is None or threading.current_thread() is not self._thread:
                 return original(*args, **kwargs)
             try:
-                result = around(window, functools.partial(original, *args, **kwargs))
+                return around(capture, functools.partial(original, *args, **kwargs))
             except BaseException as error:
                 if not _ends_the_data(error):
                     self.close(error)
                 raise
-            if window.is_done:
-                self.close()
-            return result
 
         return wrapper
 
@@ -214,26 +221,26 @@ class _MarkedCallbacks(list[Any]):
     The callbacks themselves stay untouched, and the span is in whichever thread runs the hook.
     """
 
-    def __init__(self, callbacks: Sequence[Any], window: CaptureWindow) -> None:
+    def __init__(self, callbacks: Sequence[Any], capture: Capture) -> None:
         super().__init__(callbacks)
-        self._window = window
+        self._capture = capture
 
     def __iter__(self) -> Iterator[Any]:
         for callback in super().__iter__():
-            if self._window.is_timing and has_batch_hooks(callback, "train"):
-                with self._window.span(CALLBACK_SPAN, name=type(callback).__name__):
+            if self._capture.window.is_timing and has_batch_hooks(callback, "train"):
+                with self._capture.span(CALLBACK_SPAN, name=type(callback).__name__):
                     yield callback
             else:
                 yield callback
 
 
-def _fetch(window: CaptureWindow, take: Callable[[], Any]) -> Any:
+def _fetch(capture: Capture, take: Callable[[], Any]) -> Any:
     batch = None
-    window.begin_fetch()
+    capture.begin_fetch()
     try:
         batch = take()
     finally:
-        window.end_fetch(batch)
+        capture.end_fetch(batch)
     return batch
 
 

@@ -2,22 +2,44 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sized
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Generic, TypeVar, cast
 
+from tb_opgraph.capture.drivers.loop_steps import LoopSteps
 from tb_opgraph.capture.drivers.trainers import refuse_wrapped_loader
+from tb_opgraph.capture.drivers.watch import step_aside
 from tb_opgraph.capture.options import DEFAULT_SKIP, Logdir, Options
 from tb_opgraph.capture.output.messages import Messages
+from tb_opgraph.capture.output.run_folder import RunFolder
 from tb_opgraph.capture.protocol import RecordedStep, Training
-from tb_opgraph.capture.window.capture_window import CaptureWindow
+from tb_opgraph.capture.run.capture import Capture
 from tb_opgraph.capture.window.interrupts import interrupt_soon
 
 Item = TypeVar("Item")
 
 # A call of `record`: where it is in the user's code, and its options.
 _Call = tuple[CodeType, int, Options]
-# The fingerprints of the steps that each call logged last, and its event file.
-_logged: dict[_Call, tuple[set[int], str]] = {}
+
+
+@dataclass(frozen=True)
+class _Logged:
+    """What a call has logged last. In a loop over epochs it meets the same step again and again."""
+
+    capture: Capture
+    fingerprints: set[int]
+    folder: RunFolder
+    event_file: str
+
+    def holds(self, step: RecordedStep) -> bool:
+        is_known = any(step.fingerprint(shapes=each) in self.fingerprints for each in (True, False))
+        try:
+            return is_known and self.folder.has(self.event_file)
+        except OSError:
+            return False
+
+
+_logged: dict[_Call, _Logged] = {}
 
 
 def record(
@@ -35,7 +57,7 @@ def record(
             train_step(x, y)
 
     Args:
-        iterable: What the loop runs over. Each item is one step.
+        iterable: What the loop runs over. A step is one item, or all those up to an update.
         logdir: The folder of the run.
         skip: How many warm-up steps come before the timed ones.
         steps: How many steps are profiled: by default 10, and fewer of a large model. 0 logs the
@@ -95,54 +117,49 @@ class _RecordedLoop(Generic[Item]):
     def _items(self) -> Iterator[Item]:
         """A generator, because Python closes one as soon as its loop is left in any way."""
         items = iter(self._iterable)
+        step_aside()
         options = self._call[-1]
-        window = CaptureWindow(options, Training(options.sources, self._iterable), self._is_logged)
+        training = Training(options.sources, self._iterable)
+        earlier = _logged.pop(self._call, None)
+        if earlier is not None and earlier.capture.resume(training, earlier.holds):
+            capture = earlier.capture
+        else:
+            capture = Capture(options, training)
+        steps = LoopSteps(capture, lambda: Capture(options, training, first_step=1))
         is_dropped = False
         try:
-            while not window.is_done:
-                window.begin_step()
-                window.begin_work(is_fetching=True)
-                window.begin_fetch()
+            while True:
+                steps.begin_item()
                 try:
                     item = next(items)
                 except StopIteration:
-                    window.cancel_step()
+                    steps.capture.cancel_step()
                     return
-                window.end_fetch(item)
+                steps.hand_out(item)
                 yield item
                 del item
-                window.end_step()
-            # Not `yield from`, which would close the user's generator at a `break`.
-            for item in items:
-                yield item
+                steps.end_item()
         except GeneratorExit:
             is_dropped = True
             raise
         finally:
-            try:
-                window.close()
-            except KeyboardInterrupt:
-                if not is_dropped:
-                    raise
-                interrupt_soon()
-            # A loop that was broken off before any timing gets another try.
-            if window.timed_steps or not is_dropped:
-                self._remember(window)
+            steps.stop()
+            self._close(steps.capture, earlier, is_dropped=is_dropped)
 
-    def _remember(self, window: CaptureWindow) -> None:
-        if window.event_file is not None:
-            _logged[self._call] = (window.fingerprints, window.event_file)
-
-    def _is_logged(self, step: RecordedStep) -> bool:
-        """Inside a loop over epochs, the same line meets the same step again and again."""
-        if self._call not in _logged:
-            return False
-        fingerprints, event_file = _logged[self._call]
-        is_known = any(step.fingerprint(shapes=shapes) in fingerprints for shapes in (True, False))
+    def _close(self, capture: Capture, earlier: _Logged | None, *, is_dropped: bool) -> None:
         try:
-            return is_known and self._call[-1].folder.has(event_file)
-        except OSError:
-            return False
+            capture.close(may_resume=True)
+        except KeyboardInterrupt:
+            if not is_dropped:
+                raise
+            interrupt_soon()
+        window = capture.window
+        # A loop that was broken off before any timing gets another try.
+        if window.event_file is not None and (window.timed_steps or not is_dropped):
+            folder = self._call[-1].folder
+            _logged[self._call] = _Logged(capture, window.fingerprints, folder, window.event_file)
+        elif earlier is not None:
+            _logged[self._call] = earlier
 
 
 class _RecordedIterator(Generic[Item]):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import jax
 
 from tb_opgraph.capture.jax import private
+from tb_opgraph.capture.jax.gauges import JaxGauges
 from tb_opgraph.capture.jax.keras_state import variable_notes
 from tb_opgraph.capture.jax.modules import module_notes
 from tb_opgraph.capture.jax.profiler import JaxProfiler
@@ -46,6 +47,9 @@ class JaxCapture:
         self._compiled_in_warm_up = len(self._compiled)
         return JaxProfiler(make_way, keep_sources=self._sources)
 
+    def open_gauges(self) -> JaxGauges:
+        return JaxGauges()
+
     def wait(self) -> None:
         for array in live_arrays():
             # An error belongs to the user's program, and comes again where the array is read.
@@ -62,7 +66,7 @@ class JaxCapture:
         """The profile holds the very programs that the timed steps ran."""
         return True
 
-    def describe(self, observed: _Observed) -> Description:
+    def describe(self, observed: _Observed, training: Training) -> Description:
         steps = observed.timing.requests if observed.timing else [self._compiled]
         called = {name for step in steps for name in step}
         shapes = {*observed.batch, *(shape for shape, _ in observed.step.arrays)}

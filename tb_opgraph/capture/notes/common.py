@@ -1,6 +1,7 @@
 """The notes that no framework is needed for."""
 
 import dataclasses
+import statistics
 from types import GeneratorType
 from typing import Any
 
@@ -9,36 +10,36 @@ from tb_opgraph.capture.notes.keras_layers import LayerTree, batches_per_step, i
 from tb_opgraph.capture.notes.loaders import loader_note
 from tb_opgraph.capture.notes.sources import definition_of
 from tb_opgraph.capture.protocol import Observed, Training
-from tb_opgraph.capture.window.unprofiled_steps import UnprofiledSteps
 from tb_opgraph.model.capture import CaptureNotes, InputFunctionNote, OptimizerNote, SetupNote
 
 
 def with_common_notes(
-    notes: CaptureNotes,
-    training: Training,
-    observed: Observed[Any, Any],
-    unprofiled: UnprofiledSteps | None,
+    notes: CaptureNotes, training: Training, observed: Observed[Any, Any]
 ) -> CaptureNotes:
     """What the framework has noted stays."""
     models = [] if training.model is None else [training.model]
-    batches = batches_per_step(training.model)
+    fetches = _usual_fetches(observed)
+    batches = batches_per_step(training.model) if models else max(fetches, notes.batches_per_step)
     return dataclasses.replace(
         notes,
-        made_by="Callback" if models else "record",
+        made_by=training.made_by,
         layers=notes.layers or LayerTree(models).notes,
         examples_per_step=notes.examples_per_step or _examples(observed, batches) or None,
         batches_per_step=batches,
         setup=_with_common_setup(notes.setup, training),
         input_functions=notes.input_functions or _generator(training),
-        unprofiled_steps_us=unprofiled.steps_us if unprofiled else (),
-        unprofiled_fetches_us=unprofiled.fetches_us
-        if unprofiled and any(unprofiled.fetches_us)
-        else (),
     )
 
 
+def _usual_fetches(observed: Observed[Any, Any]) -> int:
+    """A loader that reads ahead has one more in an epoch's first step, and one less in its last."""
+    return statistics.mode(map(len, observed.batches_by_step or [()]))
+
+
 def _with_common_setup(setup: SetupNote, training: Training) -> SetupNote:
-    setup = dataclasses.replace(setup, loader=loader_note(training.data))
+    setup = dataclasses.replace(
+        setup, loader=loader_note(training.data) or loader_note(training.loader)
+    )
     if (model := training.model) is None:
         return setup
     # A LossScaleOptimizer holds the real one.
@@ -57,12 +58,12 @@ def _examples(observed: Observed[Any, Any], batches: int) -> float:
     if not observed.timed_batches or observed.timing is None:
         return _stacked_size(observed.batch, batches) or batch_size(observed.batch) * batches
     # A step fetches either each of its batches, or one stack of them.
-    timed, steps = observed.timed_batches, observed.timing.step_count
+    fetches = _usual_fetches(observed)
     sizes = [
-        (len(timed) == steps and _stacked_size(batch, batches)) or batch_size(batch)
-        for batch in timed
+        (fetches == 1 and _stacked_size(batch, batches)) or batch_size(batch)
+        for batch in observed.timed_batches
     ]
-    return float(sum(sizes) / steps) if all(sizes) else 0
+    return statistics.fmean(sizes) * fetches if all(sizes) else 0
 
 
 def _stacked_size(stack: Batch, batches: int) -> int:

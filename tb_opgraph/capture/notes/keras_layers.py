@@ -15,7 +15,15 @@ def is_keras(kind: type, *names: str) -> bool:
 def batches_per_step(model: Any) -> int:
     count: Any = getattr(model, "steps_per_execution", None)
     # Keras 2 keeps it in a variable.
-    return int(count.numpy() if hasattr(count, "numpy") else count or 1)
+    return int(count.numpy() if hasattr(count, "numpy") else count or 1) * calls_per_update(model)
+
+
+def calls_per_update(model: Any) -> int:
+    """With `steps_per_execution` too, a call is a step."""
+    optimizer = getattr(model, "optimizer", None)
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    count = getattr(optimizer, "gradient_accumulation_steps", None)
+    return int(count) if count and model.steps_per_execution == 1 else 1
 
 
 def sublayers(layer: Any) -> list[Any]:

@@ -26,22 +26,28 @@ _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
 
 
 @functools.cache
-def _is_users(file: str) -> bool:
+def is_users(file: str) -> bool:
     path = file.replace("\\", "/")
     is_standard = file.startswith(_STANDARD_LIBRARY) and not _PACKAGES.search(path)
     return not is_standard and not _FRAMEWORK.search(path)
 
 
 @functools.cache
+def is_own(file: str) -> bool:
+    """It is the user's, and not of a library that is installed."""
+    return is_users(file) and not _PACKAGES.search(file.replace("\\", "/"))
+
+
+@functools.cache
 def may_decide(file: str) -> bool:
     """False if `users_line` passes over every line of this file."""
-    return _is_users(file) or _DRIVER_FILES.search(file.replace("\\", "/")) is not None
+    return is_users(file) or _DRIVER_FILES.search(file.replace("\\", "/")) is not None
 
 
 def users_line(lines: Iterable[tuple[str, int, str]]) -> Source | None:
     """Of these (file, line, function), from an op outwards: the user's line that computes it."""
     for file, line, function in lines:
-        if _is_users(file):
+        if is_users(file):
             return Source(file, line, function)
         if may_decide(file) and _DRIVERS.fullmatch(function):
             break

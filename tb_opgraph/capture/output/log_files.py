@@ -14,6 +14,7 @@ from tensorboard.compat.proto import event_pb2, types_pb2
 
 from tb_opgraph.capture.output.run_folder import RunFolder
 from tb_opgraph.model.capture import NOTES_PLUGIN, NOTES_VERSION, CaptureNotes, Source
+from tb_opgraph.model.history import HISTORY_SUFFIX, HISTORY_VERSION, History
 from tb_opgraph.readers.records import masked_crc
 
 _SESSIONS = "plugins/profile"
@@ -63,6 +64,16 @@ def write_events(folder: RunFolder, graph_def: bytes | None, notes: CaptureNotes
     name = f"events.out.tfevents.0{int(now)}.{origin}.{NOTES_PLUGIN}"
     folder.write(name, b"".join(_record(event.SerializeToString()) for event in events))
     return name
+
+
+def history_name() -> str:
+    origin = f"{socket.gethostname()}.{os.getpid()}.{next(_file_numbers)}"
+    return f"history.{int(time.time())}.{origin}{HISTORY_SUFFIX}"
+
+
+def write_history(folder: RunFolder, name: str, history: History) -> None:
+    """Whole each time, as an object store cannot append. Its size is bounded."""
+    folder.write(name, msgspec.json.encode({"version": HISTORY_VERSION, "history": history}))
 
 
 def _record(data: bytes) -> bytes:

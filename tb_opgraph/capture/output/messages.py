@@ -4,10 +4,27 @@ import contextlib
 import shlex
 import sys
 import warnings
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 from tb_opgraph.capture.output.run_folder import RunFolder
 from tb_opgraph.capture.protocol import NoStepError
+
+
+@dataclass
+class _ProcessOutput:
+    uses_stderr: bool = False
+    last_folder: RunFolder | None = None
+
+
+_output = _ProcessOutput()
+
+
+def log_to_stderr() -> None:
+    _output.uses_stderr = True
+
+
+def last_logged_folder() -> RunFolder | None:
+    return _output.last_folder
 
 
 class Messages:
@@ -25,24 +42,43 @@ class Messages:
         except RuntimeWarning:  # Under -W error it would end the training.
             print(message, file=sys.stderr)
 
-    @contextlib.contextmanager
-    def attempting(self, task: str, framework: str | None = None) -> Iterator[None]:
+    def attempting(self, task: str, framework: str | None = None) -> "_Attempt":
         """Turns any failure of the block into the warning."""
-        try:
-            yield
-        except NoStepError as error:
-            self.warn(str(error))
-        except OSError as error:
-            self.warn(f"could not {task}: {error}")
-        except Exception as error:
-            hint = f" with {framework}; a newer tb-opgraph may be able to" if framework else ""
-            self.warn(f"could not {task}{hint}: {type(error).__name__}: {error}")
+        return _Attempt(self, task, framework)
 
     def note(self, text: str) -> None:
         with contextlib.suppress(OSError, ValueError):
             print(f"tb-opgraph: {text}", file=sys.stderr, flush=True)
 
     def announce(self, logged: str) -> None:
+        _output.last_folder = self._folder
         view = f"tensorboard --logdir {shlex.quote(self._folder.shown)}"
-        with contextlib.suppress(OSError, ValueError):  # The output may be closed by now.
-            print(f"tb-opgraph: logged {logged}. To view: {view} (tab Op Graph)", flush=True)
+        with contextlib.suppress(Exception):  # The output may be closed by now, or be None.
+            stream = sys.stderr if _output.uses_stderr else sys.stdout
+            # In one piece, as ranks write at the same moment.
+            stream.write(f"tb-opgraph: logged {logged}. To view: {view} (tab Op Graph)\n")
+            stream.flush()
+
+
+@dataclass(slots=True)
+class _Attempt:
+    """A class, as every step of a run enters one, and a generator would take five times as long."""
+
+    messages: Messages
+    task: str
+    framework: str | None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, NoStepError):
+            self.messages.warn(str(error))
+        elif isinstance(error, OSError):
+            self.messages.warn(f"could not {self.task}: {error}")
+        elif isinstance(error, Exception):
+            hint = f" with {self.framework}; a newer tb-opgraph may be able to" * bool(
+                self.framework
+            )
+            self.messages.warn(f"could not {self.task}{hint}: {type(error).__name__}: {error}")
+        return isinstance(error, Exception)

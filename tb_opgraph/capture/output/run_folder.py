@@ -41,7 +41,7 @@ class RunFolder:
 
     def check(self) -> None:
         """Whether files can be written. Leaves nothing behind."""
-        if "://" not in self.path:
+        if not self.is_remote:
             path = pathlib.Path(self.path)
             nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
             try:
@@ -55,6 +55,19 @@ class RunFolder:
             # A bucket may allow writing, and no deleting.
             with contextlib.suppress(Exception):
                 system.rm_file(probe)
+
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.path
+
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+        with self._opened(name) as (system, path):
+            return bytes(system.cat_file(path)) if system.exists(path) else None
+
+    def remove(self, name: str) -> None:
+        with self._opened(name) as (system, path):
+            system.rm_file(path)
 
     def has(self, name: str) -> bool:
         with self._opened(name) as (system, path):

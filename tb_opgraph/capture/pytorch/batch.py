@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from tb_opgraph.capture.notes.batch_shapes import Batch
 from tb_opgraph.capture.pytorch.recorded import Execution, PytorchStep
 from tb_opgraph.capture.pytorch.wiring import Variables, Wired
 from tb_opgraph.model.snapshot import Op, producer
+from tb_opgraph.readers.pytorch.roles import Role
 
 # A recurrent cell has few weights.
 _WEIGHTS_TRIED = 4
@@ -25,7 +27,8 @@ def find_examples(
         for index, op in ops.items()
         if op.phase == "forward" and op.parent is None and step.contexts[index].modules
     ]
-    shapes = [shape for shape in fetched or _model_input(step, in_model, variables) if shape[1:]]
+    given = fetched or _model_input(step, in_model, variables, micro_batches(step, ops))
+    shapes = [shape for shape in given if shape[1:]]
     if not shapes:
         return None
     sequences = (
@@ -41,16 +44,28 @@ def find_examples(
     return None if fetched or (rows or 0) % (shapes[0][0] or 1) else shapes[0][0]
 
 
+def micro_batches(step: PytorchStep, ops: Mapping[int, Op]) -> int:
+    """Its backward passes, if they serve one update and each follows a call of the first model."""
+    phases = (op.phase for op in ops.values() if op.phase in ("forward", "backward"))
+    passes = sum(phase == "backward" for phase, _ in groupby(phases))
+    is_one_update = sum(call.role == Role.UPDATE for call in step.calls) == 1
+    calls = next((count for count in step.outermost_calls.values() if count), 0)
+    return passes if is_one_update and calls == passes > 0 else 1
+
+
 def _model_input(
-    step: PytorchStep, in_model: Sequence[tuple[Execution, Sequence[int]]], variables: Variables
+    step: PytorchStep,
+    in_model: Sequence[tuple[Execution, Sequence[int]]],
+    variables: Variables,
+    batches: int,
 ) -> Batch:
-    """The shape of the first tensor that the model takes, if the model is called once."""
+    """The shape of the first tensor that the model takes, if it is called once for each batch."""
     # What the model made by itself, such as an LSTM's first state.
     own: set[int] = set()
     for ran, modules in in_model:
         given = (each for each in ran.inputs if each.shape and each.storage not in own)
         if data := [each.shape for each in given if not variables.of(each)]:
-            return (data[0],) if step.outermost_calls[modules[0]] == 1 else ()
+            return (data[0],) if step.outermost_calls[modules[0]] == batches else ()
         own.update(each.storage for each in ran.outputs)
     return ()
 

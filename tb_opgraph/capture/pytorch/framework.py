@@ -8,6 +8,7 @@ import torch
 from tb_opgraph.capture.notes.batch_shapes import batch_size, time_second, timed_share
 from tb_opgraph.capture.protocol import MANY_OPS, Description, Observed, Training
 from tb_opgraph.capture.pytorch import devices, private
+from tb_opgraph.capture.pytorch.gauges import PytorchGauges
 from tb_opgraph.capture.pytorch.profiler import PytorchProfiler
 from tb_opgraph.capture.pytorch.recorded import PytorchStep
 from tb_opgraph.capture.pytorch.recorder import PytorchRecorder
@@ -41,6 +42,9 @@ class PytorchCapture:
     def start_profiler(self, make_way: Callable[[], None]) -> PytorchProfiler:
         return PytorchProfiler(make_way, distributed_info())
 
+    def open_gauges(self) -> PytorchGauges:
+        return PytorchGauges()
+
     def wait(self) -> None:
         devices.wait_for_devices()
 
@@ -59,7 +63,7 @@ class PytorchCapture:
         do_vary = len({frozenset(each.items()) for each in timed}) > _FEW_KINDS_OF_STEPS
         return own == fullest or (do_vary and own.keys() >= fullest.keys())
 
-    def describe(self, observed: _Observed) -> Description:
+    def describe(self, observed: _Observed, training: Training) -> Description:
         step, error = observed.step, str(observed.error or "")
         found = call_apart(step.work > _LARGE_STEP, describe_step, step, error, observed.batch)
         notes, batch = found.notes, observed.batch

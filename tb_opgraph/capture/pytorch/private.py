@@ -1,8 +1,9 @@
 """All that the capture uses of PyTorch's private parts."""
 
 import functools
+import sys
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -10,6 +11,12 @@ import torch
 from tb_opgraph.capture.hooks import Undo, replace, undo_all
 
 MODULE_CALL: CodeType = torch.nn.Module._call_impl.__code__
+MODULE_ENTRY: CodeType = torch.nn.Module._wrapped_call_impl.__code__
+# Of `torch.autograd`: what both `backward` and `grad` call.
+BACKWARD = "_engine_run_backward"
+LOADER_ITERATOR = torch.utils.data.dataloader._BaseDataLoaderIter
+# PyTorch puts this around the `step` of each optimizer's class, and calls the hooks from it.
+OPTIMIZER_STEP: CodeType = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
 OpFields = torch._C._profiler._ExtraFields_TorchOp
 AllocationFields = torch._C._profiler._ExtraFields_Allocation
 TensorFields = torch._C._profiler._TensorMetadata
@@ -109,14 +116,48 @@ def _announce_module(module: Any) -> None:
 never_compile(_ModuleCalls.__get__.__code__)
 
 
+def has_compiled_code() -> bool:
+    """It may have guards on our hooks, and would be compiled anew if those came or went."""
+    compiler = sys.modules.get("torch._dynamo.convert_frame")
+    return compiler is not None and bool(compiler.input_codes.seen)
+
+
 def on_module_call(listener: Callable[[Any], None]) -> Undo:
-    """It is given each module that is about to run outside compiled code, on any thread."""
+    """It is given each module that is about to run outside compiled code, on any thread.
+
+    It hears of none if something was compiled before anybody listened.
+    """
     _module_listeners.append(listener)
-    torch.nn.Module._compiled_call_impl = _ModuleCalls()
+    if not has_compiled_code():
+        torch.nn.Module._compiled_call_impl = _ModuleCalls()
 
     def undo() -> None:
         _module_listeners.remove(listener)
-        if not _module_listeners:
+        if not _module_listeners and not has_compiled_code():
             torch.nn.Module._compiled_call_impl = None
 
     return undo_all([undo])
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def outside_compiler(function: Callable[..., Any]) -> Any:
+    """Unlike `torch.compiler.disable`, this imports the compiler only once it is called."""
+    return torch._disable_dynamo(function)
+
+
+def loader_of(iterator: Any) -> Any:
+    """An iterator does not lead back to its loader, but has its options."""
+    return SimpleNamespace(
+        dataset=iterator._dataset,
+        num_workers=iterator._num_workers,
+        prefetch_factor=getattr(iterator, "_prefetch_factor", None),
+        pin_memory=iterator._pin_memory,
+        persistent_workers=iterator._persistent_workers,
+    )
+
+
+def batches_given(iterator: Any) -> int:
+    return int(iterator._num_yielded)

@@ -33,7 +33,7 @@ class PytorchProfiler:
 
     def stop(self, endings: Sequence[Ending]) -> Callable[[], TrimmedTrace] | None:
         results = self._session.stop()
-        if results is None or self._has_left_thread or not endings:
+        if results is None or self._has_left_thread or set(endings) <= {"cancelled"}:
             return None
         with scratch_folder() as folder, self._session.quietly():
             results.save(str(folder / "trace.json"))

@@ -9,7 +9,7 @@ from tensorboard.compat.proto import graph_pb2
 from tb_opgraph.capture.notes.batch_shapes import Batch
 from tb_opgraph.capture.notes.out_of_memory import is_out_of_memory, requested_bytes
 from tb_opgraph.capture.protocol import Description
-from tb_opgraph.capture.pytorch.batch import find_examples
+from tb_opgraph.capture.pytorch.batch import find_examples, micro_batches
 from tb_opgraph.capture.pytorch.compiled_layers import assign_compiled_layers
 from tb_opgraph.capture.pytorch.modules_of_calls import modules_of_calls
 from tb_opgraph.capture.pytorch.outputs import add_outputs
@@ -37,9 +37,12 @@ from tb_opgraph.model.capture import (
     OutOfMemoryNote,
     VariableNote,
 )
+from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op, VariableStatus
 from tb_opgraph.readers.pytorch.op_types import is_in_place
 from tb_opgraph.readers.pytorch.roles import Role
+
+_MODELS_OWN = (Role.NODE, Role.ENGINE, Role.UPDATE, Role.ZERO_GRAD)
 
 
 def describe_step(step: PytorchStep, error: str, fetched: Batch) -> Description:
@@ -50,7 +53,7 @@ def describe_step(step: PytorchStep, error: str, fetched: Batch) -> Description:
         step.calls,
         marks_updates=any(call.role == Role.UPDATE for call in step.calls),
         modules=modules_of_calls(step, variables),
-        phases={index: each.phase for index, each in enumerate(step.contexts) if each.phase},
+        phases=_known_phases(step, variables),
     )
     add_flops(step.calls, ops)
     for index, op in ops.items():
@@ -74,16 +77,32 @@ def describe_step(step: PytorchStep, error: str, fetched: Batch) -> Description:
         list(blocks.values()),
         older_bytes,
     )
+    batches = 1 if fetched else micro_batches(step, ops)
+    examples = find_examples(step, ops, wiring.ops, variables, fetched)
     notes = CaptureNotes(
         nodes={TOP_LEVEL: {each.op.name: _note(each) for each in nodes}},
         variables=[_variable_note(each, wiring) for each in step.model.variables],
         layers=step.model.layers,
-        examples_per_step=find_examples(step, ops, wiring.ops, variables, fetched),
+        examples_per_step=examples and examples * batches,
+        batches_per_step=batches,
         out_of_memory=_out_of_memory(step, error, wiring.ops),
         setup=step.setup,
         details=msgspec.to_builtins(logged),
     )
     return Description(notes, _graph_def(nodes), len(nodes))
+
+
+def _known_phases(step: PytorchStep, variables: Variables) -> dict[int, Phase]:
+    """A step that `watch` ends at the update begins with what follows one, as an EMA's does."""
+    differentiated = {call.forward for call in step.calls}
+    leading = 0
+    for index, (context, ran) in enumerate(zip(step.contexts, step.executions, strict=True)):
+        if context.modules or index in differentiated or step.calls[index].role in _MODELS_OWN:
+            break
+        leading = index + 1 if any(map(variables.of, ran.written)) else leading
+    seen = {index: each.phase for index, each in enumerate(step.contexts) if each.phase}
+    after_update: dict[int, Phase] = dict.fromkeys(range(leading), "other")
+    return after_update | seen
 
 
 def _add_sources(step: PytorchStep, ops: Mapping[int, Op]) -> None:

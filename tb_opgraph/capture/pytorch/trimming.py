@@ -38,6 +38,7 @@ _WAIT_CATEGORIES = ("cuda_sync", "overhead")
 # PyTorch prints the name of a `record_function` as it is, with any quotes and line breaks.
 _SPAN_NAME = re.compile(rb'(user_annotation",\s*"name": ")(.*?)(",\s*"pid")', re.DOTALL)
 _NOT_PLAIN = re.compile(rb"[^\w #.:()/-]")
+_TICK_US = 0.001
 _SET_ASIDE = (Role.CALLBACK, Role.COMPILE)
 _FETCHING = (Role.FETCH, Role.LOADER)
 
@@ -101,6 +102,10 @@ class TrimmedTrace:
             is_ours = role < Role.STEP or event.name.startswith(STEP_SPAN)
             is_aside = role not in _SET_ASIDE and aside.around(event) is not None
             if is_ours and not is_aside and (step := steps.around(event)) is not None:
+                # `watch` ends a step inside the span of its update.
+                end = steps.spans[step].ts + steps.spans[step].dur
+                if role == Role.UPDATE and event.ts + event.dur > end:
+                    event.dur = round(end - event.ts - _TICK_US, 3)
                 by_step[step].append((event, role))
         marks = [
             landmarks((event.name, role) for event, role in own if fetches.around(event) is None)

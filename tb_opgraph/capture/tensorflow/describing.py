@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from types import GeneratorType
 from typing import Any
 
 import tensorflow as tf
@@ -41,7 +42,9 @@ def describe(
     variables, layers = find_variables(step.handle_ids, paths, training.model)
     retraces, input_functions, failure = [], [], None
     try:
-        input_functions = find_input_functions(training.data, sources=sources)
+        is_known = isinstance(training.data, tf.data.Dataset | GeneratorType)
+        data = training.data if is_known else training.loader
+        input_functions = find_input_functions(data, sources=sources)
         retraces = find_retraces(observed.steps, timing, sources=sources) if timing else []
     except Exception as error:  # They look deep into TensorFlow, and the graph needs neither.
         failure = error

@@ -12,6 +12,7 @@ from tb_opgraph.capture.protocol import Description, Observed, Training
 from tb_opgraph.capture.tensorflow import private
 from tb_opgraph.capture.tensorflow.batches import declared_batch
 from tb_opgraph.capture.tensorflow.describing import describe
+from tb_opgraph.capture.tensorflow.gauges import TfGauges
 from tb_opgraph.capture.tensorflow.out_of_memory import on_out_of_memory
 from tb_opgraph.capture.tensorflow.profiler import TfProfile, TfProfiler, has_gpus
 from tb_opgraph.capture.tensorflow.recorded import TfStep, kinds_of
@@ -47,6 +48,9 @@ class TensorFlowCapture:
     def is_profiling(self) -> bool:
         return private.is_profiling()
 
+    def open_gauges(self) -> TfGauges:
+        return TfGauges()
+
     def wait(self) -> None:
         # An error that a GPU reports belongs to the user's op, and comes again with its result.
         with contextlib.suppress(tf.errors.OpError):
@@ -67,8 +71,8 @@ class TensorFlowCapture:
         did_more = any(kinds_of(requests) > kinds for requests in observed.timing.requests)
         return not did_more and not needs_later_step(observed)
 
-    def describe(self, observed: Observed[TfStep, TfProfile]) -> Description:
-        return describe(observed, self._training, self._declared, self._out_of_memory)
+    def describe(self, observed: Observed[TfStep, TfProfile], training: Training) -> Description:
+        return describe(observed, training, self._declared, self._out_of_memory)
 
     def close(self) -> None:
         self._stop_listening()

@@ -24,8 +24,12 @@ class FileSystem(AbstractFileSystem):  # type: ignore[misc]
         with tf.io.gfile.GFile(path, "wb") as file:
             file.write(value)
 
+    def cat_file(self, path: str) -> bytes:
+        with tf.io.gfile.GFile(path, "rb") as file:
+            return bytes(file.read())
+
     def mv(self, source: str, target: str) -> None:
-        tf.io.gfile.rename(source, target)
+        tf.io.gfile.rename(source, target, overwrite=True)
 
     def rm_file(self, path: str) -> None:
         tf.io.gfile.remove(path)

@@ -241,6 +241,19 @@ def traces_of(tf_function: Any) -> list[Any]:
     return list(tf_function._function_cache.values())
 
 
+def function_classes() -> list[type]:
+    return [
+        _python("eager.polymorphic_function.polymorphic_function").Function,
+        _python("eager.polymorphic_function.concrete_function").ConcreteFunction,
+    ]
+
+
+def nodes_of(concrete_function: Any) -> Iterator[Any]:
+    """The NodeDefs of it and of all that it may call."""
+    for function in _with_callees([runtime_function(concrete_function)]):
+        yield from function.cached_definition.node_def
+
+
 def backward_function_name(definition: Any) -> str | None:
     name = "backward_function_name"
     return definition.attr[name].s.decode() if name in definition.attr else None
@@ -307,6 +320,11 @@ def worker_number() -> int | None:
 
 
 # tf.data
+
+
+def iterator_classes() -> list[type]:
+    distributed = _python("distribute.input_lib").DistributedIteratorBase
+    return [_python("data.ops.iterator_ops").OwnedIterator, distributed]
 
 
 def buffered_batches(dataset: Any) -> int:

@@ -1,5 +1,6 @@
 """Runs the framework's profiler over the timed steps, and marks them."""
 
+import bisect
 import contextlib
 import threading
 import time
@@ -16,14 +17,16 @@ from tb_opgraph.capture.protocol import (
     ProfilerBusyError,
     StepsProfile,
 )
+from tb_opgraph.capture.run.sampler import StackSampler
 from tb_opgraph.capture.window.detection import AnyFramework
-from tb_opgraph.model.capture import FETCH_SPAN, STEP_SPAN, WAIT_SPAN
+from tb_opgraph.model.capture import FETCH_SPAN, STEP_SPAN, WAIT_SPAN, Source, StackSample
 
 # For how many steps a busy profiler is waited for.
 PATIENCE = 20
 DEFAULT_STEPS = 10
 # Fewer steps tell little of how they vary.
 _FEWEST_STEPS = 3
+_MOST_SAMPLES = 2000
 
 
 def affordable_steps(work: int) -> int:
@@ -35,11 +38,20 @@ def affordable_steps(work: int) -> int:
 class ProfiledSteps:
     """No method raises."""
 
-    def __init__(self, framework: AnyFramework, steps: int | None, messages: Messages) -> None:
+    def __init__(
+        self,
+        framework: AnyFramework,
+        steps: int | None,
+        sampler: Callable[[], StackSampler],
+        messages: Messages,
+    ) -> None:
         # The longest one so far, the batches that its steps fetched, and their mean time.
         self.timing: StepsProfile | None = None
         self.batches: Sequence[Sequence[Batch]] = ()
         self.step_us = 0.0
+        self.samples: Sequence[StackSample] = ()
+        self._sampler = sampler
+        self._starts: list[float] = []
         self._framework = framework
         self._messages = messages
         self._asked, self._work = steps, 0
@@ -47,7 +59,7 @@ class ProfiledSteps:
         self._tries = 0
         # A new profile takes the place of `timing` if it has more steps than this.
         self._steps_to_beat = 0
-        self._step_began = self._seconds = 0.0
+        self._seconds = 0.0
         self._profiler: Profiler[StepsProfile] | None = None
         self._collector: threading.Thread | None = None
         self._endings: list[Ending] = []
@@ -58,6 +70,10 @@ class ProfiledSteps:
     @property
     def is_done(self) -> bool:
         return not self._left
+
+    @property
+    def is_running(self) -> bool:
+        return self._profiler is not None
 
     @property
     def is_collecting(self) -> bool:
@@ -79,8 +95,8 @@ class ProfiledSteps:
             self._plan(work)
             self._start()
         if self._profiler is not None:
-            self._step_began = time.perf_counter()
             self._open(STEP_SPAN, step_num=number, _r=1)
+            self._starts.append(time.perf_counter())
 
     def begin_fetch(self) -> None:
         if len(self._open_spans) == 1:
@@ -117,6 +133,10 @@ class ProfiledSteps:
             self._close_step("broken")
         self._collect()
 
+    def discard(self) -> None:
+        self._endings = ["cancelled"] * len(self._endings)
+        self.stop()
+
     def give_up(self) -> None:
         """Makes do with the steps so far. Without any, the timing begins anew at the next step."""
         if self.has_steps:
@@ -132,6 +152,8 @@ class ProfiledSteps:
         profiler, self._profiler = self._profiler, None
         endings, batches, self._endings, self._batches = self._endings, self._batches, [], []
         seconds, self._seconds = self._seconds, 0.0
+        starts, self._starts = self._starts, []
+        details, self._sampler().details = self._sampler().details or [], None
 
         def keep(finish: Callable[[], StepsProfile]) -> None:
             with self._messages.attempting("save the timing", self._framework.title):
@@ -146,6 +168,7 @@ class ProfiledSteps:
                     kept = [fetched for fetched, ending in pairs if ending != "cancelled"]
                     self.timing, self.batches = timing, kept[: timing.step_count]
                     self._steps_to_beat, self.step_us = timing.step_count, seconds * 1e6 / len(kept)
+                    self.samples = _samples(details, starts, endings, timing.step_count)
 
         with self._messages.attempting("save the timing", self._framework.title):
             if (finish := profiler and profiler.stop(endings)) and is_waited_for:
@@ -169,6 +192,7 @@ class ProfiledSteps:
             try:
                 self._framework.wait()
                 self._profiler = self._framework.start_profiler(self._make_way)
+                self._sampler().details = []
             except ProfilerBusyError:
                 self._messages.warn(
                     "another profiler is running, and goes first. Steps are profiled if it stops "
@@ -189,7 +213,7 @@ class ProfiledSteps:
             with self._messages.attempting("wait for the device"), self.span(WAIT_SPAN):
                 self._framework.wait()
         self._close_spans(keep=0)
-        self._seconds += time.perf_counter() - self._step_began
+        self._seconds += time.perf_counter() - self._starts[-1]
         self._endings.append(ending)
 
     def _open(self, name: str, **stats: int) -> None:
@@ -203,3 +227,19 @@ class ProfiledSteps:
         while len(self._open_spans) > keep:
             with self._messages.attempting("mark a span", self._framework.title):
                 self._open_spans.pop().__exit__(None, None, None)
+
+
+def _samples(
+    details: Sequence[tuple[float, Source]],
+    starts: Sequence[float],
+    endings: Sequence[Ending],
+    step_count: int,
+) -> list[StackSample]:
+    """`starts` and `endings` are those of each step's span. The profile keeps the first."""
+    spans = [index for index, ending in enumerate(endings) if ending != "cancelled"]
+    steps = {span: step for step, span in enumerate(spans[:step_count])}
+    samples = []
+    for seconds, source in details[:: 1 + len(details) // _MOST_SAMPLES]:
+        if (span := bisect.bisect(starts, seconds) - 1) in steps:
+            samples.append(StackSample(steps[span], round((seconds - starts[span]) * 1e6), source))
+    return samples

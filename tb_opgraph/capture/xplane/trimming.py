@@ -10,8 +10,16 @@ import numpy as np
 from tb_opgraph.capture.protocol import Ending
 from tb_opgraph.capture.xplane import HIDDEN_SPAN
 from tb_opgraph.capture.xplane.programs import redact_programs
-from tb_opgraph.capture.xplane.xspace import RawLine, RawPlane, Span, index_at, parse_space
+from tb_opgraph.capture.xplane.xspace import (
+    ParsedEvent,
+    RawLine,
+    RawPlane,
+    Span,
+    index_at,
+    parse_space,
+)
 from tb_opgraph.model.capture import CALLBACK_SPAN, STEP_SPAN, WAIT_SPAN
+from tb_opgraph.readers.xla.names import JAX_CALL
 
 # What the loop's thread asks of TensorFlow or JAX. A function's trace has a number.
 _REQUEST = re.compile(r"(?:EagerLocalExecute: |PjitFunction)(.*)")
@@ -41,6 +49,8 @@ class TrimmedProfile:
         markers = sorted(self.host.events(STEP_SPAN.__eq__), key=lambda marker: marker.span)
         self._loop_threads = {marker.line for marker in markers}
         ended = list(zip((marker.span for marker in markers), endings, strict=True))
+        if markers:
+            self._add_unfinished_call(markers[-1])
         # TensorFlow waits for a GPU by running an op.
         waits = self.host.events(WAIT_SPAN.__eq__)
         self._cut_requests_within(_merged([each.span for each in waits]))
@@ -91,6 +101,25 @@ class TrimmedProfile:
                 (step, line, row)
                 for step, row in zip(steps[rows].tolist(), rows.tolist(), strict=True)
             )
+
+    def _add_unfinished_call(self, last_step: ParsedEvent) -> None:
+        """`watch` learns of JAX's call, and stops the profiler, just before the call returns.
+
+        Its event is then missing, though the first one inside it is there. Every step ends with a
+        call of the same function.
+        """
+        line = last_step.line
+        calls = [each for each in self.host.events(JAX_CALL.fullmatch) if each.line is line]
+        begun = np.flatnonzero(np.isin(line.ids, self.host.ids("ParseArguments".__eq__)))
+        if not calls or not len(begun):
+            return
+        row = int(begun[line.starts[begun].argmax()])
+        if max(each.span[1] for each in calls) < line.starts[row] < last_step.span[1]:
+            crossing = (each for each in calls if each.span[0] < last_step.span[0] <= each.span[1])
+            if (previous := next(crossing, None)) is not None:
+                waits = (each.span[0] for each in self.host.events(WAIT_SPAN.__eq__))
+                end = max(int(line.starts[row]), *waits)
+                line.insert_before(row, int(self.host.ids(previous.name.__eq__)[0]), end)
 
     def _cut_requests_within(self, waits: Sequence[Span]) -> None:
         own = self.host.ids(lambda name: "SyncDevice" in name)

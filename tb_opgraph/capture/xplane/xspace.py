@@ -71,6 +71,16 @@ class RawLine:
     def parse(self, row: int) -> Any:
         return _MESSAGES["Event"].FromString(self._message.events[row])
 
+    def insert_before(self, row: int, name_id: int, end: int) -> None:
+        """An event that begins with the one in this row."""
+        duration = end - int(self.starts[row])
+        event = _MESSAGES["Event"](
+            metadata_id=name_id, offset_ps=self.parse(row).offset_ps, duration_ps=duration
+        )
+        self._message.events.insert(row, event.SerializeToString())
+        self.ids = np.insert(self.ids, row, name_id)
+        self.starts = np.insert(self.starts, row, self.starts[row])
+
     def keep(self, is_kept: NDArray[np.bool_]) -> None:
         if not is_kept.all():
             events = list(itertools.compress(self._message.events[:], is_kept.tolist()))

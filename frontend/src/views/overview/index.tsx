@@ -11,6 +11,7 @@ import { allFindings, searchParams, step } from "../../state/app";
 import { showOps } from "../../state/opFilter";
 import { Costliest } from "./Costliest";
 import { Figures } from "./Figures";
+import { History } from "./History";
 import { PhaseSplit } from "./PhaseSplit";
 import type { Overview } from "./types";
 import { Verdict } from "./Verdict";
@@ -49,6 +50,7 @@ function Times({ overview }: { overview: Overview }) {
       )}
       <Figures figures={overview.figures} />
       {overview.speed && !step.value && <WhatIfCard />}
+      {overview.history && <History history={overview.history} />}
       <div class="card-row">
         <PhaseSplit overview={overview} />
         {overview.op_time ? (

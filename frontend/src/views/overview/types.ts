@@ -58,7 +58,20 @@ export interface KeyFigure {
 /** The longest first. */
 export type WhatIfChoices = { name: string; label: string; us: number }[];
 
+/** Points that each stand for one step or more. */
+export interface RunHistory {
+  /** Each point's first step, and then the run's end. */
+  step: number[];
+  step_us: number[];
+  slowest_us: number[];
+  pause_us: number[];
+  memory_bytes: (number | null)[];
+  is_profiled: boolean[];
+  is_on_accelerator: boolean;
+}
+
 export interface Overview {
+  history: RunHistory | null;
   speed: Speed | null;
   /** The snapshot's findings that are about speed. */
   cause_indices: number[];

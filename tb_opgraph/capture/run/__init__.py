@@ -1,0 +1,1 @@
+"""A capture over its whole run: every step's time and memory, and when to profile again."""
