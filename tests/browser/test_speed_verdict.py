@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+import tb_opgraph
 from tests.support.profiles import call, eager, event, xspace
 from tests.support.tensorboard_server import tensorboard
 from tests.support.timed_steps import GRADIENT, MS
@@ -70,3 +71,16 @@ def test_the_timeline_spans_the_step_and_labels_its_waits(open_tab, slow_server)
         canvas.hover(position={"x": share * width, "y": 38})
         expect(tip.locator("strong")).to_have_text(label)
         expect(tip).to_contain_text(f"For {time}")
+
+
+def test_the_overview_charts_the_whole_run(open_tab, tf, tmp_path):
+    for number in tb_opgraph.record(range(30), tmp_path, steps=3):
+        tf.square(number)
+    with tensorboard("--logdir", tmp_path) as server:
+        tab = open_tab(server)
+        card = tab.frame.get_by_role("region", name="Step time over the whole run")
+        expect(card.locator(".steps span")).to_have_text(["step 0", "step 29"])
+        expect(card.locator(".profiled")).to_have_attribute("d", "M0 0H5V100H0z")
+        card.get_by_role("img").hover(position={"x": 2, "y": 50})
+        expect(card.locator(".readout")).to_contain_text("Time, not counted")
+        assert tab.accessibility_violations() == []
