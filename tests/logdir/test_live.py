@@ -111,7 +111,7 @@ def test_eight_clients_while_runs_are_written(run, events, xplane, tmp_path, mon
                 response = routes.get(route, run=name, snapshot=listing["default"], **parameters)
                 # Only what needs timing can be missing: the run's profile is not there yet.
                 assert response.status_code == 200 or (
-                    route in ("timeline", "what_if")
+                    route in ("timeline", "what_if", "roofline")
                     and response.status_code < 500
                     and name != "run"
                 ), (route, response.text)
