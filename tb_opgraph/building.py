@@ -74,7 +74,8 @@ class ExplainedRank:
     def graph(self) -> StepGraph:
         assert self.work is not None and self.by_cause is not None
         time = self.step_time(self.snapshot, self.by_cause)
-        return time.unprofiled(step_graph(self.work, self.snapshot.steps))
+        graph = step_graph(self.work, self.snapshot.steps)
+        return time.unprofiled(graph, self.snapshot.history.launch_us)
 
 
 def explain_rank(

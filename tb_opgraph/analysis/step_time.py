@@ -9,13 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from tb_opgraph.model.arrays import Times, distinct, sums_by
+from tb_opgraph.model.history import CLOCK_NOISE_SHARE
 from tb_opgraph.model.step_graph import StepGraph
 from tb_opgraph.model.step_parts import STEP_PARTS, Cause, StepPart
 
 # However the clocks differ, no less than this share of the profiled work is taken to be real.
 _LEAST_REAL_SHARE = 0.1
-# Two runs of the same steps can differ by this share on a machine that has other work.
-CLOCK_NOISE_SHARE = 0.25
 _SURELY_LOADING_US = 100_000.0
 _FETCHING = Cause("input_wait", "input_wait")
 
@@ -129,8 +128,8 @@ class StepTime:
     def _scale(self, applies: Callable[[Cause], bool], factor: float) -> None:
         self._us = {cause: us * factor if applies(cause) else us for cause, us in self._us.items()}
 
-    def unprofiled(self, graph: StepGraph) -> StepGraph:
-        """The graph, with the same corrections to its terms."""
+    def unprofiled(self, graph: StepGraph, launch_us: float | None) -> StepGraph:
+        """The graph, with the same corrections to its terms. `launch_us` is the history's."""
         terms, us = graph.terms, graph.terms.us.copy()
 
         def where(test: Callable[[Cause], bool]) -> np.typing.NDArray[np.bool_]:
@@ -141,7 +140,9 @@ class StepTime:
         is_slowed, computes = where(self.is_slowed), where(lambda cause: cause.part == "compute")
         if graph.is_pipelined and us[is_slowed].any():
             # The device hides a part of the host's time, which the profiler slowed no less.
-            added = self.added_us * len(distinct(step))
+            steps = len(distinct(step))
+            on_host = us[is_slowed | where(lambda cause: cause.part == "host")].sum()
+            added = max(self.added_us * steps, on_host - (launch_us or np.inf) * steps)
             us[is_slowed] *= max(1 - added / us[is_slowed].sum(), _LEAST_REAL_SHARE)
         elif self.added_us:
             us[is_slowed & ~computes] *= self._real_share

@@ -11,6 +11,8 @@ from tb_opgraph.model.capture import Source
 HISTORY_SUFFIX = ".opgraph-history"
 HISTORY_VERSION = 1
 _MOST_STEPS = 1 << 48
+# Two runs of the same steps can differ by this share on a machine that has other work.
+CLOCK_NOISE_SHARE = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,8 @@ class History:
     first_step: Count = 0
     # The times are the host's, which ran ahead of its device. Only their sums are then true.
     is_host_ahead: bool = False
+    # The least time in which the host launched a step, of those for which the device took longer.
+    launch_us: Amount | None = None
 
     def __post_init__(self) -> None:
         times = self.step_us, self.slowest_us, self.pause_us

@@ -170,7 +170,9 @@ def test_an_update_that_comes_every_few_steps_is_in_the_graph(tf, logdir):
         if index % 3 == 2:
             update(gradients)
     snapshot = tb_opgraph.load(logdir)
-    assert_layers(snapshot)
+    # A step is the update with its three micro-batches.
+    assert_layers(snapshot, replicas=3)
+    assert (snapshot.profiled_steps, snapshot.examples_per_step) == (2, 3 * training.BATCH)
     updates = [op for op in ops_of(snapshot, "head", "optimizer") if op.type.startswith("Assign")]
     assert {op.timing.count for op in updates} == {2}
 

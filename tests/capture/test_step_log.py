@@ -62,6 +62,22 @@ def test_a_step_lasts_until_its_last_work_ends(monkeypatch, steps_ms, expected):
     assert (set(history.memory_bytes), history.is_on_accelerator) == ({7}, True)
 
 
+@pytest.mark.parametrize(
+    ("steps_ms", "launch_us"),
+    [
+        ([(9, 20), (4, 20), (3, 20), (20, 20), (20, 20)], 3000),
+        ([(9, 1), (8, 1), (9, 1)], None),
+        ([(9, 1), (0.01, 0.1), (9, 1)], None),
+    ],
+    ids=["until the queue is full", "the host sets the pace", "a step is skipped"],
+)
+def test_the_hosts_own_pace_is_known_where_it_ran_ahead(monkeypatch, steps_ms, launch_us):
+    device = Device(monkeypatch, has_events=True)
+    for step in steps_ms:
+        device.step(*step)
+    assert device.history().launch_us == launch_us
+
+
 def test_without_events_a_host_that_ran_ahead_gives_one_sample_and_no_copies(monkeypatch):
     device = Device(monkeypatch, has_events=False)
     for _ in range(5):

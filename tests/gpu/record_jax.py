@@ -1,4 +1,4 @@
-"""Records plain JAX profiles on a GPU: `python record_jax.py FOLDER`. See `record_pytorch.py`."""
+"""Records JAX profiles on a GPU: `python record_jax.py FOLDER`. See `record_pytorch.py`."""
 
 import json
 import sys
@@ -8,6 +8,8 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+import tb_opgraph
 
 CLOCKED_STEPS, PROFILED_STEPS, WIDTH = 24, 6, 4096
 
@@ -70,6 +72,7 @@ def record(folder, step, marked):
 JOBS = {
     "jax_healthy": {},
     "jax_unmarked": {},
+    "jax_captured": {},
     "jax_hidden_loader": {"loader": 0.005},
     "jax_slow_loader": {"loader": 0.04},
     "jax_logs_each_step": {"log": 0.01},
@@ -82,4 +85,8 @@ if __name__ == "__main__":
     for folder, step in steps.items():
         clock(folder, step)
     for folder, step in steps.items():
-        record(folder, step, marked=folder.name != "jax_unmarked")
+        if folder.name == "jax_captured":
+            for _ in tb_opgraph.record(range(120), folder, steps=3, sources=False):
+                step()
+        else:
+            record(folder, step, marked=folder.name != "jax_unmarked")

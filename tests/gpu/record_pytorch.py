@@ -1,4 +1,4 @@
-"""Records plain PyTorch traces on a GPU: `python record_pytorch.py FOLDER [JOB ...]`.
+"""Records PyTorch traces and captures on a GPU: `python record_pytorch.py FOLDER [JOB ...]`.
 
 Each job is first timed by a wall clock with no profiler, which goes into its `clock.json`.
 Most jobs differ from another in one thing, so that a pair shows what a fix really saves.
@@ -14,6 +14,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile, schedule
+
+import tb_opgraph
 
 CLOCKED_STEPS, PROFILED_STEPS = 24, 5
 
@@ -144,6 +146,10 @@ def record(folder, job):
     folder.mkdir(parents=True)
     (folder / "clock.json").write_text(json.dumps({"step_us": round(step_us, 1)}))
     print(folder.name, round(step_us), flush=True)
+    if "capture" in job:
+        for _ in tb_opgraph.record(range(120), folder, steps=3, sources=False):
+            step()
+        return
     config = torch._C._profiler._ExperimentalConfig(enable_cuda_sync_events="sync_events" in job)
     with profile(
         activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA],
@@ -160,7 +166,12 @@ def record(folder, job):
 
 LARGE = {"width": 2048, "layers": 3, "batch": 16, "length": 1024}
 SMALL = {"width": 128, "layers": 6, "batch": 4, "length": 64}
+# Its host is faster than its GPU, but not with the profiler on.
+MEDIUM = {"width": 1024, "layers": 3, "batch": 4, "length": 512, "float32": True, "capture": True}
 JOBS = {
+    "captured_small": SMALL | {"layers": 3, "capture": True},
+    "captured_float32": MEDIUM,
+    "captured_tf32": MEDIUM | {"tf32": True},
     "healthy": LARGE,
     "with_modules": LARGE | {"stack": True},
     "unmarked": LARGE | {"unmarked": True},

@@ -214,7 +214,8 @@ def test_compiled_blocks_are_compiled_no_more_often_and_keep_their_layers(tmp_pa
     layer = layers_of(snapshot)["second"]
     assert (len(compiled), layer.parameters) == (1, 2160)
     assert layer.phases["backward"].flops == 2 * layer.phases["forward"].flops == 8 * 32 * 16 * 64
-    assert snapshot.ops_by_name["head/linear"].inputs[0] == "second/CompiledFunction:0"
+    given = snapshot.ops_by_name["head/linear"].inputs[0]
+    assert given == "second/CompiledFunction/native_layer_norm:0"
     assert "compiled_region" in codes(snapshot)
     assert not codes(snapshot) & {"no_gradient", "unused_variable", "recompiled"}
 

@@ -78,7 +78,7 @@ def unfused_optimizer(evidence: Evidence) -> Iterator[Proposal]:
 
 def _attentions(evidence: Evidence) -> Iterator[Sequence[int]]:
     """Two batched matmuls and the ops between, where those are a softmax and what goes with it."""
-    families = evidence.sequence.families
+    families, kinds = evidence.sequence.families, evidence.snapshot.kinds
     run: list[int] = []
     for row in evidence.sequence.in_phase("forward"):
         if families[row] == "batched_matmul":
@@ -87,7 +87,8 @@ def _attentions(evidence: Evidence) -> Iterator[Sequence[int]]:
             run = [row]
         elif run and families[row] in _ON_SCORES:
             run.append(row)
-        else:
+        # A compiler puts copies of its own in between, which have no family.
+        elif families[row] or kinds[row] == "matmul":
             run = []
 
 
@@ -102,7 +103,11 @@ def unfused_attention(evidence: Evidence) -> Iterator[Proposal]:
     # A compiler's fusions have no one forward op. They run between the matmuls' gradients too.
     for each in found:
         own = [places[row] for row in sequence.gradients_of(each)]
-        rows += backward[min(own) : max(own) + 1] if own else ()
+        if own:
+            rows += backward[min(own) : max(own) + 1]
+        # A recomputed block's gradients belong to no op of the forward pass, but to its layer.
+        elif layer := evidence.snapshot.ops[each[0]].layer:
+            rows += (row for row in backward if evidence.snapshot.ops[row].layer == layer)
     kept = {"softmax": 0.0 if evidence.accelerator else _SOFTMAX_KEPT_ON_A_CPU}
     families = ((row, sequence.families[row]) for row in rows)
     factors = sequence.factors(

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tb_opgraph.analysis.diagnosis.evidence import Evidence
-from tb_opgraph.analysis.step_time import CLOCK_NOISE_SHARE
 from tb_opgraph.analysis.steps import warm_up_steps
 from tb_opgraph.model.finding import Finding
+from tb_opgraph.model.history import CLOCK_NOISE_SHARE
 from tb_opgraph.model.step_parts import IN_A_SENTENCE
 from tb_opgraph.model.wording import listed, rough_time
 

@@ -14,7 +14,7 @@ import torch
 
 from tb_opgraph.capture.hooks import undo_all
 from tb_opgraph.capture.protocol import ProfilerBusyError
-from tb_opgraph.capture.pytorch import private
+from tb_opgraph.capture.pytorch import cupti, private
 
 # What the profiler's C++ code prints whenever it starts or stops.
 _CHATTER = re.compile(
@@ -104,7 +104,7 @@ class ProfilerSession:
             private.end_span(span)
         # We have waited for the devices in use. It would wait for the first, and so take it up.
         profile.use_device = None
-        with self.quietly():
+        with self.quietly(), cupti.detaching():
             profile.__exit__(None, None, None)
         return profile.kineto_results
 

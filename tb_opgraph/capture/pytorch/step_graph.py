@@ -99,7 +99,8 @@ def _known_phases(step: PytorchStep, variables: Variables) -> dict[int, Phase]:
     for index, (context, ran) in enumerate(zip(step.contexts, step.executions, strict=True)):
         if context.modules or index in differentiated or step.calls[index].role in _MODELS_OWN:
             break
-        leading = index + 1 if any(map(variables.of, ran.written)) else leading
+        if ran.written and any(map(variables.of, ran.inputs)):
+            leading = index + 1
     seen = {index: each.phase for index, each in enumerate(step.contexts) if each.phase}
     after_update: dict[int, Phase] = dict.fromkeys(range(leading), "other")
     return after_update | seen

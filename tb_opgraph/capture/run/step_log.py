@@ -16,7 +16,7 @@ import psutil
 
 from tb_opgraph.capture.protocol import DeviceMark, Gauges
 from tb_opgraph.capture.run.sampler import StackSampler
-from tb_opgraph.model.history import History
+from tb_opgraph.model.history import CLOCK_NOISE_SHARE, History
 
 # Beyond this many rows the middle of the run goes into buckets. Its two ends stay as they are.
 _MAX_ROWS, _FIRST_ROWS, _LAST_ROWS, _BUCKETS = 4096, 64, 1024, 2048
@@ -62,11 +62,13 @@ class StepLog:
         self._marks: deque[_Mark] = deque()
         self._process = psutil.Process()
         self._memory: tuple[int | None, int | None] = (None, None)
-        self._seconds = self._memory_due = self._count_due = time.perf_counter()
+        self._seconds = self._host_seconds = time.perf_counter()
+        self._memory_due = self._count_due = self._seconds
         self._pause_us = 0.0
         # The steps that only the host has timed since the device was last known to be idle.
         self._unsure_steps = 0
         self._is_host_ahead = False
+        self._launch_us: float | None = None
 
     def end_step(self, *, is_profiled: bool, fetch_seconds: float) -> None:
         now, gauges = time.perf_counter(), self.gauges
@@ -116,8 +118,13 @@ class StepLog:
                 middle = slice(_FIRST_ROWS, len(self._rows) - _LAST_ROWS)
                 self._rows[middle] = _in_buckets(self._rows[middle], width)
             columns = dict(zip(Row._fields[:-1], zip(*self._rows, strict=True), strict=False))
-        run = {"first_step": self._first_step, "is_host_ahead": self._is_host_ahead}
-        return History(**columns, **run, lines=tuple(self._sampler.lines))  # type: ignore[arg-type]
+        return History(
+            **columns,
+            lines=tuple(self._sampler.lines),
+            first_step=self._first_step,
+            is_host_ahead=self._is_host_ahead,
+            launch_us=self._launch_us,
+        )
 
     def _last_rows(self, steps: int) -> list[Row]:
         first = len(self._rows)
@@ -135,12 +142,20 @@ class StepLog:
             if is_unsure := math.isnan(reached):
                 reached = host_seconds
             us = round(max(reached - self._seconds, 0.0) * 1e6, 1)
-            self._seconds = max(reached, self._seconds)
+            host_us = round((host_seconds - self._host_seconds) * 1e6, 1)
+            self._seconds, self._host_seconds = max(reached, self._seconds), host_seconds
             if ends == "pause":
                 self._pause_us += us
             elif facts is not None:
                 self._unsure_steps = self._unsure_steps + 1 if is_unsure and not facts[0] else 0
+                self._note_launch(host_us, us)
                 self._add(us, facts)
+
+    def _note_launch(self, host_us: float, us: float) -> None:
+        """Only until the launch queue is full does the host show its own pace."""
+        is_skipped = not self._rows or 2 * us < self._rows[-1].step_us
+        if host_us < (1 - CLOCK_NOISE_SHARE) * us and not is_skipped:
+            self._launch_us = min(host_us, self._launch_us or host_us)
 
     def _add(self, us: float, facts: _Facts) -> None:
         is_profiled, fetch_seconds, (device, host), by_line = facts

@@ -23,6 +23,7 @@ def test_an_op_goes_without_its_wrappers_and_parameters():
         ("transpose(jvp(jit(relu)))/select_n", None),
         ("jvp(att)/vmap(BTNH,BSNH->BNTS)/dot_general", "att"),
         ("while/body/closed_call/jvp(lstm)/while/body/closed_call/cell/tanh", "lstm/cell"),
+        ("jvp()/while/body/eval_jaxpr/checkpoint/mlp/tanh", "mlp"),
         ("jvp(body)/cond/branch_1_fun/cond/add", "body/cond"),
         ("transpose(jvp(a))/b/jvp(a)/b/checkpoint/rematted_computation/c/mul", "a/b/c"),
         ("train/jvp(Block(3))/add", "train/Block(3)"),

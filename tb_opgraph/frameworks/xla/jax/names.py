@@ -14,7 +14,7 @@ _INNERMOST_CALL = re.compile(rf"\b(?:{COMPILED}\({_INSIDE}\)|{_TRANSFORM}\(({_IN
 # Scopes that JAX opens itself. An einsum's is its equation.
 _NO_LAYER = re.compile(
     r"(?<=/)(?:while/(?:body|cond)|cond/branch_\d+_fun|(?:closed|core)_call|checkpoint|shard_map"
-    r"|remat(?:ted_computation|\d*)|custom_(?:jvp|vjp)_call\w*|[^/]*->[^/]*)(?=/)"
+    r"|remat(?:ted_computation|\d*)|custom_(?:jvp|vjp)_call\w*|eval_jaxpr|[^/]*->[^/]*)(?=/)"
 )
 _SECOND_PASS = re.compile(r"/(?=(?:\w+\()*jvp\()")
 # A transform takes one level of parentheses, and second derivatives under a vmap take five.
