@@ -44,7 +44,7 @@ def _damaged(run: RunFiles, found: RunPlans, default: Plan) -> Iterator[str]:
 def _is_newer_log(file: File, default: Plan) -> bool:
     is_own = default.graph is not None and file.path == default.graph.path
     if (is_own or default.graph is None) and not file.name.endswith(f".{NOTES_PLUGIN}"):
-        # The timing is the newest then. Only a capture's file adds to it, with its plain clock.
+        # The timing is the newest then. Only a capture's file adds to it, with its step time.
         return False
     created = _CREATED.search(file.name)
     written = default.graph.wall_time if default.graph else default.info.wall_time

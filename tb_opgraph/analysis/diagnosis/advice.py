@@ -72,7 +72,7 @@ class Advice:
     # By the code of a finding that is not about speed, and so needs no timing.
     other_fixes: Mapping[str, str]
     family_of: Callable[[str], OpFamily | None]
-    # What recording one event adds to a step, for profiles that come without a plain clock.
+    # What recording one event adds to a step, for profiles that come without unprofiled steps.
     event_cost_us: float
     # The share of an eager step's overhead that compiling it removes, on a CPU and on a GPU.
     compiling_removes: tuple[float, float]
