@@ -19,7 +19,7 @@ from tb_opgraph.analysis.ranks.graphs import joined_graph
 from tb_opgraph.analysis.ranks.job import Job
 from tb_opgraph.analysis.ranks.summary import RankSummary, collectives_of, summarize
 from tb_opgraph.analysis.replay import critical_path
-from tb_opgraph.analysis.replay.tasks import step_graph
+from tb_opgraph.analysis.replay.tasks import last_steps, step_graph, typical_steps
 from tb_opgraph.analysis.shared_findings import shared_findings
 from tb_opgraph.analysis.step_parts import StepWork, find_stretches
 from tb_opgraph.analysis.step_time import StepTime, by_part
@@ -71,10 +71,11 @@ class ExplainedRank:
             unprofiled_fetches_us=() if snapshot.ranks else self.notes.unprofiled_fetches_us,
         )
 
-    def graph(self) -> StepGraph:
+    def graph(self, replayed: range | None = None) -> StepGraph:
         assert self.work is not None and self.by_cause is not None
         time = self.step_time(self.snapshot, self.by_cause)
-        graph = step_graph(self.work, self.snapshot.steps)
+        replayed = replayed or last_steps(self.work.trace, self.snapshot.steps)
+        graph = step_graph(self.work, self.snapshot.steps, replayed)
         return time.unprofiled(graph, self.snapshot.history.launch_us)
 
 
@@ -146,7 +147,11 @@ def snapshot_of_rank(rank: ExplainedRank) -> Snapshot:
     own.collectives = matched.by_type(
         np.array([[step.steady for step in own.steps]]), own.world_size
     )
-    return _diagnosed(own, rank, rank.by_cause, rank.graph)
+    typical = typical_steps(rank.work.trace, own.steps)
+    whole = Deferred(rank.graph)
+    is_all = typical == last_steps(rank.work.trace, own.steps)
+    sample = whole if is_all else Deferred(partial(rank.graph, typical))
+    return _diagnosed(own, rank, rank.by_cause, sample, whole)
 
 
 def snapshot_of_job(
@@ -189,7 +194,8 @@ def snapshot_of_job(
         ]
         return joined_graph(graphs, job.collectives)
 
-    return _diagnosed(snapshot, first, job.by_cause(), graph)
+    joined = Deferred(graph)
+    return _diagnosed(snapshot, first, job.by_cause(), joined, joined)
 
 
 def _memory_of_job(first: Snapshot, ranks: Sequence[RankSummary]) -> list[DeviceMemory]:
@@ -204,8 +210,10 @@ def _diagnosed(
     snapshot: Snapshot,
     rank: ExplainedRank,
     by_cause: Mapping[Cause, Times],
-    graph: Callable[[], StepGraph],
+    sample: Deferred[StepGraph],
+    whole: Deferred[StepGraph],
 ) -> Snapshot:
+    """What-ifs replay the `sample` of the steps. The Timeline shows the path through any step."""
     assert rank.work is not None
     time, ops = rank.step_time(snapshot, by_cause), snapshot.ops
     snapshot.step_us = round(time.step_us, 3)
@@ -216,8 +224,8 @@ def _diagnosed(
         return snapshot  # The host's waits for the device would pass for its own work.
     snapshot.mfu = utilization(snapshot).mfu
     snapshot.step_us_by_part = {part: round(us, 3) for part, us in time.by_part().items()}
-    snapshot.deferred_graph = deferred = Deferred(graph)
-    snapshot.deferred_path = Deferred(lambda: critical_path(deferred(), ops))
+    snapshot.deferred_graph = sample
+    snapshot.deferred_path = Deferred(lambda: critical_path(whole(), ops))
     causes = diagnose(Evidence(snapshot, rank.work, time, rank.advice, rank.notes))
     # A stall of the whole run can save more than any fix of the step.
     snapshot.findings = sorted(

@@ -72,7 +72,7 @@ def unfused_optimizer(evidence: Evidence) -> Iterator[Proposal]:
     left = 1 - (1 - share) * taken / max(evidence.time.of(lambda c: c.part == "compute"), 1e-9)
     evenly = Change(causes=lambda cause: left if cause.part == "compute" else 1.0)
     change = Change(factors) if evidence.accelerator else evenly
-    found = Proposal("unfused_optimizer", change, taken, message, longest_ops(ops))
+    found = Proposal("unfused_optimizer", change, (1 - share) * taken, message, longest_ops(ops))
     yield found._replace(is_evident=evidence.is_large(taken))
 
 
@@ -95,6 +95,8 @@ def _attentions(evidence: Evidence) -> Iterator[Sequence[int]]:
 def unfused_attention(evidence: Evidence) -> Iterator[Proposal]:
     """A fused kernel takes about as long as the two matmuls alone."""
     sequence = evidence.sequence
+    if "unfused_attention" not in evidence.advice.fixes:
+        return
     if not sequence.families.among("softmax").any() or not (found := list(_attentions(evidence))):
         return
     forward = [row for each in found for row in each[1:-1]]

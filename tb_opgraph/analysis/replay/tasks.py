@@ -17,13 +17,15 @@ from tb_opgraph.analysis.step_parts import StepWork, paint
 from tb_opgraph.analysis.steps import host_bounds
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct, distinct_rows, sums_by
 from tb_opgraph.model.runtime_calls import PROMPT_US, CallKind
-from tb_opgraph.model.spans import Spans, merged, nearest, parents
+from tb_opgraph.model.spans import Spans, nearest, parents
 from tb_opgraph.model.step_graph import StepEnds, StepGraph, Wait
 from tb_opgraph.model.step_parts import BLOCKED, Cause
-from tb_opgraph.model.trace import Step
+from tb_opgraph.model.trace import Step, Trace
 
-# Of a longer trace only the last steps are replayed, which bounds the time that each what-if takes.
-MAX_EVENTS, _FEWEST_STEPS = 300_000, 4
+# Of a longer trace only the last steps are replayed, which bounds the time that a replay takes.
+_MAX_EVENTS, _FEWEST_STEPS = 300_000, 4
+# So many steps stand for all, if they hold enough events and their mean time is within this share.
+_SAMPLE_STEPS, _SAMPLE_EVENTS, _SAMPLE_ERROR = 16, 20_000, 0.03
 
 
 class _Host(NamedTuple):
@@ -40,20 +42,40 @@ class _Host(NamedTuple):
     kind: Integers
 
 
-def step_graph(work: StepWork, steps: Sequence[Step]) -> StepGraph:
-    return _Tasks(work, steps).graph()
+def last_steps(trace: Trace, steps: Sequence[Step], events: int = _MAX_EVENTS) -> range:
+    """Those that hold about so many events, up to the last one that is steady."""
+    end = 1 + max(index for index, step in enumerate(steps) if step.steady)
+    sizes = np.bincount(trace.step, minlength=len(steps))[end - 1 :: -1]
+    count = max(int(np.searchsorted(np.cumsum(sizes), events)), _FEWEST_STEPS)
+    return range(max(end - count, 0), end)
+
+
+def typical_steps(trace: Trace, steps: Sequence[Step]) -> range:
+    """As few steps in a row as are like all of them, since each fix is replayed many times."""
+    most = last_steps(trace, steps)
+    steady = np.array([index for index in range(most.stop) if steps[index].steady])
+    passed_us = np.cumsum([0.0, *(steps[index].wall_us or 0.0 for index in steady.tolist())])
+    mean_us = passed_us[-1] / len(steady)
+    count = max(len(last_steps(trace, steps, _SAMPLE_EVENTS)), _SAMPLE_STEPS)
+    while 2 * count <= min(len(most), len(steady)):
+        errors = np.abs((passed_us[count:] - passed_us[:-count]) / count - mean_us)
+        if errors[first := errors.argmin()] <= _SAMPLE_ERROR * mean_us:
+            return range(steady[first], steady[first + count - 1] + 1)
+        count *= 2
+    return most
+
+
+def step_graph(work: StepWork, steps: Sequence[Step], replayed: range) -> StepGraph:
+    return _Tasks(work, steps, replayed).graph()
 
 
 class _Tasks:
-    def __init__(self, work: StepWork, steps: Sequence[Step]) -> None:
+    def __init__(self, work: StepWork, steps: Sequence[Step], replayed: range) -> None:
         self._work, self._trace, self._builder = work, work.trace, GraphBuilder()
         self._is_pipelined = work.trace.calls is not None and work.accelerator is not None
         self._steady = np.array([step.steady for step in steps])
-        last = int(np.flatnonzero(self._steady)[-1])
-        sizes = np.bincount(work.trace.step, minlength=len(steps))[last::-1]
-        count = max(int(np.searchsorted(np.cumsum(sizes), MAX_EVENTS)), _FEWEST_STEPS)
-        self._steps = np.arange(max(last + 1 - count, 0), last + 1)
-        self._in_window = (work.trace.step >= self._steps[0]) & (work.trace.step <= last)
+        self._steps = np.array(replayed)
+        self._in_window = (work.trace.step >= replayed.start) & (work.trace.step < replayed.stop)
         self._events, self._task_of_event = self._find_tasks()
 
     def _find_tasks(self) -> tuple[Integers, Integers]:
@@ -193,7 +215,9 @@ class _Tasks:
         launches, launch = np.unique(host.launched_us[launched], return_inverse=True)
         # A wait has two tasks: the host gets there, and it goes on once the device has too.
         parts = host.wait_end_us, host.wait_end_us, step_end, step_start, launches
-        moments = np.concatenate(parts).clip(min(step_start[0], launches.min(initial=np.inf)), None)
+        moments = np.concatenate(parts).clip(
+            launches.min(initial=step_start[0]), launches.max(initial=step_end[-1])
+        )
         order = np.argsort(moments, kind="stable")
         step = self._steps[np.maximum(np.searchsorted(step_start, moments[order]) - 1, 0)]
         chain = builder.add_tasks(moments[order], step)
@@ -212,7 +236,9 @@ class _Tasks:
         work, trace = self._work, self._trace
         claims = work.host_claims() if self._is_pipelined else work.claims()
         causes, edges, cause = paint(
-            [(BLOCKED, *merged(host.wait_start_us, host.wait_end_us)), *claims]
+            (cause, start[is_near], end[is_near])
+            for cause, start, end in [(BLOCKED, host.wait_start_us, host.wait_end_us), *claims]
+            for is_near in [(end >= moments[0]) & (start <= moments[-1])]
         )
         # Beside an accelerator, the host computes a few ops itself.
         rows = np.flatnonzero(
