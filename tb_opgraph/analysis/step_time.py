@@ -71,6 +71,7 @@ class StepTime:
         self._input_wait_us: float | None = None
         if unprofiled_us is not None:
             self._take_the_wait_for_input(unprofiled_fetches_us)
+            self._take_hiccups_off()
             self._take_the_profiler_off()
 
     def of(self, applies: Callable[[Cause], bool]) -> float:
@@ -114,6 +115,18 @@ class StepTime:
         return cause.part in ("framework", "tracing") or (
             cause.part == "compute" and not self._on_accelerator
         )
+
+    def _take_hiccups_off(self) -> None:
+        """What one profiled step alone had too much is not what the profiler added to all."""
+        excess = self.of(lambda _: True) - self.steady_us
+        once = {
+            cause: float(us.mean()) - recurring(us)
+            for cause, us in self._steps.items()
+            if cause.part != "input_wait"
+        }
+        if excess > 0 and (total := sum(once.values())) > 0:
+            for cause, us in once.items():
+                self._us[cause] -= us * min(excess / total, 1.0)
 
     def _take_the_profiler_off(self) -> None:
         excess, slowed = self.of(lambda _: True) - self.steady_us, self.of(self.is_slowed)

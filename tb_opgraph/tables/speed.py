@@ -203,7 +203,8 @@ def _remarks(snapshot: Snapshot) -> Iterator[str]:
     else:
         yield from _left_out(snapshot)
     if snapshot.ranks:
-        yield f"Times are the mean of {counted(len(snapshot.ranks), 'rank')}."
+        own = "; a rank's own are from the profiled steps" * bool(snapshot.unprofiled_steps_us)
+        yield f"Times are the mean of {counted(len(snapshot.ranks), 'rank')}{own}."
     slowest = steady[int(walls.argmax())]
     if len(walls) > 2 and walls.max() > _OUTLIER * median(walls) > 0:
         part = max(parts, key=lambda p: parts[p][slowest] - median(parts[p][steady]))

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 import tb_opgraph
 from tb_opgraph.analysis.one_step import one_step
+from tb_opgraph.analysis.step_time import StepTime
 from tb_opgraph.export.json_export import json_chunks
+from tb_opgraph.model.step_parts import Cause
 from tb_opgraph.model.step_times import RareTimes, added, in_each_step, in_step, packed, step_mean
 from tb_opgraph.terminal.summary import summary_text
 from tests.support.event_files import read_export
@@ -62,3 +64,13 @@ def test_memory_does_not_grow_with_ops_times_steps(tmp_path, show):
         assert tracemalloc.get_traced_memory()[1] < 8 * count * count / 4
     finally:
         tracemalloc.stop()
+
+
+def test_one_slow_profiled_step_is_not_taken_off_the_compute():
+    by_cause = {
+        Cause("compute"): np.full(10, 600.0),
+        Cause("communication"): np.array([17_000.0, *[2000.0] * 9]),
+    }
+    time = StepTime(by_cause, range(10), on_accelerator=False, unprofiled_us=2500.0)
+    parts = time.by_part()
+    assert (parts["compute"], parts["communication"]) == pytest.approx((500, 2000))

@@ -7,6 +7,7 @@ import numpy as np
 
 from tb_opgraph.analysis.diagnosis.evidence import Evidence, Proposal, longest_ops
 from tb_opgraph.analysis.replay import Change
+from tb_opgraph.analysis.step_time import recurring
 from tb_opgraph.model.ranks import Rank
 from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.model.wording import counted, listed, rough_time
@@ -94,7 +95,7 @@ def straggler(evidence: Evidence) -> Iterator[Proposal]:
         cause, fix = f"{cause}, with {flops[0] / flops[1]:.1f} times the FLOPs", _MORE_WORK_FIX
     elif part == "compute" and flops[1]:
         cause += ", on the same work"
-    delay_us = float(delays[chosen].mean())
+    delay_us = recurring(by_step[chosen].mean(axis=0))
     if extra[part] < delay_us / _OUTLIER:
         cause, fix = (
             f"comes {rough_time(delay_us)} late to each step's collectives",
