@@ -127,7 +127,7 @@ def explain_rank(
         rank.work = StepWork(snapshot, timeline)
         rank.by_cause = find_stretches(rank.work, snapshot.steps).by_cause()
     snapshot.findings = [
-        *(history_findings(run_times) if run_times else ()),
+        *(history_findings(run_times, notes.setup.loader) if run_times else ()),
         *shared_findings(snapshot, notes, rules.ADVICE.other_fixes, explained.hints),
         *explained.findings(snapshot),
         *(trace.findings if trace else ()),

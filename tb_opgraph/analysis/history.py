@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Times, sums_by
-from tb_opgraph.model.capture import Source
+from tb_opgraph.model.capture import LoaderNote, Source
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.history import History
 from tb_opgraph.model.wording import counted, function_at, rough_size, rough_time
@@ -24,11 +24,20 @@ _SLOWER, _FEWEST_STEPS, _SHORTEST_SLOWDOWN_US = 1.25, 20, 1e6
 # Memory is compared between this many parts of the run. Caches and allocators take less than this.
 _PARTS, _LEAST_GROWTH_BYTES = 6, 32 << 20
 
-_STALL_FIX = """Do that work less often, or in another thread or process while training goes on. \
-A checkpoint can be copied to the CPU first, and then be written in the background."""
+_STALL_FIX = """Make that work faster, do it less often, or do it in another thread or process \
+while training goes on. A checkpoint, for one, can be copied to the CPU and written in the \
+background."""
+_EPOCH_END_FIX = """Validate and save less often, or validate on fewer batches. Keras' fit takes \
+validation_freq and validation_steps, and Lightning's Trainer check_val_every_n_epoch and \
+limit_val_batches. Early stopping and schedulers then see other results."""
+_RESTART_FIX = """The loader starts its workers anew in each epoch. Give your DataLoader \
+persistent_workers=True. Random augmentation then draws other numbers, and a change to the dataset \
+between epochs no longer reaches the workers."""
+_REFILL_FIX = """The loader begins anew there, opens another file, or fills its shuffle buffer. \
+Have it read further ahead, or run on across epochs."""
 _SLOWDOWN_FIX = """Look for what changes at that step: a list that grows, longer inputs, a cache \
-that is full, layers that are unfrozen, or another job on the machine. If the run went on, the \
-capture has profiled it once more: compare the two snapshots."""
+that is full, layers that are unfrozen, or another job on the machine. A run that goes on is \
+profiled once more: `tb-opgraph list` names both profiles, and Compare shows what changed."""
 _GROWTH_FIX = """Look for a list or a dict that gets an entry in each step. A tensor that is kept \
 also keeps all that it was computed from, so keep numbers instead:
     losses.append(float(loss))"""
@@ -206,8 +215,8 @@ def find_slowdown(history: History) -> Slowdown | None:
     return RunTimes(history).slowdown
 
 
-def history_findings(times: RunTimes) -> Iterator[Finding]:
-    yield from _periodic_stall(times)
+def history_findings(times: RunTimes, loader: LoaderNote | None = None) -> Iterator[Finding]:
+    yield from _periodic_stall(times, loader)
     yield from _slows_down(times)
     yield from _memory_grows(times)
 
@@ -216,18 +225,27 @@ def _in(line: Source | None) -> str:
     return f", in {function_at(line)}" if line else ""
 
 
-def _periodic_stall(times: RunTimes) -> Iterator[Finding]:
+def _periodic_stall(times: RunTimes, loader: LoaderNote | None) -> Iterator[Finding]:
     stalls, mean_us = times.stalls, times.mean_us
     if stalls is None or mean_us is None or stalls.per_step_us < _NOTABLE_SHARE * mean_us:
         return
     others = np.setdiff1d(np.flatnonzero(times.steps), stalls.rows)
     saves_us = min(stalls.per_step_us, max(mean_us - times.steady_us, 0.0))
+    line, fetch_us = times.line_behind(stalls.rows, others), np.array(times.history.fetch_us)
+    longer_us = (fetch_us[stalls.rows] - np.median(fetch_us)) * times.steps[stalls.rows]
+    if 2 * np.median(longer_us) > stalls.each_us:
+        restarts = loader is not None and loader.workers and loader.keeps_workers is False
+        what, fix = "waits for its loader", _RESTART_FIX if restarts else _REFILL_FIX
+    elif stalls.is_pause:
+        what, fix = "pauses between epochs", _EPOCH_END_FIX
+    else:
+        what, fix = "stalls", _STALL_FIX
     yield Finding(
         "periodic_stall",
-        f"Every {counted(round(stalls.period), 'step')} training stalls for "
-        f"{rough_time(stalls.each_us)}{_in(times.line_behind(stalls.rows, others))}. "
-        f"Spread over all steps, that is {rough_time(saves_us)} for each.",
-        _STALL_FIX,
+        f"Every {counted(round(stalls.period), 'step')} training {what} for "
+        f"{rough_time(stalls.each_us)}{_in(line)}, which adds {rough_time(saves_us)} to the "
+        "mean step.",
+        fix,
         saves_us=round(saves_us, 1),
     )
 
@@ -243,7 +261,7 @@ def _slows_down(times: RunTimes) -> Iterator[Finding]:
         "slows_down",
         f"The step slows down from {rough_time(slowdown.before_us)} to "
         f"{rough_time(slowdown.after_us)} around step {times.step_number[slowdown.row]:,}"
-        f"{_in(line)}.",
+        f"{_in(line)}, which adds {rough_time(saves_us)} to the mean step.",
         _SLOWDOWN_FIX,
         saves_us=round(saves_us, 1) if saves_us >= _NOTABLE_SHARE * mean_us else None,
     )

@@ -66,7 +66,7 @@ class StepTime:
         self.step_us = self.profiled_us if unprofiled_us is None else unprofiled_us
         self.steady_us = steady_us or self.step_us
         # What the profiler added to a step, and the share that is left of the time that it slows.
-        self.added_us, self._real_share = 0.0, 1.0
+        self.added_us, self._real_share, self._slows_python = 0.0, 1.0, False
         # The wait for input of the unprofiled steps, where it is known to be longer.
         self._input_wait_us: float | None = None
         if unprofiled_us is not None:
@@ -112,9 +112,9 @@ class StepTime:
         """The profiler slows what it records on the host. A wait lasts as long without it."""
         if self._on_accelerator and cause.activity in ("queued", "blocked", "runtime", "op"):
             return False
-        return cause.part in ("framework", "tracing") or (
-            cause.part == "compute" and not self._on_accelerator
-        )
+        if cause.part in ("compute", "host"):
+            return self._slows_python if cause.part == "host" else not self._on_accelerator
+        return cause.part in ("framework", "tracing")
 
     def _take_hiccups_off(self) -> None:
         """What one profiled step alone had too much is not what the profiler added to all."""
@@ -129,8 +129,10 @@ class StepTime:
                 self._us[cause] -= us * min(excess / total, 1.0)
 
     def _take_the_profiler_off(self) -> None:
-        excess, slowed = self.of(lambda _: True) - self.steady_us, self.of(self.is_slowed)
-        if excess > 0 and slowed:
+        excess = self.of(lambda _: True) - self.steady_us
+        # More than the ops can have gained was lost in Python, which a capture samples.
+        self._slows_python = excess > (1 - _LEAST_REAL_SHARE) * self.of(self.is_slowed)
+        if excess > 0 and (slowed := self.of(self.is_slowed)):
             self.added_us = min(excess, (1 - _LEAST_REAL_SHARE) * slowed)
             self._real_share = 1 - self.added_us / slowed
             self._scale(self.is_slowed, self._real_share)

@@ -63,7 +63,8 @@ def what_if(
 
     factors = {row: factor(op) for row, op in enumerate(ops) if op.timing and (layers or types)}
     change = Change(factors, causes=lambda cause: parts.get(cause.part, 1.0))
-    saved_us = float(Replay(snapshot.deferred_graph(), snapshot.step_us).saved_us([change]).mean())
+    replay = Replay(snapshot.deferred_graph(), sum((snapshot.step_us_by_part or {}).values()))
+    saved_us = float(replay.saved_us([change]).mean())
     return Prediction(snapshot.step_us, round(max(snapshot.step_us - saved_us, 0.0), 3))
 
 

@@ -62,6 +62,7 @@ class Training:
     made_by: str = "record"
     # The framework's loader that the step fetches from, where `data` hides it.
     loader: object = None
+    trainers: Sequence[str] = ()
 
 
 class RecordedStep(Protocol):

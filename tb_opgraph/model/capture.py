@@ -178,6 +178,8 @@ class SetupNote:
     distributed_backend: str | None = None
     # The class that spreads the model, such as "DistributedDataParallel" or "MirroredStrategy".
     data_parallel: str | None = None
+    # The packages that run the loop, such as "transformers" and "accelerate".
+    trainers: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,8 @@ class History:
     is_profiled: Sequence[bool] = ()
     # Where Python was seen in the row: pairs of an index into `lines` and a time.
     samples: Sequence[Sequence[tuple[Count, Amount]]] = ()
+    # The mean time that a step spent on fetching its batches, where a loader was seen.
+    fetch_us: Sequence[Amount] = ()
     lines: Sequence[Source] = ()
     # The number of the first row's first step.
     first_step: Count = 0
@@ -41,7 +43,7 @@ class History:
     launch_us: Amount | None = None
 
     def __post_init__(self) -> None:
-        times = self.step_us, self.slowest_us, self.pause_us
+        times = self.step_us, self.slowest_us, self.pause_us, self.fetch_us
         others = self.memory_bytes, self.host_memory_bytes, self.is_profiled, self.samples
         if any(len(column) != len(self.steps) for column in (*times, *others)):
             raise ValueError("the history's columns differ in length")

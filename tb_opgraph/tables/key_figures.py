@@ -43,7 +43,7 @@ def _step_time(snapshot: Snapshot) -> Iterator[KeyFigure]:
         return
     label, steady = "Step time", snapshot.steady_steps
     if snapshot.unprofiled_steps_us:
-        detail = f"with the profiler off; {_time(profiled.mean_us)} with it on"
+        detail = f"mean of the run; the profiled steps took {_time(profiled.mean_us)}"
     elif len(steady) > 1:
         span = f"{_time(profiled.min_us)} to {_time(profiled.max_us)}"
         detail = f"mean of {len(steady):,} steps, {span}"

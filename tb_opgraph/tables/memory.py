@@ -154,7 +154,7 @@ def memory_headline(snapshot: Snapshot, memory: DeviceMemory) -> str:
         return text
     held, variables = top.held_for_backward_bytes or 0, top.variable_bytes
     what = "weights and their optimizer state" if top.at_peak_bytes["optimizer"] else "weights"
-    what = "saved activations" if held > variables else what
+    what = "saved activations, as the forward pass ends" if held > variables else what
     most = f"{rough_size(max(held, variables))} of {what}"
     return f"{text} The layer {with_class(snapshot, top.name)} holds the most: {most}."
 

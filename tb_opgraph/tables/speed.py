@@ -37,13 +37,15 @@ PARTS: Mapping[StepPart, tuple[str, str]] = {
 _COMPUTE_BOUND_SHARE = 2 / 3
 # A step that takes this many times the median is worth a word, since it is in every mean.
 _OUTLIER = 2.0
-_UNPROFILED = "Not profiled", "Time that steps took with the profiler off, and not with it on."
-# From this share of a step on, framework overhead is explained. Other parts' labels are plain.
+_UNPROFILED = "Not profiled", "What the run's other steps took longer than the profiled ones."
+# From this share of a step on, these parts are explained. The others' labels are plain.
 _WORTH_EXPLAINING = 0.1
-_FRAMEWORK_OVERHEAD = (
-    "Framework overhead is the time in which nothing computes because ops are being called from "
-    "Python, launched or given memory."
-)
+_EXPLANATIONS = {
+    "framework": "Framework overhead is the time in which nothing computes because ops are being "
+    "called from Python, launched or given memory.",
+    "unprofiled": '"Not profiled" is what stalls, validation and slower steps outside the profile '
+    "add to the mean step.",
+}
 PART_LABELS: Mapping[str, str] = {
     **{part: label for part, (label, _) in PARTS.items()},
     "unprofiled": _UNPROFILED[0],
@@ -110,8 +112,8 @@ def speed_of(snapshot: Snapshot) -> Speed | None:
     causes = [finding for finding in snapshot.findings if finding.saves_us is not None]
     causes.sort(key=lambda finding: -(finding.saves_us or 0))
     parts, remarks = parts_of(snapshot), list(_remarks(snapshot))
-    if any(each.part == "framework" and each.share > _WORTH_EXPLAINING for each in parts):
-        remarks.append(_FRAMEWORK_OVERHEAD)
+    large = (each.part for each in parts if each.share > _WORTH_EXPLAINING)
+    remarks += filter(None, map(_EXPLANATIONS.get, large))
     if not causes:
         verdict = _without_cause(snapshot, step_us)
     elif snapshot.step_us_by_part is None:
@@ -197,8 +199,8 @@ def _remarks(snapshot: Snapshot) -> Iterator[str]:
     walls = np.sum(list(parts.values()), axis=0)[steady]
     if snapshot.unprofiled_steps_us:
         yield (
-            "The step time is wall-clock time with the profiler off. The ops' times are from the "
-            f"steps with it on, which took {rough_time(walls.mean())}."
+            "The step time is the run's mean wall-clock time with the profiler off. The ops' times "
+            f"are from the steps with it on, which took {rough_time(walls.mean())}."
         )
     else:
         yield from _left_out(snapshot)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tb_opgraph.analysis.history import RunTimes, history_findings
-from tb_opgraph.model.capture import Source
+from tb_opgraph.model.capture import LoaderNote, Source
 from tb_opgraph.model.errors import LogError
 from tb_opgraph.model.history import History
 from tb_opgraph.readers.history import read_history
@@ -17,7 +17,7 @@ MIB = 1 << 20
 each_seed = pytest.mark.parametrize("seed", range(20))
 
 
-def run(seed, extra_ms=lambda n: 0, memory_mib=lambda n: 0, count=600, bucket=1):
+def run(seed, extra_ms=lambda n: 0, memory_mib=lambda n: 0, count=600, bucket=1, in_loader=0):
     """Steps of 10 ms. The first twelve are profiled, and the last 200 are in no bucket."""
     noise, steps = np.random.default_rng(seed), np.arange(count)
     extra = 1000.0 * np.array([extra_ms(n) for n in steps])
@@ -35,6 +35,7 @@ def run(seed, extra_ms=lambda n: 0, memory_mib=lambda n: 0, count=600, bucket=1)
         host_memory_bytes=[memory[row[-1]] for row in rows],
         is_profiled=[row[0] < 12 for row in rows],
         samples=[[(0, usual[row].sum()), (1, extra[row].sum())] for row in rows],
+        fetch_us=[extra[row].mean() * in_loader for row in rows],
         lines=LINES,
     )
 
@@ -110,7 +111,20 @@ def test_a_one_off_stall_at_the_start_is_not_in_the_step_time():
 )
 def test_a_damaged_file_is_named(change, cause):
     numbers = ("steps", "step_us", "slowest_us", "pause_us", "memory_bytes", "host_memory_bytes")
-    whole = dict.fromkeys(numbers, (1,)) | {"is_profiled": [False], "samples": [[]]}
+    whole = dict.fromkeys((*numbers, "fetch_us"), (1,)) | {"is_profiled": [False], "samples": [[]]}
     assert read_history("h", json.dumps({"version": 1, "history": whole}).encode()).steps
     with pytest.raises(LogError, match=f"h: the run's history is damaged.*{cause}"):
         read_history("h", json.dumps({"version": 1, "history": whole | change}).encode())
+
+
+@pytest.mark.parametrize("bucket", [1, 8])
+@pytest.mark.parametrize("keeps_workers", [False, True])
+def test_a_stall_in_the_loader_gets_the_loaders_fix(bucket, keeps_workers):
+    times = RunTimes(run(0, lambda n: 900 * (n % 40 == 39), bucket=bucket, in_loader=1))
+    loader = LoaderNote("DataLoader", workers=4, keeps_workers=keeps_workers)
+    [stall] = history_findings(times, loader)
+    assert stall.message.startswith("Every 40 steps training waits for its loader for 9")
+    assert ("persistent_workers" in stall.fix, "checkpoint" in stall.fix) == (
+        not keeps_workers,
+        False,
+    )

@@ -74,3 +74,10 @@ def test_one_slow_profiled_step_is_not_taken_off_the_compute():
     time = StepTime(by_cause, range(10), on_accelerator=False, unprofiled_us=2500.0)
     parts = time.by_part()
     assert (parts["compute"], parts["communication"]) == pytest.approx((500, 2000))
+
+
+def test_what_the_ops_cannot_have_lost_to_the_profiler_is_pythons_and_no_wait():
+    times = {"compute": 300.0, "host": 2700.0, "input_wait": 10_000.0}
+    by_cause = {Cause(part): np.full(10, us) for part, us in times.items()}
+    parts = StepTime(by_cause, range(10), on_accelerator=False, unprofiled_us=11_500.0).by_part()
+    assert [parts[part] for part in times] == pytest.approx([150, 1350, 10_000])

@@ -57,7 +57,11 @@ def same_weights(folder, source):
 
 def test_hugging_faces_trainer(tmp_path):
     source = """
-        import torch, transformers
+        import time, torch, transformers
+        class Rows(list):
+            def __getitem__(self, index):
+                time.sleep(0.01)
+                return super().__getitem__(index)
         transformers.set_seed(0)
         config = transformers.GPT2Config(vocab_size=32, n_embd=16, n_layer=1, n_head=2)
         rows = [dict.fromkeys(("input_ids", "labels"), torch.full((8,), n)) for n in range(24)]
@@ -66,12 +70,14 @@ def test_hugging_faces_trainer(tmp_path):
             save_strategy="no", eval_strategy="epoch", report_to="none", disable_tqdm=True,
         )
         model = transformers.GPT2LMHeadModel(config)
-        transformers.Trainer(model, options, train_dataset=rows, eval_dataset=rows).train()
+        transformers.Trainer(model, options, train_dataset=Rows(rows), eval_dataset=rows).train()
         print("weights", model.lm_head.weight.tolist())
     """
     snapshot = same_weights(tmp_path, source)
     assert (snapshot.examples_per_step, snapshot.joined_share) == (6, pytest.approx(1, abs=0.05))
     assert sum(snapshot.history.steps) == 3 * 4 - 1
+    [slow] = [each for each in snapshot.findings if each.code == "input_bound"]
+    assert "TrainingArguments dataloader_num_workers=8" in slow.fix
 
 
 @on_linux

@@ -76,7 +76,7 @@ def _savings(
     changes = [(each, each.change) for each in proposals if each.change is not None]
     if not changes or (graph := evidence.snapshot.deferred_graph) is None:
         return
-    replay = Replay(graph(), evidence.time.step_us)
+    replay = Replay(graph(), evidence.time.of(lambda _: True))
     left = [
         (each, change, min(recurring(replay.saved_us([change])), each.at_most_us))
         for each, change in changes

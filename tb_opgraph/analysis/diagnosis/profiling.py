@@ -73,11 +73,11 @@ def guessed_overhead_us(evidence: Evidence) -> float:
 def _profiler_overhead(evidence: Evidence) -> Iterator[Finding]:
     time = evidence.time
     if evidence.snapshot.unprofiled_steps_us:
-        if time.added_us > CLOCK_NOISE_SHARE * time.step_us:
+        if time.added_us > CLOCK_NOISE_SHARE * time.steady_us:
             yield Finding(
                 "profiler_overhead",
                 f"The profiler added {rough_time(time.added_us)} to a step of "
-                f"{rough_time(time.step_us)}. That is in the times of small ops, and not in the "
+                f"{rough_time(time.steady_us)}. That is in the times of small ops, and not in the "
                 "step time, its parts or the savings.",
                 "Judge a change by the step time, as comparisons do.",
                 "info",

@@ -22,7 +22,7 @@ _MOSTLY_OVERHEAD = 1 / 3
 # Fusion keeps the matmuls, the call, and each turn of a loop.
 _FUSION_REMOVES = 0.75
 # A gain below this is lost in what it takes to call a compiled function.
-_SHORTEST_GAIN_US = 500.0
+_SHORTEST_GAIN_US = 1000.0
 
 
 def python_op(evidence: Evidence) -> Iterator[Proposal]:
@@ -91,6 +91,7 @@ def eager_overhead(evidence: Evidence) -> Iterator[Proposal]:
     between = evidence.time.of(is_calling)
     left = 1 - evidence.advice.compiling_removes[evidence.accelerator is not None]
     within = 0.0 if evidence.accelerator else np.minimum(calls, DISPATCH_US).sum() / steps
+    within = min(within, evidence.time.of(lambda cause: cause.part == "compute"))
     if (between + within) * (1 - left) >= _SHORTEST_GAIN_US:
         how = "partly eagerly" if evidence.setup.is_compiled else "eagerly"
         message = (
@@ -98,7 +99,7 @@ def eager_overhead(evidence: Evidence) -> Iterator[Proposal]:
             f"{counted(count, 'op')} one by one from Python."
         )
         if within > between / 2:
-            message += " Much of its compute also goes into starting those ops."
+            message += " The ops are so small that starting them also takes much of their own time."
         change = Change(causes=lambda cause: left if is_calling(cause) else 1.0, dispatch=left)
         # A GPU that only the profiler keeps waiting has nothing to gain.
         if not evidence.accelerator or evidence.is_notable(between - guessed_overhead_us(evidence)):

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows, is_among, sums_by
+from tb_opgraph.model.history import CLOCK_NOISE_SHARE
 from tb_opgraph.model.snapshot import CriticalPath, Op
 from tb_opgraph.model.step_graph import StepGraph, Wait
 from tb_opgraph.model.step_parts import BLOCKED, Cause
@@ -39,6 +40,7 @@ class Replay:
     """Of the steps as they are with no profiler running. Each run is linear in the tasks."""
 
     def __init__(self, graph: StepGraph, step_us: float) -> None:
+        """`step_us` is the sum of the step's parts, to which the savings are scaled."""
         self._graph, self._step_us = graph, step_us
 
     def saved_us(self, changes: Sequence[Change]) -> Times:
@@ -47,8 +49,9 @@ class Replay:
         is_counted = ~is_among(steps.rank, [n for change in changes for n in change.without_ranks])
         step = distinct_rows(steps.step)[1]
         saved = sums_by(step, (before - self._walls(changes)) * is_counted)
-        # What the profiler added, and could not be taken off any term, is no saving.
-        scale = min(self._step_us / before.mean(), 1.0) if before.any() else 1.0
+        # The profiled steps differ from the others by noise too, as the parts do.
+        scale = self._step_us / before.mean() if before.any() else 1.0
+        scale = min(scale, 1 / (1 - CLOCK_NOISE_SHARE))
         return saved / np.maximum(sums_by(step, is_counted), 1) * scale
 
     @cached_property

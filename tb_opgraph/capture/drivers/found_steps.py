@@ -6,10 +6,13 @@ under `record`, so that it holds the logging and the other updates that follow:
     fetch forward backward fetch forward backward UPDATE log | fetch forward ...
 """
 
+import sys
 import threading
 from collections.abc import Hashable
 
 from tb_opgraph.capture.drivers.inputs import InputFunctions
+from tb_opgraph.capture.drivers.trainers import trainer_of
+from tb_opgraph.capture.notes.sources import outwards
 from tb_opgraph.capture.options import Options
 from tb_opgraph.capture.protocol import Training
 from tb_opgraph.capture.run.capture import Capture
@@ -26,7 +29,11 @@ class FoundSteps:
         """It is made as a first step ends, which called a model `passes` times."""
         self.work, self.key = work, key
         self.thread = threading.get_ident()
-        self.capture = Capture(options, Training(options.sources, made_by="watch"), first_step=1)
+        trainers = sorted(
+            {name for each in outwards(sys._getframe()) if (name := trainer_of(each))}
+        )
+        training = Training(options.sources, made_by="watch", trainers=trainers)
+        self.capture = Capture(options, training, first_step=1)
         self.is_loading = False
         self._loader: object = None
         self._inputs = InputFunctions(self.capture)

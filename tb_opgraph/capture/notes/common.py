@@ -37,9 +37,8 @@ def _usual_fetches(observed: Observed[Any, Any]) -> int:
 
 
 def _with_common_setup(setup: SetupNote, training: Training) -> SetupNote:
-    setup = dataclasses.replace(
-        setup, loader=loader_note(training.data) or loader_note(training.loader)
-    )
+    loader = loader_note(training.data) or loader_note(training.loader)
+    setup = dataclasses.replace(setup, loader=loader, trainers=training.trainers)
     if (model := training.model) is None:
         return setup
     # A LossScaleOptimizer holds the real one.

@@ -6,6 +6,7 @@ import os
 import re
 import sysconfig
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -13,7 +14,7 @@ from tb_opgraph.model.capture import Source
 
 _PACKAGES = re.compile(r"/(site|dist)-packages/")
 _FRAMEWORK = re.compile(
-    r"/(tensorflow/(python|_api|core|dtensor)|(tf_)?keras/src|tb_opgraph/capture)/"
+    r"/(tensorflow/(python|_api|core|dtensor)|(tf_)?keras/src)/"
     r"|/__autograph_generated_file|^<(frozen |embedded)"
     r"|-packages/(torch|jax|jaxlib|flax|optax|absl)/"
     # These only pass a call on: Keras casts through optree, and tf.summary lives in tensorboard.
@@ -23,13 +24,14 @@ _FRAMEWORK = re.compile(
 _DRIVER_FILES = re.compile(r"keras/src/.*(trainer|training)\.py$|/capture/drivers/log_graph\.py$")
 _DRIVERS = re.compile(r"fit|evaluate|predict|(train|test|predict)_(step|on_batch)|log_graph")
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
+_OUR_PACKAGE = str(Path(__file__).parents[2]) + os.sep
 
 
 @functools.cache
 def is_users(file: str) -> bool:
     path = file.replace("\\", "/")
     is_standard = file.startswith(_STANDARD_LIBRARY) and not _PACKAGES.search(path)
-    return not is_standard and not _FRAMEWORK.search(path)
+    return not (is_standard or file.startswith(_OUR_PACKAGE) or _FRAMEWORK.search(path))
 
 
 @functools.cache

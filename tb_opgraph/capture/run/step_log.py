@@ -30,7 +30,7 @@ _LAG = 0.03
 
 
 class Row(NamedTuple):
-    """All fields but the last are the columns of `History`."""
+    """The columns of `History`."""
 
     steps: int
     step_us: float
@@ -117,7 +117,7 @@ class StepLog:
                 width = 2 ** math.ceil(math.log2((self.step - self._first_step) / _BUCKETS))
                 middle = slice(_FIRST_ROWS, len(self._rows) - _LAST_ROWS)
                 self._rows[middle] = _in_buckets(self._rows[middle], width)
-            columns = dict(zip(Row._fields[:-1], zip(*self._rows, strict=True), strict=False))
+            columns = dict(zip(Row._fields, zip(*self._rows, strict=True), strict=False))
         return History(
             **columns,
             lines=tuple(self._sampler.lines),

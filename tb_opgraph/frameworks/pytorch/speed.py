@@ -1,6 +1,6 @@
 """PyTorch's fixes for a slow step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tb_opgraph.analysis.diagnosis import advice
 from tb_opgraph.analysis.diagnosis.advice import Advice, Fix, Setup
@@ -28,8 +28,14 @@ def _is_ddp(job: Setup) -> bool:
     return job.trains and job.data_parallel == "DistributedDataParallel"
 
 
+def _in_trainer(argument: str, fits: Callable[[Setup], object] = lambda _: True) -> Fix:
+    """Hugging Face's Trainer makes the loader and the optimizer, and calls the model, by itself."""
+    text = f"With Hugging Face's Trainer, give TrainingArguments {argument} instead."
+    return Fix(text, lambda job: "transformers" in job.trainers and fits(job))
+
+
 _WORKERS = """Load batches in other processes, ahead of the step. Random augmentation then draws \
-other numbers. Give your DataLoader these arguments, or set them before the loop:"""
+other numbers. Give your DataLoader these arguments, or set them as soon as it is made:"""
 _SHARDS = """Each further worker would read all of an IterableDataset, unless that takes its own \
 part by torch.utils.data.get_worker_info()."""
 _ROUNDS = "Results change by rounding, and dropout draws other numbers."
@@ -53,6 +59,11 @@ _FEWER_CALLS = [
 another graph, and a call overwrites the outputs of the last. {_ROUNDS}
     import torch
     model = torch.compile(model, mode="reduce-overhead")""",
+        lambda job: job.on_accelerator and not job.is_compiled and not job.replays_graphs,
+    ),
+    _in_trainer("torch_compile=True", lambda job: not job.is_compiled and not job.on_accelerator),
+    _in_trainer(
+        'torch_compile_mode="reduce-overhead"',
         lambda job: job.on_accelerator and not job.is_compiled and not job.replays_graphs,
     ),
     Fix(
@@ -116,6 +127,14 @@ _FIXES = {
     loader.prefetch_factor = 2
 {_SHARDS}""",
             lambda job: _loads_in_the_loop(job, None),
+        ),
+        _in_trainer("dataloader_num_workers=8", lambda job: _loads_in_the_loop(job, False)),
+        _in_trainer("dataloader_num_workers=1", lambda job: _loads_in_the_loop(job, True)),
+        Fix(
+            "That must come before accelerator.prepare, which makes a loader of its own.",
+            lambda job: (
+                list(job.trainers) == ["accelerate"] and job.loader and not job.loader.workers
+            ),
         ),
         Fix(
             "The loader's workers do not keep up. Where CPU cores are idle, give it more of them.",
@@ -295,6 +314,11 @@ so compare them:
         outputs = model(x)""",
             lambda job: not job.in_keras_fit,
         ),
+        _in_trainer("${short_half}=True"),
+        Fix(
+            'With Lightning, give the Trainer precision="bf16-mixed" instead.',
+            lambda job: job.half == "bfloat16" and any("lightning" in x for x in job.trainers),
+        ),
         Fix(
             """Compute the loss there too, and scale it, or small gradients vanish in float16:
     import torch
@@ -318,8 +342,14 @@ dimensions, a head size that is a multiple of 8, and no float64. Under this it s
             lambda job: job.on_accelerator,
         )
     ],
-    "unfused_optimizer": [_FUSE_UPDATE],
-    "unfused_ops": [Fix(f"Compile the model, which fuses each chain into one kernel. {_COMPILE}")],
+    "unfused_optimizer": [
+        _FUSE_UPDATE,
+        _in_trainer('optim="adamw_torch_fused"', lambda job: job.optimizer == "AdamW"),
+    ],
+    "unfused_ops": [
+        Fix(f"Compile the model, which fuses each chain into one kernel. {_COMPILE}"),
+        _in_trainer("torch_compile=True"),
+    ],
     "layout_conversions": [Fix(_CHANNELS_LAST)],
     "layout_conversions.written": [
         Fix(f"{_CHANNELS_LAST}\nThen drop each .contiguous() after a permute, which undoes that.")

@@ -41,8 +41,8 @@ _FIXES = {
     ],
     "host_bound": [
         Fix(
-            "Do that work every few hundred steps, or in another thread. Reading a result makes "
-            f"Python wait for the step, and the next step wait for Python:{_READ_RARELY}"
+            "Do that work every few hundred steps, or in another thread. If it reads a result, "
+            f"Python waits for the step, and the next step for Python:{_READ_RARELY}"
         )
     ],
     "retraced": _RECOMPILED,
