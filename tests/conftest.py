@@ -1,5 +1,6 @@
 import os
 import pathlib
+import signal
 import sys
 
 import pytest
@@ -24,6 +25,12 @@ REAL_LOGS = pathlib.Path(__file__).resolve().parents[2] / "shared" / "real_logs"
 def _no_terminal_width(monkeypatch):
     """Importing readline exports COLUMNS, which pytest's workers then inherit."""
     monkeypatch.delenv("COLUMNS", raising=False)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c_interrupts():
+    """A shell that runs the tests in the background has them ignore the signal."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

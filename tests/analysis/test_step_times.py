@@ -1,6 +1,7 @@
 """Ops that ran once in a long profile take no memory for the other steps."""
 
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,10 +10,12 @@ from hypothesis import strategies as st
 
 import tb_opgraph
 from tb_opgraph.analysis.one_step import one_step
-from tb_opgraph.analysis.step_time import StepTime
+from tb_opgraph.analysis.replay.tasks import typical_steps
+from tb_opgraph.analysis.step_time import StepTime, recurring
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.step_parts import Cause
 from tb_opgraph.model.step_times import RareTimes, added, in_each_step, in_step, packed, step_mean
+from tb_opgraph.model.trace import Step
 from tb_opgraph.terminal.summary import summary_text
 from tests.support.event_files import read_export
 from tests.support.profiles import event, xspace
@@ -81,3 +84,12 @@ def test_what_the_ops_cannot_have_lost_to_the_profiler_is_pythons_and_no_wait():
     by_cause = {Cause(part): np.full(10, us) for part, us in times.items()}
     parts = StepTime(by_cause, range(10), on_accelerator=False, unprofiled_us=11_500.0).by_part()
     assert [parts[part] for part in times] == pytest.approx([150, 1350, 10_000])
+
+
+@pytest.mark.parametrize("period", [1, 8, 32])
+def test_the_steps_that_are_replayed_hold_their_share_of_a_loaders_bursts(period):
+    walls = [1000.0 + 1000 * period * (number % period == 0) for number in range(256)]
+    trace = SimpleNamespace(step=np.repeat(np.arange(256), 1000))
+    chosen = typical_steps(trace, [Step(f"{n}", 0.0, us) for n, us in enumerate(walls)])
+    assert len(chosen) < 64 or period > 8
+    assert recurring(np.array(walls)[chosen]) == pytest.approx(2000, rel=0.05)

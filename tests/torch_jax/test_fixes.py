@@ -188,7 +188,7 @@ def test_no_sync_exchanges_once(one_rank):
 def test_a_plain_trace_gets_only_the_advice_that_fits_its_optimizer(
     tmp_path, make, advised, absent
 ):
-    model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(80)))
+    model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(300)))
     optimizer = make and make(model.parameters())
 
     def step(x):

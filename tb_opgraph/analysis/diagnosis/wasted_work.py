@@ -22,7 +22,7 @@ _MOSTLY_OVERHEAD = 1 / 3
 # Fusion keeps the matmuls, the call, and each turn of a loop.
 _FUSION_REMOVES = 0.75
 # A gain below this is lost in what it takes to call a compiled function.
-_SHORTEST_GAIN_US = 1000.0
+_SHORTEST_GAIN_US = 750.0
 
 
 def python_op(evidence: Evidence) -> Iterator[Proposal]:

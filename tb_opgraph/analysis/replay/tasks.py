@@ -14,6 +14,7 @@ from tb_opgraph.analysis.replay import DISPATCH_US
 from tb_opgraph.analysis.replay.builder import GraphBuilder
 from tb_opgraph.analysis.replay.producers import producing_tasks
 from tb_opgraph.analysis.step_parts import StepWork, paint
+from tb_opgraph.analysis.step_time import recurring
 from tb_opgraph.analysis.steps import host_bounds
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct, distinct_rows, sums_by
 from tb_opgraph.model.runtime_calls import PROMPT_US, CallKind
@@ -25,7 +26,7 @@ from tb_opgraph.model.trace import Step, Trace
 # Of a longer trace only the last steps are replayed, which bounds the time that a replay takes.
 _MAX_EVENTS, _FEWEST_STEPS = 300_000, 4
 # So many steps stand for all, if they hold enough events and their mean time is within this share.
-_SAMPLE_STEPS, _SAMPLE_EVENTS, _SAMPLE_ERROR = 16, 20_000, 0.03
+_SAMPLE_STEPS, _SAMPLE_EVENTS, _SAMPLE_ERROR = 8, 20_000, 0.03
 
 
 class _Host(NamedTuple):
@@ -53,13 +54,16 @@ def last_steps(trace: Trace, steps: Sequence[Step], events: int = _MAX_EVENTS) -
 def typical_steps(trace: Trace, steps: Sequence[Step]) -> range:
     """As few steps in a row as are like all of them, since each fix is replayed many times."""
     most = last_steps(trace, steps)
-    steady = np.array([index for index in range(most.stop) if steps[index].steady])
-    passed_us = np.cumsum([0.0, *(steps[index].wall_us or 0.0 for index in steady.tolist())])
-    mean_us = passed_us[-1] / len(steady)
-    count = max(len(last_steps(trace, steps, _SAMPLE_EVENTS)), _SAMPLE_STEPS)
+    steady = [index for index in range(most.stop) if steps[index].steady]
+    walls = np.array([steps[index].wall_us or 0.0 for index in steady])
+    count, usual = (
+        max(len(last_steps(trace, steps, _SAMPLE_EVENTS)), _SAMPLE_STEPS),
+        recurring(walls),
+    )
     while 2 * count <= min(len(most), len(steady)):
-        errors = np.abs((passed_us[count:] - passed_us[:-count]) / count - mean_us)
-        if errors[first := errors.argmin()] <= _SAMPLE_ERROR * mean_us:
+        starts = range(0, len(steady) - count + 1, count // 4)
+        error, first = min((abs(recurring(walls[n : n + count]) - usual), n) for n in starts)
+        if error <= _SAMPLE_ERROR * usual:
             return range(steady[first], steady[first + count - 1] + 1)
         count *= 2
     return most
