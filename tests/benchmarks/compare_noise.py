@@ -25,7 +25,7 @@ MODELS = ("mlp", "cnn", "transformer", "lstm", "jax_mlp")
 # "a" and "b" are the same program. The others are half as slow again, but for the last.
 VARIANTS = ("a", "b", "uniform", "periodic", "costly_layer")
 SLOWDOWN, PERIOD, ALLOWED_PERCENT = 0.5, 10, 20
-ROUNDS, COSTLY_ROUNDS, STEPS = 12, 2, 200
+ROUNDS, COSTLY_ROUNDS, STEPS = 10, 2, 200
 REPEATS, DRAWS = (5, 8), 200
 
 

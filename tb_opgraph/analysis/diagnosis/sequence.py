@@ -93,6 +93,8 @@ class OpSequence:
 
     def gradients_of(self, units: Sequence[int]) -> list[int]:
         """The backward ops of these forward ones."""
+        if not units:
+            return []
         chosen = np.append(mask_of(units, len(self._unit))[self._unit], False)
         for row in units:
             chosen[list(self._around(row))] = True
