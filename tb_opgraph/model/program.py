@@ -96,3 +96,9 @@ class Program:
     instructions: Mapping[str, Instruction]
     # Decoded when it is asked for.
     memory_plan: Callable[[], MemoryPlan] = MemoryPlan
+
+    @property
+    def constant_arrays(self) -> list[Output]:
+        """What the function closed over is among them. Its memory plan has no constants."""
+        constants = (each for each in self.instructions.values() if each.opcode == "constant")
+        return [o for each in constants for o in each.outputs if len(o.shape or ()) > 1]

@@ -235,3 +235,12 @@ def test_a_task_that_takes_its_process_down_costs_only_itself():
     tasks = [partial(abs, -number) for number in range(6)]
     tasks[3] = partial(signal.raise_signal, signal.SIGKILL)
     assert list(executors.results_of(tasks, None, in_pool=True)) == [0, 1, 2, None, 4, 5]
+
+
+@pytest.mark.parametrize("collective", ["allreduce", "send"])
+def test_no_saving_is_promised_for_what_may_be_waiting(tmp_path, collective):
+    folder = write_traces(replace(SLOW_NETWORK, collective=collective), tmp_path)
+    if collective == "allreduce":
+        sorted(folder.glob("*.json"))[-1].unlink()
+    found = finding(tb_opgraph.load(folder), "communication_bound")
+    assert (found.saves_us, "cannot be told apart" in found.message) == (None, True)

@@ -244,6 +244,17 @@ def test_frozen_weights_in_an_argument_of_their_own_are_weights(tmp_path, loss, 
     assert snapshot.memory[0].layers["entry"].at_peak_bytes["weights"] == 4 * 64
 
 
+def test_weights_that_the_step_closes_over_are_in_its_memory_and_are_named(tmp_path):
+    frozen = jax.random.normal(jax.random.key(0), (8, 4096))
+
+    def loss(params, x):
+        return (jnp.tanh(x @ params["entry"]["w"]) @ frozen).max()
+
+    snapshot = capture(tmp_path, descending(loss, weights(entry=(8, 8))), np.ones((1, 8), "f"))
+    assert "closed_over_arrays" in {each.code for each in snapshot.findings}
+    assert snapshot.memory[0].peak_bytes > frozen.nbytes
+
+
 def test_targets_that_are_multiplied_are_no_weights(tmp_path):
     def loss(params, x, targets):
         return jax.nn.logsumexp(x @ params["entry"]["w"] @ targets.T, 1).mean()

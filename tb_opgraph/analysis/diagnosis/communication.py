@@ -8,7 +8,9 @@ import numpy as np
 from tb_opgraph.analysis.diagnosis.evidence import Evidence, Proposal, longest_ops
 from tb_opgraph.analysis.replay import Change
 from tb_opgraph.analysis.step_time import recurring
+from tb_opgraph.model.collectives import Collective
 from tb_opgraph.model.ranks import Rank
+from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.step_parts import StepPart
 from tb_opgraph.model.wording import counted, listed, rough_time
 
@@ -51,6 +53,11 @@ _CAUSES: dict[StepPart, tuple[str, str]] = {
         "for other processes on it. Else balance the batches.",
     ),
 }
+_OPEN_ALL_RANKS = "Open the traces of all ranks together."
+_PIPELINE_FIX = (
+    "A pipeline's stages wait for each other: compare their compute in the Ranks view and balance "
+    "it, or split the batch into more micro-batches."
+)
 _MORE_STEPS_FIX = "Its own steps do not show why. Profile more steps, with their loaders."
 _MORE_WORK_FIX = "Balance the work: give every rank batches of about the same size or length."
 _MOVING_FIX = (
@@ -129,6 +136,17 @@ def _part_us(ranks: Sequence[Rank], part: StepPart) -> float:
     return median(sum(each.us for each in rank.step_parts if each.part == part) for rank in ranks)
 
 
+def _why_waiting_is_unknown(snapshot: Snapshot, top: Collective | None) -> tuple[str, str] | None:
+    """The reason, and what to do about it."""
+    if (snapshot.world_size or 1) > 1 and not snapshot.ranks:
+        return "With one rank's trace alone", _OPEN_ALL_RANKS
+    if 0 < len(snapshot.ranks) < (snapshot.world_size or 0):
+        return "Since ranks are missing", _OPEN_ALL_RANKS
+    if snapshot.ranks and top is not None and top.type == "send_recv":
+        return "Since a trace does not say whom a send is for", _PIPELINE_FIX
+    return None
+
+
 def communication_bound(evidence: Evidence) -> Iterator[Proposal]:
     snapshot = evidence.snapshot
     if not (exposed := evidence.time.of(lambda cause: cause.part == "communication")):
@@ -145,12 +163,13 @@ def communication_bound(evidence: Evidence) -> Iterator[Proposal]:
     op_of = evidence.work.timeline.op[evidence.work.communicates]
     ops = longest_ops(evidence.ops_at(np.unique(op_of).tolist()))
     fix = evidence.fix("communication_bound", top.type if top else "")
-    if (snapshot.world_size or 1) > 1 and not snapshot.ranks:
+    if unknown := _why_waiting_is_unknown(snapshot, top):
+        reason, remedy = unknown
         message += (
-            " With one rank's trace alone, transfer and waiting for other ranks cannot be told "
-            "apart, and so there is no saving to predict."
+            f" {reason}, transfer and waiting for other ranks cannot be told apart, and so there "
+            "is no saving to predict."
         )
-        fix = f"Open the traces of all ranks together. If the time is transfer:\n{fix}"
+        fix = f"{remedy} If the time is transfer:\n{fix}"
         yield Proposal("communication_bound", None, exposed, message, ops, fix=fix)
         return
     if transfer := sum(each.transfer_us or 0.0 for each in snapshot.collectives):

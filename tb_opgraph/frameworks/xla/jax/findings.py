@@ -1,5 +1,6 @@
 """What the user should know about a JAX step. A new finding is one function, listed at the end."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,9 @@ from tb_opgraph.model import how_to_log
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import counted
+
+# Of the parameters. Masks and tables of positions are constants too.
+_NOTABLE_SHARE = 0.5
 
 
 @dataclass(slots=True)
@@ -66,10 +70,26 @@ def _several_compilations(facts: ProgramFacts) -> Iterator[Finding]:
         )
 
 
+def _closed_over_arrays(facts: ProgramFacts) -> Iterator[Finding]:
+    arrays = [a for each in facts.programs[:1] for a in each.graph.program.constant_arrays]
+    numbers = sum(math.prod(size or 0 for size in each.shape or ()) for each in arrays)
+    parameters = sum(each.parameters or 0 for each in facts.snapshot.variables)
+    if numbers > _NOTABLE_SHARE * parameters > 0:
+        yield Finding(
+            "closed_over_arrays",
+            f"The step closes over arrays of {counted(numbers, 'number')}, which are constants of "
+            "the program. Nothing tells frozen weights among them from data, so they are in the "
+            "memory, but not in the parameters.",
+            "Pass them to the compiled function as an argument, which also compiles faster.",
+            "info",
+        )
+
+
 _RULES: Sequence[Callable[[ProgramFacts], Iterator[Finding]]] = (
     _op_by_op,
     _no_scopes,
     _several_compilations,
+    _closed_over_arrays,
 )
 
 

@@ -135,7 +135,10 @@ def _lifetimes(programs: Sequence[ProgramOps], profile: Trace | None) -> list[Li
     if not programs or is_op_by_op([each.ran.graph for each in programs]):
         return list(measured)
     step, *others = programs
-    planned = planned_lifetimes(step.ran, step.ops, step.tensor_of, _state_elsewhere(step, others))
+    constants = step.ran.graph.program.constant_arrays
+    beside = [Tensor("constant", o.dtype, o.shape, "other", batch_power=0) for o in constants]
+    beside += _state_elsewhere(step, others)
+    planned = planned_lifetimes(step.ran, step.ops, step.tensor_of, beside)
     return [
         *(replace(each, batch=step.batch.size if step.batch else None) for each in planned),
         *measured,
