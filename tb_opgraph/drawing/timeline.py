@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tb_opgraph.analysis.steps import host_bounds
-from tb_opgraph.drawing.timeline_events import NO_DEVICE, Events, Item, Window, events_of
+from tb_opgraph.drawing.timeline_events import NO_DEVICE, DrawnItem, LaneEvents, Window, events_of
 from tb_opgraph.drawing.timeline_rows import stack_rows
 from tb_opgraph.model.arrays import Integers, Numbering, Times, runs_of
 from tb_opgraph.model.device_names import is_accelerator, short_device
@@ -57,7 +57,7 @@ def step_timeline(
     own_steps = [_step_at(each, origin_us + wall_us / 2) if ranks else step for each in shown]
     reaches = [(origin_us, origin_us + wall_us), *map(_reach, shown, own_steps)]
     first_us, last_us = min(us for us, _ in reaches), max(us for _, us in reaches)
-    items: Numbering[Item] = Numbering()
+    items: Numbering[DrawnItem] = Numbering()
     groups: list[object] = []
     event_count = 0
     for each, own in zip(shown, own_steps, strict=True):
@@ -136,7 +136,7 @@ def _reach(shown: _Shown, step: int) -> Window:
     return float(start.min(initial=np.inf)), float(end.max(initial=-np.inf))
 
 
-def _count_within(events: Events, from_us: float, to_us: float) -> int:
+def _count_within(events: LaneEvents, from_us: float, to_us: float) -> int:
     ends_us = events.start_us + events.duration_us
     return int(np.count_nonzero((events.start_us < to_us) & (ends_us > from_us)))
 
@@ -151,7 +151,10 @@ def _nanoseconds(us: Times) -> Integers:
 
 
 def _lanes(
-    parts: Sequence[Events], items: Numbering[Item], origin_us: float, with_critical_path: bool
+    parts: Sequence[LaneEvents],
+    items: Numbering[DrawnItem],
+    origin_us: float,
+    with_critical_path: bool,
 ) -> Iterator[_LaneRows]:
     """Each with its rows, in which no event hides another."""
     lanes: Numbering[Lane] = Numbering()
@@ -183,7 +186,10 @@ def _shortened(lane: Lane) -> Lane:
 
 
 def _groups(
-    shown: _Shown, lanes: Sequence[_LaneRows], items: Sequence[Item], other_steps: dict[str, str]
+    shown: _Shown,
+    lanes: Sequence[_LaneRows],
+    items: Sequence[DrawnItem],
+    other_steps: dict[str, str],
 ) -> Iterator[object]:
     """One for a rank of a job, and else one for each device."""
 

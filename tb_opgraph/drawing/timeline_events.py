@@ -39,7 +39,7 @@ _WAITS = {
 Window = tuple[float, float]
 
 
-class Item(Struct, frozen=True, omit_defaults=True):
+class DrawnItem(Struct, frozen=True, omit_defaults=True):
     """What several events are runs of."""
 
     kind: Literal["op", "launch", "wait", "span", "leftover"]
@@ -52,10 +52,10 @@ class Item(Struct, frozen=True, omit_defaults=True):
     kernel: str | None = None
 
 
-class Events(NamedTuple):
+class LaneEvents(NamedTuple):
     """The last six are columns of equal length."""
 
-    items: Sequence[Item]
+    items: Sequence[DrawnItem]
     lanes: Sequence[Lane]
     item: Integers
     lane: Integers
@@ -66,7 +66,7 @@ class Events(NamedTuple):
     is_critical: Mask
 
 
-def events_of(rank: Snapshot, window: Window, critical_rows: Integers) -> list[Events]:
+def events_of(rank: Snapshot, window: Window, critical_rows: Integers) -> list[LaneEvents]:
     assert rank.timeline is not None
     trace, short = rank.timeline.trace, _short_names(rank)
     threads = trace.user_spans.lanes
@@ -77,10 +77,13 @@ def events_of(rank: Snapshot, window: Window, critical_rows: Integers) -> list[E
     ]
     return [
         _waits(rank, window),
-        _named(trace.user_spans, span_lanes, window, lambda name: Item("span", name)),
+        _named(trace.user_spans, span_lanes, window, lambda name: DrawnItem("span", name)),
         _ops(rank, rank.timeline, window, critical_rows),
         _named(
-            trace.leftovers, trace.leftovers.lanes, window, lambda n: Item("leftover", short(n))
+            trace.leftovers,
+            trace.leftovers.lanes,
+            window,
+            lambda n: DrawnItem("leftover", short(n)),
         ),
     ]
 
@@ -95,7 +98,7 @@ def _within(start_us: Times, duration_us: Times, window: Window) -> Integers:
     return np.flatnonzero((start_us <= window[1]) & (start_us + duration_us >= window[0]))
 
 
-def _ops(rank: Snapshot, timeline: Timeline, window: Window, critical_rows: Integers) -> Events:
+def _ops(rank: Snapshot, timeline: Timeline, window: Window, critical_rows: Integers) -> LaneEvents:
     trace, short = timeline.trace, _short_names(rank)
     rows = _within(trace.start_us, trace.duration_us, window)
     columns = timeline.op[rows], trace.label[rows], timeline.is_launch[rows].view(np.int8)
@@ -106,21 +109,23 @@ def _ops(rank: Snapshot, timeline: Timeline, window: Window, critical_rows: Inte
         kind: Literal["op", "launch"] = "launch" if is_launch else "op"
         ran_as = op.ran_as or op.type
         items.append(
-            Item(kind, op.name, op.phase, None, ran_as, op.layer, kernel and short(kernel))
+            DrawnItem(kind, op.name, op.phase, None, ran_as, op.layer, kernel and short(kernel))
         )
     times = trace.start_us[rows], trace.duration_us[rows]
     is_critical = is_among(rows, critical_rows)
-    return Events(items, trace.lanes, item, trace.lane[rows], *times, trace.step[rows], is_critical)
+    return LaneEvents(
+        items, trace.lanes, item, trace.lane[rows], *times, trace.step[rows], is_critical
+    )
 
 
 def _named(
-    events: NamedEvents, lanes: Sequence[Lane], window: Window, item_of: Callable[[str], Item]
-) -> Events:
+    events: NamedEvents, lanes: Sequence[Lane], window: Window, item_of: Callable[[str], DrawnItem]
+) -> LaneEvents:
     rows = _within(events.start_us, events.duration_us, window)
     names, item = np.unique(events.name[rows], return_inverse=True)
     items = [item_of(events.names[name]) for name in names.tolist()]
     times = events.start_us[rows], events.duration_us[rows]
-    return Events(items, lanes, item, events.lane[rows], *times, *_of_no_step(len(rows)))
+    return LaneEvents(items, lanes, item, events.lane[rows], *times, *_of_no_step(len(rows)))
 
 
 def _of_no_step(count: int) -> tuple[Integers, Mask]:
@@ -135,7 +140,7 @@ def _stretches_of(rank: Snapshot) -> tuple[Stretches, str | None]:
     return find_stretches(work, rank.steps), work.accelerator
 
 
-def _waits(rank: Snapshot, window: Window) -> Events:
+def _waits(rank: Snapshot, window: Window) -> LaneEvents:
     stretches, idler = _stretches_of(rank)
     rows = _within(stretches.start_us, stretches.duration_us, window)
     is_wait = np.array([cause.part != "compute" for cause in stretches.causes])
@@ -146,10 +151,10 @@ def _waits(rank: Snapshot, window: Window) -> Events:
     lane = Lane(NO_DEVICE, f"Why {subject}")
     items = [_described(stretches.causes[number]) for number in causes.tolist()]
     times = stretches.start_us[rows], stretches.duration_us[rows]
-    return Events(items, [lane], item, np.zeros_like(rows), *times, *_of_no_step(len(rows)))
+    return LaneEvents(items, [lane], item, np.zeros_like(rows), *times, *_of_no_step(len(rows)))
 
 
-def _described(cause: Cause) -> Item:
+def _described(cause: Cause) -> DrawnItem:
     part_label = PARTS[cause.part][0]
     label = _WAITS.get(cause.activity or "", part_label).format(cause.name).strip()
-    return Item("wait", label, part=cause.part, type=part_label)
+    return DrawnItem("wait", label, part=cause.part, type=part_label)

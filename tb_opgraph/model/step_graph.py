@@ -34,7 +34,7 @@ class Terms(NamedTuple):
     event: Integers
 
 
-class Edges(NamedTuple):
+class Dependencies(NamedTuple):
     """Sorted by target. The target begins when all its sources have ended."""
 
     source: Integers
@@ -63,7 +63,7 @@ class StepGraph:
     step: Integers
     rank: Integers
     terms: Terms
-    edges: Edges
+    edges: Dependencies
     steps: StepEnds
     causes: Sequence[Cause]
     kernels: Sequence[str]

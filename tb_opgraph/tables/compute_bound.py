@@ -9,7 +9,7 @@ from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.tables.derived import layers_of
 from tb_opgraph.tables.layer_names import layer_classes, with_class
-from tb_opgraph.tables.roofline import Work, has_peaks, pacing_device, work_of_layers, work_of_ops
+from tb_opgraph.tables.roofline import OpWork, has_peaks, pacing_device, work_of_layers, work_of_ops
 from tb_opgraph.tables.totals import Layer, Total
 
 _NAMED = 3
@@ -21,7 +21,7 @@ _COUNTER, _NUMBER = re.compile(r"(_\d+)+$"), re.compile(r"\d+(?![\ddD])[a-z]?(?!
 _LONGEST_NAME = 60
 
 
-def _whole_work(snapshot: Snapshot) -> Work | None:
+def _whole_work(snapshot: Snapshot) -> OpWork | None:
     work = work_of_layers(snapshot).get(("", False, None)) if has_peaks(snapshot) else None
     return work if work and work.roofline_share else None
 
@@ -61,7 +61,7 @@ def _step_us(phases: Mapping[Phase, Total]) -> float:
     return sum(total.mean_us or 0.0 for phase, total in phases.items() if phase != "input")
 
 
-_Part = tuple[str, float, Work | None]
+_Part = tuple[str, float, OpWork | None]
 
 
 def _types(snapshot: Snapshot, _: float) -> Iterator[_Part]:

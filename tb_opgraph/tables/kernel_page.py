@@ -15,7 +15,7 @@ from tb_opgraph.tables.kernels import KERNEL_MEASURES, KernelRows, launchers, sh
 from tb_opgraph.tables.measures import headings, records
 from tb_opgraph.tables.op_measures import op_links
 from tb_opgraph.tables.roofline import (
-    Work,
+    OpWork,
     pacing_device,
     peak_dtype,
     utilization,
@@ -109,7 +109,7 @@ def _roofs(device: Device, dtypes: set[str | None]) -> Iterator[object]:
     return ({"dtype": dtype, "flops_per_second": peak} for peak, dtype in named.items())
 
 
-def _point(name: str, phase: str, work: Work) -> dict[str, Any]:
+def _point(name: str, phase: str, work: OpWork) -> dict[str, Any]:
     return {
         "name": name,
         "phase": phase,

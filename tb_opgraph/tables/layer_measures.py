@@ -20,7 +20,7 @@ from tb_opgraph.tables.memory_layers import (
     layer_facts,
     parameters_by_training,
 )
-from tb_opgraph.tables.roofline import Work, work_of_layers
+from tb_opgraph.tables.roofline import OpWork, work_of_layers
 from tb_opgraph.tables.totals import Total, step_statistics, totals_by
 
 
@@ -162,7 +162,7 @@ def _critical(rows: GroupRows) -> list[float | None]:
 
 
 def _of_work(
-    value: Callable[[Work], object], phase: Phase | None = None
+    value: Callable[[OpWork], object], phase: Phase | None = None
 ) -> Callable[[GroupRows], list[Any]]:
     def values(rows: GroupRows) -> list[object]:
         found = work_of_layers(rows.snapshot)

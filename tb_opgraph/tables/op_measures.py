@@ -23,7 +23,7 @@ from tb_opgraph.tables.measures import (
     shape_text,
 )
 from tb_opgraph.tables.memory_layers import held_of_ops
-from tb_opgraph.tables.roofline import Work, has_peaks, work_of_ops
+from tb_opgraph.tables.roofline import OpWork, has_peaks, work_of_ops
 from tb_opgraph.tables.sums import Floats, Groups, added, largest, weighted_by
 from tb_opgraph.tables.totals import flops_per_second, lacks_flops
 
@@ -140,7 +140,7 @@ def _flop_rates(rows: OpRows) -> list[float | None]:
     return [None if op.timing is None else rate(op, op.timing) for op in rows.ops]
 
 
-def _of_work(value: Callable[[Work], object]) -> Values:
+def _of_work(value: Callable[[OpWork], object]) -> Values:
     def values(rows: OpRows) -> list[object]:
         found = work_of_ops(rows.snapshot) if has_peaks(rows.snapshot) else {}
         return [value(found[op.name]) if op.name in found else None for op in rows.ops]

@@ -24,7 +24,7 @@ _COSTLY_SHARE = 0.02
 _ABOVE_PEAK = 1.1
 
 
-class Work(Struct):
+class OpWork(Struct):
     """Of an op or a group of them, per step."""
 
     us: float = 0.0
@@ -35,7 +35,7 @@ class Work(Struct):
     compute_us: float = 0.0
     memory_us: float = 0.0
 
-    def include(self, other: "Work") -> None:
+    def include(self, other: "OpWork") -> None:
         for name in self.__struct_fields__:
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
@@ -81,7 +81,7 @@ def _peak_us(op: Op, device: Device, snapshot: Snapshot) -> float | None:
 
 
 @per_snapshot
-def work_of_ops(snapshot: Snapshot) -> Mapping[str, Work]:
+def work_of_ops(snapshot: Snapshot) -> Mapping[str, OpWork]:
     """Of the timed ops whose bytes are known. An op's time includes the ops nested in it."""
     devices, members = {each.name: each for each in snapshot.devices}, fusion_members(snapshot)
     steps, found = max(snapshot.profiled_steps, 1), {}
@@ -96,7 +96,7 @@ def work_of_ops(snapshot: Snapshot) -> Mapping[str, Work]:
         flops = (op.step_flops or 0) + sum((each.flops or 0) * runs for each in products)
         # A causal mask spares the kernel half of the scores.
         flops = min(flops, 1e30) / (2 if flops and op.details.attr(CAUSAL_ATTR) else 1)
-        work = found[op.name] = Work(
+        work = found[op.name] = OpWork(
             timing.total_us / steps, flops, min(op.bytes_moved, 1e30) * runs
         )
         device = devices.get(op.device or "")
@@ -115,13 +115,13 @@ def work_of_ops(snapshot: Snapshot) -> Mapping[str, Work]:
 
 
 @per_snapshot
-def work_of_layers(snapshot: Snapshot) -> Mapping[tuple[str, bool, Phase | None], Work]:
+def work_of_layers(snapshot: Snapshot) -> Mapping[tuple[str, bool, Phase | None], OpWork]:
     """By a layer's name, by whether the layers inside it are left out, and by phase or for all."""
-    own: defaultdict[tuple[str | None, Phase], Work] = defaultdict(Work)
+    own: defaultdict[tuple[str | None, Phase], OpWork] = defaultdict(OpWork)
     for name, work in work_of_ops(snapshot).items():
         op = snapshot.ops_by_name[name]
         own[op.layer, op.phase].include(work)
-    sums: defaultdict[tuple[str, bool, Phase | None], Work] = defaultdict(Work)
+    sums: defaultdict[tuple[str, bool, Phase | None], OpWork] = defaultdict(OpWork)
     for (layer, phase), work in own.items():
         for name, is_own in ((layer or "", True), *((n, False) for n in enclosing_layers(layer))):
             sums[name, is_own, phase].include(work)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Numbering, Times
-from tb_opgraph.model.step_graph import Edges, StepEnds, StepGraph, Terms, Wait
+from tb_opgraph.model.step_graph import Dependencies, StepEnds, StepGraph, Terms, Wait
 from tb_opgraph.model.step_parts import Cause
 
 # A column, or one value for all its rows.
@@ -77,7 +77,7 @@ class GraphBuilder:
             step[order],
             rank[order],
             Terms(number[task], *terms),
-            Edges(source[edges], target[edges], wait[edges]),
+            Dependencies(source[edges], target[edges], wait[edges]),
             steps._replace(first=number[steps.first], last=number[steps.last]),
             self.causes.items(),
             self.kernels.items(),

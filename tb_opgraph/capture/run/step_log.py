@@ -29,7 +29,7 @@ _COUNT_INTERVAL_S = 0.2
 _LAG = 0.03
 
 
-class Row(NamedTuple):
+class HistoryRow(NamedTuple):
     """The columns of `History`."""
 
     steps: int
@@ -56,7 +56,7 @@ class StepLog:
         # Of the next step to end.
         self.step = first_step
         self._first_step, self._sampler = first_step, sampler
-        self._rows: list[Row] = []
+        self._rows: list[HistoryRow] = []
         # For the rows, which another thread puts into buckets and writes.
         self._lock = threading.Lock()
         self._marks: deque[_Mark] = deque()
@@ -106,7 +106,7 @@ class StepLog:
                 mean_us = round(bucket.step_us + waited_us / bucket.steps, 1)
                 self._rows[-len(unsure) :] = [bucket._replace(step_us=mean_us, slowest_us=mean_us)]
 
-    def last_rows(self, steps: int) -> list[Row]:
+    def last_rows(self, steps: int) -> list[HistoryRow]:
         with self._lock:
             return self._last_rows(steps)
 
@@ -117,7 +117,7 @@ class StepLog:
                 width = 2 ** math.ceil(math.log2((self.step - self._first_step) / _BUCKETS))
                 middle = slice(_FIRST_ROWS, len(self._rows) - _LAST_ROWS)
                 self._rows[middle] = _in_buckets(self._rows[middle], width)
-            columns = dict(zip(Row._fields, zip(*self._rows, strict=True), strict=False))
+            columns = dict(zip(HistoryRow._fields, zip(*self._rows, strict=True), strict=False))
         return History(
             **columns,
             lines=tuple(self._sampler.lines),
@@ -126,7 +126,7 @@ class StepLog:
             launch_us=self._launch_us,
         )
 
-    def _last_rows(self, steps: int) -> list[Row]:
+    def _last_rows(self, steps: int) -> list[HistoryRow]:
         first = len(self._rows)
         while steps > 0 and first:
             first -= 1
@@ -163,7 +163,7 @@ class StepLog:
         rest = is_profiled, _longest(samples), round(fetch_seconds * 1e6, 1)
         pause_us, self._pause_us = self._pause_us, 0.0
         with self._lock:
-            self._rows.append(Row(1, us, us, pause_us, device or host, host, *rest))
+            self._rows.append(HistoryRow(1, us, us, pause_us, device or host, host, *rest))
 
 
 def _longest(samples: Sequence[tuple[int, float]]) -> Sequence[tuple[int, float]]:
@@ -172,11 +172,11 @@ def _longest(samples: Sequence[tuple[int, float]]) -> Sequence[tuple[int, float]
     return tuple(sorted(samples, key=lambda each: -each[1])[:_LINES_IN_A_ROW])
 
 
-def _in_buckets(rows: Sequence[Row], width: int) -> list[Row]:
+def _in_buckets(rows: Sequence[HistoryRow], width: int) -> list[HistoryRow]:
     """Profiled steps never share a bucket with others."""
     buckets = []
     for _, alike in groupby(rows, lambda row: row.is_profiled):
-        held: list[Row] = []
+        held: list[HistoryRow] = []
         steps = 0
         for row in alike:
             if held and steps + row.steps > width:
@@ -188,7 +188,7 @@ def _in_buckets(rows: Sequence[Row], width: int) -> list[Row]:
     return buckets
 
 
-def _merged(rows: Sequence[Row]) -> Row:
+def _merged(rows: Sequence[HistoryRow]) -> HistoryRow:
     if len(rows) == 1:
         return rows[0]
     steps, samples = sum(row.steps for row in rows), Counter[int]()

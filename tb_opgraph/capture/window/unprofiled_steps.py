@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
-from tb_opgraph.capture.run.step_log import Row, StepLog
+from tb_opgraph.capture.run.step_log import HistoryRow, StepLog
 
 # Fewer steps give no trustworthy mean, and the log must not wait much longer for them.
 _MIN_STEPS = 5
@@ -17,7 +17,7 @@ class UnprofiledSteps:
     def __init__(self, log: StepLog, steps: int, queued: int = 0) -> None:
         """`queued` is how many batches the loader can hold ready."""
         self.queued = queued
-        self.rows: list[Row] = []
+        self.rows: list[HistoryRow] = []
         self._log, self._first_step = log, log.step
         # In whole rounds of the loader's workers.
         self._kept = math.ceil(max(steps, _MIN_STEPS) / (queued or 1)) * (queued or 1)
