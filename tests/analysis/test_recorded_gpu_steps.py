@@ -3,7 +3,7 @@
 import pytest
 
 import tb_opgraph
-from tests.support.gpu_logs import clocked_us, on_an_h100
+from tests.support.gpu_logs import clocked_us, on_a_gpu
 
 # A job, the same job with its fault mended, and the cause to name.
 FAULTS = [
@@ -17,20 +17,20 @@ FAULTS = [
 
 @pytest.mark.parametrize("job", ["healthy", "jax_healthy", *(job for job, _, _ in FAULTS)])
 def test_the_step_time_is_the_wall_clocks_and_the_replay_gives_it_back(job):
-    snapshot = on_an_h100(job)
+    snapshot = on_a_gpu(job)
     assert snapshot.step_us == pytest.approx(clocked_us(job), rel=0.09)
     assert tb_opgraph.what_if(snapshot).step_us == pytest.approx(snapshot.step_us, rel=0.03)
 
 
 @pytest.mark.parametrize(("job", "mended", "code"), FAULTS)
 def test_a_cause_saves_what_mending_it_did(job, mended, code):
-    saving = {each.code: each.saves_us for each in on_an_h100(job).findings if each.saves_us}
+    saving = {each.code: each.saves_us for each in on_a_gpu(job).findings if each.saves_us}
     gain = clocked_us(job) - clocked_us(mended)
     assert saving[code] == pytest.approx(gain, abs=0.1 * clocked_us(job))
-    assert code not in {each.code for each in on_an_h100(mended).findings}
+    assert code not in {each.code for each in on_a_gpu(mended).findings}
 
 
 def test_the_passes_of_a_decoding_loop_are_its_steps():
-    snapshot = on_an_h100("decodes")
+    snapshot = on_a_gpu("decodes")
     assert snapshot.profiled_steps == 5
     assert {op.timing.count for op in snapshot.ops if op.flops} == {5}

@@ -13,7 +13,7 @@ from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.readers.pytorch.calls import Arguments, Call
 from tb_opgraph.readers.pytorch.roles import Role
-from tests.support.gpu_logs import GPU_LOGS, clocked_us, on_an_h100
+from tests.support.gpu_logs import GPU_LOGS, clocked_us, on_a_gpu
 from tests.support.gpu_simulator import GEMM, WIDTH, Training, true_step_us, write_traces
 from tests.support.routes import Routes
 
@@ -71,12 +71,12 @@ def test_kernels_add_up_to_the_events_of_a_real_trace():
     for event in events:
         if event["cat"] == "kernel" and event["args"]["correlation"] in launched:
             times[event["name"]] += event["dur"]
-    found = {each.name: each.total_us for each in on_an_h100("float32").kernels}
+    found = {each.name: each.total_us for each in on_a_gpu("float32").kernels}
     assert {name: found[name] for name in times} == pytest.approx(times, abs=0.01)
 
 
 def test_float32_is_held_against_its_own_peak():
-    ops = tb_opgraph.table(on_an_h100("float32"), "ops")
+    ops = tb_opgraph.table(on_a_gpu("float32"), "ops")
     large = [row for row, flops in enumerate(ops["flops"]) if flops == 2 * 16384 * 2048 * 8192]
     assert len(large) == 18
     for row in large:
@@ -87,7 +87,7 @@ def test_float32_is_held_against_its_own_peak():
 
 
 def test_an_op_that_only_launches_has_the_total_time_of_the_kernels_inside_it():
-    whole = on_an_h100("channels_first")
+    whole = on_a_gpu("channels_first")
     for snapshot in whole, one_step(whole, 1):
         inside = [op for op in snapshot.ops if op.name.startswith("conv2d_1/")]
         timing = snapshot.ops_by_name["conv2d_1"].timing
@@ -97,7 +97,7 @@ def test_an_op_that_only_launches_has_the_total_time_of_the_kernels_inside_it():
 
 
 def test_the_kernels_of_a_command_buffer_go_to_their_own_layers():
-    snapshot = on_an_h100("jax_healthy")
+    snapshot = on_a_gpu("jax_healthy")
     assert "xla_unnamed_time" not in codes(snapshot)
     products = [op for op in snapshot.ops if op.flops]
     assert Counter((op.layer, op.phase) for op in products) == {

@@ -4,14 +4,14 @@ import pytest
 
 import tb_opgraph
 from tb_opgraph.tables.speed import speed_of
-from tests.support.gpu_logs import clocked_us, on_an_h100
+from tests.support.gpu_logs import clocked_us, on_a_gpu
 
 # Recorded with the others. Only their clocks are kept.
 TF32_US, CHANNELS_LAST_US = 99_916.3, 10_906.0
 
 
 def savings(job):
-    return {each.code: each.saves_us for each in on_an_h100(job).findings if each.saves_us}
+    return {each.code: each.saves_us for each in on_a_gpu(job).findings if each.saves_us}
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_the_one_cause_saves_what_its_fix_does(job, code, fixed_us):
 
 @pytest.mark.parametrize("job", ["healthy", "jax_healthy"])
 def test_a_step_without_a_cause_is_told_how_near_the_limit_it_runs(job):
-    snapshot = on_an_h100(job)
+    snapshot = on_a_gpu(job)
     assert savings(job) == {}
     verdict = speed_of(snapshot).verdict
     assert verdict.startswith("The step is compute-bound")

@@ -1,4 +1,4 @@
-"""Logs that tests/gpu/record_*.py wrote on an H100, each with its step time by a wall clock."""
+"""Logs that tests/gpu/record_*.py wrote on an H100 or H200, each with a wall clock's step time."""
 
 import functools
 import json
@@ -10,7 +10,7 @@ GPU_LOGS = Path(__file__).parents[1] / "gpu" / "logs"
 
 
 @functools.cache
-def on_an_h100(job):
+def on_a_gpu(job):
     return tb_opgraph.load(GPU_LOGS / job)
 
 
