@@ -49,6 +49,12 @@ def test_the_interval_holds_the_true_ratio_as_often_as_it_says(series, count):
     assert np.mean([each.low <= 1.3 <= each.high for each in found]) >= 0.92
 
 
+def test_a_run_that_slows_down_for_good_is_slower():
+    random = np.random.default_rng(0)
+    later = np.where(np.arange(1000) < 600, 1, 4)
+    assert step_interval(independent(random, 1000), later * independent(random, 1000)).low > 1.5
+
+
 def test_a_period_is_no_noise():
     random = np.random.default_rng(0)
     found = [step_interval(periodic(random, 52), periodic(random, 52)) for _ in range(100)]

@@ -1,8 +1,10 @@
 """The one statistical test: a confidence interval on the ratio of two mean times.
 
 Steps are not independent: a machine is slow for a while, and a job logs every tenth step. The
-means of long batches of whole periods nearly are, so their spread gives the error of the mean (the
-method of batch means). Fieller's theorem turns two such errors into an interval for the ratio.
+means of long batches of whole periods nearly are, so they give the error of the mean (the method of
+batch means). It is taken from the differences between neighbours, as von Neumann did, since a run
+that slows down for good is slower and not noisy. Fieller's theorem turns two such errors into an
+interval for the ratio.
 """
 
 import math
@@ -36,13 +38,18 @@ class BatchMeans(NamedTuple):
     batches: int
 
 
+def _degrees_of_freedom(batches: int) -> float:
+    """Fewer than there are differences, since neighbouring ones share a batch."""
+    return 2 * (batches - 1) ** 2 / (3 * batches - 4)
+
+
 def batch_means(samples: Samples) -> BatchMeans:
     steps = samples.shape[1]
     count, mean = min(steps, BATCHES), samples.mean(axis=1)
     edges = np.arange(count + 1) * steps // count
     sizes = np.diff(edges)
     means = np.add.reduceat(samples, edges[:-1], axis=1) / sizes
-    squares = (means - mean[:, None]) ** 2 @ sizes / steps
+    squares = np.diff(means) ** 2 @ (1 / (1 / sizes[:-1] + 1 / sizes[1:])) / steps
     variance = squares / (count - 1) if count > 1 else np.full_like(mean, np.inf)
     # A stall widens the error on both sides of the mean, although it is no sign of faster steps.
     # The fastest batch bounds the mean: by the sign test, or among few by Markov's inequality.
@@ -56,9 +63,8 @@ def ratio_bounds(a: BatchMeans, b: BatchMeans) -> tuple[Values, Values]:
         return np.zeros_like(a.mean), np.full_like(a.mean, np.inf)
     # Welch's degrees of freedom, for the difference between B and A times the ratio.
     shares = a.variance * b.mean**2 + 1e-30, b.variance * a.mean**2 + 1e-30
-    degrees = sum(shares) ** 2 / (
-        shares[0] ** 2 / (a.batches - 1) + shares[1] ** 2 / (b.batches - 1)
-    )
+    of_a, of_b = _degrees_of_freedom(a.batches), _degrees_of_freedom(b.batches)
+    degrees = sum(shares) ** 2 / (shares[0] ** 2 / of_a + shares[1] ** 2 / of_b)
     distinct, place = np.unique(np.round(degrees, 1), return_inverse=True)
     t = np.array(list(map(student_t, distinct.tolist())))[place]
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -113,5 +119,5 @@ def samples_needed(a: Values, b: Values, limit: float) -> int:
     variance = float(other.variance[0] * len(b) + limit**2 * one.variance[0] * len(a))
     gap = float(np.mean(b) - limit * np.mean(a))
     # With half as many, the interval would end at the limit.
-    needed = 2 * student_t(BATCHES - 1) ** 2 * variance / max(gap**2, 1e-30)
+    needed = 2 * student_t(_degrees_of_freedom(BATCHES)) ** 2 * variance / max(gap**2, 1e-30)
     return max(math.ceil(needed), 2 * fewest)
