@@ -17,6 +17,12 @@ _MAX_PROCESSES = 16
 # Results wait in this process until their turn, so only so many are under way for each worker.
 _AHEAD = 4
 _CONNECT_SECONDS = 10
+# No matrix is multiplied. glibc keeps what one rank freed, or each would fault its pages in anew.
+_OF_A_WORKER = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 
 def results_of(
@@ -47,7 +53,7 @@ def _in_pool(tasks: Sequence[Task[Result]]) -> Iterator[Result | None]:
         # A lost process breaks the whole pool. The task that was due then runs alone, to tell.
         batch = tasks[done : done + 1] if is_suspect else tasks[done:]
         workers = min(loky.cpu_count(), _MAX_PROCESSES, len(batch))
-        pool = loky.ProcessPoolExecutor(workers, env={"OPENBLAS_NUM_THREADS": "1"})
+        pool = loky.ProcessPoolExecutor(workers, env=_OF_A_WORKER)
         try:
             for future in _in_order(batch, pool.submit, workers):
                 yield future.result()

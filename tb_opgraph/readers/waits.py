@@ -7,6 +7,7 @@ import numpy as np
 
 from tb_opgraph.model.arrays import Integers, Mask, Times, distinct_rows, sums_by
 from tb_opgraph.model.device_names import is_accelerator
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.runtime_calls import PROMPT_US, CallKind, RuntimeCalls, slow_launches
 from tb_opgraph.model.trace import Trace
 
@@ -114,7 +115,7 @@ def _host_waits(trace: Trace, calls: RuntimeCalls, rows: Integers, issued: Times
 
 
 def _copies(trace: Trace) -> Mask:
-    return np.array([label.kind == "copy" for label in trace.labels], np.bool_)[trace.label]
+    return Labels.of(trace.labels).where(lambda label: label.kind == "copy")[trace.label]
 
 
 def _blocking_launches(trace: Trace, calls: RuntimeCalls, rows: Integers, launch: Integers) -> None:

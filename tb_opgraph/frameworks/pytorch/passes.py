@@ -21,6 +21,7 @@ from tb_opgraph.frameworks.pytorch.traffic import add_bytes
 from tb_opgraph.model import limits
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.graph import LoggedGraph, PlainDetails
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.snapshot import CAUSAL_ATTR, Device, KerasLayer, Op
 from tb_opgraph.model.trace import Indices, Trace
 from tb_opgraph.readers.pytorch.calls import CallSequence, PytorchTrace, dtype_of
@@ -155,8 +156,8 @@ def _add_times(explained: Explanation, profile: PytorchTrace, op_of_call: Indice
 def _mark_copies(explained: Explanation, profile: PytorchTrace, op_of_label: Indices) -> None:
     """`aten::to` casts or moves. Only the copy that it launches says which."""
     by_name = {op.name: op for op in explained.ops}
-    for label, index in zip(profile.labels, op_of_label.tolist(), strict=True):
-        op = explained.ops[index] if label.route is not None else None
+    for index in op_of_label[Labels.of(profile.labels).where(lambda x: x.route)].tolist():
+        op: Op | None = explained.ops[index]
         while op is not None and op.type in ("aten::to", "aten::_to_copy", "aten::copy_"):
             op.kind, op = "copy", by_name.get(op.parent or "")
 

@@ -56,6 +56,7 @@ _LEGACY_PROCESS = "CPU functions"
 _MAX_NUMBER = 4e18
 _MAX_ARGUMENT_BYTES = 1 << 16
 _MAX_ARGUMENT_DEPTH = 8
+_NOT_IN_JSON = b"\0"
 
 # Each table's columns beside name, thread, start and duration, with the `Args` that they are from.
 _FIELDS = {
@@ -128,9 +129,9 @@ def read_columns(path: str, stream: BinaryIO) -> Columns:
         [text for text, _ in names],
         [category for _, category in names],
         threads,
-        [_arguments(*raw) for raw in builder.arguments],
+        [_arguments(*raw.split(_NOT_IN_JSON)) for raw in builder.arguments],
         **tables,
-        details=[KernelDetails(*map(_value, raw)) for raw in builder.details],
+        details=[KernelDetails(*map(_value, raw.split(_NOT_IN_JSON))) for raw in builder.details],
         accelerator=next((found[1].upper() for found in prefixes if found), "GPU"),
         unread=sorted({key[1] for key in unknown if key[3] not in hosts}),
         header=source.header,
@@ -144,8 +145,8 @@ class _Builder:
         # All that is no number in an event, so that it takes one look-up.
         self.keys: _Numbers[tuple[str, str, str, int | str, int | str]] = _Numbers()
         self.categories: list[Category] = []
-        self.arguments: _Numbers[tuple[bytes, bytes, bytes]] = _Numbers()
-        self.details: _Numbers[tuple[bytes, ...]] = _Numbers()
+        self.arguments: _Numbers[bytes] = _Numbers()
+        self.details: _Numbers[bytes] = _Numbers()
         self.parts: dict[str, list[Table]] = {table: [] for table in _FIELDS}
         self._needs_values: list[bool] = []
 
@@ -175,11 +176,13 @@ class _Builder:
             values = [b""] * len(args)
             for row in np.flatnonzero(np.array(self._needs_values, np.bool_)[name]).tolist():
                 values[row] = bytes(args[row].values)
-            shapes, types = (map(bytes, map(attrgetter(f), args)) for f in ("shapes", "types"))
-            columns["arguments"] = self.arguments.of(zip(shapes, types, values, strict=True))
+            raws = zip(
+                map(attrgetter("shapes"), args), map(attrgetter("types"), args), values, strict=True
+            )
+            columns["arguments"] = self.arguments.of(map(_NOT_IN_JSON.join, raws))
         if table == "kernels":
-            raws = (map(bytes, map(attrgetter(field), args)) for field in KernelDetails._fields)
-            columns["details"] = self.details.of(zip(*raws, strict=True))
+            details = map(attrgetter(*KernelDetails._fields), args)
+            columns["details"] = self.details.of(map(_NOT_IN_JSON.join, details))
         rows = np.empty(len(events), [(field, column.dtype) for field, column in columns.items()])
         for field, column in columns.items():
             rows[field] = column

@@ -16,6 +16,7 @@ from tb_opgraph.model.arrays import (
     runs_of,
 )
 from tb_opgraph.model.collectives import CollectiveCall, is_collective_kernel
+from tb_opgraph.model.labels import Labels
 from tb_opgraph.model.runtime_calls import CallKind
 from tb_opgraph.model.spans import nearest, self_times
 from tb_opgraph.model.trace import Activity, ActivityKind, Label, Lane, NamedEvents, Step
@@ -73,7 +74,7 @@ class TraceTable:
         # A thread that only marks its own work, as a loader's may, says nothing about the ops.
         spans = spans[is_among(spans["thread"], np.unique(tree.thread[ops]))]
         trace = PytorchTrace(
-            labels=op_labels + kernel_labels,
+            labels=Labels.of(op_labels + kernel_labels),
             lanes=op_lanes + kernel_lanes,
             steps=list(map(Step, steps.names, starts, walls)),
             label=np.concatenate((op_label, kernel_label + len(op_labels)), dtype=np.int32),
