@@ -123,11 +123,13 @@ def _kernel_runs(
 def _kernels(sources: Sources, row: Indices, is_kernel: Mask) -> dict[int, dict[str, Kernel]]:
     found: dict[int, dict[str, Kernel]] = {}
     chosen = np.flatnonzero(is_kernel)
-    columns = chosen, row[chosen], sources.count[chosen], sources.total_us[chosen]
-    for source, index, count, total_us in zip(*(each.tolist() for each in columns), strict=True):
-        kernels, name = found.setdefault(index, {}), sources.labels.unnamed[source].kernel or ""
-        known = kernels.get(name, Kernel(name, 0, 0.0))
-        kernels[name] = Kernel(name, known.count + count, known.total_us + total_us)
+    names = sources.labels.unnamed.at(chosen).mapped(lambda label: label.kernel or "")
+    columns = (each[chosen].tolist() for each in (row, sources.count, sources.total_us))
+    for name, index, count, total_us in zip(names, *columns, strict=True):
+        kernels = found.setdefault(index, {})
+        if known := kernels.get(name):
+            count, total_us = known.count + count, known.total_us + total_us
+        kernels[name] = Kernel(name, count, total_us)
     return found
 
 

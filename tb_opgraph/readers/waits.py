@@ -45,7 +45,7 @@ def link_waits(trace: Trace) -> None:
     """Sets `waits_for` of the trace and of its calls, and how long each call was blocked."""
     calls, launch, issued = trace.calls, trace.launch, trace.issued_us
     assert calls is not None and launch is not None and issued is not None
-    is_work = np.array([label.kind in ("kernel", "copy") for label in trace.labels], np.bool_)
+    is_work = Labels.of(trace.labels).where(lambda label: label.kind in ("kernel", "copy"))
     rows = np.flatnonzero(is_work[trace.label])
     trace.waits_for = np.full(len(trace.label), -1, np.int32)
     if len(rows):

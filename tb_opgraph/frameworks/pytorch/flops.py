@@ -33,6 +33,16 @@ class _Cost(NamedTuple):
     is_causal: bool = False
 
 
+class _Figures(NamedTuple):
+    """A cost in the dtype of its arguments."""
+
+    cost: _Cost
+    dtype: str | None
+    result: Output | None
+    result_bytes: int | None
+    bytes_moved: int | None
+
+
 _Rule = Callable[[Arguments], _Cost]
 
 
@@ -153,6 +163,8 @@ def add_flops(calls: Sequence[Call], ops: Mapping[int, Op]) -> None:
     # By call: the counted op that it is or is in, and the forward op of the node that it is in.
     counted, differentiated = [-1] * len(calls), [-1] * len(calls)
     repeats = _repeating_the_forward_pass(calls)
+    # A model repeats its blocks, and calls with the same shapes share their arguments.
+    known: dict[tuple[str, int], _Figures | None] = {}
     for index, call in enumerate(calls):
         if call.parent >= 0:
             counted[index], differentiated[index] = (
@@ -168,12 +180,14 @@ def add_flops(calls: Sequence[Call], ops: Mapping[int, Op]) -> None:
         # Autocast and tensor subclasses call the same op again, on what is really computed.
         if call.arguments is None or (outer >= 0 and calls[outer].name != call.name):
             continue
-        cost = _cost(call, call.arguments) or _old_cost(
-            calls, index, results, differentiated[index]
+        if (key := (call.name, id(call.arguments))) not in known:
+            known[key] = _figures(call.arguments, _cost(call, call.arguments))
+        figures = known[key] or _figures(
+            call.arguments, _old_cost(calls, index, results, differentiated[index])
         )
-        if cost is not None and 0 <= cost.flops < _MAX_FLOPS:
+        if figures is not None:
             counted[index] = index
-            _set_cost(ops[index], call.arguments, cost)
+            _set_figures(ops[index], figures)
             if outer >= 0:
                 ops[outer].flops = ops[outer].bytes_moved = None
 
@@ -188,8 +202,8 @@ def _repeating_the_forward_pass(calls: Sequence[Call]) -> set[int]:
         is_node = call.role in (Role.NODE, Role.ENGINE) and node[call.parent] < 0
         node[index] = index if is_node else node[call.parent]
     later = {c.forward for i, c in enumerate(calls) if node[i] != node[c.forward]}
-    second_order = {node[index] for index in later}
-    return {i for i, c in enumerate(calls) if c.is_recorded and node[i] not in {-1} | second_order}
+    no_repeats = {-1, *(node[index] for index in later)}
+    return {i for i, c in enumerate(calls) if c.is_recorded and node[i] not in no_repeats}
 
 
 def _cost(call: Call, arguments: Arguments) -> _Cost | None:
@@ -222,18 +236,26 @@ def _old_cost(
     return None
 
 
-def _set_cost(op: Op, arguments: Arguments, cost: _Cost) -> None:
-    op.flops, op.recomputed_share = cost.flops, max(op.recomputed_share, cost.recomputed_share)
-    op.flops_dtype = dtype = next(filter(None, map(dtype_of, arguments.types)), None)
-    shape, written = cost.result, cost.writes
+def _figures(arguments: Arguments, cost: _Cost | None) -> _Figures | None:
+    if cost is None or not 0 <= cost.flops < _MAX_FLOPS:
+        return None
+    dtype = next(filter(None, map(dtype_of, arguments.types)), None)
+    shape, written, result, result_bytes, moved = cost.result, cost.writes, None, None, 0
     if shape is not None and min(shape, default=0) >= 0 and prod(shape) < _MAX_FLOPS:
-        op.details = PlainDetails(op.attrs, [Output(dtype, tuple(shape))])
-        op.output_bytes, written = size_in_bytes(dtype, shape), prod(shape)
-    if cost.is_causal:
-        op.details = PlainDetails({**op.attrs, CAUSAL_ATTR: True})
+        result, written = Output(dtype, tuple(shape)), prod(shape)
+        result_bytes = size_in_bytes(dtype, shape)
     if cost.reads and (size := element_bytes(dtype)):
         moved = bytes_of(tensors_in(arguments)[: cost.reads]) + written * size
-        op.bytes_moved = moved if 0 < moved < MAX_BYTES else None
+    return _Figures(cost, dtype, result, result_bytes, moved if 0 < moved < MAX_BYTES else None)
+
+
+def _set_figures(op: Op, figures: _Figures) -> None:
+    cost, op.flops_dtype, op.bytes_moved = figures.cost, figures.dtype, figures.bytes_moved
+    op.flops, op.recomputed_share = cost.flops, max(op.recomputed_share, cost.recomputed_share)
+    if figures.result is not None:
+        op.details, op.output_bytes = PlainDetails(op.attrs, [figures.result]), figures.result_bytes
+    if cost.is_causal:
+        op.details = PlainDetails({**op.attrs, CAUSAL_ATTR: True})
 
 
 def assign_step_flops(ops: Sequence[Op], timed: Mapping[str, int] | None) -> None:

@@ -19,7 +19,8 @@ _BETWEEN_EVENTS = re.compile(
 )
 _MAX_EVENT_BYTES = 64 * MIB
 _MAX_DAMAGED_EVENTS = 100_000
-_USUAL_EVENT_BYTES = 1 << 16
+# Most events are shorter than the first of these, and nearly all than the second.
+_EVENT_BYTES = 1 << 12, 1 << 16
 
 
 class _Events(msgspec.Struct, Generic[Event]):
@@ -104,7 +105,7 @@ class TraceEvents(Generic[Event]):
 
 
 def _last_cut(text: bytes) -> re.Match[bytes] | None:
-    for start in (max(len(text) - _USUAL_EVENT_BYTES, 0), 0):
-        if cuts := list(_BETWEEN_EVENTS.finditer(text, start)):
+    for length in (*_EVENT_BYTES, len(text)):
+        if cuts := list(_BETWEEN_EVENTS.finditer(text, max(len(text) - length, 0))):
             return cuts[-1]
     return None
