@@ -68,6 +68,7 @@ class ExplainedRank:
             on_accelerator=bool(self.work and self.work.accelerator),
             unprofiled_us=float(np.mean(clocked)) if clocked else None,
             steady_us=self.steady_us,
+            dispatch_share=self.work.dispatch_share if self.work and clocked else 1.0,
             unprofiled_fetches_us=() if snapshot.ranks else self.notes.unprofiled_fetches_us,
         )
 

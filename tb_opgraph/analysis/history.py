@@ -37,7 +37,7 @@ _REFILL_FIX = """The loader begins anew there, opens another file, or fills its 
 Have it read further ahead, or run on across epochs."""
 _SLOWDOWN_FIX = """Look for what changes at that step: a list that grows, longer inputs, a cache \
 that is full, layers that are unfrozen, or another job on the machine. A run that goes on is \
-profiled once more: `tb-opgraph list` names both profiles, and Compare shows what changed."""
+profiled once more: set its two profiles side by side in Compare, or with tb-opgraph diff."""
 _GROWTH_FIX = """Look for a list or a dict that gets an entry in each step. A tensor that is kept \
 also keeps all that it was computed from, so keep numbers instead:
     losses.append(float(loss))"""

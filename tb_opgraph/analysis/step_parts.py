@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tb_opgraph.analysis.replay import DISPATCH_US
 from tb_opgraph.analysis.steps import host_bounds
 from tb_opgraph.model.arrays import Integers, Mask, Times, sums_by
 from tb_opgraph.model.columns import Categories
@@ -161,6 +162,12 @@ class StepWork:
         yield from self._activities("framework", "dispatch")
         # Launches, and the host's own ops while an accelerator idles.
         yield self._claim(Cause("framework"), self.of_step & self.on_threads & ~self.computes)
+
+    @cached_property
+    def dispatch_share(self) -> float:
+        """Of the time of the ops that compute: what starting them can have taken, on a CPU."""
+        us = self.trace.self_us[self.computes]
+        return float(np.minimum(us, DISPATCH_US).sum() / us.sum()) if us.any() else 1.0
 
     @cached_property
     def on_threads(self) -> Mask:

@@ -15,6 +15,7 @@ from tb_opgraph.model.step_parts import STEP_PARTS, Cause, StepPart
 
 # However the clocks differ, no less than this share of the profiled work is taken to be real.
 _LEAST_REAL_SHARE = 0.1
+_MOST_SAMPLING_SHARE = 0.5
 _SURELY_LOADING_US = 100_000.0
 _FETCHING = Cause("input_wait", "input_wait")
 
@@ -42,10 +43,12 @@ class StepTime:
         unprofiled_us: float | None,
         unprofiled_fetches_us: Sequence[float] = (),
         steady_us: float | None = None,
+        dispatch_share: float = 1.0,
     ) -> None:
         """`by_cause` is by profiled step. `unprofiled_us` is the mean by a wall clock.
 
         `steady_us` is that mean without the stalls and slowdowns that no profiled step had.
+        `dispatch_share` is how much of the compute on a CPU goes into starting its ops.
         """
         self._on_accelerator = on_accelerator
         loads = [(c.name, float(us.sum())) for c, us in by_cause.items() if c.activity == "loading"]
@@ -65,14 +68,16 @@ class StepTime:
         self.profiled_us = self.of(lambda _: True)
         self.step_us = self.profiled_us if unprofiled_us is None else unprofiled_us
         self.steady_us = steady_us or self.step_us
-        # What the profiler added to a step, and the share that is left of the time that it slows.
-        self.added_us, self._real_share, self._slows_python = 0.0, 1.0, False
+        # What the profiler added to a step, and the shares that are left of the compute on a CPU
+        # and of all else that it slows.
+        self.added_us, self._real_compute, self._real_share = 0.0, 1.0, 1.0
         # The wait for input of the unprofiled steps, where it is known to be longer.
         self._input_wait_us: float | None = None
         if unprofiled_us is not None:
             self._take_the_wait_for_input(unprofiled_fetches_us)
             self._take_hiccups_off()
-            self._take_the_profiler_off()
+            self._take_the_profiler_off(dispatch_share)
+            self._take_the_rest_off()
 
     def of(self, applies: Callable[[Cause], bool]) -> float:
         """Per step. All causes together make `step_us`, unless the profile lacks some work."""
@@ -112,30 +117,41 @@ class StepTime:
         """The profiler slows what it records on the host. A wait lasts as long without it."""
         if self._on_accelerator and cause.activity in ("queued", "blocked", "runtime", "op"):
             return False
-        if cause.part in ("compute", "host"):
-            return self._slows_python if cause.part == "host" else not self._on_accelerator
-        return cause.part in ("framework", "tracing")
+        return cause.part in ("framework", "tracing") or (
+            cause.part == "compute" and not self._on_accelerator
+        )
+
+    @property
+    def _excess_us(self) -> float:
+        return max(self.of(lambda _: True) - self.steady_us, 0.0)
 
     def _take_hiccups_off(self) -> None:
         """What one profiled step alone had too much is not what the profiler added to all."""
-        excess = self.of(lambda _: True) - self.steady_us
+        excess = self._excess_us
         once = {
             cause: float(us.mean()) - recurring(us)
             for cause, us in self._steps.items()
             if cause.part != "input_wait"
         }
-        if excess > 0 and (total := sum(once.values())) > 0:
+        if (total := sum(once.values())) > 0:
             for cause, us in once.items():
                 self._us[cause] -= us * min(excess / total, 1.0)
 
-    def _take_the_profiler_off(self) -> None:
-        excess = self.of(lambda _: True) - self.steady_us
-        # More than the ops can have gained was lost in Python, which a capture samples.
-        self._slows_python = excess > (1 - _LEAST_REAL_SHARE) * self.of(self.is_slowed)
-        if excess > 0 and (slowed := self.of(self.is_slowed)):
-            self.added_us = min(excess, (1 - _LEAST_REAL_SHARE) * slowed)
+    def _take_the_profiler_off(self, dispatch_share: float) -> None:
+        """It costs as much for a long op as for a short one, so only their starts are slower."""
+        compute = self.of(lambda cause: cause.part == "compute" and self.is_slowed(cause))
+        if slowed := self.of(self.is_slowed) - (1 - dispatch_share) * compute:
+            self.added_us = min(self._excess_us, (1 - _LEAST_REAL_SHARE) * slowed)
             self._real_share = 1 - self.added_us / slowed
-            self._scale(self.is_slowed, self._real_share)
+            self._real_compute = 1 - dispatch_share * self.added_us / slowed
+            self._scale(lambda c: self.is_slowed(c) and c.part != "compute", self._real_share)
+            self._scale(lambda c: self.is_slowed(c) and c.part == "compute", self._real_compute)
+
+    def _take_the_rest_off(self) -> None:
+        # A capture samples Python, which slows that too.
+        if python := self.of(lambda cause: cause.part == "host"):
+            share = min(self._excess_us / python, _MOST_SAMPLING_SHARE)
+            self._scale(lambda cause: cause.part == "host", 1 - share)
         # What still differs is noise, unless the unprofiled steps did much more.
         if (whole := self.of(lambda _: True)) >= (1 - CLOCK_NOISE_SHARE) * self.steady_us > 0:
             self._scale(lambda _: True, self.steady_us / whole)
@@ -162,7 +178,7 @@ class StepTime:
         elif self.added_us:
             us[is_slowed & ~computes] *= self._real_share
             rows = np.flatnonzero(is_slowed & computes)
-            real = us[rows].sum() * self._real_share
+            real = us[rows].sum() * self._real_compute
             # The profiler costs as much for a short op as for a long one.
             starts = us[rows] * terms.dispatch_share[rows] * (1 - _LEAST_REAL_SHARE)
             us[rows] -= starts * min((us[rows].sum() - real) / max(starts.sum(), 1e-9), 1.0)

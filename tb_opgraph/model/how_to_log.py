@@ -4,8 +4,8 @@ RECORD_LINE = """    for batch in tb_opgraph.record(batches, "logs/loop"): ...""
 CAPTURE_LINES = f"""    model.fit(x, y, callbacks=[tb_opgraph.Callback("logs/fit")])
 {RECORD_LINE}"""
 # For a framework whose users mostly write their own loop, and for one that may be under Keras.
-RECORD = f"Log the whole training step with one line:\n{RECORD_LINE}"
-CAPTURE = f"Log the whole training step with one of these lines:\n{CAPTURE_LINES}"
+RECORD = f'Start the script with "tb-opgraph run", or add one line:\n{RECORD_LINE}'
+CAPTURE = f'Start the script with "tb-opgraph run", or add one of these lines:\n{CAPTURE_LINES}'
 
 # For a log that a capture wrote.
 OUTSIDE_CAPTURE = (

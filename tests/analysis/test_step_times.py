@@ -83,7 +83,14 @@ def test_what_the_ops_cannot_have_lost_to_the_profiler_is_pythons_and_no_wait():
     times = {"compute": 300.0, "host": 2700.0, "input_wait": 10_000.0}
     by_cause = {Cause(part): np.full(10, us) for part, us in times.items()}
     parts = StepTime(by_cause, range(10), on_accelerator=False, unprofiled_us=11_500.0).by_part()
-    assert [parts[part] for part in times] == pytest.approx([150, 1350, 10_000])
+    assert [parts[part] for part in times] == pytest.approx([30, 1470, 10_000])
+
+
+def test_a_run_that_waited_less_than_its_profiled_steps_keeps_most_of_its_compute():
+    by_cause = {Cause("compute"): np.full(10, 10_000.0), Cause("input_wait"): np.full(10, 64_000.0)}
+    options = {"on_accelerator": False, "unprofiled_us": 60_000.0, "dispatch_share": 0.1}
+    parts = StepTime(by_cause, range(10), **options).by_part()
+    assert (parts["compute"], parts["input_wait"]) == pytest.approx((7470, 52_530), rel=0.01)
 
 
 @pytest.mark.parametrize("period", [1, 8, 32])

@@ -81,6 +81,7 @@ def test_the_overview_charts_the_whole_run(open_tab, tf, tmp_path):
         card = tab.frame.get_by_role("region", name="Step time over the whole run")
         expect(card.locator(".steps span")).to_have_text(["step 0", "step 29"])
         expect(card.locator(".profiled")).to_have_attribute("d", "M0 0H5V100H0z")
+        expect(card.locator(".line")).to_have_css("vector-effect", "non-scaling-stroke")
         card.get_by_role("img").hover(position={"x": 2, "y": 50})
         expect(card.locator(".readout")).to_contain_text("Time, not counted")
         assert tab.accessibility_violations() == []
