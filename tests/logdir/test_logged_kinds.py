@@ -396,5 +396,5 @@ def test_profiles_that_are_not_read_are_named_in_one_finding(run):
 
 def test_another_frameworks_summaries_get_no_word_about_keras_callback(tmp_path):
     write_events(tmp_path)
-    with pytest.raises(LogError, match=r"Writing summaries logs neither\.\nLog the whole"):
+    with pytest.raises(LogError, match=r"Writing summaries logs neither\.\nStart the script"):
         tb_opgraph.load(tmp_path)
