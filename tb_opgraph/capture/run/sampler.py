@@ -1,15 +1,19 @@
 """Samples the training thread's stack, to name the function and line that time is spent in."""
 
 import functools
+import gc
 import re
 import sys
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import accumulate, chain, compress, repeat, starmap, takewhile
 from types import CodeType, FrameType
+from typing import Any
 
 from tb_opgraph.capture.drivers.trainers import trainer_of
-from tb_opgraph.capture.notes.sources import is_own, is_users, outwards
+from tb_opgraph.capture.notes.sources import is_own, is_users
 from tb_opgraph.model.capture import Source
 
 # Each sample takes Python's lock from the training for some tens of microseconds.
@@ -45,7 +49,7 @@ class StackSampler:
     def sample(self) -> None:
         """A call that holds Python's lock for long gets all the time since the last sample."""
         earlier, self._sampled_at = self._sampled_at, time.perf_counter()
-        frame = _telling_frame(sys._current_frames().get(self.thread)) if self._is_on else None
+        frame = _telling_frame(stack_of(self.thread)) if self._is_on else None
         if frame is None:
             return
         code, line = frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno
@@ -60,10 +64,26 @@ class StackSampler:
                 details.append((self._sampled_at, self.lines[number]))
 
 
-def _telling_frame(top: FrameType | None) -> FrameType | None:
+def stack_of(thread: int) -> list[FrameType]:
+    """From the innermost frame outwards.
+
+    Up to Python 3.11, asking for another thread's frame can start a garbage collection, whose
+    finalizers let that thread go on and free the frame. So the collector is off meanwhile. All of
+    it is one call without bytecode, and therefore no other thread sees it off.
+    """
+    was_on: list[bool] = []
+    note = map(was_on.append, starmap(gc.isenabled, [()]))
+    off, on = starmap(gc.disable, [()]), starmap(gc.enable, compress([()], was_on))
+    top = map(dict.get, starmap(sys._current_frames, [()]), [thread])
+    links: Iterable[Any] = chain(top, repeat("f_back"))
+    frames = takewhile(bool, accumulate(links, getattr))
+    return list(filter(None, chain(note, off, frames, on)))
+
+
+def _telling_frame(stack: Iterable[FrameType]) -> FrameType | None:
     """The innermost of the user's own, of a trainer or of a callback; else of any library."""
     library = None
-    for frame in outwards(top):
+    for frame in stack:
         file = frame.f_code.co_filename
         if is_own(file) or trainer_of(frame) or _is_keras_callback(file):
             return frame
