@@ -10,7 +10,7 @@ import numpy as np
 from tb_opgraph.model.arrays import Integers, Mask, Times, sums_by
 from tb_opgraph.model.capture import LoaderNote, Source
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.history import History
+from tb_opgraph.model.history import CLOCK_NOISE_SHARE, History
 from tb_opgraph.model.wording import counted, function_at, rough_size, rough_time
 
 # Less than this share of the run's time is not worth a change.
@@ -70,8 +70,9 @@ class RunTimes:
         steps = np.array(history.steps, np.int64)
         self.step_number = np.array(history.step_numbers, np.int64)
         self.counts: Mask = ~np.array(history.is_profiled, np.bool_) & (steps > 0)
-        self.steps = steps * self.counts
         self.step_us = np.array(history.step_us, np.float64)
+        self._leave_out_queued_batches()
+        self.steps = steps * self.counts
         self.usual_us = _usual(self.step_us, self.counts)
         slowest = np.array(history.slowest_us, np.float64)
         self._late_us = np.where(self.counts, np.maximum(slowest - self.usual_us, 0.0), 0.0)
@@ -167,6 +168,16 @@ class RunTimes:
                     longer_us += share * us
         most = max(by_function.values(), key=Counter.total, default=Counter())
         return most.most_common(1)[0][0] if most.total() > 1e3 * longer_us / 3 > 0 else None
+
+    def _leave_out_queued_batches(self) -> None:
+        """A slow loader fills its queue while the capture pauses, and a few steps are then fast."""
+        if not self.counts.any():
+            return
+        is_fast = self.step_us < (1 - CLOCK_NOISE_SHARE) * np.median(self.step_us[self.counts])
+        for row in np.searchsorted(self.step_number, self.history.resumed_at).tolist():
+            fast = int(np.append(is_fast[row : row + _FEWEST_STEPS], False).argmin())
+            # More are a run that slows down later.
+            self.counts[row : row + fast * (fast < _FEWEST_STEPS)] = False
 
     def _leave_out_warm_up(self) -> None:
         """A stall in the first tenth that nothing later comes near, as a second compilation is."""

@@ -39,6 +39,8 @@ class History:
     first_step: Count = 0
     # The times are the host's, which ran ahead of its device. Only their sums are then true.
     is_host_ahead: bool = False
+    # The steps before which the capture paused the training, so that a loader could get ahead.
+    resumed_at: Sequence[Count] = ()
     # The least time in which the host launched a step, of those for which the device took longer.
     launch_us: Amount | None = None
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -95,6 +96,13 @@ def test_the_step_time_is_the_mean_of_the_unprofiled_steps(bucket):
     history = run(0, lambda n: 400 * (n % 50 == 49) + 900 * (n < 12), count=3000, bucket=bucket)
     right = np.average(history.step_us[12:], weights=history.steps[12:])
     assert RunTimes(history).mean_us == pytest.approx(right, rel=1e-4)
+
+
+def test_steps_on_batches_that_queued_up_during_our_own_pause_do_not_count():
+    queued = run(0, lambda n: 30 * (not 12 <= n < 18), count=240)
+    assert RunTimes(queued).mean_us < RunTimes(replace(queued, resumed_at=[12])).mean_us
+    assert np.flatnonzero(RunTimes(replace(queued, resumed_at=[12])).steps)[0] == 18
+    assert "slows_down" in found(replace(run(0, lambda n: 30 * (n > 100)), resumed_at=[12]))
 
 
 def test_a_one_off_stall_at_the_start_is_not_in_the_step_time():

@@ -78,6 +78,15 @@ def test_the_hosts_own_pace_is_known_where_it_ran_ahead(monkeypatch, steps_ms, l
     assert device.history().launch_us == launch_us
 
 
+def test_a_long_pause_of_our_own_is_noted_with_the_step_after_it(monkeypatch):
+    device = Device(monkeypatch, has_events=True)
+    for pause_ms in (0, 1, 50, 0):
+        device.run(pause_ms, 0)
+        device.log.end_stretch("own work")
+        device.step(10, 1)
+    assert device.history().resumed_at == (2,)
+
+
 def test_without_events_a_host_that_ran_ahead_gives_one_sample_and_no_copies(monkeypatch):
     device = Device(monkeypatch, has_events=False)
     for _ in range(5):

@@ -69,6 +69,7 @@ class StepLog:
         self._unsure_steps = 0
         self._is_host_ahead = False
         self._launch_us: float | None = None
+        self._resumed_at: list[int] = []
 
     def end_step(self, *, is_profiled: bool, fetch_seconds: float) -> None:
         now, gauges = time.perf_counter(), self.gauges
@@ -123,6 +124,7 @@ class StepLog:
             lines=tuple(self._sampler.lines),
             first_step=self._first_step,
             is_host_ahead=self._is_host_ahead,
+            resumed_at=tuple(self._resumed_at),
             launch_us=self._launch_us,
         )
 
@@ -150,6 +152,8 @@ class StepLog:
                 self._unsure_steps = self._unsure_steps + 1 if is_unsure and not facts[0] else 0
                 self._note_launch(host_us, us)
                 self._add(us, facts)
+            elif self._rows and 2 * us > self._rows[-1].step_us:
+                self._resumed_at.append(self.step - sum(bool(each[3]) for each in self._marks))
 
     def _note_launch(self, host_us: float, us: float) -> None:
         """Only until the launch queue is full does the host show its own pace."""
