@@ -36,8 +36,8 @@ between epochs no longer reaches the workers."""
 _REFILL_FIX = """The loader begins anew there, opens another file, or fills its shuffle buffer. \
 Have it read further ahead, or run on across epochs."""
 _SLOWDOWN_FIX = """Look for what changes at that step: a list that grows, longer inputs, a cache \
-that is full, layers that are unfrozen, or another job on the machine. A run that goes on is \
-profiled once more: set its two profiles side by side in Compare, or with tb-opgraph diff."""
+that is full, layers that are unfrozen, or another job on the machine. If training went on for \
+long enough, a second profile was taken after the slowdown: compare it with the first."""
 _GROWTH_FIX = """Look for a list or a dict that gets an entry in each step. A tensor that is kept \
 also keeps all that it was computed from, so keep numbers instead:
     losses.append(float(loss))"""

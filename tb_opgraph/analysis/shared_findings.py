@@ -141,6 +141,6 @@ def _mixed_fusions(snapshot: Snapshot, fixes: Mapping[str, str]) -> Iterator[Fin
     if mixed := list({root.name: None for op, root in pairs if op.phase != root.phase}):
         message = (
             f"The compiler fused ops of different phases into {counted(len(mixed), 'op')}, each of "
-            f"which has its fusion's whole time: {listed(mixed)}."
+            f"which counts to one phase in full: {listed(mixed)}."
         )
         yield Finding("mixed_fusion", message, fixes["mixed_fusion"], "info", tuple(mixed))

@@ -33,6 +33,6 @@ def batches_that_fit(memory: DeviceMemory, sizes: Sequence[int] = ()) -> list[Fi
 def fit_caveat(memory: DeviceMemory) -> str:
     scratch = ", and more for the scratch space that an estimate cannot see"
     return (
-        "Fixed and per example are taken at the moment of the step that limits that batch. "
-        f"Keep a tenth free for gaps between blocks{'' if memory.measured else scratch}."
+        "At its peak, the largest batch takes the fixed memory and so much for each example. "
+        f"Keep a tenth free for fragmentation{'' if memory.measured else scratch}."
     )

@@ -52,7 +52,7 @@ def where_to_gain(snapshot: Snapshot) -> str:
     shares = [(name, min(times[name] / whole, 1)) for name in top]
     if not (named := [f"{name}: {share:.0%}" for name, share in shares if share >= _LEAST_SHARE]):
         return ""
-    lead = "The most to gain, up to the roofline, is in" if is_rated else "The most time is in"
+    lead = "At the roofline, the step would gain most in" if is_rated else "The most time is in"
     return f" {lead} {', '.join(named)}."
 
 

@@ -41,8 +41,8 @@ _BASES: Mapping[Basis, str] = {
     "shapes": "estimated",
 }
 _METHODS: Mapping[Basis, str] = {
-    "allocator": "Measured: these are the allocator's own events. They leave out the framework's "
-    "context, and the gaps between blocks.",
+    "allocator": "Measured: these are the allocator's own events. They leave out what a GPU's "
+    "driver takes, and fragmentation.",
     "compiler": "From the compiler's plan of the step's buffers, in the order of its instructions.",
     "shapes": "An estimate from the graph's shapes, with the ops run one by one. It cannot see "
     "kernels' scratch space, which convolutions need most, nor the allocator's rounding.",

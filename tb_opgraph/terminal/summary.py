@@ -27,7 +27,7 @@ _BAR_WIDTH = 60
 _MARKS = dict(zip((*STEP_PARTS, "unprofiled"), "#=>.~-*?", strict=True))
 _FATES: dict[Fate, str] = {
     "fused": "fused into others",
-    "ran_as": "run as another type",
+    "ran_as": "replaced by other ops",
     "inlined": "inlined",
     "optimized_away": "optimized away",
 }

@@ -40,7 +40,7 @@ def _one_per_device(lifetimes: Sequence[Lifetimes]) -> list[Lifetimes]:
                         plan,
                         initial_bytes=_peak(measured) - _peak(replace(plan, initial_bytes=0)),
                         capacity_bytes=measured.capacity_bytes,
-                        caveats=("The peak is the allocator's, with all else that it held.",),
+                        caveats=("The peak is measured, and includes arrays outside this step.",),
                     )
                 break
         else:

@@ -8,7 +8,7 @@ ADVICE = MemoryAdvice(
 {CAPTURE_LINES}
 For a step that does not fit, give it a batch of known shape. Nothing is run:
     tb_opgraph.log_graph(train_step, x, y, logdir="logs/graph")""",
-    measure="""A capture on a GPU is measured. On a CPU, set this before TensorFlow starts:
+    measure="""On a GPU, a capture measures memory. On a CPU, set this before TensorFlow starts:
     TF_CPU_ALLOCATOR_USE_BFC=true""",
     recompute="""Wrap it in the call method of the layer or model around it:
     import tensorflow as tf
