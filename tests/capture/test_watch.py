@@ -38,7 +38,9 @@ def test_steps_are_found_and_training_is_the_same(tf, logdir, kind):
     snapshot = tb_opgraph.load(logdir)
     assert_timed_layers(snapshot)
     assert (snapshot.examples_per_step, notes_of(logdir).made_by) == (BATCH, "watch")
-    assert (len(list(logdir.glob("events*"))), table(snapshot, "history")["step"][-1]) == (1, 11)
+    assert len(list(logdir.glob("events*"))) == 1
+    # The last row can hold several steps.
+    assert table(snapshot, "history")["step"][-1] + snapshot.history.steps[-1] == 12
 
 
 def test_gradients_and_their_update_in_functions_of_their_own(tf, logdir):

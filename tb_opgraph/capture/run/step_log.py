@@ -27,6 +27,8 @@ _MEMORY_INTERVAL_S = 0.1
 _COUNT_INTERVAL_S = 0.2
 # A device was behind if the wait for it is more than this share of the steps before.
 _LAG = 0.03
+# A shorter wait may only be another thread's turn.
+_PREEMPTED_US = 1000.0
 
 
 class HistoryRow(NamedTuple):
@@ -94,6 +96,7 @@ class StepLog:
         began = time.perf_counter()
         wait()
         waited_us = (time.perf_counter() - began) * 1e6
+        waited_us *= waited_us > _PREEMPTED_US
         for _ in range(1000):  # Another thread may be about to stamp the last mark.
             self._count_marks()
             if not self._marks:
