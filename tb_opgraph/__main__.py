@@ -5,6 +5,9 @@ import os
 import signal
 import sys
 
+# The settings of glibc's allocator.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
 
 def main() -> None:
     gc.disable()
@@ -26,12 +29,16 @@ def main() -> None:
 
 def _keep_a_heap() -> None:
     """Else the pages of each temporary array are faulted in anew, which is a fifth of the time."""
+    import ctypes
+
     import numpy as np
 
-    # Once it has freed a block so large, glibc serves smaller ones from a heap that it keeps.
-    np.empty(31 << 20, np.uint8)
-    # NumPy asks for huge pages where it puts a large array. None of these is ever touched.
-    _ = [np.empty(30 << 20, np.uint8) for _ in range(2)]
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_ARENA_MAX, 1)
+        # NumPy asks for huge pages where it puts a large array. None of these is ever touched.
+        _ = [np.empty(30 << 20, np.uint8) for _ in range(8)]
 
 
 if __name__ == "__main__":

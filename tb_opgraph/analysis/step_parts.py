@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tb_opgraph.analysis.replay import DISPATCH_US
 from tb_opgraph.analysis.steps import host_bounds, step_bounds
-from tb_opgraph.model.arrays import Integers, Mask, Times, looked_up, sums_by
+from tb_opgraph.model.arrays import Integers, Mask, Times, count_up_to, looked_up, sums_by
 from tb_opgraph.model.columns import Categories
 from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.kinds import OpKind
@@ -79,7 +79,7 @@ def paint(claims: Iterable[_Claim]) -> Stretches:
         place = np.searchsorted(own, edges)
         stays = (place % 2 == 0) & (np.append(own, np.inf)[place] != edges)
         after = np.full(len(own), number, np.int32)
-        after[1::2] = owner[np.searchsorted(edges, own[1::2], "right") - 1]
+        after[1::2] = owner[count_up_to(edges, own[1::2]) - 1]
         edges = np.insert(own, place[stays], edges[stays])
         owner = np.insert(after, place[stays], owner[stays])
     changes = np.append(True, owner[1:] != owner[:-1])
@@ -104,12 +104,11 @@ class StepWork:
         self._is_kernel = self._labelled(lambda label: label.kernel is not None)
         self.copies = self._labelled(lambda label: label.route) | self._of_kind("copy", "wait")
         works = self.of_step & ~timeline.is_launch & ~self.communicates & ~self.copies
-        device = self._pacing_device(works)
         # The accelerator whose time the parts are, or None if the host computes.
-        self.accelerator = device if is_accelerator(device) else None
+        self.accelerator = self._pacing_accelerator(works)
         self.on_device = ~timeline.is_launch
         if self.accelerator:
-            self.on_device &= self._on([each.device == device for each in trace.lanes])
+            self.on_device &= self._on([each.device == self.accelerator for each in trace.lanes])
         self.computes = works & self.on_device & ~self._run_by_callbacks()
         # Ops that prepare a batch while the step waits for it are a part of that wait.
         self.prepares = is_input & ~self._is_kernel
@@ -189,14 +188,14 @@ class StepWork:
     def _on(self, lanes: Sequence[bool]) -> Mask:
         return looked_up(np.array(lanes, np.bool_), self.trace.lane)
 
-    def _pacing_device(self, works: Mask) -> str:
-        """The accelerator with the most to compute, for which the others wait; else a host."""
-        lanes = self.trace.lanes
-        by_lane = np.bincount(self.trace.lane, self.trace.self_us * works, len(lanes))
+    def _pacing_accelerator(self, works: Mask) -> str | None:
+        """The one with the most to compute, for which the others wait."""
+        lanes, rows = self.trace.lanes, works & ~self.on_threads
+        by_lane = sums_by(self.trace.lane[rows], self.trace.self_us[rows], len(lanes))
         busy: dict[str, float] = {}
         for lane, time in zip(lanes, by_lane.tolist(), strict=True):
             busy[lane.device] = busy.get(lane.device, 0.0) + time
-        return max(busy, key=lambda d: (is_accelerator(d) and busy[d] > 0, busy[d]), default="")
+        return max(busy, key=busy.__getitem__) if by_lane.any() else None
 
     def _waits_for_input(self) -> Mask:
         """Where a format has no activities, the op that hands out the batch holds its wait."""

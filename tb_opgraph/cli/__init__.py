@@ -4,25 +4,36 @@ Each imports what it needs as it runs, so that `head_start` can begin before tha
 """
 
 import argparse
+import importlib
 import os
 import sys
 import traceback
 from collections.abc import Sequence
 
-from tb_opgraph.cli import diff, export, listing, report, run, summary, what_if
 from tb_opgraph.cli.arguments import named_runs
 from tb_opgraph.cli.output import DONE, UNUSABLE_INPUT, complain, drop_output
 from tb_opgraph.head_start import head_start
 from tb_opgraph.model.errors import LogError
 
+# The module of each command, in the order of the help.
+_MODULES = {
+    "run": "run",
+    "list": "listing",
+    "summary": "summary",
+    "what-if": "what_if",
+    "export": "export",
+    "diff": "diff",
+    "report": "report",
+}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return _execute(_parser().parse_args(arguments))
+    return _execute(_parsed(sys.argv[1:] if arguments is None else arguments))
 
 
 def run_and_exit() -> None:
     """Ends the process without freeing the snapshot's objects one by one."""
-    options = _parser().parse_args()
+    options = _parsed(sys.argv[1:])
     status = _execute(options)
     sys.stderr.flush()
     os._exit(status)
@@ -57,7 +68,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parsed(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tb-opgraph",
         description="See every op of a training step.",
@@ -65,6 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (run, listing, summary, what_if, export, diff, report):
+    for name in _MODULES.keys() & arguments[:1] or _MODULES:
+        module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
         module.add_command(commands).set_defaults(command=module.run)
-    return parser
+    return parser.parse_args(arguments)

@@ -1,51 +1,30 @@
 """What ops mean, a folder for each framework. Nothing after the snapshot knows any of it."""
 
+from __future__ import annotations
+
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Protocol
 
-from msgspec import Struct, field
-
-from tb_opgraph.analysis.shared_findings import Hints
 from tb_opgraph.model.capture import CaptureNotes
-from tb_opgraph.model.edges import KnownEdges
-from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.graph import LoggedGraph
-from tb_opgraph.model.kinds import Framework, OpKind
-from tb_opgraph.model.memory import Lifetimes
-from tb_opgraph.model.memory_advice import MemoryAdvice
-from tb_opgraph.model.snapshot import Device, KerasLayer, Op, Snapshot, Timeline, Transfer, Variable
-from tb_opgraph.model.trace import Trace
 
 if TYPE_CHECKING:
     from tb_opgraph.analysis.diagnosis.advice import Advice
+    from tb_opgraph.frameworks.explanation import Explanation
+    from tb_opgraph.model.graph import LoggedGraph
+    from tb_opgraph.model.kinds import Framework, OpKind
+    from tb_opgraph.model.memory_advice import MemoryAdvice
+    from tb_opgraph.model.snapshot import KerasLayer
+    from tb_opgraph.model.trace import Trace
 
 _PACKAGES = {"tensorflow": "tensorflow", "pytorch": "pytorch", "jax": "xla.jax"}
-
-
-class Explanation(Struct):
-    """What a framework makes of one rank's logs: its ops, and the op of each event."""
-
-    ops: Sequence[Op]
-    # Both are given the snapshot that was assembled from the other fields.
-    findings: Callable[[Snapshot], Sequence[Finding]]
-    lifetimes: Callable[[Snapshot], Sequence[Lifetimes]] = lambda _: ()
-    variables: Sequence[Variable] = ()
-    edges: KnownEdges | None = None
-    timeline: Timeline | None = None
-    devices: Sequence[Device] = ()
-    transfers: Sequence[Transfer] = ()
-    keras_layers: Sequence[KerasLayer] = ()
-    joined_share: float | None = None
-    examples_per_step: float | None = None
-    hints: Hints = field(default_factory=Hints)
 
 
 class FrameworkRules(Protocol):
     """The module `passes` in a framework's folder."""
 
-    ADVICE: "Advice"
+    ADVICE: Advice
 
     def kind_of(self, op_type: str) -> OpKind: ...
 

@@ -1,5 +1,6 @@
 """Operations on columns of events that readers and analysis share."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import count, pairwise, repeat
 from typing import Any, Generic, TypeVar
@@ -14,8 +15,7 @@ Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 Times = NDArray[np.float64]
 
-# Up to this many possible keys, a lookup table beats sorting.
-_DENSE_KEYS = 1 << 22
+_BLOCK = 128
 
 
 class Numbering(Generic[Item]):
@@ -33,10 +33,9 @@ class Numbering(Generic[Item]):
 
 def numbered(items: Iterable[Item]) -> tuple[list[Item], Indices]:
     """The distinct items in the order in which they first come, and each item's number."""
-    first_places: dict[Item, int] = {}
-    first = np.fromiter(map(first_places.setdefault, items, count()), np.intp)
-    numbers = np.cumsum(first == np.arange(len(first)), dtype=np.int32) - 1
-    return list(first_places), numbers[first]
+    numbers: dict[Item, int] = defaultdict(count().__next__)
+    column = np.fromiter(map(numbers.__getitem__, items), np.int32)
+    return list(numbers), column
 
 
 def rows_of(kind: type[Row], *columns: Iterable[Any]) -> list[Row]:
@@ -49,24 +48,33 @@ def distinct_rows(*columns: Integers) -> tuple[Integers, Indices]:
 
     Values are indices, or -1. Combinations are numbered in sorted order.
     """
-    group = np.zeros(len(columns[0]), np.int32)
-    size = min(len(group), 1)
-    for column in columns if size else ():
+    keys, size = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns if len(keys) else ():
         low = int(column.min())
         width = int(column.max()) - low + 1
-        if width == 1:
-            continue
-        keys = group * np.int64(width) + column - low if size > 1 else column - np.int64(low)
-        if size * width <= min(_DENSE_KEYS, 1024 + 8 * len(keys)):
-            present = np.zeros(size * width, np.bool_)
-            present[keys] = True
-            group = (np.cumsum(present, dtype=np.int32) - 1)[keys]
-        else:
-            group = np.unique(keys, return_inverse=True)[1].astype(np.int32)
-        size = int(group.max()) + 1
-    samples = np.empty(size, np.intp)
-    samples[group] = np.arange(len(group))
-    return samples, group
+        if size > 1 and size * width > _most_dense_keys(keys):
+            samples, group = _ranked(keys, size)
+            keys, size = group.astype(np.int64), len(samples)
+        if width > 1:
+            keys *= width
+            keys += column
+            keys -= low
+            size *= width
+    return _ranked(keys, size)
+
+
+def _most_dense_keys(keys: Integers) -> int:
+    """Up to this many possible keys, a lookup table beats sorting."""
+    return min(1 << 22, 1024 + 8 * len(keys))
+
+
+def _ranked(keys: Integers, size: int) -> tuple[Integers, Indices]:
+    if size > _most_dense_keys(keys):
+        values, keys = np.unique(keys, return_inverse=True)
+        size = len(values)
+    samples = np.full(size, -1)
+    samples[keys] = np.arange(len(keys))
+    return samples[samples >= 0], (np.cumsum(samples >= 0, dtype=np.int32) - 1).take(keys)
 
 
 def positions_in(ordered: Integers, values: Integers) -> Integers:
@@ -75,6 +83,21 @@ def positions_in(ordered: Integers, values: Integers) -> Integers:
         return np.full(len(values), -1)
     index = np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)
     return np.where(ordered[index] == values, index, -1)
+
+
+def count_up_to(ordered: Times, moments: Times) -> Integers:
+    """As `np.searchsorted` from the right, for many moments that are nearly in order.
+
+    A thread's neighbouring events mostly have one answer, so a block of them is asked at once.
+    """
+    starts = np.arange(0, len(moments), _BLOCK)
+    first, last = (
+        np.searchsorted(ordered, each.reduceat(moments, starts), "right")
+        for each in (np.minimum, np.maximum)
+    )
+    counts, differs = (np.repeat(each, _BLOCK)[: len(moments)] for each in (first, first != last))
+    counts[differs] = np.searchsorted(ordered, moments[differs], "right")
+    return counts
 
 
 def is_among(values: Integers, choices: Sequence[int] | Integers) -> Mask:
@@ -117,8 +140,10 @@ def runs_of(column: Integers) -> Iterator[tuple[int, slice]]:
 
 def uncovered(start: Times, end: Times) -> Times:
     """For spans sorted by start: how much of each no earlier span covers. Sums to their union."""
-    reached = np.concatenate((start[:1], np.maximum.accumulate(end)[:-1]))
-    return np.maximum(end - np.maximum(start, reached), 0.0)
+    reached = np.maximum.accumulate(end)
+    reached[1:] -= np.maximum(start[1:], reached[:-1])
+    reached[:1] -= start[:1]
+    return reached.clip(0.0, out=reached)
 
 
 def sums_by(group: Integers, values: NDArray[Any], size: int = 0) -> Times:

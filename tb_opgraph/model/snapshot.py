@@ -74,7 +74,7 @@ class Timing(Struct, eq=False, gc=False):
         return in_each_step(self.by_step)
 
 
-class Op(Struct, eq=False):
+class Op(Struct, eq=False, gc=False):
     name: str
     type: str
     kind: OpKind = "compute"

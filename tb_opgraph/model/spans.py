@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from tb_opgraph.model.arrays import Integers, Mask, Times, runs_of, sums_by, uncovered
+from tb_opgraph.model.arrays import Integers, Mask, Times, count_up_to, runs_of, sums_by, uncovered
 
 
 class Spans(Struct, frozen=True):
@@ -28,7 +28,7 @@ class Spans(Struct, frozen=True):
 
     def index_at(self, moments: Times) -> Integers:
         """The span that holds each moment, or -1."""
-        index = np.searchsorted(self.start, moments, side="right") - 1
+        index = count_up_to(self.start, moments) - 1
         if len(self):
             index[moments > self.end[index]] = -1
         return index

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from tb_opgraph.model.errors import LogError, UnsupportedError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.trace import ProfilePreview, Trace
-from tb_opgraph.readers.chrome.trace import Tf1Timeline, read_chrome_trace
 from tb_opgraph.readers.profile_files import (
     OLD_TRACE,
     TRACE_JSON,
@@ -17,13 +16,16 @@ from tb_opgraph.readers.profile_files import (
 )
 from tb_opgraph.readers.profiler.recording import Recording, op_in_event
 from tb_opgraph.readers.profiler.table import trace_of
-from tb_opgraph.readers.step_stats import profile_of_runs
 from tb_opgraph.readers.xplane.space import preview_xplane, read_xplane
+
+# The readers of JSON are imported on first use: most profiles are XSpaces.
+if TYPE_CHECKING:
+    from tb_opgraph.readers.chrome.trace import Tf1Timeline
 
 Content = TypeVar("Content")
 Result = TypeVar("Result")
 # A file's bytes, or what a preview has already made of them.
-Opened = bytes | Recording | Tf1Timeline
+Opened: TypeAlias = "bytes | Recording | Tf1Timeline"
 
 _EPOCH_US = 1e15
 
@@ -54,7 +56,11 @@ def read_profile(files: Iterable[tuple[str, Opened]]) -> Trace:
     if isinstance(first := contents[0], Recording):
         trace = trace_of(first)
     else:
-        steps = [step for each in contents if isinstance(each, Tf1Timeline) for step in each.steps]
+        from tb_opgraph.readers.step_stats import profile_of_runs
+
+        steps = [
+            step for each in contents if not isinstance(each, Recording) for step in each.steps
+        ]
         trace = profile_of_runs([(f"step {n}", step) for n, step in enumerate(steps, 1)])
     trace.findings += findings
     trace.unread_files = [finding.message for finding in findings]
@@ -87,7 +93,7 @@ def read_each(
     return results, [Finding("unread_profile_file", str(error), fix) for error in errors]
 
 
-def _read_file(path: str, data: Opened) -> Recording | Tf1Timeline:
+def _read_file(path: str, data: Opened) -> "Recording | Tf1Timeline":
     if not isinstance(data, bytes):
         return data
     name = base_name(path)
@@ -101,10 +107,12 @@ def _read_file(path: str, data: Opened) -> Recording | Tf1Timeline:
             f"{path} is a local.trace profile of TensorFlow 1.14 to 2.1, which is not supported. "
             "Profile again with TensorFlow 2.2 or later."
         )
+    from tb_opgraph.readers.chrome.trace import read_chrome_trace
+
     return read_chrome_trace(path, data, host)
 
 
-def _preview(content: Recording | Tf1Timeline) -> ProfilePreview:
+def _preview(content: "Recording | Tf1Timeline") -> ProfilePreview:
     if isinstance(content, Recording):
         ops = (op_in_event(event.name) for event in content.host.types)
         return ProfilePreview(frozenset(op[0] for op in ops if op), None)

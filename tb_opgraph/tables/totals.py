@@ -163,12 +163,15 @@ def layer_tree(snapshot: Snapshot, cells: Cells) -> dict[str, Layer]:
     for name in dict.fromkeys([op.layer for op in snapshot.ops if op.inputs]):
         path_to(name)
     for (name, phase, _), total in cells.items():
-        path = path_to(name)
-        path[-1].own.include(total)
-        _include(path[-1].own_phases, phase, total)
-        for layer in path:
+        layer = path_to(name)[-1]
+        layer.own.include(total)
+        _include(layer.own_phases, phase, total)
+    for layer in reversed(layers.values()):
+        for phases in (layer.own_phases, *(child.phases for child in layer.children)):
+            for phase, total in phases.items():
+                _include(layer.phases, phase, total)
+        for total in layer.phases.values():
             layer.total.include(total)
-            _include(layer.phases, phase, total)
     for variable in snapshot.variables:
         if variable.parameters is not None:
             path = path_to(variable.layer)

@@ -1,7 +1,7 @@
 """The forward pass that PyTorch's `add_graph` logs, in the format of a TensorFlow graph."""
 
 from tb_opgraph.analysis.shared_findings import Hints
-from tb_opgraph.frameworks import Explanation
+from tb_opgraph.frameworks.explanation import Explanation
 from tb_opgraph.frameworks.tensorflow.graph.inlining import inline
 from tb_opgraph.model import how_to_log
 from tb_opgraph.model.finding import Finding

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tb_opgraph.analysis.shared_findings import Hints
 from tb_opgraph.analysis.timing import apply_timing
-from tb_opgraph.frameworks import Explanation
+from tb_opgraph.frameworks.explanation import Explanation
 from tb_opgraph.frameworks.pytorch.add_graph import explain_add_graph
 from tb_opgraph.frameworks.pytorch.batch import examples_in
 from tb_opgraph.frameworks.pytorch.captured import Joiner, graph_ops, graph_variables

@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from tb_opgraph.analysis.shared_findings import Hints
-from tb_opgraph.frameworks import Explanation
+from tb_opgraph.frameworks.explanation import Explanation
 from tb_opgraph.frameworks.tensorflow.findings import find_findings
 from tb_opgraph.frameworks.tensorflow.findings.facts import StepFacts
 from tb_opgraph.frameworks.tensorflow.findings.gaps import outside_graph

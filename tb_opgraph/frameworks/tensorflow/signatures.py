@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import BACKWARD_FUNCTION, TAPE_SCOPE
 from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy, is_write
-from tb_opgraph.frameworks.tensorflow.runtime.resolver import innermost_name, looks_added
-from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import has_backward_names
+from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import (
+    has_backward_names,
+    innermost_name,
+    looks_added,
+)
 from tb_opgraph.model import limits
 from tb_opgraph.model.arrays import distinct
 from tb_opgraph.model.columns import Categories, rows_where

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_rows
+from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, count_up_to, distinct_rows
 from tb_opgraph.model.spans import Spans
 from tb_opgraph.model.trace import Indices
 from tb_opgraph.readers.profiler.events import Events, Marker, NamedSpans
@@ -240,4 +240,4 @@ def _steps(
 
 def step_at(step_start: Times, moments: Times) -> Indices:
     """A moment between two steps counts to the earlier one, so that no time is dropped."""
-    return np.searchsorted(step_start[1:], moments, side="right").astype(np.int32)
+    return count_up_to(step_start[1:], moments).astype(np.int32)

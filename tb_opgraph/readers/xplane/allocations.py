@@ -12,10 +12,10 @@ from tb_opgraph.model.arrays import Integers, Mask, Numbering, Times, distinct_r
 from tb_opgraph.model.memory import Lifetimes, Moments, Shape, Tensor, size_in_bytes
 from tb_opgraph.readers.node_details import dtype_name
 from tb_opgraph.readers.profiler.recording import PS_PER_US, Need
-from tb_opgraph.readers.wire import Numbers, UnusualEncodingError
+from tb_opgraph.readers.wire import Numbers
 from tb_opgraph.readers.xplane import lines
 from tb_opgraph.readers.xplane.lines import Batch, Form, Wanted
-from tb_opgraph.readers.xplane.schema import XLine, text
+from tb_opgraph.readers.xplane.schema import text
 
 # The names of the two events, with whether it allocates.
 ALLOCATOR_EVENTS = {"MemoryAllocation": True, "MemoryDeallocation": False}
@@ -105,15 +105,14 @@ class _AllocatorEvents:
 
     def __init__(self, log: AllocatorLog) -> None:
         wanted = {key: name for key, name in log.stat_names.items() if name in _NUMBERS + _TEXTS}
-        inline: Numbering[bytes] = Numbering()
-        batches = list(_batches(log, list(wanted), inline))
+        batches = list(_batches(log, list(wanted)))
         time_ps = np.concatenate([np.empty(0), *(each.offset_ps + at for each, at in batches)])
         order = np.argsort(time_ps, kind="stable")
         self.time_ps = time_ps[order]
         self._columns = {name: np.zeros(len(order), np.int64) for name in _NUMBERS + _TEXTS}
         self.is_allocation = np.zeros(len(order), np.bool_)
         # A text is either the name of a stat, or written out.
-        self._texts = ["", *log.stat_names.values(), *map(text, inline.items())]
+        inline: Numbering[bytes] = Numbering()
         place = {key: number for number, key in enumerate(log.stat_names, 1)}
         allocating = [key for key, allocates in log.event_ids.items() if allocates]
         sorted_rows, first = np.argsort(order), 0
@@ -124,10 +123,12 @@ class _AllocatorEvents:
             is_named = forms == Form.REFERENCE
             named, which = np.unique(values[is_named], return_inverse=True)
             values[is_named] = np.array([place.get(key, 0) for key in named.tolist()], int)[which]
-            values[forms == Form.TEXT] += 1 + len(place)
+            numbers = 1 + len(place) + np.array([*map(inline, batch.texts)], int)
+            values[forms == Form.TEXT] = numbers[values[forms == Form.TEXT]]
             for key, name in wanted.items():
                 chosen = (ids == key) & ((forms == Form.NUMBER) == (name in _NUMBERS))
                 self._columns[name][own[rows[chosen]]] = values[chosen]
+        self._texts = ["", *log.stat_names.values(), *map(text, inline.items())]
         for name in _NUMBERS:
             if "bytes" in name:
                 self._columns[name] = self._columns[name].clip(0, _MOST_BYTES)
@@ -140,24 +141,17 @@ class _AllocatorEvents:
         return "" if found == "(null)" else found
 
 
-def _batches(
-    log: AllocatorLog, stat_ids: Sequence[int], texts: Numbering[bytes]
-) -> Iterator[tuple[Batch, float]]:
+def _batches(log: AllocatorLog, stat_ids: Sequence[int]) -> Iterator[tuple[Batch, float]]:
     """Each with the start of its line."""
 
     def need(ids: Numbers) -> Integers:
         return np.where(is_among(ids, list(log.event_ids)), Need.STATS, Need.NOTHING)
 
-    selection = Wanted(need, stat_ids, texts)
     for data in log.lines:
         try:
-            line, batches = lines.line_header(data), list(lines.decode_quickly(data, selection))
-        except UnusualEncodingError:
-            try:
-                line = XLine.FromString(bytes(data))
-            except DecodeError:
-                continue  # only in stats that the timing did not need
-            batches = [lines.decode_with_protobuf(line, selection)]
+            line, batches = lines.decode_line(data, Wanted(need, stat_ids))
+        except DecodeError:
+            continue  # only in stats that the timing did not need
         yield from ((batch, (line.timestamp_ns - log.origin_ns) * 1e3) for batch in batches)
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from tb_opgraph.model.arrays import Integers, Mask, Numbering, is_among
+from tb_opgraph.model.arrays import Integers, Numbering, is_among, numbered
 from tb_opgraph.readers.profiler.recording import Need
 from tb_opgraph.readers.wire import Chunk, Numbers, UnusualEncodingError, field_at
 from tb_opgraph.readers.xplane.schema import XLine
 
 # Small enough for every temporary array to stay in the processor's cache.
-CHUNK_BYTES = 1 << 19
+CHUNK_BYTES = 1 << 20
 _MAX_PRUNING_ROUNDS = 16
 _EVENT_TAG = _STAT_TAG = 0x22
 _ID_TAG, _OFFSET_TAG, _DURATION_TAG = 0x08, 0x10, 0x18
@@ -21,7 +21,7 @@ _DOUBLE_TAG, _UINT_TAG, _INT_TAG, _TEXT_TAG, _BYTES_TAG, _REF_TAG = 17, 24, 32, 
 
 
 class Form(IntEnum):
-    """What a stat's value is: the number itself, the id of a stat name, or a number in `texts`."""
+    """What a stat's value is: the number itself, the id of a stat name, or a place in `texts`."""
 
     NUMBER = 0
     REFERENCE = 1
@@ -34,7 +34,6 @@ class Wanted(Struct, frozen=True, dict=True):
     # The `Need` of each event metadata id.
     need: Callable[[Numbers], Integers]
     stat_ids: Sequence[int]
-    texts: Numbering[bytes]
 
 
 class Batch(Struct, frozen=True, dict=True):
@@ -43,6 +42,16 @@ class Batch(Struct, frozen=True, dict=True):
     duration_ps: Numbers
     # One column per stat, with four rows: its event, its id, its `Form` and its value.
     stats: Numbers
+    texts: Sequence[bytes]
+
+
+def decode_line(data: memoryview, selection: Wanted) -> tuple[Any, list[Batch]]:
+    """The XLine, for its name and its start, and its events."""
+    try:
+        return line_header(data), list(decode_quickly(data, selection))
+    except UnusualEncodingError:
+        line = XLine.FromString(bytes(data))
+        return line, [decode_with_protobuf(line, selection)]
 
 
 def line_header(data: memoryview) -> Any:
@@ -59,9 +68,9 @@ def decode_quickly(data: memoryview, selection: Wanted) -> Iterator[Batch]:
     position = _first_event(data)
     while position < len(data) and data[position] == _EVENT_TAG:
         chunk = Chunk(data[position : position + CHUNK_BYTES])
-        start, end = _event_bounds(chunk)
+        ids, after_id, end = _events_in(chunk)
         position += int(end[-1])
-        yield _decode_events(chunk, start, end, selection)
+        yield _decode_events(chunk, ids, after_id, end, selection)
     rest = XLine.FromString(bytes(data[position:]))
     if rest.events or rest.name or rest.timestamp_ns:
         raise UnusualEncodingError
@@ -72,17 +81,17 @@ def decode_with_protobuf(line: Any, selection: Wanted) -> Batch:
     needs = selection.need(np.array([event.metadata_id for event in events], np.int64))
     stat_ids = set(selection.stat_ids)
     rows: list[tuple[int, int, int]] = []
-    stats = []
+    stats, texts = [], Numbering[bytes]()
     for event, need in zip(events, needs.tolist(), strict=True):
         # An event with `num_occurrences` is a sum, with no place in time.
         if need == Need.NOTHING or event.HasField("num_occurrences"):
             continue
         for stat in event.stats if need == Need.STATS else ():
-            if stat.metadata_id in stat_ids and (value := stat_value(stat, selection.texts)):
+            if stat.metadata_id in stat_ids and (value := stat_value(stat, texts)):
                 stats.append((len(rows), stat.metadata_id, *value))
         rows.append((event.metadata_id, event.offset_ps, event.duration_ps))
     ids, offsets, durations = np.array(rows, np.int64).reshape(-1, 3).T
-    return Batch(ids, offsets, durations, np.array(stats, np.int64).reshape(-1, 4).T)
+    return Batch(ids, offsets, durations, np.array(stats, np.int64).reshape(-1, 4).T, texts.items())
 
 
 def stat_value(stat: Any, texts: Numbering[bytes]) -> tuple[Form, int] | None:
@@ -103,60 +112,52 @@ def _first_event(data: memoryview) -> int:
     return position
 
 
-def _event_bounds(chunk: Chunk) -> tuple[Numbers, Numbers]:
-    """Where each whole event in the chunk starts and ends; the first is at its very start.
+def _events_in(chunk: Chunk) -> tuple[Numbers, Numbers, Numbers]:
+    """Of each whole event: its id, the position after that, and its end.
 
-    Each event's size leads to the next, which is a sequential walk. Instead, every byte that looks
-    like the start of an event is a candidate, and those to which no other one leads are dropped
-    until the rest form one unbroken chain.
+    The first event is at the chunk's very start, and each one's size leads to the next, which is a
+    sequential walk. Instead, every byte that looks like the start of an event is a candidate, and
+    those to which no other one leads are dropped until the rest form one unbroken chain.
     """
     data = chunk.bytes
-    # Of a varint's bytes.
-    is_last, goes_on = data < 0x80, data >= 0x80
-
-    def is_field(tag: int, is_next: Mask, most_bytes: int) -> Mask:
-        """Where that tag and a varint stand, in front of a position that `is_next`."""
-        size = len(is_next) - most_bytes - 1
-        ends = is_last[: len(is_next) - 1] & is_next[1:]
-        found = ends[most_bytes:]
-        for skip in range(most_bytes - 1, 0, -1):
-            found = ends[skip : skip + size] | (found & goes_on[skip : skip + size])
-        fields: Mask = found & (data[:size] == tag)
-        return fields
-
     # The second field tells an event from a stat. Before it is an id of one to three bytes.
-    tag = np.flatnonzero(is_field(_EVENT_TAG, is_field(_ID_TAG, data == _OFFSET_TAG, 3), 2))
-    size, start = data[1:][tag].astype(np.intp), tag + 2
-    long = np.flatnonzero(size >= 0x80)
-    size[long] += (data[start[long]].astype(np.intp) - 1) << 7
-    start[long] += 1
-    end = start + size
-    if (is_cut := end > chunk.size).any():
-        tag, start, end = tag[~is_cut], start[~is_cut], end[~is_cut]
+    is_second = data == _OFFSET_TAG
+    is_start = is_second[2:-2] | is_second[3:-1]
+    is_start |= is_second[4:]
+    is_start &= data[:-4] == _ID_TAG
+    start = np.flatnonzero(is_start)
+    ids, after_id = chunk.varints(start + 1)
+    # In front of it are its tag, and a size of one or two bytes.
+    last, before = data[start - 1], data[start - 2]
+    tag, end, long = start - 2, start + last, np.flatnonzero(before >= 0x80)
+    tag[long] -= 1
+    end[long] = start[long] + (last[long].astype(np.intp) << 7) + (before[long] & 0x7F)
+    keep = (data[tag] == _EVENT_TAG) & (last < 0x80) & is_second[after_id] & (end <= chunk.size)
     for _ in range(_MAX_PRUNING_ROUNDS):
+        tag, ids, after_id, end = tag[keep], ids[keep], after_id[keep], end[keep]
         if not len(tag) or tag[0]:
             break
         if (tag[1:] == end[:-1]).all():
-            return start, end
+            return ids, after_id, end
         is_reached = np.zeros(chunk.size + 1, np.bool_)
         is_reached[0] = is_reached[end] = True
         keep = is_reached[tag]
-        tag, start, end = tag[keep], start[keep], end[keep]
     raise UnusualEncodingError
 
 
-def _decode_events(chunk: Chunk, start: Numbers, end: Numbers, selection: Wanted) -> Batch:
-    ids, position = chunk.varints(start + 1)
+def _decode_events(
+    chunk: Chunk, ids: Numbers, position: Numbers, end: Numbers, selection: Wanted
+) -> Batch:
     _require(position < end)
     needs = selection.need(ids)
-    kept = np.flatnonzero(needs != Need.NOTHING)
+    kept = np.flatnonzero(needs)
     ids, position, end, needs = ids[kept], position[kept], end[kept], needs[kept]
     offsets, position = chunk.varints(position + 1)
     durations, position = chunk.optional_varints(_DURATION_TAG, position, end)
     _require(position <= end)
     rows = np.flatnonzero(position < end)
     stats = _decode_stats(chunk, rows, position[rows], end[rows], needs, selection)
-    return Batch(ids, offsets, durations, stats)
+    return Batch(ids, offsets, durations, *stats)
 
 
 def _decode_stats(
@@ -166,7 +167,7 @@ def _decode_stats(
     end: Numbers,
     needs: Integers,
     selection: Wanted,
-) -> Numbers:
+) -> tuple[Numbers, list[bytes]]:
     """Steps through the stats of all events side by side. Nothing but stats may follow a stat."""
     found = [np.empty((3, 0), np.int64)]
     while len(rows):
@@ -174,7 +175,7 @@ def _decode_stats(
         size, start = chunk.varints(position + 1)
         _require((size >= 0) & (size <= end - start))
         position = start + size
-        found.append(np.stack((rows, start, position))[:, needs[rows] == Need.STATS])
+        found.append(np.stack((rows, start, position))[:, needs[rows] == Need.STATS.value])
         more = position < end
         rows, position, end = rows[more], position[more], end[more]
     rows, start, end = np.concatenate(found, axis=1)
@@ -189,9 +190,9 @@ def _decode_stats(
     is_text = tags == _TEXT_TAG
     _require((start <= end) & (end - start == values * is_text))
     bounds = zip(start[is_text].tolist(), end[is_text].tolist(), strict=True)
-    values[is_text] = [selection.texts(chunk.raw[first:last]) for first, last in bounds]
-    forms = np.select([is_text, tags == _REF_TAG], [Form.TEXT, Form.REFERENCE], Form.NUMBER)
-    return np.stack((rows, ids, forms, values))
+    texts, values[is_text] = numbered(chunk.raw[first:last] for first, last in bounds)
+    forms = is_text * Form.TEXT.value + (tags == _REF_TAG) * Form.REFERENCE.value
+    return np.stack((rows, ids, forms, values)), texts
 
 
 def _require(holds: Any) -> None:

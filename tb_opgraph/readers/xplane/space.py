@@ -1,6 +1,6 @@
 """`*.xplane.pb`: the XSpace that the profiler of TensorFlow 2 and JAX writes for each host."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import repeat
@@ -23,14 +23,14 @@ from tb_opgraph.model.trace import Indices, Label, ProfilePreview
 from tb_opgraph.readers.profiler import recording
 from tb_opgraph.readers.profiler.labels import is_cluster
 from tb_opgraph.readers.profiler.recording import EventType, Need, Plane, PlaneBuilder, Recording
-from tb_opgraph.readers.wire import Numbers, UnusualEncodingError, parse_around
+from tb_opgraph.readers.wire import Numbers, parse_around
 from tb_opgraph.readers.xla.names import framework_op
 from tb_opgraph.readers.xla.programs import Programs
 from tb_opgraph.readers.xplane import lines
 from tb_opgraph.readers.xplane.allocations import ALLOCATOR_EVENTS, AllocatorLog, read_allocations
 from tb_opgraph.readers.xplane.hardware import hardware_of
 from tb_opgraph.readers.xplane.lines import Batch, Form, Wanted
-from tb_opgraph.readers.xplane.schema import EventTable, XLine, XPlane, XSpace, each_text, text
+from tb_opgraph.readers.xplane.schema import EventTable, XPlane, XSpace, each_text, text
 
 _PS_PER_NS = 1000.0
 # A line's start counts from the epoch in some versions, and from the profile's start in others.
@@ -152,7 +152,6 @@ class _EventReader:
 
     def __init__(self, plane: _OpenPlane, builder: PlaneBuilder, origin_ns: int) -> None:
         self._plane, self._builder, self._origin_ns = plane, builder, origin_ns
-        self._texts: Numbering[bytes] = Numbering()
         names = plane.stat_names.items()
         self._describing = [key for key, name in names if name in recording.DESCRIBING_STATS]
         self._linking = {key: name for key, name in names if name in recording.LINKING_STATS}
@@ -173,18 +172,13 @@ class _EventReader:
 
     def read(self) -> None:
         stat_ids = [*self._describing, *self._linking]
-        selection = Wanted(lambda ids: self._needs[self._index(ids)], stat_ids, self._texts)
+        selection = Wanted(lambda ids: self._needs[self._index(ids)], stat_ids)
         for data in self._plane.lines:
-            try:
-                line = lines.line_header(data)
-                if line.name and not self._is_measured(line):
-                    continue
-                batches = list(lines.decode_quickly(data, selection))
-            except UnusualEncodingError:
-                line = XLine.FromString(bytes(data))
-                batches = [lines.decode_with_protobuf(line, selection)]
-            if self._is_measured(line):
-                self._add_line(line, batches)
+            header = lines.line_header(data)
+            if not header.name or self._is_measured(header):
+                line, batches = lines.decode_line(data, selection)
+                if self._is_measured(line):
+                    self._add_line(line, batches)
 
     def _is_measured(self, line: Any) -> bool:
         return recording.is_measured_line(self._builder.device, text(line.name))
@@ -192,14 +186,13 @@ class _EventReader:
     def _add_line(self, line: Any, batches: list[Batch]) -> None:
         self._builder.add_line(text(line.name) or f"thread {line.id}")
         line_start = (line.timestamp_ns - self._origin_ns) * _PS_PER_NS
-        texts = self._texts.items()
         while batches:
             batch = batches.pop(0)
             rows, ids, forms, values = batch.stats
             for key, name in self._linking.items():
                 chosen = (ids == key) & (forms == Form.NUMBER)
                 self._builder.add_links(name, rows[chosen], values[chosen])
-            types = self._types(batch, texts)
+            types = self._types(batch)
             self._builder.add_events(types, batch.offset_ps + line_start, batch.duration_ps)
 
     def _index(self, ids: Numbers) -> Integers:
@@ -235,12 +228,12 @@ class _EventReader:
                     stats[stat_name] = self._stat_text(*value, known.items())
         return EventType(name, stats)
 
-    def _stat_text(self, form: int, value: int, texts: list[bytes]) -> str:
+    def _stat_text(self, form: int, value: int, texts: Sequence[bytes]) -> str:
         if form == Form.REFERENCE:
             return self._plane.stat_names.get(value, "")
         return text(texts[value]) if form == Form.TEXT else str(value)
 
-    def _types(self, batch: Batch, texts: list[bytes]) -> Indices:
+    def _types(self, batch: Batch) -> Indices:
         """Events that agree in their metadata and their describing stats share a type."""
         bare = self._index(batch.metadata_id)
         types = (bare + self._first_type).astype(np.int32)
@@ -250,13 +243,16 @@ class _EventReader:
         rows, ids, forms, values = stats
         described, rows = np.unique(rows, return_inverse=True)
         samples, codes = distinct_rows(ids, forms, np.unique(values, return_inverse=True)[1])
-        distinct = [tuple(stat) for stat in stats[1:, samples].T.tolist()]
+        distinct = [
+            (self._plane.stat_names[stat_id], self._stat_text(form, value, batch.texts))
+            for stat_id, form, value in stats[1:, samples].T.tolist()
+        ]
         present, columns = np.unique(ids, return_inverse=True)
         table = np.full((len(present), len(described)), -1)
         table[columns, rows] = codes
         samples, groups = distinct_rows(bare[described], *table)
         numbers = [
-            self._detailed_type((index, *(distinct[code] for code in row if code >= 0)), texts)
+            self._detailed_type((index, *(distinct[code] for code in row if code >= 0)))
             for index, row in zip(
                 bare[described[samples]].tolist(), table[:, samples].T.tolist(), strict=True
             )
@@ -264,11 +260,10 @@ class _EventReader:
         types[described] = np.array(numbers)[groups]
         return types
 
-    def _detailed_type(self, key: tuple[Any, ...], texts: list[bytes]) -> int:
+    def _detailed_type(self, key: tuple[Any, ...]) -> int:
+        """The key is the number of a bare type, followed by each stat's name and value."""
         if key not in self._detailed_types:
-            bare = self._bare_types[key[0]]
-            stats = dict(bare.stats)
-            for stat_id, form, value in key[1:]:
-                stats[self._plane.stat_names[stat_id]] = self._stat_text(form, value, texts)
-            self._detailed_types[key] = self._builder.add_types([EventType(bare.name, stats)])
+            name, stats = self._bare_types[key[0]]
+            detailed = EventType(name, {**stats, **dict(key[1:])})
+            self._detailed_types[key] = self._builder.add_types([detailed])
         return self._detailed_types[key]

@@ -6,7 +6,6 @@ from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tb_opgraph.model.arrays import Numbering
 from tb_opgraph.readers.wire import UnusualEncodingError
 from tb_opgraph.readers.xplane import lines
 from tb_opgraph.readers.xplane.schema import XLine
@@ -35,10 +34,10 @@ ANY_EVENTS = USUAL_EVENTS | st.fixed_dictionaries(
 
 def decoded(decode):
     """As plain rows: id, offset, duration and the stats of each event."""
-    selection = lines.Wanted(lambda ids: ids % 3, [0, 1, 2, 3], Numbering())
+    selection = lines.Wanted(lambda ids: ids % 3, [0, 1, 2, 3])
     events = []
     for batch in list(decode(selection)):
-        texts = selection.texts.items()
+        texts = batch.texts
         columns = (batch.metadata_id, batch.offset_ps, batch.duration_ps)
         rows = [(*row, []) for row in np.stack(columns).T.tolist()]
         for row, key, form, value in batch.stats.T.tolist():

@@ -109,7 +109,8 @@ class _TapePairing:
         # Every use of a shared weight asks for the same two large sets.
         self._touching = lru_cache(64)(lambda value: frozenset([value, *self._readers[value]]))
         self._common = lru_cache(64)(operator.and_)
-        self._upstream: dict[int, _Ops] = {}
+        self._earliest = lru_cache(64)(min)
+        self._upstream: dict[tuple[int, int], _Ops] = {}
         self._candidates = [_NONE] * len(starts)
 
     def solve(self) -> dict[int, int]:
@@ -179,24 +180,29 @@ class _TapePairing:
         """The ops that `taker` can differentiate, if it takes a gradient of `givers_op`."""
         types = self._types
         before = types[givers_op], types[giver]
-        upstream = () if before in NEVER_LAST else among & self._upstream_of(givers_op)
+        upstream = _NONE
+        if among and before not in NEVER_LAST:
+            upstream = among & self._upstream_of(givers_op, self._earliest(among))
         found = [op for op in upstream if (types[op], types[taker]) not in NEVER_FIRST]
         if givers_op in among and before not in ALWAYS_LAST:
             found.append(givers_op)
         return frozenset(found)
 
-    def _upstream_of(self, forward: int) -> _Ops:
-        """The ops whose gradient function can be handed a gradient that this op's made."""
-        if forward not in self._upstream:
+    def _upstream_of(self, forward: int, earliest: int) -> _Ops:
+        """The ops whose gradient function can be handed a gradient that this op's made.
+
+        The search ends at the `earliest` candidate: residual sums lead on through the whole model.
+        """
+        if (key := (forward, earliest)) not in self._upstream:
             found: set[int] = set()
             stack = self._sources[forward]
             while stack and len(found) < _MAX_CANDIDATES:
-                if (source := stack.pop()) not in found:
+                if (source := stack.pop()) >= earliest and source not in found:
                     found.add(source)
                     if self._types[source] in PASSES_GRADIENT_ON:
                         stack += self._sources[source]
-            self._upstream[forward] = frozenset(found) - {forward}
-        return self._upstream[forward]
+            self._upstream[key] = frozenset(found) - {forward}
+        return self._upstream[key]
 
     def _narrow_by_users(self, indices: list[int]) -> None:
         """The same two rules on gradients and helpers, from the ops that take an op's result."""

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from tb_opgraph.frameworks.tensorflow.memory.step import StepTensors, elements
 from tb_opgraph.frameworks.tensorflow.runtime.matching import MatchedOps
-from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, innermost_name
+from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver
+from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import innermost_name
 from tb_opgraph.model.arrays import Integers, Mask, distinct_rows, runs_of
 from tb_opgraph.model.columns import spread
 from tb_opgraph.model.device_names import is_accelerator, short_device

@@ -13,7 +13,8 @@ from tb_opgraph.frameworks.tensorflow.op_types import PLUMBING, is_heavy, is_rep
 from tb_opgraph.frameworks.tensorflow.runtime.call_turns import with_call_prefixes
 from tb_opgraph.frameworks.tensorflow.runtime.eager_events import name_eager_events
 from tb_opgraph.frameworks.tensorflow.runtime.fusions import FusionFinder, is_fusion
-from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver, looks_added
+from tb_opgraph.frameworks.tensorflow.runtime.resolver import NameResolver
+from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import looks_added
 from tb_opgraph.model.arrays import Integers, Mask
 from tb_opgraph.model.columns import Categories, mask_of, rows_where, taken
 from tb_opgraph.model.graph import LoggedGraph, Nodes, input_node

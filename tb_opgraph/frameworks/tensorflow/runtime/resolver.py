@@ -2,50 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import TAPE_SCOPE
 from tb_opgraph.frameworks.tensorflow.graph.flat_graph import FlatGraph, Frame
+from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import rewritten_names
 
 # A lowered loop or branch numbers each body: "while/body/_1/<name>".
 _BODY_NUMBER = re.compile(r"(/(?:body|cond|then|else|branch\d+))/_\d+(?=/)")
-_INNER_PREFIX = re.compile(
-    r".*(?:/(?:body|cond|then|else|branch\d+)/_\d+|(?:^|/)\w*PartitionedCall(?:_\d+)?)/", re.S
-)
-# Grappler puts its own scope in front of the op's last name, or of its whole name.
-_REWRITE = re.compile(
-    r"(.*?)(?:ArithmeticOptimizer|ConstantFolding|ConstantFoldingCtrl)/(.*)", re.S
-)
-# Or it puts a mark behind the name.
-_CONVERSION = re.compile(
-    r"(.*?)(?:-\d+-(?:\d+-)?\w+-(?:LayoutOptimizer|AutoMixedPrecision)|/unary_ops_composition)",
-    re.S,
-)
-_ADDED = re.compile(r"/_\d+(__cf__\d+)?$|^Func/|^_(SOURCE|SINK)$|^_(arg|retval)_|^GroupCrossDevice")
-
-
-def innermost_name(name: str) -> str:
-    """Without the loops, branches and calls that a runtime name starts with."""
-    if "/_" not in name and "PartitionedCall" not in name:
-        return name
-    prefix = _INNER_PREFIX.match(name)
-    return name[prefix.end() :] if prefix else name
-
-
-def looks_added(name: str) -> bool:
-    """Whether the name is one that the runtime makes up."""
-    return bool(_ADDED.search(name) or _REWRITE.match(name) or _CONVERSION.match(name))
-
-
-def rewritten_names(name: str) -> Iterator[str]:
-    """The names that the op behind a Grappler rewrite may have had."""
-    if conversion := _CONVERSION.match(name):
-        yield conversion[1]
-    if rewrite := _REWRITE.match(name):
-        scope, rest = rewrite.groups()
-        parts = rest.split("_")
-        yield from (scope + "_".join(parts[start:]) for start in range(len(parts)))
-        yield from (scope + "_".join(parts[:end]) for end in range(len(parts) - 1, 0, -1))
 
 
 class NameResolver:

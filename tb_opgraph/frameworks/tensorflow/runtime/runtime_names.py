@@ -1,7 +1,7 @@
-"""What the name of a timed op says, where no graph explains it."""
+"""What the name that the runtime gave to an op says, with no graph at hand."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import (
@@ -9,7 +9,6 @@ from tb_opgraph.frameworks.tensorflow.gradients.name_patterns import (
     SYMBOLIC_SCOPE,
     TAPE_SCOPE,
 )
-from tb_opgraph.frameworks.tensorflow.runtime.resolver import innermost_name
 from tb_opgraph.model.layer_paths import unnumbered
 from tb_opgraph.readers.xla.names import is_backward_name
 
@@ -21,6 +20,19 @@ _OP_NAME = re.compile(
     r"|einsum|while|cond|batchnorm|moments|strided_slice|stateless_dropout"
     r"|(stateless_)?random_(uniform|normal)|IdentityN|Read"
 )
+_INNER_PREFIX = re.compile(
+    r".*(?:/(?:body|cond|then|else|branch\d+)/_\d+|(?:^|/)\w*PartitionedCall(?:_\d+)?)/", re.S
+)
+# Grappler puts its own scope in front of the op's last name, or of its whole name.
+_REWRITE = re.compile(
+    r"(.*?)(?:ArithmeticOptimizer|ConstantFolding|ConstantFoldingCtrl)/(.*)", re.S
+)
+# Or it puts a mark behind the name.
+_CONVERSION = re.compile(
+    r"(.*?)(?:-\d+-(?:\d+-)?\w+-(?:LayoutOptimizer|AutoMixedPrecision)|/unary_ops_composition)",
+    re.S,
+)
+_ADDED = re.compile(r"/_\d+(__cf__\d+)?$|^Func/|^_(SOURCE|SINK)$|^_(arg|retval)_|^GroupCrossDevice")
 # The runtime names what it adds after the op that it serves.
 _MARK = re.compile(
     r"^(edge_\d+_|_send_|GroupCrossDeviceControlEdges_\d+/|Func/)+"
@@ -41,6 +53,30 @@ class Differentiated(NamedTuple):
     # "op": that is its name. "either": that, or its scope. "caller": the scope in which
     # the gradients were asked for, which can be the optimizer's.
     meaning: Literal["op", "either", "caller"]
+
+
+def innermost_name(name: str) -> str:
+    """Without the loops, branches and calls that a runtime name starts with."""
+    if "/_" not in name and "PartitionedCall" not in name:
+        return name
+    prefix = _INNER_PREFIX.match(name)
+    return name[prefix.end() :] if prefix else name
+
+
+def looks_added(name: str) -> bool:
+    """Whether the name is one that the runtime makes up."""
+    return bool(_ADDED.search(name) or _REWRITE.match(name) or _CONVERSION.match(name))
+
+
+def rewritten_names(name: str) -> Iterator[str]:
+    """The names that the op behind a Grappler rewrite may have had."""
+    if conversion := _CONVERSION.match(name):
+        yield conversion[1]
+    if rewrite := _REWRITE.match(name):
+        scope, rest = rewrite.groups()
+        parts = rest.split("_")
+        yield from (scope + "_".join(parts[start:]) for start in range(len(parts)))
+        yield from (scope + "_".join(parts[:end]) for end in range(len(parts) - 1, 0, -1))
 
 
 def plain_name(name: str, model_prefix: str = "") -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tb_opgraph.analysis.timing import apply_timing
-from tb_opgraph.frameworks import Explanation
+from tb_opgraph.frameworks.explanation import Explanation
 from tb_opgraph.frameworks.xla.jax.findings import ProgramFacts, find_findings
 from tb_opgraph.frameworks.xla.jax.names import UniqueNames, scope_of
 from tb_opgraph.frameworks.xla.jax.phases import (
