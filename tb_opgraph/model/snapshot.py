@@ -42,6 +42,8 @@ EXPORT_DECIMALS = 6
 CAUSAL_ATTR = "is_causal"
 # In this environment variable the user gives the peaks of hardware that is not known.
 PEAKS_VARIABLE = "TB_OPGRAPH_PEAKS"
+# A mean that is too high by this factor misleads.
+_DISTORTED = 1.1
 
 Origin = Literal["graph", "runtime", "profile"]
 # "inlined": a call, loop or branch that ran as the ops inside it.
@@ -75,6 +77,8 @@ class Timing(Struct, eq=False, gc=False):
 
 
 class Op(Struct, eq=False, gc=False):
+    """The garbage collector skips it, so nothing that an op holds may lead back to it."""
+
     name: str
     type: str
     kind: OpKind = "compute"
@@ -296,6 +300,15 @@ class Snapshot(Struct, eq=False, dict=True, weakref=True):
     @property
     def steady_steps(self) -> list[int]:
         return [index for index, step in enumerate(self.steps) if step.steady]
+
+    @cached_property
+    def warm_up(self) -> int:
+        """How many of the first steps hold so much one-off work that it distorts the op times."""
+        first = next(iter(self.steady_steps), 0)
+        busy = np.array([each.step_busy_us for each in self.devices if each.step_busy_us])
+        if not (first and busy.size):
+            return 0
+        return first if busy.mean() > _DISTORTED * busy[:, first:].mean() else 0
 
     @property
     def step_samples_us(self) -> Sequence[float]:

@@ -39,10 +39,12 @@ def in_each_step(times: StepTimes) -> Microseconds:
     return times
 
 
-def in_step(times: StepTimes, step: int) -> float:
-    return float(
-        times.us[times.steps == step].sum() if isinstance(times, RareTimes) else times[step]
-    )
+def in_steps(times: StepTimes, steps: slice) -> StepTimes:
+    """`steps` has a start and a stop, both within the profile."""
+    if not isinstance(times, RareTimes):
+        return times[steps]
+    chosen = (times.steps >= steps.start) & (times.steps < steps.stop)
+    return RareTimes(times.steps[chosen] - steps.start, times.us[chosen], steps.stop - steps.start)
 
 
 def step_count(times: StepTimes) -> int:

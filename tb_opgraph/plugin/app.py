@@ -7,6 +7,7 @@ from typing import Any
 
 from werkzeug.wrappers import Request, Response
 
+from tb_opgraph.analysis.some_steps import after_warm_up
 from tb_opgraph.export.encoding import to_json
 from tb_opgraph.logdir import Logdir, files
 from tb_opgraph.model.errors import LogError, NotFoundError
@@ -36,7 +37,7 @@ class App:
     def read_ahead(self) -> None:
         """The default snapshot, and the sums of the view that the tab opens with."""
         if snapshot := self._loader.logdir.read_ahead():
-            overview(snapshot, snapshot, Search())
+            overview(after_warm_up(snapshot), snapshot, Search())
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         response = self._respond(Request(environ))

@@ -43,11 +43,12 @@ def attachment(chunks: Iterable[bytes], name_parts: list[str], extension: str) -
 
 def _current_snapshot(query: Query) -> Snapshot:
     """A script has no reload button: what it leaves open, or names in vain, is looked for anew."""
+    find = query.whole_snapshot if query.integer("step") is None else query.snapshot
     if query.optional("snapshot"):
         with suppress(NotFoundError):
-            return query.snapshot()
+            return find()
     query.logdir.refresh()
-    return query.snapshot()
+    return find()
 
 
 def file_name(parts: list[str], extension: str) -> str:

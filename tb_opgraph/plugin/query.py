@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from werkzeug.datastructures import MultiDict
 
-from tb_opgraph.analysis.one_step import one_step
+from tb_opgraph.analysis.some_steps import after_warm_up, one_step
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import Op, Snapshot
@@ -81,11 +81,11 @@ class Query:
         )
 
     def snapshot(self) -> Snapshot:
-        """Narrowed to one profiled step if `step` gives its index."""
+        """Narrowed to the profiled step whose index is `step`, or to those after the warm-up."""
         index = self.integer("step")
         whole = self.whole_snapshot()
         if index is None:
-            return whole
+            return after_warm_up(whole)
         if index >= whole.profiled_steps:
             raise NotFoundError(
                 f"There is no step {index}: the snapshot has {whole.profiled_steps} profiled steps."

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import asdict
 
+from tb_opgraph.analysis.some_steps import after_warm_up
 from tb_opgraph.analysis.what_if import why_no_replay
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
@@ -56,6 +57,7 @@ def opened(query: Query) -> object:
         "revision": _revision(snapshot),
         "op_count": len(snapshot.ops),
         "steps": [{"name": step.name, "wall_us": step.wall_us} for step in snapshot.steps],
+        "hidden_warm_up": snapshot.profiled_steps - after_warm_up(snapshot).profiled_steps,
         "devices": [device.name for device in snapshot.devices],
         "device_labels": device_labels(snapshot),
         "has_graph": any(op.origin == "graph" for op in snapshot.ops),

@@ -39,7 +39,9 @@ def read_filter(query: Query) -> OpFilter:
 
 
 def overview(query: Query) -> object:
-    return overview_of(query.snapshot(), query.whole_snapshot(), query.search())
+    whole = query.whole_snapshot()
+    picked = query.integer("step") is not None and whole.profiled_steps > 1
+    return overview_of(query.snapshot(), whole, query.search(), picked=picked)
 
 
 def ops(query: Query) -> object:

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from tb_opgraph.analysis.some_steps import after_warm_up
 from tb_opgraph.drawing.choice import has_graph
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.report.document import document
@@ -37,6 +38,7 @@ MAX_RANKS = 1024
 
 
 def snapshot_report(snapshot: Snapshot, title: str = "") -> bytes:
+    snapshot = after_warm_up(snapshot)
     wholes = _card("Phases", digest.phases(snapshot)), _card("Devices", digest.devices(snapshot))
     types = "Costliest op types" if snapshot.steps else "Commonest op types"
     ranked = _costliest_layers(snapshot), _card(types, digest.op_types(snapshot))
@@ -61,6 +63,7 @@ def snapshot_report(snapshot: Snapshot, title: str = "") -> bytes:
 
 
 def snapshot_in_notebook(snapshot: Snapshot) -> str:
+    snapshot = after_warm_up(snapshot)
     heading = tag("p", tag("strong", _title(snapshot)), f" {_facts(snapshot)}")
     figures = [f"{each.label}: {_value(each)} ({each.detail})" for each in key_figures(snapshot)]
     tables = (

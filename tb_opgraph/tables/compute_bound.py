@@ -41,6 +41,8 @@ def nearness(snapshot: Snapshot) -> str:
 
 def where_to_gain(snapshot: Snapshot) -> str:
     """By the time above the roofline where that is known, and else by all their time."""
+    if snapshot.warm_up:
+        return ""  # Its costliest ops may be ones that no later step has.
     layers = layers_of(snapshot)
     whole, is_rated = _step_us(layers[""].phases), _whole_work(snapshot) is not None
     times: defaultdict[str, float] = defaultdict(float)

@@ -78,7 +78,7 @@ def _op_time(snapshot: Snapshot) -> Iterator[KeyFigure]:
     if (op_us := layers_of(snapshot)[""].total.mean_us) is None:
         return
     detail = "all ops of a profiled step, added up"
-    if not snapshot.unprofiled_steps_us and not snapshot.steps[0].steady:
+    if snapshot.warm_up:
         detail += ", with the warm-up in the mean"
     if snapshot.joined_share is not None and round(snapshot.joined_share, 2) < 1:
         detail += f"; {snapshot.joined_share:.0%} matched to graph ops"

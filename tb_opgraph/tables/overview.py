@@ -21,10 +21,10 @@ from tb_opgraph.tables.totals import StepStatistics, Total, step_statistics
 TOP = 8
 
 
-def overview(snapshot: Snapshot, whole: Snapshot, search: Search) -> object:
-    """`snapshot` may be one step of `whole`."""
+def overview(snapshot: Snapshot, whole: Snapshot, search: Search, picked: bool = False) -> object:
+    """`snapshot` may be some of the steps of `whole`. `picked`: the user chose a single one."""
     found = search.ops(snapshot)
-    speed = speed_of(whole) if snapshot is whole else speed_of_step(snapshot, whole)
+    speed = speed_of_step(snapshot, whole) if picked else speed_of(snapshot)
     return {
         **_summary(snapshot),
         "speed": speed and _speed(speed, whole),

@@ -4,6 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
+from tb_opgraph.analysis.some_steps import after_warm_up
 from tb_opgraph.model.device_names import short_device
 from tb_opgraph.model.snapshot import Fate, Snapshot
 from tb_opgraph.model.step_parts import STEP_PARTS
@@ -36,6 +37,7 @@ _ROWS, _ROWS_OF_A_JOB = 10, 3
 
 
 def summary_text(snapshot: Snapshot) -> str:
+    snapshot = after_warm_up(snapshot)
     speed, rows = speed_of(snapshot), _ROWS_OF_A_JOB if snapshot.ranks else _ROWS
     others = [each for each in snapshot.findings if not speed or each not in speed.causes]
     parts = [
@@ -57,7 +59,7 @@ def summary_text(snapshot: Snapshot) -> str:
 
 def verdict_text(snapshot: Snapshot) -> str:
     """The top of the summary, and what the whole run has shown beside its speed."""
-    if (speed := speed_of(snapshot)) is None:
+    if (speed := speed_of(after_warm_up(snapshot))) is None:
         return "\n".join(map(safe, _facts(snapshot))) + "\n\n" + findings_text(snapshot.findings)
     others = (each for each in snapshot.findings if each not in speed.causes)
     warnings = findings_text(each for each in others if each.severity == "warning")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tb_opgraph.analysis.one_step import one_step
+from tb_opgraph.analysis.some_steps import one_step
 from tests.support.profiles import eager, event
 from tests.support.timed_steps import GRADIENT, MS, kernel, parts, run_of_steps, step_call
 

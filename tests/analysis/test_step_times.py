@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tb_opgraph
-from tb_opgraph.analysis.one_step import one_step
 from tb_opgraph.analysis.replay.tasks import typical_steps
+from tb_opgraph.analysis.some_steps import one_step
 from tb_opgraph.analysis.step_time import StepTime, recurring
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.step_parts import Cause
@@ -19,7 +19,7 @@ from tb_opgraph.model.step_times import (
     added,
     in_each_step,
     in_runs,
-    in_step,
+    in_steps,
     packed,
     step_count,
 )
@@ -37,7 +37,8 @@ def test_packed_times_add_up_as_arrays_do(rows):
     arrays = [np.array([float(row.get(step, 0)) for step in range(STEPS)]) for row in rows]
     total, expected = added(list(map(packed, arrays))), sum(arrays)
     assert in_each_step(total).tolist() == expected.tolist()
-    assert (step_count(total), in_step(total, 0)) == (len(expected), expected[0])
+    assert step_count(total) == len(expected)
+    assert in_each_step(in_steps(total, slice(2, 40))).tolist() == expected[2:40].tolist()
 
 
 @given(ROWS, st.integers(1, STEPS))

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tb_opgraph.analysis.one_step import one_step
+from tb_opgraph.analysis.some_steps import one_step
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import Kernel
 from tests.support.profiles import event, measure, xspace

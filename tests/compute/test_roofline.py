@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import tb_opgraph
-from tb_opgraph.analysis.one_step import one_step
+from tb_opgraph.analysis.some_steps import one_step
 from tb_opgraph.frameworks.pytorch.flops import add_flops
 from tb_opgraph.logdir import Logdir
 from tb_opgraph.model.snapshot import Op

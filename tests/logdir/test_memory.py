@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -13,6 +14,7 @@ from tb_opgraph.readers import profiles
 from tests.support.event_files import graph, graph_event, node, write_events
 from tests.support.routes import Routes
 
+STORED = Path(__file__).parents[1] / "compatibility" / "e38b808"
 CAPPED = """
 import os, resource, sys, tb_opgraph.cli as cli, tb_opgraph.user_paths
 used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
@@ -24,19 +26,39 @@ sys.exit(cli.main(["summary", sys.argv[1]]))
 def test_what_the_views_derived_from_a_dropped_snapshot_is_freed(tmp_path, monkeypatch):
     monkeypatch.setenv("TB_OPGRAPH_CACHE_MIB", "0")
     for run in "abcd":
-        nodes = (node(f"freed_{run}/layer{n}/Tanh", "Tanh", "x") for n in range(20))
+        nodes = (node(f"net/layer{n}/Tanh", "Tanh", "x") for n in range(20))
         write_events(tmp_path / run, graph_event(graph(node("x", "Placeholder"), *nodes)))
     logdir = Logdir.at(str(tmp_path))
     routes = Routes(logdir)
+    # The request before the last may still have held its snapshot of 21 ops.
+    assert 0 <= ops_left_by(lambda run: routes.json("graph", run=run), "abcd") <= 21
+
+
+@pytest.mark.parametrize("framework", ["tensorflow", "pytorch", "jax", "two_ranks"])
+def test_no_op_is_in_a_cycle_which_the_collector_would_never_free(framework):
+    def browse(_):
+        routes = Routes(Logdir.at(str(STORED / framework / "logdir")))
+        for view in ("overview", "ops", "layers", "graph", "timeline", "memory", "export"):
+            routes.get(view)
+        del routes
+        gc.collect()
+
+    # A cycle would leave an op for each load. The last load's thread may still refer to the class.
+    assert ops_left_by(browse, range(10)) < 10
+
+
+def ops_left_by(action, arguments):
+    """The collector does not list ops, but each holds a reference to its class."""
+    action(arguments[0])  # It imports modules, which refer to the class too.
+    gc.collect()
+    before = sys.getrefcount(Op)
     gc.disable()  # in a server it comes as good as never
     try:
-        for run in "abcd":
-            routes.json("graph", run=run)
-        alive = {each.name[:7] for each in gc.get_objects() if type(each) is Op}
+        for each in arguments:
+            action(each)
+        return sys.getrefcount(Op) - before
     finally:
         gc.enable()
-    # The request before the last may still have held its snapshot.
-    assert "freed_d" in alive and not alive & {"freed_a", "freed_b"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")

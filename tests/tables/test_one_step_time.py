@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tb_opgraph
-from tb_opgraph.analysis.one_step import one_step
+from tb_opgraph.analysis.some_steps import after_warm_up, one_step
 from tb_opgraph.model.capture import CaptureNotes
 from tb_opgraph.model.step_parts import IN_A_SENTENCE
 from tb_opgraph.model.wording import rough_time
@@ -45,8 +45,8 @@ def microseconds(text):
     return float(number.replace(",", "")) * {"µs": 1, "ms": 1e3, "s": 1e6}[unit]
 
 
-def check_overview(snapshot, whole):
-    page, step_us = overview(snapshot, whole, Search()), snapshot.step_us
+def check_overview(snapshot, whole, picked=False):
+    page, step_us = overview(snapshot, whole, Search(), picked), snapshot.step_us
     assert statistics.fmean(snapshot.step_samples_us) == pytest.approx(step_us, abs=0.01)
     tiles = {figure.label: figure.value for figure in page["figures"]}
     assert tiles.get("Step time", tiles.get("Wall-clock time")) == step_us
@@ -82,7 +82,7 @@ def check_overview(snapshot, whole):
 
 
 def check(whole):
-    page = check_overview(whole, whole)
+    page = check_overview(after_warm_up(whole), whole)
     texts = [format_value(figure.unit, figure.value) for figure in page["figures"]]
     if speed := page["speed"]:
         texts += [speed["verdict"], *speed["remarks"], *(c["saving"] for c in speed["causes"])]
@@ -97,7 +97,7 @@ def check(whole):
         assert (busy_us or 0) <= 1.001 * (op_us or 0)
         assert busy_us or not (name and op_us and whole.timeline)
     for index in {0, len(whole.steps) - 1} if len(whole.steps) > 1 else ():
-        picked = check_overview(one_step(whole, index), whole)["speed"]
+        picked = check_overview(one_step(whole, index), whole, picked=True)["speed"]
         if speed:
             assert whole.steps[index].name.lower() in picked["verdict"].lower()
             assert f"takes {rough_time(whole.steps[index].wall_us)}" in picked["verdict"]

@@ -1,5 +1,6 @@
 """Layers, weights, the batch and memory of real PyTorch models, beside PyTorch's own figures."""
 
+import collections
 import copy
 import sys
 
@@ -138,6 +139,24 @@ def test_a_plain_trace_shows_what_grows_with_the_square_too(tmp_path):
             contrastive(model, torch.ones(batch, 2, 8)).backward()
     small, large = (tb_opgraph.load(tmp_path / each).memory[0] for each in ("24", "400"))
     assert small.largest_batch(large.peak_bytes) == pytest.approx(400, rel=0.1)
+
+
+@pytest.mark.parametrize("keep", [lambda m, x: m(x).detach(), lambda m, x: m(x).mean()])
+def test_a_leak_is_in_the_peak_and_not_in_what_an_example_costs(tmp_path, keep):
+    def memory(name, kept):
+        model = nn.Sequential(nn.Linear(20, 300), nn.ReLU(), nn.Linear(300, 500))
+        optimizer = torch.optim.SGD(model.parameters())
+        for x in tb_opgraph.record([torch.ones(64, 20)] * 9, tmp_path / name, steps=5):
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            optimizer.step()
+            kept.append(keep(model, x))
+        return tb_opgraph.load(tmp_path / name).memory[0]
+
+    sound, leaking = memory("sound", collections.deque(maxlen=0)), memory("leaking", [])
+    assert leaking.peak_bytes > sound.peak_bytes + 4 * 64 * 300 * 4
+    assert leaking.bytes_per_example == pytest.approx(sound.bytes_per_example, rel=0.01)
+    assert "never sees freed" in leaking.caveats[-1] and not sound.caveats
 
 
 def test_no_batch_is_named_for_a_loss_over_all_triplets(tmp_path):

@@ -28,6 +28,8 @@ export interface OpenedSnapshot {
   /** Such as "NVIDIA H100 80GB HBM3", where the log names it. */
   device_models: Record<string, string>;
   has_kernels: boolean;
+  /** How many of the first steps the times per step leave out. */
+  hidden_warm_up: number;
   has_timeline: boolean;
   /** It shows several ranks together. */
   has_ranks: boolean;

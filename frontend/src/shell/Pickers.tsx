@@ -20,6 +20,9 @@ export function Pickers({ selection }: { selection: Selection }) {
   const isFolded = (info: SnapshotInfo) => info.trivial && info.name !== snapshot;
   const foldedCount = snapshots.filter(isFolded).length;
   const steps = outline?.steps ?? [];
+  const allSteps = outline?.hidden_warm_up
+    ? "All steps after the warm-up"
+    : `All ${steps.length} profiled steps`;
 
   return (
     <div class="pickers">
@@ -62,7 +65,7 @@ export function Pickers({ selection }: { selection: Selection }) {
           label="Step"
           value={step.value}
           options={[
-            { value: "", label: `All ${steps.length} profiled steps` },
+            { value: "", label: allSteps },
             ...steps.map(({ name, wall_us }, index) => ({
               value: String(index),
               label: wall_us === null ? name : `${name}  (${formatTime(wall_us)})`,

@@ -96,7 +96,7 @@ class Evidence:
 
     @cached_property
     def op_us(self) -> Times:
-        """By op: its self time per step in the events that count as compute, as profiled."""
+        """By op: its self time per step in the events that count as compute, after the warm-up."""
         return self._per_step(self.trace.self_us * self.work.computes)
 
     @cached_property
@@ -105,8 +105,10 @@ class Evidence:
         return self._per_step(self.work.computes)
 
     def _per_step(self, by_event: Times | Mask) -> Times:
-        sums = sums_by(self.work.timeline.op, by_event, len(self.snapshot.ops))
-        return sums / len(self.trace.steps)
+        first = min(self.snapshot.warm_up, len(self.trace.steps) - 1)
+        rows = self.trace.step >= first if first else slice(None)
+        sums = sums_by(self.work.timeline.op[rows], by_event[rows], len(self.snapshot.ops))
+        return sums / (len(self.trace.steps) - first)
 
     def compute_us(self, ops: Sequence[int] | Integers) -> float:
         """These ops' share of the part "compute", which ops that run at once have in common."""

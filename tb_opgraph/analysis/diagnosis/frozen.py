@@ -41,11 +41,17 @@ def frozen_prefix(evidence: Evidence) -> Iterator[Proposal]:
     factors = sequence.factors((row, 0.0) for row in rows)
     taken = evidence.compute_us(list(factors))
     last = next(op for op in reversed(ops) if op.kind == "matmul")
+    count = counts.pop()
     message = (
         f"The step spends {evidence.of_the_step(taken)} on frozen layers before the first one "
-        f"that it trains. They run the model's first {counts.pop():,} matmuls or convolutions, the "
-        f"last of them in {last.layer or located(last)}."
+        f"that it trains. They run the model's first "
     )
+    message += (
+        f"{count:,} matmuls or convolutions, the last of them"
+        if count > 1
+        else "matmul or convolution,"
+    )
+    message += f" in {last.layer or located(last)}."
     yield Proposal("frozen_prefix", Change(factors), taken, message, ops)
 
 

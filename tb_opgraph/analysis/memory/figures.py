@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tb_opgraph.analysis.memory.curve import curve_of
-from tb_opgraph.analysis.memory.growth import batch_powers, growth_of
+from tb_opgraph.analysis.memory.growth import batch_powers, growth_of, leaked
 from tb_opgraph.analysis.memory.op_peaks import op_peaks
 from tb_opgraph.analysis.memory.purposes import Purposes, find_purposes
 from tb_opgraph.analysis.memory.recomputation import find_recomputations
@@ -24,8 +24,13 @@ from tb_opgraph.model.memory import (
     limiting_moment,
 )
 from tb_opgraph.model.snapshot import Snapshot
+from tb_opgraph.model.wording import rough_size
 
 _LISTED_TENSORS = 200
+_LEAK = (
+    "{} of the peak are results of earlier steps that the profile never sees freed. The batch "
+    "that fits is for a loop that does not keep them."
+)
 # By the highest power of the batch that a tensor grows with.
 _GROWTH_CAVEATS = {
     2: [
@@ -69,7 +74,12 @@ def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
         batch_powers(snapshot, lifetimes, usage, purposes, batch) if batch else np.zeros(0, int)
     )
     fastest = int(powers.max(initial=0))
-    growth = growth_of(lifetimes, usage, powers, total, batch) if batch and fastest < 3 else []
+    growth, caveats = [], [*lifetimes.caveats, *_GROWTH_CAVEATS.get(fastest, ())]
+    if batch and fastest < 3:
+        is_leak = leaked(lifetimes, usage, purposes) & (powers > 0)
+        leak = int((size + usage.padding)[is_leak].sum())
+        growth = growth_of(lifetimes, usage, powers * ~is_leak, total - leak, batch)
+        caveats += [_LEAK.format(rough_size(leak))] * bool(leak)
     limit = limiting_moment(growth, lifetimes.capacity_bytes)
     line = None if limit is None or limit.bytes_per_pair else limit
     knows_weights = purposes.is_in("weights").any()
@@ -97,7 +107,7 @@ def figures_of(snapshot: Snapshot, lifetimes: Lifetimes) -> DeviceMemory | None:
         layers=layers,
         growth=growth,
         recomputations=find_recomputations(snapshot, lifetimes, usage, purposes, layers, total),
-        caveats=(*lifetimes.caveats, *_GROWTH_CAVEATS.get(fastest, ())),
+        caveats=tuple(caveats),
         op_held_bytes=dict(held_by_op),
         op_peak_bytes=(
             {}

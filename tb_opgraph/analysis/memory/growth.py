@@ -8,7 +8,8 @@ import numpy as np
 from tb_opgraph.analysis.memory.batch_flow import BatchFlow, batch_axis, sizes_of
 from tb_opgraph.analysis.memory.purposes import Purposes, by_block, made_in
 from tb_opgraph.analysis.memory.usage import Usage
-from tb_opgraph.model.arrays import Integers, Mask
+from tb_opgraph.model.arrays import Integers, Mask, numbered
+from tb_opgraph.model.columns import mask_of
 from tb_opgraph.model.memory import Bytes, Growth, Lifetimes, Tensor
 from tb_opgraph.model.snapshot import Op, Snapshot
 
@@ -77,6 +78,20 @@ def _reaches_update(lifetimes: Lifetimes, usage: Usage, ops: Sequence[Op | None]
     update = min(usage.first[updates & (usage.first > backward_end)], default=backward_end)
     reaches: Mask = backward & (usage.last > update)
     return reaches
+
+
+def leaked(lifetimes: Lifetimes, usage: Usage, purposes: Purposes) -> Mask:
+    """Results of earlier steps that nothing ever freed, of an op that leaves one behind again.
+
+    They are in the peak, but pile up whatever the batch is, and say nothing of the one that fits.
+    """
+    maker = numbered(purposes.ops)[1][lifetimes.tensor]
+    # A loader's queue also holds batches until the profile ends.
+    stays = by_block(lifetimes, [op and op.phase != "input" for op in purposes.ops])
+    stays &= np.isfinite(lifetimes.start) & np.isposinf(lifetimes.end)
+    recurs = mask_of(maker[stays & usage.made_here], len(purposes.ops))[maker]
+    earlier: Mask = stays & recurs & (lifetimes.start <= usage.moments[0])
+    return earlier
 
 
 def growth_of(

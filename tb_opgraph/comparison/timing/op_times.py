@@ -15,7 +15,7 @@ from tb_opgraph.comparison.timing.verdicts import ROW, WHOLE_STEP, Divisors, Noi
 from tb_opgraph.model.comparison import Row, TimeChange
 from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.snapshot import EXPORT_DECIMALS, Op, Snapshot
-from tb_opgraph.model.step_times import in_runs
+from tb_opgraph.model.step_times import in_runs, in_steps
 
 # A longer profile's steps are averaged in runs, or its table would grow with ops times steps.
 _MOST_SAMPLES = 500
@@ -37,8 +37,10 @@ class _TimesOfSide:
     def __init__(self, side: Snapshot, left_out: Container[Op], controls: Container[Op]) -> None:
         timings = {op: op.timing for op in side.ops if op.timing and op not in left_out}
         self.places = {op: place for place, op in enumerate(timings)}
-        self._step_count = min(max(side.profiled_steps, 1), _MOST_SAMPLES)
-        times = np.array([in_runs(each.by_step, self._step_count) for each in timings.values()])
+        steps = slice(side.warm_up, side.profiled_steps)
+        self._step_count = min(max(steps.stop - steps.start, 1), _MOST_SAMPLES)
+        by_step = (in_steps(each.by_step, steps) for each in timings.values())
+        times = np.array([in_runs(each, self._step_count) for each in by_step])
         self._times = np.round(times.reshape(-1, self._step_count), EXPORT_DECIMALS)
         self._drifts_with = np.array([_drifts_with(op, controls) for op in timings], np.intp)
 

@@ -1,4 +1,4 @@
-"""A snapshot narrowed to one of its profiled steps."""
+"""A snapshot narrowed to some of its profiled steps."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,8 @@ from tb_opgraph.model.deferred import Deferred
 from tb_opgraph.model.device_names import may_be_same_device
 from tb_opgraph.model.errors import NotFoundError
 from tb_opgraph.model.snapshot import CriticalPath, Snapshot, Timeline, Timing, Transfer
-from tb_opgraph.model.step_times import in_step
+from tb_opgraph.model.step_times import in_each_step, in_steps
+from tb_opgraph.tables.derived import per_snapshot
 from tb_opgraph.tables.roofline import utilization
 
 
@@ -25,10 +26,41 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
         raise NotFoundError(
             f"There is no step {index}: the snapshot has {snapshot.profiled_steps} profiled steps."
         )
+    narrowed = replace(
+        _some_steps(snapshot, slice(index, index + 1)),
+        steps=[replace(snapshot.steps[index], steady=True, loading_us=0.0)],
+        step_us=snapshot.steps[index].wall_us,
+        step_us_by_part=None,
+        unprofiled_steps_us=(),
+        deferred_graph=None,
+        deferred_path=Deferred(CriticalPath),
+    )
+    narrowed.mfu = utilization(narrowed).mfu
+    return narrowed
+
+
+def after_warm_up(snapshot: Snapshot) -> Snapshot:
+    """What is shown to people, so that work that is done once does not pass for a step's.
+
+    Without its events, the calls and kernels of the later steps are not known, and it stays whole.
+    """
+    return _after_warm_up(snapshot) if _has_events(snapshot) and snapshot.warm_up else snapshot
+
+
+@per_snapshot
+def _after_warm_up(snapshot: Snapshot) -> Snapshot:
+    return _some_steps(snapshot, slice(snapshot.warm_up, snapshot.profiled_steps))
+
+
+def _has_events(snapshot: Snapshot) -> bool:
+    """The timeline of several ranks is only the first one's."""
+    return snapshot.timeline is not None and not snapshot.ranks
+
+
+def _some_steps(snapshot: Snapshot, steps: slice) -> Snapshot:
     timeline, timings, copies = None, None, []
-    # The timeline of several ranks is only the first one's.
-    if snapshot.timeline is not None and not snapshot.ranks:
-        timeline = _narrow(snapshot.timeline, index)
+    if snapshot.timeline is not None and _has_events(snapshot):
+        timeline = _narrow(snapshot.timeline, steps)
         profile = timeline.trace
         sources = find_sources(
             profile, timeline.op.__getitem__, timeline.op, timeline.is_launch.view("i1")
@@ -40,25 +72,19 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
     ops = list(snapshot.ops)
     for row, whole in enumerate(snapshot.ops):
         if whole.timing is not None:
-            ops[row] = replace(whole, timing=_timing(whole.timing, index, timings, row))
+            ops[row] = replace(whole, timing=_timing(whole.timing, steps, timings, row))
     parts = snapshot.parts_by_step
     narrowed = replace(
         snapshot,
         ops=ops,
-        steps=[replace(snapshot.steps[index], steady=True, loading_us=0.0)],
+        steps=snapshot.steps[steps],
         devices=[
-            replace(each, step_busy_us=each.step_busy_us and (each.step_busy_us[index],))
+            replace(each, step_busy_us=each.step_busy_us and each.step_busy_us[steps])
             for each in snapshot.devices
         ],
         timeline=timeline,
-        step_us=snapshot.steps[index].wall_us,
-        step_us_by_part=None,
-        unprofiled_steps_us=(),
-        deferred_graph=None,
-        deferred_path=Deferred(CriticalPath),
-        parts_by_step=parts and {part: us[index : index + 1] for part, us in parts.items()},
+        parts_by_step=parts and {part: us[steps] for part, us in parts.items()},
     )
-    narrowed.mfu = utilization(narrowed).mfu
     copies_by_op: dict[str | None, list[Transfer]] = {}
     for copy in copies:
         copies_by_op.setdefault(copy.op, []).append(copy)
@@ -68,15 +94,15 @@ def one_step(snapshot: Snapshot, index: int) -> Snapshot:
     return narrowed
 
 
-def _narrow(timeline: Timeline, index: int) -> Timeline:
+def _narrow(timeline: Timeline, steps: slice) -> Timeline:
     whole = timeline.trace
-    rows = np.flatnonzero(timeline.trace.step == index)
+    rows = np.flatnonzero((whole.step >= steps.start) & (whole.step < steps.stop))
     profile = replace(
         whole,
-        steps=[whole.steps[index]],
+        steps=whole.steps[steps],
         label=whole.label[rows],
         lane=whole.lane[rows],
-        step=np.zeros(len(rows), np.int32),
+        step=whole.step[rows] - steps.start,
         start_us=whole.start_us[rows],
         duration_us=whole.duration_us[rows],
         self_us=whole.self_us[rows],
@@ -89,12 +115,12 @@ def _narrow(timeline: Timeline, index: int) -> Timeline:
     return Timeline(profile, timeline.op[rows], timeline.is_launch[rows])
 
 
-def _timing(whole: Timing, index: int, measured: dict[int, Timing] | None, row: int) -> Timing:
+def _timing(whole: Timing, steps: slice, measured: dict[int, Timing] | None, row: int) -> Timing:
     if measured is not None and row in measured:
         return measured[row]
-    own = np.array([in_step(whole.by_step, index)])
+    own = in_steps(whole.by_step, steps)
     if measured is None:
-        return Timing(None, None, float(own[0]), own)
+        return Timing(None, None, float(in_each_step(own).sum()), own)
     return Timing(0, 0.0, 0.0, own, None if whole.launch_us is None else 0.0)
 
 
