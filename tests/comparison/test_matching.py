@@ -164,7 +164,7 @@ def test_a_profile_compares_with_a_graph_by_timed_op(diff, versions):
     assert [row.time.delta_us for row in comparison.layers] == [0, 0, 0]
 
 
-@pytest.mark.parametrize("run", ["base", "backbone"])
+@pytest.mark.parametrize("run", ["base", "backbone", "relu_layers"])
 def test_a_step_against_its_own_profile_shows_no_change(diff, run):
     comparison = diff(run, f"{run}_profile")
     rows = [row for name in TABLES for row in comparison.table(name)]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tb_opgraph import compare
-from tb_opgraph.comparison.matching.sequences import Aligner
+from tb_opgraph.comparison.matching.sequences import align
 from tb_opgraph.export.diff_json import diff_json_chunks
 from tb_opgraph.export.json_export import json_chunks
 from tb_opgraph.model.comparison import TABLES
@@ -128,26 +128,23 @@ def longest_common(xs, ys):
 
 @given(letters, letters)
 def test_short_sequences_are_aligned_at_their_best(xs, ys):
-    pairs = Aligner(lambda x, y: x == y, label=str)(xs, ys)
+    pairs = align([*zip(xs)], [*zip(ys)])
     assert len(pairs) == longest_common(xs, ys)
     assert all(xs[i] == ys[j] for i, j in pairs)
     assert [j for _, j in pairs] == sorted({j for _, j in pairs})
 
 
+@given(st.lists(st.tuples(st.sampled_from("ab"), *[st.booleans()] * 6), max_size=30), st.data())
+def test_what_is_left_of_a_sequence_pairs_with_its_equals(ys, data):
+    xs = [y for y in ys if data.draw(st.booleans())]
+    assert [ys[j] for _, j in align(xs, ys)] == xs
+
+
 @pytest.mark.parametrize("kinds", [1, 7, 10**6])
-def test_long_sequences_take_a_linear_number_of_scores(kinds):
-    calls = 0
-
-    def score(x, y):
-        nonlocal calls
-        calls += 1
-        return x[0] == y[0]
-
-    # Every item has changed a little, and three are new.
-    xs = [(index % kinds, "narrow") for index in range(3000)]
-    ys = [(kind, "wide") for kind, _ in xs]
+@pytest.mark.parametrize("inserted", [1, 700])
+def test_a_long_sequence_in_which_every_item_changed_keeps_its_pairs(kinds, inserted):
+    xs = [(index % kinds, *[0] * 5, "narrow") for index in range(3000)]
+    ys = [(*x[:-1], "wide") for x in xs]
     for place in (2500, 1200, 10):
-        ys.insert(place, (-1, "new"))
-    pairs = Aligner(score, label=lambda item: item[0])(xs, ys)
-    assert len(pairs) == len(xs)
-    assert calls < 60 * len(xs)
+        ys[place:place] = [(-1, *[0] * 5, "new")] * inserted
+    assert len(align(xs, ys)) == len(align(ys, xs)) == len(xs)

@@ -117,7 +117,9 @@ def write_logs(tf, logs):
         backbone = stack(dense(16, 16), name="backbone")
         backbone.trainable = run != "frozen"
         record(run, tf.function(training(stack([backbone, *dense(4)]))))
-    shutil.copytree(logs / "backbone" / "plugins", logs / "backbone_profile" / "plugins")
+    # The second ReLU lends its name to a fusion, whose MatMul sorts before the first ReLU.
+    fused = [layers.LayerNormalization(), layers.ReLU(), layers.Dense(8), layers.ReLU(), *dense(4)]
+    record("relu_layers", tf.function(training(stack(fused))))
     log("gelu", stack([*dense(16, 16), layers.Dense(4, activation="gelu")]))
     log("towers", towers(2), timed=False)
     log("taller_tower", towers(3), timed=False)
@@ -126,7 +128,7 @@ def write_logs(tf, logs):
     for count in (1, 2):
         norms = [layers.LayerNormalization(name=name) for name in ("old", "new")[:count]]
         log(f"norms_{count}", stack([*dense(4), *norms]), timed=False)
-    for run in ("base", "middle"):
+    for run in ("base", "middle", "backbone", "relu_layers"):
         shutil.copytree(logs / run / "plugins", logs / f"{run}_profile" / "plugins")
     record("eager", training(stack(dense(16, 64, 4))))
     truth.profile(logs / "eager_profile", training(stack(dense(16, 16, 4))), STEPS)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -14,7 +15,7 @@ from tb_opgraph.model.comparison import Comparison, LayerRow
 from tb_opgraph.model.device_names import is_accelerator, kind_and_index
 from tb_opgraph.model.kernel_names import kernel_kind, kernel_precision
 from tb_opgraph.model.kinds import FRAMEWORK_TITLES
-from tb_opgraph.model.layer_paths import enclosing_layers
+from tb_opgraph.model.layer_paths import enclosing_layers, with_enclosing_layers
 from tb_opgraph.model.snapshot import Op, Snapshot, Variable
 from tb_opgraph.model.wording import counted
 from tb_opgraph.tables.comparison.wording import describe, shape_text
@@ -205,12 +206,15 @@ def _layer_edits(facts: _Facts, weights_only: bool) -> Iterator[str]:
     if not facts.levels.same_framework:
         return
     found = False
-    for status in ("added", "removed"):
+    kept = [row for row in comparison.layers if row.a and row.b]
+    for status, name_of in (("added", attrgetter("b")), ("removed", attrgetter("a"))):
         rows = (row for row in (*comparison.blocks, *comparison.layers) if row.status == status)
-        layers = dict.fromkeys(row.b or row.a or "" for row in rows)
+        # A new block around layers that were there before adds nothing itself.
+        around = with_enclosing_layers(map(name_of, kept))
+        layers = dict.fromkeys(name for name in map(name_of, rows) if name not in around)
         outermost = [layer for layer in layers if layer.rpartition("/")[0] not in layers]
+        found |= bool(outermost)
         if 0 < len(outermost) <= _NAMED:
-            found = True
             yield f"{_names(outermost)} {status}"
     changed = [row for row in comparison.layers if row.status == "changed"]
     widths = [width for row in changed if (width := _width(row))]

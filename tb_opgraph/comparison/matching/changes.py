@@ -1,5 +1,6 @@
 """How two paired ops, or two paired variables, differ."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 
@@ -94,7 +95,10 @@ def placement_changes(
 
 def _trait_changes(x: Traits, y: Traits, same_type: bool) -> list[Difference]:
     changes: list[Difference] = []
-    for place, (one, other) in enumerate(zip(x.outputs, y.outputs, strict=False)):
+    # A trace of PyTorch shows only the results of a backward op that are used, in that order.
+    in_x, in_y = Counter(x.outputs), Counter(y.outputs)
+    outputs = () if in_x <= in_y or in_y <= in_x else zip(x.outputs, y.outputs, strict=False)
+    for place, (one, other) in enumerate(outputs):
         name = f"output {place}" if place else "output"
         changes += _tensor_changes(name, (one.dtype, other.dtype), (one.shape, other.shape))
     if not same_type or x.attrs_key == y.attrs_key:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
-from tb_opgraph.comparison.matching import Matching
+from tb_opgraph.comparison.matching import Matching, inverse
 from tb_opgraph.comparison.matching.changes import ChangeFinder, placement_changes, variable_changes
 from tb_opgraph.comparison.matching.levels import Granularity
 from tb_opgraph.comparison.matching.sides import Operand
@@ -30,7 +30,7 @@ class Edits:
         self.devices = find.devices
         # By the op in A.
         self.of_ops = {x: found for x, y in matching.ops.items() if (found := find(x, y))}
-        self.partners_in_a = {y: x for x, y in matching.ops.items()}
+        self.partners_in_a = inverse(matching.ops)
         self._edited_a = self._edited(a, matching.ops, self.of_ops)
         self._edited_b = self._edited(b, self.partners_in_a, (matching.ops[x] for x in self.of_ops))
         of_weights = _variable_changes if levels.same_framework else _parameter_changes

@@ -2,8 +2,9 @@
 
 from collections.abc import Hashable, Mapping
 
+from tb_opgraph.comparison.matching.sequences import Look
 from tb_opgraph.comparison.matching.sides import Operand
-from tb_opgraph.comparison.matching.traits import Traits, without_numbers
+from tb_opgraph.comparison.matching.traits import Traits, natural_key, without_numbers
 from tb_opgraph.model.layer_paths import unnumbered
 from tb_opgraph.model.snapshot import Op
 
@@ -20,21 +21,34 @@ class Names:
     def has_lost_its_layer(self, op: Op) -> bool:
         return op.layer is not None and op.layer not in self.layers
 
+    def unpaired_work(self, ops: list[Op]) -> list[Op]:
+        logged = (op for op in ops if op in self.side.traits and not op.is_plumbing)
+        return [op for op in logged if op.name not in self.ops]
 
-def aliases_of_fusions(side: Operand, other: Operand) -> dict[Op, Op]:
-    """For each fusion's root, the member by whose name the other side knows it.
+    def look(self, op: Op) -> Look:
+        traits, weight = self.side.traits.get(op), self.side.weights.get(op)
+        return (
+            # A trace and a capture have different types for an argument.
+            op.kind if op.kind == "argument" else self.side.type_of(op),
+            weight and self.variables.get(weight.name, ""),
+            traits and traits.attrs_key,
+            without_numbers("/".join(op.name.rsplit("/", 2)[-2:])),
+            traits and traits.outputs_key,
+        )
 
-    `MatMul → BiasAdd → Relu` runs as one op. With a graph, its time is the MatMul's. A profile
-    alone knows it only by the name of the Relu.
-    """
-    known = {(without_numbers(op.name), other.type_of(op)) for op in other.ops}
-    by_name = side.snapshot.ops_by_name
-    return {
-        root: member
-        for member in side.snapshot.ops
-        if (root := by_name.get(member.fused_into or "")) and root.ran_as
-        if (without_numbers(member.name), root.ran_as) in known
-    }
+    def go_by_names_in(self, other: Operand) -> None:
+        """Each fusion then stands where the member does by whose name the other side knows it.
+
+        `MatMul → BiasAdd → Relu` runs as one op. With a graph, its time is the MatMul's. A profile
+        alone knows it only by the name of the Relu.
+        """
+        known = {(without_numbers(op.name), other.type_of(op)) for op in other.ops}
+        for member in self.side.snapshot.ops:
+            root = self.side.snapshot.ops_by_name.get(member.fused_into or "")
+            if root and root.ran_as and (without_numbers(member.name), root.ran_as) in known:
+                self.aliases[root] = member
+        names = {op: self.aliases.get(op, op).name for op in self.waiting}
+        self.waiting = sorted(names, key=lambda op: natural_key(names[op]))
 
 
 def has_home(names: Names, op: Op) -> bool:

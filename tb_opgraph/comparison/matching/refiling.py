@@ -1,6 +1,6 @@
 """Files the same work under the same phase and layer on both sides, so that none seems to move."""
 
-from tb_opgraph.comparison.matching import Matching
+from tb_opgraph.comparison.matching import Matching, inverse
 from tb_opgraph.comparison.matching.levels import Granularity
 from tb_opgraph.comparison.matching.sides import Operand
 from tb_opgraph.model.layer_paths import enclosing_layers
@@ -16,9 +16,9 @@ def align_phases_and_layers(
     elif levels.graphs[0]:
         _follow_the_graph(b, matching.ops, matching.layers)
     elif levels.graphs[1]:
-        layers = {y: x for x, y in matching.layers.items()}
-        _follow_the_graph(a, {y: x for x, y in matching.ops.items()}, layers)
-        matching.layers = {x: y for y, x in layers.items()}
+        layers = inverse(matching.layers)
+        _follow_the_graph(a, inverse(matching.ops), layers)
+        matching.layers = inverse(layers)
 
 
 def _keep_to_the_graphs_layers(side: Operand) -> None:

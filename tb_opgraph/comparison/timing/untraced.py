@@ -4,7 +4,7 @@ from collections.abc import Container
 
 import numpy as np
 
-from tb_opgraph.comparison.matching import Matching
+from tb_opgraph.comparison.matching import Matching, inverse
 from tb_opgraph.comparison.matching.levels import Granularity
 from tb_opgraph.comparison.matching.sides import Operand
 from tb_opgraph.comparison.timing.whole_step import has_whole_steps, profiled_alike
@@ -25,8 +25,7 @@ def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Granularity
     if not (levels.time and levels.has_ops and levels.same_runtime):
         return found
     is_alike = profiled_alike(a.snapshot, b.snapshot)
-    backwards = {y: x for x, y in matching.ops.items()}
-    for full, thin, partners in ((a, b, matching.ops), (b, a, backwards)):
+    for full, thin, partners in ((a, b, matching.ops), (b, a, inverse(matching.ops))):
         if thin.snapshot.all_ops_traced or (is_alike and not thin.snapshot.lacks_cheap_ops):
             continue
         for op in filter(_is_cheap, full.ops):

@@ -1,0 +1,60 @@
+"""Which layers of two PyTorch models are taken for the same, where names and places mislead."""
+
+import pytest
+import torch
+from torch import nn
+
+import tb_opgraph
+
+
+@pytest.fixture
+def diff(tmp_path):
+    def capture(name, model):
+        optimizer = torch.optim.SGD(model.parameters())
+        for x in tb_opgraph.record([torch.ones(2, 3, 8)] * 8, tmp_path / name, skip=1, steps=2):
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            optimizer.step()
+        return tmp_path / name
+
+    return lambda a, b: tb_opgraph.compare(capture("a", a), capture("b", b))
+
+
+def partners(comparison):
+    return {row.a: row.b for row in (*comparison.layers, *comparison.blocks) if row.a}
+
+
+class Transformer(nn.Transformer):
+    def __init__(self, encoders, decoders, **options):
+        super().__init__(8, 2, encoders, decoders, 16, batch_first=True, **options)
+
+    def forward(self, x):
+        return super().forward(x, x)
+
+
+def test_an_encoders_layers_are_not_taken_for_a_decoders(diff):
+    comparison = diff(Transformer(3, 1), Transformer(1, 3))
+    gone = ("encoder/layers/1", "encoder/layers/2")
+    found = partners(comparison)
+    assert found == {name: None if name.startswith(gone) else name for name in found}
+    assert "multihead_attn" not in " ".join(comparison.causes)
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+def test_norms_that_moved_keep_their_partners_and_their_shapes(diff):
+    comparison = diff(Transformer(2, 2), Transformer(2, 2, norm_first=True))
+    assert all(a == b for a, b in partners(comparison).items())
+    rows = [row for row in comparison.ops if row.type == "aten::native_layer_norm_backward"]
+    assert rows and not [c for row in rows for c in row.changes if c.aspect == "shape"]
+
+
+def layers(activation=nn.ReLU):
+    return [nn.Linear(8, 16), activation(), nn.Linear(16, 16), activation(), nn.Linear(16, 4)]
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
+def test_layers_are_found_inside_a_new_container(diff, activation):
+    first, *middle, last = layers(activation)
+    comparison = diff(nn.Sequential(*layers()), nn.Sequential(first, nn.Sequential(*middle), last))
+    assert partners(comparison) == {"0": "0", "1": "1/0", "2": "1/1", "3": "1/2", "4": "2"}
+    assert "added" not in " ".join(comparison.causes)
