@@ -8,7 +8,7 @@ from tb_opgraph.comparison.kernels import collective_rows, kernel_rows
 from tb_opgraph.comparison.matching import match
 from tb_opgraph.comparison.matching.first_release import with_fusions_on_matmuls
 from tb_opgraph.comparison.matching.levels import RECORD_BOTH, choose_levels
-from tb_opgraph.comparison.matching.refiling import align_phases_and_layers
+from tb_opgraph.comparison.matching.refiling import follow_the_graph
 from tb_opgraph.comparison.matching.sides import Operand
 from tb_opgraph.comparison.matching.traits import TraitReader
 from tb_opgraph.comparison.memory import memory_rows
@@ -33,7 +33,11 @@ def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Co
     levels, read = choose_levels(a, b), TraitReader()
     first, second = Operand.of(a, levels, read), Operand.of(b, levels, read)
     matching = match(first, second, levels)
-    align_phases_and_layers(first, second, matching, levels)
+    if levels.graphs == (True, False):
+        second, matching = follow_the_graph(second, matching)
+    elif levels.graphs == (False, True):
+        first, matching = follow_the_graph(first, matching.mirrored())
+        matching = matching.mirrored()
     untraced = untraced_ops(first, second, matching, levels)
     if levels.structure == "timed_ops":
         drop_unpaired(first, untraced, matching.ops)

@@ -28,7 +28,7 @@ from tb_opgraph.model.snapshot import Op
 
 AnyRow = TypeVar("AnyRow", bound=Row)
 Groups = dict[str, list[Op]]
-Key = Callable[[Operand, Op], str | None]
+Key = Callable[[Op], str | None]
 
 
 def by_largest_change(rows: Iterable[AnyRow]) -> list[AnyRow]:
@@ -82,8 +82,8 @@ class RowMaker:
             if x and y and (time.a_us is None) != (time.b_us is None):
                 # Fused or merged on one side: its time is there, under another op.
                 time = unjudged(time)
-            a, b, side = x.name if x else None, y.name if y else None, self._b if y else self._a
-            about = op.type, side.phase_of(op), side.layer_of(op), self._edits.is_in_model(op)
+            a, b = x.name if x else None, y.name if y else None
+            about = op.type, op.phase, op.layer, self._edits.is_in_model(op)
             rows.append(OpRow(a, b, status_of(a, b, changes), changes, time, *about))
         return by_largest_change(rows)
 
@@ -106,20 +106,20 @@ class RowMaker:
         return self._layer_rows(pairs, changes, with_inner=True)
 
     def phases(self) -> list[GroupRow]:
-        rows = self._rows_by(Operand.phase_of, {}) if self._levels.phases else []
+        rows = self._rows_by(lambda op: op.phase, {}) if self._levels.phases else []
         return sorted(rows, key=lambda row: PHASES.index(row.a or row.b))
 
     def op_types(self) -> list[GroupRow]:
         """A fusion's time belongs to what ran, and not to the op that lends it its name."""
         as_run = self._levels.time is not None
-        rows = self._rows_by(lambda _, op: (as_run and op.ran_as) or op.type, self.drifts)
+        rows = self._rows_by(lambda op: (as_run and op.ran_as) or op.type, self.drifts)
         return by_largest_change(rows)
 
     def devices(self) -> list[GroupRow]:
         if not all(any(op.device for op in side.ops) for side in (self._a, self._b)):
             return []
         rows = self._rows_by(
-            lambda _, op: op.device and short_device(op.device), {}, self._edits.devices
+            lambda op: op.device and short_device(op.device), {}, self._edits.devices
         )
         return by_largest_change(rows)
 
@@ -144,19 +144,19 @@ class RowMaker:
         pairs = _paired(sides[0], sides[1], self._matching.layers, keep_partners=True)
         return pairs if self._levels.same_framework else [*filter(_shows_in_any_framework, pairs)]
 
-    def _layer_of(self, side: Operand, op: Op) -> str | None:
+    def _layer_of(self, op: Op) -> str | None:
         """Only a graph knows an optimizer op's layer, and one op can update all layers at once."""
         counts_optimizer = self._levels.both_graphs and self._levels.same_framework
-        return side.layer_of(op) if counts_optimizer or side.phase_of(op) != "optimizer" else None
+        return op.layer if counts_optimizer or op.phase != "optimizer" else None
 
     def _layer_rows(
         self, pairs: Sequence[Pair], changes: Sequence[list[Difference]], with_inner: bool
     ) -> list[LayerRow]:
         def times_in(phase: Phase) -> list[TimeChange]:
-            def only(side: Operand, ops: Sequence[Op]) -> list[Op]:
-                return [op for op in ops if op.timing and side.phase_of(op) == phase]
+            def only(ops: Sequence[Op]) -> list[Op]:
+                return [op for op in ops if op.timing and op.phase == phase]
 
-            parts = [Pair(a, b, only(self._a, xs), only(self._b, ys)) for a, b, xs, ys in pairs]
+            parts = [Pair(a, b, only(xs), only(ys)) for a, b, xs, ys in pairs]
             return self._times(parts, self.drifts)
 
         found = zip(pairs, changes, self._times(pairs, self.drifts), strict=True)
@@ -188,7 +188,7 @@ def _fields(
 def _grouped(side: Operand, key: Key) -> Groups:
     groups: Groups = defaultdict(list)
     for op in side.ops:
-        if name := key(side, op):
+        if name := key(op):
             groups[name].append(op)
     return groups
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from tb_opgraph.comparison.matching.layer_pairs import namesakes, pair_layers
+from tb_opgraph.comparison.matching.layer_pairs import pair_layers
 from tb_opgraph.comparison.matching.layer_sketches import sketch_layers
 from tb_opgraph.comparison.matching.levels import Granularity
 from tb_opgraph.comparison.matching.op_keys import Names
@@ -26,18 +26,17 @@ class Matching(Struct):
     variables: dict[str, str]
     ops: dict[Op, Op]
 
+    def mirrored(self) -> "Matching":
+        return Matching(inverse(self.layers), inverse(self.variables), inverse(self.ops))
+
 
 def match(a: Operand, b: Operand, levels: Granularity) -> Matching:
     if not comes_first(a, b):
-        found = match(b, a, levels)
-        return Matching(inverse(found.layers), inverse(found.variables), inverse(found.ops))
+        return match(b, a, levels).mirrored()
     if levels.structure == "op_types":
         return Matching({}, {}, {})
-    one, other = sketch_layers(a, levels), sketch_layers(b, levels)
-    if not levels.same_framework:
-        return Matching(pair_layers(one, other, namesakes(one, other)), {}, {})
-    layers = pair_layers(one, other, {})
-    variables = _pair_variables(a, b, layers) if levels.both_graphs else {}
+    layers = pair_layers(sketch_layers(a, levels), sketch_layers(b, levels))
+    variables = _pair_variables(a, b, layers) if a.traits and b.traits else {}
     ops = OpMatcher(Names(a, layers, variables), Names(b, _of_b(layers), _of_b(variables)))
     if levels.structure == "ops":
         ops.pair_graphs()

@@ -1,13 +1,13 @@
 """Which layer of A is which layer of B: first those that compute, then the blocks around them."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from itertools import product
 
 from tb_opgraph.comparison.matching.layer_sketches import Sketch
 from tb_opgraph.comparison.matching.sequences import Look, align
 from tb_opgraph.comparison.matching.traits import without_numbers
-from tb_opgraph.model.layer_paths import enclosing_layers, with_enclosing_layers
+from tb_opgraph.model.layer_paths import enclosing_layers
 
 
 def _stem(layer: str) -> str:
@@ -26,10 +26,9 @@ def _stems(layer: str) -> frozenset[str]:
 _Key = Callable[[str, Sketch, str], Hashable]
 
 
-def pair_layers(
-    a: Mapping[str, Sketch], b: Mapping[str, Sketch], pairs: dict[str, str]
-) -> dict[str, str]:
-    """Adds to `pairs`. Each pass has the layers that the ones before it left."""
+def pair_layers(a: Mapping[str, Sketch], b: Mapping[str, Sketch]) -> dict[str, str]:
+    """Each pass has the layers that the ones before it left."""
+    pairs: dict[str, str] = {}
 
     def pair(key: _Key, a: Mapping[str, Sketch] = a, b: Mapping[str, Sketch] = b) -> None:
         one, other = _looks(a, pairs, key), _looks(b, {y: y for y in pairs.values()}, key)
@@ -39,7 +38,7 @@ def pair_layers(
     pair(lambda layer, sketch, _: (_stems(layer), _stem(layer) or sketch.kind))
     # It has moved, so its place does not count.
     pair(lambda layer, sketch, _: (_stems(layer), sketch.work, sketch.sizes), *map(_sorted, (a, b)))
-    # A block around it was renamed.
+    # A block around it was renamed, or is a layer in only one of two frameworks.
     pair(lambda layer, sketch, after: (after, _stem(layer) or sketch.kind))
     # It was renamed or replaced.
     pair(lambda layer, sketch, after: (after, sketch.role))
@@ -81,20 +80,3 @@ def _blocks_by_likeness(pairs: Mapping[str, str]) -> list[tuple[str, str]]:
         return common[pair] / (in_a[x] + in_b[y]), _stem(x) == _stem(y)
 
     return sorted(common, key=likeness, reverse=True)
-
-
-def namesakes(a: Iterable[str], b: Iterable[str]) -> dict[str, str]:
-    """At any depth: one framework's `net/hidden` can be another's `hidden`."""
-    in_a, in_b = (_by_shortest_name(with_enclosing_layers(side)) for side in (a, b))
-    return {in_a[name]: in_b[name] for name in sorted(in_a) if name in in_b}
-
-
-def _by_shortest_name(layers: Iterable[str]) -> dict[str, str]:
-    """Each layer under the shortest end of its path that no other layer has."""
-    parts = {layer: layer.split("/") for layer in layers if layer}
-    ends = {
-        layer: ["/".join(path[-size:]) for size in range(1, len(path) + 1)]
-        for layer, path in parts.items()
-    }
-    uses = Counter(end for each in ends.values() for end in each)
-    return {next((e for e in each if uses[e] == 1), layer): layer for layer, each in ends.items()}

@@ -5,7 +5,6 @@ from msgspec import Struct, field
 from tb_opgraph.comparison.matching.levels import Granularity
 from tb_opgraph.comparison.matching.traits import TraitReader, Traits, natural_key
 from tb_opgraph.model.device_names import is_accelerator, kind_and_index, short_device
-from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op, Snapshot, Variable, producer
 
 
@@ -17,8 +16,6 @@ class Operand(Struct, eq=False):
     traits: dict[Op, Traits] = field(default_factory=dict)
     # The variable whose size an op's work depends on.
     weights: dict[Op, Variable] = field(default_factory=dict)
-    # Ops that count to another phase or layer than their own: see refiling.py.
-    refiled: dict[Op, tuple[Phase, str | None]] = field(default_factory=dict)
 
     @staticmethod
     def of(snapshot: Snapshot, levels: Granularity, read: TraitReader) -> "Operand":
@@ -35,12 +32,6 @@ class Operand(Struct, eq=False):
     def type_of(self, op: Op) -> str:
         """Only a graph knows an op's own type; a profile has the one that it ran as."""
         return op.type if op in self.traits else op.ran_as or op.type
-
-    def phase_of(self, op: Op) -> Phase:
-        return self.refiled[op][0] if op in self.refiled else op.phase
-
-    def layer_of(self, op: Op) -> str | None:
-        return self.refiled[op][1] if op in self.refiled else op.layer
 
 
 def _by_name(ops: list[Op]) -> list[Op]:

@@ -73,7 +73,7 @@ def control_ops(
         op
         for side, layers in ((a, pairs.keys()), (b, set(pairs.values())))
         for op in side.ops
-        if (layer in layers if (layer := side.layer_of(op)) else op in same)
+        if (op.layer in layers if op.layer else op in same)
     }
 
 

@@ -52,7 +52,9 @@ class _TimesOfSide:
         sums = _RowSums(np.zeros((len(rows), self._step_count)), np.full(len(rows), _NOT_TIMED))
         if len(places):
             starts = (np.cumsum(counts) - counts)[counts > 0]
-            sums.us[counts > 0] = np.add.reduceat(self._times[places], starts)
+            # Rounded again, so that the order of a row's ops leaves no trace.
+            total = np.add.reduceat(self._times[places], starts)
+            sums.us[counts > 0] = total.round(EXPORT_DECIMALS)
             sums.drifts_with[counts > 0] = np.maximum.reduceat(self._drifts_with[places], starts)
         return sums
 
