@@ -1,5 +1,7 @@
 """Which layers of two PyTorch models are taken for the same, where names and places mislead."""
 
+import collections
+
 import pytest
 import torch
 from torch import nn
@@ -58,3 +60,12 @@ def test_layers_are_found_inside_a_new_container(diff, activation):
     comparison = diff(nn.Sequential(*layers()), nn.Sequential(first, nn.Sequential(*middle), last))
     assert partners(comparison) == {"0": "0", "1": "1/0", "2": "1/1", "3": "1/2", "4": "2"}
     assert "added" not in " ".join(comparison.causes)
+
+
+def test_a_named_layer_keeps_its_partner_when_it_moves_and_grows(diff):
+    def model(**layers):
+        return nn.Sequential(collections.OrderedDict(layers))
+
+    a = model(norm=nn.LayerNorm(8), up=nn.Linear(8, 16), act=nn.ReLU(), head=nn.Linear(16, 4))
+    b = model(up=nn.Linear(8, 32), act=nn.ReLU(), norm=nn.LayerNorm(32), head=nn.Linear(32, 4))
+    assert partners(diff(a, b)) == {name: name for name in ("norm", "up", "act", "head")}

@@ -21,23 +21,27 @@ def _stems(layer: str) -> frozenset[str]:
     return frozenset(map(_stem, layer.split("/"))) - {""}
 
 
-# What two layers must share to pair, given each one's name, its sketch and the paired layer before
-# it.
+# What two layers must share to pair, given each one's name, sketch and last paired predecessor.
 _Key = Callable[[str, Sketch, str], Hashable]
 
 
 def pair_layers(a: Mapping[str, Sketch], b: Mapping[str, Sketch]) -> dict[str, str]:
     """Each pass has the layers that the ones before it left."""
     pairs: dict[str, str] = {}
+    of_a, of_b = Counter(map(_stem, a)), Counter(map(_stem, b))
 
     def pair(key: _Key, a: Mapping[str, Sketch] = a, b: Mapping[str, Sketch] = b) -> None:
         one, other = _looks(a, pairs, key), _looks(b, {y: y for y in pairs.values()}, key)
         xs, ys = list(one), list(other)
         pairs.update((xs[i], ys[j]) for i, j in align([*one.values()], [*other.values()]))
 
+    def moved(layer: str, sketch: Sketch, _: str) -> Hashable:
+        """It has a name of its own, or it looks just as it did."""
+        is_named = (stem := _stem(layer)) and of_a[stem] == 1 == of_b[stem]
+        return stem if is_named else (_stems(layer), sketch.work, sketch.sizes)
+
     pair(lambda layer, sketch, _: (_stems(layer), _stem(layer) or sketch.kind))
-    # It has moved, so its place does not count.
-    pair(lambda layer, sketch, _: (_stems(layer), sketch.work, sketch.sizes), *map(_sorted, (a, b)))
+    pair(moved, _in_no_order(a), _in_no_order(b))
     # A block around it was renamed, or is a layer in only one of two frameworks.
     pair(lambda layer, sketch, after: (after, _stem(layer) or sketch.kind))
     # It was renamed or replaced.
@@ -62,8 +66,10 @@ def _looks(side: Mapping[str, Sketch], in_b: Mapping[str, str], key: _Key) -> di
     return looks
 
 
-def _sorted(side: Mapping[str, Sketch]) -> dict[str, Sketch]:
-    return dict(sorted(side.items(), key=lambda x: (sorted(_stems(x[0])), sorted(x[1].kind))))
+def _in_no_order(side: Mapping[str, Sketch]) -> dict[str, Sketch]:
+    """Only layers of one name and kind keep their order."""
+    names = sorted(side, key=lambda x: (_stem(x), sorted(_stems(x)), sorted(side[x].kind)))
+    return {name: side[name] for name in names}
 
 
 def _around(layer: str) -> list[str]:
