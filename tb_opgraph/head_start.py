@@ -5,6 +5,7 @@ before the modules that list a logdir are imported. A wrong guess only keeps tha
 """
 
 import glob
+import mmap
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -54,7 +55,11 @@ def _newest_profile(path: str) -> str:
 
 
 def _start(path: str) -> Forked:
-    content = cache(Path(path).read_bytes)
+    @cache
+    def content() -> memoryview:
+        """Mapped, to spare a copy. If the file is cut meanwhile, that ends only the child."""
+        with open(path, "rb") as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
     def signature() -> object:
         from tb_opgraph.frameworks.tensorflow.signatures import profile_signature

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 
 Content = TypeVar("Content")
 Result = TypeVar("Result")
+Raw = bytes | memoryview
 # A file's bytes, or what a preview has already made of them.
-Opened: TypeAlias = "bytes | Recording | Tf1Timeline"
+Opened: TypeAlias = "Raw | Recording | Tf1Timeline"
 
 _EPOCH_US = 1e15
 
@@ -36,7 +37,7 @@ def preview_profile(
     """`keep` is given each file in the form that leaves `read_profile` the least to do."""
 
     def preview(path: str, data: Opened) -> ProfilePreview:
-        if isinstance(data, bytes) and XPLANE.fullmatch(base_name(path)):
+        if isinstance(data, Raw) and XPLANE.fullmatch(base_name(path)):
             found = preview_xplane(path, data)
         else:
             found = _preview(data := _read_file(path, data))
@@ -72,7 +73,7 @@ def size_in_memory(data: Opened) -> int:
     if isinstance(data, Recording):
         planes = (data.host, *data.accelerators)
         return sum(40 * len(plane.type) + 500 * len(plane.types) for plane in planes)
-    return len(data) if isinstance(data, bytes) else 200 * sum(map(len, data.steps))
+    return len(data) if isinstance(data, Raw) else 200 * sum(map(len, data.steps))
 
 
 def read_each(
@@ -94,7 +95,7 @@ def read_each(
 
 
 def _read_file(path: str, data: Opened) -> "Recording | Tf1Timeline":
-    if not isinstance(data, bytes):
+    if not isinstance(data, Raw):
         return data
     name = base_name(path)
     match = XPLANE.fullmatch(name) or TRACE_JSON.fullmatch(name)
@@ -102,6 +103,7 @@ def _read_file(path: str, data: Opened) -> "Recording | Tf1Timeline":
     host = re.sub(r"^worker\d+\.", "", (match[1] if match else None) or name)
     if XPLANE.fullmatch(name):
         return read_xplane(path, data, host)
+    data = bytes(data)
     if name.endswith(OLD_TRACE) and not looks_like_trace(data[: 1 << 16]):
         raise UnsupportedError(
             f"{path} is a local.trace profile of TensorFlow 1.14 to 2.1, which is not supported. "

@@ -37,7 +37,7 @@ _PS_PER_NS = 1000.0
 _EPOCH_NS = 10**18
 
 
-def read_xplane(path: str, data: bytes, host_name: str) -> Recording:
+def read_xplane(path: str, data: bytes | memoryview, host_name: str) -> Recording:
     with _reporting_damage(path):
         space, planes = _open(path, data)
         origin_ns = min((start for plane in planes for start in plane.starts_ns()), default=0)
@@ -71,7 +71,7 @@ def read_xplane(path: str, data: bytes, host_name: str) -> Recording:
     return found
 
 
-def preview_xplane(path: str, data: bytes) -> ProfilePreview:
+def preview_xplane(path: str, data: bytes | memoryview) -> ProfilePreview:
     with _reporting_damage(path):
         _, planes = _open(path, data)
         starts = [start for plane in planes for start in plane.starts_ns()]
@@ -129,7 +129,7 @@ class _OpenPlane:
             yield from (lines.line_header(line).timestamp_ns for line in self.lines)
 
 
-def _open(path: str, data: bytes) -> tuple[Any, list[_OpenPlane]]:
+def _open(path: str, data: bytes | memoryview) -> tuple[Any, list[_OpenPlane]]:
     space, planes = parse_around(XSpace, memoryview(data), "planes")
     if not data:
         raise LogError(f"{path}: the profile is empty, or not yet written")
