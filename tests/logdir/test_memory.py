@@ -3,6 +3,8 @@
 import gc
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -30,21 +32,34 @@ def test_what_the_views_derived_from_a_dropped_snapshot_is_freed(tmp_path, monke
         write_events(tmp_path / run, graph_event(graph(node("x", "Placeholder"), *nodes)))
     logdir = Logdir.at(str(tmp_path))
     routes = Routes(logdir)
-    # The request before the last may still have held its snapshot of 21 ops.
-    assert 0 <= ops_left_by(lambda run: routes.json("graph", run=run), "abcd") <= 21
+
+    def view(run):
+        with loads_ended():
+            routes.json("graph", run=run)
+
+    assert ops_left_by(view, "abcd") == 0
 
 
 @pytest.mark.parametrize("framework", ["tensorflow", "pytorch", "jax", "two_ranks"])
 def test_no_op_is_in_a_cycle_which_the_collector_would_never_free(framework):
     def browse(_):
         routes = Routes(Logdir.at(str(STORED / framework / "logdir")))
-        for view in ("overview", "ops", "layers", "graph", "timeline", "memory", "export"):
-            routes.get(view)
+        with loads_ended():
+            for view in ("overview", "ops", "layers", "graph", "timeline", "memory", "export"):
+                routes.get(view)
         del routes
         gc.collect()
 
-    # A cycle would leave an op for each load. The last load's thread may still refer to the class.
-    assert ops_left_by(browse, range(10)) < 10
+    assert ops_left_by(browse, range(10)) == 0
+
+
+@contextmanager
+def loads_ended():
+    """A load's thread holds its snapshot for a moment after the request is answered."""
+    earlier = set(threading.enumerate())
+    yield
+    for thread in set(threading.enumerate()) - earlier:
+        thread.join()
 
 
 def ops_left_by(action, arguments):
