@@ -121,7 +121,8 @@ def test_a_plain_profile_of_nnx_has_the_layers_that_its_arguments_name(tmp_path)
 
     profile(lambda: pure(state, X), tmp_path / "named")
     assert own_parameters(tb_opgraph.load(tmp_path / "named")) == parameters_by_module(model)
-    profile(lambda: step(model, optimizer, X), tmp_path / "bare")
+    # This step returns nothing, so the profile waits for the new weights.
+    profile(lambda: (step(model, optimizer, X), nnx.state(model)), tmp_path / "bare")
     bare = tb_opgraph.load(tmp_path / "bare")
     assert layers_of(bare).keys() == {""}
     assert [each.fix for each in bare.findings if each.code == "no_layers" and "record" in each.fix]

@@ -22,7 +22,8 @@ _SEE_HANDED_OFF_WORK = {
 EMPTY_PROFILE = Finding(
     "empty_profile",
     "The profile holds no op: nothing ran while it was recorded, or its host tracer was off.",
-    "Start the profiler before the steps and stop it after them, with host_tracer_level at 2.",
+    "Start the profiler before the steps and stop it after them, with host_tracer_level at 2. "
+    "In JAX, wait for the last step with jax.block_until_ready before you stop it.",
 )
 
 
