@@ -22,6 +22,8 @@ _ENOUGH_EVENTS = 8
 _WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
 # Below this share of the time of the step's calls, the ops that are left explain none of it.
 _LITTLE = 0.3
+# About what a call of a function takes beside its ops.
+_BARE_CALL_US = 100.0
 
 UNTRACED_OPS = Finding(
     "untraced_ops",
@@ -46,12 +48,14 @@ def omits_cheap_ops(events: Events, calls: Spans, steps: HostSteps) -> bool:
         return True
     is_cheap = events.duration[rows] < _CHEAP_US * PS_PER_US
     reads = events.where(lambda label: label.type == "ReadVariableOp")[rows]
-    if is_cheap.sum() > _FEW_CHEAP * rows.sum() or reads.sum() > _FEW_READS * rows.sum():
+    # A single op near the limit can have stayed, and been quick this time.
+    if is_cheap.sum() > max(1, _FEW_CHEAP * rows.sum()) or reads.sum() > _FEW_READS * rows.sum():
         return False
-    called = (calls.end - calls.start)[calls.start >= steps.start[-1]].sum()
-    is_mostly_called = called > _LITTLE * (steps.end[-1] - steps.start[-1])
+    called = (calls.end - calls.start)[calls.start >= steps.start[-1]]
+    is_mostly_called = called.sum() > _LITTLE * (steps.end[-1] - steps.start[-1])
+    explained = events.own[rows].sum() + len(called) * _BARE_CALL_US * PS_PER_US
     lacks_reads = steps.trains and rows.sum() >= _ENOUGH_EVENTS
-    return bool(lacks_reads or (is_mostly_called and events.own[rows].sum() < _LITTLE * called))
+    return bool(lacks_reads or (is_mostly_called and explained < _LITTLE * called.sum()))
 
 
 def _lacks_partners(events: Events, rows: Mask, trains: bool) -> bool:

@@ -33,9 +33,16 @@ def test_a_function_of_large_ops_lacks_nothing():
     assert codes(measure(xspace({"/host:CPU": {"python": events}}))) == []
 
 
-def test_a_call_that_its_ops_do_not_explain():
-    events = [call("__inference_f_1", 0, 1000), event("MatMul:MatMul", 2, 20)]
-    assert codes(measure(xspace({"/host:CPU": {"python": events}}))) == ["untraced_ops"]
+@pytest.mark.parametrize(
+    ("call_us", "ops_us", "is_raised"),
+    [(1000, [20], True), (1000, [20, 1], True), (130, [20], False), (130, [20, 1], False)],
+    ids=["long call", "long call, one quick op stayed", "bare call", "bare call, one quick op"],
+)
+def test_a_call_that_its_ops_do_not_explain(call_us, ops_us, is_raised):
+    ops = (event(f"op{n}:MatMul", 2 + 30 * n, us) for n, us in enumerate(ops_us))
+    events = [call("__inference_f_1", 0, call_us), *ops]
+    snapshot = measure(xspace({"/host:CPU": {"python": events}}))
+    assert codes(snapshot) == ["untraced_ops"] * is_raised
 
 
 def test_the_first_steps_of_a_real_model_lack_nothing(tf, tmp_path):
