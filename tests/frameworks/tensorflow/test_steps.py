@@ -2,6 +2,7 @@
 
 import collections
 import re
+import shutil
 
 import pytest
 
@@ -240,8 +241,13 @@ def test_a_teacher_that_follows_its_student_has_parameters(logged):
     assert tree["teacher"].parameters == tree["student"].parameters == 4 * 8 + 8 + 8 * 3 + 3
 
 
-def test_an_inference_graph_says_that_it_has_no_backward_pass(logged):
+def test_an_inference_graph_says_that_it_has_no_backward_pass(logged, tmp_path):
     snapshot, _ = logged("inference")
     assert {op.phase for op in snapshot.ops} == {"input", "forward", "other"}
-    assert {f.code for f in snapshot.findings} - {"layer_names_inferred"} == {"no_backward_pass"}
+    assert "no_backward_pass" in {finding.code for finding in snapshot.findings}
     assert {variable.status for variable in snapshot.variables} == {"state"}
+    # What else is found in a profile, such as a warm-up, depends on the machine.
+    truth.log_step(steps.STEPS["inference"], tmp_path)
+    shutil.rmtree(tmp_path / "plugins")
+    found = {finding.code for finding in tb_opgraph.load(tmp_path).findings}
+    assert found - {"layer_names_inferred"} == {"no_backward_pass", "no_timing"}
