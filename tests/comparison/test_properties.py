@@ -1,6 +1,7 @@
 """What holds for any two snapshots, on real logs with random edits."""
 
 from collections import Counter
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tb_opgraph import compare
+from tb_opgraph.comparison.matching import sequences
 from tb_opgraph.comparison.matching.sequences import align
 from tb_opgraph.export.diff_json import diff_json_chunks
 from tb_opgraph.export.json_export import json_chunks
@@ -148,3 +150,13 @@ def test_a_long_sequence_in_which_every_item_changed_keeps_its_pairs(kinds, inse
     for place in (2500, 1200, 10):
         ys[place:place] = [(-1, *[0] * 5, "new")] * inserted
     assert len(align(xs, ys)) == len(align(ys, xs)) == len(xs)
+
+
+@pytest.mark.parametrize("kinds", [1, 7, 10**6])
+def test_long_sequences_take_a_linear_number_of_scores(kinds):
+    def scores_for(length):
+        with mock.patch.object(sequences, "_best", wraps=sequences._best) as best:
+            align(*([(n % kinds, width) for n in range(length)] for width in ("narrow", "wide")))
+        return sum(len(each.args[0]) * len(each.args[1]) for each in best.call_args_list)
+
+    assert 0 < scores_for(30_000) < 12 * scores_for(3000)

@@ -33,8 +33,9 @@ def sketch_layers(side: Operand, levels: Granularity) -> dict[str, Sketch]:
     names = [*_in_data_order(side.ops), *names] if has_edges else sorted({*names}, key=natural_key)
     work: dict[str | None, list[Op]] = {name: [] for name in names}
     for op in side.ops:
-        if op.layer and op.phase == "forward" and not op.is_plumbing:
-            work[op.layer] += [op] * (op.origin == "graph" or not levels.both_graphs)
+        is_comparable = op.origin == "graph" or not levels.both_graphs
+        if op.layer and op.phase == "forward" and not op.is_plumbing and is_comparable:
+            work[op.layer].append(op)
     shapes = defaultdict(list)
     for variable in side.snapshot.variables if side.traits else ():
         if variable.parameters is not None and variable.shape is not None:
@@ -58,7 +59,7 @@ def sketch_layers(side: Operand, levels: Granularity) -> dict[str, Sketch]:
         """A profile gives the runtime's type and a graph its own; they agree on the name."""
         return op.type if side.traits else without_numbers(op.name.rpartition("/")[2])
 
-    blocks = with_enclosing_layers(map(_block, names))
+    blocks = with_enclosing_layers(map(_block, work))
     return {name: sketch(name) for name in work if name and (work[name] or name not in blocks)}
 
 
