@@ -14,7 +14,7 @@ def main() -> None:
     # No matrix is ever multiplied, and NumPy would start a thread for each core on import.
     # A script that is run inherits the environment, and does multiply.
     if sys.argv[1:2] != ["run"]:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
     try:
         _keep_a_heap()
         from tb_opgraph.cli import run_and_exit

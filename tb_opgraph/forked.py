@@ -1,11 +1,11 @@
 """Work on a second core. Threads would take turns, as most of the work is Python's."""
 
+import glob
 import mmap
 import os
 import pickle
 import signal
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO, TypeVar
 
@@ -15,10 +15,14 @@ _ALIGNMENT = 64
 
 
 def can_fork() -> bool:
-    """Elsewhere, and beside other threads, a fork is not safe."""
-    is_safe = sys.platform == "linux" and threading.active_count() == 1
+    """Only on Linux and with a single thread: a child could wait forever for another one.
+
+    The kernel is asked, as Python does not know of a library's threads, such as TensorFlow's.
+    """
     # A Python that was built for an old glibc has no files in memory.
-    return is_safe and hasattr(os, "memfd_create") and len(os.sched_getaffinity(0)) > 1
+    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
+        return False
+    return len(glob.glob("/proc/self/task/*")) == 1 and len(os.sched_getaffinity(0)) > 1
 
 
 class Forked:

@@ -1,5 +1,6 @@
 """The command reads a large profile in a second process, with the same result."""
 
+import os
 import subprocess
 import sys
 
@@ -58,3 +59,29 @@ def test_damage_that_the_child_meets_is_reported(large, tmp_path):
     done = export(cut)
     assert done.returncode == 2
     assert f"{cut}: the profile is damaged".encode() in done.stderr
+
+
+def printed(script):
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "4"}
+    return subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+
+
+def test_a_process_with_a_librarys_threads_does_not_fork():
+    """A child that frees a dataset's iterator would wait for threads that it does not have."""
+    script = """
+import threading, tensorflow as tf
+from tb_opgraph.forked import can_fork
+next(batches := iter(tf.data.Dataset.range(9).prefetch(1)))
+print(threading.active_count(), can_fork())
+"""
+    assert printed(script) == "1 False\n"
+
+
+def test_the_command_itself_has_one_thread_and_forks():
+    script = """
+import os, tb_opgraph.__main__, tb_opgraph.cli as cli, tb_opgraph.forked as forked
+os.sched_getaffinity = lambda _: {0, 1}
+cli.run_and_exit = lambda: print(forked.can_fork())
+tb_opgraph.__main__.main()
+"""
+    assert printed(script) == "True\n"
