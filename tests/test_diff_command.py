@@ -188,6 +188,18 @@ def test_the_check_never_falls_back_on_an_older_capture(diff, logs, twice, damag
     assert diff(paths[0], twice.parent / "b.json", "--fail-if-slower", 10**6)[0] == 2
 
 
+@pytest.mark.parametrize("damage", [cut, Path.unlink])
+def test_the_check_does_not_go_by_a_few_steps_if_the_history_is_lost(diff, logs, tmp_path, damage):
+    run, exported = shutil.copytree(logs / "backbone", tmp_path / "run"), tmp_path / "b.json"
+    [history] = run.glob("*.opgraph-history")
+    damage(history)
+    assert "may lack work that recurs" in diff(logs / "backbone", run)[1]
+    assert main(["export", str(run), "-o", str(exported)]) == 0
+    for path in (run, exported):
+        status, out, error = diff(logs / "backbone", path, "--fail-if-slower", 10**6)
+        assert (status, out) == (2, "") and history.name in error
+
+
 def test_an_older_capture_is_checked_if_named_and_its_damage_stops_nothing(diff, logs, twice):
     check = logs / "backbone", twice, "--fail-if-slower", 10**6
     older = load(logs / "backbone").name

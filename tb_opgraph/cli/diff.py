@@ -71,7 +71,7 @@ def run(options: argparse.Namespace) -> int:
     repeats = zip(*step_times, strict=False)
     rulings = [
         PASSED if slower is None else check_time(comparison, a, b, slower, repeats),
-        PASSED if grows is None else check_memory(comparison, b, grows),
+        PASSED if grows is None else check_memory(comparison, a, b, grows),
     ]
     try:
         if options.json or options.csv:

@@ -23,6 +23,7 @@ from tb_opgraph.comparison.timing.whole_step import (
 from tb_opgraph.model.comparison import Comparison
 from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.errors import LogError
+from tb_opgraph.model.history import History
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import listed, rough_size
 from tb_opgraph.tables.comparison.wording import interval_text, signed_percent
@@ -128,10 +129,13 @@ def _doubt(comparison: Comparison) -> str:
     return ""
 
 
-def check_memory(comparison: Comparison, b: Snapshot, percent: float) -> Ruling:
+def check_memory(comparison: Comparison, a: Snapshot, b: Snapshot, percent: float) -> Ruling:
     """Of the fullest device, and of every accelerator: a host's small pools come and go."""
     if b.out_of_memory:
         return Ruling("fails", "B ran out of memory.")
+    leak = next((each for each in b.findings if each.code == "memory_grows"), None)
+    if leak and _has_grown_beyond(a.history, b.history, 1 + percent / 100):
+        return Ruling("fails", f"B leaks more than the {percent:g}% allowed. {leak.message}")
     peaks = [row for row in comparison.memory if row.kind == "peak"]
     for letter in "AB":
         if not any(getattr(row, letter.lower()) for row in peaks):
@@ -152,3 +156,10 @@ def check_memory(comparison: Comparison, b: Snapshot, percent: float) -> Ruling:
                 f"more than the {percent:g}% allowed.",
             )
     return PASSED
+
+
+def _has_grown_beyond(a: History, b: History, limit: float) -> bool:
+    """Beyond the most that A had in use or, without its history, what B began with."""
+    columns = (a.memory_bytes, b.memory_bytes), (a.host_memory_bytes, b.host_memory_bytes)
+    known = ([[*filter(None, side)] for side in pair] for pair in columns)
+    return any(other and max(other) > limit * max(one or other[:1]) for one, other in known)

@@ -142,11 +142,11 @@ class RowMaker:
                 for name in groups_of(layer):
                     groups[name] += ops
         pairs = _paired(sides[0], sides[1], self._matching.layers, keep_partners=True)
-        return pairs if self._levels.same_framework else [*filter(_shows_in_any_framework, pairs)]
+        return pairs if self._levels.same_op_types else [*filter(_shows_in_any_framework, pairs)]
 
     def _layer_of(self, op: Op) -> str | None:
         """Only a graph knows an optimizer op's layer, and one op can update all layers at once."""
-        counts_optimizer = self._levels.both_graphs and self._levels.same_framework
+        counts_optimizer = self._levels.both_graphs and self._levels.same_op_types
         return op.layer if counts_optimizer or op.phase != "optimizer" else None
 
     def _layer_rows(

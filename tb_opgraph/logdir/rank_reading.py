@@ -1,7 +1,7 @@
 """Reads what a plan names of one rank, and has it explained."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from tb_opgraph.logdir.reasons import NO_TIMES, unread
 from tb_opgraph.model.errors import LimitError, LogError
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.graph import LoggedGraph
+from tb_opgraph.model.history import History
 from tb_opgraph.model.snapshot import KerasLayer
 from tb_opgraph.model.trace import Trace
 from tb_opgraph.readers.event_file import Content
@@ -29,6 +30,7 @@ Progress = Callable[[str, float], None]
 
 # The steps of a session can run different parts of its graph, so several are asked for placement.
 PLACING_STEPS = 8
+_NO_HISTORY = "The step time is that of a few early steps, and may lack work that recurs."
 
 
 def read_rank(
@@ -52,6 +54,7 @@ def read_rank(
     logged: LoggedGraph | None = None
     steps: list[Content] = []
     layers: list[KerasLayer] = []
+    lost: list[Finding] = []
     # First, as listing has just parsed it, and reading the steps could push it out.
     graph = content(plan.graph) if plan.graph else None
     progress("Reading the graph", 0.1)
@@ -69,9 +72,9 @@ def read_rank(
         timed_by = plan.profile.name if plan.profile else None
         logged.notes = notes_beside(content(plan.notes).body, timed_by)
         logged.is_whole_run = plan.is_whole_run
-        for file in (each for each in plan.histories if each.name == plan.notes.history):
-            with _survivable([] if findings is None else findings):
-                logged.history = read_history(files.printable(file.path), files.read_file(file))
+        if plan.notes.history and plan.notes.profile == timed_by:
+            with _survivable(lost, _NO_HISTORY):
+                logged.history = _history(plan.notes, plan.histories)
     if plan.graph is not None and logged is not None:
         try:
             prepare(logged)
@@ -93,7 +96,18 @@ def read_rank(
         with _survivable(findings if profile or graph else None):
             layers = read_keras_model(_path(plan.keras_model), content(plan.keras_model).body)
     progress("Analysing the step", 0.6)
-    return explain_rank(run, plan.info.name, logged, profile, layers)
+    rank = explain_rank(run, plan.info.name, logged, profile, layers)
+    rank.snapshot.lost_data = [*rank.snapshot.lost_data, *(each.message for each in lost)]
+    if findings is not None:
+        findings += lost
+    return rank
+
+
+def _history(notes: Item, histories: Sequence[File]) -> History:
+    for file in histories:
+        if file.name == notes.history:
+            return read_history(files.printable(file.path), files.read_file(file))
+    raise LogError(f"{_path(notes)}: its run's history, {notes.history}, is not beside it.")
 
 
 def _path(item: Item) -> str:

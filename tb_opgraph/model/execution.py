@@ -16,8 +16,16 @@ _SAMPLE_SIZE = 200
 
 def execution_of(framework: Framework | None, ops: Sequence[Op]) -> ExecutionMode:
     compiler = "torch.compile" if framework == "pytorch" else "XLA"
-    is_compiled = framework == "jax" or _has_compiled_fusions(ops)
-    return ExecutionMode(_ran_eagerly(ops), compiler if is_compiled else None, framework == "jax")
+    has_regions = framework == "pytorch" and any(is_compiled_region(op.type) for op in ops)
+    is_compiled = framework == "jax" or has_regions or _has_compiled_fusions(ops)
+    return ExecutionMode(
+        _ran_eagerly(ops), compiler if is_compiled else None, framework == "jax", has_regions
+    )
+
+
+def is_compiled_region(op_type: str) -> bool:
+    """One op for all that torch.compile made of a stretch of the model."""
+    return op_type in ("CompiledFunction", "CompiledFunctionBackward", "CompiledFxGraph")
 
 
 def _ran_eagerly(ops: Sequence[Op]) -> bool:

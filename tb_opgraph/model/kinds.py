@@ -17,6 +17,8 @@ class ExecutionMode(Struct, frozen=True):
     compiler: str | None = None
     # The ops are what the compiler left of the model, and not the graph as it was written.
     graph_is_compiled: bool = False
+    # One op stands for each compiled stretch of the model, and hides most of what that runs.
+    has_regions: bool = False
 
 
 PlumbingKind = Literal[

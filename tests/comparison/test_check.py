@@ -7,7 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from tb_opgraph import LogError, compare
+from tb_opgraph.analysis.history import RunTimes, history_findings
 from tb_opgraph.comparison.check import check_memory, check_time, repeated_step_times
+from tb_opgraph.model.history import History
 from tests.support.compare_samples import (
     JITTER,
     captured,
@@ -178,8 +180,33 @@ STEP = chain(steady([100]))
 )
 def test_memory_may_grow_as_far_as_allowed(peaks, device):
     a, b = with_memory(STEP, GPU=1000, CPU=10), with_memory(STEP, **peaks)
-    found, message = check_memory(compare(a, b), b, 10)
+    found, message = check_memory(compare(a, b), a, b, 10)
     assert (found == "fails") == (f"on {device} grew" in message) == bool(device)
+
+
+def in_use(start_mib, mib_per_step):
+    """The profiled steps have the same peak, whatever piles up later."""
+    used, ones = [round((start_mib + mib_per_step * n) * 2**20) for n in range(200)], [1.0] * 200
+    history = History(
+        [1] * 200, ones, ones, [0.0] * 200, used, used, [False] * 200, [()] * 200, ones
+    )
+    findings = list(history_findings(RunTimes(history), None))
+    return replace(with_memory(STEP, CPU=1000), history=history, findings=findings)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "expected"),
+    [
+        (in_use(400, 0), in_use(400, 4), "fails"),
+        (with_memory(STEP, CPU=1000), in_use(400, 4), "fails"),
+        (in_use(400, 2), in_use(400, 4), "fails"),
+        (in_use(400, 4), in_use(400, 4), "passes"),
+        (in_use(400, 4), in_use(400, 0), "passes"),
+        (in_use(40_000, 0), in_use(40_000, 4), "passes"),
+    ],
+)
+def test_a_leak_counts_although_the_profiled_steps_do_not_show_it(a, b, expected):
+    assert check_memory(compare(a, b), a, b, 10).outcome == expected
 
 
 def test_memory_is_not_passed_unseen():
@@ -189,6 +216,6 @@ def test_memory_is_not_passed_unseen():
         (with_memory(STEP, "shapes", GPU=9000), "only B"),
     ):
         with pytest.raises(LogError, match=message):
-            check_memory(compare(a, measured), measured, 10)
+            check_memory(compare(a, measured), a, measured, 10)
     failed = replace(STEP, out_of_memory=True)
-    assert check_memory(compare(measured, failed), failed, 10).outcome == "fails"
+    assert check_memory(compare(measured, failed), measured, failed, 10).outcome == "fails"

@@ -2,12 +2,15 @@
 
 import re
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from tb_opgraph import compare
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Op
+from tb_opgraph.tables.comparison.wording import how_compared
+from tests.support import training
 from tests.support.compare_samples import GPU, captured, chain, edited, giving, steady, with_memory
 
 
@@ -164,3 +167,38 @@ def test_each_sides_warnings_come_first_and_advice_on_speed_stays_out():
     )
     messages = [finding.message for finding in comparison.findings]
     assert messages == ["A and B: Times are too low.", "B: x.pb is cut."]
+
+
+def with_op_times(layer_us, widened=None):
+    """All of its step is compute. One layer may have another shape."""
+    op_us = steady(layer_us)
+    parts = {"parts_by_step": {"compute": op_us.sum(axis=0)}}
+    snapshot = chain(op_us, step_us_by_part={"compute": float(np.sum(layer_us))}, **parts)
+    return edited(snapshot, widened, details=giving(shape=(8, 64))) if widened else snapshot
+
+
+@pytest.mark.parametrize(("edited_us", "is_credited"), [(20_000, True), (200, False)])
+def test_an_edit_is_denied_only_if_most_of_the_effect_is_in_other_layers(edited_us, is_credited):
+    a = with_op_times([100] * 11 + [edited_us / 2])
+    b = with_op_times([200] * 11 + [edited_us], widened="net/dense_11")
+    comparison = compare(a, b)
+    assert comparison.drift_factor == 2
+    assert comparison.summary.startswith("dense_11 output") == is_credited
+    assert ("does not explain that" in comparison.summary) != is_credited
+
+
+@pytest.mark.parametrize(("per_example", "unit"), [(False, "step"), (True, "example")])
+def test_with_another_batch_the_interval_says_what_it_is_of(per_example, unit):
+    a, b = (captured(4 * n, examples_per_step=n, batch=n) for n in (256, 512))
+    assert f"the true change per {unit} is" in how_compared(compare(a, b, per_example=per_example))
+
+
+def test_several_steps_in_one_call_change_no_layers_width(tf, tmp_path):
+    """The weights are then passed into a loop, and no longer lie on the way from the loss."""
+    for count in (1, 2):
+        stack = [tf.keras.layers.Dense(width) for width in (16, 24, training.CLASSES)]
+        model = tf.keras.Sequential([tf.keras.Input((training.FEATURES,)), *stack])
+        training.compiled(tf, model, steps_per_execution=count)
+        training.fit(model, tmp_path / str(count), batches=16)
+    comparison = compare(tmp_path / "1", tmp_path / "2")
+    assert not [cause for cause in comparison.causes if "width" in cause]

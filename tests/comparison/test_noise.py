@@ -181,3 +181,14 @@ def test_a_profile_of_thousands_of_steps_is_compared_in_runs_of_steps():
     assert {row.time.verdict for row in rows} == {"slower"}
     assert sorted(row.time.b_us for row in rows) == pytest.approx(sorted(b.mean(axis=1)), abs=1e-3)
     assert {row.time.b_stdev_us for row in rows} == {None}
+
+
+def test_a_layer_that_no_longer_runs_one_of_its_ops_did_not_drift():
+    a, b = (chain(steady(LAYER_US * factor)) for factor in (1, 0.5))
+    last = a.ops[-1]
+    gradient = replace(last, name="gradient", phase="backward", timing=timing(100 * JITTER))
+    a = replace(a, ops=[*a.ops, gradient])
+    b = replace(b, ops=[*b.ops, replace(gradient, timing=None)])
+    verdicts = {row.b: row.time.verdict for row in compare(a, b).layers}
+    assert verdicts.pop(last.layer) == "faster"
+    assert set(verdicts.values()) == {"drift"}

@@ -81,3 +81,18 @@ def test_two_backends_compare_by_layer(tmp_path):
     assert all(row.a and row.b for row in comparison.layers)
     assert all(rows[name].time.a_us and rows[name].time.b_us for name in statuses)
     assert [(change.a, change.b) for change in rows["head"].changes] == [([18], [34])]
+
+
+def test_jax_without_jit_has_lost_no_layer_and_no_phase(tmp_path):
+    import jax
+
+    def loss(weight, x):
+        with jax.named_scope("dense"):
+            return jax.numpy.tanh(x @ weight).mean()
+
+    arrays = jax.numpy.ones((8, 4)), jax.numpy.ones((2, 8))
+    for name, step in {"jit": jax.jit(jax.grad(loss)), "eager": jax.grad(loss)}.items():
+        for _ in tb_opgraph.record(range(8), tmp_path / name, steps=3, framework="jax"):
+            jax.block_until_ready(step(*arrays))
+    comparison = tb_opgraph.compare(tmp_path / "jit", tmp_path / "eager")
+    assert (comparison.level, comparison.layers, comparison.phases) == ("op_types", [], [])

@@ -11,15 +11,15 @@ import tb_opgraph
 
 @pytest.fixture
 def diff(tmp_path):
-    def capture(name, model):
-        optimizer = torch.optim.SGD(model.parameters())
+    def capture(name, model, optimizer=torch.optim.SGD):
+        optimizer = optimizer(model.parameters())
         for x in tb_opgraph.record([torch.ones(2, 3, 8)] * 8, tmp_path / name, skip=1, steps=2):
             optimizer.zero_grad()
             model(x).square().mean().backward()
             optimizer.step()
         return tmp_path / name
 
-    return lambda a, b: tb_opgraph.compare(capture("a", a), capture("b", b))
+    return lambda a, b, **of_b: tb_opgraph.compare(capture("a", a), capture("b", b, **of_b))
 
 
 def partners(comparison):
@@ -69,3 +69,38 @@ def test_a_named_layer_keeps_its_partner_when_it_moves_and_grows(diff):
     a = model(norm=nn.LayerNorm(8), up=nn.Linear(8, 16), act=nn.ReLU(), head=nn.Linear(16, 4))
     b = model(up=nn.Linear(8, 32), act=nn.ReLU(), norm=nn.LayerNorm(32), head=nn.Linear(32, 4))
     assert partners(diff(a, b)) == {name: name for name in ("norm", "up", "act", "head")}
+
+
+def mlp(width):
+    return nn.Sequential(nn.Linear(8, width), nn.ReLU(), nn.Linear(width, 4))
+
+
+def test_a_matmul_has_changed_with_its_weight_although_its_result_has_not(diff):
+    [row] = (r for r in diff(mlp(8), mlp(32)).ops if r.layer == "2" and r.type == "aten::addmm")
+    assert [(change.a, change.b) for change in row.changes] == [([4, 8], [4, 32])]
+
+
+def test_another_optimizer_is_named_by_its_state(diff):
+    causes = diff(mlp(8), mlp(8), optimizer=torch.optim.Adam).causes
+    assert "optimizer state per weight 0 → 2" in causes
+
+
+class Images(nn.Module):
+    def __init__(self):
+        super().__init__()
+        convolutions = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 5, 2), nn.Conv2d(5, 6, 1, bias=False)
+        body = [layer for each in convolutions for layer in (each, nn.ReLU())]
+        self.net = nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(6, 7))
+
+    def forward(self, x):
+        return self.net(x.view(2, 3, 2, 4))
+
+
+def test_a_compiled_model_is_the_same_model_and_no_layer_gets_anothers_ops(diff, tmp_path):
+    comparison = diff(Images(), torch.compile(Images()))
+    assert comparison.causes[0] == "compiled by torch.compile"
+    assert {(row.a == row.b, row.status) for row in comparison.layers} == {(True, "same")}
+    assert {"net/0", "net/2", "net/8"} <= {row.a for row in comparison.layers}
+    ops = tb_opgraph.load(tmp_path / "b").ops
+    gradients = [op.layer for op in ops if op.type == "aten::convolution_backward"]
+    assert gradients[0] in ("net/4", None) and gradients[1:] == ["net/2", "net/0"]

@@ -16,15 +16,15 @@ from math import prod
 
 from tb_opgraph.capture.pytorch.recorded import Execution, PytorchVariable
 from tb_opgraph.capture.pytorch.wiring import Variables
+from tb_opgraph.model.execution import is_compiled_region
 from tb_opgraph.model.layer_paths import around
 from tb_opgraph.model.snapshot import Op
-from tb_opgraph.readers.pytorch.op_types import is_compiled
 
 
 def assign_compiled_layers(
     ops: Mapping[int, Op], executions: Sequence[Execution], variables: Variables
 ) -> None:
-    regions = {op.name: op for op in ops.values() if is_compiled(op.type)}
+    regions = {op.name: op for op in ops.values() if is_compiled_region(op.type)}
     inside: defaultdict[str, list[Op]] = defaultdict(list)
     weights, layers = _Weights(variables), {}
     for index, op in ops.items() if regions else ():
@@ -34,13 +34,20 @@ def assign_compiled_layers(
     for name, own in inside.items():
         known = [place for place, op in enumerate(own) if layers[op.name]]
         for first, last in pairwise(known):
-            between = around(layers[own[end].name] for end in (first, last))
-            layers.update((op.name, between) for op in own[first + 1 : last])
+            between = own[first + 1 : last]
+            # A convolution has weights of its own, so its neighbours do not tell its layer.
+            if not any(map(_is_convolution, between)):
+                block = around(layers[own[end].name] for end in (first, last))
+                layers.update((op.name, block) for op in between)
         if known:
             regions[name].kind = "call"
     for op in ops.values() if layers else ():
         if layer := layers.setdefault(op.name, layers.get(op.parent or "")):
             op.layer = layer
+
+
+def _is_convolution(op: Op) -> bool:
+    return op.type in ("aten::convolution", "aten::convolution_backward")
 
 
 class _Weights:
@@ -49,6 +56,8 @@ class _Weights:
         # By storage: the weight that it is a cast of, and those that a matmul multiplied it with.
         self._casts: dict[int, PytorchVariable] = {}
         self._met: defaultdict[int, list[PytorchVariable]] = defaultdict(list)
+        # By the storage of a convolution's filter, which is often a copy in another layout.
+        self._filters: dict[int, str | None] = {}
 
     def layer_of(self, op: Op, ran: Execution) -> str | None:
         found = [
@@ -57,7 +66,11 @@ class _Weights:
         ]
         weights = [each for each in found if each]
         others = [tensor for tensor, each in zip(ran.inputs, found, strict=True) if not each]
-        if op.kind != "matmul" and len(weights) == len(others) == 1:
+        if op.type == "aten::convolution":
+            self._filters[ran.inputs[1].storage] = weights[-1].layer if weights else None
+        elif _is_convolution(op) and not weights:
+            return self._filters.get(ran.inputs[2].storage)
+        elif op.kind != "matmul" and len(weights) == len(others) == 1:
             if prod(others[0].shape) == prod(weights[0].shape):
                 self._casts[others[0].storage] = weights[0]
         elif op.kind == "matmul" and op.phase == "forward" and weights and others:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from tb_opgraph.comparison.headline.causes import Causes
-from tb_opgraph.comparison.headline.caveats import notable_drift
 from tb_opgraph.model.comparison import Comparison, Row, Status, TimeChange
 from tb_opgraph.model.step_parts import IN_A_SENTENCE
 from tb_opgraph.model.wording import counted, rough_size, rough_time
@@ -46,9 +45,9 @@ def headline(comparison: Comparison, causes: Causes, pace: TimeChange) -> tuple[
     real = [row for row in comparison.step_parts if has_moved(row.time)]
     others = [row for row in real if row.a not in causes.parts and excess_us(row.time)]
     is_explicable = causes.phrases and not causes.is_another_setup and pace.is_real
-    drift = (notable_drift(comparison) if is_explicable else None) or 1.0
-    drift_us = (drift - 1) * sum(row.time.a_us or 0 for row in real if row.a in causes.parts)
-    rest_us = drift_us + sum(excess_us(row.time) for row in others)
+    reached_us = sum(row.time.delta_us or 0 for row in real if row.a in causes.parts)
+    drifted = _drifted_share(comparison) if is_explicable else 0.0
+    rest_us = drifted * reached_us + sum(excess_us(row.time) for row in others)
     if abs(rest_us) <= abs(effect_us) / 2:
         opening, others, left = causes.phrases, [], []
     else:
@@ -61,11 +60,18 @@ def headline(comparison: Comparison, causes: Causes, pace: TimeChange) -> tuple[
     sentences = [f"{', '.join(opening)}: {first}" if opening else first]
     sentences += [f"{text[0].upper()}{text[1:]}." for text in map(_went, others)]
     compute = next((row for row in real if row.a == "compute"), None)
-    if left and compute and not drift_us:
+    if left and compute and drifted <= 1 / 2:
         sentences.append(f"With {', '.join(left)}, {_went(compute)}.")
     elif left:
         sentences.append(f"What was changed ({', '.join(left)}) does not explain that.")
     return [*opening, *left], " ".join([*sentences, *_efficiency(comparison)])
+
+
+def _drifted_share(comparison: Comparison) -> float:
+    """Of the change in op time: what is in ops that moved only as the machine did."""
+    drifted_us = sum(r.time.delta_us or 0 for r in comparison.layers if r.time.verdict == "drift")
+    whole_us = comparison.op_time.delta_us
+    return min(max(drifted_us / whole_us, 0.0), 1.0) if whole_us else 0.0
 
 
 def _times(time: TimeChange) -> tuple[str, str]:

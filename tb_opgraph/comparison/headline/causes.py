@@ -1,5 +1,6 @@
 """Names what was changed, in the user's terms. Each rule yields phrases such as "A → B"."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator
@@ -60,7 +61,7 @@ def causes_of(
         phrases += _frozen(facts)
         # A setting changes every layer's ops, which is then no news.
         phrases += _layer_edits(facts, weights_only=bool(phrases))
-    if hardware or model or not levels.same_framework:
+    if hardware or model or not levels.same_op_types:
         return Causes(phrases, PART_LABELS, is_another_setup=True)
     moved = ("communication", "transfer") * bool(phrases) + ("host", "tracing") * bool(runtime)
     return Causes(phrases, _OF_OPS + moved)
@@ -188,7 +189,7 @@ def _is_trained(variables: Iterable[Variable]) -> dict[str, bool]:
 
 
 def _optimizer(facts: _Facts) -> Iterator[str]:
-    """By the names of its ops, as in `adam/Sqrt`."""
+    """By the names of its ops, as in `adam/Sqrt`, or else by its state."""
     a, b = (
         _most(
             (found[0].lower(), 1)
@@ -197,13 +198,24 @@ def _optimizer(facts: _Facts) -> Iterator[str]:
         )
         for side in (facts.a, facts.b)
     )
+    one, other = map(_state_per_weight, (facts.a.snapshot, facts.b.snapshot))
     if a and b and a != b:
         yield f"{a} → {b}"
+    elif one != other and None not in (one, other):
+        yield f"optimizer state per weight {one} → {other}"
+
+
+def _state_per_weight(snapshot: Snapshot) -> int | None:
+    """How many values the optimizer keeps for each one that it updates: 2 for Adam."""
+    updated = sum(x.parameters or 0 for x in snapshot.variables if x.status == "updated")
+    shapes = (x.shape for x in snapshot.variables if x.parameters is None and x.shape)
+    state = sum(math.prod(filter(None, shape)) for shape in shapes)
+    return round(state / updated) if updated else None
 
 
 def _layer_edits(facts: _Facts, weights_only: bool) -> Iterator[str]:
     comparison = facts.comparison
-    if not facts.levels.same_framework:
+    if not facts.levels.same_op_types:
         return
     found = False
     kept = [row for row in comparison.layers if row.a and row.b]
@@ -221,7 +233,12 @@ def _layer_edits(facts: _Facts, weights_only: bool) -> Iterator[str]:
     if widths:
         yield from widths if len(widths) <= _NAMED else [f"{len(widths)} layers resized"]
     elif not (found or weights_only) and len(changed) <= _NAMED and facts.levels.both_graphs:
-        yield from (f"{_names([row.b or ''])} {_first_change(row)}" for row in changed)
+        for row in changed:
+            told = [change for change in row.changes if change.aspect != "unpaired_ops"]
+            # Which ops are left in a compiled graph is the compiler's choice.
+            if told or not facts.a.snapshot.execution.graph_is_compiled:
+                what = describe(told[:1]).removeprefix("type ") or "changed"
+                yield f"{_names([row.b or ''])} {what}"
 
 
 def _width(row: LayerRow) -> str | None:
@@ -233,11 +250,6 @@ def _width(row: LayerRow) -> str | None:
                 f"width of {_names([row.b or ''])} {shape_text(change.a)} → {shape_text(change.b)}"
             )
     return None
-
-
-def _first_change(row: LayerRow) -> str:
-    told = [change for change in row.changes if change.aspect != "unpaired_ops"]
-    return describe(told[:1]).removeprefix("type ") or "changed"
 
 
 def _names(layers: list[str]) -> str:

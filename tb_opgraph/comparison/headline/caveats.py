@@ -68,7 +68,7 @@ def _about_times(
             "One step cannot tell a real change from noise.",
             "Profile 10 steps on each side.",
         )
-    elif factor := notable_drift(comparison):
+    elif (factor := comparison.drift_factor) and max(factor, 1 / factor) > ROW.factor:
         yield Finding(
             "drift",
             f"Ops that did not change take {max(factor, 1 / factor):,.1f} times as long in "
@@ -77,11 +77,6 @@ def _about_times(
             "library or the number of threads. To rule out the first, record both again in turns.",
             "info",
         )
-
-
-def notable_drift(comparison: Comparison) -> float | None:
-    factor = comparison.drift_factor
-    return factor if factor and max(factor, 1 / factor) > ROW.factor else None
 
 
 def unlike_peaks(row: MemoryRow) -> str:

@@ -33,7 +33,7 @@ class Edits:
         self.partners_in_a = inverse(matching.ops)
         self._edited_a = self._edited(a, matching.ops, self.of_ops)
         self._edited_b = self._edited(b, self.partners_in_a, (matching.ops[x] for x in self.of_ops))
-        of_weights = _variable_changes if levels.same_framework else _parameter_changes
+        of_weights = _variable_changes if levels.same_op_types else _parameter_changes
         self._of_weights = of_weights(a, b, matching)
 
     def is_in_model(self, op: Op) -> bool:

@@ -1,6 +1,6 @@
 """A snapshot's layers in their order, each described by what it does."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Sketch(NamedTuple):
 
 def sketch_layers(side: Operand, levels: Granularity) -> dict[str, Sketch]:
     """Without edges they are sorted by name, which keeps the order within one class."""
-    has_edges = levels.both_graphs or not levels.same_framework
+    has_edges = levels.both_graphs or not levels.same_op_types
     names = [op.layer for op in side.ops if op.layer]
     names = [*_in_data_order(side.ops), *names] if has_edges else sorted({*names}, key=natural_key)
     work: dict[str | None, list[Op]] = {name: [] for name in names}
@@ -41,13 +41,17 @@ def sketch_layers(side: Operand, levels: Granularity) -> dict[str, Sketch]:
         if variable.parameters is not None and variable.shape is not None:
             shapes[variable.layer].append(variable.shape)
     links = _links(side)
+    weighted = {
+        each.layer for each in side.snapshot.variables if levels.both_graphs and each.parameters
+    }
 
     def sketch(name: str) -> Sketch:
         ops = work[name]
         matmuls = [op for op in ops if op.kind == "matmul"]
-        if not levels.same_framework:
-            # Types, attributes and layouts differ. Whether a layer multiplies matrices does not.
-            return Sketch(frozenset(op.kind for op in matmuls), bool(matmuls))
+        if not levels.same_op_types:
+            # Types, attributes and layouts differ. Whether a layer has weights does not.
+            has_weights = bool(matmuls) or name in weighted
+            return Sketch(frozenset(["weights"] * has_weights), has_weights, bool(matmuls))
         traits = [(each.attrs_key, each.outputs_key) for each in map(side.traits.get, ops) if each]
         widths = [shape for shape in shapes[name] if len(shape) == 1]
         bags = [*map(type_of, ops)], widths, shapes[name] + traits, links[name]
@@ -85,23 +89,33 @@ def _in_data_order(ops: Sequence[Op]) -> list[str]:
     Keras runs parallel branches by their depth, so one inserted layer reorders them.
     """
     waiting = {op.name: op for op in ops if op.phase == "forward" and op.origin == "graph"}
-    order: dict[str, None] = {}
-    for last in reversed(list(waiting)):
-        if last not in waiting:
+    order, placed = deque[str](), set[str]()
+    # By op: where its walk began. There are several if a compiler's kernels leave gaps in the flow.
+    walks: dict[str, Op] = {}
+    for last in [op for op in reversed(waiting.values()) if not op.is_plumbing]:
+        if not waiting.pop(last.name, None):
             continue
-        op = waiting.pop(last)
-        stack = [(op, iter(op.inputs))]
+        stack, is_branch = [(last, iter(last.inputs))], False
         walked: dict[str, None] = {}
         while stack:
             op, inputs = stack[-1]
             tensor = next(inputs, None)
             if tensor is None:
                 stack.pop()
+                walks[op.name] = last
                 if op.layer:
                     # A layer's place is that of its last op: it may read a weight before its input.
                     walked.pop(op.layer, None)
                     walked[op.layer] = None
             elif source := waiting.pop(producer(tensor), None):
                 stack.append((source, iter(source.inputs)))
-        order.update(walked)
+            else:
+                is_branch |= walks.get(producer(tensor), last) is not last
+        # What takes nothing from the earlier walks ran before them.
+        new = [layer for layer in walked if layer not in placed]
+        placed.update(new)
+        if is_branch:
+            order.extend(new)
+        else:
+            order.extendleft(reversed(new))
     return list(order)

@@ -22,9 +22,10 @@ class Granularity(Struct, frozen=True):
     time: Level | None
     # Whether each side has a graph.
     graphs: tuple[bool, bool]
-    # The profile of an eager step names no op, and so no phase either.
+    # The profile of an eager step tells no phase, nor does JAX without `jit`.
     phases: bool
-    same_framework: bool
+    # Not so with two frameworks, or where only one side has compiled regions.
+    same_op_types: bool
     # Also both eagerly, or as a graph, or compiled.
     same_runtime: bool
     findings: list[Finding]
@@ -52,23 +53,29 @@ def choose_levels(a: Snapshot, b: Snapshot) -> Granularity:
 
     findings: list[Finding] = []
     graphs, layers = each_has(lambda op: op.origin == "graph"), each_has(lambda op: op.layer)
-    phases = each_has(lambda op: op.origin == "graph" or op.phase == "forward")
+    forward = each_has(lambda op: op.phase == "forward")
+    phases = forward[0] or a.filtered, forward[1] or b.filtered
     timing = each_has(lambda op: op.timing)
     compilers = a.execution.compiler, b.execution.compiler
     # An export of the first release names no framework.
     titles = [FRAMEWORK_TITLES[side.framework] for side in (a, b) if side.framework]
     same_framework = len(set(titles)) < 2
+    same_op_types = same_framework and a.execution.has_regions == b.execution.has_regions
     by_layer: Level = "layers" if all(layers) else "op_types"
     coarse = f"compared by {LEVEL_NAMES[by_layer]}"
     structure = by_layer
     if not all(phases):
         structure, side = "op_types", _without(phases)
-        note("unnamed_ops", f"The profile of {side} names no op, so op types are compared.")
-    elif not same_framework:
+        note("unnamed_ops", f"The ops of {side} have no phase, so op types are compared.")
+    elif not same_op_types:
+        how = (
+            f"Only {'A' if a.execution.has_regions else 'B'} is compiled, so the two use"
+            if same_framework
+            else f"A ran on {titles[0]} and B on {titles[1]}, which use"
+        )
         note(
-            "other_framework",
-            f"A ran on {titles[0]} and B on {titles[1]}, which use other ops. They are {coarse}, "
-            "without the optimizer's time.",
+            "xla_and_graph" if same_framework else "other_framework",
+            f"{how} other ops. They are {coarse}, without the optimizer's time.",
             "A compiler can fuse layers. Phases and the whole step are the safest figures.",
         )
     elif layers[0] != layers[1] and not all(graphs):
@@ -106,5 +113,5 @@ def choose_levels(a: Snapshot, b: Snapshot) -> Granularity:
             f"times a fusion under one of its ops, so times are {coarse}.",
             "A fusion can also span layers. Phases and the whole step are the safest figures.",
         )
-    same_runtime = same_framework and a.execution == b.execution
-    return Granularity(structure, time, graphs, all(phases), same_framework, same_runtime, findings)
+    same_runtime = same_op_types and a.execution == b.execution
+    return Granularity(structure, time, graphs, all(phases), same_op_types, same_runtime, findings)

@@ -19,12 +19,12 @@ class Operand(Struct, eq=False):
 
     @staticmethod
     def of(snapshot: Snapshot, levels: Granularity, read: TraitReader) -> "Operand":
-        if not levels.both_graphs and levels.same_framework:
+        if not levels.both_graphs and levels.same_op_types:
             timed = [op for op in snapshot.ops if op.timing or not snapshot.steps]
             return Operand(snapshot, _by_name(timed))
         logged = [op for op in snapshot.ops if op.origin == "graph"]
         others = _by_name([op for op in snapshot.ops if op.origin != "graph"])
-        if not levels.same_framework:
+        if not levels.same_op_types:
             return Operand(snapshot, logged + others)
         traits = {op: read(op) for op in logged}
         return Operand(snapshot, logged + others, traits, _weights(snapshot, logged))
@@ -50,8 +50,9 @@ def _weights(snapshot: Snapshot, ops: list[Op]) -> dict[Op, Variable]:
         variable = by_name.get(op.variable) if op.variable and touches else None
         if op.phase == "forward":
             is_read = variable is not None
-            for tensor in op.inputs:
-                variable = variable or values.get(producer(tensor))
+            taken = filter(None, (values.get(producer(tensor)) for tensor in op.inputs))
+            # The largest, as `addmm` takes its bias first.
+            variable = variable or max(taken, key=lambda x: x.parameters or 0, default=None)
             if variable and (is_read or op.is_plumbing or op.kind == "cast"):
                 values[op.name] = variable
         if variable is not None:

@@ -9,6 +9,7 @@ import numpy as np
 from tb_opgraph.comparison.matching import Matching
 from tb_opgraph.comparison.matching.sides import Operand
 from tb_opgraph.comparison.timing.interval import Samples, Values
+from tb_opgraph.comparison.timing.untraced import is_cheap
 from tb_opgraph.comparison.timing.verdicts import ROW
 from tb_opgraph.model.arrays import Mask
 from tb_opgraph.model.device_names import is_accelerator
@@ -85,7 +86,8 @@ def _sure_layers(side: Operand, same: Container[Op]) -> set[str | None]:
 def _ran_alike(a: Operand, x: Op, b: Operand, y: Op) -> bool:
     """A loop can take more turns, and a library can pick another kernel for the very same op."""
     if not (x.timing and y.timing):
-        return True
+        # A gradient that nothing needs is pruned. Which cheap ops a runtime merges is chance.
+        return all(is_cheap(op) for op in (x, y) if op.timing)
     runs = (x.timing.count or 0) * b.snapshot.profiled_steps
     other_runs = (y.timing.count or 0) * a.snapshot.profiled_steps
     if runs != other_runs or x.ran_as != y.ran_as:

@@ -28,7 +28,7 @@ def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Granularity
     for full, thin, partners in ((a, b, matching.ops), (b, a, inverse(matching.ops))):
         if thin.snapshot.all_ops_traced or (is_alike and not thin.snapshot.lacks_cheap_ops):
             continue
-        for op in filter(_is_cheap, full.ops):
+        for op in filter(is_cheap, full.ops):
             partner = partners.get(op)
             if partner is None:
                 # Unless a graph holds it, an op that was not traced is not there at all.
@@ -43,7 +43,7 @@ def drop_unpaired(side: Operand, untraced: set[Op], partners: Container[Op]) -> 
     side.ops = [op for op in side.ops if op not in untraced or op in partners]
 
 
-def _is_cheap(op: Op) -> bool:
+def is_cheap(op: Op) -> bool:
     timing = op.timing
     if timing is None or not timing.count or is_accelerator(op.device or ""):
         return False

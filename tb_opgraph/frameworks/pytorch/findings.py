@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from tb_opgraph.model import how_to_log
+from tb_opgraph.model.execution import is_compiled_region
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.readers.pytorch.calls import PytorchTrace
-from tb_opgraph.readers.pytorch.op_types import is_compiled
 from tb_opgraph.readers.pytorch.roles import Role
 
 _BY_WEIGHTS = (
@@ -50,7 +50,9 @@ def _plain_trace(snapshot: Snapshot, profile: PytorchTrace | None) -> Iterator[F
 
 
 def _compiled(snapshot: Snapshot, _: PytorchTrace | None) -> Iterator[Finding]:
-    if names := [op.name for op in snapshot.ops if is_compiled(op.type) and op.parent is None]:
+    if names := [
+        op.name for op in snapshot.ops if is_compiled_region(op.type) and op.parent is None
+    ]:
         has_layers = any(snapshot.ops_by_name[name].kind == "call" for name in names)
         yield Finding(
             "compiled_region",

@@ -12,10 +12,11 @@ from msgspec import Struct
 
 from tb_opgraph.frameworks.pytorch.phases import Outermost, assign_phases, assign_phases_by_name
 from tb_opgraph.model import limits
+from tb_opgraph.model.execution import is_compiled_region
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.model.snapshot import Op
 from tb_opgraph.readers.pytorch.calls import Call
-from tb_opgraph.readers.pytorch.op_types import MAY_DO_NOTHING, is_compiled, kind_of
+from tb_opgraph.readers.pytorch.op_types import MAY_DO_NOTHING, kind_of
 from tb_opgraph.readers.pytorch.roles import (
     LAST_OP_ROLE,
     LIGHTNING_SPAN,
@@ -109,7 +110,7 @@ def _contexts(calls: Sequence[Call], modules: Mapping[int, str | None]) -> list[
         if role <= LAST_OP_ROLE:
             own.op, own.outermost = index, index if outer.op < 0 else outer.outermost
         own.depth = outer.depth + 1
-        own.in_compiled = outer.in_compiled or is_compiled(call.name)
+        own.in_compiled = outer.in_compiled or is_compiled_region(call.name)
         if role in (Role.NODE, Role.ENGINE):
             own.node = index if role == Role.NODE else nodes_of_spans.get(index, -1)
             own.module = None

@@ -63,11 +63,6 @@ def kind_of(op_type: str) -> OpKind:
     return _KINDS.get(op_type) or next(found, "compute")
 
 
-def is_compiled(op_type: str) -> bool:
-    """One op for all that torch.compile made of a stretch of the model."""
-    return op_type in ("CompiledFunction", "CompiledFunctionBackward", "CompiledFxGraph")
-
-
 def does_no_work(op_type: str) -> bool:
     """Of an op that holds no other."""
     is_idle = kind_of(op_type) in ("identity", "constant", "no_op", "collective", "wait")

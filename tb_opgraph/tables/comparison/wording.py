@@ -17,7 +17,12 @@ def how_compared(comparison: Comparison) -> str:
     rest = f", and their times by {LEVEL_NAMES[time]}" if time and time != level else ""
     text = f"The runs are compared {LEVEL_NAMES[level]} by {LEVEL_NAMES[level]}{rest}."
     interval = comparison.step_time_interval
-    return interval_text(interval) + text if interval and comparison.step_time.verdict else text
+    if not (interval and comparison.step_time.verdict):
+        return text
+    # With another batch the headline is per example, whatever the unit of the tables.
+    is_same_batch = comparison.a.examples_per_step == comparison.b.examples_per_step
+    unit = " per example" if comparison.per_example else " per step"
+    return interval_text(interval, "" if is_same_batch else unit) + text
 
 
 def signed_percent(ratio: float) -> str:
@@ -25,7 +30,7 @@ def signed_percent(ratio: float) -> str:
     return f"{percent:+,.{int(abs(percent) < 99.95)}f}%"
 
 
-def interval_text(interval: Interval) -> str:
+def interval_text(interval: Interval, unit: str = "") -> str:
     """A sentence and a space; nothing if neither end is known."""
     low, high = signed_percent(interval.low), signed_percent(interval.high)
     if interval.high < math.inf:
@@ -35,7 +40,7 @@ def interval_text(interval: Interval) -> str:
         bounds = f"at least {low}"
     else:
         return ""
-    return f"With {CONFIDENCE:.0%} confidence, the true change is {bounds}. "
+    return f"With {CONFIDENCE:.0%} confidence, the true change{unit} is {bounds}. "
 
 
 def describe(changes: Iterable[Difference]) -> str:
