@@ -1,7 +1,4 @@
-"""The checks behind `--fail-if-slower` and `--fail-if-memory-grows`.
-
-Each raises `LogError` for data that it cannot go by.
-"""
+"""The checks behind `--fail-if-slower` and `--fail-if-memory-grows`."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -17,6 +14,7 @@ from tb_opgraph.comparison.timing.interval import BATCHES, samples_needed, step_
 from tb_opgraph.comparison.timing.whole_step import (
     allow_for_overhead,
     has_whole_steps,
+    how_to_time_alike,
     profiler_overhead,
     timed_differently,
 )
@@ -108,7 +106,7 @@ def check_time(
     if interval.low > limit:
         return Ruling("fails", f"B is slower than {allowed}. {figures}{_doubt(comparison)}")
     if reason := timed_differently(a, b):
-        advice = f"{reason} {RECORD_BOTH}"
+        advice = f"{reason} {how_to_time_alike(a, b)}"
     elif (needed := samples_needed(one, other, limit)) > (BATCHES if is_repeated else _MANY):
         advice = "That is too close to the limit for times that vary so much."
     else:
@@ -139,15 +137,16 @@ def check_memory(comparison: Comparison, a: Snapshot, b: Snapshot, percent: floa
     peaks = [row for row in comparison.memory if row.kind == "peak"]
     for letter in "AB":
         if not any(getattr(row, letter.lower()) for row in peaks):
-            raise LogError(
+            return Ruling(
+                "undecided",
                 f"cannot tell whether memory grew: {letter} has no figures for it. That takes a "
-                f"graph with shapes, or a profile with an allocator's events. {RECORD_BOTH}"
+                f"graph with shapes, or a profile with an allocator's events. {RECORD_BOTH}",
             )
     paired = [row for row in peaks if row.a and row.b]
     for row in paired[:1] + [row for row in paired[1:] if is_accelerator(row.b or "")]:
         size = row.size
         if size.delta_bytes is None:
-            raise LogError(f"cannot tell whether memory grew. {unlike_peaks(row)}")
+            return Ruling("undecided", f"cannot tell whether memory grew. {unlike_peaks(row)}")
         if size.delta_bytes > (size.a_bytes or 0) * percent / 100:
             return Ruling(
                 "fails",

@@ -215,7 +215,12 @@ def test_memory_is_not_passed_unseen():
         (STEP, "A has no figures"),
         (with_memory(STEP, "shapes", GPU=9000), "only B"),
     ):
-        with pytest.raises(LogError, match=message):
-            check_memory(compare(a, measured), a, measured, 10)
+        found = check_memory(compare(a, measured), a, measured, 10)
+        assert found.outcome == "undecided" and message in found.message
     failed = replace(STEP, out_of_memory=True)
     assert check_memory(compare(measured, failed), measured, failed, 10).outcome == "fails"
+
+
+def test_a_capture_without_unprofiled_steps_is_told_to_run_longer():
+    short = replace(captured(2000), unprofiled_steps_us=(), history=in_use(1, 0).history)
+    assert "B's training ended before its capture did" in ruling(captured(1000), short).message

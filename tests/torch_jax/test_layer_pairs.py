@@ -104,3 +104,12 @@ def test_a_compiled_model_is_the_same_model_and_no_layer_gets_anothers_ops(diff,
     ops = tb_opgraph.load(tmp_path / "b").ops
     gradients = [op.layer for op in ops if op.type == "aten::convolution_backward"]
     assert gradients[0] in ("net/4", None) and gradients[1:] == ["net/2", "net/0"]
+
+
+def test_one_wider_layer_changes_no_other_in_a_compiled_region(diff):
+    def compiled(width):
+        model = nn.Sequential(nn.Linear(8, 12), nn.LayerNorm(12), nn.Linear(12, width))
+        return torch.compile(model, backend="aot_eager")
+
+    changed = {row.b for row in diff(compiled(4), compiled(32)).layers if row.status != "same"}
+    assert changed == {"2"}

@@ -1,7 +1,9 @@
 """`watch` finds the steps of loops that know nothing of it."""
 
+import collections
 import functools
 import gc
+import itertools
 import time
 
 import jax
@@ -110,6 +112,46 @@ def test_updates_that_take_turns_are_one_step(watched, has_loader):
     assert {(op.layer, op.timing.count) for op in updates} == {("G/0", STEPS), ("D/0", STEPS)}
     assert snapshot.examples_per_step in ([8] if has_loader else [8, None])
     assert snapshot.history.step_numbers[-1] == 7
+
+
+@pytest.mark.parametrize("has_loader", [True, False])
+@pytest.mark.parametrize("turns", [2, 5])
+def test_a_critics_several_updates_are_in_one_step_with_the_generators(watched, has_loader, turns):
+    generator, critic = (type(name, (nn.Sequential,), {})(nn.Linear(4, 4)) for name in "GD")
+    of_critic, of_generator = (torch.optim.SGD(m.parameters(), 0.1) for m in (critic, generator))
+    rows = torch.ones(96, 4)
+
+    def train():
+        for real in DataLoader(rows, 8) if has_loader else rows.split(8):
+            for optimizer in [of_critic] * turns + [of_generator]:
+                optimizer.zero_grad()
+                (critic(generator(torch.randn(8, 4))) - critic(real)).mean().backward()
+                optimizer.step()
+
+    snapshot = watched(train, steps=5)
+    runs = collections.Counter()
+    for op in snapshot.ops:
+        if op.phase == "optimizer" and op.type == "aten::add_":
+            runs[op.layer] += op.timing.count
+    # Each has a weight and a bias.
+    assert runs == {"G/0": 2 * 5, "D/0": 2 * 5 * turns}
+
+
+def test_a_validation_within_an_epoch_that_stops_at_a_count_is_in_no_step(watched):
+    def train():
+        model, x = models.residual()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for number, batch in enumerate(DataLoader(x.repeat(12, 1), 32), 1):
+            update(model, optimizer, batch)
+            if number % 3 == 0:
+                for batch in itertools.islice(DataLoader(x, 8), 2):
+                    model(batch).sin()
+                    time.sleep(2 * NAP_S)
+
+    snapshot = watched(train)
+    assert (snapshot.examples_per_step, head_flops(snapshot)) == (32, HEAD_FLOPS)
+    assert "aten::sin" not in {op.type for op in snapshot.ops}
+    assert sum(us > 4e6 * NAP_S for us in snapshot.history.pause_us) == 3
 
 
 def test_validation_is_in_no_profiled_step_and_in_the_step_time(watched, tmp_path):

@@ -12,6 +12,7 @@ from collections.abc import Hashable
 
 from tb_opgraph.capture.drivers.inputs import InputFunctions
 from tb_opgraph.capture.drivers.trainers import trainer_of
+from tb_opgraph.capture.drivers.turns import LoaderTurns, UpdateTurns
 from tb_opgraph.capture.notes.sources import outwards
 from tb_opgraph.capture.options import Options
 from tb_opgraph.capture.protocol import Training
@@ -35,6 +36,7 @@ class FoundSteps:
         training = Training(options.sources, made_by="watch", trainers=trainers)
         self.capture = Capture(options, training, first_step=1)
         self.is_loading = False
+        self.updates, self._loaders = UpdateTurns(key), LoaderTurns()
         self._loader: object = None
         self._inputs = InputFunctions(self.capture)
         # This step began with a fetch or a forward pass, and so can the next one.
@@ -66,7 +68,8 @@ class FoundSteps:
         if self.is_fetching:
             return
         capture, self._has_loader = self.capture, True
-        is_between = starts_epoch or self._has_data_ended
+        is_back = self._loaders.leaves_an_epoch(loader, starts_epoch)
+        is_between = starts_epoch or self._has_data_ended or is_back
         if capture.in_step and is_between and not (self._is_waiting or self._has_gradients):
             # All since the last step was the end of an epoch, or a validation.
             self._inputs.stop()

@@ -76,6 +76,8 @@ class Watch(signals.Listener):
         # Since the last step: how often each work was seen, and the threads that fetched a batch.
         self._seen = Counter[tuple[Work, Hashable]]()
         self._best = Work.FORWARD
+        # Once only, or optimizers that step at random would never leave a capture the time to end.
+        self._has_changed_update = False
         self._fetchers: set[int] = set()
         self._loading: set[int] = set()
         self._process = os.getpid()
@@ -111,6 +113,14 @@ class Watch(signals.Listener):
         steps = self._steps
         if steps is not None and (steps.is_fetching or work <= steps.work):
             if steps.is_fetching or threading.get_ident() != steps.thread:
+                return
+            may_change = not (self._has_changed_update or steps.capture.window.is_done)
+            if may_change and steps.updates.is_rarer(work, key):
+                # All the updates up to its next turn are one step.
+                self._has_changed_update = True
+                self._end_capture(is_discarded=True)
+                self._captures -= 1
+                self._begin_capture(work, key)
                 return
             steps.on_work(work, key, arguments)
             if (work, key) == (steps.work, steps.key):

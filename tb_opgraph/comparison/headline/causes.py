@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from tb_opgraph.comparison.matching import Matching
+from tb_opgraph.comparison.matching.edits import is_of_output
 from tb_opgraph.comparison.matching.levels import Granularity
 from tb_opgraph.comparison.matching.sides import Operand
 from tb_opgraph.model.comparison import Comparison, LayerRow
@@ -60,7 +61,7 @@ def causes_of(
     if not model:
         phrases += _frozen(facts)
         # A setting changes every layer's ops, which is then no news.
-        phrases += _layer_edits(facts, weights_only=bool(phrases))
+        phrases += dict.fromkeys(_layer_edits(facts, weights_only=bool(phrases)))
     if hardware or model or not levels.same_op_types:
         return Causes(phrases, PART_LABELS, is_another_setup=True)
     moved = ("communication", "transfer") * bool(phrases) + ("host", "tracing") * bool(runtime)
@@ -233,10 +234,12 @@ def _layer_edits(facts: _Facts, weights_only: bool) -> Iterator[str]:
     if widths:
         yield from widths if len(widths) <= _NAMED else [f"{len(widths)} layers resized"]
     elif not (found or weights_only) and len(changed) <= _NAMED and facts.levels.both_graphs:
+        # In a compiled graph, which ops are left and their layouts are the compiler's choice.
+        is_compiled = facts.a.snapshot.execution.graph_is_compiled
         for row in changed:
-            told = [change for change in row.changes if change.aspect != "unpaired_ops"]
-            # Which ops are left in a compiled graph is the compiler's choice.
-            if told or not facts.a.snapshot.execution.graph_is_compiled:
+            told = [c for c in row.changes if c.aspect != "unpaired_ops"]
+            told = [c for c in told if not (is_compiled and is_of_output(c))]
+            if told or not is_compiled:
                 what = describe(told[:1]).removeprefix("type ") or "changed"
                 yield f"{_names([row.b or ''])} {what}"
 
@@ -244,7 +247,7 @@ def _layer_edits(facts: _Facts, weights_only: bool) -> Iterator[str]:
 def _width(row: LayerRow) -> str | None:
     """A bias or a scale is as long as its layer is wide. The next layer's kernel only follows."""
     for change in row.changes:
-        is_weight = not (change.name or "").startswith("output")
+        is_weight = not is_of_output(change)
         if change.aspect == "shape" and is_weight and len(change.a) == 1 == len(change.b):
             return (
                 f"width of {_names([row.b or ''])} {shape_text(change.a)} → {shape_text(change.b)}"

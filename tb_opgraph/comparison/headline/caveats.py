@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tb_opgraph.comparison.headline.causes import other_hardware
 from tb_opgraph.comparison.matching.levels import RECORD_BOTH
 from tb_opgraph.comparison.timing.verdicts import ROW
-from tb_opgraph.comparison.timing.whole_step import timed_differently
+from tb_opgraph.comparison.timing.whole_step import how_to_time_alike, timed_differently
 from tb_opgraph.model.comparison import Comparison, MemoryRow
 from tb_opgraph.model.finding import Finding
 from tb_opgraph.model.snapshot import Snapshot
@@ -60,7 +60,7 @@ def _about_times(
         )
     left_out = "Op times leave out what only one side timed in full." * untraced
     if message := f"{timed_differently(a, b)} {left_out}".strip():
-        yield Finding("recorded_differently", message, RECORD_BOTH)
+        yield Finding("recorded_differently", message, how_to_time_alike(a, b))
     if min(a.profiled_steps, b.profiled_steps) < 2:
         yield Finding(
             "too_few_steps",

@@ -103,14 +103,14 @@ def listed_changes(changes: Sequence[Difference]) -> list[Difference]:
     ranked: dict[tuple[object, ...], dict[str, Difference]] = defaultdict(dict)
     for change in {id(change): change for change in changes}.values():
         name, a, b = change.name or "", repr(change.a), repr(change.b)
-        rank = _TELLING_FIRST.index(change.aspect), _is_of_output(change), name, *sorted([a, b])
+        rank = _TELLING_FIRST.index(change.aspect), is_of_output(change), name, *sorted([a, b])
         ranked[rank][a] = change
     groups = [[ranked[rank][a] for a in sorted(ranked[rank])] for rank in sorted(ranked)]
-    if any(group[0].aspect == "shape" and not _is_of_output(group[0]) for group in groups):
+    if any(group[0].aspect == "shape" and not is_of_output(group[0]) for group in groups):
         # The shapes of outputs follow from those of the variables.
-        groups = [g for g in groups if not (g[0].aspect == "shape" and _is_of_output(g[0]))]
+        groups = [g for g in groups if not (g[0].aspect == "shape" and is_of_output(g[0]))]
     return [change for group in groups[:_LISTED_CHANGES] for change in group]
 
 
-def _is_of_output(change: Difference) -> bool:
+def is_of_output(change: Difference) -> bool:
     return (change.name or "").partition(" ")[0] == "output"

@@ -50,9 +50,10 @@ def _weights(snapshot: Snapshot, ops: list[Op]) -> dict[Op, Variable]:
         variable = by_name.get(op.variable) if op.variable and touches else None
         if op.phase == "forward":
             is_read = variable is not None
-            taken = filter(None, (values.get(producer(tensor)) for tensor in op.inputs))
-            # The largest, as `addmm` takes its bias first.
-            variable = variable or max(taken, key=lambda x: x.parameters or 0, default=None)
+            taken = [*filter(None, (values.get(producer(tensor)) for tensor in op.inputs))]
+            # The largest, as `addmm` takes its bias first. A compiled region takes every layer's.
+            if taken and not is_read and len({each.layer for each in taken}) == 1:
+                variable = max(taken, key=lambda each: each.parameters or 0)
             if variable and (is_read or op.is_plumbing or op.kind == "cast"):
                 values[op.name] = variable
         if variable is not None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tb_opgraph.comparison.matching.levels import RECORD_BOTH
 from tb_opgraph.comparison.timing.interval import Values, step_interval
 from tb_opgraph.comparison.timing.verdicts import (
     WHOLE_STEP,
@@ -45,6 +46,13 @@ def timed_differently(a: Snapshot, b: Snapshot) -> str:
     how = "tracing every op" if min(one, other) else "the profiler"
     message = f"Only {'A' if one > other else 'B'}'s step time holds the overhead of {how}."
     return message * (one != other)
+
+
+def how_to_time_alike(a: Snapshot, b: Snapshot) -> str:
+    for letter, side, other in (("A", a, b), ("B", b, a)):
+        if side.history.steps and other.unprofiled_steps_us and not side.unprofiled_steps_us:
+            return f"{letter}'s training ended before its capture did. Let it run for more steps."
+    return RECORD_BOTH
 
 
 def allow_for_overhead(interval: Interval, a: Snapshot, b: Snapshot) -> Interval:
