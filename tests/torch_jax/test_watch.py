@@ -115,7 +115,7 @@ def test_updates_that_take_turns_are_one_step(watched, has_loader):
 
 
 @pytest.mark.parametrize("has_loader", [True, False])
-@pytest.mark.parametrize("turns", [2, 5])
+@pytest.mark.parametrize("turns", [2, 5, 14])
 def test_a_critics_several_updates_are_in_one_step_with_the_generators(watched, has_loader, turns):
     generator, critic = (type(name, (nn.Sequential,), {})(nn.Linear(4, 4)) for name in "GD")
     of_critic, of_generator = (torch.optim.SGD(m.parameters(), 0.1) for m in (critic, generator))

@@ -13,16 +13,16 @@ class UpdateTurns:
         # By optimizer: after how many steps it last had its turn.
         self._last_turns: dict[Hashable, int] = {}
 
-    def is_rarer(self, work: Work, key: Hashable) -> bool:
-        """Is told of all work. Only an update with a backward pass of its own takes a turn."""
+    def steps_since_last_turn(self, work: Work, key: Hashable) -> int:
+        """Is told of all work. 0 unless it is another update, with a backward pass of its own."""
         had_gradients = self._has_gradients
         if work > Work.FORWARD:
             self._has_gradients = work == Work.GRADIENTS
         self._steps += key == self._own
         if work < Work.UPDATE or key == self._own or not had_gradients:
-            return False
+            return 0
         last_turn, self._last_turns[key] = self._last_turns.get(key, self._steps), self._steps
-        return self._steps - last_turn > 1
+        return self._steps - last_turn
 
 
 class LoaderTurns:

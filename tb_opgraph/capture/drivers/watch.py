@@ -114,8 +114,8 @@ class Watch(signals.Listener):
         if steps is not None and (steps.is_fetching or work <= steps.work):
             if steps.is_fetching or threading.get_ident() != steps.thread:
                 return
-            may_change = not (self._has_changed_update or steps.capture.window.is_done)
-            if may_change and steps.updates.is_rarer(work, key):
+            gap = steps.updates.steps_since_last_turn(work, key)
+            if 1 < gap <= _TAKEOVER and not self._has_changed_update:
                 # All the updates up to its next turn are one step.
                 self._has_changed_update = True
                 self._end_capture(is_discarded=True)
