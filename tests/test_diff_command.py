@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from tb_opgraph import compare, load
+from tb_opgraph import compare, load, record
 from tb_opgraph.cli import main
 from tb_opgraph.export.json_export import json_chunks
 from tests.support.compare_logs import compare_logs, versions, write_export  # noqa: F401
@@ -198,6 +198,14 @@ def test_the_check_does_not_go_by_a_few_steps_if_the_history_is_lost(diff, logs,
     for path in (run, exported):
         status, out, error = diff(logs / "backbone", path, "--fail-if-slower", 10**6)
         assert (status, out) == (2, "") and history.name in error
+
+
+def test_a_capture_without_timing_misses_no_history(tf, tmp_path):
+    for _ in record(range(5), tmp_path):
+        tf.square(tf.ones(2))
+        break
+    for path in (tmp_path, *tmp_path.glob("*tfevents*")):
+        assert not load(path).lost_data
 
 
 def test_an_older_capture_is_checked_if_named_and_its_damage_stops_nothing(diff, logs, twice):

@@ -72,7 +72,9 @@ def read_rank(
         timed_by = plan.profile.name if plan.profile else None
         logged.notes = notes_beside(content(plan.notes).body, timed_by)
         logged.is_whole_run = plan.is_whole_run
-        if plan.notes.history and plan.notes.profile == timed_by:
+        # A training that ended in its first steps may have written no history.
+        is_expected = timed_by and plan.notes.history and logged.notes.unprofiled_steps_us
+        if is_expected or plan.histories:
             with _survivable(lost, _NO_HISTORY):
                 logged.history = _history(plan.notes, plan.histories)
     if plan.graph is not None and logged is not None:
