@@ -118,9 +118,7 @@ class Watch(signals.Listener):
             if 1 < gap <= _TAKEOVER and not self._has_changed_update:
                 # All the updates up to its next turn are one step.
                 self._has_changed_update = True
-                self._end_capture(is_discarded=True)
-                self._captures -= 1
-                self._begin_capture(work, key)
+                self._begin_capture(work, key, is_better=True)
                 return
             steps.on_work(work, key, arguments)
             if (work, key) == (steps.work, steps.key):
@@ -132,7 +130,7 @@ class Watch(signals.Listener):
         self._passes += work == Work.FORWARD
         self._best = max(self._best, work)
         if self._is_the_loops(work, key):
-            self._begin_capture(work, key)
+            self._begin_capture(work, key, is_better=steps is not None and work > steps.work)
         elif steps is not None and work > steps.work:
             # Training begins, so these were the passes of an evaluation.
             self._end_capture(is_discarded=True)
@@ -183,10 +181,10 @@ class Watch(signals.Listener):
             return count >= _MOST_MICRO_BATCHES
         return count >= _REPEATS[work]
 
-    def _begin_capture(self, work: Work, key: Hashable) -> None:
+    def _begin_capture(self, work: Work, key: Hashable, *, is_better: bool) -> None:
+        """A better one takes the place of the capture that is under way."""
         from tb_opgraph.capture.drivers.found_steps import FoundSteps
 
-        is_better = self._steps is not None and work > self._steps.work
         self._captures += not is_better
         self._end_capture(is_discarded=is_better)
         has_start = threading.get_ident() in self._fetchers

@@ -234,14 +234,17 @@ def _layer_edits(facts: _Facts, weights_only: bool) -> Iterator[str]:
     if widths:
         yield from widths if len(widths) <= _NAMED else [f"{len(widths)} layers resized"]
     elif not (found or weights_only) and len(changed) <= _NAMED and facts.levels.both_graphs:
-        # In a compiled graph, which ops are left and their layouts are the compiler's choice.
-        is_compiled = facts.a.snapshot.execution.graph_is_compiled
         for row in changed:
-            told = [c for c in row.changes if c.aspect != "unpaired_ops"]
-            told = [c for c in told if not (is_compiled and is_of_output(c))]
-            if told or not is_compiled:
-                what = describe(told[:1]).removeprefix("type ") or "changed"
+            if what := _first_change(row, facts.a.snapshot.execution.graph_is_compiled):
                 yield f"{_names([row.b or ''])} {what}"
+
+
+def _first_change(row: LayerRow, is_compiled: bool) -> str | None:
+    """In a compiled graph, which ops are left and their layouts are the compiler's choice."""
+    for change in row.changes:
+        if change.aspect != "unpaired_ops" and not (is_compiled and is_of_output(change)):
+            return describe([change]).removeprefix("type ")
+    return None if is_compiled else "changed"
 
 
 def _width(row: LayerRow) -> str | None:
