@@ -41,8 +41,8 @@ def same_weights(folder, source):
     """The script prints its weights. Returns the snapshot of the run that was captured."""
     write(folder, source)
     both = [start(folder, *each, "train.py", MASTER_PORT=free_port()) for each in ((), RUN)]
-    (plain, _), (watched, told) = (process.communicate() for process in both)
-    assert [process.returncode for process in both] == [0, 0], told
+    (plain, errors), (watched, told) = (process.communicate() for process in both)
+    assert [process.returncode for process in both] == [0, 0], errors + told
     weights = [
         sorted(line for line in text.splitlines() if line.startswith("weights"))
         for text in (plain, watched)
@@ -83,7 +83,7 @@ def test_hugging_faces_trainer(tmp_path):
 @on_linux
 def test_two_ranks_of_lightning(tmp_path):
     source = """
-        import lightning, torch
+        import lightning, time, torch
         lightning.seed_everything(0)
         class Net(lightning.LightningModule):
             def __init__(self):
@@ -97,6 +97,7 @@ def test_two_ranks_of_lightning(tmp_path):
         trainer = lightning.Trainer(accelerator="cpu", devices=2, max_epochs=4, **quiet)
         trainer.fit(model := Net(), *loaders)
         print(f"weights {trainer.global_rank} {model.head.weight.tolist()}\\n", end="", flush=True)
+        time.sleep(0.5)  # PyTorch aborts if a thread of gloo frees a tensor while Python exits.
     """
     snapshot = same_weights(tmp_path, source)
     assert ([rank.rank for rank in snapshot.ranks], snapshot.examples_per_step) == ([0, 1], 8)
