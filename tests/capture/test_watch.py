@@ -78,7 +78,12 @@ def test_what_ends_each_epoch_of_fit_is_a_periodic_stall(tf, logdir):
         def on_epoch_end(self, epoch, logs=None):
             time.sleep(0.3)
 
-    training.fit(training.compiled(tf), logdir, batches=12, epochs=4, callbacks=[Upload()])
+    # Freeing an iterator now and then waits for tf.data's autotuner, for as long again as it lived.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    data = training.dataset(tf, batches=12).with_options(options)
+    callbacks = [Upload(), tb_opgraph.Callback(logdir, **training.WINDOW)]
+    training.compiled(tf).fit(data, epochs=4, shuffle=False, verbose=0, callbacks=callbacks)
     snapshot = tb_opgraph.load(logdir)
     (finding,) = (each for each in snapshot.findings if each.code == "periodic_stall")
     assert "Every 12 steps" in finding.message and "on_epoch_end (test_watch.py" in finding.message
