@@ -6,11 +6,7 @@ from tb_opgraph.comparison.headline.causes import causes_of
 from tb_opgraph.comparison.headline.caveats import caveats, warnings_of_sides
 from tb_opgraph.comparison.kernels import collective_rows, kernel_rows
 from tb_opgraph.comparison.matching import match
-from tb_opgraph.comparison.matching.first_release import with_fusions_on_matmuls
-from tb_opgraph.comparison.matching.levels import RECORD_BOTH, choose_levels
-from tb_opgraph.comparison.matching.refiling import follow_the_graph
-from tb_opgraph.comparison.matching.sides import Operand
-from tb_opgraph.comparison.matching.traits import TraitReader
+from tb_opgraph.comparison.matching.levels import RECORD_BOTH
 from tb_opgraph.comparison.memory import memory_rows
 from tb_opgraph.comparison.rows import RowMaker, by_largest_change
 from tb_opgraph.comparison.timing import whole_step
@@ -24,27 +20,17 @@ from tb_opgraph.model.snapshot_labels import name_labels, with_steps
 
 
 def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Comparison:
-    a, b = with_fusions_on_matmuls(a), with_fusions_on_matmuls(b)
     in_a, in_b = examples_per_step(a, b)
     _check_side("A", a, per_example and not in_a)
     _check_side("B", b, per_example and not in_b)
     by_example = Divisors(in_a, in_b) if in_a and in_b else PER_STEP
     per = by_example if per_example else PER_STEP
-    levels, read = choose_levels(a, b), TraitReader()
-    first, second = Operand.of(a, levels, read), Operand.of(b, levels, read)
-    matching = match(first, second, levels)
-    if levels.graphs == (True, False):
-        second, matching = follow_the_graph(second, matching)
-    elif levels.graphs == (False, True):
-        first, matching = follow_the_graph(first, matching.mirrored())
-        matching = matching.mirrored()
-    untraced = untraced_ops(first, second, matching, levels)
-    if levels.structure == "timed_ops":
-        drop_unpaired(first, untraced, matching.ops)
-        drop_unpaired(second, untraced, set(matching.ops.values()))
+    matching = match(a, b)
+    levels, untraced = matching.levels, untraced_ops(matching)
+    drop_unpaired(matching, untraced)
     step_time, interval = whole_step.step_time(a, b, per)
     step_parts = whole_step.step_parts(a, b, per, step_time)
-    rows = RowMaker(first, second, matching, levels, per, untraced, step_parts)
+    rows = RowMaker(matching, per, untraced, step_parts)
     comparison = Comparison(
         _side(a, b, in_a),
         _side(b, a, in_b),
@@ -74,7 +60,7 @@ def compare_snapshots(a: Snapshot, b: Snapshot, per_example: bool = False) -> Co
         *warnings_of_sides(a, b),
         *levels.findings,
     ]
-    causes = causes_of(comparison, first, second, matching, levels)
+    causes = causes_of(comparison, matching)
     # A step with more examples takes longer, which makes it no slower.
     pace = step_time if in_a == in_b else whole_step.step_time(a, b, by_example)[0]
     comparison.causes, comparison.summary = headline(comparison, causes, pace)

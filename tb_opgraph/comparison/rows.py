@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from tb_opgraph.comparison.matching import Matching
 from tb_opgraph.comparison.matching.edits import Edits, Pair, listed_changes, status_of
-from tb_opgraph.comparison.matching.levels import Granularity
 from tb_opgraph.comparison.matching.sides import Operand
 from tb_opgraph.comparison.memory import held_changes
 from tb_opgraph.comparison.timing.control_group import control_ops
@@ -42,20 +41,12 @@ def by_largest_change(rows: Iterable[AnyRow]) -> list[AnyRow]:
 
 class RowMaker:
     def __init__(
-        self,
-        a: Operand,
-        b: Operand,
-        matching: Matching,
-        levels: Granularity,
-        per: Divisors,
-        untraced: set[Op],
-        step_parts: Sequence[Row],
+        self, matching: Matching, per: Divisors, untraced: set[Op], step_parts: Sequence[Row]
     ) -> None:
-        self._a, self._b, self._matching, self._levels = a, b, matching, levels
-        self._edits = Edits(a, b, matching, levels)
+        self._a, self._b = a, b = matching.a, matching.b
+        self._matching, self._levels, self._edits = matching, matching.levels, Edits(matching)
         self._layers = self._layer_pairs(lambda layer: [layer])
-        can_drift = levels.both_graphs and levels.same_runtime and levels.time is not None
-        controls = control_ops(a, b, matching, self._edits.of_ops, untraced) if can_drift else set()
+        controls = control_ops(matching, self._edits.of_ops, untraced)
         self.times = RowTimes(a.snapshot, b.snapshot, per, untraced, controls, step_parts)
         ops = [(x, y) for x, y in matching.ops.items() if x.timing and x in controls]
         self._op_drifts = self.times.drifts([(x,) for x, _ in ops], [(y,) for _, y in ops])
@@ -67,7 +58,7 @@ class RowMaker:
         if not self._levels.has_ops:
             return []
         pairs: list[tuple[Op | None, Op | None]]
-        pairs = [(self._edits.partners_in_a.get(y), y) for y in self._b.ops]
+        pairs = [(self._matching.mirrored.ops.get(y), y) for y in self._b.ops]
         pairs += [(x, None) for x in self._a.ops if x not in self._matching.ops]
         times = self.times.changes(
             [(x,) if x else () for x, _ in pairs],
@@ -119,7 +110,7 @@ class RowMaker:
         if not all(any(op.device for op in side.ops) for side in (self._a, self._b)):
             return []
         rows = self._rows_by(
-            lambda op: op.device and short_device(op.device), {}, self._edits.devices
+            lambda op: op.device and short_device(op.device), {}, self._edits.find.devices
         )
         return by_largest_change(rows)
 

@@ -7,12 +7,8 @@ from collections.abc import Container, Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from tb_opgraph.comparison.matching import Matching
 from tb_opgraph.comparison.matching.edits import is_of_output
-from tb_opgraph.comparison.matching.levels import Granularity
-from tb_opgraph.comparison.matching.sides import Operand
 from tb_opgraph.model.comparison import Comparison, LayerRow
 from tb_opgraph.model.device_names import is_accelerator, kind_and_index
 from tb_opgraph.model.kernel_names import kernel_kind, kernel_precision
@@ -43,25 +39,22 @@ class Causes(NamedTuple):
     is_another_setup: bool = False
 
 
-class _Facts(Struct, frozen=True):
-    comparison: Comparison
-    a: Operand
-    b: Operand
-    matching: Matching
-    levels: Granularity
-
-
-def causes_of(
-    comparison: Comparison, a: Operand, b: Operand, matching: Matching, levels: Granularity
-) -> Causes:
-    facts = _Facts(comparison, a, b, matching, levels)
-    hardware = other_hardware(a.snapshot, b.snapshot) if levels.time else []
-    model, runtime = list(_another_model(facts)), list(_runtime(facts))
-    phrases = [*hardware, *model, *runtime, *_batch(facts), *_precision(facts), *_optimizer(facts)]
+def causes_of(comparison: Comparison, matching: Matching) -> Causes:
+    a, b, levels = matching.a.snapshot, matching.b.snapshot, matching.levels
+    hardware = other_hardware(a, b) if levels.time else []
+    model, runtime = list(_another_model(matching)), list(_runtime(matching))
+    phrases = [
+        *hardware,
+        *model,
+        *runtime,
+        *_batch(comparison, a, b),
+        *_precision(matching),
+        *_optimizer(matching),
+    ]
     if not model:
-        phrases += _frozen(facts)
+        phrases += _frozen(matching)
         # A setting changes every layer's ops, which is then no news.
-        phrases += dict.fromkeys(_layer_edits(facts, weights_only=bool(phrases)))
+        phrases += dict.fromkeys(_layer_edits(comparison, matching, weights_only=bool(phrases)))
     if hardware or model or not levels.same_op_types:
         return Causes(phrases, PART_LABELS, is_another_setup=True)
     moved = ("communication", "transfer") * bool(phrases) + ("host", "tracing") * bool(runtime)
@@ -94,16 +87,16 @@ def other_hardware(a: Snapshot, b: Snapshot) -> list[str]:
     return [f"{one} → {other}"] * (one != other) + ranks
 
 
-def _another_model(facts: _Facts) -> Iterator[str]:
+def _another_model(matching: Matching) -> Iterator[str]:
     """Fewer than half of the matmuls and convolutions are in both, and it is more than an edit."""
-    sides = facts.a.snapshot, facts.b.snapshot
+    sides = matching.a.snapshot, matching.b.snapshot
     x, y = (sum(each.parameters or 0 for each in side.variables) for side in sides)
     one, other = map(_forward_matmuls, sides)
     if not (one and other) or x == y != 0:
         return
     shared = min(len(one), len(other))
-    if facts.levels.both_graphs and facts.levels.structure != "op_types":
-        partners = facts.matching.layers
+    if matching.levels.both_graphs and matching.levels.structure != "op_types":
+        partners = matching.layers
         in_a = Counter(op.layer and partners.get(op.layer, "") for op in one)
         shared = (in_a & Counter(op.layer for op in other)).total()
     # With several micro-batches, a step runs each of them several times.
@@ -120,25 +113,24 @@ def _forward_matmuls(snapshot: Snapshot) -> list[Op]:
     return [op for op in matmuls.values() if op.phase == "forward" and op.parent not in matmuls]
 
 
-def _runtime(facts: _Facts) -> Iterator[str]:
-    a, b = facts.a.snapshot, facts.b.snapshot
+def _runtime(matching: Matching) -> Iterator[str]:
+    a, b = matching.a.snapshot, matching.b.snapshot
     was, now = a.execution, b.execution
     if a.framework and b.framework and a.framework != b.framework:
         yield f"{FRAMEWORK_TITLES[a.framework]} → {FRAMEWORK_TITLES[b.framework]}"
-    elif was.compiler != now.compiler and facts.levels.time:
+    elif was.compiler != now.compiler and matching.levels.time:
         yield f"{'' if now.compiler else 'no longer '}compiled by {now.compiler or was.compiler}"
-    elif was.eager != now.eager and facts.levels.both_graphs:
+    elif was.eager != now.eager and matching.levels.both_graphs:
         yield "eager → graph" if was.eager else "graph → eager"
 
 
-def _batch(facts: _Facts) -> Iterator[str]:
-    a, b = facts.a.snapshot, facts.b.snapshot
-    counts = facts.comparison.a.examples_per_step, facts.comparison.b.examples_per_step
+def _batch(comparison: Comparison, a: Snapshot, b: Snapshot) -> Iterator[str]:
+    counts = comparison.a.examples_per_step, comparison.b.examples_per_step
     is_told = None not in counts and counts[0] != counts[1]
     if is_told:
         several = a.several_batches or b.several_batches
         yield f"{'examples per step' if several else 'batch'} {counts[0]:,} → {counts[1]:,}"
-    changes = (c for row in facts.comparison.ops if row.phase == "input" for c in row.changes)
+    changes = (c for row in comparison.ops if row.phase == "input" for c in row.changes)
     shapes = [(c.a, c.b) for c in changes if c.aspect == "shape" and c.a and c.b]
     if resized := [(x[1:], y[1:]) for x, y in shapes if x[1:] != y[1:] and x[1:] and y[1:]]:
         x, y = max(resized, key=lambda pair: len(pair[0]) + len(pair[1]))
@@ -148,7 +140,7 @@ def _batch(facts: _Facts) -> Iterator[str]:
         yield f"input {shape_text(x)} → {shape_text(y)}"
 
 
-def _precision(facts: _Facts) -> Iterator[str]:
+def _precision(matching: Matching) -> Iterator[str]:
     def of(side: Snapshot) -> str | None:
         """That of most matmuls. Their kernels go first: a runtime can lower a graph's precision."""
         kernels = [k for k in side.kernels if kernel_kind(k.name) in ("matmul", "convolution")]
@@ -157,7 +149,7 @@ def _precision(facts: _Facts) -> Iterator[str]:
         named = _most((kernel_precision(each.name), each.total_us) for each in kernels)
         return named or _most((dtype, 1) for dtype in logged if dtype)
 
-    if (a := of(facts.a.snapshot)) and (b := of(facts.b.snapshot)) and a != b:
+    if (a := of(matching.a.snapshot)) and (b := of(matching.b.snapshot)) and a != b:
         yield f"{a} → {b}"
 
 
@@ -168,12 +160,12 @@ def _most(votes: Iterable[tuple[str | None, float]]) -> str | None:
     return max(sorted(sums), key=sums.__getitem__, default=None) or None
 
 
-def _frozen(facts: _Facts) -> Iterator[str]:
-    a, b = _is_trained(facts.a.snapshot.variables), _is_trained(facts.b.snapshot.variables)
+def _frozen(matching: Matching) -> Iterator[str]:
+    a, b = _is_trained(matching.a.snapshot.variables), _is_trained(matching.b.snapshot.variables)
     if not (any(a.values()) and any(b.values())):
         return
     for word, states in (("frozen", (True, False)), ("unfrozen", (False, True))):
-        layers = {y for x, y in facts.matching.layers.items() if (a.get(x), b.get(y)) == states}
+        layers = {y for x, y in matching.layers.items() if (a.get(x), b.get(y)) == states}
         outermost = [y for y in b if y in layers and y.rpartition("/")[0] not in layers]
         if outermost:
             yield f"{_names(outermost)} {word}"
@@ -189,7 +181,7 @@ def _is_trained(variables: Iterable[Variable]) -> dict[str, bool]:
     return trained
 
 
-def _optimizer(facts: _Facts) -> Iterator[str]:
+def _optimizer(matching: Matching) -> Iterator[str]:
     """By the names of its ops, as in `adam/Sqrt`, or else by its state."""
     a, b = (
         _most(
@@ -197,9 +189,9 @@ def _optimizer(facts: _Facts) -> Iterator[str]:
             for op in side.ops
             if op.phase == "optimizer" and (found := _OPTIMIZER.search(op.name))
         )
-        for side in (facts.a, facts.b)
+        for side in (matching.a, matching.b)
     )
-    one, other = map(_state_per_weight, (facts.a.snapshot, facts.b.snapshot))
+    one, other = map(_state_per_weight, (matching.a.snapshot, matching.b.snapshot))
     if a and b and a != b:
         yield f"{a} → {b}"
     elif one != other and None not in (one, other):
@@ -214,9 +206,8 @@ def _state_per_weight(snapshot: Snapshot) -> int | None:
     return round(state / updated) if updated else None
 
 
-def _layer_edits(facts: _Facts, weights_only: bool) -> Iterator[str]:
-    comparison = facts.comparison
-    if not facts.levels.same_op_types:
+def _layer_edits(comparison: Comparison, matching: Matching, weights_only: bool) -> Iterator[str]:
+    if not matching.levels.same_op_types:
         return
     found = False
     kept = [row for row in comparison.layers if row.a and row.b]
@@ -233,9 +224,9 @@ def _layer_edits(facts: _Facts, weights_only: bool) -> Iterator[str]:
     widths = [width for row in changed if (width := _width(row))]
     if widths:
         yield from widths if len(widths) <= _NAMED else [f"{len(widths)} layers resized"]
-    elif not (found or weights_only) and len(changed) <= _NAMED and facts.levels.both_graphs:
+    elif not (found or weights_only) and len(changed) <= _NAMED and matching.levels.both_graphs:
         for row in changed:
-            if what := _first_change(row, facts.a.snapshot.execution.graph_is_compiled):
+            if what := _first_change(row, matching.a.snapshot.execution.graph_is_compiled):
                 yield f"{_names([row.b or ''])} {what}"
 
 

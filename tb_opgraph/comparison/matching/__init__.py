@@ -1,56 +1,68 @@
 """Pairs layers, then variables, then ops: each within what has been paired before it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from tb_opgraph.comparison.matching.fusions import with_fusions_on_matmuls
 from tb_opgraph.comparison.matching.layer_pairs import pair_layers
 from tb_opgraph.comparison.matching.layer_sketches import sketch_layers
-from tb_opgraph.comparison.matching.levels import Granularity
-from tb_opgraph.comparison.matching.op_keys import Names
-from tb_opgraph.comparison.matching.op_pairs import OpMatcher
-from tb_opgraph.comparison.matching.sequences import Look, align
-from tb_opgraph.comparison.matching.sides import Operand, comes_first
+from tb_opgraph.comparison.matching.levels import Granularity, choose_levels
+from tb_opgraph.comparison.matching.op_pairs import pair_ops
+from tb_opgraph.comparison.matching.sequences import Look, align, inverse
+from tb_opgraph.comparison.matching.sides import Operand
+from tb_opgraph.comparison.matching.traits import TraitReader
 from tb_opgraph.model.layer_paths import unnumbered
-from tb_opgraph.model.snapshot import Op, Variable
-
-Item = TypeVar("Item")
+from tb_opgraph.model.snapshot import Op, Snapshot, Variable
 
 
-class Matching(Struct):
-    """From A to B."""
+class Matching(Struct, dict=True):
+    """The two sides, and the partner in B of each thing in A that has one."""
 
+    a: Operand
+    b: Operand
+    levels: Granularity
     layers: dict[str, str]
     variables: dict[str, str]
     ops: dict[Op, Op]
 
+    @cached_property
     def mirrored(self) -> "Matching":
-        return Matching(inverse(self.layers), inverse(self.variables), inverse(self.ops))
+        pairs = inverse(self.layers), inverse(self.variables), inverse(self.ops)
+        return Matching(self.b, self.a, self.levels, *pairs)
 
 
-def match(a: Operand, b: Operand, levels: Granularity) -> Matching:
-    if not comes_first(a, b):
-        return match(b, a, levels).mirrored()
+def match(a: Snapshot, b: Snapshot) -> Matching:
+    """The sides are always taken in the same order, so swapping them mirrors the result."""
+    a, b = with_fusions_on_matmuls(a), with_fusions_on_matmuls(b)
+    levels, read = choose_levels(a, b), TraitReader()
+    one, other = Operand.of(a, levels, read), Operand.of(b, levels, read)
+    first = next((x < y for x, y in zip(_order(one), _order(other), strict=False) if x != y), True)
+    return _match(one, other, levels) if first else _match(other, one, levels).mirrored
+
+
+def _order(side: Operand) -> Iterator[str]:
+    """A side with a graph comes first."""
+    yield f"{not side.has_graph} {len(side.ops):12}"
+    for op in side.ops:
+        traits = side.traits.get(op)
+        roles = op.origin, op.phase, op.layer, op.forward_op, op.variable, tuple(op.inputs)
+        yield repr((op.name, side.type_of(op), roles, traits and traits.attrs_key))
+        yield traits.outputs_key if traits else ""
+    yield repr(list(side.snapshot.variables))
+
+
+def _match(a: Operand, b: Operand, levels: Granularity) -> Matching:
     if levels.structure == "op_types":
-        return Matching({}, {}, {})
+        return Matching(a, b, levels, {}, {}, {})
     layers = pair_layers(sketch_layers(a, levels), sketch_layers(b, levels))
     variables = _pair_variables(a, b, layers) if a.traits and b.traits else {}
-    ops = OpMatcher(Names(a, layers, variables), Names(b, _of_b(layers), _of_b(variables)))
-    if levels.structure == "ops":
-        ops.pair_graphs()
-    elif levels.structure == "timed_ops":
-        ops.pair_timed(has_one_graph=any(levels.graphs))
-    return Matching(layers, variables, ops.pairs)
-
-
-def inverse(pairs: Mapping[Item, Item]) -> dict[Item, Item]:
-    return {second: first for first, second in pairs.items()}
-
-
-def _of_b(pairs: Mapping[str, str]) -> dict[str, str]:
-    return {name: name for name in pairs.values()}
+    ops = pair_ops(a, b, layers, variables) if levels.has_ops else {}
+    matching = Matching(a, b, levels, layers, variables, ops)
+    return _follow_the_graph(matching) if a.has_graph != b.has_graph else matching
 
 
 def _pair_variables(a: Operand, b: Operand, layers: Mapping[str, str]) -> dict[str, str]:
@@ -59,7 +71,7 @@ def _pair_variables(a: Operand, b: Operand, layers: Mapping[str, str]) -> dict[s
         return variable.parameters is None, role, len(shape), shape[-1:], shape, variable.dtype
 
     groups: dict[str | None, tuple[list[Variable], list[Variable]]] = defaultdict(lambda: ([], []))
-    for place, (side, in_b) in enumerate(((a, layers), (b, _of_b(layers)))):
+    for place, (side, in_b) in enumerate(((a, layers), (b, {y: y for y in layers.values()}))):
         # Ops name the weight that a slot serves, so slots need no partner.
         used = {op.variable for op in side.ops}
         known = {op.layer for op in side.ops} - {None}
@@ -72,3 +84,17 @@ def _pair_variables(a: Operand, b: Operand, layers: Mapping[str, str]) -> dict[s
         for xs, ys in groups.values()
         for i, j in align([*map(look, xs)], [*map(look, ys)])
     }
+
+
+def _follow_the_graph(matching: Matching) -> Matching:
+    """Only A has a graph, which is the stronger evidence: B's ops take its phases and layers."""
+    layers, taken, b = dict(matching.layers), inverse(matching.layers), matching.b
+    moved = {}
+    for known, op in matching.ops.items():
+        if known.layer and known.layer not in taken:
+            layers.setdefault(known.layer, known.layer)
+        layer = known.layer and layers.get(known.layer, op.layer)
+        moved[op] = replace(op, phase=known.phase, layer=layer)
+    snapshot = replace(b.snapshot, ops=[moved.get(op, op) for op in b.snapshot.ops])
+    b = replace(b, snapshot=snapshot, ops=[moved.get(op, op) for op in b.ops])
+    return replace(matching, b=b, layers=layers, ops={x: moved[y] for x, y in matching.ops.items()})

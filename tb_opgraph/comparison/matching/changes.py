@@ -5,10 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 
 from tb_opgraph.comparison.matching import Matching
-from tb_opgraph.comparison.matching.sides import Operand, pair_devices
 from tb_opgraph.comparison.matching.traits import Traits, settled
 from tb_opgraph.model.comparison import Difference
-from tb_opgraph.model.device_names import is_accelerator, may_be_same_device, short_device
+from tb_opgraph.model.device_names import (
+    is_accelerator,
+    kind_and_index,
+    may_be_same_device,
+    short_device,
+)
 from tb_opgraph.model.snapshot import Op, Variable, producer
 
 Shape = tuple[int | None, ...] | None
@@ -19,12 +23,12 @@ _SET_OR_ABSENT = ("_XlaMustCompile",)
 
 
 class ChangeFinder:
-    def __init__(self, a: Operand, b: Operand, matching: Matching, both_graphs: bool) -> None:
-        self._a, self._b, self._both_graphs = a, b, both_graphs
+    def __init__(self, matching: Matching) -> None:
+        self._a, self._b, self._both_graphs = matching.a, matching.b, matching.levels.both_graphs
         self._partners = {x.name: y.name for x, y in matching.ops.items()}
         self._paired_in_b = set(self._partners.values())
         self._trait_changes = cache(_trait_changes)
-        self.devices = pair_devices(a, b)
+        self.devices = _pair_devices(self._a.ops, self._b.ops)
         self._device_changes = cache(partial(_device_changes, self.devices))
 
     def __call__(self, x: Op, y: Op) -> Sequence[Difference]:
@@ -46,6 +50,15 @@ class ChangeFinder:
             changes += self._rewired(x, y)
         return changes or ()
 
+    def of_placement(self, *sides: Sequence[Op]) -> list[Difference]:
+        """For a layer whose ops cannot be paired."""
+        used = ({op.device for op in ops if op.device and op.timing} for ops in sides)
+        one, other = (sorted(map(short_device, devices)) for devices in used)
+        is_known = one and other and (self._both_graphs or any(map(is_accelerator, one + other)))
+        if not is_known or {*map(self.devices.get, one)} == {*other}:
+            return []
+        return [Difference("device", None, " and ".join(one), " and ".join(other))]
+
     def _rewired(self, x: Op, y: Op) -> Iterator[Difference]:
         """Only among ops that both sides have: an inserted layer does not change the next one."""
         if len(x.inputs) == len(y.inputs):
@@ -53,6 +66,17 @@ class ChangeFinder:
                 partner, source = self._partners.get(producer(one)), producer(other)
                 if partner is not None and partner != source and source in self._paired_in_b:
                     yield Difference("input", f"input {place}", one, other)
+
+
+def _pair_devices(*sides: Sequence[Op]) -> dict[str, str]:
+    """By short name. Which of a machine's GPUs a job is given is chance, so the rest pair too."""
+    in_a, in_b = ({short_device(x) for x in {op.device for op in ops} if x} for ops in sides)
+    pairs = {name: name for name in in_a & in_b}
+    left = [sorted(filter(is_accelerator, names - pairs.keys())) for names in (in_a, in_b)]
+    for kind in {kind_and_index(name)[0] for name in left[0]}:
+        xs, ys = ([name for name in names if kind_and_index(name)[0] == kind] for names in left)
+        pairs.update(zip(xs, ys, strict=False))
+    return pairs
 
 
 def _shapes_differ(one: Shape, other: Shape) -> bool:
@@ -77,20 +101,6 @@ def variable_changes(x: Variable, y: Variable) -> Iterator[Difference]:
     # The smaller name, so that it does not depend on which side is A.
     role = min(each.name.rpartition("/")[2] for each in (x, y))
     return _tensor_changes(role, (x.dtype, y.dtype), (x.shape, y.shape))
-
-
-def placement_changes(
-    xs: Sequence[Op], ys: Sequence[Op], partners: Mapping[str, str], both_graphs: bool
-) -> list[Difference]:
-    """For a layer whose ops cannot be paired."""
-    one, other = (
-        sorted(map(short_device, {op.device for op in ops if op.device and op.timing}))
-        for ops in (xs, ys)
-    )
-    is_known = one and other and (both_graphs or any(map(is_accelerator, one + other)))
-    if not is_known or {*map(partners.get, one)} == {*other}:
-        return []
-    return [Difference("device", None, " and ".join(one), " and ".join(other))]
 
 
 def _trait_changes(x: Traits, y: Traits, same_type: bool) -> list[Difference]:

@@ -1,13 +1,11 @@
 """What changed in the structure of a group of ops: a layer, a phase, an op type or a device."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tb_opgraph.comparison.matching import Matching, inverse
-from tb_opgraph.comparison.matching.changes import ChangeFinder, placement_changes, variable_changes
-from tb_opgraph.comparison.matching.levels import Granularity
-from tb_opgraph.comparison.matching.sides import Operand
+from tb_opgraph.comparison.matching import Matching
+from tb_opgraph.comparison.matching.changes import ChangeFinder, variable_changes
 from tb_opgraph.model.comparison import Difference, Status
 from tb_opgraph.model.snapshot import Op
 
@@ -24,17 +22,21 @@ class Pair(NamedTuple):
 
 
 class Edits:
-    def __init__(self, a: Operand, b: Operand, matching: Matching, levels: Granularity) -> None:
-        self._levels = levels
-        find = ChangeFinder(a, b, matching, levels.both_graphs)
-        self.devices = find.devices
+    def __init__(self, matching: Matching) -> None:
+        self._levels, self._in_a = matching.levels, matching.mirrored.ops
+        self.find = ChangeFinder(matching)
         # By the op in A.
-        self.of_ops = {x: found for x, y in matching.ops.items() if (found := find(x, y))}
-        self.partners_in_a = inverse(matching.ops)
-        self._edited_a = self._edited(a, matching.ops, self.of_ops)
-        self._edited_b = self._edited(b, self.partners_in_a, (matching.ops[x] for x in self.of_ops))
-        of_weights = _variable_changes if levels.same_op_types else _parameter_changes
-        self._of_weights = of_weights(a, b, matching)
+        self.of_ops = {x: found for x, y in matching.ops.items() if (found := self.find(x, y))}
+        # Ops that the runtime makes up follow from the model's, and are no change of their own.
+        edited_a = (x for x in matching.a.ops if x in self.of_ops or x not in matching.ops)
+        edited_b = (
+            y for y in matching.b.ops if y not in self._in_a or self._in_a[y] in self.of_ops
+        )
+        self._edited_a, self._edited_b = (
+            set(filter(self.is_in_model, ops if self._levels.has_ops else ()))
+            for ops in (edited_a, edited_b)
+        )
+        self._of_weights = _weight_changes(matching)
 
     def is_in_model(self, op: Op) -> bool:
         return op.origin == "graph" or not self._levels.both_graphs
@@ -46,52 +48,35 @@ class Edits:
         own = [c for layer in layers if layer for c in self._of_weights.get(layer, ())]
         if self._levels.has_ops:
             return own + self.of_group(pair)
-        return own + placement_changes(
-            pair.ops_a, pair.ops_b, self.devices, self._levels.both_graphs
-        )
+        return own + self.find.of_placement(pair.ops_a, pair.ops_b)
 
     def of_group(self, pair: Pair) -> list[Difference]:
         if not ((self._edited_a or self._edited_b) and pair.a and pair.b):
             return []
         xs, ys = self._edited_a.intersection(pair.ops_a), self._edited_b.intersection(pair.ops_b)
-        partners = {self.partners_in_a[y] for y in ys if y in self.partners_in_a}
+        partners = {self._in_a[y] for y in ys if y in self._in_a}
         changes = [change for x in xs | partners for change in self.of_ops.get(x, ())]
         counts = sum(x not in self.of_ops for x in xs), len(ys) - len(partners)
-        if any(counts):
-            changes.append(Difference("unpaired_ops", None, *counts))
-        return changes
-
-    def _edited(self, side: Operand, paired: Container[Op], changed: Iterable[Op]) -> set[Op]:
-        """Ops that the runtime makes up follow from the model's, and are no change of their own."""
-        unpaired = [op for op in side.ops if op not in paired] if self._levels.has_ops else []
-        return set(filter(self.is_in_model, [*changed, *unpaired]))
+        return changes + [Difference("unpaired_ops", None, *counts)] * any(counts)
 
 
-def _variable_changes(
-    a: Operand, b: Operand, matching: Matching
-) -> dict[str | None, list[Difference]]:
+def _weight_changes(matching: Matching) -> dict[str | None, list[Difference]]:
     """By their layer in A."""
-    in_b = {variable.name: variable for variable in b.snapshot.variables}
-    changes: dict[str | None, list[Difference]] = defaultdict(list)
-    for x in a.snapshot.variables:
-        if x.name in matching.variables:
-            changes[x.layer] += variable_changes(x, in_b[matching.variables[x.name]])
+    of_a, of_b = matching.a.snapshot.variables, matching.b.snapshot.variables
+    changes = defaultdict[str | None, list[Difference]](list)
+    by_name = {y.name: y for y in of_b}
+    for x in (x for x in of_a if x.name in matching.variables):
+        changes[x.layer] += variable_changes(x, by_name[matching.variables[x.name]])
+    if not matching.levels.same_op_types:
+        # Frameworks name and lay out their weights differently, so only their number compares.
+        in_a, in_b = Counter[str | None](), Counter[str | None]()
+        for variables, counts in ((of_a, in_a), (of_b, in_b)):
+            for each in variables:
+                counts[each.layer] += (each.parameters or 0) * (each.status != "state")
+        for one, other in matching.layers.items():
+            if 0 != in_a[one] != in_b[other] != 0:
+                changes[one] = [Difference("shape", "parameters", [in_a[one]], [in_b[other]])]
     return changes
-
-
-def _parameter_changes(
-    a: Operand, b: Operand, matching: Matching
-) -> dict[str | None, list[Difference]]:
-    """Frameworks name and lay out their weights differently, so only their number compares."""
-    in_a, in_b = Counter[str | None](), Counter[str | None]()
-    for side, counts in ((a, in_a), (b, in_b)):
-        for variable in side.snapshot.variables:
-            counts[variable.layer] += (variable.parameters or 0) * (variable.status != "state")
-    return {
-        x: [Difference("shape", "parameters", [in_a[x]], [in_b[y]])]
-        for x, y in matching.layers.items()
-        if 0 != in_a[x] != in_b[y] != 0
-    }
 
 
 def status_of(a: str | None, b: str | None, changes: Sequence[Difference]) -> Status:

@@ -20,8 +20,7 @@ RECORD_BOTH = (
 class Granularity(Struct, frozen=True):
     structure: Level
     time: Level | None
-    # Whether each side has a graph.
-    graphs: tuple[bool, bool]
+    both_graphs: bool
     # The profile of an eager step tells no phase, nor does JAX without `jit`.
     phases: bool
     # Not so with two frameworks, or where only one side has compiled regions.
@@ -29,10 +28,6 @@ class Granularity(Struct, frozen=True):
     # Also both eagerly, or as a graph, or compiled.
     same_runtime: bool
     findings: list[Finding]
-
-    @property
-    def both_graphs(self) -> bool:
-        return all(self.graphs)
 
     @property
     def has_ops(self) -> bool:
@@ -114,4 +109,5 @@ def choose_levels(a: Snapshot, b: Snapshot) -> Granularity:
             "A fusion can also span layers. Phases and the whole step are the safest figures.",
         )
     same_runtime = same_op_types and a.execution == b.execution
-    return Granularity(structure, time, graphs, all(phases), same_op_types, same_runtime, findings)
+    has = all(graphs), all(phases)
+    return Granularity(structure, time, *has, same_op_types, same_runtime, findings)

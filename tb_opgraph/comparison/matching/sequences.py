@@ -1,7 +1,8 @@
 """Pairs the items of two sequences, keeping their order."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import takewhile
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,10 +11,15 @@ from tb_opgraph.model.arrays import numbered
 # What is known of an item, the most telling first. Two items can pair if they share the first.
 Look = tuple[Hashable, ...]
 Pairs = list[tuple[int, int]]
+Item = TypeVar("Item")
 
 # Longer sequences are aligned a window at a time, so that the time grows with their length.
 # A score has a digit in this base for each thing of a look, and 64 bits hold seven of them.
 _WINDOW = 500
+
+
+def inverse(pairs: Mapping[Item, Item]) -> dict[Item, Item]:
+    return {second: first for first, second in pairs.items()}
 
 
 def align(a: Sequence[Look], b: Sequence[Look]) -> Pairs:

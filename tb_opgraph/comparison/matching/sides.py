@@ -4,12 +4,12 @@ from msgspec import Struct, field
 
 from tb_opgraph.comparison.matching.levels import Granularity
 from tb_opgraph.comparison.matching.traits import TraitReader, Traits, natural_key
-from tb_opgraph.model.device_names import is_accelerator, kind_and_index, short_device
 from tb_opgraph.model.snapshot import Op, Snapshot, Variable, producer
 
 
 class Operand(Struct, eq=False):
     snapshot: Snapshot
+    has_graph: bool
     # Those that can be paired: first a graph's in their order, then the others by name.
     ops: list[Op]
     # Of the graph's ops, if both sides have a graph.
@@ -19,15 +19,15 @@ class Operand(Struct, eq=False):
 
     @staticmethod
     def of(snapshot: Snapshot, levels: Granularity, read: TraitReader) -> "Operand":
+        logged = [op for op in snapshot.ops if op.origin == "graph"]
         if not levels.both_graphs and levels.same_op_types:
             timed = [op for op in snapshot.ops if op.timing or not snapshot.steps]
-            return Operand(snapshot, _by_name(timed))
-        logged = [op for op in snapshot.ops if op.origin == "graph"]
-        others = _by_name([op for op in snapshot.ops if op.origin != "graph"])
+            return Operand(snapshot, bool(logged), _by_name(timed))
+        ops = logged + _by_name([op for op in snapshot.ops if op.origin != "graph"])
         if not levels.same_op_types:
-            return Operand(snapshot, logged + others)
+            return Operand(snapshot, bool(logged), ops)
         traits = {op: read(op) for op in logged}
-        return Operand(snapshot, logged + others, traits, _weights(snapshot, logged))
+        return Operand(snapshot, True, ops, traits, _weights(snapshot, logged))
 
     def type_of(self, op: Op) -> str:
         """Only a graph knows an op's own type; a profile has the one that it ran as."""
@@ -64,31 +64,3 @@ def _weights(snapshot: Snapshot, ops: list[Op]) -> dict[Op, Variable]:
             if forward in weights:
                 weights.setdefault(op, weights[forward])
     return weights
-
-
-def pair_devices(a: Operand, b: Operand) -> dict[str, str]:
-    """By short name. Which of a machine's GPUs a job is given is chance, so the rest pair too."""
-    in_a, in_b = ({short_device(x) for x in {op.device for op in s.ops} if x} for s in (a, b))
-    pairs = {name: name for name in in_a & in_b}
-    left = [sorted(filter(is_accelerator, names - pairs.keys())) for names in (in_a, in_b)]
-    for kind in {kind_and_index(name)[0] for name in left[0]}:
-        xs, ys = ([name for name in names if kind_and_index(name)[0] == kind] for names in left)
-        pairs.update(zip(xs, ys, strict=False))
-    return pairs
-
-
-def comes_first(a: Operand, b: Operand) -> bool:
-    """An order of any two snapshots. Matching in that order makes a swap mirror the result."""
-    if len(a.ops) != len(b.ops):
-        return len(a.ops) < len(b.ops)
-    for x, y in zip(a.ops, b.ops, strict=True):
-        if (one := _identity(a, x)) != (other := _identity(b, y)):
-            return repr(one) < repr(other)
-    return repr(list(a.snapshot.variables)) <= repr(list(b.snapshot.variables))
-
-
-def _identity(side: Operand, op: Op) -> tuple[object, ...]:
-    traits = side.traits.get(op)
-    details = traits and (traits.attrs_key, traits.outputs_key)
-    roles = op.origin, op.phase, op.layer, op.forward_op, op.variable
-    return op.name, side.type_of(op), *roles, tuple(op.inputs), details

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable
 
 import numpy as np
 
@@ -51,14 +51,15 @@ def _shift_and_cost(a: Samples, b: Samples) -> tuple[Values, Values]:
     return other - one, other + one
 
 
-def control_ops(
-    a: Operand, b: Operand, matching: Matching, edited: Container[Op], untraced: Container[Op]
-) -> set[Op]:
+def control_ops(matching: Matching, edited: Container[Op], untraced: Container[Op]) -> set[Op]:
     """Of both sides. `edited` holds the ops of A that changed.
 
     One op in doubt puts its whole layer in doubt, since a layer's ops are fused and rewritten
     together. What the runtime added to a layer goes with that layer.
     """
+    a, b, levels = matching.a, matching.b, matching.levels
+    if not (levels.both_graphs and levels.same_runtime and levels.time):
+        return set()
     numbers: dict[Hashable, int] = {}
     work_a, work_b = _work(a, numbers), _work(b, numbers)
     same = {
@@ -116,12 +117,8 @@ def _work(side: Operand, numbers: dict[Hashable, int]) -> dict[Op, int]:
             key = op.type, traits.attrs_key, weighs, *inputs
             work[op] = numbers.setdefault(key, len(numbers))
         for place, output in enumerate(traits.outputs or [Output(None, None)]):
-            if output.dtype and _is_known(output.shape):
+            if output.dtype and output.shape is not None and None not in output.shape:
                 tensors[f"{op.name}:{place}"] = output.dtype, output.shape
             elif follows and op in work:
                 tensors[f"{op.name}:{place}"] = work[op], place
     return work
-
-
-def _is_known(shape: Iterable[int | None] | None) -> bool:
-    return shape is not None and None not in shape

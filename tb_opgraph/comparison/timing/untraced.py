@@ -4,9 +4,7 @@ from collections.abc import Container
 
 import numpy as np
 
-from tb_opgraph.comparison.matching import Matching, inverse
-from tb_opgraph.comparison.matching.levels import Granularity
-from tb_opgraph.comparison.matching.sides import Operand
+from tb_opgraph.comparison.matching import Matching
 from tb_opgraph.comparison.timing.whole_step import has_whole_steps, profiled_alike
 from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.snapshot import Op
@@ -15,32 +13,31 @@ from tb_opgraph.model.snapshot import Op
 _CHEAP_US = 20.0
 
 
-def untraced_ops(a: Operand, b: Operand, matching: Matching, levels: Granularity) -> set[Op]:
+def untraced_ops(matching: Matching) -> set[Op]:
     """The ops of either side whose time the other side did not record in the same way."""
+    a, b, levels = matching.a.snapshot, matching.b.snapshot, matching.levels
     found: set[Op] = set()
-    if levels.time and has_whole_steps(a.snapshot) != has_whole_steps(b.snapshot):
-        # The first release counted it as their time when stages of the input wait for each other.
-        stages = (op for side in (a, b) for op in side.ops if op.kind == "data_source")
-        found.update(op for op in stages if op.origin == "profile")
-    if not (levels.time and levels.has_ops and levels.same_runtime):
-        return found
-    is_alike = profiled_alike(a.snapshot, b.snapshot)
-    for full, thin, partners in ((a, b, matching.ops), (b, a, inverse(matching.ops))):
-        if thin.snapshot.all_ops_traced or (is_alike and not thin.snapshot.lacks_cheap_ops):
+    for each in (matching, matching.mirrored) if levels.time else ():
+        if has_whole_steps(a) != has_whole_steps(b):
+            # In the first release, a stage of the input also has its wait for other stages.
+            found.update(x for x in each.a.ops if x.kind == "data_source" and x.origin == "profile")
+        thin = each.b.snapshot
+        is_thin = not thin.all_ops_traced and (thin.lacks_cheap_ops or not profiled_alike(a, b))
+        if not (is_thin and levels.has_ops and levels.same_runtime):
             continue
-        for op in filter(is_cheap, full.ops):
-            partner = partners.get(op)
-            if partner is None:
+        for op in filter(is_cheap, each.a.ops):
+            if (partner := each.ops.get(op)) is None:
                 # Unless a graph holds it, an op that was not traced is not there at all.
                 found.update([] if levels.both_graphs and op.origin == "graph" else [op])
-            elif _lacks_runs(partner, thin.snapshot.profiled_steps):
+            elif _lacks_runs(partner, thin.profiled_steps):
                 found.update([op, partner])
     return found
 
 
-def drop_unpaired(side: Operand, untraced: set[Op], partners: Container[Op]) -> None:
+def drop_unpaired(matching: Matching, untraced: Container[Op]) -> None:
     """An op whose partner may just not have been traced is neither added nor removed."""
-    side.ops = [op for op in side.ops if op not in untraced or op in partners]
+    for each in (matching, matching.mirrored) if matching.levels.structure == "timed_ops" else ():
+        each.a.ops = [op for op in each.a.ops if op not in untraced or op in each.ops]
 
 
 def is_cheap(op: Op) -> bool:
