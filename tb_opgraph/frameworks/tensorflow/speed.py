@@ -11,6 +11,7 @@ from tb_opgraph.model import how_to_log
 from tb_opgraph.model.capture import LoaderNote, OptimizerNote, SetupNote
 from tb_opgraph.model.columns import rows_where
 from tb_opgraph.model.kinds import OpFamily
+from tb_opgraph.model.optimizer_names import optimizer_in
 from tb_opgraph.model.snapshot import Op, Snapshot
 from tb_opgraph.model.trace import Trace
 
@@ -295,11 +296,10 @@ def _setup_in(_: Trace, snapshot: Snapshot) -> SetupNote:
     stages = [op.name.rpartition("::")[2] for op in timed if _STAGE_PREFIX in op.name]
     kernels = (each.name for op in timed if op.timing for each in op.timing.kernels)
     updates = [op for op in ops if op.phase == "optimizer" and op.timing]
-    scope = updates[len(updates) // 2].name.lower().replace("_", "") if updates else ""
-    named = [each for each in _FUSED_UPDATE_SHARE if re.search(rf"\b{each.lower()}\d*/", scope)]
+    named = optimizer_in(updates[len(updates) // 2].name) if updates else None
     is_fused = any(map(is_fused_update, {op.type for op in updates}))
     return SetupNote(
-        optimizers=[OptimizerNote(each, is_fused) for each in named],
+        optimizers=[OptimizerNote(named, is_fused)] if named in _FUSED_UPDATE_SHARE else [],
         loader=LoaderNote("tf.data", stages=stages) if stages else None,
         distributed_backend="nccl" if any("nccl" in name for name in kernels) else None,
     )

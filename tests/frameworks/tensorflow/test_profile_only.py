@@ -6,6 +6,7 @@ import pytest
 
 import tb_opgraph
 from tb_opgraph.frameworks.tensorflow.op_types import is_heavy
+from tb_opgraph.model.optimizer_names import optimizer_in
 
 
 @pytest.mark.parametrize("kind", ["convolutions", "transformer", "clipping", "v1_optimizer"])
@@ -23,6 +24,31 @@ def test_names_alone_place_every_matmul_and_most_of_the_rest(tf, tmp_path, kind)
     assert [(op.phase, op.layer) for op, _ in heavy] == [(r.phase, r.layer) for _, r in heavy]
     assert sum(op.phase == right.phase for op, right in pairs) >= 0.85 * len(pairs)
     assert all(op.forward_op in (None, right.forward_op) for op, right in pairs)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("RMSprop", {}), ("AdamW", {}), ("SGD", {"name": "sgd_10_1"}), ("Adam", {"name": "fast"})],
+)
+def test_an_optimizer_is_no_layer_whatever_its_scope_is_called(tf, tmp_path, kind, options):
+    from tests.support import training
+
+    model = training.sequential(tf)
+    model.compile(getattr(tf.keras.optimizers, kind)(**options), "mse")
+    training.fit(model, tmp_path)
+    (profile,) = tmp_path.rglob("*.xplane.pb")
+    both, alone = tb_opgraph.load(tmp_path), tb_opgraph.load(profile)
+    updates = [op for op in both.ops if op.phase == "optimizer" and op.layer and op.timing]
+    found = [alone.ops_by_name[op.name] for op in updates if not op.is_plumbing]
+    assert found and {(op.phase, op.layer) for op in found} == {("optimizer", None)}
+
+
+def test_each_optimizer_of_keras_is_known_by_its_scope(tf):
+    kinds = [each for each in vars(tf.keras.optimizers).values() if isinstance(each, type)]
+    kinds = [kind for kind in kinds if "Optimizer" not in kind.__name__]
+    assert len(kinds) > 8
+    for kind in kinds:
+        assert optimizer_in(f"cond/{kind().name}_1/Sqrt") == kind.__name__
 
 
 def test_a_validation_step_in_the_same_profile_keeps_its_time_apart(tf, tmp_path):

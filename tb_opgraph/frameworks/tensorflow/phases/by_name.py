@@ -15,12 +15,12 @@ from tb_opgraph.frameworks.tensorflow.op_types import (
 )
 from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import Differentiated, is_op_name
 from tb_opgraph.model.layer_paths import enclosing_layers, unnumbered
+from tb_opgraph.model.optimizer_names import OPTIMIZER_PATTERN
 from tb_opgraph.model.phase import Phase
 
 _OPTIMIZER = re.compile(
-    r"(?:^|/)(?:adam(?:_?w|ax|_?weight_?decay)?|nadam|sgd|rms_?prop|ada(?:grad|delta|factor)|ftrl"
-    r"|lamb|lion|muon|momentum|gradient_?descent|\w*optimizer|clip_by_global_norm|global_norm"
-    r"|all_?reduce|update_\w*\d|LossScaleUpdate)(?:_\d+)?(?:/|$)",
+    rf"(?:^|/)(?:{OPTIMIZER_PATTERN}|momentum|gradient_?descent|\w*optimizer|clip_by_global_norm"
+    r"|global_norm|all_?reduce|update_\w*\d|LossScaleUpdate)(?:_\d+)*(?:/|$)",
     re.I,
 )
 _METRIC = re.compile(r"^(metrics?|accuracy|\w*summar\w+|save|assert\w*)(_\d+)?/", re.I)
@@ -93,11 +93,13 @@ class _Rules:
         launches = (op.name for op in ops.values() if op.type.startswith("_Xla"))
         self._clusters = {name.rpartition("/")[0] for name in launches} - {""}
         self._scales_loss = trains and any(op.type == "IsFinite" for op in ops.values())
-        # Loss scaling skips an update, or changes the scale, in a branch.
-        self._update_branches = {
+        # Loss scaling skips an update, or changes the scale, in a branch. An optimizer with a name
+        # of its own shows itself by its last op: `fast/AssignSubVariableOp_2`.
+        self._update_scopes = {
             op.name.partition("/")[0]
             for op in (ops.values() if trains else ())
-            if op.name.startswith("cond") and (is_write(op.type) or _OPTIMIZER.search(op.name))
+            if (op.name.startswith("cond") and (is_write(op.type) or _OPTIMIZER.search(op.name)))
+            or op.name.partition("/")[2].startswith("AssignSubVariableOp")
         } - self._differentiated
 
     def phase(self, op: TimedOp) -> Phase:
@@ -131,7 +133,7 @@ class _Rules:
         found = _OPTIMIZER.search(name) if self._trains else None
         if found and name[: found.end()].rstrip("/") not in self._differentiated:
             return "optimizer"
-        if name.partition("/")[0] in self._update_branches:
+        if name.partition("/")[0] in self._update_scopes:
             return "optimizer"
         return "other" if _METRIC.match(name) or name.rpartition("/")[0] in self._clusters else None
 

@@ -7,15 +7,12 @@ from tb_opgraph.frameworks.xla.arguments import is_float
 from tb_opgraph.frameworks.xla.graph import ProgramGraph, ProgramNode
 from tb_opgraph.frameworks.xla.jax.names import phase_of, scope_of
 from tb_opgraph.frameworks.xla.jax.sources import is_in_optimizer
+from tb_opgraph.model.optimizer_names import OPTIMIZER_PATTERN
 from tb_opgraph.model.phase import Phase
 from tb_opgraph.readers.xla.op_types import is_product, moving_kind
 
 # The scopes that Keras' optimizers open by default.
-_OPTIMIZER_SCOPE = re.compile(
-    r"(?:adam(?:w|ax)?|nadam|sgd|rmsprop|ada(?:grad|delta|factor)|ftrl|lamb|lion|muon|\w*optimizer)"
-    r"(?:_\d+)?(?:/|$)",
-    re.IGNORECASE,
-)
+_OPTIMIZER_SCOPE = re.compile(rf"(?:{OPTIMIZER_PATTERN}|\w*optimizer)(?:_\d+)*(?:/|$)", re.I)
 # A step without `jit` runs a program for each op: dozens. A compiled one runs a few.
 _MAX_COMPILED_PROGRAMS = 5
 
