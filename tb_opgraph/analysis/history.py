@@ -10,7 +10,7 @@ from msgspec import Struct
 from tb_opgraph.model.arrays import Integers, Mask, Times, sums_by
 from tb_opgraph.model.capture import LoaderNote, Source
 from tb_opgraph.model.finding import Finding
-from tb_opgraph.model.history import CLOCK_NOISE_SHARE, History
+from tb_opgraph.model.history import CLOCK_NOISE_SHARE, LEAST_GROWTH_BYTES, History
 from tb_opgraph.model.wording import counted, function_at, rough_size, rough_time
 
 # Less than this share of the run's time is not worth a change.
@@ -21,8 +21,8 @@ _STALL_FACTOR, _SHORTEST_STALL_US, _STEPS_AROUND = 2.0, 20_000.0, 15
 _SHORTEST_PERIOD = 10
 # A slowdown is by this factor, and for this long before and after: other work comes and goes too.
 _SLOWER, _FEWEST_STEPS, _SHORTEST_SLOWDOWN_US = 1.25, 20, 1e6
-# Memory is compared between this many parts of the run. Caches and allocators take less than this.
-_PARTS, _LEAST_GROWTH_BYTES = 6, 32 << 20
+# Memory is compared between this many parts of the run.
+_PARTS = 6
 
 _STALL_FIX = """Make that work faster, do it less often, or do it in another process \
 while training goes on. A checkpoint, for one, can be copied to the CPU and written in the \
@@ -307,4 +307,4 @@ def _growth(step: Integers, used: Times) -> float | None:
     rates = np.diff(least) / np.diff([step[part[0]] for part in parts])
     rate = float(np.median(rates[-3:]))
     is_rising = len(rates) > 2 and rates[-2:].min() > rate / 3
-    return rate if is_rising and rate * (step[-1] - step[0]) >= _LEAST_GROWTH_BYTES else None
+    return rate if is_rising and rate * (step[-1] - step[0]) >= LEAST_GROWTH_BYTES else None

@@ -1,7 +1,7 @@
 """The checks behind `--fail-if-slower` and `--fail-if-memory-grows`."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 from typing import Literal, NamedTuple
 
@@ -21,7 +21,7 @@ from tb_opgraph.comparison.timing.whole_step import (
 from tb_opgraph.model.comparison import Comparison
 from tb_opgraph.model.device_names import is_accelerator
 from tb_opgraph.model.errors import LogError
-from tb_opgraph.model.history import History
+from tb_opgraph.model.history import LEAST_GROWTH_BYTES, History
 from tb_opgraph.model.snapshot import Snapshot
 from tb_opgraph.model.wording import listed, rough_size
 from tb_opgraph.tables.comparison.wording import interval_text, signed_percent
@@ -131,9 +131,8 @@ def check_memory(comparison: Comparison, a: Snapshot, b: Snapshot, percent: floa
     """Of the fullest device, and of every accelerator: a host's small pools come and go."""
     if b.out_of_memory:
         return Ruling("fails", "B ran out of memory.")
-    leak = next((each for each in b.findings if each.code == "memory_grows"), None)
-    if leak and _has_grown_beyond(a.history, b.history, 1 + percent / 100):
-        return Ruling("fails", f"B leaks more than the {percent:g}% allowed. {leak.message}")
+    if ruling := _later_growth(a, b, percent):
+        return ruling
     peaks = [row for row in comparison.memory if row.kind == "peak"]
     for letter in "AB":
         if not any(getattr(row, letter.lower()) for row in peaks):
@@ -157,8 +156,27 @@ def check_memory(comparison: Comparison, a: Snapshot, b: Snapshot, percent: floa
     return PASSED
 
 
-def _has_grown_beyond(a: History, b: History, limit: float) -> bool:
-    """Beyond the most that A had in use or, without its history, what B began with."""
-    columns = (a.memory_bytes, b.memory_bytes), (a.host_memory_bytes, b.host_memory_bytes)
-    known = ([[*filter(None, side)] for side in pair] for pair in columns)
-    return any(other and max(other) > limit * max(one or other[:1]) for one, other in known)
+def _later_growth(a: Snapshot, b: Snapshot, percent: float) -> Ruling | None:
+    """A leak, or a cache that fills, shows only after the profiled steps.
+
+    Any run's allocators settle a little. Without A's history to tell how far, only a leak counts.
+    """
+    if not (a.history.steps or any(each.code == "memory_grows" for each in b.findings)):
+        return None
+    for one, other in zip(_in_use(a.history), _in_use(b.history), strict=True):
+        one = one or other[:1]
+        in_a, in_b = (max(used) - used[0] if used else 0 for used in (one, other))
+        if in_b - in_a > max(max(one, default=0) * percent / 100, LEAST_GROWTH_BYTES):
+            return Ruling(
+                "fails",
+                f"B's memory in use grew from {rough_size(other[0])} to {rough_size(max(other))} "
+                f"after its profiled steps, which is more than the {percent:g}% allowed.",
+            )
+    return None
+
+
+def _in_use(history: History) -> Iterator[list[int]]:
+    for column in (history.memory_bytes, history.host_memory_bytes):
+        yield [
+            size for size, own in zip(column, history.is_profiled, strict=True) if size and not own
+        ]

@@ -18,8 +18,11 @@ def execution_of(framework: Framework | None, ops: Sequence[Op]) -> ExecutionMod
     compiler = "torch.compile" if framework == "pytorch" else "XLA"
     has_regions = framework == "pytorch" and any(is_compiled_region(op.type) for op in ops)
     is_compiled = framework == "jax" or has_regions or _has_compiled_fusions(ops)
+    # Without a logged graph, TensorFlow's is the one in XLA's program, where only names are known.
+    evidence = {op.evidence for op in ops if op.origin == "graph"} if is_compiled else None
+    graph_is_compiled = framework == "jax" or (framework != "pytorch" and evidence == {"name"})
     return ExecutionMode(
-        _ran_eagerly(ops), compiler if is_compiled else None, framework == "jax", has_regions
+        _ran_eagerly(ops), compiler if is_compiled else None, graph_is_compiled, has_regions
     )
 
 

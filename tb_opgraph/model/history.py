@@ -14,6 +14,8 @@ HISTORY_VERSION = 1
 _MOST_STEPS = 1 << 48
 # Two runs of the same steps can differ by this share on a machine that has other work.
 CLOCK_NOISE_SHARE = 0.25
+# Memory in use grows by less than this in a sound run too, as its allocators settle.
+LEAST_GROWTH_BYTES = 32 << 20
 
 
 class History(Struct, frozen=True):

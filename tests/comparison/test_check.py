@@ -184,9 +184,10 @@ def test_memory_may_grow_as_far_as_allowed(peaks, device):
     assert (found == "fails") == (f"on {device} grew" in message) == bool(device)
 
 
-def in_use(start_mib, mib_per_step):
+def in_use(start_mib, mib_per_step, until=200):
     """The profiled steps have the same peak, whatever piles up later."""
-    used, ones = [round((start_mib + mib_per_step * n) * 2**20) for n in range(200)], [1.0] * 200
+    used = [round((start_mib + mib_per_step * min(n, until)) * 2**20) for n in range(200)]
+    ones = [1.0] * 200
     history = History(
         [1] * 200, ones, ones, [0.0] * 200, used, used, [False] * 200, [()] * 200, ones
     )
@@ -203,9 +204,13 @@ def in_use(start_mib, mib_per_step):
         (in_use(400, 4), in_use(400, 4), "passes"),
         (in_use(400, 4), in_use(400, 0), "passes"),
         (in_use(40_000, 0), in_use(40_000, 4), "passes"),
+        # A cache that fills, and allocators that settle.
+        (in_use(400, 0), in_use(400, 4, until=40), "fails"),
+        (in_use(400, 4, until=40), in_use(400, 4, until=40), "passes"),
+        (in_use(100, 0), in_use(100, 1, until=20), "passes"),
     ],
 )
-def test_a_leak_counts_although_the_profiled_steps_do_not_show_it(a, b, expected):
+def test_growth_counts_although_the_profiled_steps_do_not_show_it(a, b, expected):
     assert check_memory(compare(a, b), a, b, 10).outcome == expected
 
 

@@ -51,7 +51,9 @@ def test_collectives_tell_a_slower_network_from_a_late_rank(job):
     [network] = compare(a, job("b", ranks=2, transfer_us=900.0)).collectives
     assert (network.b, network.status, network.time.verdict) == ("all_reduce", "same", "slower")
     assert (network.transfer.delta_us, network.wait.delta_us) == pytest.approx((1400, 0), abs=5)
-    [late] = compare(a, job("c", ranks=2, device_factors={1: 2})).collectives
+    with_straggler = compare(a, job("c", ranks=2, device_factors={1: 2}))
+    assert with_straggler.findings[0].message.startswith("B: The other ranks wait for rank 1")
+    [late] = with_straggler.collectives
     assert late.transfer.delta_us == pytest.approx(0, abs=5) and late.wait.delta_us > 1000
     assert compare(a, job("d")).collectives == []
 

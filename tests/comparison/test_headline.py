@@ -141,7 +141,13 @@ def test_an_edit_is_not_blamed_for_a_slower_machine():
 
 @pytest.mark.parametrize(
     ("name", "causes"),
-    [("_send_cond_16/then/_1/x", []), ("optimizer/add_", []), ("cond/SGD/update", ["adam → sgd"])],
+    [
+        ("_send_cond_16/then/_1/x", []),
+        ("optimizer/add_", []),
+        ("cond/SGD/update", ["adam → sgd"]),
+        ("adam_w/Mul", ["adam → adamw"]),
+        ("rm_sprop_1/Mul", ["adam → rmsprop"]),
+    ],
 )
 def test_only_an_optimizer_is_named_as_one(name, causes):
     def with_update(name):

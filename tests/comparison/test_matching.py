@@ -1,8 +1,10 @@
 """What was changed in a model is what the comparison shows."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tb_opgraph import LogError, Snapshot, compare, load
 from tb_opgraph.model.comparison import TABLES
@@ -210,6 +212,32 @@ def test_times_of_xla_compare_by_layer(diff):
     assert {row.time.delta_us for row in comparison.ops} == {None}
     assert [row.status for row in comparison.layers] == ["same"] * 3
     assert all(row.time.verdict for row in comparison.layers)
+
+
+@pytest.fixture
+def xla_program(compare_logs, versions):
+    """The graph that a profile alone has, from what XLA compiled."""
+    if not versions["xla"].execution.compiler:
+        pytest.skip("this TensorFlow times no XLA op on a CPU")
+    return load(next((compare_logs / "xla").rglob("*.xplane.pb")))
+
+
+def test_what_xla_left_out_of_its_program_was_not_removed_from_the_model(versions, xla_program):
+    comparison = compare(versions["xla"], xla_program)
+    assert (comparison.level, comparison.causes) == ("layers", [])
+    assert [row.status for row in comparison.layers] == ["same"] * 3
+
+
+def test_xla_may_order_the_ops_of_one_model_in_any_way(xla_program):
+    ops, places = list(xla_program.ops), defaultdict(list)
+    for place, op in enumerate(ops):
+        if op.phase != "forward":
+            places[op.type, op.phase, op.layer].append(place)
+    for alike in places.values():
+        for place, other in zip(alike, reversed(alike), strict=True):
+            ops[place] = xla_program.ops[other]
+    comparison = compare(xla_program, replace(xla_program, ops=ops))
+    assert comparison.level == "ops" and not edited(comparison.ops)
 
 
 def test_a_side_without_timing_has_no_difference_in_time(diff):

@@ -60,6 +60,7 @@ def test_only_the_edited_layer_differs(base, tmp_path, change, edited):
         ({"batch": 16}, "batch 8 → 16"),
         ({"width": 32}, "width of backbone/0 16 → 32"),
         ({"frozen": True}, "backbone frozen"),
+        ({"middle": [nn.GELU]}, "ReLU → GELU in backbone/1"),
     ],
 )
 def test_the_change_is_named(base, tmp_path, change, cause):
@@ -67,6 +68,18 @@ def test_the_change_is_named(base, tmp_path, change, cause):
     times = "steps", "step_us", "unprofiled_steps_us", "step_us_by_part", "parts_by_step"
     other = replace(capture(tmp_path, **change), **{name: getattr(base, name) for name in times})
     assert tb_opgraph.compare(base, other).causes[0] == cause
+
+
+def test_another_class_of_layer_is_no_change_of_width(tmp_path):
+    """The biases of an LSTM hold four gates, and those of a GRU three."""
+    for kind in (nn.LSTM, nn.GRU):
+        model = nn.ModuleDict({"rnn": kind(4, 8)})
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for x in tb_opgraph.record([torch.ones(3, 2, 4)] * 12, tmp_path / kind.__name__, steps=3):
+            model["rnn"](x)[0].sum().backward()
+            optimizer.step()
+    causes = tb_opgraph.compare(tmp_path / "LSTM", tmp_path / "GRU").causes
+    assert "LSTM → GRU in rnn" in causes and not [each for each in causes if "width" in each]
 
 
 def test_two_backends_compare_by_layer(tmp_path):

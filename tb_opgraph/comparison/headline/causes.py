@@ -14,6 +14,7 @@ from tb_opgraph.model.device_names import is_accelerator, kind_and_index
 from tb_opgraph.model.kernel_names import kernel_kind, kernel_precision
 from tb_opgraph.model.kinds import FRAMEWORK_TITLES
 from tb_opgraph.model.layer_paths import enclosing_layers, with_enclosing_layers
+from tb_opgraph.model.optimizer_names import optimizer_in
 from tb_opgraph.model.snapshot import Op, Snapshot, Variable
 from tb_opgraph.model.wording import counted
 from tb_opgraph.tables.comparison.wording import describe, shape_text
@@ -23,10 +24,6 @@ from tb_opgraph.tables.speed import PART_LABELS
 _NAMED = 2
 # The last part of a path, with the one before if it is only a place: `hidden`, `backbone/2`.
 _SHORT_NAME = re.compile(r"[^/]*(?:/\d+)*$")
-_OPTIMIZER = re.compile(
-    r"(?<![a-z])(sgd|n?adam(?:w|ax)?|rmsprop|ada(?:grad|delta|factor)|ftrl|lion|lamb|muon)(?![a-z])",
-    re.IGNORECASE,
-)
 # The parts of a step that its ops take, whatever they are.
 _OF_OPS = ("compute", "framework")
 
@@ -43,14 +40,8 @@ def causes_of(comparison: Comparison, matching: Matching) -> Causes:
     a, b, levels = matching.a.snapshot, matching.b.snapshot, matching.levels
     hardware = other_hardware(a, b) if levels.time else []
     model, runtime = list(_another_model(matching)), list(_runtime(matching))
-    phrases = [
-        *hardware,
-        *model,
-        *runtime,
-        *_batch(comparison, a, b),
-        *_precision(matching),
-        *_optimizer(matching),
-    ]
+    settings = *_batch(comparison, a, b), *_precision(a, b), *_optimizer(a, b)
+    phrases = [*hardware, *model, *runtime, *settings]
     if not model:
         phrases += _frozen(matching)
         # A setting changes every layer's ops, which is then no news.
@@ -140,7 +131,7 @@ def _batch(comparison: Comparison, a: Snapshot, b: Snapshot) -> Iterator[str]:
         yield f"input {shape_text(x)} → {shape_text(y)}"
 
 
-def _precision(matching: Matching) -> Iterator[str]:
+def _precision(*sides: Snapshot) -> Iterator[str]:
     def of(side: Snapshot) -> str | None:
         """That of most matmuls. Their kernels go first: a runtime can lower a graph's precision."""
         kernels = [k for k in side.kernels if kernel_kind(k.name) in ("matmul", "convolution")]
@@ -149,7 +140,8 @@ def _precision(matching: Matching) -> Iterator[str]:
         named = _most((kernel_precision(each.name), each.total_us) for each in kernels)
         return named or _most((dtype, 1) for dtype in logged if dtype)
 
-    if (a := of(matching.a.snapshot)) and (b := of(matching.b.snapshot)) and a != b:
+    a, b = map(of, sides)
+    if a and b and a != b:
         yield f"{a} → {b}"
 
 
@@ -181,17 +173,11 @@ def _is_trained(variables: Iterable[Variable]) -> dict[str, bool]:
     return trained
 
 
-def _optimizer(matching: Matching) -> Iterator[str]:
+def _optimizer(*sides: Snapshot) -> Iterator[str]:
     """By the names of its ops, as in `adam/Sqrt`, or else by its state."""
-    a, b = (
-        _most(
-            (found[0].lower(), 1)
-            for op in side.ops
-            if op.phase == "optimizer" and (found := _OPTIMIZER.search(op.name))
-        )
-        for side in (matching.a, matching.b)
-    )
-    one, other = map(_state_per_weight, (matching.a.snapshot, matching.b.snapshot))
+    updates = ([op.name for op in side.ops if op.phase == "optimizer"] for side in sides)
+    a, b = (_most((x.lower(), 1) for x in map(optimizer_in, names) if x) for names in updates)
+    one, other = map(_state_per_weight, sides)
     if a and b and a != b:
         yield f"{a} → {b}"
     elif one != other and None not in (one, other):
@@ -221,12 +207,22 @@ def _layer_edits(comparison: Comparison, matching: Matching, weights_only: bool)
         if 0 < len(outermost) <= _NAMED:
             yield f"{_names(outermost)} {status}"
     changed = [row for row in comparison.layers if row.status == "changed"]
-    widths = [width for row in changed if (width := _width(row))]
-    if widths:
-        yield from widths if len(widths) <= _NAMED else [f"{len(widths)} layers resized"]
-    elif not (found or weights_only) and len(changed) <= _NAMED and matching.levels.both_graphs:
+    a, b = matching.a.snapshot, matching.b.snapshot
+    # Keras' class for any activation says less than its op does.
+    was, now = ({x.path: x.type for x in s.layer_notes if x.type != "Activation"} for s in (a, b))
+    replaced, widths = defaultdict[str, list[str]](list), []
+    for row in changed:
+        if row.a in was and row.b in now and was[row.a] != now[row.b]:
+            replaced[f"{was[row.a]} → {now[row.b]}"].append(row.b)
+        elif width := _width(row):
+            widths.append(width)
+    if len(replaced) <= _NAMED:
+        yield from (f"{classes} in {_names(layers)}" for classes, layers in replaced.items())
+    yield from widths if len(widths) <= _NAMED else [f"{len(widths)} layers resized"]
+    is_told = found or replaced or widths or weights_only
+    if not is_told and len(changed) <= _NAMED and matching.levels.both_graphs:
         for row in changed:
-            if what := _first_change(row, matching.a.snapshot.execution.graph_is_compiled):
+            if what := _first_change(row, a.execution.graph_is_compiled):
                 yield f"{_names([row.b or ''])} {what}"
 
 

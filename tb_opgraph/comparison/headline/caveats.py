@@ -15,11 +15,11 @@ from tb_opgraph.model.wording import counted
 
 
 def warnings_of_sides(a: Snapshot, b: Snapshot) -> list[Finding]:
-    """Each side's own, without the advice on speed."""
+    """Each side's own. Of the advice on speed, only that which names a rank."""
     sides: dict[Finding, dict[str, None]] = {}
     for letter, snapshot in (("A", a), ("B", b)):
         for finding in snapshot.findings:
-            if finding.severity == "warning" and finding.saves_us is None:
+            if finding.severity == "warning" and (finding.saves_us is None or finding.ranks):
                 sides.setdefault(replace(finding, ops=()), {})[letter] = None
     return [
         replace(finding, message=f"{' and '.join(letters)}: {finding.message}")

@@ -23,7 +23,7 @@ class Granularity(Struct, frozen=True):
     both_graphs: bool
     # The profile of an eager step tells no phase, nor does JAX without `jit`.
     phases: bool
-    # Not so with two frameworks, or where only one side has compiled regions.
+    # Not so with two frameworks, or where the graph of only one side is compiled.
     same_op_types: bool
     # Also both eagerly, or as a graph, or compiled.
     same_runtime: bool
@@ -55,7 +55,8 @@ def choose_levels(a: Snapshot, b: Snapshot) -> Granularity:
     # An export of the first release names no framework.
     titles = [FRAMEWORK_TITLES[side.framework] for side in (a, b) if side.framework]
     same_framework = len(set(titles)) < 2
-    same_op_types = same_framework and a.execution.has_regions == b.execution.has_regions
+    compiled = [side.execution.has_regions or side.execution.graph_is_compiled for side in (a, b)]
+    same_op_types = same_framework and compiled[0] == compiled[1]
     by_layer: Level = "layers" if all(layers) else "op_types"
     coarse = f"compared by {LEVEL_NAMES[by_layer]}"
     structure = by_layer
@@ -64,7 +65,7 @@ def choose_levels(a: Snapshot, b: Snapshot) -> Granularity:
         note("unnamed_ops", f"The ops of {side} have no phase, so op types are compared.")
     elif not same_op_types:
         how = (
-            f"Only {'A' if a.execution.has_regions else 'B'} is compiled, so the two use"
+            f"Only the graph of {'A' if compiled[0] else 'B'} is a compiled one, so the two use"
             if same_framework
             else f"A ran on {titles[0]} and B on {titles[1]}, which use"
         )

@@ -113,6 +113,7 @@ def pair_ops(one: Operand, other: Operand, layers: Names, variables: Names) -> d
     a = _Side(one, other, layers, variables)
     b = _Side(other, one, *({y: y for y in pairs.values()} for pairs in (layers, variables)))
     pairs: dict[Op, Op] = {}
+    is_of_xla = one.snapshot.execution.compiler == other.snapshot.execution.compiler == "XLA"
 
     def pair(found: Iterable[tuple[Op, Op]]) -> None:
         for x, y in found:
@@ -129,6 +130,10 @@ def pair_ops(one: Operand, other: Operand, layers: Names, variables: Names) -> d
 
     def align_by(key: Callable[[_Side, Op], Hashable], any_type: bool = False) -> None:
         for xs, ys in groups(key):
+            # XLA orders the ops of one model differently each time.
+            if is_of_xla and Counter(map(a.look, xs)) == Counter(map(b.look, ys)):
+                xs.sort(key=lambda op: repr(a.look(op)))
+                ys.sort(key=lambda op: repr(b.look(op)))
             if len(xs) == len(ys) and (any_type or [x.type for x in xs] == [y.type for y in ys]):
                 pair(zip(xs, ys, strict=True))
                 continue
