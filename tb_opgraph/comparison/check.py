@@ -10,7 +10,12 @@ import numpy as np
 from tb_opgraph.comparison.headline.causes import hardware_of
 from tb_opgraph.comparison.headline.caveats import unlike_peaks
 from tb_opgraph.comparison.matching.levels import RECORD_BOTH
-from tb_opgraph.comparison.timing.interval import BATCHES, samples_needed, step_interval
+from tb_opgraph.comparison.timing.interval import (
+    BATCHES,
+    repeats_interval,
+    samples_needed,
+    step_interval,
+)
 from tb_opgraph.comparison.timing.whole_step import (
     allow_for_overhead,
     has_whole_steps,
@@ -93,7 +98,8 @@ def check_time(
         np.array(us) / ((side.examples_per_step or 1) if comparison.per_example else 1)
         for us, side in zip(series, (comparison.a, comparison.b), strict=True)
     )
-    interval = allow_for_overhead(step_interval(one, other), a, b)
+    test = repeats_interval if is_repeated else step_interval
+    interval = allow_for_overhead(test(one, other), a, b)
     figures = (
         f"{f'Over the newest {len(pairs)} captures of each run, the' if is_repeated else 'The'} "
         f"time per {'example' if comparison.per_example else 'step'} went from "
@@ -107,14 +113,13 @@ def check_time(
         return Ruling("fails", f"B is slower than {allowed}. {figures}{_doubt(comparison)}")
     if reason := timed_differently(a, b):
         advice = f"{reason} {how_to_time_alike(a, b)}"
-    elif (needed := samples_needed(one, other, limit)) > (BATCHES if is_repeated else _MANY):
+    elif is_repeated and len(pairs) < BATCHES:
+        advice = f"It needs more captures on each side, made in turns. The newest {BATCHES} count."
+    elif is_repeated or (needed := samples_needed(one, other, limit)) > _MANY:
         advice = "That is too close to the limit for times that vary so much."
     else:
-        unit = "captures" if is_repeated else "timed steps"
-        advice = (
-            f"It needs about {needed:,} {unit} on each side; "
-            f"A has {len(one):,} and B has {len(other):,}."
-        )
+        has = f"A has {len(one):,} and B has {len(other):,}"
+        advice = f"It needs about {needed:,} timed steps on each side; {has}."
     if is_repeated:
         advice += " If older captures are of other code, name the newest with --snapshot-b."
     return Ruling("undecided", f"cannot tell whether B is within {allowed}. {figures} {advice}")

@@ -26,7 +26,7 @@ MODELS = ("mlp", "cnn", "transformer", "lstm", "jax_mlp")
 VARIANTS = ("a", "b", "uniform", "periodic", "costly_layer")
 SLOWDOWN, PERIOD, ALLOWED_PERCENT = 0.5, 10, 20
 ROUNDS, COSTLY_ROUNDS, STEPS = 10, 2, 200
-REPEATS, DRAWS = (5, 8), 200
+REPEATS, DRAWS = (5, 6, 8), 200
 
 
 def torch_step(name, probe_runs):

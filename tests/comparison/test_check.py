@@ -80,7 +80,7 @@ def test_repeats_take_the_place_of_steps():
     unsteady = [(1000, 1300), (1200, 1050), (1050, 1000), (1250, 1100), (1000, 1020)] * 2
     assert outcome(a, slow, repeats=unsteady) == "passes"
     assert outcome(a, a, repeats=[(x, 1.5 * y) for x, y in unsteady]) == "fails"
-    assert "captures on each side" in ruling(a, slow, repeats=unsteady[:4]).message
+    assert "captures on each side" in ruling(a, slow, repeats=unsteady[:3]).message
     assert outcome(a, slow, repeats=unsteady[:1]) == "fails"
 
 

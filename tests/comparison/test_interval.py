@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tb_opgraph.comparison.timing.interval import (
     period_of,
+    repeats_interval,
     samples_needed,
     step_interval,
     student_t,
@@ -93,3 +94,21 @@ def test_as_many_steps_as_it_asks_for_mostly_settle_it():
         later = step_interval(independent(random, count), 1.1 * independent(random, count))
         settled.append(later.high <= 1.2)
     assert 0.7 < np.mean(settled) < 0.95
+
+
+@pytest.mark.parametrize("turns", [3, 5, 10])
+@pytest.mark.parametrize("machine", [0.0, 0.03, 0.3])
+def test_repeats_hold_the_true_ratio_as_often_as_stated(turns, machine):
+    """The machine slows both sides of a turn alike, and each capture has noise of its own."""
+    random, held = np.random.default_rng(0), []
+    for _ in range(1000):
+        a, b = np.exp(random.normal(0, machine, turns) + random.normal(0, 0.05, (2, turns)))
+        interval = repeats_interval(a, 1.5 * b)
+        held.append(interval.low <= 1.5 <= interval.high)
+    assert 0.93 <= np.mean(held) <= 0.985
+
+
+def test_what_slows_both_sides_of_a_turn_does_not_widen_the_interval():
+    a = np.array([100.0, 170, 120, 250, 90])
+    interval = repeats_interval(a, 1.1 * a)
+    assert (interval.low, interval.high) == pytest.approx((1.1, 1.1))

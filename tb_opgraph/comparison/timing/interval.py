@@ -110,6 +110,20 @@ def step_interval(a: Values, b: Values) -> Interval:
     return Interval(min(float(low), ratio), max(float(high), ratio))
 
 
+def repeats_interval(a: Values, b: Values) -> Interval:
+    """For the step times of captures that took turns, each of which is a batch of its own.
+
+    A machine is slow for minutes, so on both sides of a turn, and that cancels in the paired
+    t-test of the logarithms. Where pairing explains nothing, the sides count as independent.
+    """
+    one, other, turns = np.log(a), np.log(b), len(a)
+    paired, unpaired = np.var(other - one, ddof=1), np.var(one, ddof=1) + np.var(other, ddof=1)
+    variance, degrees = min((paired, turns - 1), (unpaired, 2 * turns - 2))
+    middle, error = np.mean(other - one), student_t(degrees) * math.sqrt(variance / turns)
+    ratio = float(np.mean(b) / np.mean(a))
+    return Interval(min(math.exp(middle - error), ratio), max(math.exp(middle + error), ratio))
+
+
 def samples_needed(a: Values, b: Values, limit: float) -> int:
     """On each side, to tell the ratio from `limit` in four tries of five, if it stays as it is."""
     fewest = min(len(a), len(b))
