@@ -43,6 +43,26 @@ def test_an_optimizer_is_no_layer_whatever_its_scope_is_called(tf, tmp_path, kin
     assert found and {(op.phase, op.layer) for op in found} == {("optimizer", None)}
 
 
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_the_scopes_of_functions_and_loops_neither_hide_nor_add_a_layer(tf, tmp_path, jit_compile):
+    from tests.support import training
+
+    layers = tf.keras.layers
+    stack = [
+        layers.Reshape((1, training.HIDDEN, 1)),
+        layers.SeparableConv2D(2, 1),
+        layers.Conv2DTranspose(2, 1),
+        layers.Reshape((training.HIDDEN, 2)),
+        layers.GRU(3),
+    ]
+    model = training.compiled(tf, training.sequential(tf, *stack), jit_compile=jit_compile)
+    training.fit(model, tmp_path)
+    (profile,) = tmp_path.rglob("*.xplane.pb")
+    both, alone = tb_opgraph.load(tmp_path), tb_opgraph.load(profile)
+    assert {op.layer for op in alone.ops} <= {op.layer for op in both.ops}
+    assert {f"net/{stack[place].name}" for place in (1, 2, 4)} <= {op.layer for op in alone.ops}
+
+
 def test_each_optimizer_of_keras_is_known_by_its_scope(tf):
     kinds = [each for each in vars(tf.keras.optimizers).values() if isinstance(each, type)]
     kinds = [kind for kind in kinds if "Optimizer" not in kind.__name__]

@@ -14,7 +14,7 @@ from tb_opgraph.frameworks.tensorflow.runtime.runtime_names import (
     caller_scope,
     differentiated_by,
     is_op_name,
-    may_be_layer_or_op,
+    layer_named_like_op,
     plain_name,
 )
 from tb_opgraph.model.device_names import is_accelerator
@@ -139,10 +139,8 @@ class ProfileOnlyOps:
         return {row: nearest(layer, in_graph) or layer for row, layer in layers.items()}
 
     def _layers_named_like_ops(self) -> set[str]:
-        """The scope of a single op holds nothing but its constants and reads. "net/mul" with
-        work in it is a layer."""
         working = (name for name, i in self._forward.items() if not self._ops[i].is_plumbing)
-        return set(filter(may_be_layer_or_op, {name.rpartition("/")[0] for name in working}))
+        return set(filter(None, map(layer_named_like_op, working)))
 
 
 def _without_op_names(layer: str | None, known: set[str]) -> str | None:

@@ -13,10 +13,15 @@ from tb_opgraph.model.layer_paths import unnumbered
 from tb_opgraph.readers.xla.names import is_backward_name
 
 # The names that TensorFlow gives to ops by default, which a tape also uses as scopes.
-_SINGLE_OP = re.compile("matmul|depthwise|mul|sub|truediv|div_no_nan|pow|transpose|split|add|range")
+# Layers have some of them too, the last two by default.
+_OP_OR_LAYER = re.compile(
+    "matmul|depthwise|mul|sub|truediv|div_no_nan|pow|transpose|split|add|range"
+    r"|separable_conv2d|conv\d?d?_transpose"
+)
+_FIRST_HALF = re.compile(r"separable_conv2d(_\d+)?/depthwise$")
 _OP_NAME = re.compile(
-    rf"{_SINGLE_OP.pattern}|([A-Z][a-z0-9]+){{2,}}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu"
-    r"|Gelu|Equal|Einsum|Reshape|Squeeze|Tensordot|convolution|separable_conv2d|conv\d?d?_transpose"
+    rf"{_OP_OR_LAYER.pattern}|([A-Z][a-z0-9]+){{2,}}|Conv\dD|Mean|Sum|Mul|Add|Sub|Cast|Max|Pad|Relu"
+    r"|Gelu|Equal|Einsum|Reshape|Squeeze|Tensordot|convolution"
     r"|einsum|while|cond|batchnorm|moments|strided_slice|stateless_dropout"
     r"|(stateless_)?random_(uniform|normal)|IdentityN|Read"
 )
@@ -42,6 +47,7 @@ _MARK = re.compile(
 )
 # A tape's scope starts the name, but for the loop or branch around it.
 _TAPE = re.compile(rf"(?:.*\b(?:while|body|cond|then|else)(?:_\d+)?/)?(?:{TAPE_SCOPE})+")
+_LOOP = re.compile(r"/while(?:_\d+)?/")
 _GRADIENT_HELPERS = ("AddN", "Fill", "zeros", "grad_ys", "Shape", "VariableShape", "ones")
 _CONTAINER = re.compile(r"/(?:body|cond|then|else)/|(?:^|/)\w*PartitionedCall(?:_\d+)?/")
 
@@ -82,6 +88,9 @@ def rewritten_names(name: str) -> Iterator[str]:
 def plain_name(name: str, model_prefix: str = "") -> str:
     """As in the graph: "edge_7_while/body/_1/net/dense/MatMul/_3" is net/dense/MatMul."""
     name = innermost_name(_MARK.sub("", name))
+    # A loop's switch has the whole name of its input: gru/while/gru/zeros_switch.
+    if name.endswith("_switch") and (loop := _LOOP.search(name)):
+        name = f"{name[: loop.end()]}Switch"
     if model_prefix:
         return name.removeprefix(model_prefix).replace(TAPE_SCOPE + model_prefix, TAPE_SCOPE)
     return name
@@ -112,9 +121,10 @@ def differentiated_by(name: str) -> Differentiated | None:
     if not (tape := _TAPE.match(name)):
         return None
     scope = name[tape.end() :].rpartition("/")[0]
-    # An accumulator repeats the loop's scope inside the loop's own.
-    is_accumulator = name.endswith("/accumulator")
-    return Differentiated(scope.partition("/while/")[0] if is_accumulator else scope, "either")
+    # What runs a backward loop repeats its layer's scope: gru/while/gru/while_grad/enter.
+    layer, *inside = _LOOP.split(scope, maxsplit=1)
+    is_of_loop = "".join(inside).startswith(layer)
+    return Differentiated(layer if is_of_loop else scope, "either")
 
 
 def caller_scope(name: str) -> str | None:
@@ -130,5 +140,11 @@ def is_op_name(scope: str) -> bool:
     return _OP_NAME.fullmatch(unnumbered(scope.rpartition("/")[2])) is not None
 
 
-def may_be_layer_or_op(scope: str) -> bool:
-    return _SINGLE_OP.fullmatch(unnumbered(scope.rpartition("/")[2])) is not None
+def layer_named_like_op(name: str) -> str | None:
+    """The scope of an op holds only its constants and reads. `net/mul` with work in it is a layer.
+
+    But the first half of a separable convolution is in the scope of the second.
+    """
+    scope = name.rpartition("/")[0]
+    is_like_op = _OP_OR_LAYER.fullmatch(unnumbered(scope.rpartition("/")[2]))
+    return scope if is_like_op and not _FIRST_HALF.search(name) else None
