@@ -7,8 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from tb_opgraph import LogError, Snapshot, compare, load
+from tb_opgraph.comparison.matching.traits import natural_key
 from tb_opgraph.model.comparison import TABLES
 from tb_opgraph.tables.comparison.wording import describe
+from tests.support import training
 from tests.support.compare_logs import INSERTIONS, STEPS
 
 
@@ -238,6 +240,20 @@ def test_xla_may_order_the_ops_of_one_model_in_any_way(xla_program):
             ops[place] = xla_program.ops[other]
     comparison = compare(xla_program, replace(xla_program, ops=ops))
     assert comparison.level == "ops" and not edited(comparison.ops)
+
+
+def test_xla_may_run_parallel_branches_in_any_order(tf, tmp_path):
+    layers = tf.keras.layers
+    for run, order in (("a", 1), ("b", -1)):
+        x = tf.keras.Input((training.FEATURES,))
+        branches = [layers.Dense(width, activation="tanh") for width in (3, 4, 6)]
+        joined = layers.Concatenate()([layer(x) for layer in branches[::order]])
+        model = tf.keras.Model(x, layers.Dense(training.CLASSES)(joined))
+        training.fit(training.compiled(tf, model, jit_compile=True), tmp_path / run)
+    a, b = (load(next((tmp_path / run).rglob("*.xplane.pb"))) for run in "ab")
+    partners = {row.a: row.b for row in compare(a, b).layers}
+    one, other = (sorted(dense_layers(side), key=natural_key) for side in (a, b))
+    assert len(one) == 4 and [partners[layer] for layer in one] == other
 
 
 def test_a_side_without_timing_has_no_difference_in_time(diff):

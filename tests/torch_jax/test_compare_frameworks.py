@@ -82,6 +82,17 @@ def test_another_class_of_layer_is_no_change_of_width(tmp_path):
     assert "LSTM → GRU in rnn" in causes and not [each for each in causes if "width" in each]
 
 
+def test_a_trace_that_names_only_classes_shows_no_other_layers(base, tmp_path):
+    model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 8), nn.Linear(8, 2))
+    write = torch.profiler.tensorboard_trace_handler(str(tmp_path))
+    with torch.profiler.profile(with_stack=True, on_trace_ready=write):
+        model(torch.ones(8, 8)).square().mean().backward()
+    assert "Sequential_0/Linear_0" in {op.layer for op in tb_opgraph.load(tmp_path).ops}
+    comparison = tb_opgraph.compare(base, tmp_path)
+    assert (comparison.level, comparison.layers) == ("op_types", [])
+    assert "unnamed_layers" in [finding.code for finding in comparison.findings]
+
+
 def test_two_backends_compare_by_layer(tmp_path):
     for backend, width in (("jax", "8"), ("torch", "16")):
         command = [sys.executable, "-c", FIT, tmp_path / backend, width]

@@ -58,7 +58,8 @@ def _order(side: Operand) -> Iterator[str]:
 def _match(a: Operand, b: Operand, levels: Granularity) -> Matching:
     if levels.structure == "op_types":
         return Matching(a, b, levels, {}, {}, {})
-    layers = pair_layers(sketch_layers(a, levels), sketch_layers(b, levels))
+    is_compiled = any(side.snapshot.execution.graph_is_compiled for side in (a, b))
+    layers = pair_layers(sketch_layers(a, levels), sketch_layers(b, levels), is_compiled)
     variables = _pair_variables(a, b, layers) if a.traits and b.traits else {}
     ops = pair_ops(a, b, layers, variables) if levels.has_ops else {}
     matching = Matching(a, b, levels, layers, variables, ops)

@@ -1,12 +1,12 @@
 """Which layer of A is which layer of B: first those that compute, then the blocks around them."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
-from itertools import product
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import groupby, product
 
 from tb_opgraph.comparison.matching.layer_sketches import Sketch
 from tb_opgraph.comparison.matching.sequences import Look, align
-from tb_opgraph.comparison.matching.traits import without_numbers
+from tb_opgraph.comparison.matching.traits import natural_key, without_numbers
 from tb_opgraph.model.layer_paths import enclosing_layers
 
 
@@ -25,9 +25,12 @@ def _stems(layer: str) -> frozenset[str]:
 _Key = Callable[[str, Sketch, str], Hashable]
 
 
-def pair_layers(a: Mapping[str, Sketch], b: Mapping[str, Sketch]) -> dict[str, str]:
+def pair_layers(
+    a: Mapping[str, Sketch], b: Mapping[str, Sketch], is_compiled: bool
+) -> dict[str, str]:
     """Each pass has the layers that the ones before it left."""
-    pairs: dict[str, str] = {}
+    # A compiler mixes up parallel branches. The order in which the layers were made tells more.
+    pairs = _in_order_of_making(a, b) if is_compiled else {}
     of_a, of_b = Counter(map(_stem, a)), Counter(map(_stem, b))
 
     def pair(key: _Key, a: Mapping[str, Sketch] = a, b: Mapping[str, Sketch] = b) -> None:
@@ -52,6 +55,14 @@ def pair_layers(a: Mapping[str, Sketch], b: Mapping[str, Sketch]) -> dict[str, s
             pairs[x] = y
             taken.add(y)
     return pairs
+
+
+def _in_order_of_making(*sides: Iterable[str]) -> dict[str, str]:
+    """Where both sides have equally many layers of one name."""
+    in_order = (groupby(sorted(side, key=natural_key), without_numbers) for side in sides)
+    a, b = ({name: [*layers] for name, layers in side} for side in in_order)
+    alike = (name for name in a if len(a[name]) == len(b.get(name, ())))
+    return {x: y for name in alike for x, y in zip(a[name], b[name], strict=True)}
 
 
 def _looks(side: Mapping[str, Sketch], in_b: Mapping[str, str], key: _Key) -> dict[str, Look]:

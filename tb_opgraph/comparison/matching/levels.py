@@ -39,6 +39,11 @@ def _without(has: Sequence[object]) -> str:
     return "B" if has[0] else "A" if has[1] else "each side"
 
 
+def _share_no_layer(a: Snapshot, b: Snapshot) -> bool:
+    one, other = ({op.layer for op in side.ops if op.layer} for side in (a, b))
+    return bool(one) and one.isdisjoint(other)
+
+
 def choose_levels(a: Snapshot, b: Snapshot) -> Granularity:
     def each_has(test: Callable[[Op], object]) -> tuple[bool, bool]:
         return any(map(test, a.ops)), any(map(test, b.ops))
@@ -77,6 +82,11 @@ def choose_levels(a: Snapshot, b: Snapshot) -> Granularity:
     elif layers[0] != layers[1] and not all(graphs):
         side = _without(layers)
         note("unnamed_layers", f"The profile of {side} names no layer, so op types are compared.")
+    elif a.framework == "pytorch" and graphs[0] != graphs[1] and _share_no_layer(a, b):
+        structure, side = "op_types", _without(graphs)
+        note(
+            "unnamed_layers", f"The profile of {side} names only classes, so op types are compared."
+        )
     elif a.execution.eager != b.execution.eager:
         note(
             "eager_and_graph",

@@ -132,8 +132,8 @@ def pair_ops(one: Operand, other: Operand, layers: Names, variables: Names) -> d
         for xs, ys in groups(key):
             # XLA orders the ops of one model differently each time.
             if is_of_xla and Counter(map(a.look, xs)) == Counter(map(b.look, ys)):
-                xs.sort(key=lambda op: repr(a.look(op)))
-                ys.sort(key=lambda op: repr(b.look(op)))
+                xs.sort(key=lambda op: (repr(a.look(op)), natural_key(op.name)))
+                ys.sort(key=lambda op: (repr(b.look(op)), natural_key(op.name)))
             if len(xs) == len(ys) and (any_type or [x.type for x in xs] == [y.type for y in ys]):
                 pair(zip(xs, ys, strict=True))
                 continue
