@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from itertools import groupby, product
+from itertools import groupby, product, zip_longest
 
 from tb_opgraph.comparison.matching.layer_sketches import Sketch
 from tb_opgraph.comparison.matching.sequences import Look, align
@@ -58,11 +58,11 @@ def pair_layers(
 
 
 def _in_order_of_making(*sides: Iterable[str]) -> dict[str, str]:
-    """Where both sides have equally many layers of one name."""
+    """Only if each name that the sides share is there equally often."""
     in_order = (groupby(sorted(side, key=natural_key), without_numbers) for side in sides)
     a, b = ({name: [*layers] for name, layers in side} for side in in_order)
-    alike = (name for name in a if len(a[name]) == len(b.get(name, ())))
-    return {x: y for name in alike for x, y in zip(a[name], b[name], strict=True)}
+    pairs = [pair for name in a if name in b for pair in zip_longest(a[name], b[name])]
+    return dict(pairs) if all(map(all, pairs)) else {}
 
 
 def _looks(side: Mapping[str, Sketch], in_b: Mapping[str, str], key: _Key) -> dict[str, Look]:
