@@ -108,6 +108,11 @@ class RunTimes:
         """The mean of the steps that are like the first profiled ones."""
         end = self.slowdown.row if self.slowdown else len(self.steps)
         steps, step_us = self.steps[:end], self.step_us[:end]
+        if not self.history.is_host_ahead:
+            # A slow stretch that is too short to be called a slowdown, as at a killed run's end.
+            usual_us = self.usual_us[:end][steps > 0]
+            level_us = max(np.median(usual_us), usual_us[0])
+            step_us = np.where(self.usual_us[:end] > _STALL_FACTOR * level_us, level_us, step_us)
         if self.stalls is not None and not self.stalls.is_pause:
             mean_us = float(np.average(step_us, weights=steps))
             return max(mean_us - self.stalls.per_step_us, float(step_us[steps > 0].min()))
