@@ -169,9 +169,12 @@ def _later_growth(a: Snapshot, b: Snapshot, percent: float) -> Ruling | None:
     if not (a.history.steps or any(each.code == "memory_grows" for each in b.findings)):
         return None
     for one, other in zip(_in_use(a.history), _in_use(b.history), strict=True):
+        if not other:
+            continue
         one = one or other[:1]
-        in_a, in_b = (max(used) - used[0] if used else 0 for used in (one, other))
-        if in_b - in_a > max(max(one, default=0) * percent / 100, LEAST_GROWTH_BYTES):
+        # What B had more from the start, such as a compiler, is not the run's growth.
+        more = max(other) - max(one) - max(other[0] - one[0], 0)
+        if more > max(max(one) * percent / 100, LEAST_GROWTH_BYTES):
             return Ruling(
                 "fails",
                 f"B's memory in use grew from {rough_size(other[0])} to {rough_size(max(other))} "

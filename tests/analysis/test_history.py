@@ -143,4 +143,5 @@ def test_a_stall_in_the_loader_gets_the_loaders_fix(bucket, keeps_workers):
 def test_a_short_slow_stretch_counts_but_is_not_put_down_to_the_profiled_work(seed, slow):
     times = RunTimes(run(seed, extra_ms=lambda n: 40 * (n in slow), count=300))
     assert times.steady_us == pytest.approx(10_000, rel=0.06)
-    assert times.mean_us - times.steady_us == pytest.approx(40_000 * len(slow) / 288, rel=0.2)
+    added_us = times.mean_us - RunTimes(run(seed, count=300)).mean_us
+    assert added_us == pytest.approx(40_000 * len(slow) / 288, rel=0.01)

@@ -208,6 +208,9 @@ def in_use(start_mib, mib_per_step, until=200):
         (in_use(400, 0), in_use(400, 4, until=40), "fails"),
         (in_use(400, 4, until=40), in_use(400, 4, until=40), "passes"),
         (in_use(100, 0), in_use(100, 1, until=20), "passes"),
+        # B only comes up to what A holds throughout, or has more from the start.
+        (in_use(560, 0), in_use(400, 4, until=40), "passes"),
+        (in_use(400, 0), in_use(560, 0), "passes"),
     ],
 )
 def test_growth_counts_although_the_profiled_steps_do_not_show_it(a, b, expected):
