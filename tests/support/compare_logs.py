@@ -74,15 +74,26 @@ def write_logs(tf, logs):
     def stack(items, shape=(10,), name=None):
         return keras.Sequential([keras.Input(shape), *items], name=name)
 
+    def without_warm_up(folder, write):
+        """A busy machine can slow a profile's first step, and the tests go by all steps."""
+        for _ in range(20):
+            shutil.rmtree(folder, ignore_errors=True)
+            write()
+            if not tb_opgraph.load(next(folder.rglob("*.xplane.pb"))).warm_up:
+                return
+
     def log(run, model, timed=True, **options):
         step = tf.function(training(model, **options), autograph=False)
         truth.trace(logs / run, step)
         if timed:
-            truth.profile(logs / run, step, STEPS)
+            without_warm_up(logs / run / "plugins", lambda: truth.profile(logs / run, step, STEPS))
 
     def record(run, step):
-        for _ in tb_opgraph.record(range(2 * STEPS + 2), str(logs / run), skip=1, steps=STEPS):
-            step()
+        def train():
+            for _ in tb_opgraph.record(range(2 * STEPS + 2), logs / run, skip=1, steps=STEPS):
+                step()
+
+        without_warm_up(logs / run, train)
 
     def towers(depth):
         x = left = right = keras.Input((8,))
