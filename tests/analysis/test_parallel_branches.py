@@ -29,13 +29,16 @@ def test_only_the_longer_branch_is_worth_making_faster(tf, tmp_path):
         step(x)
     snapshot = tb_opgraph.load(tmp_path)
 
-    def saved_us(**layers):
+    def saved_share(**layers):
+        """A share, as a busy machine can lengthen the one step that gives the step time."""
         answer = tb_opgraph.what_if(snapshot, layers=layers)
-        return answer.step_us - answer.predicted_us
+        return (answer.step_us - answer.predicted_us) / sum(snapshot.step_us_by_part.values())
 
-    assert saved_us(short=0) == pytest.approx(0, abs=20_000)
-    assert saved_us(long=0) == pytest.approx(120_000, abs=20_000)
-    assert saved_us(long=0.5, short=0.5) == pytest.approx(100_000, abs=20_000)
-    ops = tb_opgraph.to_dict(snapshot)["ops"]
-    critical = {op["layer"]: op["critical_us"] for op in ops if "PyFunc" in op["type"]}
-    assert critical == {"long": pytest.approx(200_000, rel=0.1), "short": 0}
+    assert saved_share(short=0) == pytest.approx(0, abs=0.1)
+    assert saved_share(long=0) == pytest.approx(0.6, abs=0.1)
+    assert saved_share(long=0.5, short=0.5) == pytest.approx(0.5, abs=0.1)
+    sleeps = {op.layer: op for op in snapshot.ops if "PyFunc" in op.type}
+    slept_us = sleeps["long"].timing.self_us / 3
+    critical = {layer: snapshot.critical_us[op.name] for layer, op in sleeps.items()}
+    assert slept_us >= 200_000
+    assert critical == {"long": pytest.approx(slept_us, rel=0.1), "short": 0}
